@@ -1,0 +1,81 @@
+/* Compiles model files. Link with -ltenon, which includes the runtime.
+ *
+ * Open a model, adjust it, then build or write it, as often as you like. A tn_compiler belongs to one thread at a time;
+ * separate ones are independent. Strings and tensors that are passed in are copied. */
+#ifndef TENON_COMPILER_H
+#define TENON_COMPILER_H
+
+#include <tenon/runtime.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct tn_compiler tn_compiler;
+
+typedef struct tn_operator_use {
+    const char *name;
+    int count;
+    int supported;
+} tn_operator_use;
+
+/* Later releases may add fields at the end, so only Tenon allocates these. */
+typedef struct tn_model_report {
+    const char *format; /* such as "ONNX (opset 17)" */
+    int input_count, output_count, operator_count;
+    const tn_tensor_info *const *inputs, *const *outputs;
+    const tn_operator_use *operators; /* by name */
+    int64_t parameters;
+    double flops;        /* of one inference; -1 if it depends on run-time sizes, or is not known */
+    const char *problem; /* why the model cannot be compiled as it is, or NULL */
+} tn_model_report;
+
+/* Later releases may add fields at the end. */
+typedef struct tn_build_report {
+    const char *target; /* in full, with the CPU that was chosen */
+    int kernels;
+    int64_t arena_bytes, weight_bytes;
+    int from_cache;
+} tn_build_report;
+
+/* The format is told by the file's content. */
+TN_API tn_status tn_compiler_open(const char *path, tn_compiler **compiler, tn_error *err);
+TN_API void tn_compiler_free(tn_compiler *compiler);
+
+/* key            value
+ * "target"       "cpu" (the default: this machine), "interp", or such as "llvm -mcpu=haswell"
+ * "optimize"     "1" (the default), or "0" for no rewriting, fusion or templates
+ * "dump-code"    a folder for the IR after each pass and the generated sources
+ * "cache"        "1" (the default), or "0" to neither read nor write the compile cache
+ * "keep-layers"  "1" makes each named tensor that a kernel stores an output too, after the model's own and in the order
+ *                that they are computed. The kernels stay the same. */
+TN_API tn_status tn_compiler_set_option(tn_compiler *compiler, const char *key, const char *value, tn_error *err);
+
+/* Each of these three may name an inner tensor, which then becomes an input. A name is checked when it is used. */
+TN_API tn_status tn_compiler_set_shape(tn_compiler *compiler, const char *name, int rank, const int64_t *shape,
+                                       tn_error *err);
+/* The input is compiled in, and is no longer an input. */
+TN_API tn_status tn_compiler_set_constant(tn_compiler *compiler, const char *name, const DLTensor *value,
+                                          tn_error *err);
+/* Compiles for inputs like this one. It pins the shape, and gives the type of an inner tensor. If the input is small and
+ * decides an operator's axes or a rank, it is compiled in as a constant: see whether the built model still has it. */
+TN_API tn_status tn_compiler_set_example(tn_compiler *compiler, const char *name, const DLTensor *example,
+                                         tn_error *err);
+/* The tensors to return, in place of the model's own outputs. A count of 0 restores those. */
+TN_API tn_status tn_compiler_set_outputs(tn_compiler *compiler, const char *const *names, int count, tn_error *err);
+
+/* Reports live until the compiler is freed. tn_compiler_describe only reads what the file declares, and is quick;
+ * tn_compiler_inspect also imports the graph as adjusted, to work out output shapes, FLOPs and any problem. */
+TN_API tn_status tn_compiler_describe(tn_compiler *compiler, const tn_model_report **report, tn_error *err);
+TN_API tn_status tn_compiler_inspect(tn_compiler *compiler, const tn_model_report **report, tn_error *err);
+
+/* Compiles and loads. The model does not depend on the compiler. */
+TN_API tn_status tn_compiler_build(tn_compiler *compiler, tn_model **model, tn_error *err);
+/* Compiles to an artifact. On failure, whatever was at the path is untouched. `report` may be NULL. */
+TN_API tn_status tn_compiler_write(tn_compiler *compiler, const char *path, const tn_build_report **report,
+                                   tn_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,101 @@
+/* Loads compiled models and runs them. Link with -ltenon_runtime.
+ *
+ * A tn_model never changes once loaded, so any number of threads may share one. A tn_session holds what one inference
+ * needs (activations, worker threads) and belongs to one thread at a time. No function prints or aborts. Every
+ * tn_error argument may be NULL. */
+#ifndef TENON_RUNTIME_H
+#define TENON_RUNTIME_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include <tenon/dlpack.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TN_API __attribute__((visibility("default")))
+
+typedef enum tn_status {
+    TN_OK = 0,
+    TN_BAD_ARGUMENT = 1, /* the caller's mistake: an unknown name, a misshapen input */
+    TN_BAD_FILE = 2,     /* a file cannot be read or written */
+    TN_BAD_MODEL = 3,    /* a model or artifact is damaged, or contradicts itself */
+    TN_UNSUPPORTED = 4,  /* valid, but not something that Tenon or this machine can do */
+    TN_TOOLCHAIN = 5,    /* the C compiler is missing, or failed */
+    TN_NO_MEMORY = 6,
+    TN_RUN_FAILED = 7, /* the data broke one of the model's rules, such as an index out of range */
+    TN_INTERNAL = 8    /* a bug in Tenon */
+} tn_status;
+
+typedef struct tn_error {
+    tn_status status;
+    char message[2044]; /* what is wrong, where, and what to do */
+} tn_error;
+
+typedef struct tn_model tn_model;
+typedef struct tn_session tn_session;
+
+/* An input or output. Later releases may add fields at the end, so only Tenon allocates these. */
+typedef struct tn_tensor_info {
+    const char *name;
+    DLDataType dtype;
+    int rank;                     /* -1 if a model file does not say; never so in a compiled model */
+    const int64_t *shape;         /* -1 where the size is only known at run time */
+    const char *const *dim_names; /* for each -1, its name or formula; otherwise "" */
+} tn_tensor_info;
+
+/* One kernel launch. Later releases may add fields at the end. */
+typedef struct tn_step_info {
+    const char *layers; /* the names of the model's layers that were fused into it, joined by " + " */
+    const char *kind;   /* such as "conv" or "map" */
+    double flops;       /* 0 if it depends on run-time sizes */
+} tn_step_info;
+
+TN_API const char *tn_version(void);
+/* NumPy's name for a type, such as "float32"; "unknown" if Tenon has no such type. */
+TN_API const char *tn_dtype_name(DLDataType dtype);
+
+/* An artifact holds native code: trust it as you would a program. The bytes are copied. */
+TN_API tn_status tn_model_load(const char *path, tn_model **model, tn_error *err);
+TN_API tn_status tn_model_load_memory(const void *bytes, size_t size, tn_model **model, tn_error *err);
+/* Sessions keep their model alive, so it may be freed before them. NULL is allowed. */
+TN_API void tn_model_free(tn_model *model);
+
+/* What these return lives as long as the model. An index out of range gives NULL, an unknown name -1. */
+TN_API const char *tn_model_target(const tn_model *model);
+TN_API size_t tn_model_arena_bytes(const tn_model *model);
+TN_API int tn_model_input_count(const tn_model *model);
+TN_API int tn_model_output_count(const tn_model *model);
+TN_API int tn_model_step_count(const tn_model *model);
+TN_API const tn_tensor_info *tn_model_input(const tn_model *model, int index);
+TN_API const tn_tensor_info *tn_model_output(const tn_model *model, int index);
+TN_API const tn_step_info *tn_model_step(const tn_model *model, int index);
+TN_API int tn_model_find_input(const tn_model *model, const char *name);
+TN_API int tn_model_find_output(const tn_model *model, const char *name);
+/* False for an input that no output depends on: it may be set, but needs no value. */
+TN_API int tn_model_needs_input(const tn_model *model, int index);
+
+/* threads = 0 takes the cores that this process may use, by its affinity and its cgroup's quota. */
+TN_API tn_status tn_session_create(tn_model *model, int threads, tn_session **session, tn_error *err);
+TN_API void tn_session_free(tn_session *session);
+TN_API int tn_session_threads(const tn_session *session);
+
+/* The data is not copied: it must be dense, in row-major order, and stay alive until it is replaced or the last run has
+ * returned. The DLTensor itself and its shape need not. */
+TN_API tn_status tn_session_set_input(tn_session *session, int index, const DLTensor *tensor, tn_error *err);
+/* Has later runs write an output straight into the caller's memory. NULL returns to the session's own. */
+TN_API tn_status tn_session_bind_output(tn_session *session, int index, const DLTensor *tensor, tn_error *err);
+TN_API tn_status tn_session_run(tn_session *session, tn_error *err);
+/* Valid until the session runs again or is freed. NULL unless the last run succeeded. */
+TN_API const DLTensor *tn_session_output(const tn_session *session, int index);
+
+/* Called on the running thread after each step, with times in nanoseconds since the run began. NULL turns it off. */
+typedef void (*tn_step_observer)(void *user, int step, int64_t start_ns, int64_t end_ns);
+TN_API void tn_session_observe(tn_session *session, tn_step_observer observer, void *user);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,162 @@
+#include "support/context.h"
+
+#include <setjmp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CHUNK_BYTES = 1 << 18, GRAIN = 16 };
+
+typedef struct chunk {
+    struct chunk *next;
+    _Alignas(GRAIN) char bytes[];
+} chunk;
+
+typedef struct deferred {
+    struct deferred *next;
+    void (*action)(void *);
+    void *argument;
+} deferred;
+
+typedef struct context {
+    struct context *outer;
+    const char *text;
+} context;
+
+struct tn_ctx_state {
+    tn_ctx public;
+    chunk *chunks;
+    char *room;
+    size_t room_bytes;
+    deferred *deferred;
+    context *context;
+    jmp_buf *handler;
+    tn_error error;
+};
+
+tn_ctx *tn_ctx_new(void) {
+    struct tn_ctx_state *state = calloc(1, sizeof *state);
+    if (!state) return NULL;
+    state->public.state = state;
+    return &state->public;
+}
+
+void tn_ctx_free(tn_ctx *c) {
+    if (!c) return;
+    struct tn_ctx_state *state = c->state;
+    for (deferred *d = state->deferred; d; d = d->next) d->action(d->argument);
+    while (state->chunks) {
+        chunk *next = state->chunks->next;
+        free(state->chunks);
+        state->chunks = next;
+    }
+    free(state);
+}
+
+void tn_defer(tn_ctx *c, void (*action)(void *), void *argument) {
+    deferred *d = TN_NEW(c, deferred, 1);
+    *d = (deferred){c->state->deferred, action, argument};
+    c->state->deferred = d;
+}
+
+static char *new_chunk(tn_ctx *c, size_t size) {
+    chunk *fresh = size < SIZE_MAX / 2 ? calloc(1, sizeof(chunk) + size) : NULL;
+    if (!fresh) tn_fail(c, TN_NO_MEMORY, "out of memory: %zu more bytes were needed", size);
+    fresh->next = c->state->chunks;
+    c->state->chunks = fresh;
+    return fresh->bytes;
+}
+
+void *tn_alloc(tn_ctx *c, size_t size) {
+    struct tn_ctx_state *state = c->state;
+    if (size > CHUNK_BYTES / 8) return new_chunk(c, size);
+    size = size ? (size + GRAIN - 1) / GRAIN * GRAIN : GRAIN;
+    if (size > state->room_bytes) {
+        state->room = new_chunk(c, CHUNK_BYTES);
+        state->room_bytes = CHUNK_BYTES;
+    }
+    state->room += size;
+    state->room_bytes -= size;
+    return state->room - size;
+}
+
+void *tn_copy(tn_ctx *c, const void *bytes, size_t size) {
+    void *copy = tn_alloc(c, size);
+    return size ? memcpy(copy, bytes, size) : copy;
+}
+
+char *tn_vformat(tn_ctx *c, const char *format, va_list args) {
+    va_list again;
+    va_copy(again, args);
+    int length = vsnprintf(NULL, 0, format, again);
+    va_end(again);
+    size_t size = length < 0 ? 1 : (size_t)length + 1;
+    char *text = tn_alloc(c, size);
+    vsnprintf(text, size, format, args);
+    return text;
+}
+
+char *tn_format(tn_ctx *c, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    char *text = tn_vformat(c, format, args);
+    va_end(args);
+    return text;
+}
+
+tn_status tn_try(tn_ctx *c, void (*body)(tn_ctx *, void *), void *argument, tn_error *err) {
+    struct tn_ctx_state *state = c->state;
+    jmp_buf here, *outer = state->handler;
+    context *outer_context = state->context;
+    struct tn_graph *graph = c->graph;
+    struct tn_code *code = c->code;
+    state->handler = &here;
+    if (setjmp(here) == 0) {
+        body(c, argument);
+        state->handler = outer;
+        return TN_OK;
+    }
+    state->handler = outer;
+    state->context = outer_context;
+    c->graph = graph;
+    c->code = code;
+    if (err) *err = state->error;
+    return state->error.status;
+}
+
+/* Outermost first. Each is cut short, so that a model's long names cannot crowd out the cause. */
+static size_t write_contexts(const context *at, char *out, size_t room) {
+    enum { LONGEST = 300 };
+    if (!at) return 0;
+    size_t used = write_contexts(at->outer, out, room);
+    if (used + LONGEST + 3 > room) return used;
+    return used + (size_t)snprintf(out + used, room - used, "%.*s: ", LONGEST, at->text);
+}
+
+void tn_fail(tn_ctx *c, tn_status status, const char *format, ...) {
+    tn_error error = {.status = status};
+    size_t used = write_contexts(c->state->context, error.message, sizeof error.message / 2);
+    va_list args;
+    va_start(args, format);
+    vsnprintf(error.message + used, sizeof error.message - used, format, args);
+    va_end(args);
+    tn_rethrow(c, &error);
+}
+
+void tn_rethrow(tn_ctx *c, const tn_error *err) {
+    c->state->error = *err;
+    longjmp(*c->state->handler, 1);
+}
+
+void tn_push_context(tn_ctx *c, const char *format, ...) {
+    context *inner = TN_NEW(c, context, 1);
+    va_list args;
+    va_start(args, format);
+    *inner = (context){c->state->context, tn_vformat(c, format, args)};
+    va_end(args);
+    c->state->context = inner;
+}
+
+void tn_pop_context(tn_ctx *c) { c->state->context = c->state->context->outer; }
+
+const char *tn_context(const tn_ctx *c) { return c->state->context ? c->state->context->text : ""; }

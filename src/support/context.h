@@ -1,0 +1,55 @@
+/* One compilation's memory and failures. An arena owns everything, so a failure can unwind straight to tn_try. */
+#ifndef TN_SUPPORT_CONTEXT_H
+#define TN_SUPPORT_CONTEXT_H
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <tenon/runtime.h>
+
+#define TN_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define TN_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+typedef struct tn_ctx {
+    struct tn_ctx_state *state;
+    /* What the IR's builders are working on. They are here so that every builder takes just the context. */
+    struct tn_expr_pool *exprs;
+    struct tn_graph *graph;
+    struct tn_code *code;
+} tn_ctx;
+
+/* NULL if there is no memory. Freeing runs the deferred actions, last first. */
+tn_ctx *tn_ctx_new(void);
+void tn_ctx_free(tn_ctx *c);
+void tn_defer(tn_ctx *c, void (*action)(void *), void *argument);
+
+/* Zeroed, and aligned for any type. */
+void *tn_alloc(tn_ctx *c, size_t size);
+void *tn_copy(tn_ctx *c, const void *bytes, size_t size);
+#define TN_NEW(c, type, count) ((type *)tn_alloc(c, sizeof(type) * (size_t)(count)))
+
+char *tn_format(tn_ctx *c, const char *format, ...) TN_PRINTF(2);
+char *tn_vformat(tn_ctx *c, const char *format, va_list args);
+
+/* Runs body. If that fails, returns its status, with the message in err (which may be NULL). Calls may nest. */
+tn_status tn_try(tn_ctx *c, void (*body)(tn_ctx *, void *), void *argument, tn_error *err);
+/* Say what is wrong and what to do; the context says where. */
+_Noreturn void tn_fail(tn_ctx *c, tn_status status, const char *format, ...) TN_PRINTF(3);
+/* Passes on a failure of the runtime's or of a tn_try, with no more context. */
+_Noreturn void tn_rethrow(tn_ctx *c, const tn_error *err);
+
+/* Prefixes any failure until the matching pop. */
+void tn_push_context(tn_ctx *c, const char *format, ...) TN_PRINTF(2);
+void tn_pop_context(tn_ctx *c);
+/* The innermost context, or "". */
+const char *tn_context(const tn_ctx *c);
+
+/* For what only a bug in Tenon can break. */
+#define TN_ASSERT(c, condition)                                                                                        \
+    ((condition) ? (void)0                                                                                             \
+                 : tn_fail(c, TN_INTERNAL, "internal error: %s is false in %s; please report this, with the model",    \
+                           #condition, __func__))
+
+#endif
