@@ -1,0 +1,32 @@
+# Each tests/unit/test_*.c is one cmocka program. The other sources there are shared by all of them.
+if(PKG_CONFIG_FOUND)
+    pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
+endif()
+if(NOT CMOCKA_FOUND)
+    message(STATUS "The unit tests will not be built: they need libcmocka-dev and pkg-config")
+    return()
+endif()
+
+file(GLOB test_sources CONFIGURE_DEPENDS tests/unit/test_*.c)
+file(GLOB test_support_sources CONFIGURE_DEPENDS tests/unit/*.c)
+list(REMOVE_ITEM test_support_sources ${test_sources} "")
+
+add_library(test_settings INTERFACE)
+target_compile_definitions(test_settings INTERFACE TN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(test_settings INTERFACE tenon_static PkgConfig::CMOCKA Threads::Threads m)
+if(test_support_sources)
+    add_library(test_support STATIC EXCLUDE_FROM_ALL ${test_support_sources})
+    target_link_libraries(test_support PRIVATE test_settings)
+endif()
+
+add_custom_target(unit_tests)
+foreach(source IN LISTS test_sources)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} EXCLUDE_FROM_ALL ${source})
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+    target_link_libraries(${name} PRIVATE $<TARGET_NAME_IF_EXISTS:test_support> test_settings)
+    add_dependencies(unit_tests ${name})
+    add_test(NAME ${name} COMMAND ${name})
+    set_tests_properties(${name} PROPERTIES LABELS unit TIMEOUT 600
+                                            ENVIRONMENT TENON_CACHE=${PROJECT_BINARY_DIR}/tests/cache)
+endforeach()
