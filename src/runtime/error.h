@@ -1,0 +1,19 @@
+#ifndef TN_RUNTIME_ERROR_H
+#define TN_RUNTIME_ERROR_H
+
+#include <tenon/runtime.h>
+
+/* Fills in err, unless it is NULL. Control characters are replaced, since names come from the model. */
+void tn_error_format(tn_error *err, tn_status status, const char *format, ...) __attribute__((format(printf, 3, 4)));
+
+/* The same, and has the status as its value: `return TN_ERROR(err, TN_BAD_ARGUMENT, "...");` */
+#define TN_ERROR(err, status, ...) (tn_error_format(err, status, __VA_ARGS__), (status))
+
+/* Returns the status of a call that failed. */
+#define TN_TRY(call)                                                                                                   \
+    do {                                                                                                               \
+        tn_status status_ = (call);                                                                                    \
+        if (status_ != TN_OK) return status_;                                                                          \
+    } while (0)
+
+#endif

@@ -1,0 +1,32 @@
+/* The layout of an artifact, which docs/artifacts.md describes in full.
+ *
+ * A file is a series of blocks, each followed by its 8-byte checksum: the preamble, the table of sections, and then
+ * each section in the table's order. So no byte goes unchecked, and a file is written and read in one pass. */
+#ifndef TN_RUNTIME_FORMAT_H
+#define TN_RUNTIME_FORMAT_H
+
+#include <stdint.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "artifacts are little-endian, and are read as they lie");
+
+/* The first byte is not ASCII and the last two are a line ending, so a copy made as text does not pass. */
+#define TN_ARTIFACT_MAGIC "\x89TENON\r\n"
+
+enum { TN_FORMAT_VERSION = 1, TN_MAX_SECTIONS = 64 };
+
+/* The same in every version, so that a newer file can be told from a damaged one. */
+typedef struct {
+    char magic[8];
+    uint32_t version, section_count;
+} tn_preamble;
+
+enum { TN_SECTION_MANIFEST = 1, TN_SECTION_CODE = 2, TN_SECTION_WEIGHTS = 3 };
+/* A reader that does not know the section's kind may skip it. */
+enum { TN_SECTION_OPTIONAL = 1 };
+
+typedef struct {
+    uint32_t kind, flags;
+    uint64_t size;
+} tn_section;
+
+#endif

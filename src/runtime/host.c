@@ -1,0 +1,172 @@
+/* The services of abi.h, which a running program calls. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/clock.h"
+#include "runtime/error.h"
+#include "runtime/session.h"
+
+#define RECORD(session, kind, ...) ((session)->status = TN_ERROR((session)->err, kind, __VA_ARGS__))
+
+static tn_session *session_of(tn_host *host) { return (tn_session *)host; }
+
+static void record_broken_contract(tn_session *session, const char *what) {
+    RECORD(session, TN_INTERNAL, "internal error: the model's code %s; please report this, with the model", what);
+}
+
+static void record_no_memory(tn_session *session, int64_t bytes) {
+    if (bytes < 0) RECORD(session, TN_NO_MEMORY, "for these inputs, a tensor is too large to address");
+    else RECORD(session, TN_NO_MEMORY, "out of memory: for these inputs, a tensor needs %" PRId64 " bytes", bytes);
+}
+
+/* Replaces {0} and {1}. */
+static void fill_in(char *out, size_t room, const char *pattern, const int64_t detail[2]) {
+    enum { LONGEST_NUMBER = 21 };
+    char *at = out;
+    while (*pattern && at + LONGEST_NUMBER < out + room) {
+        if (pattern[0] == '{' && (pattern[1] == '0' || pattern[1] == '1') && pattern[2] == '}') {
+            at += snprintf(at, LONGEST_NUMBER, "%" PRId64, detail[pattern[1] - '0']);
+            pattern += 3;
+        } else {
+            *at++ = *pattern++;
+        }
+    }
+    *at = '\0';
+}
+
+static int fail(tn_host *host, int check, int64_t detail0, int64_t detail1) {
+    tn_session *session = session_of(host);
+    if (check < 0 || check >= session->manifest->check_count) {
+        record_broken_contract(session, "failed a check that does not exist");
+        return 1;
+    }
+    const tn_check_info *info = &session->manifest->checks[check];
+    char what[1024];
+    fill_in(what, sizeof what, info->what, (const int64_t[]){detail0, detail1});
+    RECORD(session, TN_RUN_FAILED, "%.900s%s%s", info->where, *info->where ? ": " : "", what);
+    return 1;
+}
+
+bool tn_host_reserve_scratch(tn_session *session, int64_t bytes) {
+    for (int i = 0; i < session->threads; i++)
+        if (!tn_region_reserve(&session->shares[i].scratch, bytes, 0)) return false;
+    session->scratch_bytes = bytes;
+    return true;
+}
+
+typedef struct {
+    tn_kernel kernel;
+    void *const *buffers;
+    const int64_t *dims;
+    tn_share *shares;
+    int threads;
+} step_job;
+
+/* A share is only written to when it fails, so its cache line usually stays where it is. */
+static void run_share(void *argument, int index) {
+    const step_job *job = argument;
+    tn_share *share = &job->shares[index];
+    tn_work work = {job->buffers, job->dims, share->scratch.data, index, job->threads};
+    int failed_check = job->kernel(&work);
+    if (!failed_check) return;
+    share->failed_check = failed_check;
+    memcpy(share->detail, work.detail, sizeof share->detail);
+}
+
+/* The first share's failure is the one reported, so the message does not depend on timing. */
+static int report_shares(tn_host *host, const step_job *job) {
+    int failed = 0;
+    for (tn_share *share = job->shares; share < job->shares + job->threads; share++) {
+        if (!share->failed_check) continue;
+        if (!failed) failed = fail(host, share->failed_check - 1, share->detail[0], share->detail[1]);
+        share->failed_check = 0;
+    }
+    return failed;
+}
+
+static int launch(tn_host *host, int step, tn_kernel kernel, void *const *buffers, const int64_t *dims,
+                  int64_t scratch_bytes, int parallel) {
+    tn_session *session = session_of(host);
+    bool has_room = scratch_bytes >= 0 && scratch_bytes <= session->scratch_bytes;
+    if (!has_room && !tn_host_reserve_scratch(session, scratch_bytes)) {
+        record_no_memory(session, scratch_bytes);
+        return 1;
+    }
+    step_job job = {kernel, buffers, dims, session->shares, parallel ? session->threads : 1};
+    int64_t start_ns = session->observer ? tn_clock_ns() - session->start_ns : 0;
+    if (job.threads > 1) tn_pool_run(session->pool, run_share, &job);
+    else run_share(&job, 0);
+    if (report_shares(host, &job)) return 1;
+    if (session->observer) session->observer(session->observer_user, step, start_ns, tn_clock_ns() - session->start_ns);
+    return 0;
+}
+
+static void *reserve_in(tn_session *session, tn_region *region, int64_t bytes, int64_t keep_bytes) {
+    if (tn_region_reserve(region, bytes, keep_bytes)) return region->data;
+    record_no_memory(session, bytes);
+    return NULL;
+}
+
+static void *reserve(tn_host *host, int slot, int64_t bytes, int64_t keep_bytes) {
+    tn_session *session = session_of(host);
+    if (slot >= 0 && slot < session->manifest->slot_count)
+        return reserve_in(session, &session->slots[slot], bytes, keep_bytes);
+    record_broken_contract(session, "used a slot that does not exist");
+    return NULL;
+}
+
+static void *output_memory(tn_session *session, const tn_tensor_info *info, tn_session_result *out) {
+    if (!out->bound.data) return reserve_in(session, &out->own, tn_dense_bytes(info, out->shape), 0);
+    if (memcmp(out->bound.shape, out->shape, (size_t)info->rank * sizeof out->shape[0]) == 0) return out->bound.data;
+    RECORD(session, TN_BAD_ARGUMENT,
+           "output '%.300s' has the shape %s for these inputs, but is bound to a tensor of %s; bind one that fits, or "
+           "NULL",
+           info->name, tn_shape_in_words(info->rank, out->shape, NULL).text,
+           tn_shape_in_words(info->rank, out->bound.shape, NULL).text);
+    return NULL;
+}
+
+static void *output(tn_host *host, int index, const int64_t *shape) {
+    tn_session *session = session_of(host);
+    const tn_tensor_info *info = tn_model_output(session->model, index);
+    if (!info || !tn_dense_fits(info, shape)) {
+        record_broken_contract(session, "made an output that the model does not declare");
+        return NULL;
+    }
+    tn_session_result *out = &session->outputs[index];
+    uint64_t stride = 1; /* unsigned, because the other axes of an empty tensor may overflow */
+    for (int i = info->rank - 1; i >= 0; i--) {
+        out->shape[i] = shape[i];
+        out->strides[i] = (int64_t)stride;
+        stride *= (uint64_t)shape[i];
+    }
+    void *data = output_memory(session, info, out);
+    out->result = (DLTensor){data, {kDLCPU, 0}, info->rank, info->dtype, out->shape, out->strides, 0};
+    return data;
+}
+
+tn_status tn_host_run(tn_session *session, tn_error *err) {
+    const tn_model *model = session->model;
+    session->host = (tn_host){.inputs = session->input_data,
+                              .input_shapes = session->input_shapes,
+                              .weights = model->contents.weights.data,
+                              .arena = session->arena.data,
+                              .program_state = model->program_state,
+                              .launch = launch,
+                              .reserve = reserve,
+                              .output = output,
+                              .fail = fail};
+    session->status = TN_OK;
+    session->err = err;
+    if (session->observer) session->start_ns = tn_clock_ns();
+    for (int i = 0; i < session->manifest->output_count; i++) session->outputs[i].result.data = NULL;
+
+    int failed = model->program->run(&session->host);
+    tn_pool_rest(session->pool);
+
+    if (failed && !session->status) record_broken_contract(session, "failed without saying why");
+    for (int i = 0; !session->status && i < session->manifest->output_count; i++)
+        if (!session->outputs[i].result.data) record_broken_contract(session, "left an output unwritten");
+    return session->status;
+}

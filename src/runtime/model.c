@@ -1,0 +1,114 @@
+#include "runtime/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/error.h"
+#include "runtime/loader.h"
+
+static tn_status new_model(tn_model **model, tn_error *err) {
+    if (!model) return TN_ERROR(err, TN_BAD_ARGUMENT, "there is nowhere to return the model: the pointer is NULL");
+    *model = calloc(1, sizeof **model);
+    if (!*model) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a model");
+    atomic_init(&(*model)->references, 1);
+    return TN_OK;
+}
+
+/* Takes over from reading, whose status is passed in. */
+static tn_status finish_loading(tn_status status, const char *path, tn_model **model, tn_error *err) {
+    tn_model *m = *model;
+    if (status == TN_OK)
+        status = tn_library_load(&m->contents, tn_label_artifact(path).text, &m->library, &m->program, err);
+    tn_region_free(&m->contents.code);
+    if (status != TN_OK) {
+        tn_model_free(m);
+        *model = NULL;
+    }
+    return status;
+}
+
+tn_status tn_model_load(const char *path, tn_model **model, tn_error *err) {
+    TN_TRY(new_model(model, err));
+    tn_status status = path ? tn_contents_read_file(&(*model)->contents, path, TN_READ_ALL, err)
+                            : TN_ERROR(err, TN_BAD_ARGUMENT, "the artifact's path is NULL");
+    return finish_loading(status, path, model, err);
+}
+
+tn_status tn_model_load_memory(const void *bytes, size_t size, tn_model **model, tn_error *err) {
+    TN_TRY(new_model(model, err));
+    tn_status status = bytes ? tn_contents_read_memory(&(*model)->contents, bytes, size, err)
+                             : TN_ERROR(err, TN_BAD_ARGUMENT, "the artifact's bytes are NULL");
+    return finish_loading(status, NULL, model, err);
+}
+
+static tn_status check_ranks(const char *role, const tn_tensor_info *tensors, int count, tn_error *err) {
+    for (int i = 0; i < count; i++)
+        if (tensors[i].rank < 0 || tensors[i].rank > TN_MAX_RANK)
+            return TN_ERROR(err, TN_UNSUPPORTED, "%s '%.300s' has rank %d, but Tenon allows at most %d", role,
+                            tensors[i].name, tensors[i].rank, TN_MAX_RANK);
+    return TN_OK;
+}
+
+tn_status tn_model_adopt(const tn_manifest *manifest, const tn_program *program, void *program_state,
+                         void (*release)(void *state), tn_model **model, tn_error *err) {
+    TN_TRY(check_ranks("input", manifest->inputs, manifest->input_count, err));
+    TN_TRY(check_ranks("output", manifest->outputs, manifest->output_count, err));
+    TN_TRY(new_model(model, err));
+    (*model)->contents.manifest = *manifest;
+    (*model)->program = program;
+    (*model)->program_state = program_state;
+    (*model)->release = release;
+    return TN_OK;
+}
+
+void tn_model_retain(tn_model *model) { atomic_fetch_add(&model->references, 1); }
+
+void tn_model_free(tn_model *model) {
+    if (!model || atomic_fetch_sub(&model->references, 1) > 1) return;
+    if (model->release) model->release(model->program_state);
+    tn_library_unload(model->library);
+    tn_contents_free(&model->contents);
+    free(model);
+}
+
+/* A NULL model reads as one with nothing in it. */
+static const tn_manifest *manifest_of(const tn_model *model) {
+    static const tn_manifest nothing = {.target = ""};
+    return model ? &model->contents.manifest : &nothing;
+}
+
+const char *tn_model_target(const tn_model *model) { return manifest_of(model)->target; }
+size_t tn_model_arena_bytes(const tn_model *model) { return (size_t)manifest_of(model)->arena_bytes; }
+int tn_model_input_count(const tn_model *model) { return manifest_of(model)->input_count; }
+int tn_model_output_count(const tn_model *model) { return manifest_of(model)->output_count; }
+int tn_model_step_count(const tn_model *model) { return manifest_of(model)->step_count; }
+
+const tn_tensor_info *tn_model_input(const tn_model *model, int index) {
+    return index >= 0 && index < tn_model_input_count(model) ? &manifest_of(model)->inputs[index] : NULL;
+}
+
+const tn_tensor_info *tn_model_output(const tn_model *model, int index) {
+    return index >= 0 && index < tn_model_output_count(model) ? &manifest_of(model)->outputs[index] : NULL;
+}
+
+const tn_step_info *tn_model_step(const tn_model *model, int index) {
+    return index >= 0 && index < tn_model_step_count(model) ? &manifest_of(model)->steps[index] : NULL;
+}
+
+static int find_tensor(const tn_tensor_info *tensors, int count, const char *name) {
+    for (int i = 0; name && i < count; i++)
+        if (strcmp(tensors[i].name, name) == 0) return i;
+    return -1;
+}
+
+int tn_model_find_input(const tn_model *model, const char *name) {
+    return find_tensor(manifest_of(model)->inputs, tn_model_input_count(model), name);
+}
+
+int tn_model_find_output(const tn_model *model, const char *name) {
+    return find_tensor(manifest_of(model)->outputs, tn_model_output_count(model), name);
+}
+
+int tn_model_needs_input(const tn_model *model, int index) {
+    return tn_model_input(model, index) && manifest_of(model)->input_needed[index];
+}

@@ -1,0 +1,26 @@
+/* The inside of a tn_model, for sessions and for the compiler. */
+#ifndef TN_RUNTIME_MODEL_H
+#define TN_RUNTIME_MODEL_H
+
+#include <stdatomic.h>
+
+#include "runtime/abi.h"
+#include "runtime/reader.h"
+
+struct tn_model {
+    atomic_int references; /* the caller's, and one for each session */
+    tn_contents contents;
+    const tn_program *program;
+    void *program_state;
+    void (*release)(void *state); /* ends the program's life */
+    void *library;
+};
+
+/* A model whose program is already in this process: the interpreter's. It has no weights. It borrows the program and
+ * all that the manifest points to until it calls `release`, which may be NULL. On failure that is not called. */
+tn_status tn_model_adopt(const tn_manifest *manifest, const tn_program *program, void *program_state,
+                         void (*release)(void *state), tn_model **model, tn_error *err);
+/* One more reference, for tn_model_free to drop. */
+void tn_model_retain(tn_model *model);
+
+#endif

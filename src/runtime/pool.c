@@ -1,0 +1,205 @@
+#include "runtime/pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/clock.h"
+#include "runtime/cpu.h"
+#include "runtime/error.h"
+#include "runtime/platform.h"
+
+/* Waking a thread takes some 50 us, which is longer than many steps, so waiting starts as spinning. */
+enum {
+    JOIN_SPIN_NS = 500000,  /* the caller, for a share that has been started */
+    BUSY_SPIN_NS = 4000000, /* a worker, for the next step of a run */
+    REST_SPIN_NS = 300000,  /* a worker, for the next run */
+    YIELD_AFTER_NS = 30000, /* from then on, a spinning worker offers its core to other threads */
+    CROWDED_SPIN_NS = 2000, /* any wait, when there are more threads than cores */
+    PAUSES_PER_CLOCK = 64,
+    CACHE_LINE = 128, /* processors fetch 64-byte lines in pairs */
+    STACK_BYTES = 8 << 20,
+};
+
+/* A counter that threads can wait on. */
+typedef struct {
+    atomic_uint value;
+    atomic_bool has_sleepers;
+    pthread_cond_t changed;
+} counter;
+
+typedef struct {
+    _Alignas(CACHE_LINE) atomic_uint claimed; /* the last step whose share someone has started */
+    counter finished;                         /* the last step whose share is done */
+    tn_pool *pool;
+    pthread_t thread;
+} worker;
+
+struct tn_pool {
+    /* Only whoever has claimed a share may read the task, since the caller moves on once all shares are done. */
+    tn_pool_task task;
+    void *argument;
+    counter step;
+    atomic_bool resting, stopping;
+    bool crowded;
+    int worker_count, started;
+    unsigned forks; /* as it was when the workers were started */
+    pthread_mutex_t lock;
+    worker workers[];
+};
+
+/* How many forks lie between the first process and this one. A child has none of its parent's threads. */
+static unsigned forks;
+static void count_fork(void) { forks++; }
+static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
+
+/* The setter writes the value and then reads has_sleepers, and a sleeper does the reverse. Both are sequentially
+ * consistent, so at least one sees the other's write, and no wake-up is lost. */
+static void set_counter(tn_pool *pool, counter *count, unsigned value) {
+    atomic_store(&count->value, value);
+    if (!atomic_load(&count->has_sleepers)) return;
+    pthread_mutex_lock(&pool->lock);
+    atomic_store(&count->has_sleepers, false);
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_broadcast(&count->changed);
+}
+
+static void sleep_while(tn_pool *pool, counter *count, unsigned old) {
+    pthread_mutex_lock(&pool->lock);
+    for (;;) {
+        atomic_store(&count->has_sleepers, true);
+        if (atomic_load(&count->value) != old) break;
+        pthread_cond_wait(&count->changed, &pool->lock);
+    }
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static int64_t spin_limit(tn_pool *pool, bool is_worker) {
+    if (pool->crowded) return CROWDED_SPIN_NS;
+    if (!is_worker) return JOIN_SPIN_NS;
+    return atomic_load_explicit(&pool->resting, memory_order_relaxed) ? REST_SPIN_NS : BUSY_SPIN_NS;
+}
+
+/* The caller never yields: on a busy machine that would stall the run for a whole time slice. */
+static void wait_while(tn_pool *pool, counter *count, unsigned old, bool is_worker) {
+    for (int64_t start = 0;;) {
+        for (int i = 0; i < PAUSES_PER_CLOCK; i++) {
+            if (atomic_load_explicit(&count->value, memory_order_acquire) != old) return;
+            tn_cpu_pause();
+        }
+        int64_t now = tn_clock_ns();
+        if (!start) start = now;
+        if (now - start > spin_limit(pool, is_worker)) break;
+        if (is_worker && now - start > YIELD_AFTER_NS) sched_yield();
+    }
+    sleep_while(pool, count, old);
+}
+
+/* Every share of every step is claimed exactly once, so a worker that comes late with an old step gets nothing. */
+static void try_share(tn_pool *pool, worker *owner, unsigned step) {
+    unsigned previous = step - 1;
+    if (!atomic_compare_exchange_strong(&owner->claimed, &previous, step)) return;
+    pool->task(pool->argument, (int)(owner - pool->workers) + 1);
+    set_counter(pool, &owner->finished, step);
+}
+
+static void *work(void *argument) {
+    worker *self = argument;
+    tn_pool *pool = self->pool;
+    for (unsigned step = 0;;) {
+        wait_while(pool, &pool->step, step, true);
+        step = atomic_load(&pool->step.value);
+        if (atomic_load(&pool->stopping)) return NULL;
+        try_share(pool, self, step);
+    }
+}
+
+static void reset_counter(counter *count) {
+    atomic_init(&count->value, 0);
+    atomic_init(&count->has_sleepers, false);
+    pthread_cond_init(&count->changed, NULL);
+}
+
+/* The application's signals should go to its own threads. Faults cannot be sent elsewhere. */
+static void block_signals(sigset_t *old) {
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGPROF};
+    sigset_t blocked;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < sizeof faults / sizeof faults[0]; i++) sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, old);
+}
+
+/* Returns 0, or why a thread could not start. The pool works either way. */
+static int start_workers(tn_pool *pool) {
+    pool->forks = forks;
+    pthread_mutex_init(&pool->lock, NULL);
+    reset_counter(&pool->step);
+    for (int i = 0; i < pool->worker_count; i++) {
+        pool->workers[i].pool = pool;
+        atomic_init(&pool->workers[i].claimed, 0);
+        reset_counter(&pool->workers[i].finished);
+    }
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    sigset_t signals;
+    block_signals(&signals);
+    int error = 0;
+    for (pool->started = 0; pool->started < pool->worker_count; pool->started++) {
+        worker *next = &pool->workers[pool->started];
+        error = pthread_create(&next->thread, &attributes, work, next);
+        if (error) break;
+    }
+    pthread_sigmask(SIG_SETMASK, &signals, NULL);
+    pthread_attr_destroy(&attributes);
+    return error;
+}
+
+tn_status tn_pool_create(int threads, tn_pool **pool, tn_error *err) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    size_t size = sizeof(tn_pool) + (size_t)(threads - 1) * sizeof(worker);
+    tn_pool *fresh = aligned_alloc(CACHE_LINE, size);
+    if (!fresh) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for %d threads", threads);
+    memset(fresh, 0, size);
+    fresh->worker_count = threads - 1;
+    fresh->crowded = threads > 1 && threads > tn_platform_cores();
+    atomic_init(&fresh->resting, true);
+    int error = start_workers(fresh);
+    if (error) {
+        tn_pool_free(fresh);
+        return TN_ERROR(err, TN_NO_MEMORY, "cannot start %d threads: %s; ask for fewer", threads, strerror(error));
+    }
+    *pool = fresh;
+    return TN_OK;
+}
+
+void tn_pool_free(tn_pool *pool) {
+    if (pool && pool->forks == forks) {
+        atomic_store(&pool->stopping, true);
+        set_counter(pool, &pool->step, atomic_load(&pool->step.value) + 1);
+        for (int i = 0; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
+        for (int i = 0; i < pool->worker_count; i++) pthread_cond_destroy(&pool->workers[i].finished.changed);
+        pthread_cond_destroy(&pool->step.changed);
+        pthread_mutex_destroy(&pool->lock);
+    }
+    free(pool);
+}
+
+void tn_pool_run(tn_pool *pool, tn_pool_task task, void *argument) {
+    if (pool->forks != forks) start_workers(pool);
+    unsigned step = atomic_load_explicit(&pool->step.value, memory_order_relaxed) + 1;
+    pool->task = task;
+    pool->argument = argument;
+    atomic_store_explicit(&pool->resting, false, memory_order_relaxed);
+    set_counter(pool, &pool->step, step);
+    task(argument, 0);
+    for (worker *w = pool->workers; w < pool->workers + pool->worker_count; w++)
+        if (atomic_load_explicit(&w->claimed, memory_order_relaxed) != step) try_share(pool, w, step);
+    for (int i = 0; i < pool->worker_count; i++) wait_while(pool, &pool->workers[i].finished, step - 1, false);
+}
+
+void tn_pool_rest(tn_pool *pool) { atomic_store_explicit(&pool->resting, true, memory_order_relaxed); }

@@ -1,0 +1,31 @@
+/* Reads an artifact into memory, checking every length and checksum. It runs none of the code. */
+#ifndef TN_RUNTIME_READER_H
+#define TN_RUNTIME_READER_H
+
+#include "runtime/manifest.h"
+#include "runtime/memory.h"
+
+typedef struct {
+    tn_manifest manifest;
+    tn_region code, weights;
+    int64_t weight_bytes;
+    tn_region manifest_bytes, manifest_arrays; /* what the manifest points into */
+} tn_contents;
+
+typedef enum { TN_READ_ALL, TN_READ_MANIFEST /* the other sections are checked, but not kept */ } tn_reading;
+
+/* What messages call an artifact: its path in quotes, or "the artifact" if the path is NULL. */
+typedef struct {
+    char text[512];
+} tn_artifact_label;
+tn_artifact_label tn_label_artifact(const char *path);
+
+/* The contents must be zeroed first, and freed afterwards even if reading failed. */
+tn_status tn_contents_read_file(tn_contents *contents, const char *path, tn_reading reading, tn_error *err);
+tn_status tn_contents_read_memory(tn_contents *contents, const void *bytes, size_t size, tn_error *err);
+void tn_contents_free(tn_contents *contents);
+
+/* Fills in the manifest from manifest_bytes. Gives TN_BAD_MODEL or TN_NO_MEMORY, with no message. */
+tn_status tn_contents_decode_manifest(tn_contents *contents);
+
+#endif

@@ -1,0 +1,179 @@
+#include "runtime/session.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "runtime/error.h"
+#include "runtime/platform.h"
+
+enum { MAX_THREADS = 1024 };
+
+/* One more than was asked for, since calloc may give NULL for none. */
+static void *new_array(int count, size_t item_bytes) { return calloc((size_t)count + 1, item_bytes); }
+
+static bool allocate_tables(tn_session *session) {
+    const tn_manifest *manifest = session->manifest;
+    session->inputs = new_array(manifest->input_count, sizeof(tn_dense));
+    session->input_data = new_array(manifest->input_count, sizeof(void *));
+    session->input_shapes = new_array(manifest->input_count, sizeof(int64_t *));
+    session->outputs = new_array(manifest->output_count, sizeof(tn_session_result));
+    session->slots = new_array(manifest->slot_count, sizeof(tn_region));
+    if (tn_region_reserve(&session->share_memory, session->threads * (int64_t)sizeof(tn_share), 0))
+        session->shares = (tn_share *)session->share_memory.data;
+    return session->inputs && session->input_data && session->input_shapes && session->outputs && session->slots &&
+           session->shares;
+}
+
+/* All that has a fixed size is allocated now, so that a static model allocates nothing while it runs. */
+static tn_status allocate(tn_session *session, tn_error *err) {
+    const tn_manifest *manifest = session->manifest;
+    if (!allocate_tables(session)) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a session");
+    if (!tn_region_reserve(&session->arena, manifest->arena_bytes, 0) ||
+        !tn_host_reserve_scratch(session, manifest->scratch_bytes))
+        return TN_ERROR(err, TN_NO_MEMORY,
+                        "out of memory: the model needs %" PRId64 " bytes for activations, and %" PRId64
+                        " more for each thread",
+                        manifest->arena_bytes, manifest->scratch_bytes);
+    for (int i = 0; i < manifest->output_count; i++) {
+        const tn_tensor_info *info = &manifest->outputs[i];
+        int64_t bytes = tn_dense_bytes(info, info->shape);
+        if (bytes >= 0 && !tn_region_reserve(&session->outputs[i].own, bytes, 0))
+            return TN_ERROR(err, TN_NO_MEMORY, "out of memory: output '%.300s' needs %" PRId64 " bytes", info->name,
+                            bytes);
+    }
+    /* The program may ask the shape of an input that needs no value. */
+    for (int i = 0; i < manifest->input_count; i++) {
+        const tn_tensor_info *info = &manifest->inputs[i];
+        for (int axis = 0; axis < info->rank; axis++)
+            session->inputs[i].shape[axis] = info->shape[axis] < 0 ? 0 : info->shape[axis];
+        session->input_shapes[i] = session->inputs[i].shape;
+    }
+    return TN_OK;
+}
+
+tn_status tn_session_create(tn_model *model, int threads, tn_session **session, tn_error *err) {
+    if (session) *session = NULL;
+    if (!model || !session) return TN_ERROR(err, TN_BAD_ARGUMENT, "tn_session_create was given NULL");
+    if (threads < 0 || threads > MAX_THREADS)
+        return TN_ERROR(err, TN_BAD_ARGUMENT, "cannot use %d threads; ask for 1 to %d, or 0 for one on each core",
+                        threads, MAX_THREADS);
+    tn_session *fresh = calloc(1, sizeof *fresh);
+    if (!fresh) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a session");
+    tn_model_retain(model);
+    fresh->model = model;
+    fresh->manifest = &model->contents.manifest;
+    fresh->threads = threads ? threads : tn_platform_cores();
+    tn_status status = allocate(fresh, err);
+    if (status == TN_OK) status = tn_pool_create(fresh->threads, &fresh->pool, err);
+    if (status == TN_OK) *session = fresh;
+    else tn_session_free(fresh);
+    return status;
+}
+
+void tn_session_free(tn_session *session) {
+    if (!session) return;
+    tn_pool_free(session->pool);
+    for (int i = 0; session->shares && i < session->threads; i++) tn_region_free(&session->shares[i].scratch);
+    for (int i = 0; session->slots && i < session->manifest->slot_count; i++) tn_region_free(&session->slots[i]);
+    for (int i = 0; session->outputs && i < session->manifest->output_count; i++)
+        tn_region_free(&session->outputs[i].own);
+    tn_region_free(&session->share_memory);
+    tn_region_free(&session->arena);
+    free(session->slots);
+    free(session->outputs);
+    free(session->input_shapes);
+    free(session->input_data);
+    free(session->inputs);
+    tn_model_free(session->model);
+    free(session);
+}
+
+int tn_session_threads(const tn_session *session) { return session ? session->threads : 0; }
+
+static tn_status no_session(tn_error *err) { return TN_ERROR(err, TN_BAD_ARGUMENT, "the session is NULL"); }
+
+static tn_status no_such(const char *role, int index, int count, tn_error *err) {
+    return TN_ERROR(err, TN_BAD_ARGUMENT, "there is no %s %d: the model has %d, numbered from 0", role, index, count);
+}
+
+tn_status tn_session_set_input(tn_session *session, int index, const DLTensor *tensor, tn_error *err) {
+    if (!session) return no_session(err);
+    const tn_tensor_info *info = tn_model_input(session->model, index);
+    if (!info) return no_such("input", index, session->manifest->input_count, err);
+    TN_TRY(tn_dense_from_dlpack("input", info, tensor, &session->inputs[index], err));
+    session->input_data[index] = session->inputs[index].data;
+    session->bindings_checked = false;
+    return TN_OK;
+}
+
+tn_status tn_session_bind_output(tn_session *session, int index, const DLTensor *tensor, tn_error *err) {
+    if (!session) return no_session(err);
+    const tn_tensor_info *info = tn_model_output(session->model, index);
+    if (!info) return no_such("output", index, session->manifest->output_count, err);
+    if (tensor) TN_TRY(tn_dense_from_dlpack("output", info, tensor, &session->outputs[index].bound, err));
+    else session->outputs[index].bound.data = NULL;
+    session->bindings_checked = false;
+    return TN_OK;
+}
+
+/* Whether a tensor lies in the memory that a run will write an output to. */
+static bool overlaps(const tn_dense *tensor, const tn_session_result *out) {
+    tn_region written = out->bound.data ? (tn_region){out->bound.data, out->bound.bytes} : out->own;
+    uintptr_t a = (uintptr_t)tensor->data, b = (uintptr_t)written.data;
+    return a && tensor->bytes && written.bytes && a < b + (uintptr_t)written.bytes && b < a + (uintptr_t)tensor->bytes;
+}
+
+/* The index of the first output that overlaps the tensor, other than its own; or -1. */
+static int find_overlap(const tn_session *session, const tn_dense *tensor) {
+    for (int i = 0; tensor->data && i < session->manifest->output_count; i++)
+        if (tensor != &session->outputs[i].bound && overlaps(tensor, &session->outputs[i])) return i;
+    return -1;
+}
+
+/* This waits for the run, so that two buffers can trade places one call at a time. */
+static tn_status check_bindings(const tn_session *session, tn_error *err) {
+    const tn_manifest *manifest = session->manifest;
+    for (int i = 0; i < manifest->input_count; i++) {
+        const tn_tensor_info *info = &manifest->inputs[i];
+        if (!manifest->input_needed[i]) continue;
+        if (!session->inputs[i].data)
+            return TN_ERROR(err, TN_BAD_ARGUMENT, "input '%.300s' has no value; it takes %s of the shape %s",
+                            info->name, tn_dtype_name(info->dtype),
+                            tn_shape_in_words(info->rank, info->shape, info->dim_names).text);
+        int other = find_overlap(session, &session->inputs[i]);
+        if (other >= 0)
+            return TN_ERROR(err, TN_BAD_ARGUMENT,
+                            "input '%.300s' overlaps output '%.300s', which the run would write over it; copy the "
+                            "input, or bind the output to other memory",
+                            info->name, manifest->outputs[other].name);
+    }
+    for (int i = 0; i < manifest->output_count; i++) {
+        int other = find_overlap(session, &session->outputs[i].bound);
+        if (other >= 0)
+            return TN_ERROR(err, TN_BAD_ARGUMENT,
+                            "output '%.300s' overlaps output '%.300s'; bind each to memory of its own",
+                            manifest->outputs[i].name, manifest->outputs[other].name);
+    }
+    return TN_OK;
+}
+
+tn_status tn_session_run(tn_session *session, tn_error *err) {
+    if (!session) return no_session(err);
+    session->has_results = false;
+    if (!session->bindings_checked) TN_TRY(check_bindings(session, err));
+    session->bindings_checked = true;
+    TN_TRY(tn_host_run(session, err));
+    session->has_results = true;
+    return TN_OK;
+}
+
+const DLTensor *tn_session_output(const tn_session *session, int index) {
+    if (!session || !session->has_results || !tn_model_output(session->model, index)) return NULL;
+    return &session->outputs[index].result;
+}
+
+void tn_session_observe(tn_session *session, tn_step_observer observer, void *user) {
+    if (!session) return;
+    session->observer = observer;
+    session->observer_user = user;
+}
