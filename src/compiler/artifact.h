@@ -1,0 +1,29 @@
+/* Writes artifacts, in the format of runtime/format.h. */
+#ifndef TN_COMPILER_ARTIFACT_H
+#define TN_COMPILER_ARTIFACT_H
+
+#include "runtime/manifest.h"
+#include "support/text.h"
+
+typedef struct {
+    int64_t offset;
+    tn_bytes bytes;
+} tn_weight;
+/* At ascending offsets. The gaps are zero. */
+typedef TN_LIST(tn_weight) tn_weights;
+
+typedef struct {
+    tn_manifest manifest;
+    tn_bytes code;
+    tn_weights weights;
+    int64_t weight_bytes;
+} tn_artifact;
+
+/* Whole or not at all, and without gathering the weights in memory. */
+void tn_write_artifact(tn_ctx *c, const tn_artifact *artifact, const char *path);
+
+/* Reads a stored artifact's manifest and weight_bytes, and checks all its checksums. The code and weights are left
+ * empty, so this works for any target. Returns as tn_model_load does, since a cache entry may well be bad. */
+tn_status tn_describe_artifact(tn_ctx *c, const char *path, tn_artifact *artifact, tn_error *err);
+
+#endif

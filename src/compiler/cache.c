@@ -1,0 +1,141 @@
+#include "compiler/cache.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "support/file.h"
+
+#define SUFFIX ".tenon"
+
+enum { KEY_LENGTH = 64, DEFAULT_MEGABYTES = 4096, ABANDONED_AFTER_SECONDS = 3600 };
+
+static const char *setting(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static const char *cache_folder(tn_ctx *c) {
+    const char *own = setting("TENON_CACHE"), *shared = setting("XDG_CACHE_HOME"), *home = setting("HOME");
+    if (own) return own;
+    if (shared && shared[0] == '/') return tn_path_join(c, shared, "tenon"); /* XDG says to ignore a relative one */
+    return home ? tn_path_join(c, home, ".cache/tenon") : NULL;
+}
+
+/* Entries are run as code. Sharing with a group is taken to be meant; sharing with everyone is not. */
+static bool is_trusted(const char *folder) {
+    struct stat info;
+    return stat(folder, &info) == 0 && (info.st_uid == geteuid() || info.st_uid == 0) && !(info.st_mode & S_IWOTH);
+}
+
+static void make_folder(tn_ctx *c, void *folder) { tn_make_private_folders(c, folder); }
+
+const char *tn_cache_path(tn_ctx *c, const char *key) {
+    const char *folder = cache_folder(c);
+    if (!folder || tn_try(c, make_folder, (void *)folder, NULL) != TN_OK || !is_trusted(folder)) return NULL;
+    const char *entry = tn_path_join(c, folder, tn_format(c, "%s" SUFFIX, key));
+    utimensat(AT_FDCWD, entry, NULL, 0); /* many disks do not keep the time of access */
+    return entry;
+}
+
+typedef struct {
+    const char *path;
+    int64_t bytes, used_ns;
+} stored;
+typedef TN_LIST(stored) stored_list;
+
+/* The folder may be one that the user keeps other files in. */
+static bool is_entry(const char *name) {
+    return strspn(name, "0123456789abcdef") == KEY_LENGTH && strcmp(name + KEY_LENGTH, SUFFIX) == 0;
+}
+
+static int64_t modified_ns(const struct stat *info) {
+#ifdef __APPLE__
+    struct timespec time = info->st_mtimespec;
+#else
+    struct timespec time = info->st_mtim;
+#endif
+    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+static void close_listing(void *listing) { closedir(listing); }
+
+/* On the way, removes what killed compilers left unfinished. */
+static stored_list list_entries(tn_ctx *c, const char *folder) {
+    stored_list entries = {0};
+    DIR *listing = opendir(folder);
+    if (!listing) return entries;
+    tn_defer(c, close_listing, listing);
+    for (const struct dirent *file; (file = readdir(listing));) {
+        bool unfinished = strncmp(file->d_name, TN_UNFINISHED_PREFIX, strlen(TN_UNFINISHED_PREFIX)) == 0;
+        if (!unfinished && !is_entry(file->d_name)) continue;
+        const char *path = tn_path_join(c, folder, file->d_name);
+        struct stat info;
+        if (lstat(path, &info) != 0) continue;
+        if (!unfinished) TN_PUSH(c, entries, (stored){path, info.st_blocks * 512, modified_ns(&info)});
+        else if (time(NULL) - info.st_mtime > ABANDONED_AFTER_SECONDS) unlink(path);
+    }
+    return entries;
+}
+
+static int newest_first(const void *a, const void *b) {
+    int64_t left = ((const stored *)a)->used_ns, right = ((const stored *)b)->used_ns;
+    return (left < right) - (left > right);
+}
+
+static int64_t size_limit(void) {
+    const char *text = setting("TENON_CACHE_MB");
+    char *end = NULL;
+    int64_t megabytes = text ? strtoll(text, &end, 10) : -1;
+    if (megabytes < 0 || *end) megabytes = DEFAULT_MEGABYTES;
+    return tn_imin(megabytes, INT64_MAX >> 20) << 20;
+}
+
+/* The entry that was just stored stays, however large, since it is about to be read. */
+static void evict_all_but(tn_ctx *c, void *fresh) {
+    stored_list entries = list_entries(c, tn_path_folder(c, fresh));
+    if (entries.len) qsort(entries.v, (size_t)entries.len, sizeof(stored), newest_first);
+    int64_t total = 0, limit = size_limit();
+    TN_EACH (entry, entries) {
+        total += entry.bytes;
+        if (total > limit && strcmp(tn_path_name(entry.path), tn_path_name(fresh)) != 0) unlink(entry.path);
+    }
+}
+
+typedef struct {
+    const char *entry;
+    const tn_artifact *artifact;
+    tn_bytes bytes;
+} transfer;
+
+static void write_entry(tn_ctx *c, void *argument) {
+    const transfer *job = argument;
+    tn_write_artifact(c, job->artifact, job->entry);
+}
+
+bool tn_cache_store(tn_ctx *c, const char *entry, const tn_artifact *artifact) {
+    tn_error err;
+    tn_status status = tn_try(c, write_entry, &(transfer){entry, artifact}, &err);
+    if (status != TN_OK && status != TN_BAD_FILE) tn_rethrow(c, &err);
+    /* Eviction has its own context, which closes the folder at once. If it fails, the next one makes up for it. */
+    tn_ctx *inner = tn_ctx_new();
+    if (inner) tn_try(inner, evict_all_but, (void *)entry, NULL);
+    tn_ctx_free(inner);
+    return status == TN_OK;
+}
+
+static void map_entry(tn_ctx *c, void *argument) {
+    transfer *job = argument;
+    job->bytes = tn_map_file(c, job->entry);
+}
+
+bool tn_cache_copy(tn_ctx *c, const char *entry, const char *path) {
+    transfer job = {entry};
+    if (tn_try(c, map_entry, &job, NULL) != TN_OK) return false;
+    tn_write_file(c, path, job.bytes.data, job.bytes.size);
+    return true;
+}

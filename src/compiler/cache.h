@@ -1,0 +1,21 @@
+/* Compiled artifacts, kept under a digest of all that went into them.
+ *
+ * There are no locks. An entry appears whole, by a rename, and a reader that has opened one keeps it even if it is then
+ * replaced or evicted. But an entry may vanish before it is opened, or be damaged: treat either as a miss. */
+#ifndef TN_COMPILER_CACHE_H
+#define TN_COMPILER_CACHE_H
+
+#include "compiler/artifact.h"
+
+/* Where the entry for a key (from tn_digest_hex) is or would be. If it is there, this counts as a use of it. NULL if
+ * the cache's folder cannot be made, or is one in which another user could plant code. */
+const char *tn_cache_path(tn_ctx *c, const char *key);
+
+/* Writes an entry, and then evicts others to keep the cache within its size. False if it could not be written, as on a
+ * full or read-only disk; compiling should go on without it. */
+bool tn_cache_store(tn_ctx *c, const char *entry, const tn_artifact *artifact);
+
+/* Copies an entry to the user's path, whole or not at all. False if the entry is gone. */
+bool tn_cache_copy(tn_ctx *c, const char *entry, const char *path);
+
+#endif

@@ -1,0 +1,219 @@
+#include "compiler/toolchain.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "runtime/cpu.h"
+#include "runtime/platform.h"
+#include "support/file.h"
+#include "support/process.h"
+
+/* Generated code spells out each FMA that it means, so the compiler may not make others. */
+static const char compile_flags[] = "-std=gnu11 -fPIC -ffp-contract=off -fno-math-errno -fno-strict-aliasing "
+                                    "-fno-stack-protector -fvisibility=hidden -Wno-psabi "
+                                    "-Werror=implicit-function-declaration -pipe -c";
+#ifdef __APPLE__
+static const char link_flags[] = "-dynamiclib -Wl,-x -lm";
+#else
+static const char link_flags[] = "-shared -s -Wl,-z,noexecstack -Wl,--as-needed -lm";
+#endif
+
+static void push_all(tn_ctx *c, tn_strings *list, tn_strings more) {
+    TN_EACH (item, more) TN_PUSH(c, *list, item);
+}
+
+/* Splits at blanks that are outside quotes, and drops the quotes. Nothing is expanded. */
+static tn_strings split_words(tn_ctx *c, const char *line) {
+    tn_strings words = {0};
+    for (const char *at = line + strspn(line, " \t\n"); *at; at += strspn(at, " \t\n")) {
+        tn_text word = {0};
+        for (char quote = 0; *at && (quote || !strchr(" \t\n", *at)); at++) {
+            if (*at == quote) quote = 0;
+            else if (!quote && (*at == '"' || *at == '\'')) quote = *at;
+            else tn_append(c, &word, at, 1);
+        }
+        TN_PUSH(c, words, tn_chars(&word));
+    }
+    return words;
+}
+
+static bool is_foreign(const char *arch) { return strcmp(arch, tn_cpu_arch()) != 0; }
+
+static const char *package_for(tn_ctx *c, const char *arch) {
+    if (!is_foreign(arch)) return "gcc libc6-dev";
+    return strcmp(arch, "x86_64") == 0 ? "gcc-x86-64-linux-gnu" : tn_format(c, "gcc-%s-linux-gnu", arch);
+}
+
+static tn_strings compiler_from_environment(tn_ctx *c, const char *arch, const char *cc) {
+    /* A path with blanks in it need not be quoted, if it comes alone. */
+    tn_strings command = {0};
+    if (strchr(cc, '/') && tn_find_program(c, cc)) TN_PUSH(c, command, cc);
+    else command = split_words(c, cc);
+    const char *path = tn_find_program(c, command.v[0]);
+    if (!path)
+        tn_fail(c, TN_TOOLCHAIN,
+                "cannot find the C compiler %s, which CC names; correct CC, or unset it and install one (on Debian or "
+                "Ubuntu: apt install %s)",
+                tn_quoted(c, command.v[0]), package_for(c, arch));
+    command.v[0] = path;
+    return command;
+}
+
+static tn_strings usual_compiler(tn_ctx *c, const char *arch) {
+    tn_strings names = split_words(c, is_foreign(arch) ? tn_format(c, "%s-linux-gnu-gcc", arch) : "cc gcc clang");
+    TN_EACH (name, names) {
+        tn_strings command = {0};
+        TN_PUSH(c, command, tn_find_program(c, name));
+        if (command.v[0]) return command;
+    }
+    tn_fail(c, TN_TOOLCHAIN,
+            "cannot find a C compiler for %s (looked for %s); install one (on Debian or Ubuntu: apt install %s), or "
+            "name one in CC",
+            arch, tn_join(c, names, ", "), package_for(c, arch));
+}
+
+/* Clang compiles for any processor, if it is told which. */
+static bool needs_target(tn_ctx *c, tn_strings command) {
+    const char *real = tn_real_path(c, command.v[0]);
+    bool is_clang = real && strstr(tn_path_name(real), "clang");
+    TN_EACH (word, command) {
+        if (strncmp(word, "--target", strlen("--target")) == 0 || strcmp(word, "-target") == 0) return false;
+        if (word[0] != '-' && strstr(tn_path_name(word), "clang")) is_clang = true;
+    }
+    return is_clang;
+}
+
+static tn_strings find_compiler(tn_ctx *c, const char *arch) {
+    const char *cc = getenv("CC");
+    tn_strings command =
+        cc && split_words(c, cc).len ? compiler_from_environment(c, arch, cc) : usual_compiler(c, arch);
+    if (is_foreign(arch) && needs_target(c, command)) TN_PUSH(c, command, tn_format(c, "--target=%s-linux-gnu", arch));
+    return command;
+}
+
+/* Any word may be a program, as in CC="ccache gcc". An upgrade changes a program's path, size or time. */
+const char *tn_toolchain_identity(tn_ctx *c, const char *arch) {
+    tn_strings command = find_compiler(c, arch);
+    tn_text identity = {0};
+    TN_EACH (word, command) {
+        tn_print(c, &identity, "%s ", tn_quoted(c, word));
+        const char *path = tn_find_program(c, word), *real = path ? tn_real_path(c, path) : NULL;
+        struct stat info;
+        if (real && stat(real, &info) == 0)
+            tn_print(c, &identity, "(%s, %lld, %lld) ", real, (long long)info.st_size, (long long)info.st_mtime);
+    }
+    return tn_chars(&identity);
+}
+
+/* Indented, and without anything that could drive a terminal. */
+static const char *first_lines(tn_ctx *c, const char *output) {
+    enum { MOST_LINES = 8, MOST_COLUMNS = 160 };
+    tn_text text = {0};
+    for (int line = 0; *output && line < MOST_LINES; line++) {
+        size_t length = strcspn(output, "\n");
+        tn_print(c, &text, "\n    ");
+        for (size_t i = 0; i < length && i < MOST_COLUMNS; i++) {
+            unsigned char letter = (unsigned char)output[i];
+            if (letter >= 0xc0) tn_append(c, &text, "'", 1); /* gcc's only letters beyond ASCII are its quotes */
+            else if (letter < 0x80) tn_print(c, &text, "%c", isprint(letter) ? letter : ' ');
+        }
+        output += length + (output[length] == '\n');
+    }
+    return tn_chars(&text);
+}
+
+static _Noreturn void fail_command(tn_ctx *c, const char *arch, const tn_command *command, const char *doing) {
+    tn_fail(c, TN_TOOLCHAIN,
+            "the C compiler %s %s while %s; check that it works and compiles for %s, or name another in CC%s",
+            tn_quoted(c, command->arguments.v[0]), command->problem, doing, arch, first_lines(c, command->output));
+}
+
+static tn_command command_for(tn_ctx *c, tn_strings compiler, tn_strings inputs, const char *flags,
+                              const char *output) {
+    tn_command command = {0};
+    push_all(c, &command.arguments, compiler);
+    push_all(c, &command.arguments, inputs);
+    push_all(c, &command.arguments, split_words(c, flags));
+    TN_PUSH(c, command.arguments, "-o");
+    TN_PUSH(c, command.arguments, output);
+    return command;
+}
+
+/* A long unit that started last would leave the other cores idle. Ties keep their order, so builds are repeatable. */
+static int longest_first(const void *a, const void *b) {
+    const tn_unit *left = *(const tn_unit *const *)a, *right = *(const tn_unit *const *)b;
+    size_t left_length = strlen(left->text), right_length = strlen(right->text);
+    if (left_length != right_length) return left_length > right_length ? -1 : 1;
+    return (left > right) - (left < right);
+}
+
+/* Returns the objects' paths, in the units' order. */
+static tn_strings compile_units(tn_ctx *c, const char *arch, tn_strings compiler, const char *folder, tn_units units) {
+    const tn_unit **queue = TN_NEW(c, const tn_unit *, units.len);
+    tn_strings objects = {0};
+    for (int i = 0; i < units.len; i++) {
+        queue[i] = &units.v[i];
+        TN_PUSH(c, objects, tn_format(c, "%s/%d.o", folder, i));
+    }
+    qsort(queue, (size_t)units.len, sizeof(const tn_unit *), longest_first);
+    tn_command *commands = TN_NEW(c, tn_command, units.len);
+    for (int i = 0; i < units.len; i++) {
+        int index = (int)(queue[i] - units.v);
+        const char *source = tn_format(c, "%s/%d.c", folder, index);
+        tn_write_file(c, source, queue[i]->text, strlen(queue[i]->text));
+        tn_strings inputs = {0};
+        push_all(c, &inputs, queue[i]->flags);
+        TN_PUSH(c, inputs, source);
+        commands[i] = command_for(c, compiler, inputs, compile_flags, objects.v[index]);
+    }
+    const tn_command *failed = tn_run_commands(c, commands, units.len, tn_platform_cores());
+    if (failed) fail_command(c, arch, failed, tn_format(c, "compiling %s", queue[failed - commands]->name));
+    return objects;
+}
+
+/* A CC for another processor may accept every flag. Its mistake should not wait for the artifact to be loaded. */
+static void check_processor(tn_ctx *c, const char *arch, const char *compiler, tn_bytes library) {
+    enum { ELF_MACHINE_AT = 18, ELF_X86_64 = 62, ELF_AARCH64 = 183 };
+    if (library.size <= ELF_MACHINE_AT || memcmp(library.data, "\177ELF", 4) != 0) return;
+    if (library.data[ELF_MACHINE_AT] == (strcmp(arch, "aarch64") == 0 ? ELF_AARCH64 : ELF_X86_64)) return;
+    tn_fail(c, TN_TOOLCHAIN, "the C compiler %s does not compile for %s; name one in CC that does, or unset CC",
+            tn_quoted(c, compiler), arch);
+}
+
+typedef struct {
+    const char *arch;
+    tn_units units;
+    tn_bytes library;
+} build;
+
+static void build_library(tn_ctx *c, void *argument) {
+    build *job = argument;
+    tn_strings compiler = find_compiler(c, job->arch);
+    const char *folder = tn_temp_folder(c), *path = tn_path_join(c, folder, "model.so");
+    tn_strings objects = compile_units(c, job->arch, compiler, folder, job->units);
+    tn_command link = command_for(c, compiler, objects, link_flags, path);
+    if (!tn_run_commands(c, &link, 1, 1) && !tn_is_file(path)) link.problem = "wrote nothing";
+    if (link.problem) fail_command(c, job->arch, &link, "linking");
+    job->library = tn_map_file(c, path);
+    check_processor(c, job->arch, compiler.v[0], job->library);
+}
+
+static void keep_library(tn_ctx *c, void *argument) {
+    tn_bytes *library = argument;
+    library->data = tn_copy(c, library->data, library->size);
+}
+
+/* The build has a context of its own, so that its files are gone as soon as it ends. */
+tn_bytes tn_build_library(tn_ctx *c, const char *arch, tn_units units) {
+    tn_ctx *inner = tn_ctx_new();
+    if (!inner) tn_fail(c, TN_NO_MEMORY, "out of memory");
+    build job = {arch, units};
+    tn_error err;
+    tn_status status = tn_try(inner, build_library, &job, &err);
+    if (status == TN_OK) status = tn_try(c, keep_library, &job.library, &err);
+    tn_ctx_free(inner);
+    if (status != TN_OK) tn_rethrow(c, &err);
+    return job.library;
+}
