@@ -64,7 +64,7 @@ function(tenon_optional_library feature module)
     endif()
 endfunction()
 
-if(cli_sources)
+if(cli_sources AND EXISTS ${PROJECT_SOURCE_DIR}/src/compiler/compiler.c)
     add_executable(tenon_cli ${cli_sources})
     set_target_properties(tenon_cli PROPERTIES OUTPUT_NAME tenon)
     target_link_libraries(tenon_cli PRIVATE tenon_static m)
