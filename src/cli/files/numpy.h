@@ -1,0 +1,29 @@
+/* NumPy's files: .npy holds one array, and .npz is a zip of them. */
+#ifndef TN_CLI_FILES_NUMPY_H
+#define TN_CLI_FILES_NUMPY_H
+
+#include "cli/files/bytes.h"
+#include "cli/tensor.h"
+
+typedef struct {
+    const char *name;
+    DLTensor tensor;
+} cli_array;
+
+typedef TN_LIST(cli_array) cli_arrays;
+
+static inline bool cli_is_npy(tn_bytes file) { return CLI_STARTS_WITH(file, "\x93NUMPY"); }
+static inline bool cli_is_npz(tn_bytes file) {
+    return CLI_STARTS_WITH(file, "PK\3\4") || CLI_STARTS_WITH(file, "PK\5\6");
+}
+
+/* The result is in row-major order and this machine's byte order, whatever the file's are. */
+DLTensor cli_read_npy(tn_ctx *c, tn_bytes file);
+/* What comes before the tensor's data in a .npy file. */
+tn_bytes cli_npy_header(tn_ctx *c, const DLTensor *t);
+
+cli_arrays cli_read_npz(tn_ctx *c, tn_bytes file);
+/* Writes the whole file or nothing. NumPy has no bfloat16, so that is widened to float32. */
+void cli_write_npz(tn_ctx *c, const char *path, cli_arrays arrays);
+
+#endif

@@ -1,0 +1,204 @@
+#include "cli/inputs.h"
+
+#include <unistd.h>
+
+#include "cli/pixels.h"
+#include "cli/terminal.h"
+#include "support/file.h"
+
+cli_input *cli_find_input(const cli_model *m, const char *name) {
+    TN_EACH (input, m->inputs)
+        if (strcmp(input->info.name, name) == 0) return input;
+    return NULL;
+}
+
+static tn_strings declared_names(tn_ctx *c, const cli_model *m) {
+    tn_strings names = {0};
+    TN_EACH (input, m->inputs)
+        if (!input->inner) TN_PUSH(c, names, input->info.name);
+    return names;
+}
+
+static const char *list_inputs(tn_ctx *c, const cli_model *m) {
+    tn_strings names = declared_names(c, m);
+    if (!names.len) return "the model has no inputs";
+    return tn_format(c, "the model's %s '%s'", names.len == 1 ? "input is" : "inputs are",
+                     cli_printable(c, tn_join(c, names, "', '")));
+}
+
+const char *cli_input_hint(tn_ctx *c, const cli_model *m, const char *name) {
+    const char *suggestion = cli_suggestion(c, name, declared_names(c, m));
+    return *suggestion ? suggestion : tn_format(c, "; %s", list_inputs(c, m));
+}
+
+bool cli_has_open_shape(const tn_tensor_info *info) {
+    for (int axis = 0; axis < info->rank; axis++)
+        if (info->shape[axis] < 0) return true;
+    return info->rank < 0;
+}
+
+static bool allows_shape(const tn_tensor_info *info, tn_ints shape) {
+    if (info->rank >= 0 && info->rank != shape.len) return false;
+    for (int axis = 0; axis < info->rank; axis++)
+        if (info->shape[axis] >= 0 && info->shape[axis] != shape.v[axis]) return false;
+    return true;
+}
+
+static void set_shape(cli_input *input, tn_ints shape) {
+    input->info.rank = shape.len;
+    input->info.shape = shape.v;
+}
+
+/* Only the compiler knows the inner tensors, so it is left to refuse a name that is not one of them either. */
+static cli_input *named_input(tn_ctx *c, cli_model *m, const char *name) {
+    cli_input *input = cli_find_input(m, name);
+    if (input) return input;
+    if (m->artifact)
+        tn_fail(c, TN_BAD_ARGUMENT, "the artifact has no input '%s'%s", cli_printable(c, name),
+                cli_input_hint(c, m, name));
+    input = TN_NEW(c, cli_input, 1);
+    *input = (cli_input){.info = {.name = name, .dtype = CLI_FLOAT32, .rank = -1}, .inner = true};
+    TN_PUSH(c, m->inputs, input);
+    return input;
+}
+
+/* For an option that gives no name. Of several inputs, only one may be left without a value. */
+static cli_input *only_input(tn_ctx *c, const cli_model *m, const char *flag, const char *value) {
+    cli_input *found = NULL;
+    int count = 0;
+    TN_EACH (input, m->inputs)
+        if (!input->inner && (!input->file || m->inputs.len == 1)) {
+            found = input;
+            count++;
+        }
+    if (count != 1)
+        tn_fail(c, TN_BAD_ARGUMENT, "say which input this is for, with %s NAME=%s; %s", flag, cli_printable(c, value),
+                list_inputs(c, m));
+    return found;
+}
+
+static void pin_shape(tn_ctx *c, cli_model *m, cli_pinned_shape pin) {
+    cli_input *input = pin.name ? named_input(c, m, pin.name) : only_input(c, m, "--shape", "SIZES");
+    const char *name = cli_printable(c, input->info.name);
+    if (input->pinned) tn_fail(c, CLI_WRONG_CALL, "--shape is given twice for '%s'", name);
+    if (m->artifact && !(cli_has_open_shape(&input->info) && allows_shape(&input->info, pin.shape)))
+        tn_fail(c, CLI_WRONG_CALL,
+                "--shape cannot be used here: the artifact is already compiled, with '%s' as %s; "
+                "compile the model again with this option",
+                name, cli_type_text(c, &input->info));
+    set_shape(input, pin.shape);
+    input->pinned = true;
+}
+
+/* An inner tensor takes its value's type, except that NumPy's default float is meant as the model's usual one. */
+static DLDataType type_to_take(const cli_model *m, const cli_input *input, DLDataType given) {
+    if (!input->inner) return input->info.dtype;
+    if (!cli_same_type(given, CLI_FLOAT64)) return given;
+    TN_EACH (other, m->inputs)
+        if (!other->inner && cli_is_float(other->info.dtype)) return other->info.dtype;
+    return CLI_FLOAT32;
+}
+
+/* The value of one -i or --const. */
+typedef struct {
+    const char *flag;
+    const char *name; /* NULL if none was given */
+    const char *path;
+    bool constant;
+} source;
+
+static void give_value(tn_ctx *c, const cli_model *m, cli_input *input, source from, DLTensor value) {
+    tn_push_context(c, "input '%s'", cli_printable(c, input->info.name));
+    if (input->file)
+        tn_fail(c, TN_BAD_ARGUMENT, "it already has a value, from %s; give each input once", tn_quoted(c, input->file));
+    if (!allows_shape(&input->info, cli_shape(&value)))
+        tn_fail(c, TN_BAD_ARGUMENT, "the array has shape %s, but %s %s; reshape it to match",
+                tn_ints_text(c, cli_shape(&value)), input->pinned ? "--shape makes the input" : "the model takes",
+                cli_type_text(c, &input->info));
+    input->value = cli_convert(c, &value, type_to_take(m, input, value.dtype));
+    input->info.dtype = input->value.dtype;
+    set_shape(input, cli_shape(&value));
+    input->file = from.path;
+    input->constant = from.constant;
+    tn_pop_context(c);
+}
+
+static DLTensor choose_array(tn_ctx *c, cli_arrays arrays, const char *name) {
+    TN_EACH (array, arrays)
+        if (arrays.len == 1 || strcmp(array.name, name) == 0) return array.tensor;
+    tn_fail(c, TN_BAD_ARGUMENT, "it has %s, and none is called '%s'; save that input in a .npy file of its own",
+            cli_count_text(c, arrays.len, "array"), cli_printable(c, name));
+}
+
+static void read_archive(tn_ctx *c, cli_model *m, source from, tn_bytes file) {
+    cli_arrays arrays = cli_read_npz(c, file);
+    /* arr_0 is what numpy.savez calls an array that was given no name. */
+    bool nameless = arrays.len == 1 && strcmp(arrays.v[0].name, "arr_0") == 0 && !cli_find_input(m, "arr_0");
+    if (from.name) give_value(c, m, named_input(c, m, from.name), from, choose_array(c, arrays, from.name));
+    else if (nameless) give_value(c, m, only_input(c, m, from.flag, from.path), from, arrays.v[0].tensor);
+    else
+        TN_EACH (array, arrays) give_value(c, m, named_input(c, m, array.name), from, array.tensor);
+}
+
+/* A TensorProto has no magic number. Writers start with its dims, or for a scalar with its type. */
+static bool is_onnx_tensor(tn_bytes file) {
+    return CLI_STARTS_WITH(file, "\x08") || CLI_STARTS_WITH(file, "\x0a") || CLI_STARTS_WITH(file, "\x10");
+}
+
+static _Noreturn void fail_unknown_kind(tn_ctx *c, tn_bytes file) {
+    if (CLI_STARTS_WITH(file, "version https://git-lfs"))
+        tn_fail(c, TN_BAD_FILE, "this is a Git LFS pointer, not the data; fetch the real file with `git lfs pull`");
+    tn_fail(c, TN_BAD_FILE, "%s; give a .npy or .npz file, an ONNX tensor (.pb), or a PNG, JPEG or BMP picture",
+            file.size ? "this is not a kind of file that Tenon reads inputs from" : "the file is empty");
+}
+
+/* Returns whether it was a picture. */
+static bool read_source(tn_ctx *c, cli_model *m, source from) {
+    tn_bytes file = tn_map_file(c, from.path);
+    tn_push_context(c, "%s", tn_quoted(c, from.path));
+    if (cli_is_npz(file)) {
+        read_archive(c, m, from, file);
+    } else {
+        if (!cli_is_npy(file) && !cli_is_picture(file) && !is_onnx_tensor(file)) fail_unknown_kind(c, file);
+        cli_input *input = from.name ? named_input(c, m, from.name) : only_input(c, m, from.flag, from.path);
+        DLTensor value;
+        if (cli_is_npy(file)) value = cli_read_npy(c, file);
+        else if (is_onnx_tensor(file)) fail_unknown_kind(c, file);
+        else value = cli_picture_tensor(c, cli_read_picture(c, file), &input->info, m->options->pixels);
+        give_value(c, m, input, from, value);
+    }
+    tn_pop_context(c);
+    return cli_is_picture(file);
+}
+
+/* Both a name and a path may hold '='. Of the ways to split the text, the best is one whose file exists, and then one
+ * whose name is an input's. */
+static source parse_source(tn_ctx *c, const cli_model *m, const char *text, bool constant) {
+    source best = {constant ? "--const" : "-i", NULL, text, constant};
+    int best_score = access(text, F_OK) == 0 ? 4 : 0;
+    for (const char *equals = strchr(text, '='); equals; equals = strchr(equals + 1, '=')) {
+        const char *name = tn_format(c, "%.*s", (int)(equals - text), text);
+        int score = 1 + 3 * (access(equals + 1, F_OK) == 0) + (cli_find_input(m, name) != NULL);
+        if (score <= best_score) continue;
+        best_score = score;
+        best.name = name;
+        best.path = equals + 1;
+    }
+    return best;
+}
+
+void cli_read_inputs(tn_ctx *c, cli_model *m) {
+    const cli_options *options = m->options;
+    TN_EACH (pin, options->shapes) pin_shape(c, m, pin);
+    TN_LIST(source) sources = {0};
+    TN_EACH (text, options->constants) TN_PUSH(c, sources, parse_source(c, m, text, true));
+    TN_EACH (text, options->inputs) TN_PUSH(c, sources, parse_source(c, m, text, false));
+    /* Those with names come first, so that one without can take the input that is left. */
+    bool any_picture = false;
+    for (int named = 1; named >= 0; named--)
+        TN_EACH (from, sources)
+            if ((from.name != NULL) == named) any_picture |= read_source(c, m, from);
+    if (options->picture_flag && !any_picture)
+        tn_fail(c, CLI_WRONG_CALL, "%s only applies to pictures, and no input is one; leave it out",
+                options->picture_flag);
+}

@@ -1,0 +1,185 @@
+#include "cli/model.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/inputs.h"
+#include "cli/terminal.h"
+#include "runtime/format.h"
+#include "support/file.h"
+
+static void free_compiler(void *compiler) { tn_compiler_free(compiler); }
+static void free_model(void *model) { tn_model_free(model); }
+static void free_session(void *session) { tn_session_free(session); }
+
+/* Without the magic's line ending, so that a copy that was mangled as text is still refused as an artifact. */
+static bool is_artifact(tn_bytes file) {
+    size_t length = strcspn(TN_ARTIFACT_MAGIC, "\r\n");
+    return file.size > 0 && memcmp(file.data, TN_ARTIFACT_MAGIC, file.size < length ? file.size : length) == 0;
+}
+
+static void declare_input(tn_ctx *c, cli_model *m, const tn_tensor_info *info) {
+    cli_input *input = TN_NEW(c, cli_input, 1);
+    input->info = *info;
+    TN_PUSH(c, m->inputs, input);
+}
+
+static void open_artifact(tn_ctx *c, cli_model *m) {
+    const cli_options *options = m->options;
+    if (options->compiler_flag)
+        tn_fail(c, CLI_WRONG_CALL,
+                "%s cannot be used here: %s is already compiled; use it with the model that the artifact was made from",
+                options->compiler_flag, tn_quoted(c, options->model));
+    CLI_CALL(c, tn_model_load, options->model, &m->artifact);
+    tn_defer(c, free_model, m->artifact);
+    for (int i = 0; i < tn_model_input_count(m->artifact); i++) declare_input(c, m, tn_model_input(m->artifact, i));
+    m->output_count = tn_model_output_count(m->artifact);
+    cli_read_inputs(c, m);
+}
+
+/* Commas separate the names, except within the name of one of the model's own outputs. */
+static size_t first_name_length(const char *list, const tn_model_report *declared) {
+    size_t longest = strcspn(list, ",");
+    for (int i = 0; i < declared->output_count; i++) {
+        const char *name = declared->outputs[i]->name;
+        size_t length = strlen(name);
+        if (length > longest && strncmp(list, name, length) == 0 && (!list[length] || list[length] == ','))
+            longest = length;
+    }
+    return longest;
+}
+
+static void choose_outputs(tn_ctx *c, cli_model *m, const tn_model_report *declared) {
+    tn_strings names = {0};
+    TN_EACH (list, m->options->outputs)
+        for (const char *at = list; *at; at += *at == ',') {
+            size_t length = first_name_length(at, declared);
+            if (!length) tn_fail(c, CLI_WRONG_CALL, "--outputs has an empty name in '%s'", cli_printable(c, list));
+            TN_PUSH(c, names, tn_format(c, "%.*s", (int)length, at));
+            at += length;
+        }
+    CLI_CALL(c, tn_compiler_set_outputs, m->compiler, names.v, names.len);
+    m->output_count = names.len ? names.len : declared->output_count;
+}
+
+static void pass_input(tn_ctx *c, tn_compiler *compiler, const cli_input *input) {
+    const tn_tensor_info *info = &input->info;
+    if (input->constant) CLI_CALL(c, tn_compiler_set_constant, compiler, info->name, &input->value);
+    else if (input->file) CLI_CALL(c, tn_compiler_set_example, compiler, info->name, &input->value);
+    else if (input->pinned) CLI_CALL(c, tn_compiler_set_shape, compiler, info->name, info->rank, info->shape);
+}
+
+static void open_model_file(tn_ctx *c, cli_model *m) {
+    const cli_options *options = m->options;
+    CLI_CALL(c, tn_compiler_open, options->model, &m->compiler);
+    tn_defer(c, free_compiler, m->compiler);
+    if (options->target) CLI_CALL(c, tn_compiler_set_option, m->compiler, "target", options->target);
+    if (options->optimize) CLI_CALL(c, tn_compiler_set_option, m->compiler, "optimize", options->optimize);
+    if (options->dump_code) CLI_CALL(c, tn_compiler_set_option, m->compiler, "dump-code", options->dump_code);
+    if (options->no_cache) CLI_CALL(c, tn_compiler_set_option, m->compiler, "cache", "0");
+
+    const tn_model_report *declared;
+    CLI_CALL(c, tn_compiler_describe, m->compiler, &declared);
+    choose_outputs(c, m, declared);
+    for (int i = 0; i < declared->input_count; i++) declare_input(c, m, declared->inputs[i]);
+    cli_read_inputs(c, m);
+    TN_EACH (input, m->inputs) pass_input(c, m->compiler, input);
+}
+
+cli_model *cli_open_model(tn_ctx *c, const cli_options *options) {
+    cli_model *m = TN_NEW(c, cli_model, 1);
+    m->options = options;
+    if (is_artifact(tn_map_file(c, options->model))) open_artifact(c, m);
+    else open_model_file(c, m);
+    return m;
+}
+
+static bool mentions(tn_ctx *c, const tn_error *err, const cli_input *input) {
+    return strstr(err->message, tn_format(c, "'%s'", input->info.name)) != NULL;
+}
+
+void cli_fail_to_compile(tn_ctx *c, const cli_model *m, const tn_error *err) {
+    TN_EACH (input, m->inputs)
+        if (err->status == TN_BAD_ARGUMENT && input->inner && mentions(c, err, input))
+            tn_fail(c, err->status, "%s%s", err->message, cli_input_hint(c, m, input->info.name));
+    tn_rethrow(c, err);
+}
+
+static _Noreturn void fail_missing(tn_ctx *c, const tn_tensor_info *info, cli_missing missing) {
+    const char *name = cli_printable(c, info->name), *type = cli_type_text(c, info);
+    if (missing == CLI_REFUSE_MISSING)
+        tn_fail(c, TN_BAD_ARGUMENT,
+                "input '%s' (%s) has no value; give it with -i %s=FILE (.npy, .pb or a picture), or in -i FILE.npz",
+                name, type, name);
+    tn_text example = {0};
+    for (int axis = 0; axis < info->rank; axis++)
+        tn_print(c, &example, "%s%lld", axis ? "x" : "", info->shape[axis] < 0 ? 1LL : info->shape[axis]);
+    tn_fail(c, TN_BAD_ARGUMENT,
+            "input '%s' (%s) has no fixed size; pin it, as in --shape %s=%s, or give it a value with -i %s=FILE", name,
+            type, name, info->rank < 0 ? "1x3x224x224" : tn_chars(&example), name);
+}
+
+static tn_model *build(tn_ctx *c, const cli_model *m, cli_missing missing) {
+    if (isatty(STDERR_FILENO)) cli_tell("compiling", m->options->model);
+    tn_model *built;
+    tn_error err;
+    if (tn_compiler_build(m->compiler, &built, &err) == TN_OK) {
+        tn_defer(c, free_model, built);
+        return built;
+    }
+    /* The compiler asks for a shape, but what the user left out may be the whole input. */
+    TN_EACH (input, m->inputs)
+        if (missing == CLI_REFUSE_MISSING && cli_has_open_shape(&input->info) && mentions(c, &err, input) &&
+            strstr(err.message, "--shape"))
+            fail_missing(c, &input->info, missing);
+    cli_fail_to_compile(c, m, &err);
+}
+
+static DLTensor value_for(tn_ctx *c, const cli_model *m, const tn_tensor_info *info, cli_missing missing) {
+    const cli_input *input = cli_find_input(m, info->name);
+    if (input && input->file) return input->value;
+    const tn_tensor_info *sized = input && input->pinned ? &input->info : info;
+    if (missing == CLI_REFUSE_MISSING || cli_has_open_shape(sized)) fail_missing(c, info, missing);
+    return cli_random_tensor(c, info->name, info->dtype, tn_ints_of(c, sized->shape, sized->rank));
+}
+
+tn_session *cli_start_session(tn_ctx *c, const cli_model *m, cli_missing missing, tn_model **built) {
+    *built = m->artifact ? m->artifact : build(c, m, missing);
+    tn_session *session;
+    CLI_CALL(c, tn_session_create, *built, m->options->threads, &session);
+    tn_defer(c, free_session, session);
+    for (int i = 0; i < tn_model_input_count(*built); i++) {
+        if (!tn_model_needs_input(*built, i)) continue;
+        DLTensor value = value_for(c, m, tn_model_input(*built, i), missing);
+        CLI_CALL(c, tn_session_set_input, session, i, &value);
+    }
+    return session;
+}
+
+cli_arrays cli_outputs(tn_ctx *c, const tn_model *built, const tn_session *session) {
+    cli_arrays outputs = {0};
+    for (int i = 0; i < tn_model_output_count(built); i++)
+        TN_PUSH(c, outputs, (cli_array){tn_model_output(built, i)->name, *tn_session_output(session, i)});
+    return outputs;
+}
+
+static bool is_same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return a && b && stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+void cli_check_destination(tn_ctx *c, const cli_model *m, const char *path) {
+    if (!path) return;
+    const char *quoted = tn_quoted(c, path), *folder = tn_path_folder(c, path);
+    bool is_read = is_same_file(path, m->options->model) || is_same_file(path, m->options->labels);
+    TN_EACH (input, m->inputs) is_read |= is_same_file(path, input->file);
+    if (is_read)
+        tn_fail(c, TN_BAD_FILE, "will not overwrite %s, as this command reads it; choose another name", quoted);
+    if (tn_is_folder(path)) tn_fail(c, TN_BAD_FILE, "cannot write %s: it is a folder; name a file", quoted);
+    if (!tn_is_folder(folder))
+        tn_fail(c, TN_BAD_FILE, "cannot write %s: there is no folder %s", quoted, tn_quoted(c, folder));
+    if (access(access(path, F_OK) == 0 ? path : folder, W_OK) != 0)
+        tn_fail(c, TN_BAD_FILE, "cannot write %s: %s", quoted, strerror(errno));
+}

@@ -1,0 +1,48 @@
+/* The MODEL of a command, whether it is a model file or an artifact, with the options applied and the inputs read. */
+#ifndef TN_CLI_MODEL_H
+#define TN_CLI_MODEL_H
+
+#include <tenon/compiler.h>
+
+#include "cli/files/numpy.h"
+#include "cli/options.h"
+
+/* Calls a function of the libraries with the tn_error as its last argument, and passes on its failure. */
+#define CLI_CALL(c, function, ...)                                                                                     \
+    do {                                                                                                               \
+        tn_error err_;                                                                                                 \
+        if (function(__VA_ARGS__, &err_) != TN_OK) tn_rethrow(c, &err_);                                               \
+    } while (0)
+
+typedef struct {
+    tn_tensor_info info; /* as declared, but with the shape that was pinned or given */
+    bool inner;          /* the model does not declare it, so it is an inner tensor or a mistake */
+    bool pinned, constant;
+    const char *file; /* that the value came from; NULL if there is no value */
+    DLTensor value;
+} cli_input;
+
+typedef struct {
+    const cli_options *options;
+    tn_compiler *compiler; /* one of these two is NULL */
+    tn_model *artifact;
+    TN_LIST(cli_input *) inputs;
+    int output_count; /* without those that "keep-layers" adds */
+} cli_model;
+
+/* What becomes of an input that the model needs and that has no value. */
+typedef enum { CLI_REFUSE_MISSING, CLI_FILL_MISSING } cli_missing;
+
+/* What these return lives as long as the context. */
+cli_model *cli_open_model(tn_ctx *c, const cli_options *options);
+/* Builds the model as it is now set up, and sets its inputs. */
+tn_session *cli_start_session(tn_ctx *c, const cli_model *m, cli_missing missing, tn_model **built);
+/* The outputs of the last run. */
+cli_arrays cli_outputs(tn_ctx *c, const tn_model *built, const tn_session *session);
+
+/* Passes on a failure of the compiler's, with a suggestion if it is about a misspelt input. */
+_Noreturn void cli_fail_to_compile(tn_ctx *c, const cli_model *m, const tn_error *err);
+/* Fails at once, and not after minutes of work, for a path that cannot or must not be written. NULL is allowed. */
+void cli_check_destination(tn_ctx *c, const cli_model *m, const char *path);
+
+#endif

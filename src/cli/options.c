@@ -1,0 +1,218 @@
+#include "cli/options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/terminal.h"
+
+typedef struct option option;
+struct option {
+    const char *flag, *alias;
+    const char *value; /* how the help shows it; NULL for a switch */
+    int commands, needs;
+    void (*store)(tn_ctx *c, const option *o, const char *text, void *field);
+    size_t field;
+    const char *help;
+};
+
+enum { NOTHING, A_COMPILER, A_PICTURE };
+
+static _Noreturn void fail_value(tn_ctx *c, const option *o, const char *text, const char *expected) {
+    tn_fail(c, CLI_WRONG_CALL, "%s takes %s, not '%s'", o->flag, expected, cli_printable(c, text));
+}
+
+static void store_switch(tn_ctx *c, const option *o, const char *text, void *field) {
+    if (text) fail_value(c, o, text, "no value");
+    *(bool *)field = true;
+}
+
+static void store_text(tn_ctx *c, const option *o, const char *text, void *field) {
+    if (!*text) fail_value(c, o, text, o->value);
+    *(const char **)field = text;
+}
+
+static void store_item(tn_ctx *c, const option *o, const char *text, void *field) {
+    store_text(c, o, text, &text);
+    TN_PUSH(c, *(tn_strings *)field, text);
+}
+
+static void store_level(tn_ctx *c, const option *o, const char *text, void *field) {
+    if (strcmp(text, "0") != 0 && strcmp(text, "1") != 0) fail_value(c, o, text, "0 or 1");
+    store_text(c, o, text, field);
+}
+
+/* Passes a number of plain digits. -1 if there is none. */
+static int64_t parse_natural(const char **at) {
+    if (!isdigit((uint8_t) * *at)) return -1;
+    char *end;
+    errno = 0;
+    int64_t value = strtoll(*at, &end, 10);
+    *at = end;
+    return errno ? -1 : value;
+}
+
+static void store_count(tn_ctx *c, const option *o, const char *text, void *field) {
+    enum { MOST = 10000000 };
+    const char *at = text;
+    int64_t count = parse_natural(&at);
+    if (*at || count < 1 || count > MOST) fail_value(c, o, text, tn_format(c, "a whole number from 1 to %d", MOST));
+    *(int *)field = (int)count;
+}
+
+static void store_shape(tn_ctx *c, const option *o, const char *text, void *field) {
+    const char *equals = strrchr(text, '='), *at = equals ? equals + 1 : text;
+    cli_pinned_shape pin = {equals ? tn_format(c, "%.*s", (int)(equals - text), text) : NULL};
+    while (*at) {
+        if (pin.shape.len && strchr("xX,", *at)) at++;
+        int64_t size = parse_natural(&at);
+        if (size < 0) fail_value(c, o, text, "a name and sizes, such as input=1x3x224x224");
+        TN_PUSH(c, pin.shape, size);
+    }
+    TN_PUSH(c, *(cli_pinned_shapes *)field, pin);
+}
+
+/* Passes a number or a fraction such as 1/255. Not finite if there is none. */
+static double parse_real(const char **at) {
+    char *end;
+    double value = strtod(*at, &end);
+    if (end == *at) return NAN;
+    if (*end == '/') value /= strtod(end + 1, &end);
+    *at = end;
+    return value;
+}
+
+static void store_real(tn_ctx *c, const option *o, const char *text, void *field) {
+    const char *at = text;
+    double value = parse_real(&at);
+    if (*at || !isfinite(value)) fail_value(c, o, text, "a number, such as 0.5 or 1/255");
+    *(double *)field = value;
+}
+
+static void store_channels(tn_ctx *c, const option *o, const char *text, void *field) {
+    cli_channel_values values = {0};
+    const char *at = text;
+    bool finite = true;
+    for (; values.len == 0 || (values.len < 3 && *at == ','); values.len++) {
+        at += values.len > 0;
+        values.v[values.len] = parse_real(&at);
+        finite &= isfinite(values.v[values.len]) != 0;
+    }
+    if (*at || !finite || values.len == 2) fail_value(c, o, text, "one number, or three such as 0.485,0.456,0.406");
+    *(cli_channel_values *)field = values;
+}
+
+static void store_divisors(tn_ctx *c, const option *o, const char *text, void *field) {
+    store_channels(c, o, text, field);
+    const cli_channel_values *values = field;
+    for (int i = 0; i < values->len; i++)
+        if (values->v[i] == 0) fail_value(c, o, text, "numbers other than 0 to divide by");
+}
+
+enum {
+    RUNNING = CLI_RUN | CLI_BENCH | CLI_PROFILE | CLI_VERIFY,
+    BUILDING = RUNNING | CLI_COMPILE,
+    ALL = BUILDING | CLI_INSPECT,
+};
+
+#define FIELD(name) offsetof(cli_options, name)
+
+static const option options[] = {
+    {"-i", "--input", "[NAME=]FILE", RUNNING, NOTHING, store_item, FIELD(inputs),
+     "an .npz of inputs, or one input as .npy, .pb, PNG, JPEG or BMP (repeatable)"},
+    {"-o", "--output", "OUT.npz", CLI_RUN, NOTHING, store_text, FIELD(output), "save the outputs"},
+    {"-o", "--output", "OUT.tenon", CLI_COMPILE, NOTHING, store_text, FIELD(output), "where to write the artifact"},
+    {"--top", NULL, "K", CLI_RUN, NOTHING, store_count, FIELD(top), "list the first output's K highest scores"},
+    {"--labels", NULL, "FILE", CLI_RUN, NOTHING, store_text, FIELD(labels), "class names for --top, one on each line"},
+    {"--runs", NULL, "N", CLI_BENCH | CLI_PROFILE, NOTHING, store_count, FIELD(runs),
+     "how many inferences to time (default: about two seconds' worth)"},
+    {"--trace", NULL, "FILE.json", CLI_PROFILE, NOTHING, store_text, FIELD(trace),
+     "save one run's timeline, for Perfetto or chrome://tracing"},
+    {"--dump-tensors", NULL, "FILE.npz", CLI_PROFILE, A_COMPILER, store_text, FIELD(dump_tensors),
+     "save each layer's result that a kernel stores"},
+    {"--scale", NULL, "S", RUNNING, A_PICTURE, store_real, FIELD(pixels.scale),
+     "a picture's values are (pixel * scale - mean) / std (default: 1)"},
+    {"--mean", NULL, "R,G,B", RUNNING, A_PICTURE, store_channels, FIELD(pixels.mean), "or one number (default: 0)"},
+    {"--std", NULL, "R,G,B", RUNNING, A_PICTURE, store_divisors, FIELD(pixels.std), "or one number (default: 1)"},
+    {"--bgr", NULL, NULL, RUNNING, A_PICTURE, store_switch, FIELD(pixels.bgr), "the model takes blue first"},
+    {"--shape", NULL, "NAME=1x3x8x8", ALL, NOTHING, store_shape, FIELD(shapes), "pin an input's shape (repeatable)"},
+    {"--const", NULL, "NAME=FILE", ALL, A_COMPILER, store_item, FIELD(constants), "pin an input's value (repeatable)"},
+    {"--outputs", NULL, "A,B", ALL, A_COMPILER, store_item, FIELD(outputs),
+     "the tensors to return, in place of the model's outputs"},
+    {"--target", NULL, "T", BUILDING, A_COMPILER, store_text, FIELD(target),
+     "cpu (default: this machine), interp, or such as \"llvm -mcpu=haswell\""},
+    {"-O", NULL, "0|1", BUILDING, A_COMPILER, store_level, FIELD(optimize),
+     "0 for no graph rewriting, fusion or templates (default: 1)"},
+    {"--threads", NULL, "N", RUNNING, NOTHING, store_count, FIELD(threads),
+     "how many to run on (default: the cores this process may use)"},
+    /* Accepted, so that one set of options serves both compile and run. */
+    {"--threads", NULL, "N", CLI_COMPILE, NOTHING, store_count, FIELD(threads),
+     "no effect: an artifact runs on any number of threads"},
+    {"--dump-code", NULL, "DIR", BUILDING, A_COMPILER, store_text, FIELD(dump_code),
+     "save the IR after each pass, and the generated sources"},
+    {"--no-cache", NULL, NULL, BUILDING, A_COMPILER, store_switch, FIELD(no_cache),
+     "neither read nor write the compile cache"},
+    {"--json", NULL, NULL, ALL, NOTHING, store_switch, FIELD(json), "print one JSON object"},
+    {"-h", "--help", NULL, ALL, NOTHING, store_switch, FIELD(help), "print this help"},
+};
+
+static const option *find_option(tn_ctx *c, const cli_command *command, const char *flag) {
+    tn_strings known = {0};
+    bool elsewhere = false;
+    for (const option *o = options; o < options + TN_COUNT(options); o++) {
+        bool matches = strcmp(flag, o->flag) == 0 || (o->alias && strcmp(flag, o->alias) == 0);
+        elsewhere |= matches;
+        if (!(o->commands & command->id)) continue;
+        if (matches) return o;
+        TN_PUSH(c, known, o->alias ? o->alias : o->flag);
+    }
+    const char *hint = cli_suggestion(c, flag, known);
+    if (!*hint) hint = tn_format(c, "; `tenon %s --help` lists the options", command->name);
+    if (elsewhere) tn_fail(c, CLI_WRONG_CALL, "`tenon %s` does not take %s%s", command->name, flag, hint);
+    tn_fail(c, CLI_WRONG_CALL, "unknown option '%s'%s", cli_printable(c, flag), hint);
+}
+
+/* A value may be joined on, as in --runs=5 and -O0. Returns how many words the option took. */
+static int parse_option(tn_ctx *c, const cli_command *command, const char *word, const char *next, cli_options *into) {
+    size_t length = word[1] == 'O' ? 2 : strcspn(word, "=");
+    const option *o = find_option(c, command, tn_format(c, "%.*s", (int)length, word));
+    const char *value = word[length] ? word + length + (word[length] == '=') : NULL;
+    bool takes_next = o->value && !value;
+    if (takes_next && (!next || strncmp(next, "--", 2) == 0))
+        tn_fail(c, CLI_WRONG_CALL, "%s needs a value: %s %s", o->flag, o->flag, o->value);
+    o->store(c, o, takes_next ? next : value, (char *)into + o->field);
+    if (o->needs == A_COMPILER) into->compiler_flag = o->flag;
+    if (o->needs == A_PICTURE) into->picture_flag = o->flag;
+    return 1 + takes_next;
+}
+
+cli_options cli_parse_options(tn_ctx *c, const cli_command *command, tn_strings words) {
+    cli_options parsed = {.pixels = {.scale = 1, .mean = {{0}, 1}, .std = {{1}, 1}}};
+    bool past_options = false;
+    for (int i = 0, taken; i < words.len && !parsed.help; i += taken) {
+        const char *word = words.v[i];
+        taken = 1;
+        if (!past_options && strcmp(word, "--") == 0) past_options = true;
+        else if (!past_options && word[0] == '-' && word[1])
+            taken = parse_option(c, command, word, i + 1 < words.len ? words.v[i + 1] : NULL, &parsed);
+        else if (!parsed.model) parsed.model = word;
+        else
+            tn_fail(c, CLI_WRONG_CALL, "`tenon %s` takes one model, but %s follows %s; for example:\n%s", command->name,
+                    tn_quoted(c, word), tn_quoted(c, parsed.model), command->example);
+    }
+    if (!parsed.model && !parsed.help)
+        tn_fail(c, CLI_WRONG_CALL, "`tenon %s` needs a model; for example:\n%s", command->name, command->example);
+    return parsed;
+}
+
+void cli_print_options(tn_ctx *c, tn_text *out, const cli_command *command) {
+    cli_table table = {"ll"};
+    for (const option *o = options; o < options + TN_COUNT(options); o++) {
+        const char *flags = o->alias ? tn_format(c, "%s, %s", o->flag, o->alias) : o->flag;
+        if (o->commands & command->id)
+            cli_table_row(c, &table, o->value ? tn_format(c, "%s %s", flags, o->value) : flags, o->help);
+    }
+    cli_table_print(c, out, &table);
+}

@@ -1,0 +1,54 @@
+/* The command line: which commands and options there are, and what a call asks for. */
+#ifndef TN_CLI_OPTIONS_H
+#define TN_CLI_OPTIONS_H
+
+#include "support/text.h"
+
+/* The status of a failure that is in the call itself, and so exits with 2. */
+#define CLI_WRONG_CALL ((tn_status)(TN_INTERNAL + 100))
+
+enum { CLI_INSPECT = 1, CLI_COMPILE = 2, CLI_RUN = 4, CLI_BENCH = 8, CLI_PROFILE = 16, CLI_VERIFY = 32 };
+
+/* A value is (pixel * scale - mean) / std. The lists hold one number, or one each for red, green and blue. */
+typedef struct {
+    double v[3];
+    int len;
+} cli_channel_values;
+
+typedef struct {
+    double scale;
+    cli_channel_values mean, std;
+    bool bgr;
+} cli_pixel_format;
+
+typedef struct {
+    const char *name; /* NULL for the model's only input */
+    tn_ints shape;
+} cli_pinned_shape;
+
+typedef TN_LIST(cli_pinned_shape) cli_pinned_shapes;
+
+/* What was not given is NULL, 0 or empty. */
+typedef struct {
+    const char *model, *target, *optimize, *dump_code, *output, *trace, *dump_tensors, *labels;
+    tn_strings inputs, constants, outputs; /* as typed: only the model's names can tell how to split them */
+    cli_pinned_shapes shapes;
+    cli_pixel_format pixels;
+    int threads, runs, top;
+    bool json, no_cache, help;
+    const char *compiler_flag, *picture_flag; /* one that was given, of those that need a model file, or a picture */
+} cli_options;
+
+typedef struct {
+    const char *name;
+    int id;
+    /* What it prints to `out` goes to standard output, even if it then fails. */
+    void (*run)(tn_ctx *c, const cli_options *options, tn_text *out);
+    const char *summary, *details, *example;
+} cli_command;
+
+/* The words are those after the command's name. */
+cli_options cli_parse_options(tn_ctx *c, const cli_command *command, tn_strings words);
+void cli_print_options(tn_ctx *c, tn_text *out, const cli_command *command);
+
+#endif

@@ -1,0 +1,12 @@
+/* Turns a picture into a model's input. */
+#ifndef TN_CLI_PIXELS_H
+#define TN_CLI_PIXELS_H
+
+#include "cli/files/picture.h"
+#include "cli/options.h"
+
+/* The result is float64, in the input's layout and at its size. A size that the input leaves open follows from the
+ * picture's. The picture may be overwritten. */
+DLTensor cli_picture_tensor(tn_ctx *c, cli_picture picture, const tn_tensor_info *input, cli_pixel_format format);
+
+#endif

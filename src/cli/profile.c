@@ -1,0 +1,173 @@
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "cli/timing.h"
+#include "support/file.h"
+
+typedef struct {
+    int step;
+    int64_t start_ns, end_ns;
+} launch;
+
+/* The observer runs inside the runtime, where it must not fail, so it records only the launches that it has room for.
+ */
+typedef struct {
+    launch *launches;
+    int64_t count, room;
+    double *step_ms; /* in this run; a step in a loop is launched many times */
+    int64_t *step_launches;
+} recorder;
+
+typedef struct {
+    const tn_step_info *info;
+    double ms; /* the median, of all of its launches in a run together */
+    double flops;
+    int64_t launches;
+} kernel_time;
+
+typedef struct {
+    const tn_model *built;
+    const tn_session *session;
+    int runs, steps;
+    double run_ms, kernels_ms;
+    kernel_time *kernels;
+    recorder last_run;
+} profile;
+
+static void record(void *user, int step, int64_t start_ns, int64_t end_ns) {
+    recorder *r = user;
+    if (r->count < r->room) r->launches[r->count] = (launch){step, start_ns, end_ns};
+    r->count++;
+    r->step_ms[step] += (double)(end_ns - start_ns) / 1e6;
+    r->step_launches[step]++;
+}
+
+static double record_run(tn_ctx *c, tn_session *session, recorder *r, int steps) {
+    r->count = 0;
+    memset(r->step_ms, 0, (size_t)steps * sizeof *r->step_ms);
+    memset(r->step_launches, 0, (size_t)steps * sizeof *r->step_launches);
+    tn_session_observe(session, record, r);
+    double ms = cli_time_run(c, session);
+    tn_session_observe(session, NULL, NULL);
+    return ms;
+}
+
+static profile measure(tn_ctx *c, const tn_model *built, tn_session *session, int runs) {
+    int steps = tn_model_step_count(built);
+    profile p = {built, session, runs, steps, .kernels = TN_NEW(c, kernel_time, steps)};
+    recorder *r = &p.last_run;
+    *r = (recorder){.step_ms = TN_NEW(c, double, steps), .step_launches = TN_NEW(c, int64_t, steps)};
+    record_run(c, session, r, steps); /* to count the launches */
+    r->room = r->count;
+    r->launches = TN_NEW(c, launch, r->room);
+
+    double *whole = TN_NEW(c, double, runs), *by_step = TN_NEW(c, double, (int64_t)steps *runs);
+    for (int run = 0; run < runs; run++) {
+        whole[run] = record_run(c, session, r, steps);
+        for (int step = 0; step < steps; step++) by_step[(int64_t)step * runs + run] = r->step_ms[step];
+    }
+    p.run_ms = cli_median(whole, runs);
+    for (int step = 0; step < steps; step++) {
+        const tn_step_info *info = tn_model_step(built, step);
+        double ms = cli_median(by_step + (int64_t)step * runs, runs);
+        p.kernels[step] = (kernel_time){info, ms, info->flops * (double)r->step_launches[step], r->step_launches[step]};
+        p.kernels_ms += ms;
+    }
+    return p;
+}
+
+static void add_row(tn_ctx *c, cli_table *table, const profile *p, const char *first, kernel_time k, const char *last) {
+    cli_table_row(c, table, first, k.info->kind, tn_format(c, "%.3f", k.ms),
+                  tn_format(c, "%.1f", p->kernels_ms > 0 ? 100 * k.ms / p->kernels_ms : 0),
+                  k.flops > 0 && k.ms > 0 ? tn_format(c, "%.1f", k.flops / k.ms / 1e6) : "", last);
+}
+
+static void print_by_kind(tn_ctx *c, tn_text *out, const profile *p) {
+    TN_LIST(kernel_time) kinds = {0};
+    for (const kernel_time *k = p->kernels; k < p->kernels + p->steps; k++) {
+        int at = 0;
+        while (at < kinds.len && strcmp(kinds.v[at].info->kind, k->info->kind) != 0) at++;
+        if (at == kinds.len) TN_PUSH(c, kinds, (kernel_time){k->info});
+        kinds.v[at].ms += k->ms;
+        kinds.v[at].flops += k->flops;
+        kinds.v[at].launches += k->launches;
+    }
+    cli_table table = {"rlrrrl"};
+    cli_table_row(c, &table, "launches", "kind", "ms", "%", "GFLOP/s", "");
+    TN_EACH (kind, kinds) add_row(c, &table, p, tn_format(c, "%lld", (long long)kind.launches), kind, "");
+    cli_table_print(c, out, &table);
+}
+
+static void print_profile(tn_ctx *c, tn_text *out, const profile *p) {
+    cli_table table = {"rlrrrl"};
+    cli_table_row(c, &table, "step", "kind", "ms", "%", "GFLOP/s", "layers");
+    for (int step = 0; step < p->steps; step++)
+        add_row(c, &table, p, tn_format(c, "%d", step), p->kernels[step], p->kernels[step].info->layers);
+    cli_table_print(c, out, &table);
+    tn_print(c, out, "\n");
+    print_by_kind(c, out, p);
+    tn_print(c, out, "\nmedian %.3f ms (%s)\n", p->run_ms, cli_conditions_text(c, p->built, p->session, p->runs));
+}
+
+static void json_profile(cli_json *json, const profile *p) {
+    cli_json_open(json, NULL, '{');
+    cli_json_number(json, "median_ms", p->run_ms);
+    cli_json_conditions(json, p->built, p->session, p->runs);
+    cli_json_open(json, "kernels", '[');
+    for (const kernel_time *k = p->kernels; k < p->kernels + p->steps; k++) {
+        cli_json_open(json, NULL, '{');
+        cli_json_string(json, "layers", k->info->layers);
+        cli_json_string(json, "kind", k->info->kind);
+        cli_json_number(json, "median_ms", k->ms);
+        cli_json_number(json, "flops", k->flops);
+        cli_json_integer(json, "launches", k->launches);
+        cli_json_close(json, '}');
+    }
+    cli_json_close(json, ']');
+    cli_json_close(json, '}');
+}
+
+/* Chrome's trace format: a complete event for each launch, with times in microseconds. */
+static void write_trace(tn_ctx *c, const char *path, const profile *p) {
+    tn_text text = {0};
+    cli_json json = {c, &text};
+    cli_json_open(&json, NULL, '{');
+    cli_json_open(&json, "traceEvents", '[');
+    for (int64_t i = 0; i < tn_imin(p->last_run.count, p->last_run.room); i++) {
+        launch event = p->last_run.launches[i];
+        const tn_step_info *info = p->kernels[event.step].info;
+        cli_json_open(&json, NULL, '{');
+        cli_json_string(&json, "name", *info->layers ? info->layers : info->kind);
+        cli_json_string(&json, "cat", info->kind);
+        cli_json_string(&json, "ph", "X");
+        cli_json_number(&json, "ts", (double)event.start_ns / 1e3);
+        cli_json_number(&json, "dur", (double)(event.end_ns - event.start_ns) / 1e3);
+        cli_json_integer(&json, "pid", 1);
+        cli_json_integer(&json, "tid", 1);
+        cli_json_close(&json, '}');
+    }
+    cli_json_close(&json, ']');
+    cli_json_close(&json, '}');
+    tn_write_file(c, path, text.chars, text.len);
+}
+
+/* A build of its own, since keeping every layer would change the times. */
+static void dump_tensors(tn_ctx *c, const cli_model *m, const char *path) {
+    CLI_CALL(c, tn_compiler_set_option, m->compiler, "keep-layers", "1");
+    tn_model *built;
+    tn_session *session = cli_start_session(c, m, CLI_FILL_MISSING, &built);
+    CLI_CALL(c, tn_session_run, session);
+    cli_write_npz(c, path, cli_outputs(c, built, session));
+}
+
+void cli_profile(tn_ctx *c, const cli_options *options, tn_text *out) {
+    cli_model *m = cli_open_model(c, options);
+    cli_check_destination(c, m, options->trace);
+    cli_check_destination(c, m, options->dump_tensors);
+    tn_model *built;
+    tn_session *session = cli_start_session(c, m, CLI_FILL_MISSING, &built);
+    profile p = measure(c, built, session, cli_warm_up(c, session, options->runs));
+    if (options->dump_tensors) dump_tensors(c, m, options->dump_tensors);
+    if (options->trace) write_trace(c, options->trace, &p);
+    if (options->json) json_profile(&(cli_json){c, out}, &p);
+    else print_profile(c, out, &p);
+}

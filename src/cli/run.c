@@ -1,0 +1,89 @@
+#include <inttypes.h>
+#include <math.h>
+
+#include "cli/commands.h"
+#include "cli/files/labels.h"
+#include "cli/model.h"
+#include "cli/ranking.h"
+#include "cli/terminal.h"
+
+enum { DEFAULT_TOP = 5, MOST_VALUES_SHOWN = 10 };
+
+/* Of the values that are not NaN. If there are none, all three are NaN. */
+typedef struct {
+    double min, max, mean;
+    int64_t nans;
+} summary;
+
+static summary summarise(const DLTensor *t) {
+    summary s = {NAN, NAN, 0, 0};
+    int64_t length = cli_is_plain(t->dtype) ? cli_length(t) : 0;
+    for (int64_t at = 0; at < length; at++) {
+        double value = cli_value(t, at);
+        s.min = fmin(s.min, value);
+        s.max = fmax(s.max, value);
+        if (isnan(value)) s.nans++;
+        else s.mean += value;
+    }
+    s.mean = length > s.nans ? s.mean / (double)(length - s.nans) : NAN;
+    return s;
+}
+
+static const char *values_text(tn_ctx *c, const DLTensor *t) {
+    if (!cli_is_plain(t->dtype)) return "";
+    if (cli_length(t) <= MOST_VALUES_SHOWN) {
+        tn_strings values = {0};
+        for (int64_t at = 0; at < cli_length(t); at++) TN_PUSH(c, values, cli_value_text(c, t, at));
+        return tn_join(c, values, " ");
+    }
+    summary s = summarise(t);
+    return tn_format(c, "min %.6g, max %.6g, mean %.6g%s", s.min, s.max, s.mean,
+                     s.nans ? tn_format(c, ", %" PRId64 " NaN", s.nans) : "");
+}
+
+static void print_outputs(tn_ctx *c, tn_text *out, cli_arrays outputs) {
+    cli_table table = {"lll"};
+    TN_EACH (output, outputs) {
+        tn_tensor_info info = cli_tensor_info(output.name, &output.tensor);
+        cli_table_row(c, &table, output.name, cli_type_text(c, &info), values_text(c, &output.tensor));
+    }
+    cli_table_print(c, out, &table);
+}
+
+static void json_result(cli_json *json, cli_arrays outputs, cli_ranking ranking) {
+    cli_json_open(json, NULL, '{');
+    cli_json_open(json, "outputs", '[');
+    TN_EACH (output, outputs) {
+        tn_tensor_info info = cli_tensor_info(output.name, &output.tensor);
+        summary s = summarise(&output.tensor);
+        cli_json_open(json, NULL, '{');
+        cli_json_tensor_info(json, &info);
+        cli_json_number(json, "min", s.min);
+        cli_json_number(json, "max", s.max);
+        cli_json_number(json, "mean", s.mean);
+        cli_json_integer(json, "nan_count", s.nans);
+        cli_json_close(json, '}');
+    }
+    cli_json_close(json, ']');
+    if (ranking.rows) cli_json_ranking(json, "top", ranking);
+    cli_json_close(json, '}');
+}
+
+void cli_run(tn_ctx *c, const cli_options *options, tn_text *out) {
+    cli_model *m = cli_open_model(c, options);
+    cli_check_destination(c, m, options->output);
+    tn_strings labels = options->labels ? cli_read_labels(c, options->labels) : (tn_strings){0};
+
+    tn_model *built;
+    tn_session *session = cli_start_session(c, m, CLI_REFUSE_MISSING, &built);
+    CLI_CALL(c, tn_session_run, session);
+    cli_arrays outputs = cli_outputs(c, built, session);
+
+    cli_ranking ranking = {0};
+    if ((options->top || options->labels) && outputs.len)
+        ranking = cli_rank_classes(c, outputs.v[0], options->top ? options->top : DEFAULT_TOP, options->labels, labels);
+    if (options->output) cli_write_npz(c, options->output, outputs);
+    if (options->json) json_result(&(cli_json){c, out}, outputs, ranking);
+    else if (ranking.rows) cli_print_ranking(c, out, ranking);
+    else print_outputs(c, out, outputs);
+}

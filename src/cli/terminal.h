@@ -1,0 +1,34 @@
+/* Text for people. Names come from models and files, so whatever could drive a terminal is spelled out instead. */
+#ifndef TN_CLI_TERMINAL_H
+#define TN_CLI_TERMINAL_H
+
+#include "support/text.h"
+
+/* The character at the start of a string, whose length in bytes goes to `size`. -1, with a size of 1, if not UTF-8. */
+int32_t cli_next_character(const char *text, int *size);
+/* True for control characters, and for those that reorder the text around them. */
+bool cli_is_control(int32_t character);
+/* With each byte of a control character, and each that is not UTF-8, as \xNN. */
+const char *cli_printable(tn_ctx *c, const char *raw);
+
+/* Writes "tenon: KIND: MESSAGE" to standard error. It allocates nothing, so it works when memory has run out. */
+void cli_tell(const char *kind, const char *message);
+
+/* "; did you mean 'X'?" if one of the known words is close to this one, and otherwise "". */
+const char *cli_suggestion(tn_ctx *c, const char *word, tn_strings known);
+
+/* Such as "1 kernel" and "3 kernels". */
+const char *cli_count_text(tn_ctx *c, int64_t count, const char *noun);
+/* Such as "25.6 M" for no unit, and "4.09 GFLOP" for "FLOP". */
+const char *cli_amount_text(tn_ctx *c, double amount, const char *unit);
+
+typedef struct {
+    const char *alignment; /* 'l' or 'r' for each column */
+    tn_strings cells;
+} cli_table;
+
+/* Takes one string for each column, and makes them printable. */
+void cli_table_row(tn_ctx *c, cli_table *table, ...);
+void cli_table_print(tn_ctx *c, tn_text *out, const cli_table *table);
+
+#endif
