@@ -1,0 +1,26 @@
+import pytest
+
+pytest.register_assert_rewrite("helpers")
+
+from helpers import COMMAND, ROOT, Tenon  # noqa: E402
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full: too slow for `make test`; `make test-full` runs it")
+
+
+@pytest.fixture
+def tenon(tmp_path, tmp_path_factory):
+    """The command, run in tmp_path."""
+    if not COMMAND.is_file():
+        pytest.fail(f"{COMMAND} is missing: run make, or set TENON", pytrace=False)
+    return Tenon(tmp_path, tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of published models and inputs, which is not part of the repository."""
+    folder = ROOT.parent / "shared"
+    if not (folder / "models").is_dir():
+        pytest.skip("needs the published models in ../shared")
+    return folder
