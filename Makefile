@@ -1,11 +1,107 @@
+# make            builds build/tenon and the libraries
+# make demo       compiles and runs a small model
+# make test       the quick tests; `make test-full` runs the slow ones too
+# make sanitize   the C tests under AddressSanitizer and UBSan, then those of threads under ThreadSanitizer
+# make bench      times Tenon beside other engines: MODELS="a.onnx b.onnx"
+# make format     lays out the sources; `make lint` checks them
+# make install    into PREFIX
+# Each installs the Debian and Python packages that it lacks.
 BUILD ?= build
-JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+PREFIX ?= /usr/local
+WERROR ?= ON
+PYTHON ?= python3
+JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+MAKEFLAGS += --no-print-directory
 
-.PHONY: all unit-tests
+BUILD_PACKAGES = cmake gcc libc6-dev pkg-config libpng-dev libjpeg-dev libzip-dev
+TEST_PACKAGES = libcmocka-dev libdlpack-dev g++ clang qemu-user
+ifeq ($(shell uname -m),x86_64)
+TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+endif
+
+VENV = $(BUILD)/venv
+BENCH_VENV = $(BUILD)/bench-venv
+DEMO = $(BUILD)/demo
+MEMORY_SANITIZERS = address,undefined
+C_FILES = $(shell find include src tests bench examples -name '*.[ch]')
+PYTEST = TENON=$(abspath $(BUILD))/tenon $(VENV)/bin/python -m pytest tests/python
+
+# $(call configure,FOLDER,OPTIONS) and $(call unit_tests,FOLDER)
+configure = cmake -S . -B $(1) -DTENON_WERROR=$(WERROR) --log-level=WARNING $(2) >/dev/null
+unit_tests = cmake --build $(1) -j $(JOBS) --target unit_tests && cd $(1) && ctest -j $(JOBS) --output-on-failure
+
+.NOTPARALLEL:
+.PHONY: all demo test test-full unit-tests sanitize bench format lint install clean test-packages lint-packages
+
 all:
-	@cmake -S . -B $(BUILD) -DTENON_WERROR=ON --log-level=WARNING
+	@scripts/install-packages $(BUILD_PACKAGES)
+	@$(call configure,$(BUILD))
 	@cmake --build $(BUILD) -j $(JOBS)
 
-unit-tests: all
-	@cmake --build $(BUILD) -j $(JOBS) --target unit_tests
-	cd $(BUILD) && ctest -j $(JOBS) --output-on-failure
+demo: all $(VENV)/has-demo-packages
+	$(VENV)/bin/python examples/demo/make_demo.py $(DEMO)
+	$(BUILD)/tenon run $(DEMO)/demo.onnx -i $(DEMO)/input.png --scale 1/255 --top 3 --labels $(DEMO)/labels.txt
+
+test: all unit-tests $(VENV)/has-test-packages
+	$(PYTEST) -m "not full"
+
+test-full: all unit-tests $(VENV)/has-test-packages
+	$(PYTEST)
+
+unit-tests: test-packages
+	@$(call configure,$(BUILD))
+	@$(call unit_tests,$(BUILD))
+
+sanitize: test-packages
+	@$(call configure,$(BUILD)/asan,-DTENON_SANITIZE=$(MEMORY_SANITIZERS))
+	@$(call unit_tests,$(BUILD)/asan)
+	@$(call configure,$(BUILD)/tsan,-DTENON_SANITIZE=thread)
+	@cmake --build $(BUILD)/tsan -j $(JOBS) --target test_threads
+	@# The sanitizer of gcc 12 cannot start under the wide address randomisation of recent kernels.
+	$$(setarch -R true 2>/dev/null && echo setarch -R) $(BUILD)/tsan/tests/test_threads
+
+bench: all $(BENCH_VENV)/has-packages
+	$(BENCH_VENV)/bin/python bench/compare.py $(MODELS)
+
+format: lint-packages $(VENV)/has-test-packages
+	@clang-format -i $(C_FILES)
+	$(VENV)/bin/ruff format
+
+lint: lint-packages $(VENV)/has-test-packages
+	@$(call configure,$(BUILD))
+	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy
+	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 \
+	    clang-tidy --quiet -p $(BUILD) --extra-arg=-fno-caret-diagnostics
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+clean:
+	rm -rf $(BUILD)
+
+test-packages:
+	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
+
+lint-packages: test-packages
+	@scripts/install-packages clang-format clang-tidy
+
+$(VENV)/bin/pip $(BENCH_VENV)/bin/pip:
+	@scripts/install-packages python3 python3-venv
+	$(PYTHON) -m venv $(@:/bin/pip=)
+
+PIP_INSTALL = $(@D)/bin/pip install --quiet --disable-pip-version-check
+
+$(VENV)/has-demo-packages: tests/requirements.txt | $(VENV)/bin/pip
+	$(PIP_INSTALL) -c $< numpy onnx pillow
+	@touch $@
+
+$(VENV)/has-test-packages: tests/requirements.txt | $(VENV)/bin/pip
+	$(PIP_INSTALL) -r $<
+	@touch $@
+
+$(BENCH_VENV)/has-packages: bench/requirements.txt | $(BENCH_VENV)/bin/pip
+	$(PIP_INSTALL) --no-deps -r $<
+	@touch $@

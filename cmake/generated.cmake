@@ -12,7 +12,7 @@ configure_file(${CMAKE_CURRENT_LIST_DIR}/abi_text.h.in ${generated}/abi_text.h @
 # generated/build_id.c defines tn_build_id (see src/compiler/build_id.h).
 file(GLOB_RECURSE hashed_files CONFIGURE_DEPENDS src/*.c src/*.h src/*.inc src/*.def include/*.h)
 file(GLOB_RECURSE cli_files src/cli/*)
-list(REMOVE_ITEM hashed_files ${cli_files} "")
+list(REMOVE_ITEM hashed_files ${cli_files})
 file(GENERATE OUTPUT ${generated}/hashed_files.txt CONTENT "${hashed_files}")
 set(build_id_source ${generated}/build_id.c)
 add_custom_command(

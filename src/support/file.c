@@ -133,7 +133,7 @@ static void make_folders(tn_ctx *c, const char *path, mode_t mode) {
 void tn_make_folders(tn_ctx *c, const char *path) { make_folders(c, path, 0777); }
 void tn_make_private_folders(tn_ctx *c, const char *path) { make_folders(c, path, 0700); }
 
-/* NOLINTNEXTLINE(misc-no-recursion): only as deep as the folders that Tenon itself made */
+/* Recurses only as deep as the folders that Tenon itself made */
 static void remove_tree(int parent, const char *name) {
     if (unlinkat(parent, name, 0) == 0) return;
     int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
