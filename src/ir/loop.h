@@ -1,0 +1,116 @@
+/* The loop IR: statements over scalar expressions and flat buffers. Kernels are written in it, and so is the host
+ * program that calls them. */
+#ifndef TN_IR_LOOP_H
+#define TN_IR_LOOP_H
+
+#include "ir/expr.h"
+
+typedef enum {
+    TN_BUFFER_INPUT,
+    TN_BUFFER_INPUT_SHAPE,
+    TN_BUFFER_OUTPUT,
+    TN_BUFFER_WEIGHT,
+    TN_BUFFER_TEMPORARY, /* between kernels */
+    TN_BUFFER_SCRATCH    /* within one thread of one kernel */
+} tn_buffer_kind;
+
+typedef struct tn_buffer {
+    tn_buffer_kind kind;
+    int id;
+    tn_dtype dtype;
+    tn_expr *count;
+    int port;         /* which input or output */
+    const void *data; /* of a weight */
+    tn_expr *offset;  /* in bytes: into the weights, the arena or the scratch. NULL until planned */
+    int slot;         /* of a temporary that is reserved at run time, and so has no offset */
+} tn_buffer;
+
+typedef TN_LIST(tn_buffer *) tn_buffers;
+
+typedef enum {
+    TN_STMT_LET,      /* declares `var` as `value` */
+    TN_STMT_ASSIGN,   /* to a mutable variable; the host also assigns to symbols */
+    TN_STMT_STORE,    /* `value` at buffer[index]; with a `count`, only that many of its lanes */
+    TN_STMT_PREFETCH, /* buffer[index], which may be out of bounds */
+    TN_STMT_EVALUATE, /* `value`, for the checks in it */
+    TN_STMT_FOR,      /* `var` from 0 up to `value` */
+    TN_STMT_WHILE,
+    TN_STMT_IF,
+    /* Only in the host program: */
+    TN_STMT_CALL,
+    TN_STMT_RESERVE, /* gives a temporary room for `value` elements, keeping the first `count` */
+    TN_STMT_OUTPUT   /* fixes an output's `shape`, which gives its buffer an address */
+} tn_stmt_kind;
+
+typedef struct tn_stmt tn_stmt;
+typedef TN_LIST(tn_stmt *) tn_block;
+
+struct tn_stmt {
+    tn_stmt_kind kind;
+    tn_expr *var, *value, *index, *count;
+    tn_buffer *buffer;
+    tn_block body, otherwise;
+    /* Of a loop whose turns can run in any order, or together. It holds no `if` or `while`, and the loops in it take as
+     * many turns every time. */
+    bool independent;
+    struct tn_function *callee;
+    tn_exprs shape;
+};
+
+typedef struct tn_function {
+    tn_block body;
+    tn_buffers buffers; /* that it or its callees use, but for scratch, in order of first use */
+    tn_buffers scratch; /* with their offsets */
+    tn_exprs symbols;   /* that it or its callees use */
+    tn_expr *scratch_bytes;
+    tn_expr *thread, *threads; /* NULL unless the kernel shares its work among threads */
+    int step;                  /* its place in the manifest */
+    tn_step_info info;
+} tn_function;
+
+typedef TN_LIST(tn_function *) tn_functions;
+
+tn_buffer *tn_new_buffer(tn_ctx *c, tn_buffer_kind kind, tn_dtype dtype, tn_expr *count);
+tn_buffer *tn_weight_buffer(tn_ctx *c, tn_dtype dtype, int64_t count, const void *data);
+tn_expr *tn_load(tn_ctx *c, tn_buffer *buffer, tn_expr *index);
+/* Reads `count` of the lanes, or all of them if it is NULL. */
+tn_expr *tn_load_lanes(tn_ctx *c, tn_buffer *buffer, tn_expr *index, int lanes, tn_expr *count);
+
+/* Statements are added to the function being written. Functions may be written one inside another. */
+void tn_begin_function(tn_ctx *c);
+tn_function *tn_end_function(tn_ctx *c);
+
+tn_buffer *tn_scratch(tn_ctx *c, tn_dtype dtype, tn_expr *count);
+/* Has every thread run the kernel, and gives this one's number and how many there are. */
+void tn_use_threads(tn_ctx *c, tn_expr **thread, tn_expr **threads);
+
+/* Evaluates a value here, once. Without this, a load or a mutable variable is read anew by each statement. */
+tn_expr *tn_let(tn_ctx *c, const char *name, tn_expr *value);
+tn_expr *tn_variable(tn_ctx *c, const char *name, tn_expr *initial);
+void tn_assign(tn_ctx *c, tn_expr *var, tn_expr *value);
+void tn_store(tn_ctx *c, tn_buffer *buffer, tn_expr *index, tn_expr *value);
+void tn_store_lanes(tn_ctx *c, tn_buffer *buffer, tn_expr *index, tn_expr *value, tn_expr *count);
+void tn_prefetch(tn_ctx *c, tn_buffer *buffer, tn_expr *index);
+void tn_evaluate(tn_ctx *c, tn_expr *value);
+/* For the host's statements. */
+void tn_emit(tn_ctx *c, tn_stmt stmt);
+
+/* Each of these opens a block that tn_end closes. A loop gives its counter; its extent is evaluated once. */
+tn_expr *tn_for(tn_ctx *c, const char *name, tn_expr *extent);
+tn_expr *tn_for_independent(tn_ctx *c, const char *name, tn_expr *extent);
+void tn_while(tn_ctx *c, tn_expr *condition);
+void tn_if(tn_ctx *c, tn_expr *condition);
+void tn_else(tn_ctx *c);
+void tn_end(tn_ctx *c);
+/* A loop for each extent, the last innermost; tn_end_nest closes as many. */
+tn_exprs tn_for_nest(tn_ctx *c, const char *name, tn_exprs extents, bool independent);
+void tn_end_nest(tn_ctx *c, int depth);
+
+/* The expressions that a statement evaluates itself, leaving out its blocks. */
+tn_exprs tn_stmt_exprs(tn_ctx *c, const tn_stmt *s);
+/* The buffers that it reads, writes or passes on, likewise. Some may repeat. */
+tn_buffers tn_stmt_buffers(tn_ctx *c, const tn_stmt *s);
+/* Every statement in a block, however deep, in the order written. */
+tn_block tn_all_stmts(tn_ctx *c, tn_block block);
+
+#endif

@@ -1,0 +1,13 @@
+/* Checks of what the passes and templates must keep true. A failure is a bug in Tenon, never in the model. */
+#ifndef TN_IR_VERIFY_H
+#define TN_IR_VERIFY_H
+
+#include "ir/graph.h"
+
+/* Every node comes after its inputs, in its own graph or one inside theirs, and has a well-formed shape and layout. */
+void tn_verify_graph(tn_ctx *c, const tn_graph *graph);
+/* Of a host program and its kernels: variables are in scope, types agree, nothing reads the graph or writes what is
+ * read-only, and independent loops keep their promise. */
+void tn_verify_program(tn_ctx *c, const tn_function *host);
+
+#endif
