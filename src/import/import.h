@@ -1,0 +1,44 @@
+/* Model files, and what a caller can ask of an importer. */
+#ifndef TN_IMPORT_IMPORT_H
+#define TN_IMPORT_IMPORT_H
+
+#include <tenon/compiler.h>
+
+#include "ir/graph.h"
+#include "support/text.h"
+
+/* What the caller said about one tensor. If it is an inner one, the graph is cut there. */
+typedef struct {
+    const char *name;
+    tn_ints shape;
+    bool has_dtype;
+    tn_dtype dtype;
+    const void *data; /* row-major; NULL if only the shape is pinned, or if an example was too large to keep */
+    bool
+        is_constant; /* otherwise the data is only an example, to be compiled in if the graph cannot be built without */
+} tn_pin;
+
+typedef struct {
+    TN_LIST(tn_pin) pins;
+    tn_strings outputs; /* empty for the model's own */
+} tn_import_request;
+
+typedef struct {
+    const struct tn_format *format;
+    const char *path;
+    tn_bytes bytes;
+    void *parsed; /* the importer's own */
+    /* Whatever else the graph depends on, for the cache's key: the importer adds each other file that it maps, and the
+     * name and data of each example that it compiles in. */
+    TN_LIST(tn_bytes) dependencies;
+} tn_model_file;
+
+/* Maps a file, tells its format by its content, and parses it. The path is not pushed as a context. */
+tn_model_file *tn_open_model(tn_ctx *c, const char *path);
+/* What the file declares: all but `flops` and `problem`. */
+tn_model_report tn_describe_model(tn_ctx *c, tn_model_file *file);
+/* The graph has the inputs that are not constants, used or not, in the model's order and then the order of the cuts.
+ * Nodes carry the model's names for their tensors and layers. */
+tn_graph *tn_import_model(tn_ctx *c, tn_model_file *file, const tn_import_request *request);
+
+#endif

@@ -1,0 +1,55 @@
+/* Computing nodes at compile time, with the interpreter. */
+#include "ir/interpreter.h"
+#include "ops/ops.h"
+
+/* Beyond this many steps, a reduction is quicker left to generated code. */
+static const double most_work = 0x1p28;
+
+static bool has_symbols(tn_exprs exprs) {
+    TN_EACH (e, exprs)
+        if (e->has & TN_HAS_SYMBOL) return true;
+    return false;
+}
+
+bool tn_can_fold(tn_ctx *c, const tn_node *n) {
+    TN_EACH (input, n->in)
+        if (input->op != &tn_op_constant) return false;
+    if (!tn_is_static(n->shape)) return false;
+    if (n->op->emit) return !has_symbols(n->attr.exprs) && !(n->attr.expr && n->attr.expr->has & TN_HAS_SYMBOL);
+    if (!n->op->define) return false;
+    tn_compute compute = n->op->define(c, n);
+    if (has_symbols(tn_compute_exprs(c, &compute)) || !tn_is_static(compute.extents)) return false;
+    double work = (double)tn_static_count(c, n);
+    TN_EACH (extent, compute.extents) work *= (double)extent->value.i;
+    return compute.folds.len == 0 || work <= most_work;
+}
+
+static tn_source begin_result(tn_ctx *c, tn_dtype dtype, tn_exprs shape) {
+    tn_begin_function(c);
+    return tn_row_major(c, tn_new_buffer(c, TN_BUFFER_TEMPORARY, dtype, tn_element_count(c, shape)), shape);
+}
+
+static void *finish_result(tn_ctx *c, tn_source result) {
+    const tn_buffer *out = result.value->buffer;
+    void *data = tn_alloc(c, (size_t)out->count->value.i * (size_t)tn_dtypes[out->dtype].bytes);
+    return tn_interpret(c, tn_end_function(c), out, data) ? data : NULL;
+}
+
+tn_node *tn_fold_node(tn_ctx *c, const tn_node *n) {
+    tn_source *in = TN_NEW(c, tn_source, n->in.len);
+    for (int i = 0; i < n->in.len; i++) {
+        const tn_node *input = n->in.v[i];
+        in[i] = tn_row_major(c, tn_weight_buffer(c, input->dtype, tn_static_count(c, input), input->attr.data),
+                             input->shape);
+    }
+    tn_source result = begin_result(c, n->dtype, n->shape);
+    tn_emit_plain(c, n, in, result);
+    void *data = finish_result(c, result);
+    return data ? tn_constant(c, n->dtype, n->shape, data) : NULL;
+}
+
+void *tn_evaluate_compute(tn_ctx *c, const tn_compute *compute) {
+    tn_source result = begin_result(c, compute->value->dtype, compute->shape);
+    tn_emit_compute(c, compute, result);
+    return finish_result(c, result);
+}

@@ -1,0 +1,171 @@
+/* The graph builder, which importers and passes share. Each function checks its operands as a model's mistakes, works
+ * out the shape, and adds nodes to c->graph. Axes are counted from 0: tn_axis turns a model's own into that.
+ *
+ * What is small and known folds as it is built: to a constant, or to `values` if it depends on symbols. So the chains
+ * of Shape, Gather and Concat that models use to compute a shape leave nothing behind. */
+#ifndef TN_OPS_OPS_H
+#define TN_OPS_OPS_H
+
+#include "ir/graph.h"
+
+/* ---- Nodes (build.c) */
+
+/* Checks limits, folds if it can, and adds. Every operator's builder ends with this. */
+tn_node *tn_add_node(tn_ctx *c, tn_node description);
+/* Accepts -rank to rank - 1. */
+int tn_axis(tn_ctx *c, int64_t axis, int rank);
+/* The same for several, which must differ. */
+tn_ints tn_axes(tn_ctx *c, tn_ints axes, int rank);
+void tn_require_same_type(tn_ctx *c, const tn_node *a, const tn_node *b);
+
+/* ---- Leaves (leaves.c) */
+
+extern const tn_op tn_op_input;    /* integer: which */
+extern const tn_op tn_op_constant; /* data: row-major, perhaps unaligned */
+extern const tn_op tn_op_values;   /* exprs: each element, in terms of symbols */
+
+/* A dimension is a constant or a bare symbol, from 0 to TN_MAX_DIM. Inputs that share a symbol must agree on it. */
+tn_node *tn_input(tn_ctx *c, const char *name, tn_dtype dtype, tn_exprs shape);
+/* The data is not copied. */
+tn_node *tn_constant(tn_ctx *c, tn_dtype dtype, tn_exprs shape, const void *data);
+/* Of rank 0. */
+tn_node *tn_scalar(tn_ctx *c, tn_dtype dtype, double value);
+/* The items are cast to the type. */
+tn_node *tn_values(tn_ctx *c, tn_dtype dtype, tn_exprs shape, tn_exprs items);
+/* The elements of a constant or of `values`. False for any other node. */
+bool tn_known_items(tn_ctx *c, const tn_node *n, tn_exprs *items);
+/* The one element of a constant that has only one, or NULL. */
+tn_expr *tn_sole_constant(tn_ctx *c, const tn_node *n);
+
+/* ---- Constants (fold.c) */
+
+/* Whether it computes something, from constants alone. */
+bool tn_can_fold(tn_ctx *c, const tn_node *n);
+/* The constant that such a node comes to, or NULL if a check in it fails, which is then left for run time. */
+tn_node *tn_fold_node(tn_ctx *c, const tn_node *n);
+/* Runs a compute of a fixed shape that reads only weights, and gives its row-major result, or NULL likewise. */
+void *tn_evaluate_compute(tn_ctx *c, const tn_compute *compute);
+
+/* ---- Sizes that are only known at run time (dims.c) */
+
+extern const tn_op tn_op_assert; /* expr: a check on symbols */
+extern const tn_op tn_op_bind;   /* exprs: the symbols that it sets. expr: a check on $0, which each element passes */
+
+/* Fails now if the condition, on symbols, is false, or at run time if it turns out so. `what` is as for tn_check. */
+void tn_require(tn_ctx *c, tn_expr *condition, const char *what, tn_expr *detail0, tn_expr *detail1);
+/* Requires that a == b, with them as {0} and {1}, and gives the simpler one. */
+tn_expr *tn_same_dim(tn_ctx *c, tn_expr *a, tn_expr *b, const char *what);
+/* Requires that a dimension is not negative, with it as {0}, and gives it in a form that shows so. */
+tn_expr *tn_valid_dim(tn_ctx *c, tn_expr *dim, const char *what);
+/* A small integer tensor's elements, as indices. Those that are not known become new symbols. Either way, a value
+ * outside lo to hi is an error, in which `noun` says what it is. */
+tn_exprs tn_indices_of(tn_ctx *c, tn_node *n, int64_t lo, int64_t hi, const char *noun);
+
+/* ---- Elementwise (map.c) */
+
+extern const tn_op tn_op_map; /* expr: in terms of operands with no position. The inputs broadcast as in NumPy */
+
+/* Stands for the nth input's element, in a formula for tn_map_node. */
+tn_expr *tn_operand(tn_ctx *c, int nth, tn_dtype dtype);
+tn_node *tn_map_node(tn_ctx *c, tn_nodes in, tn_expr *formula);
+tn_node *tn_map1(tn_ctx *c, tn_opcode op, tn_node *a);
+tn_node *tn_map2(tn_ctx *c, tn_opcode op, tn_node *a, tn_node *b);
+tn_node *tn_cast_node(tn_ctx *c, tn_dtype dtype, tn_node *a);
+tn_node *tn_where(tn_ctx *c, tn_node *condition, tn_node *a, tn_node *b);
+/* Whether a node is what tn_map1 or tn_map2 would give. Passes match on this, so importers should use those two. */
+bool tn_is_map(tn_ctx *c, const tn_node *n, tn_opcode op);
+
+tn_exprs tn_broadcast_shapes(tn_ctx *c, tn_exprs a, tn_exprs b);
+/* The position in a tensor of `shape` that a position in its broadcast, of shape `to`, reads. */
+tn_exprs tn_broadcast_position(tn_ctx *c, tn_exprs shape, tn_exprs to, tn_exprs position);
+
+/* ---- Any formula (generic.c) */
+
+extern const tn_op tn_op_compute; /* compute: in terms of operands. label: what it is, for people */
+
+/* Its inputs are whatever nodes it reads. */
+tn_node *tn_compute_node(tn_ctx *c, const char *label, const tn_compute *compute);
+/* An index from the data counts from the end if it is negative, and must be checked before it is used:
+ *     tn_check_index(c, tn_read(c, data, ... tn_from_end(c, pick, size) ...), pick, size)
+ * Here `pick` has any integer type. */
+tn_expr *tn_from_end(tn_ctx *c, tn_expr *pick, tn_expr *size);
+tn_expr *tn_check_index(tn_ctx *c, tn_expr *value, tn_expr *pick, tn_expr *size);
+
+/* ---- Movement (movement.c) */
+
+extern const tn_op tn_op_transpose; /* ints: the input axis that each output axis is */
+extern const tn_op tn_op_reshape;
+extern const tn_op tn_op_concat; /* integer: the axis */
+extern const tn_op tn_op_pad;    /* exprs: how much comes before, on each axis. The second input is the filler */
+
+tn_node *tn_transpose(tn_ctx *c, tn_node *x, tn_ints permutation);
+tn_node *tn_reshape(tn_ctx *c, tn_node *x, tn_exprs shape);
+tn_node *tn_concat(tn_ctx *c, tn_nodes parts, int axis);
+/* A negative amount crops. The filler has one element. */
+tn_node *tn_pad(tn_ctx *c, tn_node *x, tn_exprs before, tn_exprs after, tn_node *filler);
+/* To the broadcast of its shape and the given one. */
+tn_node *tn_broadcast(tn_ctx *c, tn_node *x, tn_exprs shape);
+/* x[first + i * step] on each axis. The caller keeps that in bounds. */
+tn_node *tn_slice(tn_ctx *c, tn_node *x, tn_exprs first, tn_exprs step, tn_exprs shape);
+tn_node *tn_slice_axis(tn_ctx *c, tn_node *x, int axis, tn_expr *first, tn_expr *count);
+/* out[a, j, b] = data[a, picks[j], b], where a, j and b each stand for any number of axes. */
+tn_node *tn_gather(tn_ctx *c, tn_node *data, tn_node *picks, int axis);
+
+/* ---- Reductions (reduce.c) */
+
+extern const tn_op tn_op_reduce;    /* opcode: as in tn_fold. ints: the axes, in order */
+extern const tn_op tn_op_softmax;   /* ints: the axes. integer: 1 if a row that would be NaN is zeros instead */
+extern const tn_op tn_op_normalize; /* ints: the axes. expr: epsilon */
+
+/* These two keep the axes, with size 1. */
+tn_node *tn_reduce(tn_ctx *c, tn_opcode combine, tn_node *x, tn_ints axes);
+tn_node *tn_mean(tn_ctx *c, tn_node *x, tn_ints axes);
+tn_node *tn_softmax(tn_ctx *c, tn_node *x, tn_ints axes);
+/* (x - mean) / sqrt(variance + epsilon): layer, instance and group norm, before their scale and bias. */
+tn_node *tn_normalize(tn_ctx *c, tn_node *x, tn_ints axes, double epsilon);
+/* For definitions: makes the axes of x the reduced ones, and gives x's element there. */
+tn_expr *tn_read_along(tn_ctx *c, tn_compute *compute, tn_node *x, tn_ints axes);
+
+/* ---- Products (linear.c). A narrow type is multiplied in its wide one, and the result rounded once. */
+
+extern const tn_op tn_op_matmul; /* expr: the size that is summed over */
+/* (queries, keys, values, perhaps a bias): softmax(queries @ keys * expr + bias) @ values. The keys come transposed.
+ * integer: as for softmax */
+extern const tn_op tn_op_attention;
+
+/* As NumPy's. */
+tn_node *tn_matmul(tn_ctx *c, tn_node *a, tn_node *b);
+
+/* ---- Windows (window.c), on [batch, channels, spatial axes...] */
+
+extern const tn_op tn_op_conv; /* (x, weights). window. integer: groups */
+extern const tn_op tn_op_pool; /* window. opcode: as in tn_fold */
+
+/* The weights are [outputs, channels / groups, spatial axes...], and give the window's size. Padding reads as zero. */
+tn_node *tn_conv(tn_ctx *c, tn_node *x, tn_node *weights, tn_window window, int64_t groups);
+/* Padding takes no part. */
+tn_node *tn_pool(tn_ctx *c, tn_opcode combine, tn_node *x, tn_window window);
+/* Checks a window against its input, and gives the spatial sizes of the result, rounding down. */
+tn_exprs tn_window_output(tn_ctx *c, const tn_window *window, const tn_node *x);
+/* For definitions: the spatial position in the input that a tap reads, for one in the output. It may be padding. */
+tn_exprs tn_window_position(tn_ctx *c, const tn_window *window, tn_exprs output, tn_exprs tap);
+tn_expr *tn_is_inside(tn_ctx *c, tn_exprs shape, tn_exprs position);
+
+/* ---- Control flow (control.c) */
+
+extern const tn_op tn_op_if;        /* (condition). bodies: then and else */
+extern const tn_op tn_op_loop;      /* (condition, the first carried values...). expr: most turns. exprs: turn, turns */
+extern const tn_op tn_op_parameter; /* of a loop's body. integer: which */
+extern const tn_op tn_op_result;    /* (an If or a Loop). integer: which */
+
+/* The branches were made with tn_begin_graph, and their outputs match in type and rank. The condition has one element.
+ */
+tn_nodes tn_if_nodes(tn_ctx *c, tn_node *condition, tn_graph *then, tn_graph *otherwise);
+
+/* Builds a turn of a loop. It gives whether to go on, the next carried values, and then any values to stack. It is
+ * called again, with more symbols in the carried shapes, until those hold for every turn. */
+typedef tn_nodes (*tn_loop_body)(tn_ctx *c, tn_expr *turn, tn_nodes carried, void *state);
+/* Gives the last carried values, then the stacks. `most` (in terms of symbols) and `condition` may be NULL. */
+tn_nodes tn_loop_nodes(tn_ctx *c, tn_expr *most, tn_node *condition, tn_nodes initial, tn_loop_body body, void *state);
+
+#endif

@@ -1,0 +1,122 @@
+/* Convolution and pooling. */
+#include <inttypes.h>
+
+#include "ir/print.h"
+#include "ops/ops.h"
+
+static tn_exprs spatial(tn_ctx *c, tn_exprs list) { return tn_exprs_slice(c, list, 2, list.len); }
+
+static void check_steps(tn_ctx *c, const char *noun, tn_ints values, int axes) {
+    if (values.len != axes)
+        tn_fail(c, TN_BAD_MODEL, "its %s %s must have one value for each of the input's %d spatial axes", noun,
+                tn_ints_text(c, values), axes);
+    TN_EACH (value, values)
+        if (value < 1 || value > TN_MAX_DIM)
+            tn_fail(c, TN_BAD_MODEL, "its %s %s must be from 1 to %d", noun, tn_ints_text(c, values), TN_MAX_DIM);
+}
+
+static void check_has_channels(tn_ctx *c, const tn_node *x) {
+    if (tn_rank(x) < 3 || x->dtype == TN_BOOL)
+        tn_fail(c, TN_BAD_MODEL, "its input is %s%s, but must be numbers with a batch, channels and spatial axes",
+                tn_dtypes[x->dtype].name, tn_shape_text(c, x->shape));
+}
+
+tn_exprs tn_window_output(tn_ctx *c, const tn_window *window, const tn_node *x) {
+    check_has_channels(c, x);
+    int axes = tn_rank(x) - 2;
+    check_steps(c, "window size", window->size, axes);
+    check_steps(c, "strides", window->stride, axes);
+    check_steps(c, "dilations", window->dilation, axes);
+    if (window->pad_before.len != axes || window->pad_after.len != axes)
+        tn_fail(c, TN_BAD_MODEL, "its padding must have two values for each of the input's %d spatial axes", axes);
+    tn_exprs sizes = {0};
+    for (int i = 0; i < axes; i++) {
+        tn_expr *padded = tn_add(c, x->shape.v[i + 2], tn_add(c, window->pad_before.v[i], window->pad_after.v[i]));
+        tn_expr *span = tn_index(c, (window->size.v[i] - 1) * window->dilation.v[i] + 1);
+        tn_require(c, tn_le(c, span, padded), "its window spans {0} elements, but its padded input has only {1}", span,
+                   padded);
+        tn_expr *size = tn_plus(c, tn_floor_div(c, tn_sub(c, padded, span), tn_index(c, window->stride.v[i])), 1);
+        TN_PUSH(c, sizes, tn_max(c, size, tn_index(c, 0)));
+    }
+    return sizes;
+}
+
+tn_exprs tn_window_position(tn_ctx *c, const tn_window *window, tn_exprs output, tn_exprs tap) {
+    tn_exprs position = {0};
+    for (int i = 0; i < output.len; i++) {
+        tn_expr *first = tn_sub(c, tn_times(c, output.v[i], window->stride.v[i]), window->pad_before.v[i]);
+        TN_PUSH(c, position, tn_add(c, first, tn_times(c, tap.v[i], window->dilation.v[i])));
+    }
+    return position;
+}
+
+static tn_expr *read_tap(tn_ctx *c, const tn_node *n, tn_exprs at, tn_expr *channel, tn_exprs tap, tn_expr *padding) {
+    tn_node *x = n->in.v[0];
+    tn_exprs from = tn_window_position(c, n->attr.window, spatial(c, at), tap);
+    tn_expr *element = tn_read(c, x, tn_exprs_join(c, TN_EXPRS(c, at.v[0], channel), from));
+    return tn_when(c, tn_is_inside(c, spatial(c, x->shape), from), element, padding);
+}
+
+static tn_compute define_conv(tn_ctx *c, const tn_node *n) {
+    tn_compute d = tn_begin_compute(c, n->shape);
+    tn_node *weights = n->in.v[1];
+    tn_exprs over = tn_reduce_over(c, &d, tn_exprs_slice(c, weights->shape, 1, tn_rank(weights)));
+    tn_expr *group = tn_floor_div(c, d.at.v[1], tn_floor_div(c, n->shape.v[1], tn_index(c, n->attr.integer)));
+    tn_expr *channel = tn_add(c, tn_mul(c, group, weights->shape.v[1]), over.v[0]);
+    tn_expr *element = read_tap(c, n, d.at, channel, tn_exprs_slice(c, over, 1, over.len), tn_int(c, n->dtype, 0));
+    tn_expr *weight = tn_read(c, weights, tn_exprs_join(c, TN_EXPRS(c, d.at.v[1]), over));
+    d.value = tn_add_fold(c, &d, TN_ADD, tn_mul(c, element, weight));
+    return d;
+}
+
+const tn_op tn_op_conv = {"conv", define_conv};
+
+static tn_ints window_size(tn_ctx *c, const tn_node *x, const tn_node *weights) {
+    check_has_channels(c, x);
+    if (tn_rank(weights) != tn_rank(x))
+        tn_fail(c, TN_BAD_MODEL, "its weights %s must have as many axes as its input %s",
+                tn_shape_text(c, weights->shape), tn_shape_text(c, x->shape));
+    tn_exprs dims = spatial(c, weights->shape);
+    if (!tn_is_static(dims))
+        tn_fail(c, TN_UNSUPPORTED,
+                "its weights %s must have a fixed spatial size; pin the shapes of the model's inputs",
+                tn_shape_text(c, weights->shape));
+    tn_ints size = {0};
+    TN_EACH (dim, dims) TN_PUSH(c, size, dim->value.i);
+    return size;
+}
+
+tn_node *tn_conv(tn_ctx *c, tn_node *x, tn_node *weights, tn_window window, int64_t groups) {
+    tn_require_same_type(c, x, weights);
+    window.size = window_size(c, x, weights);
+    if (groups < 1 || groups > TN_MAX_DIM) tn_fail(c, TN_BAD_MODEL, "it cannot have %" PRId64 " groups", groups);
+    tn_expr *outputs = weights->shape.v[0], *parts = tn_index(c, groups);
+    tn_same_dim(c, x->shape.v[1], tn_times(c, weights->shape.v[1], groups),
+                "its input has {0} channels, but its weights are for {1}");
+    tn_require(c, tn_eq(c, tn_mod(c, outputs, parts), tn_index(c, 0)),
+               "its {0} output channels do not divide into {1} groups", outputs, parts);
+    tn_exprs shape = tn_exprs_join(c, TN_EXPRS(c, x->shape.v[0], outputs), tn_window_output(c, &window, x));
+    tn_dtype wide = tn_dtypes[x->dtype].wide;
+    tn_nodes in = TN_NODES(c, tn_cast_node(c, wide, x), tn_cast_node(c, wide, weights));
+    tn_attr attr = {.integer = groups, .window = tn_copy(c, &window, sizeof window)};
+    return tn_cast_node(c, x->dtype, tn_add_node(c, (tn_node){&tn_op_conv, wide, shape, in, attr}));
+}
+
+static tn_compute define_pool(tn_ctx *c, const tn_node *n) {
+    tn_compute d = tn_begin_compute(c, n->shape);
+    tn_exprs tap = tn_reduce_over(c, &d, tn_exprs_from_ints(c, n->attr.window->size));
+    tn_expr *element = read_tap(c, n, d.at, d.at.v[1], tap, tn_fold_start(c, n->attr.opcode, n->dtype));
+    d.value = tn_add_fold(c, &d, n->attr.opcode, element);
+    return d;
+}
+
+const tn_op tn_op_pool = {"pool", define_pool};
+
+tn_node *tn_pool(tn_ctx *c, tn_opcode combine, tn_node *x, tn_window window) {
+    tn_exprs sizes = tn_window_output(c, &window, x);
+    tn_exprs shape = tn_exprs_join(c, tn_exprs_slice(c, x->shape, 0, 2), sizes);
+    tn_node *wide = tn_cast_node(c, tn_dtypes[x->dtype].wide, x);
+    tn_attr attr = {.opcode = combine, .window = tn_copy(c, &window, sizeof window)};
+    return tn_cast_node(c, x->dtype,
+                        tn_add_node(c, (tn_node){&tn_op_pool, wide->dtype, shape, TN_NODES(c, wide), attr}));
+}
