@@ -35,7 +35,7 @@ def edge_filters() -> Floats:
     rows, columns = np.mgrid[-1:2, -1:2].astype(np.float64)
     nearness = np.array([[1, 2, 1], [2, 0, 2], [1, 2, 1]]) / 8
     filters = [sign * nearness * across(angle, rows, columns) for angle in CLASSES.values() for sign in (1, -1)]
-    return np.repeat(np.array(filters)[:, None], 3, axis=1) / 3
+    return np.repeat(np.array(filters)[:, None] / 3, 3, axis=1)  # the same for each colour
 
 
 def make_model() -> onnx.ModelProto:
