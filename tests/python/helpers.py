@@ -22,9 +22,11 @@ class Tenon:
         self.cache = cache
         self.env = {**os.environ, "TENON_CACHE": str(cache)}
 
-    def start(self, *args, env=None, **popen_options):
+    def start(self, *args, env=None, launcher=(), **popen_options):
+        """`env` adds to the environment. `launcher` is the words that come before the command, as for an emulator."""
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8", **popen_options}
-        return subprocess.Popen([COMMAND, *map(str, args)], cwd=self.folder, env=self.env | (env or {}), **options)
+        words = [*launcher, COMMAND, *map(str, args)]
+        return subprocess.Popen(words, cwd=self.folder, env=self.env | (env or {}), **options)
 
     def call(self, *args, status=0, timeout=300, **start_options):
         """Asserts the exit status, and returns the finished process."""
