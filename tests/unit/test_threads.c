@@ -117,7 +117,8 @@ SANDBOXED(a_session_survives_a_fork) {
         if (child == 0) {
             alarm(60);
             bool right = toy_affine_is_right(used, 0, 1) && toy_affine_is_right(used, 0, 2);
-            tn_pool_run(pool, meet, &(atomic_int){3});
+            atomic_int absent = 3;
+            tn_pool_run(pool, meet, &absent);
             tn_session_free(used);
             tn_session_free(unused);
             _exit(!right);
