@@ -73,7 +73,7 @@ lint: lint-packages $(VENV)/has-test-packages
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
-	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 \
+	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 1 \
 	    clang-tidy --quiet -p $(BUILD) --extra-arg=-fno-caret-diagnostics
 
 install: all
