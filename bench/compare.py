@@ -1,9 +1,7 @@
 #!/usr/bin/env python3
 """Time Tenon beside ONNX Runtime, OpenVINO and ncnn on ONNX files, in float32, and check that they agree.
 
-    python3 -m venv build/bench-env
-    build/bench-env/bin/pip install --no-deps -r bench/requirements.txt
-    build/bench-env/bin/python bench/compare.py resnet50.onnx minilm.onnx --shape input_ids=1x128
+    make bench MODELS="resnet50.onnx minilm.onnx --shape input_ids=1x128"
 
 A peer that cannot run a model, or gets it wrong, is shown as such. If Tenon does, the exit status is 1.
 """

@@ -5,10 +5,6 @@ pytest.register_assert_rewrite("helpers")
 from helpers import COMMAND, ROOT, Tenon  # noqa: E402
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "full: too slow for `make test`; `make test-full` runs it")
-
-
 @pytest.fixture
 def tenon(tmp_path, tmp_path_factory):
     """The command, run in tmp_path."""
