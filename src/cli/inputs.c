@@ -4,6 +4,7 @@
 
 #include "cli/pixels.h"
 #include "cli/terminal.h"
+#include "import/onnx/tensor_file.h"
 #include "support/file.h"
 
 cli_input *cli_find_input(const cli_model *m, const char *name) {
@@ -163,7 +164,7 @@ static bool read_source(tn_ctx *c, cli_model *m, source from) {
         cli_input *input = from.name ? named_input(c, m, from.name) : only_input(c, m, from.flag, from.path);
         DLTensor value;
         if (cli_is_npy(file)) value = cli_read_npy(c, file);
-        else if (is_onnx_tensor(file)) fail_unknown_kind(c, file);
+        else if (is_onnx_tensor(file)) value = tn_onnx_read_tensor_file(c, file);
         else value = cli_picture_tensor(c, cli_read_picture(c, file), &input->info, m->options->pixels);
         give_value(c, m, input, from, value);
     }

@@ -1,0 +1,18 @@
+/* What each importer provides. import.c lists them. */
+#ifndef TN_IMPORT_FORMAT_H
+#define TN_IMPORT_FORMAT_H
+
+#include "import/import.h"
+
+typedef struct tn_format {
+    const char *name;
+    /* Also true of a file that is cut short or damaged after its start, so that `parse` can say so. */
+    bool (*recognises)(tn_bytes bytes);
+    void *(*parse)(tn_ctx *c, const tn_model_file *file);
+    tn_model_report (*describe)(tn_ctx *c, tn_model_file *file);
+    tn_graph *(*import)(tn_ctx *c, tn_model_file *file, const tn_import_request *request);
+} tn_format_info;
+
+extern const tn_format_info tn_onnx_format;
+
+#endif

@@ -1,0 +1,77 @@
+/* Tells what kind of file a model is, and hands it to its importer. */
+#include <string.h>
+
+#include "import/format.h"
+#include "support/file.h"
+
+static const tn_format_info *const formats[] = {&tn_onnx_format};
+
+/* Files that people mistake for a model that Tenon reads. */
+typedef struct {
+    size_t offset;
+    const char *magic, *what, *cure;
+} lookalike;
+
+static const char export_it[] = "export the model to ONNX, as with torch.onnx.export or `optimum-cli export onnx`";
+static const char model_first[] = "name the model first, and give inputs with -i";
+static const char unpack_it[] = "unpack it, and give the model that is inside";
+static const char get_raw_file[] = "the download fetched a page about the model; use the link to the raw file";
+
+static const lookalike lookalikes[] = {
+    {0, "version https://git-lfs", "a Git LFS pointer, not the model", "fetch the real file with `git lfs pull`"},
+    {0, "\x89TENON", "an artifact that Tenon has already compiled", "load it, or give the model that it was made from"},
+    {0, "\x89PNG", "a PNG picture, not a model", model_first},
+    {0, "\xff\xd8\xff", "a JPEG picture, not a model", model_first},
+    {0, "\x93NUMPY", "a NumPy array, not a model", model_first},
+    {0, "PK\x03\x04", "a zip archive, such as a PyTorch checkpoint, a Keras file or an .npz",
+     "unpack it if it holds an ONNX file; otherwise export the model to ONNX, as with torch.onnx.export"},
+    {0, "\x80\x02", "a Python pickle, such as a PyTorch checkpoint", export_it},
+    {0, "\x80\x03", "a Python pickle, such as a PyTorch checkpoint", export_it},
+    {0, "\x80\x04", "a Python pickle, such as a PyTorch checkpoint", export_it},
+    {0, "\x80\x05", "a Python pickle, such as a PyTorch checkpoint", export_it},
+    {0, "\x89HDF", "an HDF5 file, such as Keras writes", "convert the model to ONNX with tf2onnx"},
+    {0, "GGUF", "a GGUF file, which holds weights but no graph", export_it},
+    {0, "\x1f\x8b", "a gzip archive", unpack_it},
+    {257, "ustar", "a tar archive", unpack_it},
+    {4, "TFL3", "a TensorFlow Lite model, which Tenon does not read", "convert it to ONNX with tf2onnx"},
+    {4, "ORTM", "a model in ONNX Runtime's own format", "give the .onnx file that it was made from"},
+    {8, "{\"", "a safetensors file, which holds weights but no graph", export_it},
+    {0, "<!DOCTYPE", "an HTML page, not a model", get_raw_file},
+    {0, "<!doctype", "an HTML page, not a model", get_raw_file},
+    {0, "<html", "an HTML page, not a model", get_raw_file},
+    {0, "{", "JSON text, not a model", "give the .onnx file"},
+};
+
+static bool looks_like(tn_bytes bytes, const lookalike *kind) {
+    size_t at = kind->offset, length = strlen(kind->magic);
+    while (kind->magic[0] == '<' && at < bytes.size && bytes.data[at] <= ' ') at++;
+    return bytes.size >= at + length && memcmp(bytes.data + at, kind->magic, length) == 0;
+}
+
+static _Noreturn void refuse(tn_ctx *c, tn_bytes bytes) {
+    if (bytes.size == 0) tn_fail(c, TN_BAD_MODEL, "the file is empty; download or export the model again");
+    for (const lookalike *kind = lookalikes; kind < lookalikes + TN_COUNT(lookalikes); kind++)
+        if (looks_like(bytes, kind)) tn_fail(c, TN_BAD_MODEL, "this is %s; %s", kind->what, kind->cure);
+    tn_strings names = {0};
+    for (int i = 0; i < TN_COUNT(formats); i++) TN_PUSH(c, names, formats[i]->name);
+    tn_fail(c, TN_BAD_MODEL,
+            "this is not a model in a format that Tenon reads (%s); check that it is the right file, or convert it",
+            tn_join(c, names, ", "));
+}
+
+tn_model_file *tn_open_model(tn_ctx *c, const char *path) {
+    tn_model_file *file = TN_NEW(c, tn_model_file, 1);
+    file->path = tn_format(c, "%s", path);
+    file->bytes = tn_map_file(c, path);
+    for (int i = 0; i < TN_COUNT(formats) && !file->format; i++)
+        if (formats[i]->recognises(file->bytes)) file->format = formats[i];
+    if (!file->format) refuse(c, file->bytes);
+    file->parsed = file->format->parse(c, file);
+    return file;
+}
+
+tn_model_report tn_describe_model(tn_ctx *c, tn_model_file *file) { return file->format->describe(c, file); }
+
+tn_graph *tn_import_model(tn_ctx *c, tn_model_file *file, const tn_import_request *request) {
+    return file->format->import(c, file, request);
+}

@@ -1,0 +1,138 @@
+/* An ONNX file, parsed: the messages of onnx.proto that matter. No string is NULL; one that is absent is "". */
+#ifndef TN_IMPORT_ONNX_MODEL_H
+#define TN_IMPORT_ONNX_MODEL_H
+
+#include "import/import.h"
+#include "import/protobuf.h"
+#include "support/map.h"
+
+enum { TN_ONNX_OLDEST_OPSET = 7, TN_ONNX_NEWEST_OPSET = 29 };
+
+typedef struct tn_onnx_graph tn_onnx_graph;
+typedef TN_LIST(double) tn_floats;
+
+typedef struct tn_onnx_tensor {
+    const char *name;
+    int64_t type; /* TensorProto.DataType */
+    tn_ints dims;
+    tn_proto message;                        /* its data is decoded from this when it is first needed */
+    struct tn_onnx_tensor *values, *indices; /* of a sparse one */
+    const void *data;
+} tn_onnx_tensor;
+
+typedef struct {
+    int64_t size; /* negative if it is not fixed */
+    const char *name;
+} tn_onnx_dim;
+
+/* A ValueInfoProto. For a sequence, the type and shape are its items'. */
+typedef struct {
+    const char *name;
+    bool is_optional, is_sequence, is_other; /* the last: a map, a sparse tensor, a sequence of sequences */
+    int64_t type;                            /* 0 if it is not given */
+    bool has_shape;
+    TN_LIST(tn_onnx_dim) dims;
+} tn_onnx_port;
+
+typedef TN_LIST(tn_onnx_port *) tn_onnx_ports;
+
+typedef enum {
+    TN_ONNX_FLOAT = 1,
+    TN_ONNX_INT = 2,
+    TN_ONNX_STRING = 3,
+    TN_ONNX_TENSOR = 4,
+    TN_ONNX_GRAPH = 5,
+    TN_ONNX_FLOATS = 6,
+    TN_ONNX_INTS = 7,
+    TN_ONNX_STRINGS = 8,
+    TN_ONNX_SPARSE_TENSOR = 11,
+    TN_ONNX_TYPE = 13
+} tn_onnx_attribute_kind;
+
+typedef struct {
+    const char *name;
+    const char *reference; /* in a function: the attribute of the call that gives its value */
+    int64_t kind;
+    double real;
+    int64_t integer;
+    tn_bytes string;
+    tn_onnx_tensor *tensor;
+    tn_onnx_graph *graph;
+    tn_floats reals;
+    tn_ints integers;
+    TN_LIST(tn_bytes) strings;
+} tn_onnx_attribute;
+
+typedef TN_LIST(tn_onnx_attribute *) tn_onnx_attributes;
+
+typedef struct {
+    const char *name, *op, *domain, *overload;
+    tn_strings inputs, outputs;
+    tn_onnx_attributes attributes;
+    int64_t opset; /* of the default domain, in the model or function that holds it */
+    /* What it calls. At most one is set, and neither if it is not supported. */
+    const struct tn_onnx_rule *rule;
+    struct tn_onnx_function *function;
+} tn_onnx_node;
+
+typedef TN_LIST(tn_onnx_node *) tn_onnx_nodes;
+typedef TN_LIST(tn_onnx_tensor *) tn_onnx_tensors;
+
+struct tn_onnx_graph {
+    tn_onnx_nodes nodes;
+    tn_onnx_tensors initializers;
+    tn_onnx_ports inputs, outputs, inner;
+    struct tn_onnx_plan *plan; /* of a subgraph or a function, once it is made */
+};
+
+typedef struct tn_onnx_function {
+    const char *name, *domain, *overload;
+    tn_onnx_graph body;
+    tn_strings attribute_names; /* those without a default */
+    tn_onnx_attributes defaults;
+} tn_onnx_function;
+
+typedef struct {
+    const char *path;
+    int64_t opset; /* 0 if it does not use the default domain */
+    tn_onnx_graph graph;
+    TN_LIST(tn_onnx_function *) functions;
+    tn_onnx_nodes all_nodes; /* with those of subgraphs and functions */
+    int64_t parameters;
+    TN_LIST(tn_bytes) data_files; /* that have been mapped */
+    tn_map data_file_at;          /* location to tn_bytes */
+} tn_onnx_model;
+
+/* ---- parse.c */
+
+bool tn_onnx_recognises(tn_bytes bytes);
+tn_onnx_model *tn_onnx_parse(tn_ctx *c, const char *path, tn_bytes bytes);
+
+/* ---- tensor.c */
+
+tn_onnx_tensor *tn_onnx_parse_tensor(tn_ctx *c, tn_proto message);
+tn_onnx_tensor *tn_onnx_parse_sparse_tensor(tn_ctx *c, tn_proto message);
+/* From a TensorProto.DataType. The second fails for one that Tenon lacks. */
+bool tn_onnx_find_dtype(int64_t type, tn_dtype *dtype);
+tn_dtype tn_onnx_dtype(tn_ctx *c, int64_t type);
+/* Adds it to the graph. */
+tn_node *tn_onnx_constant(tn_ctx *c, tn_onnx_model *model, tn_onnx_tensor *tensor);
+
+/* ---- external.c */
+
+/* The bytes of a tensor that is kept in another file, which must be in the model's folder. */
+tn_bytes tn_onnx_external_data(tn_ctx *c, tn_onnx_model *model, const tn_onnx_tensor *tensor, size_t size);
+
+/* ---- describe.c */
+
+tn_model_report tn_onnx_describe(tn_ctx *c, const tn_onnx_model *model);
+/* Such as "Conv" or "com.microsoft.Attention". */
+const char *tn_onnx_op_name(tn_ctx *c, const tn_onnx_node *node);
+/* Its own, or else its first output's. */
+const char *tn_onnx_node_name(const tn_onnx_node *node);
+/* Such as "[batch, 3, ?, ?]". */
+const char *tn_onnx_shape_text(tn_ctx *c, const tn_onnx_port *port);
+/* Whether a dimension's name is one that other dimensions may share, and not a way to write "unknown". */
+bool tn_onnx_is_real_name(const char *name);
+
+#endif

@@ -1,0 +1,105 @@
+/* The ONNX importer, from the top. */
+#include <string.h>
+
+#include "import/format.h"
+#include "import/onnx/scope.h"
+
+static void *parse(tn_ctx *c, const tn_model_file *file) { return tn_onnx_parse(c, file->path, file->bytes); }
+
+static tn_model_report describe(tn_ctx *c, tn_model_file *file) { return tn_onnx_describe(c, file->parsed); }
+
+/* The names that initializers and nodes define. */
+static tn_map inner_names(tn_ctx *c, const tn_onnx_graph *graph) {
+    tn_map names = {0};
+    TN_EACH (tensor, graph->initializers) tn_map_put_string(c, &names, tensor->name, tensor);
+    TN_EACH (node, graph->nodes)
+        TN_EACH (name, node->outputs)
+            if (*name) tn_map_put_string(c, &names, name, node);
+    return names;
+}
+
+/* With the items of sequences, as far as they are pinned without a gap. */
+static tn_map input_names(tn_ctx *c, const tn_onnx_import *import) {
+    tn_map names = {0};
+    TN_EACH (port, import->model->graph.inputs) {
+        tn_map_put_string(c, &names, port->name, port);
+        for (int i = 0; port->is_sequence; i++) {
+            const char *item = tn_format(c, "%s[%d]", port->name, i);
+            if (!tn_map_get_string(&import->pin_of, item)) break;
+            tn_map_put_string(c, &names, item, port);
+        }
+    }
+    return names;
+}
+
+/* Checks the caller's names, notes the cuts, and gives the outputs to compute. */
+static tn_strings read_request(tn_ctx *c, tn_onnx_import *import) {
+    const tn_onnx_graph *graph = &import->model->graph;
+    const tn_import_request *request = &import->request;
+    for (int i = 0; i < request->pins.len; i++)
+        tn_map_put_string(c, &import->pin_of, request->pins.v[i].name, &request->pins.v[i]);
+    tn_map inner = inner_names(c, graph), inputs = input_names(c, import), is_listed = {0};
+    TN_EACH (pin, request->pins) {
+        if (tn_map_get_string(&inner, pin.name)) tn_map_put_string(c, &import->cuts, pin.name, pin.name);
+        else if (!tn_map_get_string(&inputs, pin.name))
+            tn_fail(c, TN_BAD_ARGUMENT, "the model has no input or tensor named '%s'", pin.name);
+    }
+    TN_EACH (name, request->outputs)
+        if (!tn_map_get_string(&inner, name) && !tn_map_get_string(&inputs, name))
+            tn_fail(c, TN_BAD_ARGUMENT,
+                    "the model has no tensor named '%s' to return; `tenon inspect` lists its outputs", name);
+    if (request->outputs.len) return request->outputs;
+    tn_strings outputs = {0};
+    TN_EACH (port, graph->outputs) {
+        if (!tn_map_get_string(&is_listed, port->name)) TN_PUSH(c, outputs, port->name);
+        tn_map_put_string(c, &is_listed, port->name, port);
+    }
+    if (outputs.len == 0) tn_fail(c, TN_BAD_MODEL, "the model has no outputs; name some with --outputs");
+    return outputs;
+}
+
+typedef struct {
+    tn_onnx_import import;
+    const tn_onnx_plan *plan;
+    tn_graph *graph;
+} attempt;
+
+static void build_graph(tn_ctx *c, void *state) {
+    attempt *a = state;
+    tn_onnx_scope scope = {&a->import};
+    a->import.must_restart = false;
+    a->import.calls = 0;
+    a->graph = tn_begin_graph(c);
+    tn_onnx_import_inputs(c, &scope, a->plan);
+    tn_onnx_values outputs = tn_onnx_import_plan(c, &scope, a->plan);
+    tn_onnx_import_outputs(c, a->import.model, a->plan->outputs, outputs);
+}
+
+static void list_dependencies(tn_ctx *c, tn_model_file *file, const tn_import_request *asked,
+                              const tn_onnx_import *import) {
+    file->dependencies.len = 0;
+    TN_EACH (bytes, import->model->data_files) TN_PUSH(c, file->dependencies, bytes);
+    for (int i = 0; i < asked->pins.len; i++) {
+        tn_pin pin = import->request.pins.v[i];
+        if (pin.is_constant == asked->pins.v[i].is_constant) continue;
+        size_t size = (size_t)tn_dtypes[pin.dtype].bytes;
+        TN_EACH (dim, pin.shape) size *= (size_t)dim;
+        TN_PUSH(c, file->dependencies, (tn_bytes){(const uint8_t *)pin.name, strlen(pin.name)});
+        TN_PUSH(c, file->dependencies, (tn_bytes){pin.data, size});
+    }
+}
+
+static tn_graph *import(tn_ctx *c, tn_model_file *file, const tn_import_request *request) {
+    attempt a = {{file->parsed, .request.outputs = request->outputs}};
+    TN_EACH (pin, request->pins) TN_PUSH(c, a.import.request.pins, pin);
+    tn_strings outputs = read_request(c, &a.import);
+    a.plan = tn_onnx_plan_model(c, &a.import.model->graph, outputs, &a.import.cuts);
+    tn_onnx_check_support(c, a.plan);
+    tn_error err;
+    while (tn_try(c, build_graph, &a, &err) != TN_OK)
+        if (!a.import.must_restart) tn_rethrow(c, &err);
+    list_dependencies(c, file, request, &a.import);
+    return a.graph;
+}
+
+const tn_format_info tn_onnx_format = {"ONNX", tn_onnx_recognises, parse, describe, import};

@@ -1,0 +1,240 @@
+/* From bytes to the structures of model.h. The field numbers are onnx.proto's. */
+#include <string.h>
+
+#include "import/onnx/rule.h"
+
+enum { MODEL_IR_VERSION = 1, MODEL_VERSION = 5, MODEL_GRAPH = 7, MODEL_OPSET = 8, MODEL_FUNCTION = 25 };
+
+typedef struct {
+    tn_onnx_model *model;
+    int64_t opset;
+} parser;
+
+static void parse_graph(tn_ctx *c, parser *in, tn_proto p, tn_onnx_graph *graph);
+
+static void parse_shape(tn_ctx *c, tn_proto p, tn_onnx_port *port) {
+    enum { DIM = 1, DIM_VALUE = 1, DIM_PARAM = 2 };
+    port->has_shape = true;
+    while (tn_proto_next(c, &p)) {
+        if (p.number != DIM) continue;
+        tn_onnx_dim dim = {-1, ""};
+        for (tn_proto d = tn_proto_message(c, &p); tn_proto_next(c, &d);) {
+            if (d.number == DIM_VALUE) dim.size = tn_proto_int(c, &d);
+            if (d.number == DIM_PARAM) dim.name = tn_proto_string(c, &d);
+        }
+        TN_PUSH(c, port->dims, dim);
+    }
+}
+
+static void parse_type(tn_ctx *c, tn_proto p, tn_onnx_port *port) {
+    enum { TENSOR = 1, SEQUENCE = 4, MAP = 5, OPAQUE = 7, SPARSE = 8, OPTIONAL = 9, ELEMENT = 1, SHAPE = 2 };
+    while (tn_proto_next(c, &p)) {
+        bool is_wrapper = p.number == SEQUENCE || p.number == OPTIONAL;
+        port->is_other |= p.number == MAP || p.number == OPAQUE || p.number == SPARSE;
+        port->is_other |= is_wrapper && port->is_sequence;
+        port->is_sequence |= p.number == SEQUENCE;
+        port->is_optional |= p.number == OPTIONAL;
+        if (!is_wrapper && p.number != TENSOR) continue;
+        for (tn_proto t = tn_proto_message(c, &p); tn_proto_next(c, &t);) {
+            if (t.number == ELEMENT && is_wrapper) parse_type(c, tn_proto_message(c, &t), port);
+            if (t.number == ELEMENT && !is_wrapper) port->type = tn_proto_int(c, &t);
+            if (t.number == SHAPE && !is_wrapper) parse_shape(c, tn_proto_message(c, &t), port);
+        }
+    }
+}
+
+static tn_onnx_port *new_port(tn_ctx *c, const char *name) {
+    return tn_copy(c, &(tn_onnx_port){name}, sizeof(tn_onnx_port));
+}
+
+static tn_onnx_port *parse_port(tn_ctx *c, tn_proto p) {
+    enum { NAME = 1, TYPE = 2 };
+    tn_onnx_port *port = new_port(c, "");
+    while (tn_proto_next(c, &p)) {
+        if (p.number == NAME) port->name = tn_proto_string(c, &p);
+        if (p.number == TYPE) parse_type(c, tn_proto_message(c, &p), port);
+    }
+    return port;
+}
+
+static void parse_floats(tn_ctx *c, const tn_proto *p, tn_floats *list) {
+    tn_bytes bytes = tn_proto_fixed(c, p, sizeof(float));
+    for (size_t i = 0; i < bytes.size / sizeof(float); i++)
+        TN_PUSH(c, *list, tn_get_value(TN_F32, bytes.data, (int64_t)i).f);
+}
+
+static tn_onnx_tensor *counted(parser *in, tn_onnx_tensor *tensor) {
+    double count = 1;
+    TN_EACH (dim, tensor->dims) count *= (double)dim;
+    if (count > 0 && count < 0x1p40) in->model->parameters += (int64_t)count;
+    return tensor;
+}
+
+/* Reads one of the fields that hold an attribute's value, and gives the kind that it is for, or 0. */
+static int parse_attribute_value(tn_ctx *c, parser *in, const tn_proto *p, tn_onnx_attribute *a) {
+    enum { F = 2, I = 3, S = 4, T = 5, G = 6, FLOATS = 7, INTS = 8, STRINGS = 9, SPARSE = 22 };
+    switch (p->number) {
+    case F: a->real = tn_proto_float(c, p); return TN_ONNX_FLOAT;
+    case I: a->integer = tn_proto_int(c, p); return TN_ONNX_INT;
+    case S: a->string = tn_proto_bytes(c, p); return TN_ONNX_STRING;
+    case T: a->tensor = counted(in, tn_onnx_parse_tensor(c, tn_proto_message(c, p))); return TN_ONNX_TENSOR;
+    case FLOATS: parse_floats(c, p, &a->reals); return TN_ONNX_FLOATS;
+    case INTS: tn_proto_ints(c, p, &a->integers); return TN_ONNX_INTS;
+    case STRINGS: TN_PUSH(c, a->strings, tn_proto_bytes(c, p)); return TN_ONNX_STRINGS;
+    case SPARSE:
+        a->tensor = counted(in, tn_onnx_parse_sparse_tensor(c, tn_proto_message(c, p)));
+        return TN_ONNX_SPARSE_TENSOR;
+    case G:
+        a->graph = TN_NEW(c, tn_onnx_graph, 1);
+        parse_graph(c, in, tn_proto_message(c, p), a->graph);
+        return TN_ONNX_GRAPH;
+    default: return 0;
+    }
+}
+
+static tn_onnx_attribute *parse_attribute(tn_ctx *c, parser *in, tn_proto p) {
+    enum { NAME = 1, TYPE = 20, REFERENCE = 21 };
+    tn_onnx_attribute *a = tn_copy(c, &(tn_onnx_attribute){"", ""}, sizeof *a);
+    while (tn_proto_next(c, &p)) {
+        int kind = parse_attribute_value(c, in, &p, a);
+        if (!a->kind) a->kind = kind; /* the oldest files do not say */
+        if (p.number == NAME) a->name = tn_proto_string(c, &p);
+        if (p.number == TYPE) a->kind = tn_proto_int(c, &p);
+        if (p.number == REFERENCE) a->reference = tn_proto_string(c, &p);
+    }
+    return a;
+}
+
+static const char *parse_domain(tn_ctx *c, const tn_proto *p) {
+    const char *domain = tn_proto_string(c, p);
+    return strcmp(domain, "ai.onnx") == 0 ? "" : domain;
+}
+
+static tn_onnx_node *parse_node(tn_ctx *c, parser *in, tn_proto p) {
+    enum { INPUT = 1, OUTPUT = 2, NAME = 3, OP = 4, ATTRIBUTE = 5, DOMAIN = 7, OVERLOAD = 8 };
+    tn_onnx_node *node = tn_copy(c, &(tn_onnx_node){"", "", "", "", .opset = in->opset}, sizeof *node);
+    while (tn_proto_next(c, &p)) {
+        switch (p.number) {
+        case INPUT: TN_PUSH(c, node->inputs, tn_proto_string(c, &p)); break;
+        case OUTPUT: TN_PUSH(c, node->outputs, tn_proto_string(c, &p)); break;
+        case NAME: node->name = tn_proto_string(c, &p); break;
+        case OP: node->op = tn_proto_string(c, &p); break;
+        case ATTRIBUTE: TN_PUSH(c, node->attributes, parse_attribute(c, in, tn_proto_message(c, &p))); break;
+        case DOMAIN: node->domain = parse_domain(c, &p); break;
+        case OVERLOAD: node->overload = tn_proto_string(c, &p); break;
+        default: break;
+        }
+    }
+    TN_PUSH(c, in->model->all_nodes, node);
+    return node;
+}
+
+static void parse_graph(tn_ctx *c, parser *in, tn_proto p, tn_onnx_graph *graph) {
+    enum { NODE = 1, INITIALIZER = 5, INPUT = 11, OUTPUT = 12, VALUE_INFO = 13, SPARSE = 15 };
+    while (tn_proto_next(c, &p)) {
+        switch (p.number) {
+        case NODE: TN_PUSH(c, graph->nodes, parse_node(c, in, tn_proto_message(c, &p))); break;
+        case INPUT: TN_PUSH(c, graph->inputs, parse_port(c, tn_proto_message(c, &p))); break;
+        case OUTPUT: TN_PUSH(c, graph->outputs, parse_port(c, tn_proto_message(c, &p))); break;
+        case VALUE_INFO: TN_PUSH(c, graph->inner, parse_port(c, tn_proto_message(c, &p))); break;
+        case INITIALIZER:
+            TN_PUSH(c, graph->initializers, counted(in, tn_onnx_parse_tensor(c, tn_proto_message(c, &p))));
+            break;
+        case SPARSE:
+            TN_PUSH(c, graph->initializers, counted(in, tn_onnx_parse_sparse_tensor(c, tn_proto_message(c, &p))));
+            break;
+        default: break;
+        }
+    }
+}
+
+/* The default domain's version among the imports that a message has as `field`; 0 if it has only others. */
+static int64_t find_opset(tn_ctx *c, tn_proto p, uint64_t field, int64_t if_no_imports) {
+    enum { DOMAIN = 1, VERSION = 2 };
+    int64_t opset = 0;
+    bool any = false;
+    while (tn_proto_next(c, &p)) {
+        if (p.number != field) continue;
+        const char *domain = "";
+        int64_t version = 0;
+        for (tn_proto entry = tn_proto_message(c, &p); tn_proto_next(c, &entry);) {
+            if (entry.number == DOMAIN) domain = parse_domain(c, &entry);
+            if (entry.number == VERSION) version = tn_proto_int(c, &entry);
+        }
+        if (!*domain) opset = tn_imax(opset, version);
+        any = true;
+    }
+    return any ? opset : if_no_imports;
+}
+
+static tn_onnx_function *parse_function(tn_ctx *c, tn_onnx_model *model, tn_proto p) {
+    enum { NAME = 1, INPUT = 4, OUTPUT = 5, ATTRIBUTE = 6, NODE = 7, OPSET = 9, DOMAIN = 10, DEFAULT, OVERLOAD = 13 };
+    tn_onnx_function *f = tn_copy(c, &(tn_onnx_function){"", "", ""}, sizeof *f);
+    parser in = {model, find_opset(c, p, OPSET, 0)};
+    if (!in.opset) in.opset = model->opset;
+    while (tn_proto_next(c, &p)) {
+        switch (p.number) {
+        case NAME: f->name = tn_proto_string(c, &p); break;
+        case INPUT: TN_PUSH(c, f->body.inputs, new_port(c, tn_proto_string(c, &p))); break;
+        case OUTPUT: TN_PUSH(c, f->body.outputs, new_port(c, tn_proto_string(c, &p))); break;
+        case ATTRIBUTE: TN_PUSH(c, f->attribute_names, tn_proto_string(c, &p)); break;
+        case NODE: TN_PUSH(c, f->body.nodes, parse_node(c, &in, tn_proto_message(c, &p))); break;
+        case DOMAIN: f->domain = parse_domain(c, &p); break;
+        case DEFAULT: TN_PUSH(c, f->defaults, parse_attribute(c, &in, tn_proto_message(c, &p))); break;
+        case OVERLOAD: f->overload = tn_proto_string(c, &p); break;
+        default: break;
+        }
+    }
+    return f;
+}
+
+static const char *function_key(tn_ctx *c, const char *domain, const char *name, const char *overload) {
+    return tn_format(c, "%zu %zu %s%s%s", strlen(domain), strlen(name), domain, name, overload);
+}
+
+static void find_callees(tn_ctx *c, tn_onnx_model *model) {
+    tn_map functions = {0};
+    TN_EACH (f, model->functions) {
+        const char *key = function_key(c, f->domain, f->name, f->overload);
+        if (tn_map_get_string(&functions, key))
+            tn_fail(c, TN_BAD_MODEL, "the function '%s' is defined twice; export the model again", f->name);
+        tn_map_put_string(c, &functions, key, f);
+    }
+    TN_EACH (node, model->all_nodes) {
+        if (functions.count)
+            node->function = tn_map_get_string(&functions, function_key(c, node->domain, node->op, node->overload));
+        if (!node->function && !*node->domain) node->rule = tn_onnx_find_rule(node->op, node->opset);
+    }
+}
+
+tn_onnx_model *tn_onnx_parse(tn_ctx *c, const char *path, tn_bytes bytes) {
+    tn_onnx_model *model = TN_NEW(c, tn_onnx_model, 1);
+    model->path = path;
+    model->opset = find_opset(c, tn_proto_open(bytes), MODEL_OPSET, -1);
+    bool has_graph = false;
+    for (tn_proto p = tn_proto_open(bytes); tn_proto_next(c, &p);) {
+        has_graph |= p.number == MODEL_GRAPH;
+        if (p.number == MODEL_GRAPH)
+            parse_graph(c, &(parser){model, model->opset}, tn_proto_message(c, &p), &model->graph);
+        if (p.number == MODEL_FUNCTION) TN_PUSH(c, model->functions, parse_function(c, model, tn_proto_message(c, &p)));
+    }
+    if (!has_graph || model->opset < 0)
+        tn_fail(c, TN_BAD_MODEL, "the file is truncated or incomplete: it %s; download or export it again",
+                has_graph ? "does not say which opset it uses" : "has no graph");
+    find_callees(c, model);
+    return model;
+}
+
+/* A ModelProto has no magic number. Writers start with its version, which is enough to know a part of one by. */
+bool tn_onnx_recognises(tn_bytes bytes) {
+    tn_proto p = tn_proto_open(bytes);
+    bool is_versioned = bytes.size > 0 && bytes.data[0] == MODEL_IR_VERSION << 3, has_graph = false;
+    tn_proto_outcome outcome;
+    while ((outcome = tn_proto_step(&p)) == TN_PROTO_FIELD) {
+        bool is_number = p.number == MODEL_IR_VERSION || p.number == MODEL_VERSION;
+        if (p.number <= MODEL_OPSET && p.wire != (is_number ? TN_WIRE_VARINT : TN_WIRE_BYTES)) break;
+        has_graph |= p.number == MODEL_GRAPH;
+    }
+    if (outcome == TN_PROTO_END) return is_versioned || has_graph;
+    return is_versioned && (has_graph || outcome == TN_PROTO_CUT_SHORT);
+}

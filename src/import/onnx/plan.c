@@ -1,0 +1,194 @@
+#include "import/onnx/plan.h"
+
+#include <inttypes.h>
+
+#include "import/onnx/rule.h"
+
+/* What defines a name: a node, an initializer, or with neither, an input. */
+typedef struct {
+    tn_onnx_node *node;
+    tn_onnx_tensor *initializer;
+    tn_strings reads; /* the node's inputs, and what its subgraphs capture */
+    int next_read;
+    enum { UNUSED, NEEDED, OPEN, PLACED } state;
+} source;
+
+typedef TN_LIST(source *) sources;
+
+typedef struct {
+    tn_onnx_plan *plan;
+    tn_map source_of;
+    const tn_map *cuts; /* NULL in a body */
+    sources nodes, pending;
+} planner;
+
+static source *define(tn_ctx *c, planner *p, const char *name, source *by) {
+    if (tn_map_get_string(&p->source_of, name))
+        tn_fail(c, TN_BAD_MODEL, "the tensor '%s' is defined twice%s; give each tensor its own name", name,
+                by->node
+                    ? tn_format(c, ", the second time by node '%s' (%s)", tn_onnx_node_name(by->node), by->node->op)
+                    : "");
+    tn_map_put_string(c, &p->source_of, name, by);
+    return by;
+}
+
+static void find_sources(tn_ctx *c, planner *p, const tn_onnx_graph *graph) {
+    TN_EACH (port, graph->inputs) define(c, p, port->name, TN_NEW(c, source, 1));
+    TN_EACH (tensor, graph->initializers) {
+        source *listed = tn_map_get_string(&p->source_of, tensor->name); /* old files list weights as inputs too */
+        if (!listed || listed->initializer) listed = define(c, p, tensor->name, TN_NEW(c, source, 1));
+        listed->initializer = tensor;
+    }
+    TN_EACH (node, graph->nodes) {
+        source *by = tn_copy(c, &(source){node}, sizeof *by);
+        TN_PUSH(c, p->nodes, by);
+        TN_EACH (name, node->outputs)
+            if (*name) define(c, p, name, by);
+    }
+}
+
+static bool is_cut(const planner *p, const char *name) { return p->cuts && tn_map_get_string(p->cuts, name); }
+
+static void need(tn_ctx *c, planner *p, const char *name, const tn_onnx_node *reader) {
+    if (tn_map_get_string(&p->plan->is_read, name)) return;
+    tn_map_put_string(c, &p->plan->is_read, name, name);
+    if (is_cut(p, name)) return;
+    source *from = tn_map_get_string(&p->source_of, name);
+    if (!from && p->cuts && reader)
+        tn_fail(c, TN_BAD_MODEL, "node '%s' (%s): it reads '%s', which nothing defines; export the model again",
+                tn_onnx_node_name(reader), reader->op, name);
+    if (!from && p->cuts) tn_fail(c, TN_BAD_MODEL, "nothing defines the output '%s'; export the model again", name);
+    if (!from) TN_PUSH(c, p->plan->captures, name);
+    if (!from || from->state != UNUSED) return;
+    from->state = NEEDED;
+    if (from->node) TN_PUSH(c, p->pending, from);
+    if (from->initializer) TN_PUSH(c, p->plan->initializers, from->initializer);
+}
+
+static tn_strings names_read(tn_ctx *c, const tn_onnx_node *node) {
+    tn_strings names = {0};
+    TN_EACH (name, node->inputs)
+        if (*name) TN_PUSH(c, names, name);
+    TN_EACH (attribute, node->attributes) {
+        if (!attribute->graph) continue;
+        const tn_onnx_plan *body = tn_onnx_plan_body(c, attribute->graph);
+        TN_EACH (name, body->captures) TN_PUSH(c, names, name);
+    }
+    return names;
+}
+
+static _Noreturn void fail_cycle(tn_ctx *c, sources path, const source *again) {
+    enum { MOST_SHOWN = 12 };
+    const char *name = tn_onnx_node_name(again->node);
+    tn_text text = {0};
+    for (int i = path.len - 1; path.v[i] != again; i--) {
+        if (path.len - i <= MOST_SHOWN) tn_print(c, &text, " -> '%s'", tn_onnx_node_name(path.v[i]->node));
+        else if (path.len - i == MOST_SHOWN + 1) tn_print(c, &text, " -> ...");
+    }
+    tn_fail(c, TN_BAD_MODEL, "the graph has a cycle, through the nodes '%s'%s -> '%s'; export the model again", name,
+            tn_chars(&text), name);
+}
+
+/* Depth first, with a stack of its own. */
+static void place(tn_ctx *c, planner *p, source *first) {
+    first->state = OPEN;
+    TN_PUSH(c, p->pending, first);
+    while (p->pending.len > 0) {
+        source *top = p->pending.v[p->pending.len - 1];
+        if (top->next_read == top->reads.len) {
+            top->state = PLACED;
+            TN_PUSH(c, p->plan->nodes, top->node);
+            p->pending.len--;
+            continue;
+        }
+        const char *name = top->reads.v[top->next_read++];
+        source *from = is_cut(p, name) ? NULL : tn_map_get_string(&p->source_of, name);
+        if (!from || !from->node || from->state == PLACED) continue;
+        if (from->state == OPEN) fail_cycle(c, p->pending, from);
+        from->state = OPEN;
+        TN_PUSH(c, p->pending, from);
+    }
+}
+
+tn_onnx_plan *tn_onnx_plan_model(tn_ctx *c, tn_onnx_graph *graph, tn_strings outputs, const tn_map *cuts) {
+    planner p = {TN_NEW(c, tn_onnx_plan, 1), .cuts = cuts};
+    p.plan->outputs = outputs;
+    find_sources(c, &p, graph);
+    TN_EACH (name, outputs) need(c, &p, name, NULL);
+    while (p.pending.len > 0) {
+        source *next = p.pending.v[--p.pending.len];
+        next->reads = names_read(c, next->node);
+        TN_EACH (name, next->reads) need(c, &p, name, next->node);
+    }
+    TN_EACH (node, p.nodes)
+        if (node->state == NEEDED) place(c, &p, node);
+    return p.plan;
+}
+
+tn_onnx_plan *tn_onnx_plan_body(tn_ctx *c, tn_onnx_graph *body) {
+    if (body->plan) return body->plan;
+    tn_strings outputs = {0};
+    TN_EACH (port, body->outputs) TN_PUSH(c, outputs, port->name);
+    return body->plan = tn_onnx_plan_model(c, body, outputs, NULL);
+}
+
+static void check_opset(tn_ctx *c, int64_t opset) {
+    if (opset == 0)
+        tn_fail(c, TN_BAD_MODEL, "it does not say which opset of the standard operators it uses; export it again");
+    if (opset < TN_ONNX_OLDEST_OPSET || opset > TN_ONNX_NEWEST_OPSET)
+        tn_fail(c, TN_UNSUPPORTED,
+                "it uses opset %" PRId64 ", and Tenon reads %d to %d; export it for one of those, or convert it with "
+                "onnx.version_converter",
+                opset, TN_ONNX_OLDEST_OPSET, TN_ONNX_NEWEST_OPSET);
+}
+
+typedef struct {
+    const tn_onnx_node *first;
+    int count;
+} lack;
+
+static _Noreturn void fail_unsupported(tn_ctx *c, const lack *const *lacks, int count) {
+    enum { MOST_WITH_PLACES = 10 }; /* more would not fit in a message */
+    tn_strings items = {0};
+    for (int i = 0; i < count; i++) {
+        const tn_onnx_node *node = lacks[i]->first;
+        const char *item = tn_onnx_op_name(c, node);
+        if (!*node->domain && tn_onnx_find_rule(node->op, TN_ONNX_ANY_OPSET))
+            item = tn_format(c, "%s in opset %" PRId64, item, node->opset);
+        const char *more = lacks[i]->count > 1 ? tn_format(c, " and %d more", lacks[i]->count - 1) : "";
+        if (count <= MOST_WITH_PLACES) item = tn_format(c, "%s (node '%.60s'%s)", item, tn_onnx_node_name(node), more);
+        TN_PUSH(c, items, item);
+    }
+    tn_fail(c, TN_UNSUPPORTED,
+            "unsupported operator%s: %s; export the model without %s, or cut %s off with --outputs, or with --shape on "
+            "an inner tensor",
+            count > 1 ? "s" : "", tn_join(c, items, ", "), count > 1 ? "them" : "it", count > 1 ? "them" : "it");
+}
+
+void tn_onnx_check_support(tn_ctx *c, const tn_onnx_plan *plan) {
+    TN_LIST(const tn_onnx_plan *) plans = {0};
+    TN_LIST(const lack *) lacks = {0};
+    tn_map is_listed = {0}, lack_of = {0};
+    TN_PUSH(c, plans, plan);
+    TN_EACH (next, plans) {
+        TN_EACH (node, next->nodes) {
+            TN_EACH (attribute, node->attributes)
+                if (attribute->graph) TN_PUSH(c, plans, tn_onnx_plan_body(c, attribute->graph));
+            if (node->function && !tn_map_get(&is_listed, node->function)) {
+                tn_map_put(c, &is_listed, node->function, node);
+                TN_PUSH(c, plans, tn_onnx_plan_body(c, &node->function->body));
+            }
+            if (!node->function && !*node->domain) check_opset(c, node->opset);
+            if (node->rule || node->function) continue;
+            const char *name = tn_onnx_op_name(c, node);
+            lack *known = tn_map_get_string(&lack_of, name);
+            if (!known) {
+                known = tn_copy(c, &(lack){node}, sizeof *known);
+                tn_map_put_string(c, &lack_of, name, known);
+                TN_PUSH(c, lacks, known);
+            }
+            known->count++;
+        }
+    }
+    if (lacks.len) fail_unsupported(c, lacks.v, lacks.len);
+}

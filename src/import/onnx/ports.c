@@ -1,0 +1,147 @@
+/* The model's inputs and outputs, as it declares them and as the caller pins them. A sequence crosses as its items,
+ * NAME[0], NAME[1] and so on, and an optional as its element or not at all. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "import/onnx/scope.h"
+
+typedef struct {
+    tn_onnx_import *import;
+    tn_map dim_named; /* a dim_param to its symbol, or to the size that a pin gave it */
+} inputs;
+
+static const char *item_name(tn_ctx *c, const char *sequence, int nth) { return tn_format(c, "%s[%d]", sequence, nth); }
+
+static const tn_pin *pin_for(const inputs *in, const char *name) {
+    return tn_map_get_string(&in->import->pin_of, name);
+}
+
+static void check_pin(tn_ctx *c, const tn_onnx_port *port, const tn_pin *pin, tn_dtype dtype) {
+    bool fits = pin->shape.len == port->dims.len;
+    for (int i = 0; fits && i < port->dims.len; i++)
+        fits = port->dims.v[i].size < 0 || port->dims.v[i].size == pin->shape.v[i];
+    if (port->has_shape && !fits)
+        tn_fail(c, TN_BAD_ARGUMENT, "the model takes the shape %s, but %s was given", tn_onnx_shape_text(c, port),
+                tn_ints_text(c, pin->shape));
+    if (pin->has_dtype && pin->dtype != dtype)
+        tn_fail(c, TN_BAD_ARGUMENT, "the model takes %s, but %s was given", tn_dtypes[dtype].name,
+                tn_dtypes[pin->dtype].name);
+}
+
+static tn_exprs declared_shape(tn_ctx *c, inputs *in, const tn_onnx_port *port) {
+    if (!port->has_shape)
+        tn_fail(c, TN_BAD_ARGUMENT, "the model does not say how many axes it has; pin its shape with --shape");
+    tn_exprs shape = {0};
+    TN_EACH (dim, port->dims) {
+        bool is_named = dim.size < 0 && tn_onnx_is_real_name(dim.name);
+        tn_expr *size = is_named ? tn_map_get_string(&in->dim_named, dim.name) : NULL;
+        if (!size && dim.size >= 0) size = tn_index(c, dim.size);
+        if (!size)
+            size = tn_symbol(c, is_named ? dim.name : tn_format(c, "%s_%d", port->name, shape.len), 0, TN_MAX_DIM);
+        if (is_named) tn_map_put_string(c, &in->dim_named, dim.name, size);
+        TN_PUSH(c, shape, size);
+    }
+    return shape;
+}
+
+static tn_node *import_tensor(tn_ctx *c, inputs *in, const tn_onnx_port *port, const char *name) {
+    const tn_pin *pin = pin_for(in, name);
+    tn_push_context(c, "input '%s'", name);
+    if (port->is_other) tn_fail(c, TN_UNSUPPORTED, "only tensors, sequences of them and optionals are supported");
+    tn_dtype dtype = !port->type && pin && pin->has_dtype ? pin->dtype : tn_onnx_dtype(c, port->type);
+    if (pin) check_pin(c, port, pin, dtype);
+    tn_exprs shape = pin ? tn_exprs_from_ints(c, pin->shape) : declared_shape(c, in, port);
+    TN_EACH (dim, shape)
+        if (dim->lo < 0 || dim->hi > TN_MAX_DIM)
+            tn_fail(c, pin ? TN_BAD_ARGUMENT : TN_BAD_MODEL, "a size is %" PRId64 ", but must be from 0 to %d", dim->lo,
+                    TN_MAX_DIM);
+    tn_node *n = pin && pin->is_constant ? tn_constant(c, dtype, shape, pin->data) : tn_input(c, name, dtype, shape);
+    tn_pop_context(c);
+    return n;
+}
+
+static tn_onnx_value import_input(tn_ctx *c, inputs *in, const tn_onnx_port *port) {
+    tn_onnx_value empty = {TN_ONNX_IS_EMPTY_OPTIONAL};
+    if (!port->is_sequence || port->is_other) {
+        if (port->is_optional && !port->is_other && !pin_for(in, port->name)) return empty;
+        return tn_onnx_tensor_value(import_tensor(c, in, port, port->name));
+    }
+    if (pin_for(in, port->name))
+        tn_fail(c, TN_BAD_ARGUMENT, "input '%s' is a sequence; give its items as '%s', '%s' and so on", port->name,
+                item_name(c, port->name, 0), item_name(c, port->name, 1));
+    tn_nodes items = {0};
+    while (pin_for(in, item_name(c, port->name, items.len)))
+        TN_PUSH(c, items, import_tensor(c, in, port, item_name(c, port->name, items.len)));
+    return port->is_optional && items.len == 0 ? empty : tn_onnx_sequence_value(items);
+}
+
+/* A size that a pin gives to a named dimension holds for the inputs that are not pinned, too. */
+static void learn_dims(tn_ctx *c, inputs *in, const tn_onnx_port *port) {
+    const tn_pin *pin = pin_for(in, port->name);
+    for (int i = 0; pin && pin->shape.len == port->dims.len && i < port->dims.len; i++)
+        if (!tn_map_get_string(&in->dim_named, port->dims.v[i].name))
+            tn_map_put_string(c, &in->dim_named, port->dims.v[i].name, tn_index(c, pin->shape.v[i]));
+}
+
+static const tn_onnx_port *find_port(tn_onnx_ports ports, const char *name) {
+    TN_EACH (port, ports)
+        if (strcmp(port->name, name) == 0) return port;
+    return NULL;
+}
+
+/* An inner tensor may be given any shape. Its type is the declared one, else the caller's, else float32. */
+static tn_node *import_cut(tn_ctx *c, inputs *in, const tn_pin *pin) {
+    enum { FLOAT = 1 };
+    const tn_onnx_graph *graph = &in->import->model->graph;
+    const tn_onnx_port *declared = find_port(graph->inner, pin->name);
+    if (!declared) declared = find_port(graph->outputs, pin->name);
+    tn_onnx_port port = {pin->name, .type = declared ? declared->type : 0};
+    TN_EACH (tensor, graph->initializers)
+        if (strcmp(tensor->name, pin->name) == 0) port.type = tensor->type;
+    if (!port.type && !pin->has_dtype) port.type = FLOAT;
+    return import_tensor(c, in, &port, pin->name);
+}
+
+void tn_onnx_import_inputs(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_plan *plan) {
+    inputs in = {scope->import};
+    const tn_onnx_graph *graph = &in.import->model->graph;
+    tn_map has_value = {0};
+    TN_EACH (tensor, graph->initializers) tn_map_put_string(c, &has_value, tensor->name, tensor);
+    TN_EACH (port, graph->inputs) learn_dims(c, &in, port);
+    TN_EACH (port, graph->inputs) {
+        tn_dtype dtype;
+        bool is_usable = port->has_shape && !port->is_other && tn_onnx_find_dtype(port->type, &dtype);
+        bool matters = pin_for(&in, port->name) || tn_map_get_string(&plan->is_read, port->name);
+        if (!tn_map_get_string(&has_value, port->name) && (is_usable || matters || port->is_sequence))
+            tn_onnx_define(c, scope, port->name, import_input(c, &in, port));
+    }
+    TN_EACH (pin, in.import->request.pins)
+        if (tn_map_get_string(&in.import->cuts, pin.name))
+            tn_onnx_define(c, scope, pin.name, tn_onnx_tensor_value(import_cut(c, &in, &pin)));
+}
+
+/* Only the type is checked: many real models declare shapes that they do not have. */
+static void add_output(tn_ctx *c, tn_nodes *outputs, const tn_onnx_port *declared, const char *name, tn_node *n) {
+    tn_push_context(c, "output '%s'", name);
+    tn_dtype dtype = declared && declared->type ? tn_onnx_dtype(c, declared->type) : n->dtype;
+    if (dtype != n->dtype)
+        tn_fail(c, TN_BAD_MODEL, "the model declares it as %s, but computes it as %s; export the model again",
+                tn_dtypes[dtype].name, tn_dtypes[n->dtype].name);
+    tn_pop_context(c);
+    TN_PUSH(c, *outputs, n);
+    TN_PUSH(c, c->graph->output_names, name);
+}
+
+void tn_onnx_import_outputs(tn_ctx *c, const tn_onnx_model *model, tn_strings names, tn_onnx_values values) {
+    tn_map port_of = {0};
+    TN_EACH (port, model->graph.outputs) tn_map_put_string(c, &port_of, port->name, port);
+    tn_nodes outputs = {0};
+    for (int i = 0; i < names.len; i++) {
+        const tn_onnx_port *declared = tn_map_get_string(&port_of, names.v[i]);
+        tn_onnx_value value = values.v[i];
+        if (value.tensor) add_output(c, &outputs, declared, names.v[i], value.tensor);
+        for (int j = 0; j < value.items.len; j++)
+            add_output(c, &outputs, declared, item_name(c, names.v[i], j), value.items.v[j]);
+    }
+    tn_end_graph(c, outputs);
+}

@@ -1,0 +1,113 @@
+/* Rules: how each ONNX operator becomes nodes. A file in rules/ holds a family's table, and rules.c lists the tables.
+ *
+ * A rule reads attributes and calls the builders of ops/. Before it runs, the numbers of inputs and outputs have been
+ * checked, and the node's name is the context. After it, an attribute that it did not read is an error. */
+#ifndef TN_IMPORT_ONNX_RULE_H
+#define TN_IMPORT_ONNX_RULE_H
+
+#include "import/onnx/model.h"
+#include "ops/ops.h"
+
+/* What a name stands for. An optional that has an element is just that element. */
+typedef struct {
+    enum { TN_ONNX_ABSENT, TN_ONNX_IS_TENSOR, TN_ONNX_IS_SEQUENCE, TN_ONNX_IS_EMPTY_OPTIONAL } kind;
+    tn_node *tensor;
+    tn_nodes items;
+} tn_onnx_value;
+
+typedef TN_LIST(tn_onnx_value) tn_onnx_values;
+
+/* One use of an operator. */
+typedef struct tn_onnx_call {
+    const tn_onnx_node *node;
+    int opset;
+    int variant; /* the rule's */
+    /* in.len is how many the node has. One that is left out is NULL, and so is in.v[i] from there up to the rule's most
+     * inputs. The rule's least inputs are never NULL, nor are any of a rule with TN_ONNX_MANY. */
+    tn_nodes in;
+    tn_onnx_values values; /* the same inputs, for a rule that takes more than tensors */
+
+    /* The importer's own. */
+    tn_onnx_values results;
+    tn_onnx_attributes attributes;
+    bool *was_read;
+    struct tn_onnx_scope *scope;
+    struct tn_onnx_fork *fork;
+} tn_onnx_call;
+
+enum { TN_ONNX_MANY = INT32_MAX, TN_ONNX_ANY_OPSET = -1, TN_NOW = TN_ONNX_NEWEST_OPSET };
+
+typedef struct tn_onnx_rule {
+    const char *name;
+    int first_opset, last_opset; /* inclusive. An operator may have several rows */
+    int least_inputs, most_inputs, most_outputs;
+    /* Returns the first output, or NULL if it has set that too. */
+    tn_node *(*import)(tn_ctx *c, tn_onnx_call *op);
+    int variant;    /* for a function that serves several rows */
+    bool takes_any; /* its inputs may be sequences or optionals, or be left out; it checks op->values itself */
+} tn_onnx_rule;
+
+/* ---- The tables (rules.c). Each ends with a row that has no name. */
+
+/* The nth rule of all, or NULL after the last. */
+const tn_onnx_rule *tn_onnx_rule_at(int nth);
+const tn_onnx_rule *tn_onnx_find_rule(const char *name, int64_t opset);
+
+/* ---- Attributes (call.c). Each gives `otherwise`, or an empty list or NULL, for one that is absent. */
+
+bool tn_onnx_has(const tn_onnx_call *op, const char *name);
+/* Fails if it is absent. */
+void tn_onnx_require(tn_ctx *c, const tn_onnx_call *op, const char *name);
+/* For one that cannot change the result. */
+void tn_onnx_ignore(tn_onnx_call *op, const char *name);
+int64_t tn_onnx_int(tn_ctx *c, tn_onnx_call *op, const char *name, int64_t otherwise);
+/* It must be from lo to hi. If `otherwise` is not, the attribute is required. */
+int64_t tn_onnx_int_in(tn_ctx *c, tn_onnx_call *op, const char *name, int64_t otherwise, int64_t lo, int64_t hi);
+bool tn_onnx_flag(tn_ctx *c, tn_onnx_call *op, const char *name, bool otherwise);
+/* Counted from 0. */
+int tn_onnx_axis(tn_ctx *c, tn_onnx_call *op, const char *name, int64_t otherwise, int rank);
+double tn_onnx_float(tn_ctx *c, tn_onnx_call *op, const char *name, double otherwise);
+const char *tn_onnx_string(tn_ctx *c, tn_onnx_call *op, const char *name, const char *otherwise);
+/* Which of the words in `choices`, such as "none add mul", a string is. The first is the default. */
+int tn_onnx_choice(tn_ctx *c, tn_onnx_call *op, const char *name, const char *choices);
+/* A TensorProto.DataType, of which 0 counts as absent. */
+tn_dtype tn_onnx_type(tn_ctx *c, tn_onnx_call *op, const char *name, tn_dtype otherwise);
+tn_ints tn_onnx_ints(tn_ctx *c, tn_onnx_call *op, const char *name);
+/* It must have `count` items, each from lo to hi. If it is absent, each is `otherwise`. */
+tn_ints tn_onnx_ints_in(tn_ctx *c, tn_onnx_call *op, const char *name, int count, int64_t otherwise, int64_t lo,
+                        int64_t hi);
+tn_floats tn_onnx_floats(tn_ctx *c, tn_onnx_call *op, const char *name);
+tn_strings tn_onnx_strings(tn_ctx *c, tn_onnx_call *op, const char *name);
+tn_node *tn_onnx_tensor_attribute(tn_ctx *c, tn_onnx_call *op, const char *name);
+/* This one is required. */
+tn_onnx_graph *tn_onnx_subgraph(tn_ctx *c, tn_onnx_call *op, const char *name);
+
+/* ---- Inputs and outputs (call.c). In messages, `noun` is such as "its weights". */
+
+/* Whether the node names that output. Setting one that it does not is harmless. */
+bool tn_onnx_wants(const tn_onnx_call *op, int nth);
+void tn_onnx_set_output(tn_onnx_call *op, int nth, tn_node *tensor);
+void tn_onnx_set_value(tn_onnx_call *op, int nth, tn_onnx_value value);
+/* Each of these checks a tensor and gives it back. The last gives it with rank 0, and passes NULL through. */
+tn_node *tn_onnx_with_rank(tn_ctx *c, tn_node *x, int least, int most, const char *noun);
+tn_node *tn_onnx_floating(tn_ctx *c, tn_node *x, const char *noun);
+tn_node *tn_onnx_as_scalar(tn_ctx *c, tn_node *x, const char *noun);
+
+static inline tn_onnx_value tn_onnx_tensor_value(tn_node *x) { return (tn_onnx_value){TN_ONNX_IS_TENSOR, x}; }
+static inline tn_onnx_value tn_onnx_sequence_value(tn_nodes items) {
+    return (tn_onnx_value){TN_ONNX_IS_SEQUENCE, .items = items};
+}
+
+/* ---- Operands that must be known while compiling, as they decide axes or a rank (specialize.c). If one comes from
+ * inputs for which the caller gave examples, the import starts again with those as constants. A size does not need
+ * this: see tn_indices_of. */
+
+tn_node *tn_onnx_known(tn_ctx *c, tn_onnx_call *op, tn_node *x, const char *noun);
+tn_ints tn_onnx_known_ints(tn_ctx *c, tn_onnx_call *op, tn_node *x, const char *noun);
+
+/* ---- Windows (rules/window.c) */
+
+/* Reads kernel_shape, strides, dilations, pads and auto_pad, for a convolution of x, or with no weights, a pool. */
+tn_window tn_onnx_window(tn_ctx *c, tn_onnx_call *op, tn_node *x, const tn_node *weights);
+
+#endif

@@ -1,0 +1,105 @@
+/* Activation functions. */
+#include <float.h>
+
+#include "import/onnx/rule.h"
+#include "ops/activation.h"
+#include "ops/sliding.h"
+
+/* The attributes that hold a function's parameters, and their defaults. One with no name is fixed. */
+static const struct {
+    const char *name;
+    double value;
+} parameters[][2] = {
+    [TN_LEAKY_RELU] = {{"alpha", 0.01}},
+    [TN_THRESHOLDED_RELU] = {{"alpha", 1}},
+    [TN_ELU] = {{"alpha", 1}},
+    [TN_SELU] = {{"alpha", 1.6732631921768188}, {"gamma", 1.0507010221481323}},
+    [TN_CELU] = {{"alpha", 1}},
+    [TN_HARD_SIGMOID] = {{"alpha", 0.2}, {"beta", 0.5}},
+    [TN_HARD_SWISH] = {{NULL, 1.0 / 6}, {NULL, 0.5}},
+    [TN_SWISH] = {{"alpha", 1}},
+    [TN_AFFINE] = {{"alpha", 1}, {"beta", 0}},
+    [TN_SHRINK] = {{"lambd", 0.5}, {"bias", 0}},
+    [TN_SIGN] = {{0}},
+};
+
+static tn_node *activate(tn_ctx *c, tn_onnx_call *op, tn_node *x) {
+    double values[2];
+    for (int i = 0; i < 2; i++) {
+        const char *name = parameters[op->variant][i].name;
+        values[i] = parameters[op->variant][i].value;
+        if (name) values[i] = tn_onnx_float(c, op, name, values[i]);
+    }
+    return tn_activate(c, (tn_activation)op->variant, x, values[0], values[1]);
+}
+
+static tn_node *import_activation(tn_ctx *c, tn_onnx_call *op) { return activate(c, op, op->in.v[0]); }
+
+static tn_node *gelu(tn_ctx *c, tn_onnx_call *op, tn_node *x) {
+    return tn_onnx_choice(c, op, "approximate", "none tanh") ? activate(c, op, x) : tn_map1(c, TN_GELU, x);
+}
+
+static tn_node *import_gelu(tn_ctx *c, tn_onnx_call *op) { return gelu(c, op, op->in.v[0]); }
+
+static tn_node *import_gated(tn_ctx *c, tn_onnx_call *op) {
+    tn_node *gate = op->in.v[0], *value = tn_onnx_with_rank(c, op->in.v[1], tn_rank(gate), tn_rank(gate), "its value");
+    tn_require_same_type(c, gate, value);
+    for (int i = 0; i < tn_rank(gate); i++)
+        tn_same_dim(c, gate->shape.v[i], value->shape.v[i],
+                    "its inputs must have one shape, but have sizes {0} and {1}");
+    tn_dtype wide = tn_dtypes[gate->dtype].wide;
+    gate = (op->variant == TN_SWISH ? activate : gelu)(c, op, tn_cast_node(c, wide, gate));
+    return tn_cast_node(c, value->dtype, tn_map2(c, TN_MUL, gate, tn_cast_node(c, wide, value)));
+}
+
+static tn_node *import_old_clip(tn_ctx *c, tn_onnx_call *op) {
+    tn_node *x = tn_onnx_floating(c, op->in.v[0], "its input");
+    tn_node *lo = tn_scalar(c, x->dtype, tn_onnx_float(c, op, "min", -FLT_MAX));
+    return tn_clip(c, x, lo, tn_scalar(c, x->dtype, tn_onnx_float(c, op, "max", FLT_MAX)));
+}
+
+static tn_node *import_clip(tn_ctx *c, tn_onnx_call *op) {
+    tn_node *lo = tn_onnx_as_scalar(c, op->in.v[1], "its minimum");
+    return tn_clip(c, op->in.v[0], lo, tn_onnx_as_scalar(c, op->in.v[2], "its maximum"));
+}
+
+static tn_node *import_prelu(tn_ctx *c, tn_onnx_call *op) { return tn_prelu(c, op->in.v[0], op->in.v[1]); }
+
+static tn_node *import_image_scaler(tn_ctx *c, tn_onnx_call *op) {
+    tn_node *x = tn_onnx_with_rank(c, tn_onnx_floating(c, op->in.v[0], "its input"), 4, 4, "its input");
+    tn_node *y = tn_map2(c, TN_MUL, x, tn_scalar(c, x->dtype, tn_onnx_float(c, op, "scale", 1)));
+    tn_floats given = tn_onnx_floats(c, op, "bias");
+    tn_exprs biases = {0};
+    TN_EACH (bias, given) TN_PUSH(c, biases, tn_number(c, x->dtype, bias));
+    if (biases.len == 0) return y;
+    return tn_map2(c, TN_ADD, y,
+                   tn_per_channel(c, tn_values(c, x->dtype, TN_EXPRS(c, tn_index(c, biases.len)), biases), x));
+}
+
+/* Affine and ImageScaler were experimental, and left the standard in opset 10. Files hold them under later ones too. */
+const tn_onnx_rule tn_onnx_activation_rules[] = {
+    {"Affine", 7, TN_NOW, 1, 1, 1, import_activation, TN_AFFINE},
+    {"Celu", 12, TN_NOW, 1, 1, 1, import_activation, TN_CELU},
+    {"Clip", 7, 10, 1, 1, 1, import_old_clip},
+    {"Clip", 11, TN_NOW, 1, 3, 1, import_clip},
+    {"Elu", 7, TN_NOW, 1, 1, 1, import_activation, TN_ELU},
+    {"GeGLU", 29, TN_NOW, 2, 2, 1, import_gated, TN_TANH_GELU},
+    {"Gelu", 20, TN_NOW, 1, 1, 1, import_gelu, TN_TANH_GELU},
+    {"HardSigmoid", 7, TN_NOW, 1, 1, 1, import_activation, TN_HARD_SIGMOID},
+    {"HardSwish", 14, TN_NOW, 1, 1, 1, import_activation, TN_HARD_SWISH},
+    {"ImageScaler", 7, TN_NOW, 1, 1, 1, import_image_scaler},
+    {"LeakyRelu", 7, TN_NOW, 1, 1, 1, import_activation, TN_LEAKY_RELU},
+    {"Mish", 18, TN_NOW, 1, 1, 1, import_activation, TN_MISH},
+    {"PRelu", 7, TN_NOW, 2, 2, 1, import_prelu},
+    {"Reciprocal", 7, TN_NOW, 1, 1, 1, import_activation, TN_RECIPROCAL},
+    {"Relu", 7, TN_NOW, 1, 1, 1, import_activation, TN_RELU},
+    {"Selu", 7, TN_NOW, 1, 1, 1, import_activation, TN_SELU},
+    {"Shrink", 9, TN_NOW, 1, 1, 1, import_activation, TN_SHRINK},
+    {"Sign", 9, TN_NOW, 1, 1, 1, import_activation, TN_SIGN},
+    {"Softplus", 7, TN_NOW, 1, 1, 1, import_activation, TN_SOFTPLUS},
+    {"Softsign", 7, TN_NOW, 1, 1, 1, import_activation, TN_SOFTSIGN},
+    {"SwiGLU", 28, TN_NOW, 2, 2, 1, import_gated, TN_SWISH},
+    {"Swish", 24, TN_NOW, 1, 1, 1, import_activation, TN_SWISH},
+    {"ThresholdedRelu", 7, TN_NOW, 1, 1, 1, import_activation, TN_THRESHOLDED_RELU},
+    {0},
+};

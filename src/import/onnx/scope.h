@@ -1,0 +1,42 @@
+/* An import under way: what each name stands for, in the model's graph and in the bodies inside it. */
+#ifndef TN_IMPORT_ONNX_SCOPE_H
+#define TN_IMPORT_ONNX_SCOPE_H
+
+#include "import/onnx/plan.h"
+#include "import/onnx/rule.h"
+
+typedef struct {
+    tn_onnx_model *model;
+    tn_import_request request; /* a copy, in which examples become constants as they turn out to be needed */
+    tn_map pin_of;             /* name to tn_pin */
+    tn_map cuts;               /* the same, for the inner tensors among them */
+    bool must_restart;         /* a failure is under way, to start again with more constants */
+    int64_t calls;             /* so far; inlining and unrolling must end */
+} tn_onnx_import;
+
+typedef struct tn_onnx_scope {
+    tn_onnx_import *import;
+    const struct tn_onnx_scope *outer; /* NULL for the model and for a function */
+    const tn_onnx_call *caller;        /* of the function that this is, or is in */
+    int depth;
+    tn_map values; /* name to tn_onnx_value */
+} tn_onnx_scope;
+
+/* ---- scope.c */
+
+void tn_onnx_define(tn_ctx *c, tn_onnx_scope *scope, const char *name, tn_onnx_value value);
+/* A scope inside the given one. */
+tn_onnx_scope tn_onnx_inner_scope(tn_ctx *c, const tn_onnx_scope *outer);
+/* Imports a plan, once its inputs are defined, and gives its outputs. */
+tn_onnx_values tn_onnx_import_plan(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_plan *plan);
+/* Imports one of an operator's subgraphs into c->graph. */
+tn_onnx_values tn_onnx_import_body(tn_ctx *c, const tn_onnx_call *op, tn_onnx_graph *body, tn_onnx_values inputs);
+
+/* ---- ports.c */
+
+/* Defines the model's inputs and the cuts. */
+void tn_onnx_import_inputs(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_plan *plan);
+/* Ends the graph. */
+void tn_onnx_import_outputs(tn_ctx *c, const tn_onnx_model *model, tn_strings names, tn_onnx_values values);
+
+#endif
