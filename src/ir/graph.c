@@ -102,11 +102,15 @@ static tn_source given_source(tn_ctx *c, tn_node *n, void *state) {
     return given->sources[at];
 }
 
+tn_compute tn_bind_inputs(tn_ctx *c, const tn_node *n, const tn_source *in) {
+    return tn_bind_reads(c, n->op->define(c, n), given_source, &(given_inputs){n->in, in});
+}
+
 void tn_emit_plain(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
     if (n->op->emit) {
         n->op->emit(c, n, in, out);
         return;
     }
-    tn_compute compute = tn_bind_reads(c, n->op->define(c, n), given_source, &(given_inputs){n->in, in});
+    tn_compute compute = tn_bind_inputs(c, n, in);
     tn_emit_compute(c, &compute, out);
 }

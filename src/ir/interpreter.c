@@ -12,6 +12,7 @@ enum { ROW = 256, LONG_ROW = 64 };
 typedef struct {
     const tn_bytecode *host;
     const tn_rule *out_of_bounds, *no_memory;
+    tn_ctx *owner;
 } program;
 
 typedef struct {
@@ -297,5 +298,7 @@ static int run_program(tn_host *host) {
 const tn_program tn_interpreted_program = {run_program};
 
 void *tn_interpreter_state(tn_ctx *c, const tn_function *host, const tn_rule *out_of_bounds, const tn_rule *no_memory) {
-    return tn_copy(c, &(program){tn_make_bytecode(c, host), out_of_bounds, no_memory}, sizeof(program));
+    return tn_copy(c, &(program){tn_make_bytecode(c, host), out_of_bounds, no_memory, c}, sizeof(program));
 }
+
+void tn_interpreter_free(void *state) { tn_ctx_free(((program *)state)->owner); }

@@ -13,5 +13,7 @@ bool tn_interpret(tn_ctx *c, const tn_function *kernel, const tn_buffer *out, vo
  * what only the interpreter can run into. */
 extern const tn_program tn_interpreted_program;
 void *tn_interpreter_state(tn_ctx *c, const tn_function *host, const tn_rule *out_of_bounds, const tn_rule *no_memory);
+/* Frees the whole context that the state was made in. */
+void tn_interpreter_free(void *state);
 
 #endif

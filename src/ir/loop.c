@@ -36,7 +36,7 @@ tn_expr *tn_load_lanes(tn_ctx *c, tn_buffer *buffer, tn_expr *index, int lanes, 
 
 tn_expr *tn_load(tn_ctx *c, tn_buffer *buffer, tn_expr *index) { return tn_load_lanes(c, buffer, index, 1, NULL); }
 
-static void open(tn_ctx *c, tn_stmt *owner, tn_block *block) {
+static void enter(tn_ctx *c, tn_stmt *owner, tn_block *block) {
     open_block *inner = TN_NEW(c, open_block, 1);
     *inner = (open_block){c->code->open, owner, block};
     c->code->open = inner;
@@ -47,7 +47,7 @@ void tn_begin_function(tn_ctx *c) {
     *code = (struct tn_code){c->code, TN_NEW(c, tn_function, 1)};
     c->code = code;
     code->function->scratch_bytes = tn_index(c, 0);
-    open(c, NULL, &code->function->body);
+    enter(c, NULL, &code->function->body);
 }
 
 static void note_symbols(tn_ctx *c, tn_function *f, tn_map *seen, tn_expr *e) {
@@ -141,7 +141,7 @@ void tn_evaluate(tn_ctx *c, tn_expr *value) {
 
 static void begin(tn_ctx *c, tn_stmt stmt) {
     tn_stmt *owner = tn_copy(c, &stmt, sizeof stmt);
-    open(c, owner, &owner->body);
+    enter(c, owner, &owner->body);
 }
 
 static tn_expr *begin_loop(tn_ctx *c, const char *name, tn_expr *extent, bool independent) {

@@ -27,7 +27,12 @@ tn_node *tn_input(tn_ctx *c, const char *name, tn_dtype dtype, tn_exprs shape) {
 
 tn_node *tn_constant(tn_ctx *c, tn_dtype dtype, tn_exprs shape, const void *data) {
     TN_ASSERT(c, tn_is_static(shape));
-    return tn_add_node(c, (tn_node){&tn_op_constant, dtype, shape, .attr.data = data});
+    /* In the outermost graph, every body can read it. */
+    tn_graph *current = c->graph;
+    while (c->graph->outer) c->graph = c->graph->outer;
+    tn_node *n = tn_add_node(c, (tn_node){&tn_op_constant, dtype, shape, .attr.data = data});
+    c->graph = current;
+    return n;
 }
 
 tn_node *tn_scalar(tn_ctx *c, tn_dtype dtype, double value) {

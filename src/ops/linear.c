@@ -53,3 +53,19 @@ static tn_node *expand_attention(tn_ctx *c, const tn_node *n) {
 }
 
 const tn_op tn_op_attention = {"attention", .expand = expand_attention};
+
+double tn_flops(tn_ctx *c, const tn_node *n) {
+    tn_exprs loops;
+    if (n->op == &tn_op_attention) {
+        tn_exprs keys = n->in.v[1]->shape;
+        tn_expr *depths = tn_add(c, keys.v[keys.len - 2], n->shape.v[tn_rank(n) - 1]);
+        loops = tn_exprs_splice(c, n->shape, tn_rank(n) - 1, 1, TN_EXPRS(c, keys.v[keys.len - 1], depths));
+    } else if (n->op == &tn_op_matmul || n->op == &tn_op_conv) {
+        loops = tn_exprs_join(c, n->shape, n->op->define(c, n).extents);
+    } else {
+        return 0;
+    }
+    double flops = 2;
+    TN_EACH (extent, loops) flops *= (double)extent->value.i;
+    return tn_is_static(loops) ? flops : -1;
+}

@@ -36,15 +36,19 @@ static void find_matching_runs(tn_ctx *c, tn_exprs a, tn_exprs b, int i, int j, 
 }
 
 /* Each run of axes is flattened apart from the others, so that the axes that a reshape leaves alone stay plain. */
+tn_exprs tn_reshaped_position(tn_ctx *c, tn_exprs shape, tn_exprs position, tn_exprs to) {
+    tn_exprs result = {0};
+    for (int i = 0, j = 0, i_end, j_end; j < to.len; i = i_end, j = j_end) {
+        find_matching_runs(c, shape, to, i, j, &i_end, &j_end);
+        tn_expr *flat = tn_flat_index(c, tn_exprs_slice(c, shape, i, i_end), tn_exprs_slice(c, position, i, i_end));
+        result = tn_exprs_join(c, result, tn_unflatten(c, tn_exprs_slice(c, to, j, j_end), flat));
+    }
+    return result;
+}
+
 static tn_compute define_reshape(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
-    tn_exprs source = n->in.v[0]->shape, from = {0};
-    for (int i = 0, j = 0, i_end, j_end; j < source.len; i = i_end, j = j_end) {
-        find_matching_runs(c, n->shape, source, i, j, &i_end, &j_end);
-        tn_expr *flat = tn_flat_index(c, tn_exprs_slice(c, n->shape, i, i_end), tn_exprs_slice(c, d.at, i, i_end));
-        from = tn_exprs_join(c, from, tn_unflatten(c, tn_exprs_slice(c, source, j, j_end), flat));
-    }
-    d.value = tn_read(c, n->in.v[0], from);
+    d.value = tn_read(c, n->in.v[0], tn_reshaped_position(c, n->shape, d.at, n->in.v[0]->shape));
     return d;
 }
 

@@ -100,6 +100,8 @@ extern const tn_op tn_op_pad;    /* exprs: how much comes before, on each axis. 
 
 tn_node *tn_transpose(tn_ctx *c, tn_node *x, tn_ints permutation);
 tn_node *tn_reshape(tn_ctx *c, tn_node *x, tn_exprs shape);
+/* Where an element at a position in one shape is in another. */
+tn_exprs tn_reshaped_position(tn_ctx *c, tn_exprs shape, tn_exprs position, tn_exprs to);
 tn_node *tn_concat(tn_ctx *c, tn_nodes parts, int axis);
 /* A negative amount crops. The filler has one element. */
 tn_node *tn_pad(tn_ctx *c, tn_node *x, tn_exprs before, tn_exprs after, tn_node *filler);
@@ -135,6 +137,9 @@ extern const tn_op tn_op_attention;
 
 /* As NumPy's. */
 tn_node *tn_matmul(tn_ctx *c, tn_node *a, tn_node *b);
+/* Twice the multiply-adds of a matmul, a convolution or attention; 0 for any other node; -1 if it depends on a symbol.
+ */
+double tn_flops(tn_ctx *c, const tn_node *n);
 
 /* ---- Windows (window.c), on [batch, channels, spatial axes...] */
 

@@ -1,0 +1,34 @@
+/* A depthwise convolution or a pool does little work on each element, so it is bound by memory, unless the convolution
+ * before it hands over each tile while that is still in the cache. */
+#include "ops/ops.h"
+#include "passes/fuse.h"
+
+bool tn_is_channelwise_window(const tn_node *n) {
+    if (n->op != &tn_op_conv) return n->op == &tn_op_pool;
+    return n->attr.integer > 1 && tn_is_int(n->shape.v[1], n->attr.integer) && tn_is_int(n->in.v[1]->shape.v[1], 1);
+}
+
+/* Neighbouring tiles both compute the rows that their windows share, which only pays while those are few. */
+static bool overlaps_little(const tn_window *window) {
+    enum { MOST_SHARED = 4 };
+    for (int i = 0; i < window->size.len; i++)
+        if ((window->size.v[i] - 1) * window->dilation.v[i] > MOST_SHARED) return false;
+    return true;
+}
+
+static bool can_feed(const tn_node *input, const tn_node *window) {
+    const tn_node *conv = tn_is_root(input) ? input->group->anchor : NULL;
+    return conv && conv->op == &tn_op_conv && conv->attr.integer == 1 && conv->dtype == TN_F32 &&
+           window->dtype == TN_F32 && tn_is_const(conv->shape.v[1]) && input->uses == 1 &&
+           input->graph == window->graph && overlaps_little(window->attr.window);
+}
+
+void tn_chain_groups(tn_ctx *c, tn_graph *graph) {
+    tn_count_uses(c, graph);
+    tn_nodes all = tn_all_nodes(c, graph);
+    TN_EACH (n, all) {
+        if (!tn_is_channelwise_window(n) || !can_feed(n->in.v[0], n)) continue;
+        n->group->feeder = n->in.v[0]->group;
+        n->group->feeder->is_feeder = true;
+    }
+}

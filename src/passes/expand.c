@@ -1,0 +1,9 @@
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+static tn_node *expand(tn_ctx *c, tn_node *n, void *state) {
+    (void)state;
+    return n->op->expand ? tn_reshape(c, n->op->expand(c, n), n->shape) : n;
+}
+
+void tn_expand_nodes(tn_ctx *c, tn_graph *graph) { tn_rewrite_graph(c, graph, expand, NULL); }

@@ -1,0 +1,163 @@
+/* Walks from the outputs back, so that all of a node's readers have their groups before it needs one. */
+#include "passes/fuse.h"
+
+#include "ir/walk.h"
+#include "ops/ops.h"
+#include "support/map.h"
+
+/* These bound the size of a kernel's formula, and so the time to compile it and the depth of every walk over it. */
+enum { MOST_COST = 96, MOST_MEMBERS = 48, LONGEST_VIEW = 8, CHEAP = 4 };
+
+typedef enum {
+    STORED,  /* computes nothing: it is in memory already, or is control flow */
+    VIEW,    /* moves elements, or is cheap and reads nothing */
+    FORMULA, /* has no reduction */
+    ANCHOR,
+    SEPARATE /* is a kernel by itself */
+} node_kind;
+
+typedef struct {
+    node_kind kind;
+    tn_compute compute;
+    int cost, view_depth;
+    bool follows_anchor; /* it could be in an anchor's epilogue, where it costs no trip through memory */
+
+    /* What its readers ask. */
+    tn_group *reader;
+    bool has_many_readers, must_store;
+    bool is_reread; /* some reader takes its elements more than once, so it is not worth inlining unless it is a view */
+    bool is_displaced; /* some reader takes it at another position than its group's root is at */
+    bool feeds_product;
+} facts;
+
+static facts *about(tn_ctx *c, tn_map *known, const tn_node *n) {
+    facts *f = tn_map_get(known, n);
+    if (!f) tn_map_put(c, known, n, f = TN_NEW(c, facts, 1));
+    return f;
+}
+
+static node_kind classify(const tn_node *n, const facts *f) {
+    if (n->op->expand) return ANCHOR;
+    if (n->op->emit || n->op == &tn_op_concat) return SEPARATE;
+    if (!n->op->define) return STORED;
+    if (f->compute.folds.len) return ANCHOR;
+    bool only_moves = f->compute.value->op == TN_READ && f->cost == 1 && n->in.len == 1;
+    return only_moves || (n->in.len == 0 && (f->cost <= CHEAP || n->op == &tn_op_values)) ? VIEW : FORMULA;
+}
+
+static bool is_elementwise_in(const tn_node *n, const tn_node *input) {
+    return n->op == &tn_op_map && tn_exprs_equal(n->shape, input->shape);
+}
+
+static void study(tn_ctx *c, tn_map *known, const tn_node *n) {
+    facts *f = about(c, known, n);
+    if (n->op->define && n->op != &tn_op_concat) {
+        f->compute = n->op->define(c, n);
+        f->cost = tn_cost(c, f->compute.value);
+    }
+    f->kind = classify(n, f);
+    f->follows_anchor = f->kind == ANCHOR;
+    TN_EACH (input, n->in) {
+        const facts *source = about(c, known, input);
+        f->follows_anchor |= source->follows_anchor && is_elementwise_in(n, input);
+        if (f->kind == VIEW) f->view_depth = source->view_depth % LONGEST_VIEW + 1;
+    }
+    f->must_store = f->view_depth == LONGEST_VIEW;
+}
+
+static tn_source view_source(tn_ctx *c, tn_node *n, void *known) {
+    const facts *f = about(c, known, n);
+    if (f->kind != VIEW || f->must_store)
+        return tn_laid_out(c, tn_new_buffer(c, TN_BUFFER_TEMPORARY, n->dtype, tn_index(c, 0)), n->shape, n->order);
+    return (tn_source){f->compute.at, tn_bind_reads(c, f->compute, view_source, known).value};
+}
+
+/* Whether each axis of a view moves through memory by a fixed step, as a product's inner loop needs. */
+static bool is_strided(tn_ctx *c, tn_map *known, tn_node *view) {
+    tn_source source = view_source(c, view, known);
+    TN_EACH (var, source.at)
+        if (source.value->op == TN_LOAD && !tn_stride(c, source.value->arg[0], var)) return false;
+    return true;
+}
+
+static bool can_join(const tn_node *n, const facts *f) {
+    const tn_group *group = f->reader;
+    if (!group || f->has_many_readers || f->must_store || f->kind == SEPARATE) return false;
+    if (f->kind == VIEW) return true;
+    if (f->is_reread || group->root->graph != n->graph) return false;
+    if (f->kind == ANCHOR) return !f->is_displaced && !group->anchor;
+    if (group->cost + f->cost > MOST_COST || group->members.len >= MOST_MEMBERS) return false;
+    return !(f->follows_anchor && f->is_displaced);
+}
+
+static void join(tn_ctx *c, tn_node *n, tn_group *group, bool is_anchor) {
+    if (!group) group = TN_NEW(c, tn_group, 1);
+    if (!group->root) group->root = n;
+    if (is_anchor) group->anchor = n;
+    n->group = group;
+    TN_PUSH(c, group->members, n);
+}
+
+/* Whether a node is likely to read each element of an input about once, or less. */
+static bool reads_once(tn_ctx *c, const facts *f, const tn_node *input) {
+    if (f->kind == SEPARATE || !f->compute.value) return false;
+    int reads = 0;
+    tn_exprs exprs = tn_compute_exprs(c, &f->compute);
+    TN_EACH (e, exprs) {
+        tn_exprs parts = tn_parts(c, e);
+        TN_EACH (part, parts) reads += part->op == TN_READ && part->node == input;
+    }
+    tn_expr *turns = tn_element_count(c, tn_exprs_join(c, f->compute.shape, f->compute.extents));
+    return reads <= 1 && tn_is_int(tn_le(c, turns, tn_element_count(c, input->shape)), true);
+}
+
+static void pass_on_demands(tn_ctx *c, tn_map *known, const tn_node *n) {
+    const facts *f = about(c, known, n);
+    bool is_product = n->op == &tn_op_matmul || n->op == &tn_op_attention;
+    bool has_template = is_product || n->op == &tn_op_conv || n->op == &tn_op_pool;
+    bool is_inlined = !tn_is_root(n);
+    TN_EACH (input, n->in) {
+        facts *source = about(c, known, input);
+        source->has_many_readers |=
+            !n->group || n->op == &tn_op_concat || (source->reader && source->reader != n->group);
+        source->reader = n->group;
+        source->is_reread |= has_template || (is_inlined && f->kind == VIEW && f->is_reread) ||
+                             !(is_elementwise_in(n, input) || reads_once(c, f, input));
+        source->is_displaced |= (is_inlined && f->is_displaced) || !is_elementwise_in(n, input);
+        source->feeds_product |= is_product;
+        /* So that it can be computed straight into its place. */
+        source->must_store |= n->op == &tn_op_concat;
+    }
+    for (int i = 0; i < 2 && n->attr.bodies[i]; i++)
+        TN_EACH (output, n->attr.bodies[i]->outputs) about(c, known, output)->must_store = true;
+}
+
+static void assign_group(tn_ctx *c, tn_map *known, tn_node *n) {
+    facts *f = about(c, known, n);
+    n->group = NULL;
+    if (f->kind == VIEW && f->feeds_product && !f->must_store && !is_strided(c, known, n)) {
+        f->must_store = true;
+        n->order = tn_ints_range(c, 0, tn_rank(n));
+    }
+    bool joins = can_join(n, f);
+    if (f->kind == STORED || (f->kind == VIEW && !joins && !f->must_store)) return;
+    join(c, n, joins ? f->reader : NULL, f->kind == ANCHOR || n->op->emit);
+    n->group->cost += f->cost;
+}
+
+void tn_fuse(tn_ctx *c, tn_graph *graph) {
+    tn_nodes all = tn_all_nodes(c, graph);
+    tn_map known = {0};
+    TN_EACH (n, all) study(c, &known, n);
+    TN_EACH (output, graph->outputs) about(c, &known, output)->must_store = true;
+    for (int i = all.len - 1; i >= 0; i--) {
+        assign_group(c, &known, all.v[i]);
+        pass_on_demands(c, &known, all.v[i]);
+    }
+}
+
+void tn_fuse_nothing(tn_ctx *c, tn_graph *graph) {
+    tn_nodes all = tn_all_nodes(c, graph);
+    TN_EACH (n, all)
+        if (n->op->define || n->op->emit) join(c, n, NULL, true);
+}

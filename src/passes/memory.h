@@ -1,0 +1,16 @@
+/* Gives every buffer of a host program its place. */
+#ifndef TN_PASSES_MEMORY_H
+#define TN_PASSES_MEMORY_H
+
+#include "ir/loop.h"
+
+typedef struct {
+    int64_t arena_bytes, weight_bytes;
+    int slots;
+} tn_memory_plan;
+
+/* Weights follow each other in the order that they are used. Temporaries that are never alive together share memory:
+ * offsets in one arena if their sizes are fixed, and otherwise the runtime's slots. */
+tn_memory_plan tn_plan_memory(tn_ctx *c, const tn_function *host);
+
+#endif

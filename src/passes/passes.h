@@ -1,0 +1,22 @@
+/* The passes over a graph, each in a file of its own. The pipeline gives their order. */
+#ifndef TN_PASSES_PASSES_H
+#define TN_PASSES_PASSES_H
+
+#include "ir/graph.h"
+
+void tn_remove_dead_nodes(tn_ctx *c, tn_graph *graph);
+void tn_merge_common_nodes(tn_ctx *c, tn_graph *graph);
+void tn_fold_constants(tn_ctx *c, tn_graph *graph);
+/* Cancels movement, drops arithmetic that does nothing, and moves padding into windows. */
+void tn_simplify_graph(tn_ctx *c, tn_graph *graph);
+/* Moves a constant scale into the weights before it, and merges biases. This is what folds batch norm. */
+void tn_fold_scales(tn_ctx *c, tn_graph *graph);
+/* Finds layer norm and GELU where an exporter spelled them out. */
+void tn_recognize_functions(tn_ctx *c, tn_graph *graph);
+void tn_recognize_attention(tn_ctx *c, tn_graph *graph);
+/* Replaces each node that is defined as other nodes by those, for a target with no template for it. */
+void tn_expand_nodes(tn_ctx *c, tn_graph *graph);
+/* Sets each node's order of axes in memory. Without it, every tensor is row-major. */
+void tn_choose_layouts(tn_ctx *c, tn_graph *graph);
+
+#endif

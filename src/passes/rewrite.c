@@ -1,0 +1,67 @@
+#include "passes/rewrite.h"
+
+#include <math.h>
+
+static void follow_replacements(tn_nodes nodes) {
+    for (int i = 0; i < nodes.len; i++)
+        if (nodes.v[i]->replacement) nodes.v[i] = nodes.v[i]->replacement;
+}
+
+static void replace(tn_node *n, tn_node *with) {
+    /* Symbolic shapes that are equal may be spelled apart, and n's readers count on its spelling. */
+    if (with == n || with->dtype != n->dtype || !tn_exprs_equal(with->shape, n->shape)) return;
+    n->replacement = with;
+    with->uses += n->uses;
+    if (!with->name) with->name = n->name;
+}
+
+static void rewrite_nodes(tn_ctx *c, tn_graph *graph, tn_node_rewriter rewriter, void *state) {
+    tn_graph *outer = c->graph;
+    tn_nodes old = graph->nodes;
+    graph->nodes = (tn_nodes){0};
+    c->graph = graph;
+    TN_EACH (n, old) {
+        n->replacement = NULL;
+        follow_replacements(n->in);
+        for (int i = 0; i < 2 && n->attr.bodies[i]; i++) rewrite_nodes(c, n->attr.bodies[i], rewriter, state);
+        TN_PUSH(c, graph->nodes, n);
+        graph->layer = n->layer;
+        replace(n, rewriter(c, n, state));
+    }
+    follow_replacements(graph->outputs);
+    c->graph = outer;
+}
+
+void tn_rewrite_graph(tn_ctx *c, tn_graph *graph, tn_node_rewriter rewriter, void *state) {
+    tn_count_uses(c, graph);
+    rewrite_nodes(c, graph, rewriter, state);
+}
+
+bool tn_is_scalar(tn_ctx *c, const tn_node *n, double *value) {
+    tn_expr *only = tn_sole_constant(c, n);
+    if (!only || !tn_is_float(n->dtype)) return false;
+    *value = only->value.f;
+    return true;
+}
+
+bool tn_is_about(tn_ctx *c, const tn_node *n, double wanted) {
+    double value;
+    return tn_is_scalar(c, n, &value) && fabs(value - wanted) <= 2e-7 * fabs(wanted);
+}
+
+tn_node *tn_match_with_constant(tn_ctx *c, tn_node *n, tn_opcode op, tn_node **constant) {
+    if (!tn_is_map(c, n, op)) return NULL;
+    int side = n->in.v[1]->op == &tn_op_constant;
+    *constant = n->in.v[side];
+    tn_node *other = n->in.v[!side];
+    return (*constant)->op == &tn_op_constant && tn_exprs_equal(other->shape, n->shape) ? other : NULL;
+}
+
+tn_node *tn_match_scaling(tn_ctx *c, tn_node *n, double *factor) {
+    tn_node *constant, *x = tn_match_with_constant(c, n, TN_MUL, &constant);
+    if (x) return tn_is_scalar(c, constant, factor) ? x : NULL;
+    x = tn_match_with_constant(c, n, TN_DIV, &constant);
+    if (!x || x != n->in.v[0] || !tn_is_scalar(c, constant, factor)) return NULL;
+    *factor = 1 / *factor;
+    return x;
+}

@@ -1,0 +1,73 @@
+/* Local rewrites that leave less to do. */
+#include <string.h>
+
+#include "ir/walk.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+/* Two transposes in a row become one, or none. */
+static tn_node *merge_transposes(tn_ctx *c, tn_node *n) {
+    tn_node *inner = n->in.v[0];
+    if (inner->op != &tn_op_transpose) return n;
+    tn_ints permutation = {0};
+    TN_EACH (axis, n->attr.ints) TN_PUSH(c, permutation, inner->attr.ints.v[axis]);
+    return tn_transpose(c, inner->in.v[0], permutation);
+}
+
+static tn_node *merge_reshapes(tn_ctx *c, tn_node *n) {
+    tn_node *inner = n->in.v[0];
+    return inner->op == &tn_op_reshape ? tn_reshape(c, inner->in.v[0], n->shape) : n;
+}
+
+/* The value of a constant whose elements are all the same, or NULL. */
+static tn_expr *uniform_value(tn_ctx *c, const tn_node *n) {
+    int64_t count = n->op == &tn_op_constant ? tn_static_count(c, n) : 0, size = tn_dtypes[n->dtype].bytes;
+    const char *data = n->attr.data;
+    if (count == 0 || memcmp(data, data + size, (size_t)((count - 1) * size)) != 0) return NULL;
+    return tn_const(c, n->dtype, tn_get_value(n->dtype, data, 0));
+}
+
+static tn_expr *put_in_uniforms(tn_ctx *c, tn_expr *e, void *state) {
+    const tn_node *n = state;
+    tn_expr *value = e->op == TN_OPERAND ? uniform_value(c, n->in.v[e->number]) : NULL;
+    return value ? value : e;
+}
+
+/* Such as adding a mask of zeros, or multiplying by 1. */
+static tn_node *drop_identity(tn_ctx *c, tn_node *n) {
+    tn_expr *formula = tn_rewrite(c, n->attr.expr, TN_HAS_READ, put_in_uniforms, n);
+    return formula->op == TN_OPERAND ? n->in.v[formula->number] : n;
+}
+
+/* Only padding with the value that the window would put there itself: zeros before a max pool must stay. */
+static tn_node *absorb_padding(tn_ctx *c, tn_node *n) {
+    const tn_node *pad = n->in.v[0];
+    tn_opcode combine = n->op == &tn_op_conv ? TN_ADD : n->attr.opcode;
+    if (pad->op != &tn_op_pad || tn_sole_constant(c, pad->in.v[1]) != tn_fold_start(c, combine, n->dtype)) return n;
+    tn_node *x = pad->in.v[0], padded = *n;
+    tn_window window = *n->attr.window;
+    for (int axis = 0; axis < tn_rank(x); axis++) {
+        tn_expr *before = pad->attr.exprs.v[axis];
+        tn_expr *after = tn_sub(c, tn_sub(c, pad->shape.v[axis], x->shape.v[axis]), before);
+        if (before->lo < 0 || after->lo < 0 || (axis < 2 && (before->hi > 0 || after->hi > 0))) return n;
+        if (axis < 2) continue;
+        window.pad_before =
+            tn_exprs_with(c, window.pad_before, axis - 2, tn_add(c, window.pad_before.v[axis - 2], before));
+        window.pad_after = tn_exprs_with(c, window.pad_after, axis - 2, tn_add(c, window.pad_after.v[axis - 2], after));
+        if (n->attr.window->pad_before.v[axis - 2]->lo < 0) return n;
+    }
+    padded.in = tn_nodes_of(c, n->in.v, n->in.len);
+    padded.in.v[0] = x;
+    padded.attr.window = tn_copy(c, &window, sizeof window);
+    return tn_add_node(c, padded);
+}
+
+static tn_node *simplify(tn_ctx *c, tn_node *n, void *state) {
+    (void)state;
+    if (n->op == &tn_op_transpose) return merge_transposes(c, n);
+    if (n->op == &tn_op_reshape) return merge_reshapes(c, n);
+    if (n->op == &tn_op_map) return drop_identity(c, n);
+    return n->op == &tn_op_conv || n->op == &tn_op_pool ? absorb_padding(c, n) : n;
+}
+
+void tn_simplify_graph(tn_ctx *c, tn_graph *graph) { tn_rewrite_graph(c, graph, simplify, NULL); }
