@@ -1,0 +1,125 @@
+/* Expressions in C. A part gets a variable of its own if it is shared, or if it needs a statement. */
+#include "codegen/printer.h"
+#include "ir/walk.h"
+
+/* Well within the 63 levels of parentheses that C promises. */
+enum { DEEPEST_INLINE = 8, COSTLY = 12 };
+
+typedef struct {
+    const char *text;
+    int depth;
+} printed;
+
+/* What is computed inside one side of a TN_WHEN is not there after it. */
+typedef struct scope {
+    const struct scope *outer;
+    const tn_map *shared;
+    tn_map named;
+} scope;
+
+const char *tn_c_declare(tn_ctx *c, tn_printer *p, const void *thing, const char *stem) {
+    const char *name = tn_format(c, "%s%d", stem, p->name_count++);
+    if (thing) tn_map_put(c, &p->names, thing, name);
+    return name;
+}
+
+const char *tn_c_name(tn_ctx *c, const tn_printer *p, const void *thing) {
+    const char *name = tn_map_get(&p->names, thing);
+    TN_ASSERT(c, name != NULL);
+    return name;
+}
+
+static printed print(tn_ctx *c, tn_printer *p, tn_expr *e, scope *in);
+
+static printed print_when(tn_ctx *c, tn_printer *p, tn_expr *e, scope *in) {
+    const char *condition = print(c, p, e->arg[0], in).text, *name = tn_c_declare(c, p, NULL, "t");
+    TN_LINE(c, p, "%s %s;", tn_c_type(c, p->prelude, e->dtype, e->lanes), name);
+    for (int side = 1; side <= 2; side++) {
+        TN_LINE(c, p, side == 1 ? "if (%s) {" : "} else {%.0s", condition);
+        p->depth++;
+        const char *value = print(c, p, e->arg[side], &(scope){in, in->shared}).text;
+        TN_LINE(c, p, "%s = %s;", name, value);
+        p->depth--;
+    }
+    TN_LINE(c, p, "}");
+    return (printed){name};
+}
+
+static printed print_check(tn_ctx *c, tn_printer *p, tn_expr *e, scope *in) {
+    const char *condition = print(c, p, e->arg[1], in).text;
+    const char *first = print(c, p, e->arg[2], in).text, *second = print(c, p, e->arg[3], in).text;
+    TN_LINE(c, p, "if (!%s) return %s, %d, %s, %s);", condition, p->is_host ? "host->fail(host" : "fail(work",
+            e->rule->number, first, second);
+    return print(c, p, e->arg[0], in);
+}
+
+static const char *load_text(tn_ctx *c, tn_printer *p, const tn_expr *e, const char *const *args) {
+    const char *buffer = tn_c_name(c, p, e->buffer);
+    if (e->lanes == 1) return tn_format(c, e->dtype == TN_BOOL ? "(%s[%s] != 0)" : "%s[%s]", buffer, args[0]);
+    const char *loader = tn_c_loader(c, p->prelude, e->dtype, e->lanes, e->arity > 1 ? e->arg[1] : NULL);
+    return tn_format(c, "%s(%s + %s%s%s)", loader, buffer, args[0], e->arity > 1 ? ", " : "",
+                     e->arity > 1 ? args[1] : "");
+}
+
+static const char *operation_text(tn_ctx *c, tn_printer *p, const tn_expr *e, tn_strings args) {
+    bool is_mask = e->dtype == TN_BOOL;
+    if (e->op == TN_LOAD) return load_text(c, p, e, args.v);
+    if (e->op == TN_LANE) return tn_format(c, is_mask ? "(%s[%d] != 0)" : "%s[%d]", args.v[0], (int)e->number);
+    if (e->op == TN_PACK)
+        return tn_format(c, "(%s(%s){%s})", is_mask ? "-" : "", tn_c_type(c, p->prelude, e->dtype, e->lanes),
+                         tn_join(c, args, ", "));
+    const char *text = tn_c_operator(c, p->prelude, e, args.v);
+    if (text) return text;
+    bool may_inline = !p->avoids_inlining || tn_opcodes[e->op].cost < COSTLY;
+    return tn_format(c, "%s(%s)", tn_c_helper(c, p->prelude, e, may_inline), tn_join(c, args, ", "));
+}
+
+static printed print_operation(tn_ctx *c, tn_printer *p, tn_expr *e, scope *in) {
+    if (e->op == TN_WHEN) return print_when(c, p, e, in);
+    if (e->op == TN_CHECK) return print_check(c, p, e, in);
+    tn_strings args = {0};
+    int depth = 0;
+    for (int i = 0; i < e->arity; i++) {
+        printed arg = print(c, p, e->arg[i], in);
+        TN_PUSH(c, args, arg.text);
+        if (arg.depth > depth) depth = arg.depth;
+    }
+    return (printed){operation_text(c, p, e, args), depth + 1};
+}
+
+static printed print(tn_ctx *c, tn_printer *p, tn_expr *e, scope *in) {
+    if (e->op == TN_CONST) return (printed){tn_c_literal(c, e)};
+    if (e->op == TN_VAR) return (printed){tn_c_name(c, p, e)};
+    for (const scope *at = in; at; at = at->outer) {
+        const char *name = tn_map_get(&at->named, e);
+        if (name) return (printed){name};
+    }
+    printed result = print_operation(c, p, e, in);
+    if (result.depth > 0 && (tn_map_get(in->shared, e) || result.depth >= DEEPEST_INLINE)) {
+        const char *name = tn_c_declare(c, p, NULL, "t");
+        TN_LINE(c, p, "%s %s = %s;", tn_c_type(c, p->prelude, e->dtype, e->lanes), name, result.text);
+        result = (printed){name};
+    }
+    if (result.depth == 0) tn_map_put(c, &in->named, e, result.text);
+    return result;
+}
+
+static void find_shared(tn_ctx *c, tn_expr *e, tn_map *seen, tn_map *shared) {
+    if (e->arity == 0) return;
+    bool is_new = !tn_map_get(seen, e);
+    tn_map_put(c, is_new ? seen : shared, e, e);
+    for (int i = 0; i < e->arity && is_new; i++) find_shared(c, e->arg[i], seen, shared);
+}
+
+tn_strings tn_c_expressions(tn_ctx *c, tn_printer *p, tn_exprs exprs) {
+    tn_map seen = {0}, shared = {0};
+    TN_EACH (e, exprs) find_shared(c, e, &seen, &shared);
+    scope in = {.shared = &shared};
+    tn_strings texts = {0};
+    TN_EACH (e, exprs) TN_PUSH(c, texts, print(c, p, e, &in).text);
+    return texts;
+}
+
+const char *tn_c_expression(tn_ctx *c, tn_printer *p, tn_expr *e) {
+    return tn_c_expressions(c, p, (tn_exprs){&e, 1}).v[0];
+}

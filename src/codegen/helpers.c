@@ -1,0 +1,148 @@
+/* The small functions that generated code calls. One is defined by, in order of preference, the processor's intrinsic,
+ * the operation's portable definition, plain C, or a loop over the lanes. */
+#include "codegen/portable.h"
+#include "codegen/printer.h"
+
+static const char *const parameters[] = {"a", "b", "c"};
+
+static const char *intrinsic(tn_prelude *prelude, tn_opcode op, tn_dtype dtype, int lanes) {
+    const char *text = tn_find_intrinsic(prelude->cpu, op, dtype, lanes);
+    prelude->uses_intrinsics |= text != NULL;
+    return text;
+}
+
+/* The same operation on variables, about which nothing is known. */
+static tn_expr *on_parameters(tn_ctx *c, const tn_expr *e, int lanes) {
+    tn_expr *general = tn_copy(c, e, sizeof *e);
+    general->lanes = lanes;
+    general->arg = TN_NEW(c, tn_expr *, e->arity);
+    for (int i = 0; i < e->arity; i++)
+        general->arg[i] =
+            tn_new_var(c, TN_VAR_LOCAL, parameters[i], e->arg[i]->dtype, e->arg[i]->lanes > 1 ? lanes : 1);
+    return general;
+}
+
+static const char *scalar_conversion(tn_ctx *c, tn_prelude *prelude, const tn_expr *e) {
+    tn_dtype from = e->arg[0]->dtype, to = e->dtype;
+    const char *type = tn_c_type(c, prelude, to, 1);
+    if (!tn_is_float(from)) {
+        int spare = 8 - tn_dtypes[tn_is_narrow(to) ? to : from].bits;
+        return tn_format(c, "(%s)((%s)((uint8_t)a << %d) >> %d)", type, type, spare, spare);
+    }
+    const char *lowest = tn_c_literal(c, tn_const(c, to, tn_lowest(to)));
+    return tn_format(c, "a != a ? 0 : a >= 0x1p%d ? %s : a <= (double)%s ? %s : (%s)a",
+                     tn_dtypes[to].bits - tn_is_signed(to), tn_c_literal(c, tn_const(c, to, tn_highest(to))), lowest,
+                     lowest, type);
+}
+
+static const char *scalar_integer(tn_ctx *c, const tn_expr *e) {
+    bool is_signed = tn_is_signed(e->dtype);
+    int bits = tn_dtypes[e->dtype].bits;
+    switch (e->op) {
+    case TN_DIV: return is_signed ? "b == 0 ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b" : "b == 0 ? 0 : a / b";
+    case TN_REM: return is_signed ? "b == 0 || b == -1 ? 0 : a % b" : "b == 0 ? 0 : a % b";
+    case TN_SHIFT_LEFT: return tn_format(c, "(uint64_t)b < %d ? (uint64_t)a << b : 0", bits);
+    default:
+        TN_ASSERT(c, e->op == TN_SHIFT_RIGHT);
+        return tn_format(c, "(uint64_t)b < %d ? a >> b : %s", bits, is_signed ? "-(a < 0)" : "0");
+    }
+}
+
+static const char *scalar_text(tn_ctx *c, tn_prelude *prelude, const tn_expr *e) {
+    if (e->op == TN_CAST) return scalar_conversion(c, prelude, e);
+    if (e->op == TN_BITCAST)
+        return tn_format(c, "(union { %s from; %s to; }){a}.to", tn_c_type(c, prelude, e->arg[0]->dtype, 1),
+                         tn_c_type(c, prelude, e->dtype, 1));
+    if (!tn_is_float(e->dtype)) return scalar_integer(c, e);
+    const char *name = e->op == TN_REM ? "fmod" : e->op == TN_ROUND ? "nearbyint" : tn_opcodes[e->op].name;
+    return tn_format(c, "%s%s(%s)", name, e->dtype == TN_F32 ? "f" : "",
+                     e->arity == 3   ? "a, b, c"
+                     : e->arity == 2 ? "a, b"
+                                     : "a");
+}
+
+static const char *vector_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
+    const char *type = tn_c_type(c, p->prelude, e->dtype, e->lanes);
+    if (e->op == TN_SPLAT) {
+        tn_strings lanes = {0};
+        for (int i = 0; i < e->lanes; i++) TN_PUSH(c, lanes, e->dtype == TN_BOOL ? "-a" : "a");
+        return tn_format(c, "(%s){%s}", type, tn_join(c, lanes, ", "));
+    }
+    if (e->op == TN_SELECT) {
+        const char *bits = tn_c_type(c, p->prelude, e->dtype == TN_BOOL ? TN_U32 : tn_bits_type(e->dtype), e->lanes);
+        TN_LINE(c, p, "%s mask = __builtin_convertvector(a, %s);", bits, bits);
+        return tn_format(c, "(%s)((mask & (%s)b) | (~mask & (%s)c))", type, bits, bits);
+    }
+    const char *scalar = tn_c_helper(c, p->prelude, on_parameters(c, e, 1), true);
+    TN_LINE(c, p, "%s result;", type);
+    TN_LINE(c, p, "for (int i = 0; i < %d; i++) result[i] = %s(%s);", e->lanes, scalar,
+            e->arity == 2 ? "a[i], b[i]" : "a[i]");
+    return "result";
+}
+
+/* Prints any lines that the result needs first. */
+static const char *result_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
+    const char *text = intrinsic(p->prelude, e->op, e->dtype, e->lanes);
+    if (text) return text;
+    bool is_native = e->op == TN_FMA && e->lanes == 1 && p->prelude->cpu->has_fma;
+    tn_expr *definition = is_native ? NULL : tn_portable(c, e);
+    if (definition) return tn_c_expression(c, p, definition);
+    return e->lanes > 1 ? vector_text(c, p, e) : scalar_text(c, p->prelude, e);
+}
+
+const char *tn_c_helper(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, bool may_inline) {
+    bool converts = e->op == TN_CAST || e->op == TN_BITCAST;
+    const char *name = tn_format(c, "%s_%s%s%s%s", tn_opcodes[e->op].name, tn_c_suffix(c, e->dtype, e->lanes),
+                                 converts ? "_from_" : "", converts ? tn_c_suffix(c, e->arg[0]->dtype, 1) : "",
+                                 may_inline ? "" : "_call");
+    if (!tn_c_claim(c, prelude, name)) return name;
+    tn_printer p = {prelude, .depth = 1};
+    tn_strings declared = {0};
+    e = on_parameters(c, e, e->lanes);
+    for (int i = 0; i < e->arity; i++) {
+        tn_map_put(c, &p.names, e->arg[i], parameters[i]);
+        TN_PUSH(c, declared,
+                tn_format(c, "%s %s", tn_c_type(c, prelude, e->arg[i]->dtype, e->arg[i]->lanes), parameters[i]));
+    }
+    const char *result = result_text(c, &p, e), *type = tn_c_type(c, prelude, e->dtype, e->lanes);
+    tn_print(c, &prelude->text, "%s %s %s(%s) {\n%s    return %s;\n}\n", may_inline ? "INLINE" : "OUTLINE", type, name,
+             tn_join(c, declared, ", "), tn_chars(&p.text), result);
+    return name;
+}
+
+const char *tn_c_loader(tn_ctx *c, tn_prelude *prelude, tn_dtype dtype, int lanes, const tn_expr *count) {
+    const char *name = tn_format(c, "load_%s%s", count ? "some_" : "", tn_c_suffix(c, dtype, lanes));
+    if (!tn_c_claim(c, prelude, name)) return name;
+    const char *type = tn_c_type(c, prelude, dtype, lanes), *element = tn_c_type(c, prelude, dtype, 1);
+    const char *stored = tn_c_type(c, prelude, dtype == TN_BOOL ? TN_U8 : dtype, lanes);
+    const char *special = count ? intrinsic(prelude, TN_LOAD, dtype, lanes) : NULL;
+    tn_text *out = &prelude->text;
+    tn_print(c, out, "INLINE %s %s(const %s *p%s) {\n", type, name, element, count ? ", int64_t count" : "");
+    if (!special)
+        tn_print(c, out, "    %s a%s;\n    memcpy(&a, p, %s);\n", stored, count ? " = {0}" : "",
+                 count ? "count * sizeof *p" : "sizeof a");
+    const char *result = dtype == TN_BOOL ? tn_format(c, "__builtin_convertvector(a != 0, %s)", type) : "a";
+    tn_print(c, out, "    return %s;\n}\n", special ? special : result);
+    return name;
+}
+
+/* A masked store is slow on some processors, so a count that is known is left to the C compiler. */
+const char *tn_c_storer(tn_ctx *c, tn_prelude *prelude, tn_dtype dtype, int lanes, const tn_expr *count) {
+    const char *special = count && !tn_is_const(count) ? intrinsic(prelude, TN_STORE_SOME, dtype, lanes) : NULL;
+    const char *name = tn_format(c, "store_%s%s",
+                                 special ? "masked_"
+                                 : count ? "some_"
+                                         : "",
+                                 tn_c_suffix(c, dtype, lanes));
+    if (!tn_c_claim(c, prelude, name)) return name;
+    const char *type = tn_c_type(c, prelude, dtype, lanes), *element = tn_c_type(c, prelude, dtype, 1);
+    const char *bytes = dtype == TN_BOOL ? tn_c_type(c, prelude, TN_U8, lanes) : NULL;
+    tn_text *out = &prelude->text;
+    tn_print(c, out, "INLINE void %s(%s *p, %s a%s) {\n", name, element, type, count ? ", int64_t count" : "");
+    if (bytes) tn_print(c, out, "    %s bytes = __builtin_convertvector(-a, %s);\n", bytes, bytes);
+    if (special) tn_print(c, out, "    %s;\n}\n", special);
+    else
+        tn_print(c, out, "    memcpy(p, &%s, %s * sizeof *p);\n}\n", bytes ? "bytes" : "a",
+                 count ? "count" : tn_format(c, "%d", lanes));
+    return name;
+}

@@ -1,0 +1,59 @@
+/* What the parts of the C printer share. No text from a model passes through it. */
+#ifndef TN_CODEGEN_PRINTER_H
+#define TN_CODEGEN_PRINTER_H
+
+#include "codegen/cpus.h"
+#include "ir/loop.h"
+#include "support/map.h"
+#include "support/text.h"
+
+/* The types and small functions that a program's kernels need, each printed when it is first used. */
+typedef struct {
+    const tn_cpu *cpu;
+    tn_text text;
+    tn_map defined; /* by name */
+    bool uses_intrinsics;
+} tn_prelude;
+
+/* One C function being printed. */
+typedef struct {
+    tn_prelude *prelude;
+    tn_text text;
+    int depth;
+    tn_map names; /* of variables and buffers */
+    int name_count;
+    bool is_host;
+    bool avoids_inlining; /* it calls so many costly functions that inlining them would only slow the C compiler */
+} tn_printer;
+
+#define TN_LINE(c, printer, ...) tn_print_line(c, &(printer)->text, (printer)->depth, __VA_ARGS__)
+
+/* types.c. A vector of bools is a mask: int32 lanes that are 0 or -1. A narrow float is its bits. */
+const char *tn_c_type(tn_ctx *c, tn_prelude *prelude, tn_dtype dtype, int lanes);
+const char *tn_c_literal(tn_ctx *c, const tn_expr *constant);
+/* Such as "f32x8", to tell helpers apart. */
+const char *tn_c_suffix(tn_ctx *c, tn_dtype dtype, int lanes);
+/* Whether a name is new to the prelude. From then on it is not. */
+bool tn_c_claim(tn_ctx *c, tn_prelude *prelude, const char *name);
+
+/* operators.c: an operation that C has a spelling for, on the given operands, or NULL. Each operand is used once. */
+const char *tn_c_operator(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, const char *const *args);
+
+/* helpers.c: the names of functions, for what C has no spelling of. */
+const char *tn_c_helper(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, bool may_inline);
+/* (p) or (p, count), and (p, value) or (p, value, count). */
+const char *tn_c_loader(tn_ctx *c, tn_prelude *prelude, tn_dtype dtype, int lanes, const tn_expr *count);
+const char *tn_c_storer(tn_ctx *c, tn_prelude *prelude, tn_dtype dtype, int lanes, const tn_expr *count);
+
+/* expressions.c: prints the lines that the expressions need first, and gives their text. Shared parts are computed
+ * once. */
+tn_strings tn_c_expressions(tn_ctx *c, tn_printer *p, tn_exprs exprs);
+const char *tn_c_expression(tn_ctx *c, tn_printer *p, tn_expr *e);
+/* Gives a variable or buffer a name that starts with `stem`. */
+const char *tn_c_declare(tn_ctx *c, tn_printer *p, const void *thing, const char *stem);
+const char *tn_c_name(tn_ctx *c, const tn_printer *p, const void *thing);
+
+/* statements.c. `kernel_names` maps each function that the block calls to its name. */
+void tn_c_block(tn_ctx *c, tn_printer *p, tn_block block, const tn_map *kernel_names);
+
+#endif
