@@ -57,8 +57,9 @@ TN_API tn_status tn_compiler_set_shape(tn_compiler *compiler, const char *name, 
 /* The input is compiled in, and is no longer an input. */
 TN_API tn_status tn_compiler_set_constant(tn_compiler *compiler, const char *name, const DLTensor *value,
                                           tn_error *err);
-/* Compiles for inputs like this one. It pins the shape, and gives the type of an inner tensor. If the input is small and
- * decides an operator's axes or a rank, it is compiled in as a constant: see whether the built model still has it. */
+/* Compiles for inputs like this one. It pins the shape, and gives the type of an inner tensor. If the input is small
+ * and decides an operator's axes or a rank, it is compiled in as a constant: see whether the built model still has it.
+ */
 TN_API tn_status tn_compiler_set_example(tn_compiler *compiler, const char *name, const DLTensor *example,
                                          tn_error *err);
 /* The tensors to return, in place of the model's own outputs. A count of 0 restores those. */

@@ -1,0 +1,110 @@
+#include "compiler/job.h"
+
+#include "compiler/build_id.h"
+#include "compiler/cache.h"
+#include "compiler/manifest.h"
+#include "compiler/native.h"
+#include "compiler/toolchain.h"
+#include "ir/interpreter.h"
+#include "runtime/model.h"
+#include "support/digest.h"
+#include "support/file.h"
+
+typedef struct {
+    tn_graph *graph;
+    const char *entry; /* in the cache, or NULL if that is not used */
+} imported;
+
+size_t tn_pin_bytes(tn_pin pin) {
+    size_t size = (size_t)tn_dtypes[pin.dtype].bytes;
+    TN_EACH (dim, pin.shape) size *= (size_t)dim;
+    return size;
+}
+
+static void add_pin(tn_ctx *c, tn_digest *digest, tn_pin pin) {
+    tn_digest_add_string(digest, pin.name);
+    tn_digest_add_string(digest, tn_format(c, "%s %s %d", tn_ints_text(c, pin.shape),
+                                           pin.has_dtype ? tn_dtypes[pin.dtype].name : "", pin.is_constant));
+    if (pin.is_constant) tn_digest_add_field(digest, pin.data, tn_pin_bytes(pin));
+}
+
+static const char *cache_key(tn_ctx *c, const tn_job *job, const tn_model_file *file) {
+    const tn_settings *s = &job->settings;
+    tn_digest digest = tn_digest_start();
+    tn_digest_add_string(&digest, tn_build_id);
+    tn_digest_add_string(&digest, tn_toolchain_identity(c, s->target.cpu->arch));
+    tn_digest_add_string(&digest, s->target.text);
+    tn_digest_add_string(&digest, tn_ints_text(c, TN_INTS(c, s->target.machine.l2_bytes, s->optimize, s->keep_layers,
+                                                          job->request.pins.len, job->request.outputs.len)));
+    TN_EACH (pin, job->request.pins) add_pin(c, &digest, pin);
+    TN_EACH (name, job->request.outputs) tn_digest_add_string(&digest, name);
+    tn_digest_add_field(&digest, file->bytes.data, file->bytes.size);
+    TN_EACH (bytes, file->dependencies) tn_digest_add_field(&digest, bytes.data, bytes.size);
+    return tn_digest_hex(c, &digest);
+}
+
+/* Importing comes before the cache, since only that tells which other files a model reads. */
+static imported import(tn_ctx *c, const tn_job *job) {
+    tn_model_file *file = tn_open_model(c, job->path);
+    imported result = {tn_import_model(c, file, &job->request)};
+    if (job->uses_cache && job->settings.target.cpu && !job->settings.dump_folder)
+        result.entry = tn_cache_path(c, cache_key(c, job, file));
+    return result;
+}
+
+static tn_artifact compile(tn_ctx *c, const tn_job *job, tn_graph *graph) {
+    tn_compiled compiled = tn_compile_graph(c, graph, &job->settings);
+    return tn_build_artifact(c, &compiled, &job->settings);
+}
+
+static tn_model *interpret(tn_ctx *c, const tn_job *job, tn_graph *graph) {
+    tn_compiled compiled = tn_compile_graph(c, graph, &job->settings);
+    tn_rule *rules = TN_NEW(c, tn_rule, 2);
+    rules[0] =
+        (tn_rule){"", "internal error: element {0} of a buffer of {1} was used; please report this, with the model"};
+    rules[1] = (tn_rule){"", "the interpreter ran out of memory"};
+    for (int i = 0; i < 2; i++) tn_add_rule(c, &compiled.manifest, &rules[i]);
+    void *state = tn_interpreter_state(c, compiled.program.host, &rules[0], &rules[1]);
+    tn_model *model;
+    tn_error err;
+    if (tn_model_adopt(&compiled.manifest, &tn_interpreted_program, state, tn_interpreter_free, &model, &err))
+        tn_rethrow(c, &err);
+    return model;
+}
+
+tn_model *tn_build_model(tn_ctx *c, const tn_job *job, bool *keeps_context) {
+    imported in = import(c, job);
+    tn_model *model;
+    if (!job->settings.target.cpu) {
+        model = interpret(c, job, in.graph);
+        *keeps_context = true;
+        return model;
+    }
+    tn_error err;
+    if (in.entry && tn_model_load(in.entry, &model, &err) == TN_OK) return model;
+    tn_artifact artifact = compile(c, job, in.graph);
+    if (in.entry && tn_cache_store(c, in.entry, &artifact) && tn_model_load(in.entry, &model, &err) == TN_OK)
+        return model;
+    const char *path = tn_path_join(c, tn_temp_folder(c), "model.tenon");
+    tn_write_artifact(c, &artifact, path);
+    tn_bytes bytes = tn_map_file(c, path); /* so that a refusal does not name a file that the user never saw */
+    if (tn_model_load_memory(bytes.data, bytes.size, &model, &err) != TN_OK) tn_rethrow(c, &err);
+    return model;
+}
+
+tn_build_report tn_write_model(tn_ctx *c, const tn_job *job, const char *path) {
+    if (!job->settings.target.cpu)
+        tn_fail(c, TN_BAD_ARGUMENT,
+                "the interpreter has no artifact: run the model itself with it, or compile for 'cpu'");
+    imported in = import(c, job);
+    tn_artifact artifact;
+    bool is_cached =
+        in.entry && tn_describe_artifact(c, in.entry, &artifact, NULL) == TN_OK && tn_cache_copy(c, in.entry, path);
+    if (!is_cached) {
+        artifact = compile(c, job, in.graph);
+        tn_write_artifact(c, &artifact, path);
+        if (in.entry) tn_cache_store(c, in.entry, &artifact);
+    }
+    return (tn_build_report){job->settings.target.text, artifact.manifest.step_count, artifact.manifest.arena_bytes,
+                             artifact.weight_bytes, is_cached};
+}

@@ -1,0 +1,22 @@
+/* One use of a tn_compiler. It has a context of its own, so that all its memory goes when it ends. */
+#ifndef TN_COMPILER_JOB_H
+#define TN_COMPILER_JOB_H
+
+#include "compiler/pipeline.h"
+#include "import/import.h"
+
+typedef struct {
+    const char *path;
+    tn_import_request request;
+    tn_settings settings;
+    bool uses_cache;
+} tn_job;
+
+/* Of its data. */
+size_t tn_pin_bytes(tn_pin pin);
+
+/* The context passes to the model if that is interpreted, which this then reports. */
+tn_model *tn_build_model(tn_ctx *c, const tn_job *job, bool *keeps_context);
+tn_build_report tn_write_model(tn_ctx *c, const tn_job *job, const char *path);
+
+#endif

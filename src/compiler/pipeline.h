@@ -1,0 +1,27 @@
+/* From an imported graph to a planned host program. */
+#ifndef TN_COMPILER_PIPELINE_H
+#define TN_COMPILER_PIPELINE_H
+
+#include "compiler/target.h"
+#include "kernels/program.h"
+#include "passes/memory.h"
+#include "runtime/manifest.h"
+
+typedef struct {
+    tn_target target;
+    bool optimize, keep_layers;
+    const char *dump_folder; /* or NULL */
+} tn_settings;
+
+typedef struct {
+    tn_host_program program;
+    tn_memory_plan memory;
+    tn_manifest manifest;
+} tn_compiled;
+
+/* The graph is used up. */
+tn_compiled tn_compile_graph(tn_ctx *c, tn_graph *graph, const tn_settings *settings);
+/* Writes a file into the dump folder, if there is one. */
+void tn_dump(tn_ctx *c, const tn_settings *settings, const char *name, const char *text);
+
+#endif

@@ -1,0 +1,127 @@
+#include <string.h>
+
+#include "ir/walk.h"
+#include "kernels/lowering.h"
+#include "ops/ops.h"
+#include "passes/fuse.h"
+
+static tn_home add_output(tn_ctx *c, tn_lowering *l, tn_node *n, const char *name) {
+    tn_buffer *buffer = tn_new_buffer(c, TN_BUFFER_OUTPUT, n->dtype, tn_element_count(c, n->shape));
+    buffer->port = l->program.outputs.len;
+    TN_PUSH(c, l->program.outputs, n);
+    TN_PUSH(c, l->program.output_names, name);
+    return tn_row_major_home(c, buffer, n->shape);
+}
+
+static void keep_layer(tn_ctx *c, tn_lowering *l, tn_node *n) {
+    TN_EACH (name, n->graph->output_names)
+        if (strcmp(name, n->name) == 0) return;
+    tn_emit_copy(c, l, n->layer, n->shape, tn_source_of(c, l, n), add_output(c, l, n, n->name));
+}
+
+static tn_expr *put_in_element(tn_ctx *c, tn_expr *e, void *element) {
+    (void)c;
+    return e->op == TN_OPERAND ? element : e;
+}
+
+static void emit_bind(tn_ctx *c, tn_lowering *l, const tn_node *n) {
+    tn_node *values = n->in.v[0];
+    for (int i = 0; i < n->attr.exprs.len; i++) {
+        tn_expr *element = tn_at(c, tn_source_of(c, l, values), tn_unflatten(c, values->shape, tn_index(c, i)));
+        tn_assign(c, n->attr.exprs.v[i], tn_rewrite(c, n->attr.expr, TN_HAS_READ, put_in_element, element));
+    }
+}
+
+/* The rules on sizes go as early as their symbols allow. A kernel may write into the home of a later node, so that
+ * node's rules must hold by then. */
+static void emit_asserts(tn_ctx *c, const tn_graph *graph, int first) {
+    for (int i = first; i < graph->nodes.len && !tn_defines_symbols(graph->nodes.v[i]); i++)
+        if (graph->nodes.v[i]->op == &tn_op_assert) tn_evaluate(c, graph->nodes.v[i]->attr.expr);
+}
+
+static tn_nodes results_after(tn_ctx *c, const tn_graph *graph, int owner) {
+    tn_nodes results = {0};
+    for (int i = owner + 1; i < graph->nodes.len && graph->nodes.v[i]->op == &tn_op_result; i++)
+        TN_PUSH(c, results, graph->nodes.v[i]);
+    return results;
+}
+
+void tn_emit_graph(tn_ctx *c, tn_lowering *l, const tn_graph *graph, const tn_home *targets) {
+    tn_assign_homes(c, &l->homes, graph, targets);
+    emit_asserts(c, graph, 0);
+    for (int i = 0; i < graph->nodes.len; i++) {
+        tn_node *n = graph->nodes.v[i];
+        if (n->op == &tn_op_bind) emit_bind(c, l, n);
+        if (n->op == &tn_op_if) tn_emit_if(c, l, n, results_after(c, graph, i));
+        if (n->op == &tn_op_loop) tn_emit_loop(c, l, n, results_after(c, graph, i));
+        if (tn_defines_symbols(n)) emit_asserts(c, graph, i + 1);
+        if (!tn_is_root(n) || n->group->is_feeder) continue;
+        tn_emit_root(c, l, n);
+        if (l->keep_layers && n->name && !graph->outer) keep_layer(c, l, n);
+    }
+    for (int i = 0; i < graph->outputs.len; i++) {
+        tn_node *n = graph->outputs.v[i];
+        tn_emit_copy(c, l, n->layer, n->shape, tn_source_of(c, l, n), targets[i]);
+    }
+}
+
+static void read_input_sizes(tn_ctx *c, const tn_node *input, tn_exprs *known) {
+    tn_buffer *shape = tn_new_buffer(c, TN_BUFFER_INPUT_SHAPE, TN_INDEX, tn_index(c, tn_rank(input)));
+    shape->port = (int)input->attr.integer;
+    for (int axis = 0; axis < tn_rank(input); axis++) {
+        tn_expr *symbol = input->shape.v[axis], *size = tn_load(c, shape, tn_index(c, axis));
+        if (tn_is_const(symbol)) continue;
+        tn_push_context(c, "input '%s', axis %d ('%s')", input->name, axis, symbol->name);
+        if (tn_exprs_find(*known, symbol) >= 0) {
+            tn_evaluate(c, tn_check(c, size, tn_eq(c, size, symbol),
+                                    "its size is {0}, but an earlier axis of that name has {1}", size, symbol));
+        } else {
+            tn_expr *most = tn_index(c, symbol->hi);
+            tn_assign(c, symbol,
+                      tn_check(c, size, tn_le(c, size, most), "its size is {0}, and the limit is {1}", size, most));
+            TN_PUSH(c, *known, symbol);
+        }
+        tn_pop_context(c);
+    }
+}
+
+/* An input is needed if it is read, or if it alone can tell the value of a symbol that is used. */
+static void read_inputs(tn_ctx *c, tn_host_program *program, const tn_function *body) {
+    tn_exprs known = {0};
+    TN_EACH (buffer, body->buffers) {
+        if (buffer->kind != TN_BUFFER_INPUT) continue;
+        program->input_needed[buffer->port] = true;
+        read_input_sizes(c, program->inputs.v[buffer->port], &known);
+    }
+    TN_EACH (input, program->inputs)
+        TN_EACH (dim, input->shape) {
+            if (tn_exprs_find(body->symbols, dim) < 0 || tn_exprs_find(known, dim) >= 0) continue;
+            program->input_needed[input->attr.integer] = true;
+            read_input_sizes(c, input, &known);
+        }
+}
+
+tn_host_program tn_lower_graph(tn_ctx *c, tn_graph *graph, const tn_backend *backend, bool keep_layers) {
+    tn_lowering l = {backend,
+                     {.inputs = graph->inputs, .input_needed = TN_NEW(c, bool, graph->inputs.len)},
+                     .keep_layers = keep_layers};
+    tn_count_uses(c, graph);
+    TN_EACH (input, graph->inputs) {
+        tn_buffer *buffer = tn_new_buffer(c, TN_BUFFER_INPUT, input->dtype, tn_element_count(c, input->shape));
+        buffer->port = (int)input->attr.integer;
+        tn_set_home(c, &l.homes, input, (tn_home){.place = tn_row_major(c, buffer, input->shape)});
+    }
+    tn_home *targets = TN_NEW(c, tn_home, graph->outputs.len);
+    for (int i = 0; i < graph->outputs.len; i++)
+        targets[i] = add_output(c, &l, graph->outputs.v[i], graph->output_names.v[i]);
+
+    tn_begin_function(c);
+    tn_emit_graph(c, &l, graph, targets);
+    tn_function *body = tn_end_function(c);
+
+    tn_begin_function(c);
+    read_inputs(c, &l.program, body);
+    TN_EACH (s, body->body) tn_emit(c, *s);
+    l.program.host = tn_end_function(c);
+    return l.program;
+}

@@ -1,0 +1,60 @@
+#include "kernels/stage.h"
+
+#include <stdlib.h>
+
+#include "ir/walk.h"
+
+static void emit_plain(tn_ctx *c, const tn_backend *backend, const tn_stage *stage) {
+    (void)backend;
+    TN_ASSERT(c, !stage->feeder);
+    if (stage->anchor && stage->anchor->op->emit) {
+        tn_emit_plain(c, stage->anchor, stage->in, stage->out);
+        return;
+    }
+    tn_compute compute = tn_stage_compute(c, stage);
+    tn_emit_compute(c, &compute, stage->out);
+}
+
+const tn_backend tn_plain_backend = {emit_plain};
+
+tn_stage tn_copy_stage(tn_ctx *c, tn_exprs shape, tn_source from, tn_source to) {
+    tn_stage stage = {.epilogue = tn_begin_compute(c, shape), .out = to};
+    stage.epilogue.value = tn_at(c, from, stage.epilogue.at);
+    return stage;
+}
+
+tn_compute tn_stage_compute(tn_ctx *c, const tn_stage *stage) {
+    if (!stage->anchor) return stage->epilogue;
+    tn_compute compute = tn_bind_inputs(c, stage->anchor, stage->in);
+    compute.value = tn_substitute_one(c, stage->epilogue.value, stage->anchored, compute.value);
+    return compute;
+}
+
+static tn_expr *guess(tn_ctx *c, tn_expr *e, void *state) {
+    /* A multiple of every common tile height and vector width. */
+    enum { MIDDLING = 144 };
+    (void)state;
+    return e->op == TN_VAR && e->role == TN_VAR_SYMBOL ? tn_index(c, tn_imax(e->lo, tn_imin(e->hi, MIDDLING))) : e;
+}
+
+int64_t tn_likely(tn_ctx *c, tn_expr *size) {
+    size = tn_rewrite(c, size, TN_HAS_SYMBOL, guess, NULL);
+    return tn_is_const(size) ? size->value.i : 0;
+}
+
+tn_ints tn_memory_order(tn_ctx *c, tn_source source) {
+    int rank = source.at.len;
+    tn_ints order = tn_ints_range(c, 0, rank), steps = tn_ints_filled(c, rank, INT64_MAX);
+    if (source.value->op != TN_LOAD) return order;
+    tn_source index = {source.at, source.value->arg[0]};
+    tn_exprs origin = tn_exprs_from_ints(c, tn_ints_filled(c, rank, 0));
+    for (int axis = 0; axis < rank; axis++) {
+        tn_expr *next = tn_at(c, index, tn_exprs_with(c, origin, axis, tn_index(c, 1)));
+        int64_t step = llabs(tn_likely(c, tn_sub(c, next, tn_at(c, index, origin))));
+        if (step) steps.v[axis] = step;
+        int at = axis;
+        for (; at > 0 && steps.v[order.v[at - 1]] < steps.v[axis]; at--) order.v[at] = order.v[at - 1];
+        order.v[at] = axis;
+    }
+    return order;
+}

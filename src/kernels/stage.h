@@ -1,0 +1,37 @@
+/* What a kernel must compute, with the graph left behind: everything is a formula over buffers. */
+#ifndef TN_KERNELS_STAGE_H
+#define TN_KERNELS_STAGE_H
+
+#include "ir/graph.h"
+
+/* Input readers, an anchor, an epilogue and a store map. */
+typedef struct tn_stage {
+    const tn_node *anchor; /* or NULL */
+    tn_source *in;         /* the anchor's inputs */
+    tn_expr *anchored;     /* a variable that stands for the anchor's element in the epilogue */
+    /* The stored value at each position. With an anchor it has no folds; without one it may. */
+    tn_compute epilogue;
+    tn_source out;
+    /* Computes in[0], a tile at a time. Its own `out` is left for the kernel to choose. */
+    struct tn_stage *feeder;
+} tn_stage;
+
+/* How a target turns a stage into a kernel's statements. */
+typedef struct tn_backend {
+    void (*emit)(tn_ctx *c, const struct tn_backend *backend, const tn_stage *stage);
+    const void *settings;
+} tn_backend;
+
+/* The plainest loops, with no threads or vectors. Stages must have no feeders. */
+extern const tn_backend tn_plain_backend;
+
+tn_stage tn_copy_stage(tn_ctx *c, tn_exprs shape, tn_source from, tn_source to);
+/* The anchor's definition and the epilogue as one formula. */
+tn_compute tn_stage_compute(tn_ctx *c, const tn_stage *stage);
+
+/* What a size is likely to be, for choosing between ways to compute. Symbols are taken to be of a middling size. */
+int64_t tn_likely(tn_ctx *c, tn_expr *size);
+/* A tensor's axes from the outermost in memory to the innermost; row-major if it is not in memory. */
+tn_ints tn_memory_order(tn_ctx *c, tn_source source);
+
+#endif
