@@ -6,7 +6,16 @@
 /* clang-format off */
 #define FAMILIES(X) \
     X(activation) \
+    X(attention) \
+    X(control) \
     X(elementwise) \
+    X(matmul) \
+    X(norm) \
+    X(reduce) \
+    X(resize) \
+    X(sequence) \
+    X(shape) \
+    X(slicing) \
     X(window) \
     /* one a line, in order */
 /* clang-format on */

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { DEEPEST = 64, MOST_CALLS = 1 << 21 };
+enum { DEEPEST = 64, MOST_CALLS = 1 << 20, MOST_FORKS = 256 };
 
 void tn_onnx_define(tn_ctx *c, tn_onnx_scope *scope, const char *name, tn_onnx_value value) {
     if (scope->depth == 0 && value.tensor && !value.tensor->name) value.tensor->name = name;
@@ -119,15 +119,50 @@ static void check_attributes(tn_ctx *c, const tn_onnx_call *op) {
 static void define_results(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_node *node, tn_onnx_values results) {
     for (int i = 0; i < node->outputs.len; i++) {
         const char *name = node->outputs.v[i];
-        if (!*name || (scope->depth == 0 && tn_map_get_string(&scope->import->cuts, name))) continue;
+        if (!*name || (scope->is_top && tn_map_get_string(&scope->import->cuts, name))) continue;
         if (i >= results.len || results.v[i].kind == TN_ONNX_ABSENT)
             tn_fail(c, TN_BAD_MODEL, "it names an output '%s' that it does not produce", name);
         tn_onnx_define(c, scope, name, results.v[i]);
     }
 }
 
-static void import_node(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_node *node) {
+static tn_onnx_values import_nodes(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_plan *plan, int first);
+
+typedef struct {
+    const tn_onnx_call *op;
+    const tn_onnx_plan *plan;
+    int next;
+} rest_of_graph;
+
+static tn_onnx_values import_rest(tn_ctx *c, void *state, int side) {
+    const rest_of_graph *rest = state;
+    tn_onnx_scope scope = tn_onnx_inner_scope(c, rest->op->scope);
+    scope.is_top = rest->op->scope->is_top;
+    define_results(c, &scope, rest->op->node, rest->op->fork->branches[side].values);
+    return import_nodes(c, &scope, rest->plan, rest->next);
+}
+
+static void push_node_context(tn_ctx *c, const tn_onnx_node *node) {
     tn_push_context(c, "node '%s' (%s)", tn_onnx_node_name(node), node->op);
+}
+
+/* Gives the graph's outputs. If even they differ between the branches, the condition has to be known. */
+static tn_onnx_values import_in_branches(tn_ctx *c, tn_onnx_call *op, const tn_onnx_plan *plan, int next) {
+    bool may_fork = ++op->scope->import->forks <= MOST_FORKS;
+    if (may_fork) tn_onnx_extend_fork(c, op->fork, import_rest, &(rest_of_graph){op, plan, next});
+    push_node_context(c, op->node);
+    tn_onnx_values outputs;
+    if (!may_fork || !tn_onnx_join_fork(c, op->fork, &outputs)) {
+        const char *noun = "its branches give different numbers of axes or of items, so its condition";
+        tn_onnx_known(c, op, op->fork->condition, noun);
+        tn_fail(c, TN_UNSUPPORTED, "%s must be a constant; simplify the model", noun);
+    }
+    tn_pop_context(c);
+    return outputs;
+}
+
+static tn_onnx_call import_node(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_node *node) {
+    push_node_context(c, node);
     if (++scope->import->calls > MOST_CALLS)
         tn_fail(c, TN_UNSUPPORTED, "with functions inlined and loops unrolled, the model has over %d nodes",
                 MOST_CALLS);
@@ -136,22 +171,31 @@ static void import_node(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_node *nod
     if (node->function) inline_function(c, &op, node->function);
     else apply_rule(c, &op, node->rule);
     check_attributes(c, &op);
-    define_results(c, scope, node, op.results);
+    if (!op.fork) define_results(c, scope, node, op.results);
     tn_pop_context(c);
+    return op;
+}
+
+static tn_onnx_values import_nodes(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_plan *plan, int first) {
+    for (int i = first; i < plan->nodes.len; i++) {
+        tn_onnx_call op = import_node(c, scope, plan->nodes.v[i]);
+        if (op.fork) return import_in_branches(c, &op, plan, i + 1);
+    }
+    tn_onnx_values outputs = {0};
+    TN_EACH (name, plan->outputs) TN_PUSH(c, outputs, look_up(c, scope, name));
+    return outputs;
 }
 
 tn_onnx_values tn_onnx_import_plan(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_plan *plan) {
-    const char *layer = c->graph->layer;
     TN_EACH (tensor, plan->initializers) {
         if (tn_map_get_string(&scope->values, tensor->name)) continue; /* it was only an input's default */
         tn_push_context(c, "initializer '%s'", tensor->name);
         tn_onnx_define(c, scope, tensor->name, tn_onnx_tensor_value(tn_onnx_constant(c, scope->import->model, tensor)));
         tn_pop_context(c);
     }
-    TN_EACH (node, plan->nodes) import_node(c, scope, node);
+    const char *layer = c->graph->layer;
+    tn_onnx_values outputs = import_nodes(c, scope, plan, 0);
     c->graph->layer = layer;
-    tn_onnx_values outputs = {0};
-    TN_EACH (name, plan->outputs) TN_PUSH(c, outputs, look_up(c, scope, name));
     return outputs;
 }
 
@@ -161,4 +205,13 @@ tn_onnx_values tn_onnx_import_body(tn_ctx *c, const tn_onnx_call *op, tn_onnx_gr
         tn_fail(c, TN_BAD_MODEL, "its subgraph has %d inputs, but must have %d", body->inputs.len, inputs.len);
     for (int i = 0; i < inputs.len; i++) tn_onnx_define(c, &scope, body->inputs.v[i]->name, inputs.v[i]);
     return tn_onnx_import_plan(c, &scope, tn_onnx_plan_body(c, body));
+}
+
+tn_nodes tn_onnx_tensors_of(tn_ctx *c, tn_onnx_values values) {
+    tn_nodes tensors = {0};
+    TN_EACH (value, values) {
+        if (!value.tensor) tn_fail(c, TN_UNSUPPORTED, "only tensors can pass into and out of its body");
+        TN_PUSH(c, tensors, value.tensor);
+    }
+    return tensors;
 }

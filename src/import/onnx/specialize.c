@@ -66,7 +66,7 @@ tn_node *tn_onnx_known(tn_ctx *c, tn_onnx_call *op, tn_node *x, const char *noun
     TN_EACH (n, sources) {
         if (n->op != &tn_op_input) continue;
         tn_pin *pin = tn_map_get_string(&import->pin_of, n->name);
-        if (!pin || !pin->data)
+        if (!pin || !pin->data || tn_is_float(n->dtype))
             tn_fail(c, TN_UNSUPPORTED,
                     "%s must be known when compiling, and cannot come from input '%s'; fix its value with --const "
                     "%s=FILE",

@@ -1,0 +1,149 @@
+/* Constants, shapes and reshaping. */
+#include "import/onnx/rule.h"
+#include "ops/shaping.h"
+#include "runtime/manifest.h"
+
+static tn_node *import_constant(tn_ctx *c, tn_onnx_call *op) {
+    if (op->attributes.len != 1) tn_fail(c, TN_BAD_MODEL, "it must have one attribute, but has %d", op->attributes.len);
+    if (tn_onnx_has(op, "value")) return tn_onnx_tensor_attribute(c, op, "value");
+    if (tn_onnx_has(op, "sparse_value")) return tn_onnx_tensor_attribute(c, op, "sparse_value");
+    if (tn_onnx_has(op, "value_float")) return tn_scalar(c, TN_F32, tn_onnx_float(c, op, "value_float", 0));
+    if (tn_onnx_has(op, "value_int"))
+        return tn_constant(c, TN_I64, (tn_exprs){0}, TN_INTS(c, tn_onnx_int(c, op, "value_int", 0)).v);
+    if (tn_onnx_has(op, "value_ints")) {
+        tn_ints values = tn_onnx_ints(c, op, "value_ints");
+        return tn_constant(c, TN_I64, TN_EXPRS(c, tn_index(c, values.len)), values.v);
+    }
+    if (!tn_onnx_has(op, "value_floats"))
+        tn_fail(c, TN_UNSUPPORTED, "its attribute '%s' is not supported; a constant must hold numbers",
+                op->attributes.v[0]->name);
+    tn_floats values = tn_onnx_floats(c, op, "value_floats");
+    float *data = TN_NEW(c, float, values.len);
+    for (int i = 0; i < values.len; i++) data[i] = (float)values.v[i];
+    return tn_constant(c, TN_F32, TN_EXPRS(c, tn_index(c, values.len)), data);
+}
+
+/* Checks the length first, as each item of a list costs a symbol. */
+static tn_node *as_shape(tn_ctx *c, tn_node *list) {
+    if (tn_static_count(c, tn_onnx_with_rank(c, list, 0, 1, "its shape")) > TN_MAX_RANK)
+        tn_fail(c, TN_UNSUPPORTED, "its result would have more than %d axes, which is what Tenon allows", TN_MAX_RANK);
+    return list;
+}
+
+static tn_node *import_constant_of_shape(tn_ctx *c, tn_onnx_call *op) {
+    tn_node *value = tn_onnx_as_scalar(c, tn_onnx_tensor_attribute(c, op, "value"), "its value");
+    return tn_broadcast(c, value ? value : tn_scalar(c, TN_F32, 0), tn_sizes_of(c, as_shape(c, op->in.v[0]), "a size"));
+}
+
+static tn_node *import_expand(tn_ctx *c, tn_onnx_call *op) {
+    return tn_broadcast(c, op->in.v[0], tn_sizes_of(c, as_shape(c, op->in.v[1]), "a size"));
+}
+
+static tn_node *import_tile(tn_ctx *c, tn_onnx_call *op) {
+    return tn_tile(c, op->in.v[0], tn_sizes_of(c, as_shape(c, op->in.v[1]), "a number of repeats"));
+}
+
+static tn_node *import_range(tn_ctx *c, tn_onnx_call *op) {
+    tn_onnx_ignore(op, "stash_type"); /* nothing is accumulated */
+    tn_node *start = tn_onnx_as_scalar(c, op->in.v[0], "its start"),
+            *limit = tn_onnx_as_scalar(c, op->in.v[1], "its limit");
+    return tn_range(c, start, limit, tn_onnx_as_scalar(c, op->in.v[2], "its delta"));
+}
+
+static int clamped_axis(int64_t axis, int rank) {
+    return (int)tn_imin(tn_imax(axis < 0 ? axis + rank : axis, 0), rank);
+}
+
+static tn_node *import_shape(tn_ctx *c, tn_onnx_call *op) {
+    tn_exprs shape = op->in.v[0]->shape;
+    int start = clamped_axis(tn_onnx_int(c, op, "start", 0), shape.len);
+    int end = clamped_axis(tn_onnx_int(c, op, "end", shape.len), shape.len);
+    return tn_shape_node(c, tn_exprs_slice(c, shape, start, end < start ? start : end));
+}
+
+static tn_node *import_size(tn_ctx *c, tn_onnx_call *op) {
+    return tn_values(c, TN_I64, (tn_exprs){0}, TN_EXPRS(c, tn_element_count(c, op->in.v[0]->shape)));
+}
+
+static tn_node *import_reshape(tn_ctx *c, tn_onnx_call *op) {
+    tn_exprs sizes = tn_indices_of(c, as_shape(c, op->in.v[1]), -1, TN_MAX_DIM, "a size");
+    return tn_reshape_freely(c, op->in.v[0], sizes, !tn_onnx_flag(c, op, "allowzero", false));
+}
+
+static tn_node *import_flatten(tn_ctx *c, tn_onnx_call *op) {
+    int rank = tn_rank(op->in.v[0]);
+    int64_t axis = tn_onnx_int(c, op, "axis", 1);
+    return tn_flatten(c, op->in.v[0], axis == rank ? rank : tn_axis(c, axis, rank));
+}
+
+static tn_ints read_axes(tn_ctx *c, tn_onnx_call *op) {
+    return op->opset < 13 ? tn_onnx_ints(c, op, "axes") : tn_onnx_known_ints(c, op, op->in.v[1], "its axes");
+}
+
+static tn_node *import_squeeze(tn_ctx *c, tn_onnx_call *op) {
+    tn_node *x = op->in.v[0];
+    bool names_axes = op->opset < 13 ? read_axes(c, op).len > 0 : op->in.v[1] != NULL;
+    return names_axes ? tn_squeeze(c, x, tn_axes(c, read_axes(c, op), tn_rank(x))) : tn_squeeze_all(c, x);
+}
+
+static tn_node *import_unsqueeze(tn_ctx *c, tn_onnx_call *op) {
+    if (op->opset < 13) tn_onnx_require(c, op, "axes");
+    tn_ints axes = read_axes(c, op);
+    if (axes.len > TN_MAX_RANK)
+        tn_fail(c, TN_UNSUPPORTED, "it adds %d axes, and Tenon allows %d", axes.len, TN_MAX_RANK);
+    return tn_unsqueeze(c, op->in.v[0], tn_axes(c, axes, tn_rank(op->in.v[0]) + axes.len));
+}
+
+static tn_node *import_transpose(tn_ctx *c, tn_onnx_call *op) {
+    tn_ints order = tn_onnx_ints(c, op, "perm");
+    bool reverses = order.len == 0;
+    for (int axis = tn_rank(op->in.v[0]) - 1; reverses && axis >= 0; axis--) TN_PUSH(c, order, axis);
+    return tn_transpose(c, op->in.v[0], order);
+}
+
+enum { TO_SPACE, TO_DEPTH };
+
+static tn_node *import_blocks(tn_ctx *c, tn_onnx_call *op) {
+    tn_node *x = tn_onnx_with_rank(c, op->in.v[0], 4, 4, "its input");
+    int64_t block = tn_onnx_int_in(c, op, "blocksize", 0, 1, INT16_MAX);
+    bool channels_first = tn_onnx_choice(c, op, "mode", "DCR CRD");
+    return (op->variant == TO_SPACE ? tn_depth_to_space : tn_space_to_depth)(c, x, block, channels_first);
+}
+
+static tn_node *import_dropout(tn_ctx *c, tn_onnx_call *op) {
+    tn_node *x = op->in.v[0];
+    tn_onnx_ignore(op, op->opset < 12 ? "ratio" : "seed");
+    if (op->opset >= 12 && op->in.v[2]) {
+        tn_node *drops = tn_onnx_as_scalar(c, op->in.v[2], "its training_mode");
+        tn_node *ratio = tn_onnx_as_scalar(c, op->in.v[1], "its ratio");
+        if (ratio && !tn_is_int(tn_read_scalar(c, drops), false))
+            drops = tn_map2(c, TN_AND, drops, tn_cast_node(c, TN_BOOL, ratio));
+        tn_require(c, tn_eq(c, tn_indices_of(c, drops, 0, 1, "its training_mode").v[0], tn_index(c, 0)),
+                   "it is in training mode, which is not supported; export the model in evaluation mode", NULL, NULL);
+    }
+    if (tn_onnx_wants(op, 1))
+        tn_onnx_set_output(op, 1, tn_broadcast(c, tn_scalar(c, op->opset < 10 ? x->dtype : TN_BOOL, 1), x->shape));
+    return x;
+}
+
+const tn_onnx_rule tn_onnx_shape_rules[] = {
+    {"Constant", 7, TN_NOW, 0, 0, 1, import_constant},
+    {"ConstantOfShape", 9, TN_NOW, 1, 1, 1, import_constant_of_shape},
+    {"DepthToSpace", 7, TN_NOW, 1, 1, 1, import_blocks, TO_SPACE},
+    {"Dropout", 7, 11, 1, 1, 2, import_dropout},
+    {"Dropout", 12, TN_NOW, 1, 3, 2, import_dropout},
+    {"Expand", 8, TN_NOW, 2, 2, 1, import_expand},
+    {"Flatten", 7, TN_NOW, 1, 1, 1, import_flatten},
+    {"Range", 11, TN_NOW, 3, 3, 1, import_range},
+    {"Reshape", 7, TN_NOW, 2, 2, 1, import_reshape},
+    {"Shape", 7, TN_NOW, 1, 1, 1, import_shape},
+    {"Size", 7, TN_NOW, 1, 1, 1, import_size},
+    {"SpaceToDepth", 7, TN_NOW, 1, 1, 1, import_blocks, TO_DEPTH},
+    {"Squeeze", 7, 12, 1, 1, 1, import_squeeze},
+    {"Squeeze", 13, TN_NOW, 1, 2, 1, import_squeeze},
+    {"Tile", 7, TN_NOW, 2, 2, 1, import_tile},
+    {"Transpose", 7, TN_NOW, 1, 1, 1, import_transpose},
+    {"Unsqueeze", 7, 12, 1, 1, 1, import_unsqueeze},
+    {"Unsqueeze", 13, TN_NOW, 2, 2, 1, import_unsqueeze},
+    {0},
+};
