@@ -3,7 +3,7 @@
 
 void cli_bench(tn_ctx *c, const cli_options *options, tn_text *out) {
     tn_model *built;
-    tn_session *session = cli_start_session(c, cli_open_model(c, options), CLI_FILL_MISSING, &built);
+    tn_session *session = cli_start_session(c, cli_open_model(c, options, CLI_FILL_MISSING), &built);
     int runs = cli_warm_up(c, session, options->runs);
     double *times = TN_NEW(c, double, runs);
     for (int i = 0; i < runs; i++) times[i] = cli_time_run(c, session);

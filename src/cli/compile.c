@@ -10,7 +10,7 @@ static void json_report(cli_json *json, const char *path, const tn_build_report 
     cli_json_integer(json, "arena_bytes", report->arena_bytes);
     cli_json_integer(json, "weight_bytes", report->weight_bytes);
     cli_json_open(json, "placement", '{');
-    cli_json_integer(json, strcmp(report->target, "interp") == 0 ? "interp" : "cpu", report->kernels);
+    cli_json_integer(json, "cpu", report->kernels);
     cli_json_close(json, '}');
     cli_json_bool(json, "from_cache", report->from_cache);
     cli_json_close(json, '}');
@@ -22,7 +22,7 @@ void cli_compile(tn_ctx *c, const cli_options *options, tn_text *out) {
     const char *extension = strrchr(path, '.');
     if (extension && strcmp(extension, ".a") == 0)
         tn_fail(c, TN_UNSUPPORTED, "Tenon cannot write a static library; write an artifact with -o OUT.tenon");
-    cli_model *m = cli_open_model(c, options);
+    cli_model *m = cli_open_model(c, options, CLI_ALLOW_MISSING);
     if (m->artifact)
         tn_fail(c, TN_BAD_ARGUMENT, "%s is already compiled; `tenon run` runs it", tn_quoted(c, options->model));
     cli_check_destination(c, m, path);

@@ -91,9 +91,9 @@ static void pin_shape(tn_ctx *c, cli_model *m, cli_pinned_shape pin) {
     input->pinned = true;
 }
 
-/* An inner tensor takes its value's type, except that NumPy's default float is meant as the model's usual one. */
+/* A tensor of no declared type takes its value's, but NumPy's default float is meant as the model's usual one. */
 static DLDataType type_to_take(const cli_model *m, const cli_input *input, DLDataType given) {
-    if (!input->inner) return input->info.dtype;
+    if (!input->inner && input->info.dtype.bits) return input->info.dtype;
     if (!cli_same_type(given, CLI_FLOAT64)) return given;
     TN_EACH (other, m->inputs)
         if (!other->inner && cli_is_float(other->info.dtype)) return other->info.dtype;

@@ -88,7 +88,7 @@ static void inspect_artifact(tn_ctx *c, const tn_model *model, bool as_json, tn_
 }
 
 void cli_inspect(tn_ctx *c, const cli_options *options, tn_text *out) {
-    cli_model *m = cli_open_model(c, options);
+    cli_model *m = cli_open_model(c, options, CLI_ALLOW_MISSING);
     if (m->artifact) {
         inspect_artifact(c, m->artifact, options->json, out);
         return;

@@ -70,40 +70,8 @@ static void pass_input(tn_ctx *c, tn_compiler *compiler, const cli_input *input)
     else if (input->pinned) CLI_CALL(c, tn_compiler_set_shape, compiler, info->name, info->rank, info->shape);
 }
 
-static void open_model_file(tn_ctx *c, cli_model *m) {
-    const cli_options *options = m->options;
-    CLI_CALL(c, tn_compiler_open, options->model, &m->compiler);
-    tn_defer(c, free_compiler, m->compiler);
-    if (options->target) CLI_CALL(c, tn_compiler_set_option, m->compiler, "target", options->target);
-    if (options->optimize) CLI_CALL(c, tn_compiler_set_option, m->compiler, "optimize", options->optimize);
-    if (options->dump_code) CLI_CALL(c, tn_compiler_set_option, m->compiler, "dump-code", options->dump_code);
-    if (options->no_cache) CLI_CALL(c, tn_compiler_set_option, m->compiler, "cache", "0");
-
-    const tn_model_report *declared;
-    CLI_CALL(c, tn_compiler_describe, m->compiler, &declared);
-    choose_outputs(c, m, declared);
-    for (int i = 0; i < declared->input_count; i++) declare_input(c, m, declared->inputs[i]);
-    cli_read_inputs(c, m);
-    TN_EACH (input, m->inputs) pass_input(c, m->compiler, input);
-}
-
-cli_model *cli_open_model(tn_ctx *c, const cli_options *options) {
-    cli_model *m = TN_NEW(c, cli_model, 1);
-    m->options = options;
-    if (is_artifact(tn_map_file(c, options->model))) open_artifact(c, m);
-    else open_model_file(c, m);
-    return m;
-}
-
 static bool mentions(tn_ctx *c, const tn_error *err, const cli_input *input) {
     return strstr(err->message, tn_format(c, "'%s'", input->info.name)) != NULL;
-}
-
-void cli_fail_to_compile(tn_ctx *c, const cli_model *m, const tn_error *err) {
-    TN_EACH (input, m->inputs)
-        if (err->status == TN_BAD_ARGUMENT && input->inner && mentions(c, err, input))
-            tn_fail(c, err->status, "%s%s", err->message, cli_input_hint(c, m, input->info.name));
-    tn_rethrow(c, err);
 }
 
 static _Noreturn void fail_missing(tn_ctx *c, const tn_tensor_info *info, cli_missing missing) {
@@ -120,38 +88,94 @@ static _Noreturn void fail_missing(tn_ctx *c, const tn_tensor_info *info, cli_mi
             type, name, info->rank < 0 ? "1x3x224x224" : tn_chars(&example), name);
 }
 
-static tn_model *build(tn_ctx *c, const cli_model *m, cli_missing missing) {
+static bool can_supply(const cli_model *m, const cli_input *input, const tn_tensor_info *info) {
+    if (input && input->file) return true;
+    return m->missing == CLI_FILL_MISSING && ((input && input->pinned) || !cli_has_open_shape(info));
+}
+
+/* Only the graph can tell whether an input is needed. An unoptimised build for the interpreter finds out quickly, and
+ * spares the user a whole compilation before the message. */
+static void check_for_missing(tn_ctx *c, const cli_model *m) {
+    bool all_supplied = true;
+    TN_EACH (input, m->inputs) all_supplied &= can_supply(m, input, &input->info);
+    if (all_supplied) return;
+    CLI_CALL(c, tn_compiler_set_option, m->compiler, "target", "interp");
+    CLI_CALL(c, tn_compiler_set_option, m->compiler, "optimize", "0");
+    tn_model *trial;
+    tn_error err;
+    if (tn_compiler_build(m->compiler, &trial, &err) != TN_OK) {
+        /* If the compiler asks for an input's shape, what was left out is the whole input. */
+        TN_EACH (input, m->inputs)
+            if (input->info.rank < 0 && err.status == TN_BAD_ARGUMENT && mentions(c, &err, input))
+                fail_missing(c, &input->info, m->missing);
+        return; /* the real build reports it */
+    }
+    tn_defer(c, free_model, trial);
+    for (int i = 0; i < tn_model_input_count(trial); i++) {
+        const tn_tensor_info *info = tn_model_input(trial, i);
+        if (tn_model_needs_input(trial, i) && !can_supply(m, cli_find_input(m, info->name), info))
+            fail_missing(c, info, m->missing);
+    }
+}
+
+static void open_model_file(tn_ctx *c, cli_model *m) {
+    const cli_options *options = m->options;
+    CLI_CALL(c, tn_compiler_open, options->model, &m->compiler);
+    tn_defer(c, free_compiler, m->compiler);
+    const tn_model_report *declared;
+    CLI_CALL(c, tn_compiler_describe, m->compiler, &declared);
+    choose_outputs(c, m, declared);
+    for (int i = 0; i < declared->input_count; i++) declare_input(c, m, declared->inputs[i]);
+    cli_read_inputs(c, m);
+    TN_EACH (input, m->inputs) pass_input(c, m->compiler, input);
+    if (m->missing != CLI_ALLOW_MISSING) check_for_missing(c, m);
+
+    CLI_CALL(c, tn_compiler_set_option, m->compiler, "target", options->target ? options->target : "cpu");
+    CLI_CALL(c, tn_compiler_set_option, m->compiler, "optimize", options->optimize ? options->optimize : "1");
+    if (options->dump_code) CLI_CALL(c, tn_compiler_set_option, m->compiler, "dump-code", options->dump_code);
+    if (options->no_cache) CLI_CALL(c, tn_compiler_set_option, m->compiler, "cache", "0");
+}
+
+cli_model *cli_open_model(tn_ctx *c, const cli_options *options, cli_missing missing) {
+    cli_model *m = TN_NEW(c, cli_model, 1);
+    *m = (cli_model){options, missing};
+    if (is_artifact(tn_map_file(c, options->model))) open_artifact(c, m);
+    else open_model_file(c, m);
+    return m;
+}
+
+void cli_fail_to_compile(tn_ctx *c, const cli_model *m, const tn_error *err) {
+    TN_EACH (input, m->inputs)
+        if (err->status == TN_BAD_ARGUMENT && input->inner && mentions(c, err, input))
+            tn_fail(c, err->status, "%s%s", err->message, cli_input_hint(c, m, input->info.name));
+    tn_rethrow(c, err);
+}
+
+static tn_model *build(tn_ctx *c, const cli_model *m) {
     if (isatty(STDERR_FILENO)) cli_tell("compiling", m->options->model);
     tn_model *built;
     tn_error err;
-    if (tn_compiler_build(m->compiler, &built, &err) == TN_OK) {
-        tn_defer(c, free_model, built);
-        return built;
-    }
-    /* The compiler asks for a shape, but what the user left out may be the whole input. */
-    TN_EACH (input, m->inputs)
-        if (missing == CLI_REFUSE_MISSING && cli_has_open_shape(&input->info) && mentions(c, &err, input) &&
-            strstr(err.message, "--shape"))
-            fail_missing(c, &input->info, missing);
-    cli_fail_to_compile(c, m, &err);
+    if (tn_compiler_build(m->compiler, &built, &err) != TN_OK) cli_fail_to_compile(c, m, &err);
+    tn_defer(c, free_model, built);
+    return built;
 }
 
-static DLTensor value_for(tn_ctx *c, const cli_model *m, const tn_tensor_info *info, cli_missing missing) {
+static DLTensor value_for(tn_ctx *c, const cli_model *m, const tn_tensor_info *info) {
     const cli_input *input = cli_find_input(m, info->name);
+    if (!can_supply(m, input, info)) fail_missing(c, info, m->missing);
     if (input && input->file) return input->value;
     const tn_tensor_info *sized = input && input->pinned ? &input->info : info;
-    if (missing == CLI_REFUSE_MISSING || cli_has_open_shape(sized)) fail_missing(c, info, missing);
     return cli_random_tensor(c, info->name, info->dtype, tn_ints_of(c, sized->shape, sized->rank));
 }
 
-tn_session *cli_start_session(tn_ctx *c, const cli_model *m, cli_missing missing, tn_model **built) {
-    *built = m->artifact ? m->artifact : build(c, m, missing);
+tn_session *cli_start_session(tn_ctx *c, const cli_model *m, tn_model **built) {
+    *built = m->artifact ? m->artifact : build(c, m);
     tn_session *session;
     CLI_CALL(c, tn_session_create, *built, m->options->threads, &session);
     tn_defer(c, free_session, session);
     for (int i = 0; i < tn_model_input_count(*built); i++) {
         if (!tn_model_needs_input(*built, i)) continue;
-        DLTensor value = value_for(c, m, tn_model_input(*built, i), missing);
+        DLTensor value = value_for(c, m, tn_model_input(*built, i));
         CLI_CALL(c, tn_session_set_input, session, i, &value);
     }
     return session;

@@ -22,21 +22,22 @@ typedef struct {
     DLTensor value;
 } cli_input;
 
+/* What becomes of an input that the model needs and that has no value. A command that runs nothing allows it. */
+typedef enum { CLI_ALLOW_MISSING, CLI_REFUSE_MISSING, CLI_FILL_MISSING } cli_missing;
+
 typedef struct {
     const cli_options *options;
+    cli_missing missing;
     tn_compiler *compiler; /* one of these two is NULL */
     tn_model *artifact;
     TN_LIST(cli_input *) inputs;
     int output_count; /* without those that "keep-layers" adds */
 } cli_model;
 
-/* What becomes of an input that the model needs and that has no value. */
-typedef enum { CLI_REFUSE_MISSING, CLI_FILL_MISSING } cli_missing;
-
 /* What these return lives as long as the context. */
-cli_model *cli_open_model(tn_ctx *c, const cli_options *options);
+cli_model *cli_open_model(tn_ctx *c, const cli_options *options, cli_missing missing);
 /* Builds the model as it is now set up, and sets its inputs. */
-tn_session *cli_start_session(tn_ctx *c, const cli_model *m, cli_missing missing, tn_model **built);
+tn_session *cli_start_session(tn_ctx *c, const cli_model *m, tn_model **built);
 /* The outputs of the last run. */
 cli_arrays cli_outputs(tn_ctx *c, const tn_model *built, const tn_session *session);
 

@@ -154,17 +154,17 @@ static void write_trace(tn_ctx *c, const char *path, const profile *p) {
 static void dump_tensors(tn_ctx *c, const cli_model *m, const char *path) {
     CLI_CALL(c, tn_compiler_set_option, m->compiler, "keep-layers", "1");
     tn_model *built;
-    tn_session *session = cli_start_session(c, m, CLI_FILL_MISSING, &built);
+    tn_session *session = cli_start_session(c, m, &built);
     CLI_CALL(c, tn_session_run, session);
     cli_write_npz(c, path, cli_outputs(c, built, session));
 }
 
 void cli_profile(tn_ctx *c, const cli_options *options, tn_text *out) {
-    cli_model *m = cli_open_model(c, options);
+    cli_model *m = cli_open_model(c, options, CLI_FILL_MISSING);
     cli_check_destination(c, m, options->trace);
     cli_check_destination(c, m, options->dump_tensors);
     tn_model *built;
-    tn_session *session = cli_start_session(c, m, CLI_FILL_MISSING, &built);
+    tn_session *session = cli_start_session(c, m, &built);
     profile p = measure(c, built, session, cli_warm_up(c, session, options->runs));
     if (options->dump_tensors) dump_tensors(c, m, options->dump_tensors);
     if (options->trace) write_trace(c, options->trace, &p);

@@ -70,12 +70,12 @@ static void json_result(cli_json *json, cli_arrays outputs, cli_ranking ranking)
 }
 
 void cli_run(tn_ctx *c, const cli_options *options, tn_text *out) {
-    cli_model *m = cli_open_model(c, options);
+    cli_model *m = cli_open_model(c, options, CLI_REFUSE_MISSING);
     cli_check_destination(c, m, options->output);
     tn_strings labels = options->labels ? cli_read_labels(c, options->labels) : (tn_strings){0};
 
     tn_model *built;
-    tn_session *session = cli_start_session(c, m, CLI_REFUSE_MISSING, &built);
+    tn_session *session = cli_start_session(c, m, &built);
     CLI_CALL(c, tn_session_run, session);
     cli_arrays outputs = cli_outputs(c, built, session);
 

@@ -63,7 +63,7 @@ static verdict compare(tn_ctx *c, const char *name, const DLTensor *got, const D
 }
 
 static cli_arrays build_and_run(tn_ctx *c, const cli_model *m, tn_model **built) {
-    tn_session *session = cli_start_session(c, m, CLI_FILL_MISSING, built);
+    tn_session *session = cli_start_session(c, m, built);
     CLI_CALL(c, tn_session_run, session);
     return cli_outputs(c, *built, session);
 }
@@ -109,7 +109,7 @@ static void json_verdicts(cli_json *json, verdicts all, const char *target, cons
 }
 
 void cli_verify(tn_ctx *c, const cli_options *options, tn_text *out) {
-    cli_model *m = cli_open_model(c, options);
+    cli_model *m = cli_open_model(c, options, CLI_FILL_MISSING);
     if (m->artifact)
         tn_fail(c, TN_BAD_ARGUMENT, "%s is already compiled, and has no graph to interpret; verify the model file",
                 tn_quoted(c, options->model));

@@ -62,7 +62,8 @@ cli_arrays cli_read_npz(tn_ctx *c, tn_bytes file) {
     cli_arrays arrays = {0};
     for (zip_int64_t i = 0; i < zip_get_num_entries(a->zip, 0); i++) {
         zip_stat_t entry;
-        if (zip_stat_index(a->zip, (zip_uint64_t)i, 0, &entry) != 0) fail_damaged(c, zip_strerror(a->zip));
+        /* Raw, or libzip would take a name with control characters for code page 437, and translate it. */
+        if (zip_stat_index(a->zip, (zip_uint64_t)i, ZIP_FL_ENC_RAW, &entry) != 0) fail_damaged(c, zip_strerror(a->zip));
         int length = (int)strlen(entry.name);
         if (length >= 4 && strcmp(entry.name + length - 4, ".npy") == 0) length -= 4;
         const char *name = tn_format(c, "%.*s", length, entry.name);
@@ -80,6 +81,14 @@ static _Noreturn void fail_to_pack(tn_ctx *c, const char *why) {
     tn_fail(c, TN_BAD_FILE, "cannot put together the .npz file: %s", why);
 }
 
+/* libzip only marks a name as UTF-8 if it has no control characters, and NumPy would misread one that is unmarked. */
+static bool keeps_name(zip_t *zip, zip_uint64_t index, const char *name) {
+    bool is_ascii = true;
+    for (const char *at = name; *at; at++) is_ascii &= (*at & 0x80) == 0;
+    const char *decoded = zip_get_name(zip, index, ZIP_FL_ENC_GUESS);
+    return is_ascii || (decoded && strcmp(decoded, name) == 0);
+}
+
 static void add_array(tn_ctx *c, zip_t *zip, cli_array array) {
     enum { JANUARY_1_1980 = 1 << 5 | 1 }; /* a fixed date, so that equal arrays give equal files */
     tn_push_context(c, "saving '%s'", cli_printable(c, array.name));
@@ -95,6 +104,8 @@ static void add_array(tn_ctx *c, zip_t *zip, cli_array array) {
     if (index < 0 || zip_set_file_compression(zip, (zip_uint64_t)index, ZIP_CM_STORE, 0) != 0 ||
         zip_file_set_dostime(zip, (zip_uint64_t)index, 0, JANUARY_1_1980, 0) != 0)
         fail_to_pack(c, zip_strerror(zip));
+    if (!keeps_name(zip, (zip_uint64_t)index, name))
+        fail_to_pack(c, "the name is not printable UTF-8; rename the tensor in the model");
     tn_pop_context(c);
 }
 
