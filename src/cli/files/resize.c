@@ -1,4 +1,5 @@
-/* To match Pillow to the byte: rows are resized first and rounded to bytes, and weights have 22 fractional bits. */
+/* To match Pillow to the byte: each axis is resized in turn and rounded to bytes, with weights of 22 fractional bits.
+ */
 #include <math.h>
 
 #include "cli/files/picture.h"
@@ -55,5 +56,8 @@ static cli_picture set_height(tn_ctx *c, cli_picture from, int64_t height) {
 }
 
 cli_picture cli_resize_picture(tn_ctx *c, cli_picture picture, int64_t width, int64_t height) {
+    /* The order shows in the rounding. This is Pillow 13's choice; older ones may differ from it by 1. */
+    int64_t rows_lost = picture.height - height, columns_lost = picture.width - width;
+    if (rows_lost > 0 && rows_lost > 2 * columns_lost) return set_width(c, set_height(c, picture, height), width);
     return set_height(c, set_width(c, picture, width), height);
 }
