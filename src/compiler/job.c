@@ -2,13 +2,9 @@
 
 #include "compiler/build_id.h"
 #include "compiler/cache.h"
-#include "compiler/manifest.h"
-#include "compiler/native.h"
+#include "compiler/finish.h"
 #include "compiler/toolchain.h"
-#include "ir/interpreter.h"
-#include "runtime/model.h"
 #include "support/digest.h"
-#include "support/file.h"
 
 typedef struct {
     tn_graph *graph;
@@ -57,39 +53,20 @@ static tn_artifact compile(tn_ctx *c, const tn_job *job, tn_graph *graph) {
     return tn_build_artifact(c, &compiled, &job->settings);
 }
 
-static tn_model *interpret(tn_ctx *c, const tn_job *job, tn_graph *graph) {
-    tn_compiled compiled = tn_compile_graph(c, graph, &job->settings);
-    tn_rule *rules = TN_NEW(c, tn_rule, 2);
-    rules[0] =
-        (tn_rule){"", "internal error: element {0} of a buffer of {1} was used; please report this, with the model"};
-    rules[1] = (tn_rule){"", "the interpreter ran out of memory"};
-    for (int i = 0; i < 2; i++) tn_add_rule(c, &compiled.manifest, &rules[i]);
-    void *state = tn_interpreter_state(c, compiled.program.host, &rules[0], &rules[1]);
-    tn_model *model;
-    tn_error err;
-    if (tn_model_adopt(&compiled.manifest, &tn_interpreted_program, state, tn_interpreter_free, &model, &err))
-        tn_rethrow(c, &err);
-    return model;
-}
-
 tn_model *tn_build_model(tn_ctx *c, const tn_job *job, bool *keeps_context) {
     imported in = import(c, job);
     tn_model *model;
     if (!job->settings.target.cpu) {
-        model = interpret(c, job, in.graph);
+        tn_compiled compiled = tn_compile_graph(c, in.graph, &job->settings);
+        model = tn_interpreted_model(c, &compiled, true);
         *keeps_context = true;
         return model;
     }
-    tn_error err;
-    if (in.entry && tn_model_load(in.entry, &model, &err) == TN_OK) return model;
+    if (in.entry && tn_model_load(in.entry, &model, NULL) == TN_OK) return model;
     tn_artifact artifact = compile(c, job, in.graph);
-    if (in.entry && tn_cache_store(c, in.entry, &artifact) && tn_model_load(in.entry, &model, &err) == TN_OK)
+    if (in.entry && tn_cache_store(c, in.entry, &artifact) && tn_model_load(in.entry, &model, NULL) == TN_OK)
         return model;
-    const char *path = tn_path_join(c, tn_temp_folder(c), "model.tenon");
-    tn_write_artifact(c, &artifact, path);
-    tn_bytes bytes = tn_map_file(c, path); /* so that a refusal does not name a file that the user never saw */
-    if (tn_model_load_memory(bytes.data, bytes.size, &model, &err) != TN_OK) tn_rethrow(c, &err);
-    return model;
+    return tn_load_artifact(c, &artifact);
 }
 
 tn_build_report tn_write_model(tn_ctx *c, const tn_job *job, const char *path) {

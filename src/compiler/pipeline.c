@@ -23,12 +23,12 @@ static const struct {
     {"common", tn_merge_common_nodes, OPTIMIZED | TEMPLATES},
     {"simplify", tn_simplify_graph, OPTIMIZED | TEMPLATES},
     {"functions", tn_recognize_functions, OPTIMIZED | TEMPLATES},
-    {"attention", tn_recognize_attention, 0},
+    {"attention", tn_recognize_attention, TEMPLATES},
     {"scales", tn_fold_scales, OPTIMIZED | TEMPLATES},
     {"layout", tn_choose_layouts, OPTIMIZED | TEMPLATES},
     {"fuse", tn_fuse, OPTIMIZED | TEMPLATES},
     {"separate", tn_fuse_nothing, PLAIN},
-    {"chain", tn_chain_groups, 0},
+    {"chain", tn_chain_groups, TEMPLATES},
 };
 
 void tn_dump(tn_ctx *c, const tn_settings *settings, const char *name, const char *text) {

@@ -108,6 +108,13 @@ tn_source tn_row_major(tn_ctx *c, tn_buffer *buffer, tn_exprs shape) {
     return tn_laid_out(c, buffer, shape, tn_ints_range(c, 0, shape.len));
 }
 
+bool tn_is_strided(tn_ctx *c, tn_source source) {
+    if (source.value->op != TN_LOAD) return false;
+    TN_EACH (var, source.at)
+        if (!tn_stride(c, source.value->arg[0], var)) return false;
+    return true;
+}
+
 void tn_put(tn_ctx *c, tn_source memory, tn_exprs position, tn_expr *value) {
     tn_expr *place = tn_at(c, memory, position);
     TN_ASSERT(c, place->op == TN_LOAD);

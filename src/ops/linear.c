@@ -4,9 +4,9 @@
 
 static tn_exprs batch_of(tn_ctx *c, tn_exprs list) { return tn_exprs_slice(c, list, 0, list.len - 2); }
 
-static tn_expr *read_matrix(tn_ctx *c, tn_node *x, const tn_compute *d, tn_expr *row, tn_expr *column) {
-    tn_exprs batch = tn_broadcast_position(c, batch_of(c, x->shape), batch_of(c, d->shape), batch_of(c, d->at));
-    return tn_read(c, x, tn_exprs_join(c, batch, TN_EXPRS(c, row, column)));
+tn_exprs tn_matrix_position(tn_ctx *c, tn_exprs shape, const tn_compute *d, tn_expr *row, tn_expr *column) {
+    tn_exprs batch = tn_broadcast_position(c, batch_of(c, shape), batch_of(c, d->shape), batch_of(c, d->at));
+    return tn_exprs_join(c, batch, TN_EXPRS(c, row, column));
 }
 
 static tn_compute define_matmul(tn_ctx *c, const tn_node *n) {
@@ -14,7 +14,9 @@ static tn_compute define_matmul(tn_ctx *c, const tn_node *n) {
     tn_node *a = n->in.v[0], *b = n->in.v[1];
     tn_expr *k = tn_reduce_over(c, &d, TN_EXPRS(c, n->attr.expr)).v[0];
     tn_expr *row = d.at.v[d.at.len - 2], *column = d.at.v[d.at.len - 1];
-    d.value = tn_add_fold(c, &d, TN_ADD, tn_mul(c, read_matrix(c, a, &d, row, k), read_matrix(c, b, &d, k, column)));
+    tn_expr *left = tn_read(c, a, tn_matrix_position(c, a->shape, &d, row, k));
+    tn_expr *right = tn_read(c, b, tn_matrix_position(c, b->shape, &d, k, column));
+    d.value = tn_add_fold(c, &d, TN_ADD, tn_mul(c, left, right));
     return d;
 }
 

@@ -137,6 +137,8 @@ extern const tn_op tn_op_attention;
 
 /* As NumPy's. */
 tn_node *tn_matmul(tn_ctx *c, tn_node *a, tn_node *b);
+/* For definitions: an element of the operand of this shape that goes with the result's batch position. */
+tn_exprs tn_matrix_position(tn_ctx *c, tn_exprs shape, const tn_compute *d, tn_expr *row, tn_expr *column);
 /* Twice the multiply-adds of a matmul, a convolution or attention; 0 for any other node; -1 if it depends on a symbol.
  */
 double tn_flops(tn_ctx *c, const tn_node *n);
@@ -150,6 +152,12 @@ extern const tn_op tn_op_pool; /* window. opcode: as in tn_fold */
 tn_node *tn_conv(tn_ctx *c, tn_node *x, tn_node *weights, tn_window window, int64_t groups);
 /* Padding takes no part. */
 tn_node *tn_pool(tn_ctx *c, tn_opcode combine, tn_node *x, tn_window window);
+/* How a convolution or a pool combines its taps. */
+tn_opcode tn_window_combine(const tn_node *n);
+/* The group that an output channel is in. */
+tn_expr *tn_conv_group(tn_ctx *c, const tn_node *conv, tn_expr *channel);
+/* The order of axes with the channels innermost. */
+tn_ints tn_channels_last(tn_ctx *c, int rank);
 /* Checks a window against its input, and gives the spatial sizes of the result, rounding down. */
 tn_exprs tn_window_output(tn_ctx *c, const tn_window *window, const tn_node *x);
 /* For definitions: the spatial position in the input that a tap reads, for one in the output. It may be padding. */

@@ -50,6 +50,20 @@ tn_exprs tn_window_position(tn_ctx *c, const tn_window *window, tn_exprs output,
     return position;
 }
 
+tn_ints tn_channels_last(tn_ctx *c, int rank) {
+    tn_ints order = TN_INTS(c, 0);
+    for (int axis = 2; axis < rank; axis++) TN_PUSH(c, order, axis);
+    TN_PUSH(c, order, 1);
+    return order;
+}
+
+tn_opcode tn_window_combine(const tn_node *n) { return n->op == &tn_op_conv ? TN_ADD : n->attr.opcode; }
+
+tn_expr *tn_conv_group(tn_ctx *c, const tn_node *conv, tn_expr *channel) {
+    if (conv->attr.integer == 1) return tn_index(c, 0);
+    return tn_floor_div(c, channel, tn_floor_div(c, conv->shape.v[1], tn_index(c, conv->attr.integer)));
+}
+
 static tn_expr *read_tap(tn_ctx *c, const tn_node *n, tn_exprs at, tn_expr *channel, tn_exprs tap, tn_expr *padding) {
     tn_node *x = n->in.v[0];
     tn_exprs from = tn_window_position(c, n->attr.window, spatial(c, at), tap);
@@ -61,8 +75,7 @@ static tn_compute define_conv(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
     tn_node *weights = n->in.v[1];
     tn_exprs over = tn_reduce_over(c, &d, tn_exprs_slice(c, weights->shape, 1, tn_rank(weights)));
-    tn_expr *group = tn_floor_div(c, d.at.v[1], tn_floor_div(c, n->shape.v[1], tn_index(c, n->attr.integer)));
-    tn_expr *channel = tn_add(c, tn_mul(c, group, weights->shape.v[1]), over.v[0]);
+    tn_expr *channel = tn_add(c, tn_mul(c, tn_conv_group(c, n, d.at.v[1]), weights->shape.v[1]), over.v[0]);
     tn_expr *element = read_tap(c, n, d.at, channel, tn_exprs_slice(c, over, 1, over.len), tn_int(c, n->dtype, 0));
     tn_expr *weight = tn_read(c, weights, tn_exprs_join(c, TN_EXPRS(c, d.at.v[1]), over));
     d.value = tn_add_fold(c, &d, TN_ADD, tn_mul(c, element, weight));

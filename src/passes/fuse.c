@@ -72,14 +72,6 @@ static tn_source view_source(tn_ctx *c, tn_node *n, void *known) {
     return (tn_source){f->compute.at, tn_bind_reads(c, f->compute, view_source, known).value};
 }
 
-/* Whether each axis of a view moves through memory by a fixed step, as a product's inner loop needs. */
-static bool is_strided(tn_ctx *c, tn_map *known, tn_node *view) {
-    tn_source source = view_source(c, view, known);
-    TN_EACH (var, source.at)
-        if (source.value->op == TN_LOAD && !tn_stride(c, source.value->arg[0], var)) return false;
-    return true;
-}
-
 static bool can_join(const tn_node *n, const facts *f) {
     const tn_group *group = f->reader;
     if (!group || f->has_many_readers || f->must_store || f->kind == SEPARATE) return false;
@@ -135,7 +127,8 @@ static void pass_on_demands(tn_ctx *c, tn_map *known, const tn_node *n) {
 static void assign_group(tn_ctx *c, tn_map *known, tn_node *n) {
     facts *f = about(c, known, n);
     n->group = NULL;
-    if (f->kind == VIEW && f->feeds_product && !f->must_store && !is_strided(c, known, n)) {
+    /* A product's inner loop has no time for division. */
+    if (f->kind == VIEW && f->feeds_product && !f->must_store && !tn_is_strided(c, view_source(c, n, known))) {
         f->must_store = true;
         n->order = tn_ints_range(c, 0, tn_rank(n));
     }

@@ -4,13 +4,6 @@
 #include "ops/ops.h"
 #include "passes/passes.h"
 
-static tn_ints channels_last(tn_ctx *c, int rank) {
-    tn_ints order = TN_INTS(c, 0);
-    for (int axis = 2; axis < rank; axis++) TN_PUSH(c, order, axis);
-    TN_PUSH(c, order, 1);
-    return order;
-}
-
 /* More axes count for most; between equals, a layout that a window chose wins. */
 static int influence(tn_ctx *c, const tn_node *n) {
     int axes = 0;
@@ -43,7 +36,7 @@ static tn_ints follow_read(tn_ctx *c, const tn_compute *compute, const tn_expr *
 }
 
 static tn_ints choose(tn_ctx *c, const tn_node *n) {
-    if (n->op == &tn_op_conv || n->op == &tn_op_pool) return channels_last(c, tn_rank(n));
+    if (n->op == &tn_op_conv || n->op == &tn_op_pool) return tn_channels_last(c, tn_rank(n));
     if (n->op->define && n->op != &tn_op_matmul && tn_rank(n) > 1) {
         tn_compute compute = n->op->define(c, n);
         tn_expr *read = leading_read(c, &compute);

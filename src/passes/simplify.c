@@ -42,8 +42,8 @@ static tn_node *drop_identity(tn_ctx *c, tn_node *n) {
 /* Only padding with the value that the window would put there itself: zeros before a max pool must stay. */
 static tn_node *absorb_padding(tn_ctx *c, tn_node *n) {
     const tn_node *pad = n->in.v[0];
-    tn_opcode combine = n->op == &tn_op_conv ? TN_ADD : n->attr.opcode;
-    if (pad->op != &tn_op_pad || tn_sole_constant(c, pad->in.v[1]) != tn_fold_start(c, combine, n->dtype)) return n;
+    tn_expr *padding = tn_fold_start(c, tn_window_combine(n), n->dtype);
+    if (pad->op != &tn_op_pad || tn_sole_constant(c, pad->in.v[1]) != padding) return n;
     tn_node *x = pad->in.v[0], padded = *n;
     tn_window window = *n->attr.window;
     for (int axis = 0; axis < tn_rank(x); axis++) {

@@ -1,3 +1,191 @@
+/* The tile loop, and the chaining of stages under it. */
 #include "kernels/cpu/backend.h"
 
-tn_backend tn_cpu_backend(const tn_machine *machine) { return (tn_backend){tn_plain_backend.emit, machine}; }
+#include "ir/walk.h"
+#include "kernels/cpu/template.h"
+#include "ops/ops.h"
+
+/* Less work than this, in cycles, is done before another thread would have started on it. */
+static const double least_shared_work = 6000;
+
+static const tn_template *const templates[] = {&tn_window_template, &tn_contraction_template, &tn_attention_template};
+
+/* A stage, with what is decided once however often it is emitted. */
+typedef struct plan {
+    const tn_machine *machine;
+    const tn_template *template;
+    tn_stage stage;
+    void *prepared;
+    /* If its first input is staged: */
+    struct plan *feeder;
+    tn_buffer *scratch;
+    tn_ints scratch_order;
+} plan;
+
+/* While the tile loop moves along its fastest axis alone, what does not depend on that can stay in scratch. */
+typedef struct {
+    tn_expr *coordinate, *has_moved_on;
+} fastest_axis;
+
+static const tn_template *template_for(tn_ctx *c, const tn_stage *stage) {
+    for (int i = 0; stage->anchor && i < TN_COUNT(templates); i++)
+        if (templates[i]->accepts(c, stage)) return templates[i];
+    return &tn_map_template;
+}
+
+static plan *make_plan(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs most) {
+    plan *p = TN_NEW(c, plan, 1);
+    *p = (plan){machine, template_for(c, stage), *stage};
+    if (p->template->prepare) p->prepared = p->template->prepare(c, machine, stage, most);
+    if (p->template->staging) p->scratch_order = p->template->staging(c, stage);
+    TN_ASSERT(c, p->scratch_order.len || !stage->feeder);
+    if (!p->scratch_order.len) return p;
+
+    const tn_node *input = stage->anchor->in.v[0];
+    tn_exprs needed = tn_window_needs(c, stage->anchor, (tn_region){most, most, most}).most;
+    p->scratch = tn_scratch(c, input->dtype, tn_element_count(c, needed));
+    tn_stage feeder = stage->feeder ? *stage->feeder : tn_copy_stage(c, input->shape, stage->in[0], (tn_source){0});
+    p->feeder = make_plan(c, machine, &feeder, needed);
+    return p;
+}
+
+/* The scratch, addressed by positions in the whole input. Those may be outside it, so axis variables will not do. */
+static tn_source staged_source(tn_ctx *c, const plan *p, tn_region need) {
+    tn_exprs at = {0}, inside = {0};
+    TN_EACH (first, need.first) {
+        TN_PUSH(c, at, tn_new_var(c, TN_VAR_LOCAL, "at", TN_INDEX, 1));
+        TN_PUSH(c, inside, tn_sub(c, at.v[at.len - 1], first));
+    }
+    tn_expr *index =
+        tn_flat_index(c, tn_exprs_pick(c, need.most, p->scratch_order), tn_exprs_pick(c, inside, p->scratch_order));
+    return (tn_source){at, tn_load(c, p->scratch, index)};
+}
+
+static tn_region narrowed(tn_ctx *c, tn_region region, int axis, tn_expr *first, tn_expr *count) {
+    return (tn_region){tn_exprs_with(c, region.first, axis, first), tn_exprs_with(c, region.count, axis, count),
+                       region.most};
+}
+
+/* Fills the parts of the region that are padding, and gives the rest. */
+static tn_region emit_padding(tn_ctx *c, const plan *p, tn_source staged, tn_region region) {
+    const tn_node *anchor = p->stage.anchor;
+    const tn_window *window = anchor->attr.window;
+    tn_compute filler = {region.most, staged.at, .value = tn_fold_start(c, tn_window_combine(anchor), anchor->dtype)};
+    tn_expr *zero = tn_index(c, 0);
+    for (int axis = 2; axis < region.first.len; axis++) {
+        tn_expr *first = region.first.v[axis], *count = region.count.v[axis];
+        tn_expr *beyond = tn_sub(c, tn_add(c, first, count), anchor->in.v[0]->shape.v[axis]);
+        tn_expr *before = tn_let(c, "before", tn_clamp(c, tn_sub(c, zero, first), zero, count));
+        tn_expr *after =
+            window->pad_after.v[axis - 2]->hi > 0 ? tn_let(c, "after", tn_clamp(c, beyond, zero, count)) : zero;
+        tn_expr *inside = tn_let(c, "inside", tn_max(c, tn_sub(c, count, tn_add(c, before, after)), zero));
+        tn_emit_map(c, p->machine, &filler, staged, narrowed(c, region, axis, first, before));
+        tn_emit_map(c, p->machine, &filler, staged,
+                    narrowed(c, region, axis, tn_sub(c, tn_add(c, first, count), after), after));
+        region = narrowed(c, region, axis, tn_add(c, first, before), inside);
+    }
+    return region;
+}
+
+static bool moves_with(tn_ctx *c, tn_region region, tn_expr *coordinate) {
+    for (int axis = 0; axis < region.first.len; axis++)
+        if (tn_mentions(c, region.first.v[axis], coordinate)) return true;
+    return false;
+}
+
+static void emit_stage(tn_ctx *c, const plan *p, tn_source out, tn_region region, fastest_axis fastest) {
+    tn_stage stage = p->stage;
+    stage.out = out;
+    if (p->feeder) {
+        tn_region need = tn_window_needs(c, stage.anchor, region);
+        stage.in = tn_copy(c, stage.in, (size_t)stage.anchor->in.len * sizeof *stage.in);
+        stage.in[0] = staged_source(c, p, need);
+        tn_if(c, moves_with(c, need, fastest.coordinate) ? tn_bool(c, true) : fastest.has_moved_on);
+        tn_region inside = emit_padding(c, p, stage.in[0], need);
+        tn_if(c, tn_lt(c, tn_index(c, 0), tn_element_count(c, inside.count)));
+        emit_stage(c, p->feeder, stage.in[0], inside, fastest);
+        tn_end_nest(c, 2);
+    }
+    p->template->emit(c, p->machine, &stage, p->prepared, region);
+}
+
+/* Opens the loop over this thread's run of tiles. */
+static tn_expr *open_tile_loop(tn_ctx *c, tn_expr *tiles, bool is_shared, tn_expr **is_first) {
+    tn_expr *first = tn_index(c, 0), *count = tiles, *thread, *threads;
+    if (is_shared && !tn_is_int(tiles, 1)) {
+        tn_use_threads(c, &thread, &threads);
+        first = tn_let(c, "first", tn_floor_div(c, tn_mul(c, tiles, thread), threads));
+        count = tn_sub(c, tn_floor_div(c, tn_mul(c, tiles, tn_plus(c, thread, 1)), threads), first);
+    }
+    tn_expr *nth = tn_for(c, "nth", count);
+    *is_first = tn_eq(c, nth, tn_index(c, 0));
+    return tn_let(c, "tile", tn_add(c, first, nth));
+}
+
+/* The tile's coordinate along each axis, as a variable that is known to be in range. */
+static tn_exprs tile_coordinates(tn_ctx *c, tn_exprs counts, tn_ints order, tn_expr *tile) {
+    tn_exprs coordinates = tn_exprs_of(c, counts.v, counts.len),
+             parts = tn_unflatten(c, tn_exprs_pick(c, counts, order), tile);
+    for (int i = 0; i < order.len; i++) {
+        tn_expr *count = counts.v[order.v[i]],
+                *coordinate = tn_is_int(count, 1) ? tn_index(c, 0) : tn_new_counter(c, "t", count);
+        if (!tn_is_const(coordinate)) tn_emit(c, (tn_stmt){TN_STMT_LET, coordinate, parts.v[i]});
+        coordinates.v[order.v[i]] = coordinate;
+    }
+    return coordinates;
+}
+
+static tn_region tile_region(tn_ctx *c, tn_exprs shape, tn_tiling tiling, tn_exprs coordinates) {
+    tn_region region = {.most = tiling.size};
+    for (int axis = 0; axis < shape.len; axis++) {
+        tn_expr *size = tiling.size.v[axis], *first = tn_mul(c, coordinates.v[axis], size);
+        bool is_full = tn_is_int(tn_mod(c, shape.v[axis], size), 0);
+        TN_PUSH(c, region.first, first);
+        TN_PUSH(c, region.count,
+                is_full ? size
+                        : tn_let(c, "count", tn_clamp(c, tn_sub(c, shape.v[axis], first), tn_index(c, 1), size)));
+    }
+    return region;
+}
+
+static void emit_tile(tn_ctx *c, const plan *p, tn_region region, int exact_axis, fastest_axis fastest) {
+    tn_expr *extent = exact_axis < 0 ? NULL : p->stage.epilogue.shape.v[exact_axis];
+    if (!extent || !tn_is_const(extent) || tn_is_const(region.count.v[exact_axis])) {
+        emit_stage(c, p, p->stage.out, region, fastest);
+        return;
+    }
+    tn_expr *first = region.first.v[exact_axis], *size = region.most.v[exact_axis];
+    tn_if(c, tn_eq(c, region.count.v[exact_axis], size));
+    emit_stage(c, p, p->stage.out, narrowed(c, region, exact_axis, first, size), fastest);
+    tn_else(c);
+    emit_stage(c, p, p->stage.out, narrowed(c, region, exact_axis, first, tn_mod(c, extent, size)), fastest);
+    tn_end(c);
+}
+
+static void emit_kernel(tn_ctx *c, const tn_backend *backend, const tn_stage *given) {
+    if (given->anchor && given->anchor->op->emit) {
+        tn_plain_backend.emit(c, &tn_plain_backend, given);
+        return;
+    }
+    const tn_template *template = template_for(c, given);
+    tn_stage stage = template == &tn_map_template ? tn_flatten_stage(c, given) : *given;
+    tn_tiling tiling = template->tile(c, backend->settings, &stage);
+    tn_exprs shape = stage.epilogue.shape, counts = {0};
+    for (int axis = 0; axis < shape.len; axis++) {
+        if (tn_is_const(shape.v[axis])) tiling.size.v[axis] = tn_min(c, tiling.size.v[axis], shape.v[axis]);
+        TN_PUSH(c, counts,
+                tiling.size.v[axis] == shape.v[axis] ? tn_index(c, 1)
+                                                     : tn_div_up(c, shape.v[axis], tiling.size.v[axis]));
+    }
+    plan *p = make_plan(c, backend->settings, &stage, tiling.size);
+
+    tn_expr *is_first, *tiles = tn_element_count(c, counts);
+    tn_expr *tile = open_tile_loop(c, tiles, tiling.cycles >= least_shared_work || !tn_is_const(tiles), &is_first);
+    tn_exprs coordinates = tile_coordinates(c, counts, tiling.order, tile);
+    tn_expr *fastest = shape.len ? coordinates.v[tiling.order.v[shape.len - 1]] : tn_index(c, 0);
+    emit_tile(c, p, tile_region(c, shape, tiling, coordinates), tiling.exact_axis,
+              (fastest_axis){fastest, tn_or(c, is_first, tn_eq(c, fastest, tn_index(c, 0)))});
+    tn_end(c);
+}
+
+tn_backend tn_cpu_backend(const tn_machine *machine) { return (tn_backend){emit_kernel, machine}; }

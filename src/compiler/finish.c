@@ -1,8 +1,12 @@
-#include "compiler/native.h"
+#include "compiler/finish.h"
 
 #include "codegen/source.h"
+#include "compiler/manifest.h"
 #include "compiler/toolchain.h"
+#include "ir/interpreter.h"
+#include "runtime/model.h"
 #include "runtime/platform.h"
+#include "support/file.h"
 
 static tn_strings flags_for(tn_ctx *c, const tn_cpu *cpu, bool is_hot) {
     tn_strings flags = {0};
@@ -29,4 +33,30 @@ tn_artifact tn_build_artifact(tn_ctx *c, const tn_compiled *compiled, const tn_s
         TN_PUSH(c, artifact.weights, (tn_weight){buffer->offset->value.i, {buffer->data, size}});
     }
     return artifact;
+}
+
+/* From memory, so that a refusal does not name a file that the user never saw. */
+tn_model *tn_load_artifact(tn_ctx *c, const tn_artifact *artifact) {
+    const char *path = tn_path_join(c, tn_temp_folder(c), "model.tenon");
+    tn_write_artifact(c, artifact, path);
+    tn_bytes bytes = tn_map_file(c, path);
+    tn_model *model;
+    tn_error err;
+    if (tn_model_load_memory(bytes.data, bytes.size, &model, &err) != TN_OK) tn_rethrow(c, &err);
+    return model;
+}
+
+tn_model *tn_interpreted_model(tn_ctx *c, tn_compiled *compiled, bool owns_context) {
+    tn_rule *rules = TN_NEW(c, tn_rule, 2);
+    rules[0] =
+        (tn_rule){"", "internal error: element {0} of a buffer of {1} was used; please report this, with the model"};
+    rules[1] = (tn_rule){"", "the interpreter ran out of memory"};
+    for (int i = 0; i < 2; i++) tn_add_rule(c, &compiled->manifest, &rules[i]);
+    void *state = tn_interpreter_state(c, compiled->program.host, &rules[0], &rules[1]);
+    void (*release)(void *) = owns_context ? tn_interpreter_free : NULL;
+    tn_model *model;
+    tn_error err;
+    if (tn_model_adopt(&compiled->manifest, &tn_interpreted_program, state, release, &model, &err) != TN_OK)
+        tn_rethrow(c, &err);
+    return model;
 }

@@ -1,0 +1,140 @@
+/* Matrix products, and convolutions as products whose rows are pixels and whose k runs over the window and the
+ * channels. A padded convolution reads a padded copy of its tile's input, so its inner loop tests nothing. */
+#include <math.h>
+
+#include "ir/walk.h"
+#include "kernels/cpu/product.h"
+#include "ops/ops.h"
+
+static bool is_conv(const tn_stage *stage) { return stage->anchor->op == &tn_op_conv; }
+
+static bool accepts(tn_ctx *c, const tn_stage *stage) {
+    (void)c;
+    const tn_node *n = stage->anchor;
+    if (n->dtype != TN_F32 && n->dtype != TN_F64 && n->dtype != TN_I32) return false;
+    /* With one column, the default mapping does better, by putting its vectors along k. */
+    return is_conv(stage) || (n->op == &tn_op_matmul && !tn_is_int(n->shape.v[tn_rank(n) - 1], 1));
+}
+
+static tn_product describe(tn_ctx *c, const tn_stage *stage) {
+    const tn_node *n = stage->anchor;
+    tn_compute d = n->op->define(c, n);
+    tn_product p = {n->shape, d.at, d.extents, d.over, .column_axis = tn_rank(n) - 1, .groups = 1};
+    if (is_conv(stage)) {
+        tn_ints channels_last = tn_ints_range(c, 1, d.over.len);
+        TN_PUSH(c, channels_last, 0);
+        p.extents = tn_exprs_pick(c, d.extents, channels_last);
+        p.over = tn_exprs_pick(c, d.over, channels_last);
+        p.column_axis = 1;
+        p.groups = n->attr.integer;
+        p.right = tn_at(c, stage->in[1], tn_exprs_join(c, TN_EXPRS(c, d.at.v[1]), d.over));
+    } else {
+        p.right =
+            tn_at(c, stage->in[1], tn_matrix_position(c, n->in.v[1]->shape, &d, d.over.v[0], d.at.v[p.column_axis]));
+    }
+    for (int axis = 0; axis < tn_rank(n); axis++)
+        if (axis != p.column_axis && !tn_mentions(c, p.right, d.at.v[axis])) TN_PUSH(c, p.row_axes, axis);
+    return p;
+}
+
+static tn_expr *left_side(tn_ctx *c, const tn_stage *stage, const tn_product *p) {
+    const tn_node *n = stage->anchor;
+    int rank = tn_rank(n);
+    if (!is_conv(stage))
+        return tn_at(
+            c, stage->in[0],
+            tn_matrix_position(c, n->in.v[0]->shape, &(tn_compute){p->shape, p->at}, p->at.v[rank - 2], p->over.v[0]));
+    tn_expr *channel =
+        tn_add(c, tn_mul(c, tn_conv_group(c, n, p->at.v[1]), p->extents.v[rank - 2]), p->over.v[rank - 2]);
+    tn_exprs pixel = tn_window_position(c, n->attr.window, tn_exprs_slice(c, p->at, 2, rank), p->over);
+    return tn_at(c, stage->in[0], tn_exprs_join(c, TN_EXPRS(c, p->at.v[0], channel), pixel));
+}
+
+/* The left side is read an element at a time, so the copy may as well keep the input's order. */
+static tn_ints staging(tn_ctx *c, const tn_stage *stage) {
+    if (!is_conv(stage) || (!tn_has_padding(stage->anchor->attr.window) && tn_is_strided(c, stage->in[0])))
+        return (tn_ints){0};
+    return tn_memory_order(c, stage->in[0]);
+}
+
+/* A product's sizes, as far as they bear on its tiles. */
+typedef struct {
+    const tn_machine *machine;
+    const tn_window *window; /* if the input is staged */
+    tn_register_tile tile;
+    int64_t columns, batches, bytes;
+    double depth, left_depth; /* of k; and of each row of the left side, which a window reads several times */
+    bool is_packed;
+} sizes;
+
+/* A thread keeps a block of panels in L2 while it runs down a box of rows. The box stays there too, if it can, for the
+ * next block. */
+static double estimate(const sizes *s, tn_box box, int64_t block) {
+    const double per_cycle = 24, per_row = 8, per_tile = 100; /* bytes from L3; cycles to start on a run of memory */
+    double l2 = (double)s->machine->l2_bytes, blocks = (double)tn_ceil_div(s->columns, block);
+    double left =
+        (double)(s->window ? tn_window_span(s->window, box.size) : box.elements) * s->left_depth * (double)s->bytes;
+    double right = (double)s->columns * s->depth * (double)s->bytes;
+    double steps = (double)(box.cuts - 1) * tn_product_cycles(s->tile, box.elements, s->columns, box.is_even) +
+                   tn_product_cycles(s->tile, box.last_elements, s->columns, box.is_even);
+    double cycles = s->depth * steps / (double)box.cuts + blocks * (per_tile + per_row * (double)box.elements);
+    if (s->window) cycles += left / (left > l2 / 2 ? 4 : per_cycle);
+    if (left > l2 / 2) cycles += blocks * left / (4 * per_cycle);
+    if (!s->is_packed) cycles += right / 4;
+    else if (right > l2 / 2) cycles += right / (2 * per_cycle);
+    int64_t tiles = tn_imin(box.tiles * s->batches, INT32_MAX);
+    return cycles * (double)tiles * tn_imbalance(tiles * (int64_t)blocks);
+}
+
+static sizes measure(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, const tn_product *p) {
+    int64_t rows = tn_imax(tn_likely(c, tn_element_count(c, tn_exprs_pick(c, p->shape, p->row_axes))), 1);
+    sizes s = {machine, staging(c, stage).len ? stage->anchor->attr.window : NULL};
+    s.columns = tn_imax(tn_likely(c, p->shape.v[p->column_axis]) / p->groups, 1);
+    s.tile = tn_choose_register_tile(machine, p->right->dtype, rows, s.columns, 0);
+    s.batches = tn_imin(tn_imax(tn_likely(c, tn_element_count(c, p->shape)) / rows / s.columns, 1), INT32_MAX);
+    s.bytes = tn_dtypes[p->right->dtype].bytes;
+    s.depth = (double)tn_imax(tn_likely(c, tn_element_count(c, p->extents)), 1);
+    s.left_depth = (double)tn_likely(c, p->extents.v[p->extents.len - 1]);
+    s.is_packed = tn_reads_only_weights(c, p->right);
+    return s;
+}
+
+static tn_tiling tile(tn_ctx *c, const tn_machine *machine, const tn_stage *stage) {
+    enum { WIDEST_BOX = 512 };
+    tn_product p = describe(c, stage);
+    sizes s = measure(c, machine, stage, &p);
+    tn_boxes boxes = tn_candidate_boxes(c, p.shape, p.row_axes, WIDEST_BOX);
+    int64_t width = (int64_t)s.tile.vectors * s.tile.lanes, panels = tn_ceil_div(s.columns, width);
+    double panel_bytes = s.depth * (double)(width * s.bytes), room = (double)machine->l2_bytes / 2;
+    /* With several blocks, the next one must fit as well. */
+    int64_t most =
+        (double)panels * panel_bytes <= room || p.groups > 1 ? panels : tn_imax((int64_t)(room / 2 / panel_bytes), 1);
+    tn_tiling best = {.order = tn_ints_range(c, 0, p.column_axis), .exact_axis = p.column_axis, .cycles = INFINITY};
+    for (int64_t count = p.groups > 1 ? panels : 1; count <= most; count++) {
+        if (count > 8 && panels % count && count < most) continue;
+        TN_EACH (box, boxes) {
+            double cycles = estimate(&s, box, count * width) * (double)tn_round_up(panels, count) / (double)panels;
+            if (cycles >= best.cycles) continue;
+            best.cycles = cycles;
+            best.size = tn_exprs_with(c, tn_exprs_from_ints(c, box.size), p.column_axis, tn_index(c, count * width));
+        }
+    }
+    if (p.groups > 1) best.size.v[1] = tn_floor_div(c, p.shape.v[1], tn_index(c, p.groups));
+    for (int axis = p.column_axis + 1; axis < p.shape.len; axis++) TN_PUSH(c, best.order, axis);
+    TN_PUSH(c, best.order, p.column_axis);
+    return best;
+}
+
+static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs most) {
+    tn_product p = describe(c, stage);
+    tn_prepare_product(c, machine, &p, most);
+    return tn_copy(c, &p, sizeof p);
+}
+
+static void emit(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, void *prepared, tn_region region) {
+    (void)machine;
+    tn_product_ends ends = {left_side(c, stage, prepared), stage->anchored, stage->epilogue.value, stage->out};
+    tn_emit_product(c, prepared, ends, region);
+}
+
+const tn_template tn_contraction_template = {accepts, tile, staging, prepare, emit};

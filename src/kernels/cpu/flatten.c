@@ -1,0 +1,35 @@
+/* A loop over a short axis wastes lanes and spends its time on counting, so neighbouring axes are merged wherever
+ * memory runs straight through them. */
+#include "ir/walk.h"
+#include "kernels/cpu/template.h"
+#include "kernels/cpu/vector.h"
+
+/* The reduced axes, in the order that the first fold's first load moves through memory. */
+static tn_ints reduction_order(tn_ctx *c, const tn_compute *d) {
+    tn_exprs parts = d->folds.len ? tn_parts(c, d->folds.v[0].value) : (tn_exprs){0};
+    TN_EACH (part, parts)
+        if (part->op == TN_LOAD) return tn_memory_order(c, (tn_source){d->over, part});
+    return tn_ints_range(c, 0, d->over.len);
+}
+
+static bool can_merge(tn_ctx *c, const tn_compute *d, int outer) {
+    if (tn_is_const(d->at.v[outer]) || tn_is_const(d->at.v[outer + 1])) return true;
+    return tn_folds_vary(c, d, outer) == tn_folds_vary(c, d, outer + 1);
+}
+
+tn_stage tn_flatten_stage(tn_ctx *c, const tn_stage *stage) {
+    tn_compute d = tn_stage_compute(c, stage);
+    tn_ints order = tn_memory_order(c, stage->out), over = reduction_order(c, &d);
+    tn_exprs exprs = tn_compute_exprs(c, &d);
+    TN_PUSH(c, exprs, tn_at(c, stage->out, d.at));
+    d.shape = tn_exprs_pick(c, d.shape, order);
+    d.at = tn_exprs_pick(c, d.at, order);
+    d.extents = tn_exprs_pick(c, d.extents, over);
+    d.over = tn_exprs_pick(c, d.over, over);
+    for (int outer = d.over.len - 2; outer >= 0; outer--) tn_merge_loops(c, &d.over, &d.extents, outer, &exprs);
+    for (int outer = d.at.len - 2; outer >= 0; outer--) {
+        d = tn_with_exprs(c, d, exprs);
+        if (can_merge(c, &d, outer)) tn_merge_loops(c, &d.at, &d.shape, outer, &exprs);
+    }
+    return (tn_stage){.epilogue = tn_with_exprs(c, d, exprs), .out = {d.at, exprs.v[exprs.len - 1]}};
+}

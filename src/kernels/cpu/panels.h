@@ -1,0 +1,34 @@
+/* The right side of a product, as panels. */
+#ifndef TN_KERNELS_CPU_PANELS_H
+#define TN_KERNELS_CPU_PANELS_H
+
+#include "kernels/cpu/product.h"
+#include "kernels/cpu/vector.h"
+
+/* The columns of a region at one position on the batch axes. */
+typedef struct {
+    const tn_product *product;
+    tn_exprs position; /* with the region's first column */
+    tn_expr *count;
+} tn_columns;
+
+/* A run of vectors within one panel. */
+typedef struct {
+    tn_expr *start; /* from the region's first column */
+    TN_LIST(tn_vector) vectors;
+} tn_piece;
+
+/* Emits the loops over the columns, and calls `emit` at compile time for each shape of piece. */
+void tn_for_each_piece(tn_ctx *c, const tn_columns *columns,
+                       void (*emit)(tn_ctx *, const tn_columns *, tn_piece, void *), void *state);
+
+/* Sets p->panels and p->buffer. */
+void tn_make_panels(tn_ctx *c, tn_product *p, tn_exprs most, int64_t likely_rows);
+/* Emits what must be done before the columns' panels are read. */
+void tn_fill_panels(tn_ctx *c, const tn_columns *columns);
+/* Where a column's first element is in p->buffer. */
+tn_expr *tn_panel_index(tn_ctx *c, const tn_columns *columns, tn_expr *start);
+/* A piece's vectors, in terms of p->over. */
+tn_exprs tn_read_piece(tn_ctx *c, const tn_columns *columns, tn_piece piece);
+
+#endif

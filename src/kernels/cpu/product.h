@@ -1,0 +1,49 @@
+/* The register tile behind every contraction: out[row, column] = epilogue(sum of left[row, k] * right[k, column]).
+ *
+ * A tile keeps rows x vectors sums in registers. Each step of k loads a few vectors of the right side and multiplies
+ * them by one element from each row of the left. So the left side may be laid out in any way, and the right is copied
+ * into panels, each a tile wide and contiguous in k: at compile time if it is constant. */
+#ifndef TN_KERNELS_CPU_PRODUCT_H
+#define TN_KERNELS_CPU_PRODUCT_H
+
+#include "kernels/cpu/template.h"
+
+typedef struct {
+    int rows, vectors, lanes;
+} tn_register_tile;
+
+typedef enum { TN_PANELS_PACKED, TN_PANELS_IN_SCRATCH, TN_PANELS_NONE /* each element is used only once */ } tn_panels;
+
+typedef struct {
+    tn_exprs shape, at;
+    tn_exprs extents, over; /* k, which may be several axes; the last is innermost */
+    tn_ints row_axes;       /* which the right side does not depend on. Any other but the column's is a batch axis */
+    int column_axis;
+    int64_t groups; /* of columns, each with a left side of its own. A region keeps within one */
+    tn_expr *right;
+
+    /* tn_prepare_product sets these. */
+    tn_register_tile tile;
+    tn_panels panels;
+    tn_buffer *buffer;
+    bool prefetches;
+} tn_product;
+
+/* The best for a product of this size. If `divides` is not 0, the tile's width divides it. */
+tn_register_tile tn_choose_register_tile(const tn_machine *machine, tn_dtype dtype, int64_t rows, int64_t columns,
+                                         int64_t divides);
+/* What one step of k takes over so many rows and columns. Rows that are not known at compile time waste more. */
+double tn_product_cycles(tn_register_tile tile, int64_t rows, int64_t columns, bool rows_are_known);
+
+/* For regions of at most this size, which start at multiples of it. */
+void tn_prepare_product(tn_ctx *c, const tn_machine *machine, tn_product *p, tn_exprs most);
+
+/* The formulas are in terms of `at`. `left` also has `over`, and `value` has `sum`. */
+typedef struct {
+    tn_expr *left, *sum, *value;
+    tn_source out;
+} tn_product_ends;
+
+void tn_emit_product(tn_ctx *c, const tn_product *p, tn_product_ends ends, tn_region region);
+
+#endif

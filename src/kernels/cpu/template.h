@@ -1,0 +1,74 @@
+/* The contract between the tile loop and the templates.
+ *
+ * A kernel is a loop over tiles of its last stage's result, shared among the threads. A template emits code for one
+ * such region. If it reads its first input through a window, it says which region of that it needs; the tile loop then
+ * has that region put in the thread's scratch, padding and all, by a copy or by the stage that feeds it. */
+#ifndef TN_KERNELS_CPU_TEMPLATE_H
+#define TN_KERNELS_CPU_TEMPLATE_H
+
+#include "kernels/cpu/backend.h"
+
+/* A box in a tensor. `most` bounds `count`, and is in terms of symbols alone. */
+typedef struct {
+    tn_exprs first, count, most;
+} tn_region;
+
+typedef struct {
+    tn_exprs size;
+    tn_ints order; /* the axes, from the one whose tile changes least often */
+    /* Where this axis does not divide evenly, its last tile gets code of its own, so that its count is a constant. */
+    int exact_axis;
+    double cycles; /* of the whole kernel, roughly */
+} tn_tiling;
+
+typedef struct {
+    bool (*accepts)(tn_ctx *c, const tn_stage *stage);
+    tn_tiling (*tile)(tn_ctx *c, const tn_machine *machine, const tn_stage *stage);
+    /* The order of axes that it wants its first input in, in scratch; empty to read it where it is. May be NULL. */
+    tn_ints (*staging)(tn_ctx *c, const tn_stage *stage);
+    /* Chooses its parameters and packs its weights, once, for regions of at most this size. May be NULL. */
+    void *(*prepare)(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs most);
+    void (*emit)(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, void *prepared, tn_region region);
+} tn_template;
+
+extern const tn_template tn_contraction_template, tn_window_template, tn_attention_template;
+/* It accepts every stage that is a formula. */
+extern const tn_template tn_map_template;
+
+/* map.c: emits any compute over a region, which must hold whole rows of its folds. */
+void tn_emit_map(tn_ctx *c, const tn_machine *machine, const tn_compute *compute, tn_source out, tn_region region);
+/* flatten.c: the same stage, with no anchor, and with as few and as long axes as it can have. */
+tn_stage tn_flatten_stage(tn_ctx *c, const tn_stage *stage);
+
+/* tiling.c */
+
+/* The region of its input, padding included, that a convolution or a pool reads for a region of its result. */
+tn_region tn_window_needs(tn_ctx *c, const tn_node *anchor, tn_region region);
+bool tn_has_padding(const tn_window *window);
+
+/* One way to cut some axes into tiles. */
+typedef struct {
+    tn_ints size; /* of every axis; 1 for those that were not asked about */
+    int64_t elements, tiles;
+    int64_t last_elements; /* in the last tile along the axis that is cut */
+    int64_t cuts;          /* tiles along that axis */
+    bool is_even;          /* all tiles are known to be the same size */
+} tn_box;
+typedef TN_LIST(tn_box) tn_boxes;
+
+/* The boxes that hold the inner axes whole and part of one more. The innermost is listed last, and held to `widest`. */
+tn_boxes tn_candidate_boxes(tn_ctx *c, tn_exprs shape, tn_ints axes, int64_t widest);
+/* How many elements of each input channel a window reads for a box of its result. */
+int64_t tn_window_span(const tn_window *window, tn_ints size);
+/* How much longer than an even share the slowest thread takes, over the thread counts that are likely. */
+double tn_imbalance(int64_t tiles);
+
+static inline int tn_lanes(const tn_machine *machine, tn_dtype dtype) {
+    return machine->vector_bytes / tn_dtypes[dtype].bytes;
+}
+/* Whether a formula can be computed at compile time. */
+bool tn_reads_only_weights(tn_ctx *c, tn_expr *e);
+/* Computes it, and gives the buffer. */
+tn_buffer *tn_precompute(tn_ctx *c, const tn_compute *compute);
+
+#endif
