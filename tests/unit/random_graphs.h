@@ -1,0 +1,10 @@
+/* Seeded random graphs of float32, with sizes that reach the templates' tiles, tails and threads. */
+#ifndef TN_TESTS_RANDOM_GRAPHS_H
+#define TN_TESTS_RANDOM_GRAPHS_H
+
+#include "graphs.h"
+
+/* The same seed gives the same graph and inputs. If `is_symbolic`, some of the inputs' sizes are left open. */
+tn_graph *random_graph(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *inputs);
+
+#endif

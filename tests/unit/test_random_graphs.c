@@ -1,0 +1,86 @@
+/* Optimised code against the interpreter, on graphs that nobody designed. */
+#include <math.h>
+
+#include "harness.h"
+#include "random_graphs.h"
+#include "runtime/cpu.h"
+
+static void require_close(tn_ctx *c, tensor got, tensor want) {
+    if (!tn_ints_equal(got.shape, want.shape))
+        tn_fail(c, TN_INTERNAL, "the shape is %s, not %s", tn_ints_text(c, got.shape), tn_ints_text(c, want.shape));
+    const float *ours = got.data, *theirs = want.data;
+    double scale = 0.01;
+    for (int64_t i = 0; i < tensor_count(want); i++) scale = fmax(scale, fabsf(theirs[i]));
+    for (int64_t i = 0; i < tensor_count(want); i++)
+        if (!(fabsf(ours[i] - theirs[i]) <= 1e-4 * scale))
+            tn_fail(c, TN_INTERNAL, "element %d of %s is %g, not %g", (int)i, tn_ints_text(c, got.shape), ours[i],
+                    theirs[i]);
+}
+
+typedef struct {
+    const char *target;
+    bool optimize, is_symbolic;
+    int seed;
+} trial;
+
+static void compare(tn_ctx *c, void *argument) {
+    const trial *t = argument;
+    tensors inputs;
+    tn_model *oracle = compile_graph(c, random_graph(c, (uint64_t)t->seed, t->is_symbolic, &inputs), "interp", false);
+    tensors want = run_model(c, oracle, inputs, 1);
+    tn_model *model =
+        compile_graph(c, random_graph(c, (uint64_t)t->seed, t->is_symbolic, &inputs), t->target, t->optimize);
+    for (int threads = 1; threads <= 3; threads += 2) {
+        tensors got = run_model(c, model, inputs, threads);
+        for (int i = 0; i < want.len; i++) require_close(c, got.v[i], want.v[i]);
+    }
+}
+
+static void try_seeds(trial t, int count) {
+    int failures = 0;
+    for (int end = t.seed + seeds_to_try(count); t.seed < end; t.seed++) {
+        tn_ctx *c = tn_ctx_new();
+        tn_error err;
+        if (tn_try(c, compare, &t, &err) != TN_OK) failures++, print_error("seed %d: %s\n", t.seed, err.message);
+        tn_ctx_free(c);
+    }
+    assert_int_equal(failures, 0);
+}
+
+static void passes_keep_the_values(void **state) {
+    (void)state;
+    try_seeds((trial){"interp", true, false, 0}, 30);
+    try_seeds((trial){"interp", true, true, 10000}, 30);
+}
+
+static void templates_match_the_interpreter(void **state) {
+    (void)state;
+    try_seeds((trial){"cpu", true, false, 20000}, 12);
+}
+
+static void templates_match_it_with_symbolic_sizes(void **state) {
+    (void)state;
+    try_seeds((trial){"cpu", true, true, 30000}, 8);
+}
+
+static void plain_code_matches_it(void **state) {
+    (void)state;
+    try_seeds((trial){"cpu", false, true, 40000}, 3);
+}
+
+static void narrower_vectors_match_it(void **state) {
+    (void)state;
+    if (!tn_cpu_has("sse2")) skip();
+    try_seeds((trial){"cpu -mcpu=x86-64", true, false, 50000}, 5);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(passes_keep_the_values),
+        cmocka_unit_test(templates_match_the_interpreter),
+        cmocka_unit_test(templates_match_it_with_symbolic_sizes),
+        cmocka_unit_test(plain_code_matches_it),
+        cmocka_unit_test(narrower_vectors_match_it),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
