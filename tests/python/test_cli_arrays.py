@@ -131,6 +131,7 @@ def zip_of_text():
 BAD_FILES = {
     "empty": (b"", "is empty"),
     "text": (b"1,2,3\n", "give a .npy or .npz file"),
+    "model": (identity_model(np.float32, [1]).SerializeToString(), "give a .npy or .npz file"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     "short data": (npy(CUBE)[:-1], "takes 96 bytes, and only 95"),
     "short header": (npy(CUBE)[:40], "cut short"),
@@ -146,7 +147,7 @@ BAD_FILES = {
     "short zip": (npz(x=CUBE)[:-30], "damaged or cut short"),
     "zip checksum": (flip_middle_byte(npz(x=random_floats(1000))), "damaged"),
     "other zip": (zip_of_text(), "not a NumPy array"),
-    "short tensor": (onnx.numpy_helper.from_array(CUBE).SerializeToString()[:-5], "data"),
+    "short tensor": (onnx.numpy_helper.from_array(CUBE).SerializeToString()[:-5], "cut short"),
 }
 
 
@@ -165,7 +166,7 @@ def test_npz_of_one_nameless_array(tenon):
     assert_array_equal(read(tenon, npz(arr_0=CUBE)), CUBE)
 
 
-@pytest.mark.parametrize("array", [CUBE, np.int64([1, -2]), np.array(True), np.zeros((0, 2), np.float32)])
+@pytest.mark.parametrize("array", [CUBE, np.arange(-1, 300), np.array(True), np.zeros((0, 2), np.float32)])
 @pytest.mark.parametrize("raw", [True, False])
 def test_onnx_tensor(tenon, array, raw):
     kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
