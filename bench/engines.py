@@ -58,7 +58,11 @@ def convert_for_ncnn(work: Workload) -> Path:
         raise CommandError("pnnx is not installed; see bench/requirements.txt")
     copy = Path(shutil.copyfile(work.model, work.folder / "model.onnx"))
     shapes = ",".join(f"{list(a.shape)}{a.dtype.kind}{8 * a.itemsize}" for a in work.inputs.values()).replace(" ", "")
-    call(Path(package.origin).with_name("pnnx"), copy.name, f"inputshape={shapes}", "fp16=0", folder=work.folder)
+    pnnx = Path(package.origin).with_name("pnnx")
+    try:
+        call(pnnx, copy.name, f"inputshape={shapes}", "fp16=0", folder=work.folder)
+    except CommandError as error:
+        raise CommandError(f"pnnx cannot convert the model: {error}") from None
     return copy
 
 
