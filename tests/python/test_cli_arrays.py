@@ -147,7 +147,7 @@ BAD_FILES = {
     "short zip": (npz(x=CUBE)[:-30], "damaged or cut short"),
     "zip checksum": (flip_middle_byte(npz(x=random_floats(1000))), "damaged"),
     "other zip": (zip_of_text(), "not a NumPy array"),
-    "short tensor": (onnx.numpy_helper.from_array(CUBE).SerializeToString()[:-5], "cut short"),
+    "short tensor": (onnx.numpy_helper.from_array(CUBE).SerializeToString()[:-5], "truncated"),
 }
 
 
