@@ -25,6 +25,12 @@ tn_node *tn_share_heads(tn_ctx *c, tn_node *x, tn_expr *heads) {
     return tn_repeat(c, x, 1, divided(c, heads, x->shape.v[1], "{0} heads cannot evenly share {1}"));
 }
 
+tn_node *tn_head_scale(tn_ctx *c, const tn_node *x) {
+    tn_expr *size = tn_cast(c, x->dtype, x->shape.v[3]);
+    tn_expr *scale = tn_div(c, tn_like(c, size, 1), tn_unary(c, TN_SQRT, size));
+    return tn_values(c, x->dtype, (tn_exprs){0}, TN_EXPRS(c, scale));
+}
+
 tn_node *tn_key_bias(tn_ctx *c, tn_dtype dtype, const tn_key_limits *limits) {
     tn_expr *one = tn_index(c, 1), *batch = limits->lengths ? limits->lengths->shape.v[0] : one;
     tn_compute d = tn_begin_compute(c, TN_EXPRS(c, batch, one, limits->queries, limits->keys));

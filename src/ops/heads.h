@@ -9,6 +9,8 @@ tn_node *tn_split_heads(tn_ctx *c, tn_node *x, int64_t heads);
 tn_node *tn_join_heads(tn_ctx *c, tn_node *x);
 /* Repeats each head, until there are so many. */
 tn_node *tn_share_heads(tn_ctx *c, tn_node *x, tn_expr *heads);
+/* One over the root of a head's size, as a scalar of x's type. */
+tn_node *tn_head_scale(tn_ctx *c, const tn_node *x);
 
 /* Which keys a query may see. The first query is at `past`, or with `lengths`, the last is at the last valid key. */
 typedef struct {

@@ -178,8 +178,8 @@ void tn_onnx_check_support(tn_ctx *c, const tn_onnx_plan *plan) {
                 tn_map_put(c, &is_listed, node->function, node);
                 TN_PUSH(c, plans, tn_onnx_plan_body(c, &node->function->body));
             }
-            if (!node->function && !*node->domain) check_opset(c, node->opset);
             if (node->rule || node->function) continue;
+            if (!*node->domain) check_opset(c, node->opset);
             const char *name = tn_onnx_op_name(c, node);
             lack *known = tn_map_get_string(&lack_of, name);
             if (!known) {

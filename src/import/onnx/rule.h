@@ -39,7 +39,7 @@ enum { TN_ONNX_MANY = INT32_MAX, TN_ONNX_ANY_OPSET = -1, TN_NOW = TN_ONNX_NEWEST
 
 typedef struct tn_onnx_rule {
     const char *name;
-    int first_opset, last_opset; /* inclusive. An operator may have several rows */
+    int first_opset, last_opset; /* inclusive. An operator may have several rows, none older than opset 7's */
     int least_inputs, most_inputs, most_outputs;
     /* Returns the first output, or NULL if it has set that too. */
     tn_node *(*import)(tn_ctx *c, tn_onnx_call *op);

@@ -10,12 +10,15 @@
     X(control) \
     X(elementwise) \
     X(matmul) \
+    X(ngrams) \
     X(norm) \
+    X(packing) \
     X(reduce) \
     X(resize) \
     X(sequence) \
     X(shape) \
     X(slicing) \
+    X(stateful) \
     X(window) \
     /* one a line, in order */
 /* clang-format on */

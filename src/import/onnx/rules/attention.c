@@ -72,9 +72,7 @@ static tn_node *read_bias(tn_ctx *c, tn_onnx_call *op, const tn_node *scores, tn
 
 static tn_node *read_scale(tn_ctx *c, tn_onnx_call *op, const tn_node *queries) {
     if (tn_onnx_has(op, "scale")) return tn_scalar(c, queries->dtype, tn_onnx_float(c, op, "scale", 0));
-    tn_expr *size = tn_cast(c, queries->dtype, queries->shape.v[3]);
-    tn_expr *scale = tn_div(c, tn_like(c, size, 1), tn_unary(c, TN_SQRT, size));
-    return tn_values(c, queries->dtype, (tn_exprs){0}, TN_EXPRS(c, scale));
+    return tn_head_scale(c, queries);
 }
 
 static tn_node *capped(tn_ctx *c, tn_node *scores, double cap) {

@@ -208,8 +208,8 @@ static tn_node *import_batched_scan(tn_ctx *c, tn_onnx_call *op) {
 }
 
 const tn_onnx_rule tn_onnx_control_rules[] = {
-    {"If", 7, TN_NOW, 1, 1, TN_ONNX_MANY, import_if},
-    {"Loop", 7, TN_NOW, 2, TN_ONNX_MANY, TN_ONNX_MANY, import_loop, .takes_any = true},
+    {"If", 1, TN_NOW, 1, 1, TN_ONNX_MANY, import_if},
+    {"Loop", 1, TN_NOW, 2, TN_ONNX_MANY, TN_ONNX_MANY, import_loop, .takes_any = true},
     {"Scan", 8, 8, 2, TN_ONNX_MANY, TN_ONNX_MANY, import_batched_scan, .takes_any = true},
     {"Scan", 9, TN_NOW, 1, TN_ONNX_MANY, TN_ONNX_MANY, import_scan},
     {0},

@@ -65,6 +65,6 @@ static tn_node *import_grouped_matmul(tn_ctx *c, tn_onnx_call *op) {
 const tn_onnx_rule tn_onnx_matmul_rules[] = {
     {"Gemm", 7, TN_NOW, 2, 3, 1, import_gemm},
     {"GroupedMatMul", 29, TN_NOW, 3, 4, 1, import_grouped_matmul},
-    {"MatMul", 7, TN_NOW, 2, 2, 1, import_matmul},
+    {"MatMul", 1, TN_NOW, 2, 2, 1, import_matmul},
     {0},
 };

@@ -144,7 +144,7 @@ static tn_node *import_identity(tn_ctx *c, tn_onnx_call *op) {
 
 const tn_onnx_rule tn_onnx_sequence_rules[] = {
     {"ConcatFromSequence", 11, TN_NOW, 1, 1, 1, import_concat, .takes_any = true},
-    {"Identity", 7, TN_NOW, 1, 1, 1, import_identity, .takes_any = true},
+    {"Identity", 1, TN_NOW, 1, 1, 1, import_identity, .takes_any = true},
     {"Optional", 15, TN_NOW, 0, 1, 1, import_optional, .takes_any = true},
     {"OptionalGetElement", 15, TN_NOW, 1, 1, 1, import_get_element, .takes_any = true},
     {"OptionalHasElement", 15, TN_NOW, 0, 1, 1, import_has_element, .takes_any = true},

@@ -121,17 +121,17 @@ static tn_node *import_trilu(tn_ctx *c, tn_onnx_call *op) {
 }
 
 const tn_onnx_rule tn_onnx_slicing_rules[] = {
-    {"Concat", 7, TN_NOW, 1, TN_ONNX_MANY, 1, import_concat},
+    {"Concat", 4, TN_NOW, 1, TN_ONNX_MANY, 1, import_concat},
     {"Crop", 7, TN_NOW, 1, 1, 1, import_crop},
-    {"Gather", 7, TN_NOW, 2, 2, 1, import_gather},
+    {"Gather", 1, TN_NOW, 2, 2, 1, import_gather},
     {"GatherElements", 11, TN_NOW, 2, 2, 1, import_gather_elements},
     {"GatherND", 11, TN_NOW, 2, 2, 1, import_gather_nd},
-    {"Pad", 7, 10, 1, 1, 1, import_old_pad},
+    {"Pad", 2, 10, 1, 1, 1, import_old_pad},
     {"Pad", 11, 17, 2, 3, 1, import_pad},
     {"Pad", 18, TN_NOW, 2, 4, 1, import_pad},
-    {"Slice", 7, 9, 1, 1, 1, import_old_slice},
+    {"Slice", 1, 9, 1, 1, 1, import_old_slice},
     {"Slice", 10, TN_NOW, 3, 5, 1, import_slice},
-    {"Split", 7, 12, 1, 1, TN_ONNX_MANY, import_split},
+    {"Split", 2, 12, 1, 1, TN_ONNX_MANY, import_split},
     {"Split", 13, TN_NOW, 1, 2, TN_ONNX_MANY, import_split},
     {"Trilu", 14, TN_NOW, 1, 2, 1, import_trilu},
     {0},

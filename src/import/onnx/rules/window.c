@@ -142,12 +142,12 @@ static tn_node *import_global_max_pool(tn_ctx *c, tn_onnx_call *op) {
 
 const tn_onnx_rule tn_onnx_window_rules[] = {
     {"AveragePool", 7, TN_NOW, 1, 1, 1, import_average_pool},
-    {"Conv", 7, TN_NOW, 2, 3, 1, import_conv},
-    {"ConvTranspose", 7, TN_NOW, 2, 3, 1, import_conv_transpose},
-    {"GlobalAveragePool", 7, TN_NOW, 1, 1, 1, import_global_average_pool},
-    {"GlobalLpPool", 7, TN_NOW, 1, 1, 1, import_lp_pool, GLOBAL},
-    {"GlobalMaxPool", 7, TN_NOW, 1, 1, 1, import_global_max_pool},
-    {"LpPool", 7, TN_NOW, 1, 1, 1, import_lp_pool, WINDOWED},
-    {"MaxPool", 7, TN_NOW, 1, 1, 2, import_max_pool},
+    {"Conv", 1, TN_NOW, 2, 3, 1, import_conv},
+    {"ConvTranspose", 1, TN_NOW, 2, 3, 1, import_conv_transpose},
+    {"GlobalAveragePool", 1, TN_NOW, 1, 1, 1, import_global_average_pool},
+    {"GlobalLpPool", 2, TN_NOW, 1, 1, 1, import_lp_pool, GLOBAL},
+    {"GlobalMaxPool", 1, TN_NOW, 1, 1, 1, import_global_max_pool},
+    {"LpPool", 2, TN_NOW, 1, 1, 1, import_lp_pool, WINDOWED},
+    {"MaxPool", 1, TN_NOW, 1, 1, 2, import_max_pool},
     {0},
 };
