@@ -11,8 +11,12 @@ typedef struct tn_format {
     void *(*parse)(tn_ctx *c, const tn_model_file *file);
     tn_model_report (*describe)(tn_ctx *c, tn_model_file *file);
     tn_graph *(*import)(tn_ctx *c, tn_model_file *file, const tn_import_request *request);
+    /* The operators that it has rules for, in any order. A name may repeat. */
+    tn_strings (*operators)(tn_ctx *c);
 } tn_format_info;
 
-extern const tn_format_info tn_onnx_format;
+extern const tn_format_info tn_onnx_format, tn_tflite_format, tn_tensorflow_format, tn_mxnet_format;
+/* In the order that they are tried, and then NULL. */
+extern const tn_format_info *const tn_formats[];
 
 #endif

@@ -4,7 +4,8 @@
 #include "import/format.h"
 #include "support/file.h"
 
-static const tn_format_info *const formats[] = {&tn_onnx_format};
+const tn_format_info *const tn_formats[] = {&tn_tflite_format, &tn_mxnet_format, &tn_tensorflow_format, &tn_onnx_format,
+                                            NULL};
 
 /* Files that people mistake for a model that Tenon reads. */
 typedef struct {
@@ -53,7 +54,7 @@ static _Noreturn void refuse(tn_ctx *c, tn_bytes bytes) {
     for (const lookalike *kind = lookalikes; kind < lookalikes + TN_COUNT(lookalikes); kind++)
         if (looks_like(bytes, kind)) tn_fail(c, TN_BAD_MODEL, "this is %s; %s", kind->what, kind->cure);
     tn_strings names = {0};
-    for (int i = 0; i < TN_COUNT(formats); i++) TN_PUSH(c, names, formats[i]->name);
+    for (int i = 0; tn_formats[i]; i++) TN_PUSH(c, names, tn_formats[i]->name);
     tn_fail(c, TN_BAD_MODEL,
             "this is not a model in a format that Tenon reads (%s); check that it is the right file, or convert it",
             tn_join(c, names, ", "));
@@ -63,8 +64,8 @@ tn_model_file *tn_open_model(tn_ctx *c, const char *path) {
     tn_model_file *file = TN_NEW(c, tn_model_file, 1);
     file->path = tn_format(c, "%s", path);
     file->bytes = tn_map_file(c, path);
-    for (int i = 0; i < TN_COUNT(formats) && !file->format; i++)
-        if (formats[i]->recognises(file->bytes)) file->format = formats[i];
+    for (int i = 0; tn_formats[i] && !file->format; i++)
+        if (tn_formats[i]->recognises(file->bytes)) file->format = tn_formats[i];
     if (!file->format) refuse(c, file->bytes);
     file->parsed = file->format->parse(c, file);
     return file;

@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
     const struct tn_format *format;
     const char *path;
+    const char *params_path; /* of MXNet's weights, if the caller names them. It may be set after parsing */
     tn_bytes bytes;
     void *parsed; /* the importer's own */
     /* Whatever else the graph depends on, for the cache's key: the importer adds each other file that it maps, and the

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "import/format.h"
+#include "import/onnx/rule.h"
 #include "import/onnx/scope.h"
 
 static void *parse(tn_ctx *c, const tn_model_file *file) { return tn_onnx_parse(c, file->path, file->bytes); }
@@ -102,4 +103,10 @@ static tn_graph *import(tn_ctx *c, tn_model_file *file, const tn_import_request 
     return a.graph;
 }
 
-const tn_format_info tn_onnx_format = {"ONNX", tn_onnx_recognises, parse, describe, import};
+static tn_strings operators(tn_ctx *c) {
+    tn_strings names = {0};
+    for (int i = 0; tn_onnx_rule_at(i); i++) TN_PUSH(c, names, tn_onnx_rule_at(i)->name);
+    return names;
+}
+
+const tn_format_info tn_onnx_format = {"ONNX", tn_onnx_recognises, parse, describe, import, operators};
