@@ -51,8 +51,19 @@ endfunction()
 
 add_library(runtime_objects OBJECT ${runtime_sources})
 add_library(compiler_objects OBJECT ${compiler_sources} ${build_id_source})
+
+# cJSON reads MXNet's symbol files. It is linked by its flags, which the installed package can pass on as they are.
+if(PKG_CONFIG_FOUND)
+    pkg_check_modules(CJSON libcjson)
+endif()
+if(CJSON_FOUND)
+    target_compile_definitions(compiler_objects PRIVATE TN_HAVE_CJSON=1)
+    target_include_directories(compiler_objects SYSTEM PRIVATE ${CJSON_INCLUDE_DIRS})
+endif()
+
 tenon_library(tenon_runtime OBJECTS $<TARGET_OBJECTS:runtime_objects>)
-tenon_library(tenon OBJECTS $<TARGET_OBJECTS:runtime_objects> $<TARGET_OBJECTS:compiler_objects> LINK m)
+tenon_library(tenon OBJECTS $<TARGET_OBJECTS:runtime_objects> $<TARGET_OBJECTS:compiler_objects>
+              LINK m ${CJSON_LDFLAGS})
 
 # The command defines TN_HAVE_<feature> for each of these that is installed.
 function(tenon_optional_library feature module)

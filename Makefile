@@ -13,7 +13,7 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 MAKEFLAGS += --no-print-directory
 
-BUILD_PACKAGES = cmake gcc libc6-dev pkg-config libpng-dev libjpeg-dev libzip-dev
+BUILD_PACKAGES = cmake gcc libc6-dev pkg-config libpng-dev libjpeg-dev libzip-dev libcjson-dev
 TEST_PACKAGES = libcmocka-dev libdlpack-dev g++ clang qemu-user
 ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross
