@@ -6,6 +6,7 @@
 /* clang-format off */
 #define FAMILIES(X) \
     X(activation) \
+    X(algebra) \
     X(attention) \
     X(control) \
     X(elementwise) \
@@ -13,10 +14,17 @@
     X(ngrams) \
     X(norm) \
     X(packing) \
+    X(quantize) \
+    X(random) \
+    X(recurrent) \
     X(reduce) \
     X(resize) \
+    X(sample) \
+    X(scatter) \
+    X(selection) \
     X(sequence) \
     X(shape) \
+    X(signal) \
     X(slicing) \
     X(stateful) \
     X(window) \

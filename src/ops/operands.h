@@ -1,0 +1,26 @@
+/* Checking and preparing a builder's operands. In messages, `noun` is such as "its weights". */
+#ifndef TN_OPS_OPERANDS_H
+#define TN_OPS_OPERANDS_H
+
+#include "ops/shaping.h"
+
+/* Requires a shape, in which NULL stands for any size, and gives x with exactly those dimensions, so that what is
+ * built from it need not broadcast. An x that is NULL is passed through. */
+tn_node *tn_conform(tn_ctx *c, tn_node *x, tn_exprs shape, const char *noun);
+void tn_require_axes(tn_ctx *c, const tn_node *x, int least, const char *noun);
+/* A float tensor in the type that its arithmetic is done in. */
+tn_node *tn_as_reals(tn_ctx *c, tn_node *x, const char *noun);
+/* An integer tensor as int64. Reading a value that is not from 0 to `most` is an error; `what` is as for tn_check. */
+tn_node *tn_as_bounded(tn_ctx *c, tn_node *x, tn_expr *most, const char *what);
+
+tn_node *tn_filled(tn_ctx *c, tn_dtype dtype, tn_exprs shape, double value);
+/* Of rank 0, from a formula of symbols. */
+tn_node *tn_scalar_of(tn_ctx *c, tn_dtype dtype, tn_expr *value);
+tn_node *tn_flattened(tn_ctx *c, tn_node *x);
+
+/* For definitions: an element of an integer tensor, as an index. */
+static inline tn_expr *tn_read_index(tn_ctx *c, tn_node *n, tn_exprs position) {
+    return tn_cast(c, TN_INDEX, tn_read(c, n, position));
+}
+
+#endif

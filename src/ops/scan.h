@@ -1,0 +1,18 @@
+/* Running totals along an axis. */
+#ifndef TN_OPS_SCAN_H
+#define TN_OPS_SCAN_H
+
+#include "ops/ops.h"
+
+typedef enum { TN_SCAN_SUM, TN_SCAN_PRODUCT, TN_SCAN_LOG_SUM_EXP } tn_scan_kind;
+
+typedef struct {
+    tn_scan_kind kind;
+    bool exclusive; /* an element is not part of its own total */
+    bool reverse;
+} tn_scan_mode;
+
+/* The total of a narrow type is kept in its wide one. */
+tn_node *tn_scan(tn_ctx *c, tn_node *x, int axis, tn_scan_mode mode);
+
+#endif
