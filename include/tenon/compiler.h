@@ -38,6 +38,11 @@ typedef struct tn_build_report {
     int from_cache;
 } tn_build_report;
 
+/* Calls `visit` for each operator that Tenon imports: format by format, and in the order of their names within each.
+ * The strings last only for the call. */
+typedef void (*tn_operator_visitor)(void *user, const char *format, const char *name);
+TN_API tn_status tn_list_operators(tn_operator_visitor visit, void *user, tn_error *err);
+
 /* The format is told by the file's content. */
 TN_API tn_status tn_compiler_open(const char *path, tn_compiler **compiler, tn_error *err);
 TN_API void tn_compiler_free(tn_compiler *compiler);
@@ -45,6 +50,7 @@ TN_API void tn_compiler_free(tn_compiler *compiler);
 /* key            value
  * "target"       "cpu" (the default: this machine), "interp", or such as "llvm -mcpu=haswell"
  * "optimize"     "1" (the default), or "0" for no rewriting, fusion or templates
+ * "params"       the file of an MXNet model's weights; "" (the default) looks beside the model
  * "dump-code"    a folder for the IR after each pass and the generated sources
  * "cache"        "1" (the default), or "0" to neither read nor write the compile cache
  * "keep-layers"  "1" makes each named tensor that a kernel stores an output too, after the model's own and in the order

@@ -24,7 +24,7 @@ void cli_compile(tn_ctx *c, const cli_options *options, tn_text *out) {
         tn_fail(c, TN_UNSUPPORTED, "Tenon cannot write a static library; write an artifact with -o OUT.tenon");
     cli_model *m = cli_open_model(c, options, CLI_ALLOW_MISSING);
     if (m->artifact)
-        tn_fail(c, TN_BAD_ARGUMENT, "%s is already compiled; `tenon run` runs it", tn_quoted(c, options->model));
+        tn_fail(c, TN_BAD_ARGUMENT, "%s is already compiled; `tenon run` runs it", tn_quoted(c, options->operand));
     cli_check_destination(c, m, path);
 
     const tn_build_report *report;

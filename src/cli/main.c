@@ -29,6 +29,8 @@ static const cli_command commands[] = {
      "It names the first layer that differs, and then exits with 1.\n"
      "Inputs that are not given are filled with seeded random values.",
      "tenon verify resnet50.onnx -i inputs.npz"},
+    {"ops", CLI_OPS, cli_ops, "list the operators that Tenon imports, for one format or for all",
+     "`tenon inspect` tells which of a model's own operators are not among them.", "tenon ops onnx", "FORMAT"},
 };
 
 static void print_overview(tn_ctx *c, tn_text *out) {
@@ -37,14 +39,16 @@ static void print_overview(tn_ctx *c, tn_text *out) {
     cli_table table = {"ll"};
     for (int i = 0; i < TN_COUNT(commands); i++) cli_table_row(c, &table, commands[i].name, commands[i].summary);
     cli_table_print(c, out, &table);
-    tn_print(c, out, "\nMODEL is an ONNX file, or an artifact from `tenon compile`.\n");
+    tn_print(c, out,
+             "\nMODEL is an ONNX, TFLite, frozen TensorFlow or MXNet file, or an artifact from `tenon compile`.\n");
     tn_print(c, out, "`tenon COMMAND --help` lists a command's options, and `tenon --version` prints the version.\n");
     tn_print(c, out, "CC picks the C compiler, and TENON_CACHE the folder of the compile cache.\n");
 }
 
 static void print_help(tn_ctx *c, tn_text *out, const cli_command *command) {
     tn_print(c, out, "tenon %s: %s.\n%s\n\n", command->name, command->summary, command->details);
-    tn_print(c, out, "usage: tenon %s MODEL [OPTIONS]\n\noptions:\n", command->name);
+    const char *operand = command->optional_operand ? tn_format(c, "[%s]", command->optional_operand) : "MODEL";
+    tn_print(c, out, "usage: tenon %s %s [OPTIONS]\n\noptions:\n", command->name, operand);
     cli_print_options(c, out, command);
     tn_print(c, out, "\nexample:\n  %s\n", command->example);
 }

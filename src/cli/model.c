@@ -30,8 +30,8 @@ static void open_artifact(tn_ctx *c, cli_model *m) {
     if (options->compiler_flag)
         tn_fail(c, CLI_WRONG_CALL,
                 "%s cannot be used here: %s is already compiled; use it with the model that the artifact was made from",
-                options->compiler_flag, tn_quoted(c, options->model));
-    CLI_CALL(c, tn_model_load, options->model, &m->artifact);
+                options->compiler_flag, tn_quoted(c, options->operand));
+    CLI_CALL(c, tn_model_load, options->operand, &m->artifact);
     tn_defer(c, free_model, m->artifact);
     for (int i = 0; i < tn_model_input_count(m->artifact); i++) declare_input(c, m, tn_model_input(m->artifact, i));
     m->output_count = tn_model_output_count(m->artifact);
@@ -120,8 +120,9 @@ static void check_for_missing(tn_ctx *c, const cli_model *m) {
 
 static void open_model_file(tn_ctx *c, cli_model *m) {
     const cli_options *options = m->options;
-    CLI_CALL(c, tn_compiler_open, options->model, &m->compiler);
+    CLI_CALL(c, tn_compiler_open, options->operand, &m->compiler);
     tn_defer(c, free_compiler, m->compiler);
+    if (options->params) CLI_CALL(c, tn_compiler_set_option, m->compiler, "params", options->params);
     const tn_model_report *declared;
     CLI_CALL(c, tn_compiler_describe, m->compiler, &declared);
     choose_outputs(c, m, declared);
@@ -139,7 +140,7 @@ static void open_model_file(tn_ctx *c, cli_model *m) {
 cli_model *cli_open_model(tn_ctx *c, const cli_options *options, cli_missing missing) {
     cli_model *m = TN_NEW(c, cli_model, 1);
     *m = (cli_model){options, missing};
-    if (is_artifact(tn_map_file(c, options->model))) open_artifact(c, m);
+    if (is_artifact(tn_map_file(c, options->operand))) open_artifact(c, m);
     else open_model_file(c, m);
     return m;
 }
@@ -152,7 +153,7 @@ void cli_fail_to_compile(tn_ctx *c, const cli_model *m, const tn_error *err) {
 }
 
 static tn_model *build(tn_ctx *c, const cli_model *m) {
-    if (isatty(STDERR_FILENO)) cli_tell("compiling", m->options->model);
+    if (isatty(STDERR_FILENO)) cli_tell("compiling", m->options->operand);
     tn_model *built;
     tn_error err;
     if (tn_compiler_build(m->compiler, &built, &err) != TN_OK) cli_fail_to_compile(c, m, &err);
@@ -197,7 +198,8 @@ static bool is_same_file(const char *a, const char *b) {
 void cli_check_destination(tn_ctx *c, const cli_model *m, const char *path) {
     if (!path) return;
     const char *quoted = tn_quoted(c, path), *folder = tn_path_folder(c, path);
-    bool is_read = is_same_file(path, m->options->model) || is_same_file(path, m->options->labels);
+    bool is_read = is_same_file(path, m->options->operand) || is_same_file(path, m->options->params) ||
+                   is_same_file(path, m->options->labels);
     TN_EACH (input, m->inputs) is_read |= is_same_file(path, input->file);
     if (is_read)
         tn_fail(c, TN_BAD_FILE, "will not overwrite %s, as this command reads it; choose another name", quoted);

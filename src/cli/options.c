@@ -114,7 +114,8 @@ static void store_divisors(tn_ctx *c, const option *o, const char *text, void *f
 enum {
     RUNNING = CLI_RUN | CLI_BENCH | CLI_PROFILE | CLI_VERIFY,
     BUILDING = RUNNING | CLI_COMPILE,
-    ALL = BUILDING | CLI_INSPECT,
+    READING = BUILDING | CLI_INSPECT,
+    ALL = READING | CLI_OPS,
 };
 
 #define FIELD(name) offsetof(cli_options, name)
@@ -137,9 +138,13 @@ static const option options[] = {
     {"--mean", NULL, "R,G,B", RUNNING, A_PICTURE, store_channels, FIELD(pixels.mean), "or one number (default: 0)"},
     {"--std", NULL, "R,G,B", RUNNING, A_PICTURE, store_divisors, FIELD(pixels.std), "or one number (default: 1)"},
     {"--bgr", NULL, NULL, RUNNING, A_PICTURE, store_switch, FIELD(pixels.bgr), "the model takes blue first"},
-    {"--shape", NULL, "NAME=1x3x8x8", ALL, NOTHING, store_shape, FIELD(shapes), "pin an input's shape (repeatable)"},
-    {"--const", NULL, "NAME=FILE", ALL, A_COMPILER, store_item, FIELD(constants), "pin an input's value (repeatable)"},
-    {"--outputs", NULL, "A,B", ALL, A_COMPILER, store_item, FIELD(outputs),
+    {"--params", NULL, "FILE", READING, A_COMPILER, store_text, FIELD(params),
+     "an MXNet model's weights (default: the .params file beside it)"},
+    {"--shape", NULL, "NAME=1x3x8x8", READING, NOTHING, store_shape, FIELD(shapes),
+     "pin an input's shape (repeatable)"},
+    {"--const", NULL, "NAME=FILE", READING, A_COMPILER, store_item, FIELD(constants),
+     "pin an input's value (repeatable)"},
+    {"--outputs", NULL, "A,B", READING, A_COMPILER, store_item, FIELD(outputs),
      "the tensors to return, in place of the model's outputs"},
     {"--target", NULL, "T", BUILDING, A_COMPILER, store_text, FIELD(target),
      "cpu (default: this machine), interp, or such as \"llvm -mcpu=haswell\""},
@@ -197,12 +202,13 @@ cli_options cli_parse_options(tn_ctx *c, const cli_command *command, tn_strings 
         if (!past_options && strcmp(word, "--") == 0) past_options = true;
         else if (!past_options && word[0] == '-' && word[1])
             taken = parse_option(c, command, word, i + 1 < words.len ? words.v[i + 1] : NULL, &parsed);
-        else if (!parsed.model) parsed.model = word;
+        else if (!parsed.operand) parsed.operand = word;
         else
-            tn_fail(c, CLI_WRONG_CALL, "`tenon %s` takes one model, but %s follows %s; for example:\n%s", command->name,
-                    tn_quoted(c, word), tn_quoted(c, parsed.model), command->example);
+            tn_fail(c, CLI_WRONG_CALL, "`tenon %s` takes one %s, but %s follows %s; for example:\n%s", command->name,
+                    command->optional_operand ? command->optional_operand : "model", tn_quoted(c, word),
+                    tn_quoted(c, parsed.operand), command->example);
     }
-    if (!parsed.model && !parsed.help)
+    if (!parsed.operand && !parsed.help && !command->optional_operand)
         tn_fail(c, CLI_WRONG_CALL, "`tenon %s` needs a model; for example:\n%s", command->name, command->example);
     return parsed;
 }

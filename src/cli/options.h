@@ -7,7 +7,7 @@
 /* The status of a failure that is in the call itself, and so exits with 2. */
 #define CLI_WRONG_CALL ((tn_status)(TN_INTERNAL + 100))
 
-enum { CLI_INSPECT = 1, CLI_COMPILE = 2, CLI_RUN = 4, CLI_BENCH = 8, CLI_PROFILE = 16, CLI_VERIFY = 32 };
+enum { CLI_INSPECT = 1, CLI_COMPILE = 2, CLI_RUN = 4, CLI_BENCH = 8, CLI_PROFILE = 16, CLI_VERIFY = 32, CLI_OPS = 64 };
 
 /* A value is (pixel * scale - mean) / std. The lists hold one number, or one each for red, green and blue. */
 typedef struct {
@@ -30,7 +30,8 @@ typedef TN_LIST(cli_pinned_shape) cli_pinned_shapes;
 
 /* What was not given is NULL, 0 or empty. */
 typedef struct {
-    const char *model, *target, *optimize, *dump_code, *output, *trace, *dump_tensors, *labels;
+    const char *operand; /* the word that is not an option: for most commands, the model */
+    const char *params, *target, *optimize, *dump_code, *output, *trace, *dump_tensors, *labels;
     tn_strings inputs, constants, outputs; /* as typed: only the model's names can tell how to split them */
     cli_pinned_shapes shapes;
     cli_pixel_format pixels;
@@ -45,6 +46,7 @@ typedef struct {
     /* What it prints to `out` goes to standard output, even if it then fails. */
     void (*run)(tn_ctx *c, const cli_options *options, tn_text *out);
     const char *summary, *details, *example;
+    const char *optional_operand; /* what it may be given in place of a model, such as "FORMAT" */
 } cli_command;
 
 /* The words are those after the command's name. */

@@ -112,7 +112,7 @@ void cli_verify(tn_ctx *c, const cli_options *options, tn_text *out) {
     cli_model *m = cli_open_model(c, options, CLI_FILL_MISSING);
     if (m->artifact)
         tn_fail(c, TN_BAD_ARGUMENT, "%s is already compiled, and has no graph to interpret; verify the model file",
-                tn_quoted(c, options->model));
+                tn_quoted(c, options->operand));
     CLI_CALL(c, tn_compiler_set_option, m->compiler, "keep-layers", "1");
     tn_model *built;
     cli_arrays got = build_and_run(c, m, &built), want = interpret(c, m, got);

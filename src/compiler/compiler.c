@@ -1,9 +1,11 @@
 /* tenon/compiler.h. Each function checks and copies its arguments under a tn_try. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "compiler/job.h"
 #include "compiler/manifest.h"
+#include "import/format.h"
 #include "ops/ops.h"
 #include "support/file.h"
 
@@ -51,6 +53,32 @@ static tn_status run_job(void (*body)(tn_ctx *, void *), call *args, bool has_ar
 
 static const char *copied(tn_ctx *c, const char *text) { return tn_format(c, "%s", text); }
 
+typedef struct {
+    tn_operator_visitor visit;
+    void *user;
+} listing;
+
+static int compare_names(const void *a, const void *b) { return strcmp(*(char *const *)a, *(char *const *)b); }
+
+static void list_operators(tn_ctx *c, void *arguments) {
+    const listing *to = arguments;
+    for (const tn_format_info *const *format = tn_formats; *format; format++) {
+        tn_strings names = (*format)->operators(c);
+        if (names.len) qsort(names.v, (size_t)names.len, sizeof *names.v, compare_names);
+        for (int i = 0; i < names.len; i++)
+            if (i == 0 || strcmp(names.v[i], names.v[i - 1]) != 0) to->visit(to->user, (*format)->name, names.v[i]);
+    }
+}
+
+tn_status tn_list_operators(tn_operator_visitor visit, void *user, tn_error *err) {
+    if (!visit) return refuse(err, TN_BAD_ARGUMENT, "an argument is NULL");
+    tn_ctx *c = tn_ctx_new();
+    if (!c) return refuse(err, TN_NO_MEMORY, "out of memory");
+    tn_status status = tn_try(c, list_operators, &(listing){visit, user}, err);
+    tn_ctx_free(c);
+    return status;
+}
+
 static void open_model(tn_ctx *c, void *arguments) {
     call *args = arguments;
     tn_compiler *compiler = args->compiler = TN_NEW(c, tn_compiler, 1);
@@ -80,6 +108,16 @@ static bool switch_value(tn_ctx *c, const call *args) {
     return args->text[0] == '1';
 }
 
+/* The file is parsed again, as an importer may keep the weights that it has read. */
+static void set_params(tn_ctx *c, tn_compiler *compiler, const char *path) {
+    const tn_format_info *format = compiler->file->format;
+    if (*path && format != &tn_mxnet_format)
+        tn_fail(c, TN_BAD_ARGUMENT, "--params names an MXNet model's weights, but this model is %s; leave it out",
+                format->name);
+    compiler->file = tn_open_model(c, compiler->job.path);
+    compiler->file->params_path = compiler->job.params_path = *path ? copied(c, path) : NULL;
+}
+
 static void set_option(tn_ctx *c, void *arguments) {
     const call *args = arguments;
     tn_job *job = &args->compiler->job;
@@ -87,11 +125,13 @@ static void set_option(tn_ctx *c, void *arguments) {
     else if (strcmp(args->name, "optimize") == 0) job->settings.optimize = switch_value(c, args);
     else if (strcmp(args->name, "keep-layers") == 0) job->settings.keep_layers = switch_value(c, args);
     else if (strcmp(args->name, "cache") == 0) job->uses_cache = switch_value(c, args);
+    else if (strcmp(args->name, "params") == 0) set_params(c, args->compiler, args->text);
     else if (strcmp(args->name, "dump-code") == 0)
         job->settings.dump_folder = *args->text ? copied(c, args->text) : NULL;
     else
         tn_fail(c, TN_BAD_ARGUMENT,
-                "there is no option '%s'; there are target, optimize, dump-code, cache and keep-layers", args->name);
+                "there is no option '%s'; there are target, optimize, params, dump-code, cache and keep-layers",
+                args->name);
 }
 
 tn_status tn_compiler_set_option(tn_compiler *compiler, const char *key, const char *value, tn_error *err) {

@@ -42,6 +42,7 @@ static const char *cache_key(tn_ctx *c, const tn_job *job, const tn_model_file *
 /* Importing comes before the cache, since only that tells which other files a model reads. */
 static imported import(tn_ctx *c, const tn_job *job) {
     tn_model_file *file = tn_open_model(c, job->path);
+    file->params_path = job->params_path;
     imported result = {tn_import_model(c, file, &job->request)};
     if (job->uses_cache && job->settings.target.cpu && !job->settings.dump_folder)
         result.entry = tn_cache_path(c, cache_key(c, job, file));

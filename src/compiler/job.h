@@ -6,7 +6,7 @@
 #include "import/import.h"
 
 typedef struct {
-    const char *path;
+    const char *path, *params_path;
     tn_import_request request;
     tn_settings settings;
     bool uses_cache;

@@ -16,7 +16,7 @@ def test_version(tenon):
 
 def test_overview_lists_the_commands(tenon):
     overview = tenon.call("--help").stdout
-    assert re.findall(r"^  (\w+)  ", overview, re.MULTILINE) == COMMANDS
+    assert re.findall(r"^  (\w+)  ", overview, re.MULTILINE) == [*COMMANDS, "ops"]
     assert "usage: tenon COMMAND" in tenon.error(status=2)
 
 
@@ -69,6 +69,10 @@ def test_the_manual_has_every_option(tenon, command):
         ("run m.onnx --mean nan", "one number, or three"),
         ("run m.onnx --std 1,0,1", "other than 0"),
         ("compile m.onnx", "add -o OUT.tenon"),
+        ("ops onxn", "did you mean 'onnx'"),
+        ("ops caffe", "the formats are "),
+        ("ops onnx tflite", "takes one FORMAT"),
+        ("ops --shape x=1", "`tenon ops` does not take --shape"),
     ],
 )
 def test_wrong_call(tenon, call, expected):
