@@ -54,7 +54,8 @@ static tn_expr *most_boxes(tn_ctx *c, tn_node *given) {
 }
 
 static tn_node *import_non_max_suppression(tn_ctx *c, tn_onnx_call *op) {
-    tn_suppression of = {op->in.v[0], op->in.v[1], tn_onnx_int_in(c, op, "center_point_box", 0, 0, 1)};
+    tn_suppression of = {op->in.v[0], op->in.v[1]};
+    of.form = tn_onnx_flag(c, op, "center_point_box", false) ? TN_BOX_CENTRE : TN_BOX_ANY_CORNERS;
     of.most = most_boxes(c, op->in.v[2]);
     of.overlap = op->in.v[3] ? tn_onnx_as_scalar(c, op->in.v[3], "iou_threshold") : tn_scalar(c, TN_F32, 0);
     of.threshold = tn_onnx_as_scalar(c, op->in.v[4], "score_threshold");
