@@ -5,8 +5,8 @@
 
 static const char *const parameters[] = {"a", "b", "c"};
 
-static const char *intrinsic(tn_prelude *prelude, tn_opcode op, tn_dtype dtype, int lanes) {
-    const char *text = tn_find_intrinsic(prelude->cpu, op, dtype, lanes);
+static const char *intrinsic(tn_prelude *prelude, tn_intrinsic wanted) {
+    const char *text = tn_find_intrinsic(prelude->cpu, wanted);
     prelude->uses_intrinsics |= text != NULL;
     return text;
 }
@@ -61,6 +61,24 @@ static const char *scalar_text(tn_ctx *c, tn_prelude *prelude, const tn_expr *e)
                                      : "a");
 }
 
+/* Names a vector that C converts as it is. The simplifier cannot see through that. */
+static tn_expr *converted(tn_ctx *c, tn_printer *p, tn_dtype to, tn_expr *a) {
+    tn_expr *result = tn_new_var(c, TN_VAR_LOCAL, "t", to, a->lanes);
+    const char *text = tn_c_expression(c, p, a), *type = tn_c_type(c, p->prelude, to, a->lanes);
+    TN_LINE(c, p, "%s %s = __builtin_convertvector(%s, %s);", type, tn_c_declare(c, p, result, "t"), text, type);
+    return result;
+}
+
+/* Processors convert float32 to and from int32 alone, and C leaves a value that does not fit undefined. */
+static tn_expr *by_way_of_int32(tn_ctx *c, tn_printer *p, tn_dtype to, tn_expr *a) {
+    if (to == TN_F32) return converted(c, p, to, tn_cast(c, TN_I32, a));
+    tn_expr *low = tn_like(c, a, (double)tn_lowest(to).i);
+    tn_expr *high = tn_like(c, a, to == TN_I32 ? 0x1p31 - 128 : (double)tn_highest(to).i);
+    tn_expr *number = tn_is_signed(to) ? tn_select(c, tn_eq(c, a, a), a, tn_like(c, a, 0)) : a;
+    tn_expr *whole = converted(c, p, TN_I32, tn_min(c, tn_max(c, number, low), high));
+    return to == TN_I32 ? tn_select(c, tn_lt(c, high, a), tn_like(c, whole, INT32_MAX), whole) : tn_cast(c, to, whole);
+}
+
 static const char *vector_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
     const char *type = tn_c_type(c, p->prelude, e->dtype, e->lanes);
     if (e->op == TN_SPLAT) {
@@ -73,6 +91,7 @@ static const char *vector_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
         TN_LINE(c, p, "%s mask = __builtin_convertvector(a, %s);", bits, bits);
         return tn_format(c, "(%s)((mask & (%s)b) | (~mask & (%s)c))", type, bits, bits);
     }
+    if (tn_c_goes_by_int32(e)) return tn_c_expression(c, p, by_way_of_int32(c, p, e->dtype, e->arg[0]));
     const char *scalar = tn_c_helper(c, p->prelude, on_parameters(c, e, 1), true);
     TN_LINE(c, p, "%s result;", type);
     TN_LINE(c, p, "for (int i = 0; i < %d; i++) result[i] = %s(%s);", e->lanes, scalar,
@@ -82,8 +101,8 @@ static const char *vector_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
 
 /* Prints any lines that the result needs first. */
 static const char *result_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
-    const char *text = intrinsic(p->prelude, e->op, e->dtype, e->lanes);
-    if (text) return text;
+    const char *text = intrinsic(p->prelude, (tn_intrinsic){e->op, e->dtype, e->lanes, .from = e->arg[0]->dtype});
+    if (text) return tn_format(c, "(%s)%s", tn_c_type(c, p->prelude, e->dtype, e->lanes), text);
     bool is_native = e->op == TN_FMA && e->lanes == 1 && p->prelude->cpu->has_fma;
     tn_expr *definition = is_native ? NULL : tn_portable(c, e);
     if (definition) return tn_c_expression(c, p, definition);
@@ -115,7 +134,7 @@ const char *tn_c_loader(tn_ctx *c, tn_prelude *prelude, tn_dtype dtype, int lane
     if (!tn_c_claim(c, prelude, name)) return name;
     const char *type = tn_c_type(c, prelude, dtype, lanes), *element = tn_c_type(c, prelude, dtype, 1);
     const char *stored = tn_c_type(c, prelude, dtype == TN_BOOL ? TN_U8 : dtype, lanes);
-    const char *special = count ? intrinsic(prelude, TN_LOAD, dtype, lanes) : NULL;
+    const char *special = count ? intrinsic(prelude, (tn_intrinsic){TN_LOAD, dtype, lanes}) : NULL;
     tn_text *out = &prelude->text;
     tn_print(c, out, "INLINE %s %s(const %s *p%s) {\n", type, name, element, count ? ", int64_t count" : "");
     if (!special)
@@ -128,7 +147,8 @@ const char *tn_c_loader(tn_ctx *c, tn_prelude *prelude, tn_dtype dtype, int lane
 
 /* A masked store is slow on some processors, so a count that is known is left to the C compiler. */
 const char *tn_c_storer(tn_ctx *c, tn_prelude *prelude, tn_dtype dtype, int lanes, const tn_expr *count) {
-    const char *special = count && !tn_is_const(count) ? intrinsic(prelude, TN_STORE_SOME, dtype, lanes) : NULL;
+    const char *special =
+        count && !tn_is_const(count) ? intrinsic(prelude, (tn_intrinsic){TN_STORE_SOME, dtype, lanes}) : NULL;
     const char *name = tn_format(c, "store_%s%s",
                                  special ? "masked_"
                                  : count ? "some_"

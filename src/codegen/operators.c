@@ -40,9 +40,18 @@ static const char *converted(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, c
                         : tn_format(c, "((%s)%s)", type, text);
 }
 
+bool tn_c_goes_by_int32(const tn_expr *e) {
+    if (e->op != TN_CAST || e->lanes == 1) return false;
+    tn_dtype from = e->arg[0]->dtype, integer = from == TN_F32 ? e->dtype : from;
+    if ((from != TN_F32 && e->dtype != TN_F32) || !tn_is_integer(integer) || tn_is_narrow(integer)) return false;
+    return tn_dtypes[integer].bits < 32 || e->dtype == TN_I32;
+}
+
 static const char *conversion(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, const char *arg) {
     tn_dtype from = e->arg[0]->dtype, to = e->dtype;
     if (to == TN_BOOL || tn_is_narrow(from) || tn_is_narrow(to) || (tn_is_float(from) && !tn_is_float(to))) return NULL;
+    if (tn_c_goes_by_int32(e) || tn_find_intrinsic(prelude->cpu, (tn_intrinsic){TN_CAST, to, e->lanes, .from = from}))
+        return NULL;
     return converted(c, prelude, e, from == TN_BOOL && e->lanes > 1 ? tn_format(c, "-%s", arg) : arg);
 }
 

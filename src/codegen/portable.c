@@ -35,6 +35,22 @@ static tn_expr *gelu(tn_ctx *c, tn_expr *a) {
     return tn_fma(c, half, tn_unary(c, TN_ERF, tn_mul(c, a, tn_like(c, a, M_SQRT1_2))), half);
 }
 
+static tn_expr *shifted(tn_ctx *c, tn_opcode shift, tn_expr *a, int by) {
+    return tn_binary(c, shift, a, tn_like(c, a, by));
+}
+
+static tn_expr *dot_pairs(tn_ctx *c, tn_expr *a, tn_expr *b) {
+    tn_expr *a_low = shifted(c, TN_SHIFT_RIGHT, shifted(c, TN_SHIFT_LEFT, a, 16), 16);
+    tn_expr *b_low = shifted(c, TN_SHIFT_RIGHT, shifted(c, TN_SHIFT_LEFT, b, 16), 16);
+    return tn_add(c, tn_mul(c, a_low, b_low),
+                  tn_mul(c, shifted(c, TN_SHIFT_RIGHT, a, 16), shifted(c, TN_SHIFT_RIGHT, b, 16)));
+}
+
+static tn_expr *mul_q31(tn_ctx *c, tn_expr *a, tn_expr *b) {
+    tn_expr *product = tn_mul(c, tn_cast(c, TN_I64, a), tn_cast(c, TN_I64, b));
+    return tn_cast(c, TN_I32, shifted(c, TN_SHIFT_RIGHT, tn_plus(c, product, 1 << 30), 31));
+}
+
 tn_expr *tn_portable(tn_ctx *c, const tn_expr *e) {
     tn_expr *a = e->arg[0], *b = e->arg[e->arity > 1];
     bool is_single = e->dtype == TN_F32;
@@ -47,6 +63,8 @@ tn_expr *tn_portable(tn_ctx *c, const tn_expr *e) {
     case TN_MAX: return tn_select(c, tn_lt(c, b, a), a, b);
     case TN_MINIMUM: return tn_select(c, tn_ne(c, a, a), a, tn_min(c, a, b));
     case TN_MAXIMUM: return tn_select(c, tn_ne(c, a, a), a, tn_max(c, a, b));
+    case TN_DOT_PAIRS: return dot_pairs(c, a, b);
+    case TN_MUL_Q31: return mul_q31(c, a, b);
     case TN_ABS: return magnitude(c, a);
     case TN_EXP: return is_single ? tn_exp_formula(c, a) : NULL;
     case TN_ERF: return is_single ? tn_erf_formula(c, a) : NULL;

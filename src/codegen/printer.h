@@ -38,6 +38,8 @@ bool tn_c_claim(tn_ctx *c, tn_prelude *prelude, const char *name);
 
 /* operators.c: an operation that C has a spelling for, on the given operands, or NULL. Each operand is used once. */
 const char *tn_c_operator(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, const char *const *args);
+/* Whether it is a cast of vectors, between float32 and a type that int32 holds, that C would not do well or safely. */
+bool tn_c_goes_by_int32(const tn_expr *e);
 
 /* helpers.c: the names of functions, for what C has no spelling of. */
 const char *tn_c_helper(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, bool may_inline);

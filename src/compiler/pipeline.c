@@ -18,6 +18,7 @@ static const struct {
     void (*run)(tn_ctx *c, tn_graph *graph);
     int modes;
 } passes[] = {
+    {"integers", tn_multiply_in_integers, OPTIMIZED | TEMPLATES},
     {"expand", tn_expand_nodes, PLAIN | OPTIMIZED | TEMPLATES},
     {"fold", tn_fold_constants, OPTIMIZED | TEMPLATES},
     {"common", tn_merge_common_nodes, OPTIMIZED | TEMPLATES},
@@ -25,6 +26,7 @@ static const struct {
     {"functions", tn_recognize_functions, OPTIMIZED | TEMPLATES},
     {"attention", tn_recognize_attention, TEMPLATES},
     {"scales", tn_fold_scales, OPTIMIZED | TEMPLATES},
+    {"pairs", tn_pair_products, TEMPLATES},
     {"layout", tn_choose_layouts, OPTIMIZED | TEMPLATES},
     {"fuse", tn_fuse, OPTIMIZED | TEMPLATES},
     {"separate", tn_fuse_nothing, PLAIN},

@@ -79,9 +79,8 @@ static int match_lanes(tn_ctx *c, tn_expr **args, int count) {
 static tn_expr *arithmetic(tn_ctx *c, tn_opcode op, tn_expr **args, int arity) {
     TN_ASSERT(c, tn_opcodes[op].arity == arity);
     tn_dtype dtype = args[0]->dtype, wide = tn_dtypes[dtype].wide;
-    int kind = dtype == TN_BOOL ? TN_ON_BOOLS : tn_is_float(dtype) ? TN_ON_FLOATS : TN_ON_INTEGERS;
     for (int i = 1; i < arity; i++) require_same_type(c, args[0], args[i]);
-    if (!(tn_opcodes[op].accepts & kind))
+    if (!tn_accepts(op, dtype))
         tn_fail(c, TN_BAD_MODEL, "'%s' is not defined on %s values", tn_opcodes[op].name, tn_dtypes[dtype].name);
     int lanes = match_lanes(c, args, arity);
     for (int i = 0; i < arity; i++) args[i] = tn_cast(c, wide, args[i]);

@@ -41,6 +41,8 @@ typedef enum {
     TN_XOR,
     TN_SHIFT_LEFT, /* by the type's width or more, or by less than 0, every bit is shifted out */
     TN_SHIFT_RIGHT,
+    TN_DOT_PAIRS, /* each int32 holds two int16: the sum of the low halves' product and the high halves' */
+    TN_MUL_Q31,   /* (a * b + 2^30) >> 31, of int32, with no overflow before the result wraps */
     TN_EQ,
     TN_NE,
     TN_LT,
@@ -75,7 +77,7 @@ typedef enum {
     TN_OPCODE_COUNT
 } tn_opcode;
 
-enum { TN_ON_BOOLS = 1, TN_ON_INTEGERS = 2, TN_ON_FLOATS = 4 };
+enum { TN_ON_BOOLS = 1, TN_ON_INTEGERS = 2, TN_ON_FLOATS = 4, TN_ON_INT32 = 8 };
 
 typedef struct {
     const char *name;
@@ -88,6 +90,10 @@ typedef struct {
 
 extern const tn_opcode_info tn_opcodes[TN_OPCODE_COUNT];
 
+static inline bool tn_accepts(tn_opcode op, tn_dtype t) {
+    int kind = t == TN_BOOL ? TN_ON_BOOLS : tn_is_float(t) ? TN_ON_FLOATS : TN_ON_INTEGERS;
+    return tn_opcodes[op].accepts & (kind | (t == TN_I32 ? TN_ON_INT32 : 0));
+}
 static inline bool tn_is_comparison(tn_opcode op) { return op >= TN_EQ && op <= TN_LE; }
 
 typedef enum {

@@ -130,13 +130,17 @@ tn_expr *tn_read_along(tn_ctx *c, tn_compute *compute, tn_node *x, tn_ints axes)
 
 /* ---- Products (linear.c). A narrow type is multiplied in its wide one, and the result rounded once. */
 
-extern const tn_op tn_op_matmul; /* expr: the size that is summed over */
+extern const tn_op tn_op_matmul; /* expr: the size that is summed over. opcode: see tn_product_opcode */
 /* (queries, keys, values, perhaps a bias): softmax(queries @ keys * expr + bias) @ values. The keys come transposed.
  * integer: as for softmax */
 extern const tn_op tn_op_attention;
 
 /* As NumPy's. */
 tn_node *tn_matmul(tn_ctx *c, tn_node *a, tn_node *b);
+/* How a matmul or a convolution multiplies two elements. */
+static inline tn_opcode tn_product_opcode(const tn_node *n) {
+    return n->attr.opcode == TN_DOT_PAIRS ? TN_DOT_PAIRS : TN_MUL;
+}
 /* For definitions: an element of the operand of this shape that goes with the result's batch position. */
 tn_exprs tn_matrix_position(tn_ctx *c, tn_exprs shape, const tn_compute *d, tn_expr *row, tn_expr *column);
 /* Twice the multiply-adds of a matmul, a convolution or attention; 0 for any other node; -1 if it depends on a symbol.
@@ -145,7 +149,7 @@ double tn_flops(tn_ctx *c, const tn_node *n);
 
 /* ---- Windows (window.c), on [batch, channels, spatial axes...] */
 
-extern const tn_op tn_op_conv; /* (x, weights). window. integer: groups */
+extern const tn_op tn_op_conv; /* (x, weights). window. integer: groups. opcode: see tn_product_opcode */
 extern const tn_op tn_op_pool; /* window. opcode: as in tn_fold */
 
 /* The weights are [outputs, channels / groups, spatial axes...], and give the window's size. Padding reads as zero. */

@@ -24,6 +24,7 @@ tn_node *tn_per_block(tn_ctx *c, tn_node *values, const tn_node *x, int axis, in
 /* Adds a node to a map's inputs, and gives its element in a type. A node that is NULL is zero. */
 static tn_expr *take_operand(tn_ctx *c, tn_nodes *in, tn_node *n, tn_dtype dtype) {
     if (!n) return tn_int(c, dtype, 0);
+    if (tn_rank(n) == 0 && tn_sole_constant(c, n)) return tn_cast(c, dtype, tn_sole_constant(c, n));
     TN_PUSH(c, *in, n);
     return tn_cast(c, dtype, tn_operand(c, in->len - 1, n->dtype));
 }
@@ -52,15 +53,26 @@ tn_node *tn_quantize(tn_ctx *c, tn_node *x, tn_quantization by, tn_dtype dtype, 
     return encode(c, in, tn_div(c, real, scale), by.zero_point, dtype, saturate);
 }
 
+static tn_node *expand_dequantize(tn_ctx *c, const tn_node *n) {
+    tn_dtype real = tn_dtypes[n->dtype].wide;
+    tn_nodes in = {0};
+    tn_expr *code = take_operand(c, &in, n->in.v[0], real);
+    tn_expr *zero = take_operand(c, &in, n->in.len > 2 ? n->in.v[2] : NULL, real);
+    tn_expr *value = tn_mul(c, tn_sub(c, code, zero), take_operand(c, &in, n->in.v[1], real));
+    return tn_map_node(c, in, tn_cast(c, n->dtype, value));
+}
+
+const tn_op tn_op_dequantize = {"dequantize", .expand = expand_dequantize};
+
 tn_node *tn_dequantize(tn_ctx *c, tn_node *codes, tn_quantization by, tn_dtype dtype) {
     check_codes(c, codes->dtype, by.zero_point);
     if (!tn_is_float(dtype))
         tn_fail(c, TN_BAD_MODEL, "its result must be floating-point, not %s", tn_dtypes[dtype].name);
-    tn_dtype real = tn_dtypes[dtype].wide;
-    tn_nodes in = {0};
-    tn_expr *code = take_operand(c, &in, codes, real), *zero = take_operand(c, &in, by.zero_point, real);
-    tn_expr *value = tn_mul(c, tn_sub(c, code, zero), take_operand(c, &in, by.scale, real));
-    return tn_map_node(c, in, tn_cast(c, dtype, value));
+    tn_node n = {&tn_op_dequantize, dtype, codes->shape, TN_NODES(c, codes, by.scale)};
+    if (by.zero_point) TN_PUSH(c, n.in, by.zero_point);
+    TN_EACH (input, n.in) n.shape = tn_broadcast_shapes(c, n.shape, input->shape);
+    /* A single value may be a limit or a filler, which builders want to know. */
+    return tn_static_count(c, &n) == 1 ? expand_dequantize(c, &n) : tn_add_node(c, n);
 }
 
 static tn_node *extreme_with_zero(tn_ctx *c, tn_opcode which, tn_node *x) {
@@ -95,4 +107,29 @@ tn_node *tn_requantize(tn_ctx *c, tn_node *sums, tn_node *a_scale, tn_node *b_sc
     tn_expr *sum = take_operand(c, &in, sums, TN_F32);
     tn_expr *scaled = tn_mul(c, sum, take_operand(c, &in, tn_map_node(c, scales, ratio), TN_F32));
     return encode(c, in, scaled, to.zero_point, to.zero_point->dtype, true);
+}
+
+/* The first half of each group goes with the second, so that a vector of pairs takes two plain loads. */
+static tn_compute define_pairs(tn_ctx *c, const tn_node *n) {
+    tn_compute d = tn_begin_compute(c, n->shape);
+    tn_node *x = n->in.v[0];
+    int axis = (int)n->attr.integer;
+    tn_expr *size = n->attr.expr, *half = tn_div_up(c, size, tn_index(c, 2));
+    bool is_whole = size == x->shape.v[axis];
+    tn_expr *within = is_whole ? d.at.v[axis] : tn_mod(c, d.at.v[axis], half);
+    tn_expr *first = is_whole ? within : tn_add(c, tn_mul(c, tn_floor_div(c, d.at.v[axis], half), size), within);
+    tn_expr *low = tn_read(c, x, tn_exprs_with(c, d.at, axis, first));
+    tn_expr *high = tn_read(c, x, tn_exprs_with(c, d.at, axis, tn_add(c, first, half)));
+    high = tn_when(c, tn_lt(c, tn_add(c, within, half), size), high, tn_like(c, low, 0));
+    d.value =
+        tn_or(c, tn_and(c, low, tn_like(c, low, UINT16_MAX)), tn_binary(c, TN_SHIFT_LEFT, high, tn_like(c, low, 16)));
+    return d;
+}
+
+const tn_op tn_op_pairs = {"pairs", define_pairs};
+
+tn_node *tn_pair_up(tn_ctx *c, tn_node *x, int axis, int64_t groups) {
+    tn_expr *size = tn_floor_div(c, x->shape.v[axis], tn_index(c, groups));
+    tn_exprs shape = tn_exprs_with(c, x->shape, axis, tn_times(c, tn_div_up(c, size, tn_index(c, 2)), groups));
+    return tn_add_node(c, (tn_node){&tn_op_pairs, TN_I32, shape, TN_NODES(c, x), {.integer = axis, .expr = size}});
 }

@@ -2,7 +2,7 @@
 #include "passes/fuse.h"
 
 #include "ir/walk.h"
-#include "ops/ops.h"
+#include "ops/quantize.h"
 #include "support/map.h"
 
 /* These bound the size of a kernel's formula, and so the time to compile it and the depth of every walk over it. */
@@ -10,7 +10,7 @@ enum { MOST_COST = 96, MOST_MEMBERS = 48, LONGEST_VIEW = 8, CHEAP = 4 };
 
 typedef enum {
     STORED,  /* computes nothing: it is in memory already, or is control flow */
-    VIEW,    /* moves elements, or is cheap and reads nothing */
+    VIEW,    /* moves elements, or is cheaper to compute again than to store */
     FORMULA, /* has no reduction */
     ANCHOR,
     SEPARATE /* is a kernel by itself */
@@ -36,13 +36,20 @@ static facts *about(tn_ctx *c, tn_map *known, const tn_node *n) {
     return f;
 }
 
+/* Such as dequantizing. What it reads is the smaller thing to keep in memory. */
+static bool widens(const tn_node *n, const facts *f) {
+    if (n->op != &tn_op_map || n->in.len != 1) return n->op == &tn_op_pairs;
+    return f->cost <= CHEAP && tn_dtypes[n->in.v[0]->dtype].bytes < tn_dtypes[n->dtype].bytes;
+}
+
 static node_kind classify(const tn_node *n, const facts *f) {
     if (n->op->expand) return ANCHOR;
     if (n->op->emit || n->op == &tn_op_concat) return SEPARATE;
     if (!n->op->define) return STORED;
     if (f->compute.folds.len) return ANCHOR;
     bool only_moves = f->compute.value->op == TN_READ && f->cost == 1 && n->in.len == 1;
-    return only_moves || (n->in.len == 0 && (f->cost <= CHEAP || n->op == &tn_op_values)) ? VIEW : FORMULA;
+    bool is_made_up = n->in.len == 0 && (f->cost <= CHEAP || n->op == &tn_op_values);
+    return only_moves || is_made_up || widens(n, f) ? VIEW : FORMULA;
 }
 
 static bool is_elementwise_in(const tn_node *n, const tn_node *input) {

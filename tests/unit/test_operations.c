@@ -33,11 +33,10 @@ static tn_graph *every_operation(tn_ctx *c, tensor like, tn_strings *names) {
     tn_begin_graph(c);
     tn_exprs shape = tn_exprs_from_ints(c, like.shape);
     tn_node *a = tn_input(c, "a", like.dtype, shape), *b = tn_input(c, "b", like.dtype, shape);
-    int kind = like.dtype == TN_BOOL ? TN_ON_BOOLS : tn_is_float(like.dtype) ? TN_ON_FLOATS : TN_ON_INTEGERS;
     tn_nodes outputs = TN_NODES(c, tn_where(c, tn_map2(c, TN_NE, a, b), a, b));
     TN_PUSH(c, *names, "select");
     for (int op = TN_ADD; op < TN_OPCODE_COUNT && !tn_is_narrow(like.dtype); op++) {
-        if (!(tn_opcodes[op].accepts & kind)) continue;
+        if (!tn_accepts(op, like.dtype)) continue;
         TN_PUSH(c, outputs, tn_opcodes[op].arity == 1 ? tn_map1(c, op, a) : tn_map2(c, op, a, b));
         TN_PUSH(c, *names, tn_opcodes[op].name);
     }
@@ -89,6 +88,7 @@ SANDBOXED(vector_code_agrees) { compare_all(c, "cpu", true); }
 SANDBOXED(vector_code_with_no_fma_agrees) {
     if (!tn_cpu_has("sse2")) skip();
     compare(c, TN_F32, "cpu -mcpu=x86-64", true);
+    compare(c, TN_I32, "cpu -mcpu=x86-64", true);
 }
 
 SANDBOXED(exp_erf_and_tanh_are_within_a_few_units_in_the_last_place) {

@@ -19,7 +19,13 @@ static bool accepts(tn_ctx *c, const tn_stage *stage) {
 static tn_product describe(tn_ctx *c, const tn_stage *stage) {
     const tn_node *n = stage->anchor;
     tn_compute d = n->op->define(c, n);
-    tn_product p = {n->shape, d.at, d.extents, d.over, .column_axis = tn_rank(n) - 1, .groups = 1};
+    tn_product p = {n->shape,
+                    d.at,
+                    d.extents,
+                    d.over,
+                    .column_axis = tn_rank(n) - 1,
+                    .groups = 1,
+                    .multiply = tn_product_opcode(n)};
     if (is_conv(stage)) {
         tn_ints channels_last = tn_ints_range(c, 1, d.over.len);
         TN_PUSH(c, channels_last, 0);
@@ -54,7 +60,8 @@ static tn_expr *left_side(tn_ctx *c, const tn_stage *stage, const tn_product *p)
 static tn_ints staging(tn_ctx *c, const tn_stage *stage) {
     if (!is_conv(stage) || (!tn_has_padding(stage->anchor->attr.window) && tn_is_strided(c, stage->in[0])))
         return (tn_ints){0};
-    return tn_memory_order(c, stage->in[0]);
+    return stage->in[0].value->op == TN_LOAD ? tn_memory_order(c, stage->in[0])
+                                             : tn_channels_last(c, tn_rank(stage->anchor));
 }
 
 /* A product's sizes, as far as they bear on its tiles. */

@@ -71,6 +71,7 @@ typedef struct {
 typedef struct {
     tn_exprs operands, sums, over, extents;
     int rows;
+    tn_opcode multiply;
 } inner_loop;
 
 static void emit_step(tn_ctx *c, const inner_loop *loop, tn_exprs k) {
@@ -82,7 +83,7 @@ static void emit_step(tn_ctx *c, const inner_loop *loop, tn_exprs k) {
             tn_let(c, "a", tn_splat(c, tn_substitute(c, loop->operands.v[row], loop->over, k), rights.v[0]->lanes));
         for (int i = 0; i < rights.len; i++) {
             tn_expr *sum = loop->sums.v[row * rights.len + i];
-            tn_assign(c, sum, tn_accumulate(c, TN_ADD, sum, tn_mul(c, left, rights.v[i])));
+            tn_assign(c, sum, tn_accumulate(c, TN_ADD, sum, tn_binary(c, loop->multiply, left, rights.v[i])));
         }
     }
 }
@@ -129,8 +130,12 @@ static void emit_sums(tn_ctx *c, const tn_product *p, const row_tile *tile, inne
 static void emit_piece(tn_ctx *c, const tn_columns *columns, tn_piece piece, void *state) {
     const tn_product *p = columns->product;
     const row_tile *tile = state;
-    inner_loop loop = {
-        tn_exprs_join(c, tile->lefts, tn_read_piece(c, columns, piece)), {0}, p->over, p->extents, tile->lefts.len};
+    inner_loop loop = {tn_exprs_join(c, tile->lefts, tn_read_piece(c, columns, piece)),
+                       {0},
+                       p->over,
+                       p->extents,
+                       tile->lefts.len,
+                       p->multiply};
     for (int i = 0; i < loop.rows * piece.vectors.len; i++)
         TN_PUSH(c, loop.sums, tn_variable(c, "sum", tn_splat(c, tn_like(c, p->right, 0), p->tile.lanes)));
     emit_sums(c, p, tile, loop);

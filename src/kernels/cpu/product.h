@@ -21,6 +21,7 @@ typedef struct {
     int column_axis;
     int64_t groups; /* of columns, each with a left side of its own. A region keeps within one */
     tn_expr *right;
+    tn_opcode multiply;
 
     /* tn_prepare_product sets these. */
     tn_register_tile tile;

@@ -1,0 +1,91 @@
+#include "codegen/intrinsics.h"
+
+/* x86's minimum and maximum give their second operand if either is NaN, which is just what TN_MIN and TN_MAX mean. */
+const tn_intrinsic tn_sse2_intrinsics[] = {
+    {TN_MIN, TN_F32, 4, "_mm_min_ps(a, b)"},
+    {TN_MAX, TN_F32, 4, "_mm_max_ps(a, b)"},
+    {TN_SQRT, TN_F32, 4, "_mm_sqrt_ps(a)"},
+    {TN_DOT_PAIRS, TN_I32, 4, "_mm_madd_epi16((__m128i)a, (__m128i)b)"},
+    {0},
+};
+
+#define A_B(bits) "(__m" #bits "i)a, (__m" #bits "i)b"
+/* x86 multiplies only the even lanes to 64 bits. These leave the even results, and the odd ones, each in its lane. */
+#define ROUNDED_PRODUCTS(bits, operands) "(_mm" #bits "_mul_epi32(" operands ") + (1 << 30))"
+#define EVEN_Q31(bits) "_mm" #bits "_srli_epi64(" ROUNDED_PRODUCTS(bits, A_B(bits)) ", 31)"
+#define ODD_LANES(bits, x) "_mm" #bits "_srli_epi64((__m" #bits "i)" #x ", 32)"
+#define ODD_Q31(bits)                                                                                                  \
+    "_mm" #bits "_slli_epi64(" ROUNDED_PRODUCTS(bits, ODD_LANES(bits, a) ", " ODD_LANES(bits, b)) ", 1)"
+
+#define AVX2_LOW_BYTES                                                                                                 \
+    "_mm256_permutevar8x32_epi32(_mm256_shuffle_epi8((__m256i)a, _mm256_set1_epi32(0x0c080400)), "                     \
+    "_mm256_set1_epi64x(4LL << 32))[0]"
+#define AVX2_MASK "_mm256_cmpgt_epi32(_mm256_set1_epi32((int)count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))"
+const tn_intrinsic tn_avx2_intrinsics[] = {
+    {TN_FMA, TN_F32, 8, "_mm256_fmadd_ps(a, b, c)"},
+    {TN_FMA, TN_F64, 4, "_mm256_fmadd_pd(a, b, c)"},
+    {TN_MIN, TN_F32, 8, "_mm256_min_ps(a, b)"},
+    {TN_MAX, TN_F32, 8, "_mm256_max_ps(a, b)"},
+    {TN_SQRT, TN_F32, 8, "_mm256_sqrt_ps(a)"},
+    {TN_FLOOR, TN_F32, 8, "_mm256_floor_ps(a)"},
+    {TN_CEIL, TN_F32, 8, "_mm256_ceil_ps(a)"},
+    {TN_ROUND, TN_F32, 8, "_mm256_round_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)"},
+    {TN_LOAD, TN_F32, 8, "_mm256_maskload_ps(p, " AVX2_MASK ")"},
+    {TN_STORE_SOME, TN_F32, 8, "_mm256_maskstore_ps(p, " AVX2_MASK ", a)"},
+    {TN_MIN, TN_I32, 8, "_mm256_min_epi32(" A_B(256) ")"},
+    {TN_MAX, TN_I32, 8, "_mm256_max_epi32(" A_B(256) ")"},
+    {TN_SHIFT_LEFT, TN_I32, 8, "_mm256_sllv_epi32(" A_B(256) ")"},
+    {TN_SHIFT_RIGHT, TN_I32, 8, "_mm256_srav_epi32(" A_B(256) ")"},
+    {TN_DOT_PAIRS, TN_I32, 8, "_mm256_madd_epi16(" A_B(256) ")"},
+    {TN_MUL_Q31, TN_I32, 8, "_mm256_blend_epi32(" EVEN_Q31(256) ", " ODD_Q31(256) ", 0xaa)"},
+    {TN_CAST, TN_I32, 8, "_mm256_cvtepi8_epi32(_mm_cvtsi64_si128((long long)a))", TN_I8},
+    {TN_CAST, TN_I32, 8, "_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((long long)a))", TN_U8},
+    {TN_CAST, TN_I32, 8, "_mm256_cvtepi16_epi32((__m128i)a)", TN_I16},
+    {TN_CAST, TN_I8, 8, AVX2_LOW_BYTES, TN_I32},
+    {TN_CAST, TN_U8, 8, AVX2_LOW_BYTES, TN_I32},
+    {0},
+};
+
+#define AVX512_MASK "(__mmask16)((1U << count) - 1)"
+const tn_intrinsic tn_avx512_intrinsics[] = {
+    {TN_FMA, TN_F32, 16, "_mm512_fmadd_ps(a, b, c)"},
+    {TN_FMA, TN_F64, 8, "_mm512_fmadd_pd(a, b, c)"},
+    {TN_MIN, TN_F32, 16, "_mm512_min_ps(a, b)"},
+    {TN_MAX, TN_F32, 16, "_mm512_max_ps(a, b)"},
+    {TN_SQRT, TN_F32, 16, "_mm512_sqrt_ps(a)"},
+    {TN_FLOOR, TN_F32, 16, "_mm512_roundscale_ps(a, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)"},
+    {TN_CEIL, TN_F32, 16, "_mm512_roundscale_ps(a, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC)"},
+    {TN_ROUND, TN_F32, 16, "_mm512_roundscale_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)"},
+    {TN_LOAD, TN_F32, 16, "_mm512_maskz_loadu_ps(" AVX512_MASK ", p)"},
+    {TN_STORE_SOME, TN_F32, 16, "_mm512_mask_storeu_ps(p, " AVX512_MASK ", a)"},
+    {TN_MIN, TN_I32, 16, "_mm512_min_epi32(" A_B(512) ")"},
+    {TN_MAX, TN_I32, 16, "_mm512_max_epi32(" A_B(512) ")"},
+    {TN_SHIFT_LEFT, TN_I32, 16, "_mm512_sllv_epi32(" A_B(512) ")"},
+    {TN_SHIFT_RIGHT, TN_I32, 16, "_mm512_srav_epi32(" A_B(512) ")"},
+    {TN_DOT_PAIRS, TN_I32, 16, "_mm512_madd_epi16(" A_B(512) ")"},
+    {TN_MUL_Q31, TN_I32, 16, "_mm512_mask_blend_epi32(0xaaaa, " EVEN_Q31(512) ", " ODD_Q31(512) ")"},
+    {TN_CAST, TN_I32, 16, "_mm512_cvtepi8_epi32((__m128i)a)", TN_I8},
+    {TN_CAST, TN_I32, 16, "_mm512_cvtepu8_epi32((__m128i)a)", TN_U8},
+    {TN_CAST, TN_I8, 16, "_mm512_cvtepi32_epi8((__m512i)a)", TN_I32},
+    {TN_CAST, TN_U8, 16, "_mm512_cvtepi32_epi8((__m512i)a)", TN_I32},
+    {0},
+};
+
+const tn_intrinsic tn_neon_intrinsics[] = {
+    {TN_FMA, TN_F32, 4, "vfmaq_f32(c, a, b)"},
+    {TN_FMA, TN_F64, 2, "vfmaq_f64(c, a, b)"},
+    {TN_MINIMUM, TN_F32, 4, "vminq_f32(a, b)"},
+    {TN_MAXIMUM, TN_F32, 4, "vmaxq_f32(a, b)"},
+    {TN_SQRT, TN_F32, 4, "vsqrtq_f32(a)"},
+    {TN_FLOOR, TN_F32, 4, "vrndmq_f32(a)"},
+    {TN_CEIL, TN_F32, 4, "vrndpq_f32(a)"},
+    {TN_ROUND, TN_F32, 4, "vrndnq_f32(a)"},
+    {TN_MIN, TN_I32, 4, "vminq_s32(a, b)"},
+    {TN_MAX, TN_I32, 4, "vmaxq_s32(a, b)"},
+    {TN_DOT_PAIRS, TN_I32, 4,
+     "vpaddq_s32(vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b)), "
+     "vmull_high_s16((int16x8_t)a, (int16x8_t)b))"},
+    {TN_MUL_Q31, TN_I32, 4,
+     "vrshrn_high_n_s64(vrshrn_n_s64(vmull_s32(vget_low_s32(a), vget_low_s32(b)), 31), vmull_high_s32(a, b), 31)"},
+    {0},
+};

@@ -1,0 +1,21 @@
+/* How each instruction set does an operation better than its portable definition would. */
+#ifndef TN_CODEGEN_INTRINSICS_H
+#define TN_CODEGEN_INTRINSICS_H
+
+#include "ir/expr.h"
+
+/* The operands are a, b and c. Two more are not opcodes of their own: TN_LOAD reads `count` lanes at `p`, and
+ * TN_STORE_SOME writes that many of `a`. */
+#define TN_STORE_SOME TN_OPCODE_COUNT
+typedef struct {
+    tn_opcode op;
+    tn_dtype dtype;
+    int lanes;
+    const char *text;
+    tn_dtype from; /* of a cast */
+} tn_intrinsic;
+
+/* Each ends with an empty row. */
+extern const tn_intrinsic tn_sse2_intrinsics[], tn_avx2_intrinsics[], tn_avx512_intrinsics[], tn_neon_intrinsics[];
+
+#endif
