@@ -203,7 +203,7 @@ static void find_callees(tn_ctx *c, tn_onnx_model *model) {
     TN_EACH (node, model->all_nodes) {
         if (functions.count)
             node->function = tn_map_get_string(&functions, function_key(c, node->domain, node->op, node->overload));
-        if (!node->function && !*node->domain) node->rule = tn_onnx_find_rule(node->op, node->opset);
+        if (!node->function) node->rule = tn_onnx_find_rule(tn_onnx_op_name(c, node), node->opset);
     }
 }
 

@@ -38,7 +38,7 @@ typedef struct tn_onnx_call {
 enum { TN_ONNX_MANY = INT32_MAX, TN_ONNX_ANY_OPSET = -1, TN_NOW = TN_ONNX_NEWEST_OPSET };
 
 typedef struct tn_onnx_rule {
-    const char *name;
+    const char *name;            /* as tn_onnx_op_name gives it */
     int first_opset, last_opset; /* inclusive. An operator may have several rows, none older than opset 7's */
     int least_inputs, most_inputs, most_outputs;
     /* Returns the first output, or NULL if it has set that too. */

@@ -10,7 +10,9 @@
     X(attention) \
     X(control) \
     X(elementwise) \
+    X(gguf) \
     X(matmul) \
+    X(microsoft) \
     X(ngrams) \
     X(norm) \
     X(packing) \
