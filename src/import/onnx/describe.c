@@ -1,11 +1,10 @@
 /* What a model declares, in words and in reports. */
 #include <ctype.h>
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
 #include "import/onnx/model.h"
+#include "import/tally.h"
 
 const char *tn_onnx_op_name(tn_ctx *c, const tn_onnx_node *node) {
     return *node->domain ? tn_format(c, "%s.%s", node->domain, node->op) : node->op;
@@ -51,28 +50,6 @@ static const tn_tensor_info *describe_port(tn_ctx *c, const tn_onnx_port *port) 
     return tn_copy(c, &info, sizeof info);
 }
 
-static int compare_uses(const void *a, const void *b) {
-    return strcmp(((const tn_operator_use *)a)->name, ((const tn_operator_use *)b)->name);
-}
-
-static void count_operators(tn_ctx *c, const tn_onnx_model *model, tn_model_report *report) {
-    tn_operator_use *uses = TN_NEW(c, tn_operator_use, model->all_nodes.len);
-    tn_map by_name = {0};
-    TN_EACH (node, model->all_nodes) {
-        const char *name = tn_onnx_op_name(c, node);
-        tn_operator_use *use = tn_map_get_string(&by_name, name);
-        if (!use) {
-            use = &uses[report->operator_count++];
-            *use = (tn_operator_use){name, 0, true};
-            tn_map_put_string(c, &by_name, name, use);
-        }
-        use->count++;
-        use->supported &= node->rule || node->function;
-    }
-    qsort(uses, (size_t)report->operator_count, sizeof *uses, compare_uses);
-    report->operators = uses;
-}
-
 tn_model_report tn_onnx_describe(tn_ctx *c, const tn_onnx_model *model) {
     tn_map has_value = {0};
     TN_EACH (tensor, model->graph.initializers) tn_map_put_string(c, &has_value, tensor->name, tensor);
@@ -87,6 +64,9 @@ tn_model_report tn_onnx_describe(tn_ctx *c, const tn_onnx_model *model) {
                               .outputs = outputs.v,
                               .parameters = model->parameters,
                               .flops = -1};
-    count_operators(c, model, &report);
+    tn_tally tally = {0};
+    TN_EACH (node, model->all_nodes)
+        tn_tally_operator(c, &tally, tn_onnx_op_name(c, node), tn_onnx_node_name(node), node->rule || node->function);
+    tn_report_operators(c, &tally, &report);
     return report;
 }

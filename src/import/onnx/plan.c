@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "import/onnx/rule.h"
+#include "import/tally.h"
 
 /* What defines a name: a node, an initializer, or with neither, an input. */
 typedef struct {
@@ -142,33 +143,17 @@ static void check_opset(tn_ctx *c, int64_t opset) {
                 opset, TN_ONNX_OLDEST_OPSET, TN_ONNX_NEWEST_OPSET);
 }
 
-typedef struct {
-    const tn_onnx_node *first;
-    int count;
-} lack;
-
-static _Noreturn void fail_unsupported(tn_ctx *c, const lack *const *lacks, int count) {
-    enum { MOST_WITH_PLACES = 10 }; /* more would not fit in a message */
-    tn_strings items = {0};
-    for (int i = 0; i < count; i++) {
-        const tn_onnx_node *node = lacks[i]->first;
-        const char *item = tn_onnx_op_name(c, node);
-        if (!*node->domain && tn_onnx_find_rule(node->op, TN_ONNX_ANY_OPSET))
-            item = tn_format(c, "%s in opset %" PRId64, item, node->opset);
-        const char *more = lacks[i]->count > 1 ? tn_format(c, " and %d more", lacks[i]->count - 1) : "";
-        if (count <= MOST_WITH_PLACES) item = tn_format(c, "%s (node '%.60s'%s)", item, tn_onnx_node_name(node), more);
-        TN_PUSH(c, items, item);
-    }
-    tn_fail(c, TN_UNSUPPORTED,
-            "unsupported operator%s: %s; export the model without %s, or cut %s off with --outputs, or with --shape on "
-            "an inner tensor",
-            count > 1 ? "s" : "", tn_join(c, items, ", "), count > 1 ? "them" : "it", count > 1 ? "them" : "it");
+static void tally_unsupported(tn_ctx *c, tn_tally *tally, const tn_onnx_node *node) {
+    const char *name = tn_onnx_op_name(c, node);
+    if (!*node->domain) check_opset(c, node->opset);
+    if (tn_onnx_find_rule(name, TN_ONNX_ANY_OPSET)) name = tn_format(c, "%s in opset %" PRId64, name, node->opset);
+    tn_tally_operator(c, tally, name, tn_onnx_node_name(node), false);
 }
 
 void tn_onnx_check_support(tn_ctx *c, const tn_onnx_plan *plan) {
     TN_LIST(const tn_onnx_plan *) plans = {0};
-    TN_LIST(const lack *) lacks = {0};
-    tn_map is_listed = {0}, lack_of = {0};
+    tn_tally tally = {0};
+    tn_map is_listed = {0};
     TN_PUSH(c, plans, plan);
     TN_EACH (next, plans) {
         TN_EACH (node, next->nodes) {
@@ -178,17 +163,8 @@ void tn_onnx_check_support(tn_ctx *c, const tn_onnx_plan *plan) {
                 tn_map_put(c, &is_listed, node->function, node);
                 TN_PUSH(c, plans, tn_onnx_plan_body(c, &node->function->body));
             }
-            if (node->rule || node->function) continue;
-            if (!*node->domain) check_opset(c, node->opset);
-            const char *name = tn_onnx_op_name(c, node);
-            lack *known = tn_map_get_string(&lack_of, name);
-            if (!known) {
-                known = tn_copy(c, &(lack){node}, sizeof *known);
-                tn_map_put_string(c, &lack_of, name, known);
-                TN_PUSH(c, lacks, known);
-            }
-            known->count++;
+            if (!node->rule && !node->function) tally_unsupported(c, &tally, node);
         }
     }
-    if (lacks.len) fail_unsupported(c, lacks.v, lacks.len);
+    tn_require_supported(c, &tally);
 }

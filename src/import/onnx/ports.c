@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "import/onnx/scope.h"
+#include "import/port.h"
 
 typedef struct {
     tn_onnx_import *import;
@@ -90,16 +91,13 @@ static const tn_onnx_port *find_port(tn_onnx_ports ports, const char *name) {
 }
 
 /* An inner tensor may be given any shape. Its type is the declared one, else the caller's, else float32. */
-static tn_node *import_cut(tn_ctx *c, inputs *in, const tn_pin *pin) {
-    enum { FLOAT = 1 };
-    const tn_onnx_graph *graph = &in->import->model->graph;
+static tn_node *import_cut(tn_ctx *c, const tn_onnx_graph *graph, const tn_pin *pin) {
     const tn_onnx_port *declared = find_port(graph->inner, pin->name);
     if (!declared) declared = find_port(graph->outputs, pin->name);
-    tn_onnx_port port = {pin->name, .type = declared ? declared->type : 0};
+    int64_t type = declared ? declared->type : 0;
     TN_EACH (tensor, graph->initializers)
-        if (strcmp(tensor->name, pin->name) == 0) port.type = tensor->type;
-    if (!port.type && !pin->has_dtype) port.type = FLOAT;
-    return import_tensor(c, in, &port, pin->name);
+        if (strcmp(tensor->name, pin->name) == 0) type = tensor->type;
+    return tn_import_port(c, (tn_port){pin->name, type != 0, .dtype = type ? tn_onnx_dtype(c, type) : TN_F32}, pin);
 }
 
 void tn_onnx_import_inputs(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_plan *plan) {
@@ -117,7 +115,7 @@ void tn_onnx_import_inputs(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_plan *
     }
     TN_EACH (pin, in.import->request.pins)
         if (tn_map_get_string(&in.import->cuts, pin.name))
-            tn_onnx_define(c, scope, pin.name, tn_onnx_tensor_value(import_cut(c, &in, &pin)));
+            tn_onnx_define(c, scope, pin.name, tn_onnx_tensor_value(import_cut(c, graph, &pin)));
 }
 
 /* Only the type is checked: many real models declare shapes that they do not have. */
