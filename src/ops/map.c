@@ -3,6 +3,13 @@
 #include "ir/walk.h"
 #include "ops/ops.h"
 
+/* Whether it is the other size, cut to a limit above 1, as when a table of positions is sliced to a sequence's length.
+ * Then neither can be 1 unless both are. */
+static bool is_capped(const tn_expr *size, const tn_expr *other) {
+    return size->op == TN_MIN && (size->arg[0] == other || size->arg[1] == other) &&
+           size->arg[size->arg[0] == other]->lo > 1;
+}
+
 static tn_expr *broadcast_dims(tn_ctx *c, tn_expr *a, tn_expr *b) {
     if (a == b || tn_is_int(b, 1)) return a;
     if (tn_is_int(a, 1)) return b;
@@ -10,6 +17,7 @@ static tn_expr *broadcast_dims(tn_ctx *c, tn_expr *a, tn_expr *b) {
     tn_expr *agree = tn_or(c, tn_eq(c, a, b), tn_or(c, a_stretches, b_stretches));
     if (tn_is_int(agree, false)) return NULL;
     tn_require(c, agree, "sizes {0} and {1} do not broadcast: they must be equal, or one must be 1", a, b);
+    if (is_capped(a, b) || is_capped(b, a)) return is_capped(a, b) ? b : a;
     /* Broadcasting a result again with one of the sizes that it came from changes nothing. */
     if (tn_is_const(b) || (b->op == TN_SELECT && (b->arg[1] == a || b->arg[2] == a))) return b;
     if (a->op == TN_SELECT && (a->arg[1] == b || a->arg[2] == b)) return a;
