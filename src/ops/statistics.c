@@ -29,19 +29,25 @@ static tn_expr *safe_shift(tn_ctx *c, tn_expr *top) {
     return tn_select(c, tn_lt(c, tn_unary(c, TN_ABS, top), tn_like(c, top, INFINITY)), top, tn_like(c, top, 0));
 }
 
-static tn_node *log_of_sum(tn_ctx *c, tn_node *shifted, tn_ints axes) {
-    return tn_map1(c, TN_LOG, tn_reduce(c, TN_ADD, tn_map1(c, TN_EXP, shifted), axes));
-}
-
 tn_node *tn_log_sum_exp(tn_ctx *c, tn_node *x, tn_ints axes) {
     tn_node *top = tn_reduce(c, TN_MAX, x, axes);
     tn_node *shift = tn_map_node(c, TN_NODES(c, top), safe_shift(c, tn_operand(c, 0, x->dtype)));
-    return tn_map2(c, TN_ADD, log_of_sum(c, tn_map2(c, TN_SUB, x, shift), axes), shift);
+    tn_node *sum = tn_reduce(c, TN_ADD, tn_map1(c, TN_EXP, tn_map2(c, TN_SUB, x, shift)), axes);
+    return tn_map2(c, TN_ADD, tn_map1(c, TN_LOG, sum), shift);
 }
 
+/* The largest element's share of the sum, which is 1, is left out. Otherwise the others would be lost in its rounding,
+ * and a confident prediction would have a loss of exactly 0. */
 tn_node *tn_log_softmax(tn_ctx *c, tn_node *x, tn_ints axes) {
     tn_node *shifted = tn_map2(c, TN_SUB, x, tn_reduce(c, TN_MAX, x, axes));
-    return tn_map2(c, TN_SUB, shifted, log_of_sum(c, shifted, axes));
+    tn_exprs shape = x->shape;
+    TN_EACH (axis, axes) shape = tn_exprs_with(c, shape, (int)axis, tn_index(c, 1));
+    tn_compute d = tn_begin_compute(c, shape);
+    tn_expr *item = tn_read_along(c, &d, shifted, axes), *zero = tn_like(c, item, 0), *one = tn_like(c, item, 1);
+    tn_expr *is_top = tn_eq(c, item, zero), *tops = tn_add_fold(c, &d, TN_ADD, tn_select(c, is_top, one, zero));
+    tn_expr *rest = tn_add_fold(c, &d, TN_ADD, tn_select(c, is_top, zero, tn_unary(c, TN_EXP, item)));
+    d.value = tn_unary(c, TN_LOG1P, tn_add(c, tn_sub(c, tops, one), rest));
+    return tn_map2(c, TN_SUB, shifted, tn_compute_node(c, "log-sum-exp", &d));
 }
 
 static void emit_running_log_sum_exp(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {

@@ -80,6 +80,13 @@ static tn_dtype required_type(tn_ctx *c, tn_onnx_call *op) {
     return tn_onnx_dtype(c, tn_onnx_int(c, op, "to", 0));
 }
 
+/* A float that a 4-bit or 2-bit integer cannot hold is undefined. ONNX's own tests expect 0. */
+static tn_expr *zero_if_outside(tn_ctx *c, tn_expr *real, tn_dtype to) {
+    tn_expr *whole = tn_cast(c, TN_I32, real);
+    tn_expr *kept = tn_clamp(c, whole, tn_int(c, TN_I32, tn_lowest(to).i), tn_int(c, TN_I32, tn_highest(to).i));
+    return tn_select(c, tn_eq(c, kept, whole), whole, tn_int(c, TN_I32, 0));
+}
+
 static tn_node *import_cast(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0];
     tn_dtype to = op->in.len > 1 ? op->in.v[1]->dtype : required_type(c, op);
@@ -90,8 +97,7 @@ static tn_node *import_cast(tn_ctx *c, tn_onnx_call *op) {
     if (tn_dtypes[to].specials == TN_SPECIALS_POWER_OF_2)
         item = tn_cast_to_power_of_2(c, to, item, rounding, saturates);
     else if (saturates) item = tn_cast_saturating(c, to, item);
-    /* What is out of range is undefined. For these, ONNX's own tests expect it to wrap. */
-    else if (tn_is_integer(to) && tn_is_narrow(to)) item = tn_cast(c, TN_I32, item);
+    else if (tn_is_float(x->dtype) && tn_is_integer(to) && tn_is_narrow(to)) item = zero_if_outside(c, item, to);
     return tn_map_node(c, TN_NODES(c, x), tn_cast(c, to, item));
 }
 
