@@ -6,6 +6,7 @@ set_target_properties(tenon_runtime PROPERTIES EXPORT_NAME runtime)
 set_target_properties(tenon_runtime_static PROPERTIES EXPORT_NAME runtime_static)
 install(TARGETS tenon tenon_static tenon_runtime tenon_runtime_static EXPORT tenon
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS tenon_cli)
 install(DIRECTORY include/tenon TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 

@@ -81,6 +81,8 @@ TN_API tn_status tn_compiler_build(tn_compiler *compiler, tn_model **model, tn_e
 /* Compiles to an artifact. On failure, whatever was at the path is untouched. `report` may be NULL. */
 TN_API tn_status tn_compiler_write(tn_compiler *compiler, const char *path, const tn_build_report **report,
                                    tn_error *err);
+/* Writes a model that was built or loaded as an artifact, in the same way. An interpreted model has none. */
+TN_API tn_status tn_model_save(const tn_model *model, const char *path, tn_error *err);
 
 #ifdef __cplusplus
 }

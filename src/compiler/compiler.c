@@ -1,4 +1,5 @@
 /* tenon/compiler.h. Each function checks and copies its arguments under a tn_try. */
+#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,17 +37,36 @@ static tn_status refuse(tn_error *err, tn_status status, const char *message) {
     return status;
 }
 
+/* In the "C" locale: the application's may write 0.5 as 0,5, and generated source must not. */
+static tn_status attempt(tn_ctx *c, void (*body)(tn_ctx *, void *), void *args, tn_error *err) {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain) return refuse(err, TN_NO_MEMORY, "out of memory");
+    locale_t callers = uselocale(plain);
+    tn_status status = tn_try(c, body, args, err);
+    uselocale(callers);
+    freelocale(plain);
+    return status;
+}
+
+static tn_status run_alone(void (*body)(tn_ctx *, void *), void *args, tn_error *err) {
+    tn_ctx *c = tn_ctx_new();
+    if (!c) return refuse(err, TN_NO_MEMORY, "out of memory");
+    tn_status status = tn_try(c, body, args, err);
+    tn_ctx_free(c);
+    return status;
+}
+
 static tn_status run_call(void (*body)(tn_ctx *, void *), call *args, bool has_arguments, tn_error *err) {
     if (!args->compiler || !has_arguments)
         return refuse(err, TN_BAD_ARGUMENT, "an argument is NULL, or a count is negative");
-    return tn_try(args->compiler->c, body, args, err);
+    return attempt(args->compiler->c, body, args, err);
 }
 
 static tn_status run_job(void (*body)(tn_ctx *, void *), call *args, bool has_arguments, tn_error *err) {
     if (!args->compiler || !has_arguments) return run_call(body, args, false, err);
     tn_ctx *c = tn_ctx_new();
     if (!c) return refuse(err, TN_NO_MEMORY, "out of memory");
-    tn_status status = tn_try(c, body, args, err);
+    tn_status status = attempt(c, body, args, err);
     if (!args->keeps_context) tn_ctx_free(c);
     return status;
 }
@@ -72,11 +92,7 @@ static void list_operators(tn_ctx *c, void *arguments) {
 
 tn_status tn_list_operators(tn_operator_visitor visit, void *user, tn_error *err) {
     if (!visit) return refuse(err, TN_BAD_ARGUMENT, "an argument is NULL");
-    tn_ctx *c = tn_ctx_new();
-    if (!c) return refuse(err, TN_NO_MEMORY, "out of memory");
-    tn_status status = tn_try(c, list_operators, &(listing){visit, user}, err);
-    tn_ctx_free(c);
-    return status;
+    return run_alone(list_operators, &(listing){visit, user}, err);
 }
 
 static void open_model(tn_ctx *c, void *arguments) {
@@ -92,7 +108,7 @@ tn_status tn_compiler_open(const char *path, tn_compiler **compiler, tn_error *e
     tn_ctx *c = tn_ctx_new();
     if (!c) return refuse(err, TN_NO_MEMORY, "out of memory");
     call args = {.name = path};
-    tn_status status = tn_try(c, open_model, &args, err);
+    tn_status status = attempt(c, open_model, &args, err);
     if (status == TN_OK) *compiler = args.compiler;
     else tn_ctx_free(c);
     return status;
@@ -321,4 +337,14 @@ tn_status tn_compiler_write(tn_compiler *compiler, const char *path, const tn_bu
     if (status == TN_OK) status = run_job(write_artifact, &args, true, err);
     if (report) *report = status == TN_OK ? args.built : NULL;
     return status;
+}
+
+static void save_model(tn_ctx *c, void *arguments) {
+    const call *args = arguments;
+    tn_write_loaded_model(c, args->model, args->name);
+}
+
+tn_status tn_model_save(const tn_model *model, const char *path, tn_error *err) {
+    if (!model || !path) return refuse(err, TN_BAD_ARGUMENT, "an argument is NULL");
+    return run_alone(save_model, &(call){.name = path, .model = (tn_model *)model}, err);
 }

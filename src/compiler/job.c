@@ -4,6 +4,7 @@
 #include "compiler/cache.h"
 #include "compiler/finish.h"
 #include "compiler/toolchain.h"
+#include "runtime/model.h"
 #include "support/digest.h"
 
 typedef struct {
@@ -70,10 +71,12 @@ tn_model *tn_build_model(tn_ctx *c, const tn_job *job, bool *keeps_context) {
     return tn_load_artifact(c, &artifact);
 }
 
+static _Noreturn void fail_interpreted(tn_ctx *c) {
+    tn_fail(c, TN_BAD_ARGUMENT, "the interpreter has no artifact: run the model itself with it, or compile for 'cpu'");
+}
+
 tn_build_report tn_write_model(tn_ctx *c, const tn_job *job, const char *path) {
-    if (!job->settings.target.cpu)
-        tn_fail(c, TN_BAD_ARGUMENT,
-                "the interpreter has no artifact: run the model itself with it, or compile for 'cpu'");
+    if (!job->settings.target.cpu) fail_interpreted(c);
     imported in = import(c, job);
     tn_artifact artifact;
     bool is_cached =
@@ -85,4 +88,14 @@ tn_build_report tn_write_model(tn_ctx *c, const tn_job *job, const char *path) {
     }
     return (tn_build_report){job->settings.target.text, artifact.manifest.step_count, artifact.manifest.arena_bytes,
                              artifact.weight_bytes, is_cached};
+}
+
+static tn_bytes bytes_of(tn_region region) { return (tn_bytes){(const uint8_t *)region.data, (size_t)region.bytes}; }
+
+void tn_write_loaded_model(tn_ctx *c, const tn_model *model, const char *path) {
+    const tn_contents *contents = &model->contents;
+    if (!contents->code.data) fail_interpreted(c);
+    tn_artifact artifact = {contents->manifest, bytes_of(contents->code), .weight_bytes = contents->weight_bytes};
+    TN_PUSH(c, artifact.weights, (tn_weight){0, bytes_of(contents->weights)});
+    tn_write_artifact(c, &artifact, path);
 }

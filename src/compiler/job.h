@@ -18,5 +18,6 @@ size_t tn_pin_bytes(tn_pin pin);
 /* The context passes to the model if that is interpreted, which this then reports. */
 tn_model *tn_build_model(tn_ctx *c, const tn_job *job, bool *keeps_context);
 tn_build_report tn_write_model(tn_ctx *c, const tn_job *job, const char *path);
+void tn_write_loaded_model(tn_ctx *c, const tn_model *model, const char *path);
 
 #endif

@@ -19,7 +19,6 @@ static tn_status finish_loading(tn_status status, const char *path, tn_model **m
     tn_model *m = *model;
     if (status == TN_OK)
         status = tn_library_load(&m->contents, tn_label_artifact(path).text, &m->library, &m->program, err);
-    tn_region_free(&m->contents.code);
     if (status != TN_OK) {
         tn_model_free(m);
         *model = NULL;

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/error.h"
 #include "runtime/platform.h"
@@ -169,7 +170,41 @@ tn_status tn_session_run(tn_session *session, tn_error *err) {
 
 const DLTensor *tn_session_output(const tn_session *session, int index) {
     if (!session || !session->has_results || !tn_model_output(session->model, index)) return NULL;
-    return &session->outputs[index].result;
+    return session->outputs[index].result.data ? &session->outputs[index].result : NULL;
+}
+
+typedef struct {
+    DLManagedTensor tensor;
+    tn_region memory;
+    int64_t shape[TN_MAX_RANK], strides[TN_MAX_RANK];
+} taken_output;
+
+static void free_taken_output(DLManagedTensor *tensor) {
+    taken_output *taken = tensor->manager_ctx;
+    tn_region_free(&taken->memory);
+    free(taken);
+}
+
+tn_status tn_session_take_output(tn_session *session, int index, DLManagedTensor **output, tn_error *err) {
+    if (output) *output = NULL;
+    if (!session || !output) return TN_ERROR(err, TN_BAD_ARGUMENT, "tn_session_take_output was given NULL");
+    const tn_tensor_info *info = tn_model_output(session->model, index);
+    if (!info) return no_such("output", index, session->manifest->output_count, err);
+    tn_session_result *out = &session->outputs[index];
+    if (!tn_session_output(session, index))
+        return TN_ERROR(err, TN_BAD_ARGUMENT, "output '%.300s' has no value to take; run the model first", info->name);
+    if (out->result.data != out->own.data)
+        return TN_ERROR(err, TN_BAD_ARGUMENT, "output '%.300s' is already in the memory that it was bound to",
+                        info->name);
+    taken_output *taken = malloc(sizeof *taken);
+    if (!taken) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for an output");
+    *taken = (taken_output){{out->result, taken, free_taken_output}, out->own};
+    taken->tensor.dl_tensor.shape = memcpy(taken->shape, out->shape, sizeof taken->shape);
+    taken->tensor.dl_tensor.strides = memcpy(taken->strides, out->strides, sizeof taken->strides);
+    out->own = (tn_region){0};
+    out->result.data = NULL;
+    *output = &taken->tensor;
+    return TN_OK;
 }
 
 void tn_session_observe(tn_session *session, tn_step_observer observer, void *user) {

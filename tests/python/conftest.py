@@ -1,8 +1,24 @@
+import os
+import sys
+
 import pytest
 
 pytest.register_assert_rewrite("helpers")
 
 from helpers import COMMAND, ROOT, Tenon  # noqa: E402
+
+# The Python package is tested with the library that was built with the command.
+os.environ["TENON_LIBRARY"] = str(COMMAND.with_name("libtenon.dylib" if sys.platform == "darwin" else "libtenon.so"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--suite-target", default="interp", help="the target for the whole of ONNX's node suite")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """For models that are compiled within this process."""
+    os.environ["TENON_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture

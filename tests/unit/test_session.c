@@ -122,6 +122,35 @@ SANDBOXED(sizes_may_change_from_run_to_run) {
     assert_refused(look_up(session, picks, 3, &err), TN_BAD_ARGUMENT, "'values' has the shape [3] for these inputs");
 }
 
+SANDBOXED(a_taken_output_outlives_later_runs_and_its_session) {
+    tn_artifact artifact = toy_lookup(c);
+    tn_session *session;
+    assert_ok(tn_session_create(toy_load(c, &artifact), 1, &session, &err));
+    DLManagedTensor *first, *second;
+    assert_refused(tn_session_take_output(session, 0, &first, &err), TN_BAD_ARGUMENT, "run the model first");
+    int64_t picks[] = {1, 2, 3}, length = 3, own[2];
+    DLTensor input = toy_vector(picks, &length), bound = toy_vector(own, &length);
+    assert_ok(tn_session_set_input(session, 0, &input, &err));
+    assert_ok(tn_session_run(session, &err));
+    assert_ok(tn_session_take_output(session, 0, &first, &err));
+    assert_null(tn_session_output(session, 0));
+    assert_refused(tn_session_take_output(session, 0, &second, &err), TN_BAD_ARGUMENT, "no value to take");
+    assert_refused(tn_session_take_output(session, 1, &second, &err), TN_BAD_ARGUMENT, "no output 1");
+
+    picks[0] = 9;
+    length = 2;
+    assert_ok(tn_session_set_input(session, 0, &input, &err));
+    assert_ok(tn_session_run(session, &err));
+    assert_memory_equal(tn_session_output(session, 0)->data, ((int64_t[]){90, 20}), 16);
+    assert_ok(tn_session_bind_output(session, 0, &bound, &err));
+    assert_ok(tn_session_run(session, &err));
+    assert_refused(tn_session_take_output(session, 0, &second, &err), TN_BAD_ARGUMENT, "bound");
+    tn_session_free(session);
+    assert_int_equal(first->dl_tensor.shape[0], 3);
+    assert_memory_equal(first->dl_tensor.data, ((int64_t[]){10, 20, 30}), 24);
+    first->deleter(first);
+}
+
 SANDBOXED(a_failed_check_names_its_node_and_spoils_only_that_run) {
     tn_session *session = toy_session(c, toy_lookup(c), 3);
     int64_t picks[13] = {1, 44, 55};
@@ -200,6 +229,7 @@ int main(void) {
         SANDBOXED_TEST(inputs_are_read_in_place),
         SANDBOXED_TEST(outputs_can_be_bound_but_may_not_overlap),
         SANDBOXED_TEST(sizes_may_change_from_run_to_run),
+        SANDBOXED_TEST(a_taken_output_outlives_later_runs_and_its_session),
         SANDBOXED_TEST(a_failed_check_names_its_node_and_spoils_only_that_run),
         SANDBOXED_TEST(an_observer_sees_each_step),
         SANDBOXED_TEST(an_adopted_program_is_held_to_the_contract),

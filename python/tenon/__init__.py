@@ -1,0 +1,37 @@
+"""Compiles deep-learning models to native code, and runs them.
+
+model = tenon.compile("resnet50.onnx", shapes={"input": (1, 3, 224, 224)})
+outputs = model.run({"input": x})
+model.save("resnet50.tenon")
+model = tenon.load("resnet50.tenon", threads=2)
+"""
+
+from . import _c
+from ._compiler import Options, Report, compile, compile_to_file, inspect
+from ._errors import ArgumentError, Error, FileError, ModelError, RunError, ToolchainError, UnsupportedError
+from ._model import Model, load
+from ._tensors import TensorInfo
+
+__version__: str = _c.decode(_c.version())
+
+__all__ = [
+    "ArgumentError",
+    "Error",
+    "FileError",
+    "Model",
+    "ModelError",
+    "Options",
+    "Report",
+    "RunError",
+    "TensorInfo",
+    "ToolchainError",
+    "UnsupportedError",
+    "compile",
+    "compile_to_file",
+    "inspect",
+    "load",
+]
+
+# So that tracebacks and pickles use the public names.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,187 @@
+"""tenon/compiler.h and tenon/runtime.h, declared for ctypes. libtenon holds the functions of both."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_char,
+    c_char_p,
+    c_double,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint8,
+    c_uint16,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+from pathlib import Path
+from typing import Any
+
+from ._errors import ArgumentError, from_status
+
+FilePath = str | os.PathLike[str]
+
+
+class DLDataType(Structure):
+    _fields_ = (("code", c_uint8), ("bits", c_uint8), ("lanes", c_uint16))
+
+
+class DLTensor(Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("ndim", c_int32),
+        ("dtype", DLDataType),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+
+class DLManagedTensor(Structure):
+    _fields_ = (("dl_tensor", DLTensor), ("manager_ctx", c_void_p), ("deleter", CFUNCTYPE(None, c_void_p)))
+
+
+class DLManagedTensorVersioned(Structure):
+    _fields_ = (
+        ("major", c_uint32),
+        ("minor", c_uint32),
+        ("manager_ctx", c_void_p),
+        ("deleter", c_void_p),
+        ("flags", c_uint64),
+        ("dl_tensor", DLTensor),
+    )
+
+
+class TensorInfo(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("dtype", DLDataType),
+        ("rank", c_int),
+        ("shape", POINTER(c_int64)),
+        ("dim_names", POINTER(c_char_p)),
+    )
+
+
+class OperatorUse(Structure):
+    _fields_ = (("name", c_char_p), ("count", c_int), ("supported", c_int))
+
+
+class ModelReport(Structure):
+    _fields_ = (
+        ("format", c_char_p),
+        ("input_count", c_int),
+        ("output_count", c_int),
+        ("operator_count", c_int),
+        ("inputs", POINTER(POINTER(TensorInfo))),
+        ("outputs", POINTER(POINTER(TensorInfo))),
+        ("operators", POINTER(OperatorUse)),
+        ("parameters", c_int64),
+        ("flops", c_double),
+        ("problem", c_char_p),
+    )
+
+
+class _Error(Structure):
+    _fields_ = (("status", c_int), ("message", c_char * 2044))
+
+
+def _terminated(text: bytes) -> bytes:
+    if b"\0" in text:
+        raise ArgumentError(f"{text!r} has a null character, which no name or path can")
+    return text
+
+
+def encode(text: str) -> bytes:
+    if not isinstance(text, str):
+        raise TypeError(f"expected a str, not {text!r}")
+    return _terminated(text.encode(errors="surrogateescape"))
+
+
+def encode_path(path: FilePath) -> bytes:
+    return _terminated(os.fsencode(path))
+
+
+def decode(text: bytes) -> str:
+    """A model's names need not be UTF-8. Those that are not still encode to the bytes that they came from."""
+    return text.decode(errors="surrogateescape")
+
+
+def _find_library() -> str:
+    if path := os.environ.get("TENON_LIBRARY"):
+        return path
+    name = "libtenon.dylib" if sys.platform == "darwin" else "libtenon.so"
+    for folder in sys.modules[__name__.rpartition(".")[0]].__path__:  # an editable installation has two
+        if Path(folder, name).is_file():
+            return str(Path(folder, name))
+    raise ImportError(f"the package has no {name}; install it with pip, or set TENON_LIBRARY to build/{name}")
+
+
+# A slow call releases the GIL. A quick one keeps it, since getting it back from a busy thread takes milliseconds.
+_SLOW = ctypes.CDLL(_find_library())
+_QUICK = ctypes.PyDLL(_find_library())
+
+
+def _function(library: ctypes.CDLL, name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
+    function = library[f"tn_{name}"]
+    function.restype = result
+    function.argtypes = parameters
+    return function
+
+
+def _fallible(library: ctypes.CDLL, name: str, *parameters: Any) -> Callable[..., None]:
+    """Supplies the last argument, a tn_error, and raises it."""
+    function = _function(library, name, c_int, *parameters, POINTER(_Error))
+
+    def call(*arguments: Any) -> None:
+        error = _Error()
+        if status := function(*arguments, error):
+            raise from_status(status, error.message.decode(errors="backslashreplace"))
+
+    return call
+
+
+_Handle = c_void_p
+_NewHandle = POINTER(c_void_p)
+_Tensor = POINTER(DLTensor)
+
+version = _function(_QUICK, "version", c_char_p)
+dtype_name = _function(_QUICK, "dtype_name", c_char_p, DLDataType)
+
+model_load = _fallible(_SLOW, "model_load", c_char_p, _NewHandle)
+model_load_memory = _fallible(_SLOW, "model_load_memory", c_char_p, c_size_t, _NewHandle)
+model_save = _fallible(_SLOW, "model_save", _Handle, c_char_p)
+model_free = _function(_SLOW, "model_free", None, _Handle)
+model_target = _function(_QUICK, "model_target", c_char_p, _Handle)
+model_input_count = _function(_QUICK, "model_input_count", c_int, _Handle)
+model_output_count = _function(_QUICK, "model_output_count", c_int, _Handle)
+model_input = _function(_QUICK, "model_input", POINTER(TensorInfo), _Handle, c_int)
+model_output = _function(_QUICK, "model_output", POINTER(TensorInfo), _Handle, c_int)
+model_needs_input = _function(_QUICK, "model_needs_input", c_int, _Handle, c_int)
+
+session_create = _fallible(_SLOW, "session_create", _Handle, c_int, _NewHandle)
+session_free = _function(_SLOW, "session_free", None, _Handle)
+session_threads = _function(_QUICK, "session_threads", c_int, _Handle)
+session_set_input = _fallible(_QUICK, "session_set_input", _Handle, c_int, _Tensor)
+session_bind_output = _fallible(_QUICK, "session_bind_output", _Handle, c_int, _Tensor)
+session_run = _fallible(_SLOW, "session_run", _Handle)
+session_take_output = _fallible(_QUICK, "session_take_output", _Handle, c_int, POINTER(POINTER(DLManagedTensor)))
+
+compiler_open = _fallible(_SLOW, "compiler_open", c_char_p, _NewHandle)
+compiler_free = _function(_SLOW, "compiler_free", None, _Handle)
+compiler_set_option = _fallible(_SLOW, "compiler_set_option", _Handle, c_char_p, c_char_p)
+compiler_set_shape = _fallible(_QUICK, "compiler_set_shape", _Handle, c_char_p, c_int, POINTER(c_int64))
+compiler_set_constant = _fallible(_QUICK, "compiler_set_constant", _Handle, c_char_p, _Tensor)
+compiler_set_example = _fallible(_QUICK, "compiler_set_example", _Handle, c_char_p, _Tensor)
+compiler_set_outputs = _fallible(_QUICK, "compiler_set_outputs", _Handle, POINTER(c_char_p), c_int)
+compiler_inspect = _fallible(_SLOW, "compiler_inspect", _Handle, POINTER(POINTER(ModelReport)))
+compiler_build = _fallible(_SLOW, "compiler_build", _Handle, _NewHandle)
+compiler_write = _fallible(_SLOW, "compiler_write", _Handle, c_char_p, c_void_p)
