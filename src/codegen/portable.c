@@ -63,7 +63,7 @@ tn_expr *tn_portable(tn_ctx *c, const tn_expr *e) {
     case TN_MAX: return tn_select(c, tn_lt(c, b, a), a, b);
     case TN_MINIMUM: return tn_select(c, tn_ne(c, a, a), a, tn_min(c, a, b));
     case TN_MAXIMUM: return tn_select(c, tn_ne(c, a, a), a, tn_max(c, a, b));
-    case TN_DOT_PAIRS: return dot_pairs(c, a, b);
+    case TN_DOT_PAIRS: return tn_add(c, dot_pairs(c, a, b), e->arg[2]);
     case TN_MUL_Q31: return mul_q31(c, a, b);
     case TN_ABS: return magnitude(c, a);
     case TN_EXP: return is_single ? tn_exp_formula(c, a) : NULL;

@@ -65,7 +65,8 @@ static void apply_to_signed(const tn_expr *e, const tn_row *args, tn_value *out,
     case TN_MAX:
     case TN_MAXIMUM: SIGNED(tn_imax(a, b));
     case TN_SHIFT_RIGHT: SIGNED(a >> (b >= 0 && b < bits ? b : 63));
-    case TN_DOT_PAIRS: SIGNED((int64_t)(int16_t)a * (int16_t)b + (a >> 16) * (b >> 16));
+    case TN_DOT_PAIRS:
+        SIGNED((int64_t)(int16_t)a * (int16_t)b + (a >> 16) * (b >> 16) + args[2].v[(ptrdiff_t)k * args[2].step].i);
     case TN_MUL_Q31: SIGNED((a * b + (1 << 30)) >> 31);
     case TN_LT: SIGNED(a < b);
     case TN_LE: SIGNED(a <= b);

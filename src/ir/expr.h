@@ -20,9 +20,10 @@ typedef enum {
     TN_LANE,    /* the nth lane of a vector */
     TN_CAST,    /* as tn_convert */
     TN_BITCAST,
-    TN_SELECT, /* (condition, a, b) */
-    TN_WHEN,   /* the same, but the side that is not taken is not evaluated, so it may read out of bounds */
-    TN_FMA,    /* a * b + c, rounded once where the target can */
+    TN_SELECT,    /* (condition, a, b) */
+    TN_WHEN,      /* the same, but the side that is not taken is not evaluated, so it may read out of bounds */
+    TN_FMA,       /* a * b + c, rounded once where the target can */
+    TN_DOT_PAIRS, /* the same for int32, where a and b hold two int16 each: low * low + high * high + c */
 
     TN_ADD, /* integers wrap */
     TN_SUB,
@@ -41,8 +42,7 @@ typedef enum {
     TN_XOR,
     TN_SHIFT_LEFT, /* by the type's width or more, or by less than 0, every bit is shifted out */
     TN_SHIFT_RIGHT,
-    TN_DOT_PAIRS, /* each int32 holds two int16: the sum of the low halves' product and the high halves' */
-    TN_MUL_Q31,   /* (a * b + 2^30) >> 31, of int32, with no overflow before the result wraps */
+    TN_MUL_Q31, /* (a * b + 2^30) >> 31, of int32, with no overflow before the result wraps */
     TN_EQ,
     TN_NE,
     TN_LT,
@@ -183,6 +183,9 @@ tn_expr *tn_numbered_var(tn_ctx *c, tn_var_role role, int number, tn_dtype dtype
 tn_expr *tn_unary(tn_ctx *c, tn_opcode op, tn_expr *a);
 tn_expr *tn_binary(tn_ctx *c, tn_opcode op, tn_expr *a, tn_expr *b);
 tn_expr *tn_fma(tn_ctx *c, tn_expr *a, tn_expr *b, tn_expr *addend);
+tn_expr *tn_dot_pairs(tn_ctx *c, tn_expr *a, tn_expr *b, tn_expr *addend);
+/* a * b, where `how` is TN_MUL or TN_DOT_PAIRS. */
+tn_expr *tn_multiply(tn_ctx *c, tn_opcode how, tn_expr *a, tn_expr *b);
 tn_expr *tn_select(tn_ctx *c, tn_expr *condition, tn_expr *a, tn_expr *b);
 tn_expr *tn_when(tn_ctx *c, tn_expr *condition, tn_expr *a, tn_expr *b);
 tn_expr *tn_cast(tn_ctx *c, tn_dtype dtype, tn_expr *a);

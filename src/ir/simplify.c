@@ -78,7 +78,7 @@ static tn_expr *lift_to_index(tn_ctx *c, const tn_expr *e) {
         tn_expr *product = tn_intern_binary(c, TN_MUL, args[0], args[1]);
         if (llabs(args[tn_is_const(args[1])]->value.i) > UINT16_MAX && !fits(product, TN_I32)) return NULL;
     }
-    if (e->op >= TN_SHIFT_LEFT && e->op <= TN_MUL_Q31) return NULL; /* these depend on the width */
+    if (e->op == TN_SHIFT_LEFT || e->op == TN_SHIFT_RIGHT || tn_opcodes[e->op].accepts == TN_ON_INT32) return NULL;
     return tn_cast(c, e->dtype, tn_rebuild(c, e, args));
 }
 

@@ -78,7 +78,7 @@ static tn_compute define_conv(tn_ctx *c, const tn_node *n) {
     tn_expr *channel = tn_add(c, tn_mul(c, tn_conv_group(c, n, d.at.v[1]), weights->shape.v[1]), over.v[0]);
     tn_expr *element = read_tap(c, n, d.at, channel, tn_exprs_slice(c, over, 1, over.len), tn_int(c, n->dtype, 0));
     tn_expr *weight = tn_read(c, weights, tn_exprs_join(c, TN_EXPRS(c, d.at.v[1]), over));
-    d.value = tn_add_fold(c, &d, TN_ADD, tn_binary(c, tn_product_opcode(n), element, weight));
+    d.value = tn_add_fold(c, &d, TN_ADD, tn_multiply(c, tn_product_opcode(n), element, weight));
     return d;
 }
 

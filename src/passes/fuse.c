@@ -20,7 +20,7 @@ typedef struct {
     node_kind kind;
     tn_compute compute;
     int cost, view_depth;
-    bool follows_anchor; /* it could be in an anchor's epilogue, where it costs no trip through memory */
+    const tn_node *follows; /* the last anchor whose epilogue it could be in, where it costs no trip through memory */
 
     /* What its readers ask. */
     tn_group *reader;
@@ -63,10 +63,11 @@ static void study(tn_ctx *c, tn_map *known, const tn_node *n) {
         f->cost = tn_cost(c, f->compute.value);
     }
     f->kind = classify(n, f);
-    f->follows_anchor = f->kind == ANCHOR;
+    f->follows = f->kind == ANCHOR ? n : NULL;
     TN_EACH (input, n->in) {
         const facts *source = about(c, known, input);
-        f->follows_anchor |= source->follows_anchor && is_elementwise_in(n, input);
+        if (source->follows && is_elementwise_in(n, input) && (!f->follows || f->follows->id < source->follows->id))
+            f->follows = source->follows;
         if (f->kind == VIEW) f->view_depth = source->view_depth % LONGEST_VIEW + 1;
     }
     f->must_store = f->view_depth == LONGEST_VIEW;
@@ -79,14 +80,18 @@ static tn_source view_source(tn_ctx *c, tn_node *n, void *known) {
     return (tn_source){f->compute.at, tn_bind_reads(c, f->compute, view_source, known).value};
 }
 
-static bool can_join(const tn_node *n, const facts *f) {
+static bool can_join(tn_ctx *c, tn_map *known, const tn_node *n) {
+    const facts *f = about(c, known, n);
     const tn_group *group = f->reader;
     if (!group || f->has_many_readers || f->must_store || f->kind == SEPARATE) return false;
     if (f->kind == VIEW) return true;
     if (f->is_reread || group->root->graph != n->graph) return false;
     if (f->kind == ANCHOR) return !f->is_displaced && !group->anchor;
     if (group->cost + f->cost > MOST_COST || group->members.len >= MOST_MEMBERS) return false;
-    return !(f->follows_anchor && f->is_displaced);
+    if (!f->follows) return true;
+    /* A kernel has one anchor. Another's result is best stored once it has been narrowed. */
+    bool narrows = tn_dtypes[n->dtype].bytes < tn_dtypes[f->follows->dtype].bytes;
+    return !f->is_displaced && !(narrows && f->follows != about(c, known, group->root)->follows);
 }
 
 static void join(tn_ctx *c, tn_node *n, tn_group *group, bool is_anchor) {
@@ -139,7 +144,7 @@ static void assign_group(tn_ctx *c, tn_map *known, tn_node *n) {
         f->must_store = true;
         n->order = tn_ints_range(c, 0, tn_rank(n));
     }
-    bool joins = can_join(n, f);
+    bool joins = can_join(c, known, n);
     if (f->kind == STORED || (f->kind == VIEW && !joins && !f->must_store)) return;
     join(c, n, joins ? f->reader : NULL, f->kind == ANCHOR || n->op->emit);
     n->group->cost += f->cost;

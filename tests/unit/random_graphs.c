@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ir/walk.h"
+#include "ops/quantize.h"
 
 typedef struct {
     tn_ctx *c;
@@ -11,6 +12,7 @@ typedef struct {
     tensors *inputs;
     tn_exprs symbols, values; /* what each symbol will be when the graph runs */
     tn_nodes made;
+    bool is_quantized;
 } maker;
 
 static int64_t between(maker *m, int64_t lo, int64_t hi) { return lo + draw(&m->seed, hi - lo + 1); }
@@ -51,8 +53,17 @@ static tn_node *random_tensor(maker *m, tn_exprs shape, double scale, bool is_in
                     are_plain(shape) ? shape : tn_exprs_from_ints(c, sizes));
 }
 
+/* Scales are powers of 2, so that every sum is exact in float32 too, and no rounding can go either way. */
+static tn_node *through_codes(maker *m, tn_node *x, double scale) {
+    tn_dtype dtype = one_in(m, 2) ? TN_I8 : TN_U8;
+    tn_node *zero = tn_scalar(m->c, dtype, (double)(between(m, -20, 20) + (dtype == TN_U8 ? 128 : 0)));
+    tn_quantization by = {tn_scalar(m->c, TN_F32, scale), zero};
+    return tn_dequantize(m->c, tn_quantize(m->c, x, by, dtype, true), by, TN_F32);
+}
+
 static tn_node *weights(maker *m, tn_exprs shape, int64_t depth) {
-    return random_tensor(m, shape, 1.7 / sqrt((double)depth), one_in(m, 5));
+    tn_node *w = random_tensor(m, shape, 1.7 / sqrt((double)depth), one_in(m, 5));
+    return m->is_quantized ? through_codes(m, w, 0x1p-7) : w;
 }
 
 static tn_ints some_axes(maker *m, int rank) {
@@ -209,6 +220,20 @@ static tn_node *rows(maker *m, tn_node *x) {
     return one_in(m, 2) ? tn_softmax(m->c, x, axes) : tn_normalize(m->c, x, axes, 0.1);
 }
 
+/* One wide, deep layer, whose weights do not fit in a cache. */
+tn_graph *deep_layer(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *inputs) {
+    *inputs = (tensors){0};
+    maker m = {c, seed, is_symbolic, inputs};
+    tn_begin_graph(c);
+    int64_t taps = one_in(&m, 2) ? 3 : 1, channels = 64 * between(&m, 12, 24) / taps, outputs = between(&m, 90, 140);
+    tn_expr *height = some_dim(&m, 2, 4), *width = some_dim(&m, 4, 7), *margin = tn_index(c, taps / 2);
+    tn_node *x = random_tensor(&m, TN_EXPRS(c, tn_index(c, 1), tn_index(c, channels), height, width), 1, true);
+    tn_node *w = random_tensor(&m, tn_exprs_from_ints(c, TN_INTS(c, outputs, channels, taps, taps)), 0.03, false);
+    tn_window window = {
+        {0}, TN_INTS(c, 1, 1), TN_INTS(c, 1, 1), TN_EXPRS(c, margin, margin), TN_EXPRS(c, margin, margin)};
+    return finish_graph(c, TN_NODES(c, binary(&m, tn_conv(c, x, w, window, 1))));
+}
+
 static tn_node *first_input(maker *m) {
     tn_ctx *c = m->c;
     tn_exprs shape = TN_EXPRS(c, one_in(m, 3) ? some_dim(m, 1, 3) : tn_index(c, 1), some_width(m));
@@ -234,5 +259,21 @@ tn_graph *random_graph(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *inpu
         if (count_of(&m, next->shape) <= MOST_ELEMENTS) x = next;
     }
     TN_PUSH(c, outputs, x);
+    return finish_graph(c, outputs);
+}
+
+tn_graph *quantized_graph(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *inputs) {
+    static tn_node *(*const steps[])(maker *, tn_node *) = {conv, conv, conv, conv, matmul, pool, transpose};
+    enum { STEPS = 5, MOST_ELEMENTS = 40000 };
+    *inputs = (tensors){0};
+    maker m = {c, seed, is_symbolic, inputs, .is_quantized = true};
+    tn_begin_graph(c);
+    tn_node *x = first_input(&m);
+    tn_nodes outputs = {0};
+    for (int i = 0; i < STEPS; i++) {
+        tn_node *next = steps[draw(&m.seed, TN_COUNT(steps))](&m, through_codes(&m, x, 0x1p-6));
+        if (count_of(&m, next->shape) <= MOST_ELEMENTS) x = next;
+        if (i == STEPS - 1 || one_in(&m, 3)) TN_PUSH(c, outputs, x);
+    }
     return finish_graph(c, outputs);
 }

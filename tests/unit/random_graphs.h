@@ -6,5 +6,8 @@
 
 /* The same seed gives the same graph and inputs. If `is_symbolic`, some of the inputs' sizes are left open. */
 tn_graph *random_graph(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *inputs);
+/* The same for one layer with more weights than a cache holds, and for layers in ONNX's QDQ form. */
+tn_graph *deep_layer(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *inputs);
+tn_graph *quantized_graph(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *inputs);
 
 #endif

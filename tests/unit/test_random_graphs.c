@@ -21,15 +21,15 @@ typedef struct {
     const char *target;
     bool optimize, is_symbolic;
     int seed;
+    tn_graph *(*make)(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *inputs); /* random_graph if NULL */
 } trial;
 
 static void compare(tn_ctx *c, void *argument) {
     const trial *t = argument;
     tensors inputs;
-    tn_model *oracle = compile_graph(c, random_graph(c, (uint64_t)t->seed, t->is_symbolic, &inputs), "interp", false);
+    tn_model *oracle = compile_graph(c, t->make(c, (uint64_t)t->seed, t->is_symbolic, &inputs), "interp", false);
     tensors want = run_model(c, oracle, inputs, 1);
-    tn_model *model =
-        compile_graph(c, random_graph(c, (uint64_t)t->seed, t->is_symbolic, &inputs), t->target, t->optimize);
+    tn_model *model = compile_graph(c, t->make(c, (uint64_t)t->seed, t->is_symbolic, &inputs), t->target, t->optimize);
     for (int threads = 1; threads <= 3; threads += 2) {
         tensors got = run_model(c, model, inputs, threads);
         for (int i = 0; i < want.len; i++) require_close(c, got.v[i], want.v[i]);
@@ -38,6 +38,7 @@ static void compare(tn_ctx *c, void *argument) {
 
 static void try_seeds(trial t, int count) {
     int failures = 0;
+    if (!t.make) t.make = random_graph;
     for (int end = t.seed + seeds_to_try(count); t.seed < end; t.seed++) {
         tn_ctx *c = tn_ctx_new();
         tn_error err;
@@ -63,6 +64,18 @@ static void templates_match_it_with_symbolic_sizes(void **state) {
     try_seeds((trial){"cpu", true, true, 30000}, 8);
 }
 
+static void deep_layers_match_it(void **state) {
+    (void)state;
+    try_seeds((trial){"cpu", true, false, 60000, deep_layer}, 2);
+    try_seeds((trial){"cpu", true, true, 70000, deep_layer}, 2);
+}
+
+static void integer_kernels_match_it(void **state) {
+    (void)state;
+    try_seeds((trial){"cpu", true, false, 80000, quantized_graph}, 4);
+    try_seeds((trial){"cpu", true, true, 90000, quantized_graph}, 2);
+}
+
 static void plain_code_matches_it(void **state) {
     (void)state;
     try_seeds((trial){"cpu", false, true, 40000}, 3);
@@ -71,16 +84,20 @@ static void plain_code_matches_it(void **state) {
 static void narrower_vectors_match_it(void **state) {
     (void)state;
     if (!tn_cpu_has("sse2")) skip();
-    try_seeds((trial){"cpu -mcpu=x86-64", true, false, 50000}, 5);
+    try_seeds((trial){"cpu -mcpu=x86-64", true, false, 50000}, 4);
+    try_seeds((trial){"cpu -mcpu=x86-64", true, false, 55000, quantized_graph}, 1);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(passes_keep_the_values),
         cmocka_unit_test(templates_match_the_interpreter),
         cmocka_unit_test(templates_match_it_with_symbolic_sizes),
+        cmocka_unit_test(deep_layers_match_it),
+        cmocka_unit_test(integer_kernels_match_it),
         cmocka_unit_test(plain_code_matches_it),
         cmocka_unit_test(narrower_vectors_match_it),
     };
+    if (argc > 1) cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "ir/walk.h"
-#include "kernels/cpu/product.h"
+#include "kernels/cpu/panels.h"
 #include "ops/ops.h"
 
 static bool is_conv(const tn_stage *stage) { return stage->anchor->op == &tn_op_conv; }
@@ -76,21 +76,33 @@ typedef struct {
 
 /* A thread keeps a block of panels in L2 while it runs down a box of rows. The box stays there too, if it can, for the
  * next block. */
-static double estimate(const sizes *s, tn_box box, int64_t block) {
-    const double per_cycle = 24, per_row = 8, per_tile = 100; /* bytes from L3; cycles to start on a run of memory */
+static double estimate(const sizes *s, tn_box box, int64_t block, int64_t slices) {
+    const double per_cycle = 24, per_slice = 5; /* bytes from L3; steps of k that putting sums aside is worth */
+    const double per_row = 8, per_tile = 100;   /* cycles to start on a run of memory */
     double l2 = (double)s->machine->l2_bytes, blocks = (double)tn_ceil_div(s->columns, block);
     double left =
         (double)(s->window ? tn_window_span(s->window, box.size) : box.elements) * s->left_depth * (double)s->bytes;
     double right = (double)s->columns * s->depth * (double)s->bytes;
+    double partial = slices > 1 ? (double)(box.elements * block * s->bytes) : 0;
     double steps = (double)(box.cuts - 1) * tn_product_cycles(s->tile, box.elements, s->columns, box.is_even) +
                    tn_product_cycles(s->tile, box.last_elements, s->columns, box.is_even);
-    double cycles = s->depth * steps / (double)box.cuts + blocks * (per_tile + per_row * (double)box.elements);
+    double cycles = (s->depth + per_slice * (double)(slices - 1)) * steps / (double)box.cuts +
+                    blocks * (per_tile + per_row * (double)box.elements);
+    if (partial > l2 / 4) return INFINITY;
     if (s->window) cycles += left / (left > l2 / 2 ? 4 : per_cycle);
-    if (left > l2 / 2) cycles += blocks * left / (4 * per_cycle);
+    if (left + partial > l2 / 2) cycles += blocks * left / per_cycle;
     if (!s->is_packed) cycles += right / 4;
     else if (right > l2 / 2) cycles += right / (2 * per_cycle);
     int64_t tiles = tn_imin(box.tiles * s->batches, INT32_MAX);
     return cycles * (double)tiles * tn_imbalance(tiles * (int64_t)blocks);
+}
+
+/* For a block of so many panels, or 0 if it is too wide. */
+static int64_t slices_for(const sizes *s, const tn_product *p, int64_t count, int64_t panels) {
+    double bytes = s->depth * (double)(count * s->tile.vectors * s->tile.lanes * s->bytes);
+    int64_t slices = s->is_packed ? tn_count_slices(s->machine, p->extents, bytes, count == panels)
+                                  : bytes <= (double)s->machine->l2_bytes / (count == panels ? 2 : 4);
+    return tn_imax(slices, count == 1 || p->groups > 1);
 }
 
 static sizes measure(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, const tn_product *p) {
@@ -102,7 +114,7 @@ static sizes measure(tn_ctx *c, const tn_machine *machine, const tn_stage *stage
     s.bytes = tn_dtypes[p->right->dtype].bytes;
     s.depth = (double)tn_imax(tn_likely(c, tn_element_count(c, p->extents)), 1);
     s.left_depth = (double)tn_likely(c, p->extents.v[p->extents.len - 1]);
-    s.is_packed = tn_reads_only_weights(c, p->right);
+    s.is_packed = tn_can_pack(c, p);
     return s;
 }
 
@@ -112,15 +124,13 @@ static tn_tiling tile(tn_ctx *c, const tn_machine *machine, const tn_stage *stag
     sizes s = measure(c, machine, stage, &p);
     tn_boxes boxes = tn_candidate_boxes(c, p.shape, p.row_axes, WIDEST_BOX);
     int64_t width = (int64_t)s.tile.vectors * s.tile.lanes, panels = tn_ceil_div(s.columns, width);
-    double panel_bytes = s.depth * (double)(width * s.bytes), room = (double)machine->l2_bytes / 2;
-    /* With several blocks, the next one must fit as well. */
-    int64_t most =
-        (double)panels * panel_bytes <= room || p.groups > 1 ? panels : tn_imax((int64_t)(room / 2 / panel_bytes), 1);
     tn_tiling best = {.order = tn_ints_range(c, 0, p.column_axis), .exact_axis = p.column_axis, .cycles = INFINITY};
-    for (int64_t count = p.groups > 1 ? panels : 1; count <= most; count++) {
-        if (count > 8 && panels % count && count < most) continue;
+    for (int64_t count = p.groups > 1 ? panels : 1; count <= panels; count++) {
+        int64_t slices = count > 8 && panels % count ? 0 : slices_for(&s, &p, count, panels);
+        if (slices == 0) continue;
         TN_EACH (box, boxes) {
-            double cycles = estimate(&s, box, count * width) * (double)tn_round_up(panels, count) / (double)panels;
+            double cycles =
+                estimate(&s, box, count * width, slices) * (double)tn_round_up(panels, count) / (double)panels;
             if (cycles >= best.cycles) continue;
             best.cycles = cycles;
             best.size = tn_exprs_with(c, tn_exprs_from_ints(c, box.size), p.column_axis, tn_index(c, count * width));

@@ -40,39 +40,47 @@ static tn_ints own_axes(tn_ctx *c, const tn_product *p) {
     return axes;
 }
 
-/* Packed panels are [batch axes..., group, panel, k..., column in the panel]. This is the part before k. */
+tn_expr *tn_in_slice(tn_ctx *c, const tn_product *p, tn_expr *e, tn_expr *slice) {
+    tn_expr *k = p->over.v[p->over.len - 1];
+    return tn_substitute_one(c, e, k, tn_add(c, k, tn_mul(c, slice, p->slice_extents.v[p->over.len - 1])));
+}
+
+bool tn_can_pack(tn_ctx *c, const tn_product *p) {
+    return tn_reads_only_weights(c, p->right) && tn_is_static(p->extents) && tn_is_const(p->shape.v[p->column_axis]) &&
+           tn_is_static(tn_exprs_pick(c, p->shape, own_axes(c, p)));
+}
+
+/* Packed panels lie in the order that they are used: [batch axes..., these, k..., column in the panel]. */
+enum { GROUP, BLOCK, SLICE, PANEL, PANEL_AXES };
+
 static tn_exprs panels_shape(tn_ctx *c, const tn_product *p) {
-    tn_expr *panels = tn_div_up(c, group_size(c, p), tn_index(c, width_of(p)));
-    return tn_exprs_join(c, tn_exprs_pick(c, p->shape, own_axes(c, p)), TN_EXPRS(c, tn_index(c, p->groups), panels));
+    int64_t blocks = tn_ceil_div(group_size(c, p)->value.i, p->block * width_of(p));
+    return tn_exprs_join(c, tn_exprs_pick(c, p->shape, own_axes(c, p)),
+                         tn_exprs_from_ints(c, TN_INTS(c, p->groups, blocks, p->slices, p->block)));
 }
 
 static tn_buffer *pack(tn_ctx *c, const tn_product *p) {
     tn_ints batch = own_axes(c, p);
-    tn_exprs inner = tn_exprs_join(c, p->extents, TN_EXPRS(c, tn_index(c, width_of(p))));
+    tn_exprs inner = tn_exprs_join(c, p->slice_extents, TN_EXPRS(c, tn_index(c, width_of(p))));
     tn_compute d = tn_begin_compute(c, tn_exprs_join(c, panels_shape(c, p), inner));
-    tn_expr *in_group = tn_add(c, tn_times(c, d.at.v[batch.len + 1], width_of(p)), d.at.v[d.at.len - 1]);
-    tn_expr *column = tn_add(c, tn_mul(c, d.at.v[batch.len], group_size(c, p)), in_group);
+    tn_expr **at = d.at.v + batch.len, *panel = tn_add(c, tn_times(c, at[BLOCK], p->block), at[PANEL]);
+    tn_expr *in_group = tn_add(c, tn_times(c, panel, width_of(p)), d.at.v[d.at.len - 1]);
     tn_exprs vars = tn_exprs_join(c, tn_exprs_pick(c, p->at, batch), p->over);
-    tn_exprs values = tn_exprs_splice(c, tn_exprs_slice(c, d.at, 0, d.at.len - 1), batch.len, 2, (tn_exprs){0});
+    tn_exprs values =
+        tn_exprs_splice(c, tn_exprs_slice(c, d.at, 0, d.at.len - 1), batch.len, PANEL_AXES, (tn_exprs){0});
+    values.v[values.len - 1] = tn_add(c, values.v[values.len - 1], tn_mul(c, at[SLICE], inner.v[inner.len - 2]));
     TN_PUSH(c, vars, p->at.v[p->column_axis]);
-    TN_PUSH(c, values, column);
+    TN_PUSH(c, values, tn_add(c, tn_mul(c, at[GROUP], group_size(c, p)), in_group));
     d.value = tn_when(c, tn_lt(c, in_group, group_size(c, p)), tn_substitute(c, p->right, vars, values),
                       tn_like(c, p->right, 0));
     return tn_precompute(c, &d);
 }
 
-void tn_make_panels(tn_ctx *c, tn_product *p, tn_exprs most, int64_t likely_rows) {
-    if (tn_reads_only_weights(c, p->right) && tn_is_static(p->extents) && tn_is_static(panels_shape(c, p))) {
-        p->panels = TN_PANELS_PACKED;
-        p->buffer = pack(c, p);
-    } else if (likely_rows > p->tile.rows) {
-        tn_expr *panels = tn_div_up(c, most.v[p->column_axis], tn_index(c, width_of(p)));
-        p->panels = TN_PANELS_IN_SCRATCH;
-        p->buffer = tn_scratch(c, p->right->dtype,
-                               tn_mul(c, tn_times(c, panels, width_of(p)), tn_element_count(c, p->extents)));
-    } else {
-        p->panels = TN_PANELS_NONE;
-    }
+void tn_make_panels(tn_ctx *c, tn_product *p, tn_exprs most) {
+    if (p->panels == TN_PANELS_PACKED) p->buffer = pack(c, p);
+    if (p->panels != TN_PANELS_IN_SCRATCH) return;
+    tn_expr *columns = tn_times(c, tn_div_up(c, most.v[p->column_axis], tn_index(c, width_of(p))), width_of(p));
+    p->buffer = tn_scratch(c, p->right->dtype, tn_mul(c, columns, tn_element_count(c, p->extents)));
 }
 
 tn_expr *tn_panel_index(tn_ctx *c, const tn_columns *columns, tn_expr *start) {
@@ -81,12 +89,14 @@ tn_expr *tn_panel_index(tn_ctx *c, const tn_columns *columns, tn_expr *start) {
     if (p->panels == TN_PANELS_PACKED) {
         tn_expr *first = columns->position.v[p->column_axis];
         tn_expr *group = p->groups > 1 ? tn_floor_div(c, first, group_size(c, p)) : tn_index(c, 0);
-        panel = tn_add(c, panel, tn_floor_div(c, tn_sub(c, first, tn_mul(c, group, group_size(c, p))), width));
-        tn_exprs position =
-            tn_exprs_join(c, tn_exprs_pick(c, columns->position, own_axes(c, p)), TN_EXPRS(c, group, panel));
-        panel = tn_flat_index(c, panels_shape(c, p), position);
+        tn_expr *block =
+            tn_floor_div(c, tn_sub(c, first, tn_mul(c, group, group_size(c, p))), tn_times(c, width, p->block));
+        tn_exprs batch = tn_exprs_pick(c, columns->position, own_axes(c, p));
+        panel = tn_flat_index(c, panels_shape(c, p),
+                              tn_exprs_join(c, batch, TN_EXPRS(c, group, block, columns->slice, panel)));
     }
-    return tn_add(c, tn_mul(c, panel, tn_mul(c, width, tn_element_count(c, p->extents))), tn_mod(c, start, width));
+    return tn_add(c, tn_mul(c, panel, tn_mul(c, width, tn_element_count(c, p->slice_extents))),
+                  tn_mod(c, start, width));
 }
 
 static tn_expr *read_directly(tn_ctx *c, const tn_columns *columns, const tn_vector *v) {
@@ -98,7 +108,7 @@ static tn_expr *read_directly(tn_ctx *c, const tn_columns *columns, const tn_vec
 static tn_exprs panel_vectors(tn_ctx *c, const tn_columns *columns, tn_piece piece) {
     const tn_product *p = columns->product;
     tn_expr *first = tn_let(c, "panel", tn_panel_index(c, columns, piece.start));
-    tn_expr *index = tn_add(c, first, tn_times(c, tn_flat_index(c, p->extents, p->over), width_of(p)));
+    tn_expr *index = tn_add(c, first, tn_times(c, tn_flat_index(c, p->slice_extents, p->over), width_of(p)));
     tn_exprs vectors = {0};
     for (int i = 0; i < piece.vectors.len; i++)
         TN_PUSH(c, vectors,

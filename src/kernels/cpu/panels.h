@@ -9,7 +9,7 @@
 typedef struct {
     const tn_product *product;
     tn_exprs position; /* with the region's first column */
-    tn_expr *count;
+    tn_expr *count, *slice;
 } tn_columns;
 
 /* A run of vectors within one panel. */
@@ -22,8 +22,11 @@ typedef struct {
 void tn_for_each_piece(tn_ctx *c, const tn_columns *columns,
                        void (*emit)(tn_ctx *, const tn_columns *, tn_piece, void *), void *state);
 
-/* Sets p->panels and p->buffer. */
-void tn_make_panels(tn_ctx *c, tn_product *p, tn_exprs most, int64_t likely_rows);
+/* A formula in terms of p->over, with k counted from the start of a slice. */
+tn_expr *tn_in_slice(tn_ctx *c, const tn_product *p, tn_expr *e, tn_expr *slice);
+bool tn_can_pack(tn_ctx *c, const tn_product *p);
+/* Sets p->buffer. */
+void tn_make_panels(tn_ctx *c, tn_product *p, tn_exprs most);
 /* Emits what must be done before the columns' panels are read. */
 void tn_fill_panels(tn_ctx *c, const tn_columns *columns);
 /* Where a column's first element is in p->buffer. */

@@ -10,7 +10,7 @@ enum {
     MOST_ROWS = 8, /* each may need a register for its address */
     MOST_VECTORS = 8,
     UNROLL = 4,
-    MOST_UNROLLED = 16 /* steps of k that are written out whole, with no loop */
+    MOST_UNROLLED = 9 /* steps of k that are written out whole, with no loop */
 };
 
 /* Two multiply-adds and two loads start each cycle, and a multiply-add takes four. */
@@ -47,19 +47,50 @@ tn_register_tile tn_choose_register_tile(const tn_machine *machine, tn_dtype dty
     return best;
 }
 
+int64_t tn_count_slices(const tn_machine *machine, tn_exprs extents, double panel_bytes, bool is_only_block) {
+    enum { THINNEST = 128, MOST_SLICES = 64 };
+    double room = (double)machine->l2_bytes / 2;
+    if (is_only_block && panel_bytes <= room) return 1;
+    int64_t last = extents.v[extents.len - 1]->value.i, depth = 1;
+    TN_EACH (extent, extents) depth *= extent->value.i;
+    /* The next panels are fetched meanwhile, and must fit as well. */
+    for (int64_t slices = 1; slices <= MOST_SLICES && (slices == 1 || depth / slices >= THINNEST); slices++)
+        if (last % slices == 0 && panel_bytes / (double)slices <= room / 2) return slices;
+    return 0;
+}
+
+static void slice_depth(tn_ctx *c, const tn_machine *machine, tn_product *p, tn_exprs most, bool is_only_block) {
+    int64_t columns = p->block * p->tile.vectors * p->tile.lanes, last = p->extents.len - 1;
+    double bytes =
+        (double)(columns * tn_dtypes[p->right->dtype].bytes) * (double)tn_element_count(c, p->extents)->value.i;
+    p->slices = tn_imax(tn_count_slices(machine, p->extents, bytes, is_only_block), 1);
+    if (p->slices == 1) return;
+    p->slice_extents = tn_exprs_with(c, p->extents, (int)last, tn_index(c, p->extents.v[last]->value.i / p->slices));
+    tn_expr *rows = tn_plus(c, tn_element_count(c, tn_exprs_pick(c, most, p->row_axes)), p->tile.rows);
+    p->partial_sums = tn_scratch(c, p->right->dtype, tn_times(c, rows, columns));
+}
+
 void tn_prepare_product(tn_ctx *c, const tn_machine *machine, tn_product *p, tn_exprs most) {
     tn_expr *columns = most.v[p->column_axis],
             *all = tn_floor_div(c, p->shape.v[p->column_axis], tn_index(c, p->groups));
     int64_t rows = tn_imax(tn_likely(c, tn_element_count(c, tn_exprs_pick(c, most, p->row_axes))), 1);
     int64_t count = tn_imax(tn_likely(c, columns), 1);
     p->tile = tn_choose_register_tile(machine, p->right->dtype, rows, count, columns == all ? 0 : count);
-    tn_make_panels(c, p, most, rows);
-    p->prefetches = p->panels == TN_PANELS_PACKED && columns != all && rows > p->tile.rows;
+    bool rereads = rows > p->tile.rows;
+    p->panels = tn_can_pack(c, p) ? TN_PANELS_PACKED : rereads ? TN_PANELS_IN_SCRATCH : TN_PANELS_NONE;
+    p->block = tn_ceil_div(count, (int64_t)p->tile.vectors * p->tile.lanes);
+    p->cache_bytes = machine->l2_bytes / 2;
+    p->slices = 1;
+    p->slice_extents = p->extents;
+    if (p->panels == TN_PANELS_PACKED && rereads) slice_depth(c, machine, p, most, columns == all);
+    tn_make_panels(c, p, most);
+    p->prefetches = p->panels == TN_PANELS_PACKED && rereads && (columns != all || p->slices > 1);
 }
 
 /* A row tile, while it is being emitted. */
 typedef struct {
     tn_product_ends ends;
+    tn_expr *first; /* of the region's rows */
     TN_LIST(tn_exprs) positions;
     tn_exprs lefts;
     /* The next region's panels come from memory while this one's are in use, a little at each turn of the loop. */
@@ -83,7 +114,7 @@ static void emit_step(tn_ctx *c, const inner_loop *loop, tn_exprs k) {
             tn_let(c, "a", tn_splat(c, tn_substitute(c, loop->operands.v[row], loop->over, k), rights.v[0]->lanes));
         for (int i = 0; i < rights.len; i++) {
             tn_expr *sum = loop->sums.v[row * rights.len + i];
-            tn_assign(c, sum, tn_accumulate(c, TN_ADD, sum, tn_binary(c, loop->multiply, left, rights.v[i])));
+            tn_assign(c, sum, tn_accumulate(c, TN_ADD, sum, tn_multiply(c, loop->multiply, left, rights.v[i])));
         }
     }
 }
@@ -127,26 +158,59 @@ static void emit_sums(tn_ctx *c, const tn_product *p, const row_tile *tile, inne
     tn_end_nest(c, outer.len);
 }
 
-static void emit_piece(tn_ctx *c, const tn_columns *columns, tn_piece piece, void *state) {
-    const tn_product *p = columns->product;
-    const row_tile *tile = state;
-    inner_loop loop = {tn_exprs_join(c, tile->lefts, tn_read_piece(c, columns, piece)),
-                       {0},
-                       p->over,
-                       p->extents,
-                       tile->lefts.len,
-                       p->multiply};
-    for (int i = 0; i < loop.rows * piece.vectors.len; i++)
-        TN_PUSH(c, loop.sums, tn_variable(c, "sum", tn_splat(c, tn_like(c, p->right, 0), p->tile.lanes)));
-    emit_sums(c, p, tile, loop);
+static tn_expr *partial_sum_index(tn_ctx *c, const tn_product *p, const row_tile *tile, tn_piece piece, int nth) {
+    int64_t stride = p->block * p->tile.vectors * p->tile.lanes;
+    tn_expr *row = tn_times(c, tn_plus(c, tile->first, nth / piece.vectors.len), stride);
+    return tn_plus(c, tn_add(c, row, piece.start), (int64_t)(nth % piece.vectors.len) * p->tile.lanes);
+}
+
+static void emit_epilogue(tn_ctx *c, const tn_product *p, const row_tile *tile, tn_piece piece, tn_exprs sums) {
     int nth = 0;
     TN_EACH (row, tile->positions)
         TN_EACH (v, piece.vectors) {
             tn_exprs position = tn_exprs_with(c, row, p->column_axis, v.position);
-            tn_vector_bind(c, &v, tile->ends.sum, loop.sums.v[nth++]);
+            tn_vector_bind(c, &v, tile->ends.sum, sums.v[nth++]);
             tn_store_vector(c, &v, tn_at(c, tile->ends.out, position),
                             tn_widen(c, &v, tn_substitute(c, tile->ends.value, p->at, position)));
         }
+}
+
+/* What the epilogue will load and store can be on its way while the sums are taken. */
+static void prefetch_epilogue(tn_ctx *c, const tn_product *p, const row_tile *tile, tn_piece piece) {
+    tn_exprs places = tn_exprs_join(c, tn_parts(c, tile->ends.value), TN_EXPRS(c, tn_at(c, tile->ends.out, p->at)));
+    TN_EACH (place, places) {
+        if (place->op != TN_LOAD || (place->has & TN_HAS_CHECK) || (place->arg[0]->has & TN_HAS_LOAD)) continue;
+        int64_t bytes = tn_dtypes[place->dtype].bytes;
+        if (place->buffer->kind == TN_BUFFER_SCRATCH || tn_likely(c, place->buffer->count) * bytes < p->cache_bytes)
+            continue;
+        tn_expr *first = tn_add(c, tile->positions.v[0].v[p->column_axis], piece.start);
+        TN_EACH (row, tile->positions)
+            for (int64_t at = 0; at < (int64_t)piece.vectors.len * p->tile.lanes; at += TN_ALIGNMENT / bytes)
+                tn_prefetch(c, place->buffer,
+                            tn_substitute(c, place->arg[0], p->at,
+                                          tn_exprs_with(c, row, p->column_axis, tn_plus(c, first, at))));
+    }
+}
+
+static void emit_piece(tn_ctx *c, const tn_columns *columns, tn_piece piece, void *state) {
+    const tn_product *p = columns->product;
+    const row_tile *tile = state;
+    tn_exprs operands = tn_exprs_join(c, tile->lefts, tn_read_piece(c, columns, piece)), sums = {0};
+    for (int i = 0; i < tile->lefts.len * piece.vectors.len; i++)
+        TN_PUSH(c, sums, tn_variable(c, "sum", tn_splat(c, tn_like(c, p->right, 0), p->tile.lanes)));
+    tn_if(c, tn_lt(c, tn_index(c, 0), columns->slice));
+    for (int i = 0; i < sums.len && p->partial_sums; i++)
+        tn_assign(c, sums.v[i],
+                  tn_load_lanes(c, p->partial_sums, partial_sum_index(c, p, tile, piece, i), p->tile.lanes, NULL));
+    tn_end(c);
+    if (p->slices == 1) prefetch_epilogue(c, p, tile, piece);
+    emit_sums(c, p, tile, (inner_loop){operands, sums, p->over, p->slice_extents, tile->lefts.len, p->multiply});
+    tn_if(c, tn_lt(c, columns->slice, tn_index(c, p->slices - 1)));
+    for (int i = 0; i < sums.len && p->partial_sums; i++)
+        tn_store(c, p->partial_sums, partial_sum_index(c, p, tile, piece, i), sums.v[i]);
+    tn_else(c);
+    emit_epilogue(c, p, tile, piece, sums);
+    tn_end(c);
 }
 
 /* Takes what does not depend on k out of the rows' addresses. Rows that are a fixed distance apart share that. */
@@ -175,6 +239,7 @@ static void emit_row_tile(tn_ctx *c, const tn_columns *columns, tn_region region
         TN_PUSH(c, tile.positions, position);
         TN_PUSH(c, tile.lefts, tn_substitute(c, tile.ends.left, p->at, position));
     }
+    tile.first = first;
     hoist_addresses(c, p, tile.lefts);
     tn_for_each_piece(c, columns, emit_piece, &tile);
 }
@@ -186,7 +251,8 @@ static void emit_rows(tn_ctx *c, const tn_columns *columns, tn_product_ends ends
     row_tile tile = {ends};
     if (p->prefetches) {
         int64_t width = (int64_t)p->tile.vectors * p->tile.lanes;
-        tile.ahead = tn_variable(c, "ahead", tn_panel_index(c, columns, columns->count));
+        tn_expr *size = tn_times(c, tn_element_count(c, p->slice_extents), p->block * width);
+        tile.ahead = tn_variable(c, "ahead", tn_add(c, tn_panel_index(c, columns, tn_index(c, 0)), size));
         tile.ahead_step = tn_ceil_div(UNROLL * width, tn_imax(tn_imin(tiles->hi, INT32_MAX), 1));
     }
     int64_t height = tn_is_const(rows) ? tn_ceil_div(rows->value.i, tn_imax(tiles->value.i, 1)) : p->tile.rows;
@@ -209,7 +275,9 @@ void tn_emit_product(tn_ctx *c, const tn_product *p, tn_product_ends ends, tn_re
         columns.position.v[axis] = tn_add(c, region.first.v[axis], tn_for(c, "batch", region.count.v[axis]));
         depth++;
     }
+    columns.slice = tn_for(c, "slice", tn_index(c, p->slices));
+    ends.left = tn_in_slice(c, p, ends.left, columns.slice);
     tn_fill_panels(c, &columns);
     emit_rows(c, &columns, ends, region);
-    tn_end_nest(c, depth);
+    tn_end_nest(c, depth + 1);
 }

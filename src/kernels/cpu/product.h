@@ -2,7 +2,10 @@
  *
  * A tile keeps rows x vectors sums in registers. Each step of k loads a few vectors of the right side and multiplies
  * them by one element from each row of the left. So the left side may be laid out in any way, and the right is copied
- * into panels, each a tile wide and contiguous in k: at compile time if it is constant. */
+ * into panels, each a tile wide and contiguous in k: at compile time if it is constant.
+ *
+ * A region's panels stay in the cache while its rows go by. If they are too deep for that, k is taken a slice at a
+ * time, and the sums wait in scratch between slices. */
 #ifndef TN_KERNELS_CPU_PRODUCT_H
 #define TN_KERNELS_CPU_PRODUCT_H
 
@@ -27,7 +30,12 @@ typedef struct {
     tn_register_tile tile;
     tn_panels panels;
     tn_buffer *buffer;
-    bool prefetches;
+    int64_t block;          /* panels in a region, if they are packed */
+    int64_t slices;         /* of k's last axis */
+    tn_exprs slice_extents; /* of k, in one of them */
+    tn_buffer *partial_sums;
+    bool prefetches;     /* the next panels */
+    int64_t cache_bytes; /* a larger tensor is taken to be out of the cache */
 } tn_product;
 
 /* The best for a product of this size. If `divides` is not 0, the tile's width divides it. */
@@ -35,6 +43,9 @@ tn_register_tile tn_choose_register_tile(const tn_machine *machine, tn_dtype dty
                                          int64_t divides);
 /* What one step of k takes over so many rows and columns. Rows that are not known at compile time waste more. */
 double tn_product_cycles(tn_register_tile tile, int64_t rows, int64_t columns, bool rows_are_known);
+
+/* How many slices to take k in, for packed panels of this many bytes. 0 if no number will do. */
+int64_t tn_count_slices(const tn_machine *machine, tn_exprs extents, double panel_bytes, bool is_only_block);
 
 /* For regions of at most this size, which start at multiples of it. */
 void tn_prepare_product(tn_ctx *c, const tn_machine *machine, tn_product *p, tn_exprs most);

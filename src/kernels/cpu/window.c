@@ -96,7 +96,7 @@ static void emit_tap(tn_ctx *c, pixels *p, int pixel, tn_exprs tap) {
     tn_exprs from = tn_window_position(c, n->attr.window, tn_exprs_slice(c, at, 2, at.len), tap);
     tn_expr *value = load_once(c, p, "x", tn_at(c, p->stage->in[0], tn_exprs_splice(c, at, 2, from.len, from)));
     if (p->weights)
-        value = tn_binary(
+        value = tn_multiply(
             c, tn_product_opcode(n), value,
             load_once(c, p, "w", tn_at(c, *p->weights, tn_exprs_join(c, TN_EXPRS(c, at.v[1], tn_index(c, 0)), tap))));
     tn_assign(c, p->totals.v[pixel], tn_accumulate(c, tn_window_combine(n), p->totals.v[pixel], value));
