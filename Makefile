@@ -1,6 +1,7 @@
 # make            builds build/tenon and the libraries
 # make demo       compiles and runs a small model
 # make test       the quick tests; `make test-full` runs the slow ones too
+# make test-onnx  all of ONNX's own node tests, compiled for this machine
 # make sanitize   the C tests under AddressSanitizer and UBSan, then those of threads under ThreadSanitizer
 # make bench      times Tenon beside other engines: MODELS="a.onnx b.onnx"
 # make format     lays out the sources; `make lint` checks them
@@ -14,7 +15,7 @@ JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 MAKEFLAGS += --no-print-directory
 
 BUILD_PACKAGES = cmake gcc libc6-dev pkg-config libpng-dev libjpeg-dev libzip-dev libcjson-dev
-TEST_PACKAGES = libcmocka-dev libdlpack-dev g++ clang qemu-user
+TEST_PACKAGES = libcmocka-dev libdlpack-dev g++ clang qemu-user locales git
 ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 endif
@@ -31,7 +32,7 @@ configure = cmake -S . -B $(1) -DTENON_WERROR=$(WERROR) --log-level=WARNING $(2)
 unit_tests = cmake --build $(1) -j $(JOBS) --target unit_tests && cd $(1) && ctest -j $(JOBS) --output-on-failure
 
 .NOTPARALLEL:
-.PHONY: all demo test test-full unit-tests sanitize bench format lint install clean test-packages lint-packages
+.PHONY: all demo test test-full test-onnx unit-tests sanitize bench format lint install clean test-packages lint-packages
 
 all:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -47,6 +48,9 @@ test: all unit-tests $(VENV)/has-test-packages
 
 test-full: all unit-tests $(VENV)/has-test-packages
 	$(PYTEST)
+
+test-onnx: all $(VENV)/has-test-packages
+	$(PYTEST)/test_backend_suite.py -s -k whole_suite --suite-target cpu
 
 unit-tests: test-packages
 	@$(call configure,$(BUILD))

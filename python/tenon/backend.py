@@ -45,6 +45,8 @@ def _flatten(port: onnx.ValueInfoProto, value: Any) -> dict[str, Array]:
         return {}
     if value is None:
         raise ArgumentError(f"{what} has no value, and is not optional")
+    if port.type.tensor_type.elem_type == onnx.TensorProto.STRING:
+        raise UnsupportedError(f"{what}: strings are not supported")
     if not _is_sequence(port.type):
         return {port.name: _tensors.to_read(what, value)}
     if not isinstance(value, list | tuple):
