@@ -171,7 +171,9 @@ static bool read_source(tn_ctx *c, cli_model *m, source from) {
         DLTensor value;
         if (cli_is_npy(file)) value = cli_read_npy(c, file);
         else if (is_onnx_tensor(file)) value = tn_onnx_read_tensor_file(c, file);
-        else value = cli_picture_tensor(c, cli_read_picture(c, file), &input->info, m->options->pixels);
+        else
+            value = cli_picture_tensor(c, cli_read_picture(c, file), &input->info, m->options->pixels,
+                                       &input->picture_size);
         give_value(c, m, input, from, value);
     }
     tn_pop_context(c);

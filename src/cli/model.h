@@ -5,6 +5,7 @@
 #include <tenon/compiler.h>
 
 #include "cli/files/numpy.h"
+#include "cli/files/picture.h"
 #include "cli/options.h"
 
 /* Calls a function of the libraries with the tn_error as its last argument, and passes on its failure. */
@@ -20,6 +21,7 @@ typedef struct {
     bool pinned, constant;
     const char *file; /* that the value came from; NULL if there is no value */
     DLTensor value;
+    cli_picture_size picture_size; /* as the model gets it; 0 by 0 if the file is not a picture */
 } cli_input;
 
 /* What becomes of an input that the model needs and that has no value. A command that runs nothing allows it. */

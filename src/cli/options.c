@@ -18,7 +18,7 @@ struct option {
     const char *help;
 };
 
-enum { NOTHING, A_COMPILER, A_PICTURE };
+enum { NOTHING, A_COMPILER, A_PICTURE, A_DRAWING };
 
 static _Noreturn void fail_value(tn_ctx *c, const option *o, const char *text, const char *expected) {
     tn_fail(c, CLI_WRONG_CALL, "%s takes %s, not '%s'", o->flag, expected, cli_printable(c, text));
@@ -126,7 +126,14 @@ static const option options[] = {
     {"-o", "--output", "OUT.npz", CLI_RUN, NOTHING, store_text, FIELD(output), "save the outputs"},
     {"-o", "--output", "OUT.tenon", CLI_COMPILE, NOTHING, store_text, FIELD(output), "where to write the artifact"},
     {"--top", NULL, "K", CLI_RUN, NOTHING, store_count, FIELD(top), "list the first output's K highest scores"},
-    {"--labels", NULL, "FILE", CLI_RUN, NOTHING, store_text, FIELD(labels), "class names for --top, one on each line"},
+    {"--labels", NULL, "FILE", CLI_RUN, NOTHING, store_text, FIELD(labels),
+     "class names for --top or --draw, one on each line"},
+    {"--draw", NULL, "OUT.png", CLI_RUN, NOTHING, store_text, FIELD(draw),
+     "draw a detector's boxes on the input picture"},
+    {"--boxes", NULL, "CONVENTION", CLI_RUN, A_DRAWING, store_text, FIELD(boxes),
+     "tflite, tensorflow, gluoncv, multibox, onnx or rows (default: told from the outputs)"},
+    {"--min-score", NULL, "S", CLI_RUN, A_DRAWING, store_real, FIELD(min_score),
+     "draw the boxes that score at least this (default: 0.5)"},
     {"--runs", NULL, "N", CLI_BENCH | CLI_PROFILE, NOTHING, store_count, FIELD(runs),
      "how many inferences to time (default: about two seconds' worth)"},
     {"--trace", NULL, "FILE.json", CLI_PROFILE, NOTHING, store_text, FIELD(trace),
@@ -190,11 +197,12 @@ static int parse_option(tn_ctx *c, const cli_command *command, const char *word,
     o->store(c, o, takes_next ? next : value, (char *)into + o->field);
     if (o->needs == A_COMPILER) into->compiler_flag = o->flag;
     if (o->needs == A_PICTURE) into->picture_flag = o->flag;
+    if (o->needs == A_DRAWING) into->drawing_flag = o->flag;
     return 1 + takes_next;
 }
 
 cli_options cli_parse_options(tn_ctx *c, const cli_command *command, tn_strings words) {
-    cli_options parsed = {.pixels = {.scale = 1, .mean = {{0}, 1}, .std = {{1}, 1}}};
+    cli_options parsed = {.pixels = {.scale = 1, .mean = {{0}, 1}, .std = {{1}, 1}}, .min_score = 0.5};
     bool past_options = false;
     for (int i = 0, taken; i < words.len && !parsed.help; i += taken) {
         const char *word = words.v[i];
@@ -210,6 +218,8 @@ cli_options cli_parse_options(tn_ctx *c, const cli_command *command, tn_strings 
     }
     if (!parsed.operand && !parsed.help && !command->optional_operand)
         tn_fail(c, CLI_WRONG_CALL, "`tenon %s` needs a model; for example:\n%s", command->name, command->example);
+    if (parsed.drawing_flag && !parsed.draw && !parsed.help)
+        tn_fail(c, CLI_WRONG_CALL, "%s only applies to --draw; add --draw OUT.png", parsed.drawing_flag);
     return parsed;
 }
 

@@ -31,13 +31,15 @@ typedef TN_LIST(cli_pinned_shape) cli_pinned_shapes;
 /* What was not given is NULL, 0 or empty. */
 typedef struct {
     const char *operand; /* the word that is not an option: for most commands, the model */
-    const char *params, *target, *optimize, *dump_code, *output, *trace, *dump_tensors, *labels;
+    const char *params, *target, *optimize, *dump_code, *output, *trace, *dump_tensors, *labels, *draw, *boxes;
     tn_strings inputs, constants, outputs; /* as typed: only the model's names can tell how to split them */
     cli_pinned_shapes shapes;
     cli_pixel_format pixels;
+    double min_score;
     int threads, runs, top;
     bool json, no_cache, help;
-    const char *compiler_flag, *picture_flag; /* one that was given, of those that need a model file, or a picture */
+    /* One that was given, of those that need a model file, a picture, or --draw. */
+    const char *compiler_flag, *picture_flag, *drawing_flag;
 } cli_options;
 
 typedef struct {

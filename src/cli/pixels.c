@@ -48,7 +48,8 @@ static bool differs_by_colour(cli_channel_values values) {
     return values.len == 3 && (values.v[0] != values.v[1] || values.v[0] != values.v[2]);
 }
 
-DLTensor cli_picture_tensor(tn_ctx *c, cli_picture picture, const tn_tensor_info *input, cli_pixel_format format) {
+DLTensor cli_picture_tensor(tn_ctx *c, cli_picture picture, const tn_tensor_info *input, cli_pixel_format format,
+                            cli_picture_size *size) {
     const char *layout = choose_layout(c, input);
     int channels = size_of(input, layout, 'C') == 1 ? 1 : 3;
     if (channels == 1 && (differs_by_colour(format.mean) || differs_by_colour(format.std)))
@@ -56,6 +57,7 @@ DLTensor cli_picture_tensor(tn_ctx *c, cli_picture picture, const tn_tensor_info
                 cli_type_text(c, input));
     if (channels == 1) cli_make_grey(picture);
     picture = resize_for(c, picture, size_of(input, layout, 'W'), size_of(input, layout, 'H'));
+    *size = (cli_picture_size){picture.width, picture.height};
 
     tn_ints shape = {0};
     for (const char *axis = layout; *axis; axis++)

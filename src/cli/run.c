@@ -2,10 +2,12 @@
 #include <math.h>
 
 #include "cli/commands.h"
+#include "cli/draw/draw.h"
 #include "cli/files/labels.h"
 #include "cli/model.h"
 #include "cli/ranking.h"
 #include "cli/terminal.h"
+#include "support/file.h"
 
 enum { DEFAULT_TOP = 5, MOST_VALUES_SHOWN = 10 };
 
@@ -50,7 +52,7 @@ static void print_outputs(tn_ctx *c, tn_text *out, cli_arrays outputs) {
     cli_table_print(c, out, &table);
 }
 
-static void json_result(cli_json *json, cli_arrays outputs, cli_ranking ranking) {
+static void json_result(cli_json *json, cli_arrays outputs, cli_ranking ranking, const cli_drawing *drawing) {
     cli_json_open(json, NULL, '{');
     cli_json_open(json, "outputs", '[');
     TN_EACH (output, outputs) {
@@ -66,13 +68,16 @@ static void json_result(cli_json *json, cli_arrays outputs, cli_ranking ranking)
     }
     cli_json_close(json, ']');
     if (ranking.rows) cli_json_ranking(json, "top", ranking);
+    if (drawing->png.size) cli_json_drawing(json, drawing);
     cli_json_close(json, '}');
 }
 
 void cli_run(tn_ctx *c, const cli_options *options, tn_text *out) {
     cli_model *m = cli_open_model(c, options, CLI_REFUSE_MISSING);
     cli_check_destination(c, m, options->output);
-    tn_strings labels = options->labels ? cli_read_labels(c, options->labels) : (tn_strings){0};
+    cli_drawing drawing = options->draw ? cli_plan_drawing(c, m) : (cli_drawing){0};
+    bool ranks = !options->draw && (options->top || options->labels);
+    tn_strings labels = ranks && options->labels ? cli_read_labels(c, options->labels) : (tn_strings){0};
 
     tn_model *built;
     tn_session *session = cli_start_session(c, m, &built);
@@ -80,10 +85,13 @@ void cli_run(tn_ctx *c, const cli_options *options, tn_text *out) {
     cli_arrays outputs = cli_outputs(c, built, session);
 
     cli_ranking ranking = {0};
-    if ((options->top || options->labels) && outputs.len)
+    if (ranks && outputs.len)
         ranking = cli_rank_classes(c, outputs.v[0], options->top ? options->top : DEFAULT_TOP, options->labels, labels);
+    if (options->draw) cli_draw(c, &drawing, outputs);
     if (options->output) cli_write_npz(c, options->output, outputs);
-    if (options->json) json_result(&(cli_json){c, out}, outputs, ranking);
+    if (options->draw) tn_write_file(c, options->draw, drawing.png.data, drawing.png.size);
+    if (options->json) json_result(&(cli_json){c, out}, outputs, ranking, &drawing);
+    else if (options->draw) cli_print_drawing(c, out, &drawing);
     else if (ranking.rows) cli_print_ranking(c, out, ranking);
     else print_outputs(c, out, outputs);
 }

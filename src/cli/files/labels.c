@@ -1,6 +1,8 @@
 #include "cli/files/labels.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
+#include <strings.h>
 
 #include "cli/files/bytes.h"
 #include "cli/terminal.h"
@@ -79,4 +81,57 @@ tn_strings cli_match_labels(tn_ctx *c, const char *path, tn_strings lines, int64
             "%s has %s, but the model has %" PRId64 " classes; give one label on each line, in the model's order "
             "(one extra first line is taken as a background class)",
             tn_quoted(c, path), cli_count_text(c, lines.len, "line"), classes);
+}
+
+/* The rest of a line that starts with a number and a separator, or else NULL. */
+static const char *after_number(const char *line) {
+    size_t digits = strspn(line, "0123456789"), gap = strspn(line + digits, " \t:,;");
+    return digits && digits < 10 && gap && line[digits + gap] ? line + digits + gap : NULL;
+}
+
+/* Labels such as "20 km/h" start with numbers too, but not with 0 or 1 and then rising ones. */
+static bool is_numbered(tn_strings lines) {
+    for (int i = 0; i < lines.len; i++) {
+        long number = strtol(lines.v[i], NULL, 10);
+        if (!after_number(lines.v[i]) || (i ? number <= strtol(lines.v[i - 1], NULL, 10) : number > 1)) return false;
+    }
+    return true;
+}
+
+cli_label_map cli_read_label_map(tn_ctx *c, const char *path) {
+    cli_label_map map = {path, cli_read_labels(c, path)};
+    tn_strings *lines = &map.labels;
+    while (lines->len && is_blank(lines->v[lines->len - 1])) lines->len--;
+    for (int i = 0; i < lines->len; i++) {
+        if (strpbrk(lines->v[i], "{}"))
+            tn_fail(c, TN_BAD_FILE, "%s looks like JSON or a .pbtxt label map; give just the labels, one on each line",
+                    tn_quoted(c, path));
+        if (is_blank(lines->v[i]))
+            tn_fail(c, TN_BAD_FILE, "line %d of %s is blank; remove it, or write ??? if it stands for an unused class",
+                    i + 1, tn_quoted(c, path));
+    }
+    if (!is_numbered(*lines)) return map;
+    for (int i = 0; i < lines->len; i++) {
+        TN_PUSH(c, map.classes, strtol(lines->v[i], NULL, 10));
+        lines->v[i] = after_number(lines->v[i]);
+    }
+    return map;
+}
+
+static bool names_background(const char *label) {
+    size_t start = strspn(label, "_"), length = strlen("background");
+    return strcmp(label, "???") == 0 || (strncasecmp(label + start, "background", length) == 0 &&
+                                         !label[start + length + strspn(label + start + length, "_")]);
+}
+
+const char *cli_detector_label(tn_ctx *c, const cli_label_map *map, int64_t class_id, int first_class) {
+    int64_t line = class_id;
+    if (map->classes.len) line = tn_ints_find(map->classes, class_id);
+    else if (first_class != CLI_CLASS_IS_LINE && map->labels.len)
+        line += names_background(map->labels.v[0]) - first_class;
+    if (line < 0 || line >= map->labels.len)
+        tn_fail(c, TN_BAD_FILE,
+                "the model found class %" PRId64 ", but %s has no label for it in its %s; give this model's own labels",
+                class_id, tn_quoted(c, map->path), cli_count_text(c, map->labels.len, "line"));
+    return map->labels.v[line];
 }

@@ -9,4 +9,18 @@ tn_strings cli_read_labels(tn_ctx *c, const char *path);
 /* One label for each class. One line too many means that the first is a background class. */
 tn_strings cli_match_labels(tn_ctx *c, const char *path, tn_strings lines, int64_t classes);
 
+/* A detector's labels. Nothing tells how many classes it has, so the lines cannot be checked by their count. */
+typedef struct {
+    const char *path;
+    tn_strings labels;
+    tn_ints classes; /* if each line starts with its class, as in "12  stop sign"; otherwise empty */
+} cli_label_map;
+
+/* In place of the number of the first class, where that is not known: class 0 is the first line, whatever it says. */
+enum { CLI_CLASS_IS_LINE = -1 };
+
+cli_label_map cli_read_label_map(tn_ctx *c, const char *path);
+/* The first class is the first line, or the second if the first names the background. Fails if there is no label. */
+const char *cli_detector_label(tn_ctx *c, const cli_label_map *map, int64_t class_id, int first_class);
+
 #endif

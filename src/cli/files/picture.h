@@ -10,6 +10,10 @@ typedef struct {
     uint8_t *pixels;
 } cli_picture;
 
+typedef struct {
+    int width, height;
+} cli_picture_size;
+
 bool cli_is_picture(tn_bytes file);
 /* Upright, by its EXIF orientation. Alpha is dropped, and 16-bit samples keep their high byte. */
 cli_picture cli_read_picture(tn_ctx *c, tn_bytes file);
@@ -17,6 +21,8 @@ cli_picture cli_read_picture(tn_ctx *c, tn_bytes file);
 void cli_make_grey(cli_picture picture);
 /* Bilinear. When shrinking, the filter widens so that every pixel counts. */
 cli_picture cli_resize_picture(tn_ctx *c, cli_picture picture, int64_t width, int64_t height);
+/* The bytes of a PNG file. */
+tn_bytes cli_encode_png(tn_ctx *c, cli_picture picture);
 
 /* For the decoders. The picture is black; an absurd size is a failure. */
 cli_picture cli_new_picture(tn_ctx *c, int64_t width, int64_t height);

@@ -60,7 +60,24 @@ cli_picture cli_decode_png(tn_ctx *c, tn_bytes file, tn_bytes *exif) {
     return picture;
 }
 
+tn_bytes cli_encode_png(tn_ctx *c, cli_picture picture) {
+    png_image image = {.version = PNG_IMAGE_VERSION,
+                       .width = (png_uint_32)picture.width,
+                       .height = (png_uint_32)picture.height,
+                       .format = PNG_FORMAT_RGB};
+    png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
+    uint8_t *file = tn_alloc(c, size);
+    if (!png_image_write_to_memory(&image, file, &size, false, picture.pixels, 0, NULL))
+        tn_fail(c, TN_BAD_FILE, "the picture cannot be saved as PNG (%s)", image.message);
+    return (tn_bytes){file, size};
+}
+
 #else
+
+tn_bytes cli_encode_png(tn_ctx *c, cli_picture picture) {
+    (void)picture;
+    cli_fail_without(c, "PNG pictures", "libpng-dev");
+}
 
 cli_picture cli_decode_png(tn_ctx *c, tn_bytes file, tn_bytes *exif) {
     (void)file;
