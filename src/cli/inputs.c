@@ -141,15 +141,16 @@ static void read_archive(tn_ctx *c, cli_model *m, source from, tn_bytes file) {
         TN_EACH (array, arrays) give_value(c, m, named_input(c, m, array.name), from, array.tensor);
 }
 
-/* A TensorProto has no magic number. It starts with its dims, packed or one by one, and then its type. */
+/* A TensorProto has no magic number. It starts with its dims, packed or one by one, and then its type. A
+ * SequenceProto can start alike, but goes on with field 3. */
 static bool is_onnx_tensor(tn_bytes file) {
-    enum { DIM = 0x08, PACKED_DIMS = 0x0a, DATA_TYPE = 0x10 };
+    enum { DIM = 0x08, PACKED_DIMS = 0x0a, DATA_TYPE = 0x10, SEQUENCE_ITEM = 0x1a };
     size_t at = file.size > 1 && file.data[0] == PACKED_DIMS ? 2U + file.data[1] : 0;
     while (at < file.size && file.data[at] == DIM) {
         at += 2;
         while (at < file.size && file.data[at - 1] & 0x80) at++; /* the rest of a varint */
     }
-    return at < file.size && file.data[at] == DATA_TYPE;
+    return at < file.size && file.data[at] == DATA_TYPE && !(at + 2 < file.size && file.data[at + 2] == SEQUENCE_ITEM);
 }
 
 static _Noreturn void fail_unknown_kind(tn_ctx *c, tn_bytes file) {

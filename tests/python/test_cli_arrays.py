@@ -134,6 +134,9 @@ BAD_FILES = {
     "model": (identity_model(np.float32, [1]).SerializeToString(), "give a .npy or .npz file"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     "short data": (npy(CUBE)[:-1], "takes 96 bytes, and only 95"),
+    "copied as text": (npy(CUBE).replace(b"\n", b"\r\n"), "takes 96 bytes, but 97"),
+    "two arrays": (npy(CUBE) * 2, "save just one array"),
+    "sequence": (onnx.numpy_helper.from_list([CUBE], "x").SerializeToString(), "give a .npy or .npz file"),
     "short header": (npy(CUBE)[:40], "cut short"),
     "no shape": (with_header("{'descr': '<f4', 'fortran_order': False}"), "damaged"),
     "negative size": (with_header("{'descr': '<f4', 'fortran_order': False, 'shape': (-1,)}"), "damaged"),
@@ -160,6 +163,14 @@ def test_bad_file(tenon, kind):
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_npz(tenon, save):
     assert_array_equal(read(tenon, npz(save, x=np.asfortranarray(CUBE, np.float64))), CUBE, strict=True)
+
+
+def test_a_zip_made_by_the_finder(tenon):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, content in ("x.npy", npy(CUBE)), ("empty/", b""), ("__MACOSX/._x.npy", b"\0\5\x16\7"):
+            archive.writestr(name, content)
+    assert_array_equal(read(tenon, file.getvalue()), CUBE)
 
 
 def test_npz_of_one_nameless_array(tenon):

@@ -37,7 +37,7 @@ def arguments(tenon, outputs, labels=None):
     constants = {f"fixed {name}": value for name, value in outputs.items()}
     model = tenon.save(make_model(nodes, {"x": (np.float32, [1, 3, 50, 40])}, outputs, constants))
     if labels is not None:
-        (tenon.folder / "labels.txt").write_text(labels)
+        (tenon.folder / "labels.txt").write_text(labels, "utf-8")
     named = ["--labels", "labels.txt"] * (labels is not None)
     return "run", model, "--target", "interp", "-i", "in.png", "--draw", "out.png", *named
 
@@ -138,6 +138,7 @@ def test_a_turned_photo_is_drawn_upright_and_in_colour(tenon):
         (TFLITE, "zero\none\ntwo\n"),
         (TFLITE, "???\nzero\none\ntwo\n"),
         (TFLITE, "1  one\n2  two\n7  seven\n"),
+        (TFLITE, "1\xa0one\n2\xa0two\xa0\n"),
         (TENSORFLOW, "one\ntwo\n"),
         (TENSORFLOW, "Background\none\ntwo\n"),
         (ONNX, "__background__\none\ntwo\n"),

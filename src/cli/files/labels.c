@@ -9,6 +9,8 @@
 #include "support/file.h"
 
 static void append_character(tn_ctx *c, tn_text *text, uint32_t character) {
+    enum { NO_BREAK_SPACE = 0xa0 }; /* as in a list that was copied from a web page */
+    if (character == NO_BREAK_SPACE) character = ' ';
     int more = (character >= 0x80) + (character >= 0x800) + (character >= 0x10000);
     uint8_t bytes[4] = {(uint8_t)((more ? 0xff80 >> more : 0) | character >> 6 * more)};
     for (int i = 1; i <= more; i++) bytes[i] = (uint8_t)(0x80 | (character >> 6 * (more - i) & 0x3f));

@@ -145,6 +145,11 @@ DLTensor cli_read_npy(tn_ctx *c, tn_bytes file) {
     if (data.size < size)
         tn_fail(c, TN_BAD_FILE, "the file is cut short: %s %s takes %zu bytes, and only %zu are there; save it again",
                 tn_dtype_name(header.type), tn_ints_text(c, header.shape), size, data.size);
+    if (data.size > size)
+        tn_fail(c, TN_BAD_FILE,
+                "%s %s takes %zu bytes, but %zu are there; save just one array in the file, and copy it as binary, not "
+                "as text",
+                tn_dtype_name(header.type), tn_ints_text(c, header.shape), size, data.size);
     DLTensor t = cli_new_tensor(c, header.type, header.shape);
     if (header.fortran_order) copy_transposed(c, &t, data.data);
     else memcpy(t.data, data.data, size);

@@ -57,6 +57,12 @@ static tn_bytes read_member(tn_ctx *c, archive *a, const zip_stat_t *entry) {
     return (tn_bytes){data, size};
 }
 
+/* A folder, or the notes that macOS adds when it compresses files. */
+static bool is_clutter(const zip_stat_t *entry) {
+    const char *slash = strrchr(entry->name, '/');
+    return (slash && !slash[1] && !entry->size) || strncmp(entry->name, "__MACOSX/", strlen("__MACOSX/")) == 0;
+}
+
 cli_arrays cli_read_npz(tn_ctx *c, tn_bytes file) {
     archive *a = open_archive(c, file, ZIP_RDONLY);
     cli_arrays arrays = {0};
@@ -64,6 +70,7 @@ cli_arrays cli_read_npz(tn_ctx *c, tn_bytes file) {
         zip_stat_t entry;
         /* Raw, or libzip would take a name with control characters for code page 437, and translate it. */
         if (zip_stat_index(a->zip, (zip_uint64_t)i, ZIP_FL_ENC_RAW, &entry) != 0) fail_damaged(c, zip_strerror(a->zip));
+        if (is_clutter(&entry)) continue;
         int length = (int)strlen(entry.name);
         if (length >= 4 && strcmp(entry.name + length - 4, ".npy") == 0) length -= 4;
         const char *name = tn_format(c, "%.*s", length, entry.name);
