@@ -51,6 +51,8 @@ typedef struct tn_step_info {
     const char *layers; /* the names of the model's layers that were fused into it, joined by " + " */
     const char *kind;   /* such as "conv" or "map" */
     double flops;       /* 0 if it depends on run-time sizes */
+    const char *device; /* where it runs: "cpu", "opencl", "cuda" or "metal" */
+    const char *reason; /* why it is on the CPU, in a model for another device; otherwise "" */
 } tn_step_info;
 
 TN_API const char *tn_version(void);

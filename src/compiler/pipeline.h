@@ -11,6 +11,7 @@ typedef struct {
     tn_target target;
     bool optimize, keep_layers;
     const char *dump_folder; /* or NULL */
+    bool forbids_fallback;   /* what a device cannot do is an error, and not left to the CPU */
 } tn_settings;
 
 typedef struct {

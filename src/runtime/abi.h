@@ -20,6 +20,53 @@ typedef struct tn_work {
 /* Returns 0, or one more than the index of the manifest's check that failed. */
 typedef int (*tn_kernel)(tn_work *work);
 
+/* Some bytes of a device's memory. The handle is the driver's, and means nothing to the host. */
+typedef struct tn_place {
+    void *memory;
+    int64_t offset, bytes;
+} tn_place;
+
+/* A kernel takes the status, the scratch, its buffers, and then its dims as int64. In OpenCL each of its buffers is a
+ * memory object and an int64 offset in bytes; in Metal the dims, if there are any, are one constant array. It runs as a
+ * one-dimensional grid of groups. */
+typedef struct tn_device_kernel {
+    const char *name;
+    int32_t buffer_count, dim_count, group_size;
+} tn_device_kernel;
+
+/* On the device, and zero when a run begins. The first thread to fail a check fills it in. */
+typedef struct tn_device_status {
+    int32_t failed_check; /* as a tn_kernel returns it */
+    int32_t unused;
+    int64_t detail[2];
+} tn_device_status;
+
+typedef struct tn_device_code {
+    const char *api;    /* "opencl", "cuda" or "metal" */
+    const char *source; /* it includes no header but Metal's, and must be built without fast or contracted arithmetic */
+    const tn_device_kernel *kernels;
+    int32_t kernel_count;
+    int32_t shared_bytes, needs_float64, compute_capability; /* the least that the device must have: 75 is sm_75 */
+    int32_t has_checks;                                      /* otherwise the status need not be read */
+    int32_t is_static; /* every run makes the same launches, and calls neither reserve, fetch nor send */
+} tn_device_code;
+
+/* What a program for a device is lent besides. All its tensors are on the device, and the calls are queued in order. */
+struct tn_host;
+typedef struct tn_device_host {
+    void *weights, *arena;
+    const tn_place *inputs;
+    /* The scratch is for the whole grid. A grid of no groups does nothing. */
+    int (*launch)(struct tn_host *host, int step, int kernel, const tn_place *buffers, const int64_t *dims,
+                  int64_t groups, int64_t scratch_bytes);
+    int (*reserve)(struct tn_host *host, int slot, int64_t bytes, int64_t keep_bytes, tn_place *place);
+    int (*output)(struct tn_host *host, int index, const int64_t *shape, tn_place *place);
+    /* Waits for the device, fails if a check has, and copies a place to the host. The copy lasts until the next fetch
+     * with the same number, which is small. `send` copies it back. */
+    void *(*fetch)(struct tn_host *host, int copy, tn_place from);
+    int (*send)(struct tn_host *host, int copy, tn_place to);
+} tn_device_host;
+
 /* What the runtime lends to a program for one run. When a call fails (nonzero, or NULL), the runtime has recorded why,
  * and the program returns 1 at once. */
 typedef struct tn_host tn_host;
@@ -40,11 +87,14 @@ struct tn_host {
     void *(*output)(tn_host *host, int index, const int64_t *shape);
     /* Records that a check failed in the program itself. Returns 1. */
     int (*fail)(tn_host *host, int check, int64_t detail0, int64_t detail1);
+    /* If there is one, it takes the place of inputs, arena, reserve and output. */
+    const tn_device_host *device;
 };
 
 /* The one symbol that generated code exports, as `tenon_program`. */
 typedef struct tn_program {
     int (*run)(tn_host *host);
+    const tn_device_code *device; /* NULL if it all runs on the CPU */
 } tn_program;
 
 #endif

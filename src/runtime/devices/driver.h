@@ -1,0 +1,55 @@
+/* What each GPU driver provides. Drivers are listed in a table, so static linking cannot drop one, and they load their
+ * vendor's library when they are first used. */
+#ifndef TN_RUNTIME_DEVICES_DRIVER_H
+#define TN_RUNTIME_DEVICES_DRIVER_H
+
+#include <stdbool.h>
+
+#include <tenon/runtime.h>
+
+#include "runtime/abi.h"
+
+typedef struct {
+    char name[128];
+    int64_t memory_bytes;
+    int32_t largest_group, shared_bytes, compute_capability;
+    bool has_float64, is_gpu;
+} tn_device_facts;
+
+/* An open device is shared by the whole process, and may be used from any thread. Work on one queue runs in order, and
+ * a queue is used by one thread at a time. */
+typedef struct {
+    const char *api;
+    /* Fails if the vendor's library is missing. A count of 0 means that it is there, but has no device. */
+    tn_status (*count)(int *count, tn_error *err);
+    tn_status (*open)(int index, void **device, tn_device_facts *facts, tn_error *err);
+
+    tn_status (*allocate)(void *device, int64_t bytes, void **memory, tn_error *err);
+    void (*free)(void *device, void *memory);
+
+    /* Builds the source, or finds it in the cache of built programs. */
+    tn_status (*build)(void *device, const tn_device_code *code, void **program, tn_error *err);
+    void (*free_program)(void *device, void *program);
+
+    /* The program may be NULL, for a queue that only copies. */
+    tn_status (*new_queue)(void *device, void *program, void **queue, tn_error *err);
+    void (*free_queue)(void *queue);
+    /* These two are done with the host's memory when they return. */
+    tn_status (*write)(void *queue, tn_place to, const void *from, tn_error *err);
+    tn_status (*read)(void *queue, void *to, tn_place from, tn_error *err);
+    tn_status (*copy)(void *queue, tn_place to, tn_place from, tn_error *err);
+    /* `buffers` begins with the status and the scratch. No handle is NULL, and there is at least one group. */
+    tn_status (*launch)(void *queue, int kernel, const tn_place *buffers, const int64_t *dims, int64_t groups,
+                        tn_error *err);
+    tn_status (*wait)(void *queue, tn_error *err);
+
+    /* NULL unless the driver can replay launches. Those between the first two calls are recorded, and not run; the
+     * queue keeps its latest recording. */
+    tn_status (*begin_recording)(void *queue, tn_error *err);
+    tn_status (*end_recording)(void *queue, tn_error *err);
+    tn_status (*replay)(void *queue, tn_error *err);
+} tn_driver;
+
+extern const tn_driver tn_opencl_driver, tn_cuda_driver, tn_metal_driver;
+
+#endif
