@@ -1,0 +1,102 @@
+/* Rules: how each MXNet operator becomes nodes. A file in rules/ holds a family's table, and rules.c lists the tables.
+ *
+ * A rule reads attributes and calls the builders of ops/. Before it runs, the number of inputs has been checked, and
+ * the node's name is the context. After it, an attribute that it did not read is an error. */
+#ifndef TN_IMPORT_MXNET_RULE_H
+#define TN_IMPORT_MXNET_RULE_H
+
+#include "import/mxnet/model.h"
+#include "ops/operands.h"
+
+/* One use of an operator. */
+typedef struct {
+    const tn_mx_node *node;
+    int variant;  /* the rule's */
+    tn_nodes in;  /* in.v[i] is NULL from in.len up to the rule's most inputs */
+    tn_nodes out; /* a rule with several outputs pushes them here, and returns NULL */
+    struct tn_mx_scope *scope;
+    bool *was_read;
+} tn_mx_call;
+
+enum { TN_MX_MANY = INT32_MAX };
+
+enum {
+    TN_MX_HAS_WEIGHTS = 1, /* its second input is a weight, and so is any later one */
+    TN_MX_HAS_LABEL = 2,   /* its second input is only for training, and is not passed to the rule */
+    TN_MX_KEEPS_SHAPE = 4, /* its result is expected to have the shape and type of its first input */
+};
+
+typedef struct tn_mx_rule {
+    const char *names; /* with spaces between: most operators have had several */
+    int least_inputs, most_inputs;
+    tn_node *(*import)(tn_ctx *c, tn_mx_call *op);
+    int variant; /* for a function that serves several rows */
+    int traits;
+    /* The suffixes of its outputs' names are "output" or those listed. If it has several, they are numbered. */
+    const char *outputs;
+    bool (*has_several)(const tn_mx_node *node);
+} tn_mx_rule;
+
+static inline bool tn_mx_always(const tn_mx_node *node) { return node != NULL; }
+
+/* ---- The tables (rules.c). Each ends with a row that has no names. */
+
+const tn_mx_rule *tn_mx_find_rule(const char *name);
+tn_strings tn_mx_all_operators(tn_ctx *c);
+tn_strings tn_mx_words(tn_ctx *c, const char *list);
+/* Which of the words in a list one is, or -1. */
+int tn_mx_word_number(const char *list, const char *word);
+
+/* ---- Attributes (call.c). Each gives `otherwise`, or an empty list, for one that is absent or None. */
+
+typedef TN_LIST(double) tn_mx_reals;
+
+/* NULL if it is absent. This does not count as reading it. */
+const char *tn_mx_peek(const tn_mx_node *node, const char *name);
+/* For the few whose None is not their default. */
+bool tn_mx_is_none(const tn_mx_node *node, const char *name);
+/* For looking at a node outside its rule. */
+tn_mx_call tn_mx_begin_call(tn_ctx *c, const tn_mx_node *node);
+void tn_mx_check_all_read(tn_ctx *c, const tn_mx_call *op);
+
+bool tn_mx_has(tn_mx_call *op, const char *name);
+/* Fails if it is absent, and gives the name back. */
+const char *tn_mx_required(tn_ctx *c, tn_mx_call *op, const char *name);
+/* For those that cannot change the result. */
+void tn_mx_ignore(tn_mx_call *op, const char *names);
+double tn_mx_real(tn_ctx *c, tn_mx_call *op, const char *name, double otherwise);
+/* It must be from lo to TN_MAX_DIM. If `otherwise` is not, the attribute is required. */
+int64_t tn_mx_int_from(tn_ctx *c, tn_mx_call *op, const char *name, int64_t otherwise, int64_t lo);
+int64_t tn_mx_int(tn_ctx *c, tn_mx_call *op, const char *name, int64_t otherwise);
+/* A required one that is positive. */
+int64_t tn_mx_count(tn_ctx *c, tn_mx_call *op, const char *name);
+bool tn_mx_flag(tn_ctx *c, tn_mx_call *op, const char *name, bool otherwise);
+/* Counted from 0. */
+int tn_mx_axis(tn_ctx *c, tn_mx_call *op, const char *name, int64_t otherwise, int rank);
+/* Which of the words in `choices`, such as "max avg sum", it is. The first is the default. */
+int tn_mx_choice(tn_ctx *c, tn_mx_call *op, const char *name, const char *choices);
+tn_dtype tn_mx_type(tn_ctx *c, tn_mx_call *op, const char *name, tn_dtype otherwise);
+/* An item that is None is NaN. */
+tn_mx_reals tn_mx_real_list(tn_ctx *c, tn_mx_call *op, const char *name);
+/* It must have `count` items. */
+const double *tn_mx_real_array(tn_ctx *c, tn_mx_call *op, const char *name, int count, const double *otherwise);
+/* Each is from lo to TN_MAX_DIM. */
+tn_ints tn_mx_ints_from(tn_ctx *c, tn_mx_call *op, const char *name, int64_t lo);
+tn_ints tn_mx_ints(tn_ctx *c, tn_mx_call *op, const char *name);
+/* It must have `count` items. If it is absent or empty, each is `otherwise`; if that is below lo, it is required. */
+tn_ints tn_mx_ints_for(tn_ctx *c, tn_mx_call *op, const char *name, int count, int64_t otherwise, int64_t lo);
+
+/* ---- Inputs and results (call.c) */
+
+/* For a rule whose attributes say how many it has. */
+void tn_mx_expect_inputs(tn_ctx *c, const tn_mx_call *op, int count);
+/* An input of the first one's type, which is a float, in the type that its arithmetic is done in. */
+tn_node *tn_mx_real_input(tn_ctx *c, const tn_mx_call *op, int nth);
+/* The same for the first input, which must be [batch, channels, height, width]. */
+tn_node *tn_mx_pictures(tn_ctx *c, const tn_mx_call *op);
+/* Back in the first input's type. */
+tn_node *tn_mx_narrowed(tn_ctx *c, const tn_mx_call *op, tn_node *result);
+/* Outside its NumPy operators MXNet has no scalars, and gives the shape [1] instead. */
+tn_node *tn_mx_with_an_axis(tn_ctx *c, tn_node *x);
+
+#endif

@@ -1,0 +1,158 @@
+/* Cutting, joining and padding. */
+#include <math.h>
+#include <string.h>
+
+#include "import/mxnet/rule.h"
+
+enum { MOST_PARTS = 1 << 16 };
+
+/* As for tn_slice_ranges. None, or the end of the list, gives `otherwise`. */
+static tn_expr *limit_at(tn_ctx *c, tn_mx_reals list, int i, int64_t otherwise) {
+    bool is_given = i < list.len && !isnan(list.v[i]);
+    if (is_given && list.v[i] != floor(list.v[i]))
+        tn_fail(c, TN_BAD_MODEL, "its bounds and steps must be whole numbers");
+    return tn_index(c, is_given ? (int64_t)fmin(fmax(list.v[i], -TN_MAX_DIM), TN_MAX_DIM) : otherwise);
+}
+
+static tn_node *import_slice(tn_ctx *c, tn_mx_call *op) {
+    tn_mx_reals begin = tn_mx_real_list(c, op, tn_mx_required(c, op, "begin"));
+    tn_mx_reals end = tn_mx_real_list(c, op, "end"), step = tn_mx_real_list(c, op, "step");
+    if (end.len != begin.len || (step.len && step.len != begin.len))
+        tn_fail(c, TN_BAD_MODEL, "its 'begin', 'end' and any 'step' must be equally long");
+    tn_require_axes(c, op->in.v[0], begin.len, "its input");
+    tn_exprs starts = {0}, ends = {0}, steps = {0};
+    for (int i = 0; i < begin.len; i++) {
+        TN_PUSH(c, steps, limit_at(c, step, i, 1));
+        int64_t far = steps.v[i]->value.i < 0 ? -TN_MAX_DIM : TN_MAX_DIM;
+        TN_PUSH(c, starts, limit_at(c, begin, i, -far));
+        TN_PUSH(c, ends, limit_at(c, end, i, far));
+    }
+    return tn_slice_ranges(c, op->in.v[0], tn_ints_range(c, 0, begin.len), starts, ends, steps);
+}
+
+/* Unlike a slice's, these bounds are not clamped. */
+static tn_node *checked_run(tn_ctx *c, tn_node *x, int axis, tn_expr *first, tn_expr *count) {
+    tn_expr *end = tn_add(c, first, count), *size = x->shape.v[axis];
+    tn_require(c, tn_le(c, tn_index(c, 0), first), "it starts at {0}, before an axis of size {1}", first, size);
+    tn_require(c, tn_le(c, end, size), "it reads up to {0} on an axis of size {1}", end, size);
+    return tn_slice_axis(c, x, axis, first, tn_valid_dim(c, count, "its bounds leave an axis with size {0}"));
+}
+
+static tn_expr *from_end(tn_ctx *c, int64_t position, tn_expr *size) {
+    return position < 0 ? tn_plus(c, size, position) : tn_index(c, position);
+}
+
+static tn_node *import_slice_axis(tn_ctx *c, tn_mx_call *op) {
+    tn_node *x = op->in.v[0];
+    int axis = tn_mx_axis(c, op, tn_mx_required(c, op, "axis"), 0, tn_rank(x));
+    tn_expr *size = x->shape.v[axis], *first = from_end(c, tn_mx_int(c, op, tn_mx_required(c, op, "begin"), 0), size);
+    tn_expr *end = tn_mx_has(op, "end") ? from_end(c, tn_mx_int(c, op, "end", 0), size) : size;
+    return checked_run(c, x, axis, first, tn_sub(c, end, first));
+}
+
+static tn_node *import_slice_like(tn_ctx *c, tn_mx_call *op) {
+    tn_node *x = op->in.v[0], *like = op->in.v[1];
+    tn_ints axes = tn_axes(c, tn_mx_ints(c, op, "axes"), tn_rank(x));
+    if (axes.len == 0) axes = tn_ints_range(c, 0, tn_rank(x));
+    TN_EACH (axis, axes)
+        x = checked_run(c, x, (int)axis, tn_index(c, 0), like->shape.v[tn_axis(c, axis, tn_rank(like))]);
+    return x;
+}
+
+static tn_node *import_crop(tn_ctx *c, tn_mx_call *op) {
+    TN_EACH (x, op->in) tn_conform(c, x, TN_EXPRS(c, NULL, NULL, NULL, NULL), "its input");
+    tn_node *x = op->in.v[0];
+    tn_ints offset = tn_mx_ints_for(c, op, "offset", 2, 0, 0),
+            sizes = tn_mx_ints_for(c, op, "h_w", 2, 0, op->in.len == 1);
+    bool is_centred = tn_mx_flag(c, op, "center_crop", false);
+    for (int axis = 2; axis < 4; axis++) {
+        tn_expr *size = op->in.len > 1 ? op->in.v[1]->shape.v[axis] : tn_index(c, sizes.v[axis - 2]);
+        tn_expr *margin = tn_floor_div(c, tn_sub(c, x->shape.v[axis], size), tn_index(c, 2));
+        x = checked_run(c, x, axis, is_centred ? margin : tn_index(c, offset.v[axis - 2]), size);
+    }
+    return x;
+}
+
+static tn_exprs equal_parts(tn_ctx *c, tn_expr *size, int64_t count, bool may_differ) {
+    if (count > MOST_PARTS) tn_fail(c, TN_UNSUPPORTED, "it has more than %d outputs", MOST_PARTS);
+    tn_expr *parts = tn_index(c, count), *left = tn_mod(c, size, parts), *each = tn_floor_div(c, size, parts);
+    if (!may_differ)
+        tn_require(c, tn_eq(c, left, tn_index(c, 0)), "an axis of size {0} does not divide into {1} parts", size,
+                   parts);
+    tn_exprs sizes = {0};
+    for (int i = 0; i < count; i++)
+        TN_PUSH(c, sizes, may_differ ? tn_add(c, each, tn_cast(c, TN_INDEX, tn_lt(c, tn_index(c, i), left))) : each);
+    return sizes;
+}
+
+/* The indices start with the first part's. */
+static tn_exprs parts_at(tn_ctx *c, tn_expr *size, tn_ints starts) {
+    if (starts.len == 0 || starts.v[0] != 0) tn_fail(c, TN_BAD_MODEL, "its 'indices' must start with 0");
+    tn_exprs sizes = {0};
+    for (int i = 0; i < starts.len; i++) {
+        tn_expr *end = i + 1 < starts.len ? tn_index(c, starts.v[i + 1]) : size;
+        TN_PUSH(c, sizes, tn_valid_dim(c, tn_plus(c, end, -starts.v[i]), "its 'indices' give a part the size {0}"));
+    }
+    return sizes;
+}
+
+enum { EQUALLY, AS_LISTED };
+
+static tn_node *import_split(tn_ctx *c, tn_mx_call *op) {
+    tn_node *x = op->in.v[0];
+    int axis = tn_mx_axis(c, op, "axis", 1, tn_rank(x));
+    bool is_listed = op->variant == AS_LISTED, squeezes = tn_mx_flag(c, op, "squeeze_axis", false);
+    int64_t count = is_listed ? tn_mx_int_from(c, op, "sections", 0, 0) : tn_mx_count(c, op, "num_outputs");
+    tn_ints starts = is_listed ? tn_mx_ints_from(c, op, "indices", 0) : (tn_ints){0};
+    tn_exprs sizes = count ? equal_parts(c, x->shape.v[axis], count, is_listed) : parts_at(c, x->shape.v[axis], starts);
+    op->out = tn_split(c, x, axis, sizes);
+    for (int i = 0; squeezes && i < op->out.len; i++) op->out.v[i] = tn_squeeze(c, op->out.v[i], TN_INTS(c, axis));
+    return NULL;
+}
+
+static bool has_several_parts(const tn_mx_node *node) {
+    const char *count = tn_mx_peek(node, "sections");
+    return !count || strcmp(count, "1") != 0;
+}
+
+enum { CLASSIC, AS_NUMPY };
+
+/* NumPy's joins its flattened inputs if the axis is None. Its attribute has had two names. */
+static tn_node *import_concat(tn_ctx *c, tn_mx_call *op) {
+    const char *name =
+        op->variant == AS_NUMPY && !tn_mx_peek(op->node, "dim") && !tn_mx_is_none(op->node, "dim") ? "axis" : "dim";
+    for (int i = 0; i < op->in.len && tn_mx_is_none(op->node, name); i++) op->in.v[i] = tn_flattened(c, op->in.v[i]);
+    return tn_concat(c, op->in, tn_mx_axis(c, op, name, op->variant == CLASSIC, tn_rank(op->in.v[0])));
+}
+
+static tn_node *import_stack(tn_ctx *c, tn_mx_call *op) {
+    return tn_stack(c, op->in, tn_mx_axis(c, op, "axis", 0, tn_rank(op->in.v[0]) + 1));
+}
+
+static tn_node *import_pad(tn_ctx *c, tn_mx_call *op) {
+    enum { CONSTANT, EDGE, REFLECT };
+    tn_node *x = op->in.v[0], *filler = tn_scalar(c, x->dtype, tn_mx_real(c, op, "constant_value", 0));
+    tn_ints widths = tn_mx_ints_for(c, op, "pad_width", 2 * tn_rank(x), -1, 0);
+    tn_exprs before = {0}, after = {0};
+    for (int i = 0; i < widths.len; i += 2) {
+        TN_PUSH(c, before, tn_index(c, widths.v[i]));
+        TN_PUSH(c, after, tn_index(c, widths.v[i + 1]));
+    }
+    int mode = tn_mx_choice(c, op, "mode", "constant edge reflect");
+    if (mode == CONSTANT) return tn_pad(c, x, before, after, filler);
+    return tn_pad_from_self(c, x, before, after, mode == EDGE ? TN_PAD_EDGE : TN_PAD_REFLECT);
+}
+
+const tn_mx_rule tn_mx_slicing_rules[] = {
+    {"Concat _rnn_param_concat", 1, TN_MX_MANY, import_concat, CLASSIC},
+    {"Crop", 1, 2, import_crop},
+    {"Pad", 1, 1, import_pad},
+    {"SliceChannel", 1, 1, import_split, EQUALLY, .has_several = tn_mx_always},
+    {"_npi_concatenate", 1, TN_MX_MANY, import_concat, AS_NUMPY},
+    {"_split_v2", 1, 1, import_split, AS_LISTED, .has_several = has_several_parts},
+    {"slice crop", 1, 1, import_slice},
+    {"slice_axis", 1, 1, import_slice_axis},
+    {"slice_like", 2, 2, import_slice_like},
+    {"stack _npi_stack", 1, TN_MX_MANY, import_stack},
+    {0},
+};
