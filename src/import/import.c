@@ -34,7 +34,6 @@ static const lookalike lookalikes[] = {
     {0, "GGUF", "a GGUF file, which holds weights but no graph", export_it},
     {0, "\x1f\x8b", "a gzip archive", unpack_it},
     {257, "ustar", "a tar archive", unpack_it},
-    {4, "TFL3", "a TensorFlow Lite model, which Tenon does not read", "convert it to ONNX with tf2onnx"},
     {4, "ORTM", "a model in ONNX Runtime's own format", "give the .onnx file that it was made from"},
     {8, "{\"", "a safetensors file, which holds weights but no graph", export_it},
     {0, "<!DOCTYPE", "an HTML page, not a model", get_raw_file},

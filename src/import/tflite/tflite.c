@@ -1,14 +1,126 @@
-/* The TFLite importer, from the top. It has no rules yet, so it claims no file. */
-#include "import/format.h"
+/* The TFLite importer, from the top. */
+#include <string.h>
 
-static bool recognises(tn_bytes bytes) {
-    (void)bytes;
-    return false;
+#include "import/format.h"
+#include "import/tally.h"
+#include "import/tflite/scope.h"
+
+static bool recognises(tn_bytes bytes) { return bytes.size >= 8 && memcmp(bytes.data + 4, "TFL3", 4) == 0; }
+
+static void *parse(tn_ctx *c, const tn_model_file *file) { return tn_tflite_parse(c, file->bytes); }
+
+static tn_tflite_tensors without_repeats(tn_ctx *c, tn_tflite_tensors tensors) {
+    tn_tflite_tensors distinct = {0};
+    tn_map seen = {0};
+    TN_EACH (tensor, tensors) {
+        if (!tn_map_get(&seen, tensor)) TN_PUSH(c, distinct, tensor);
+        tn_map_put(c, &seen, tensor, tensor);
+    }
+    return distinct;
+}
+
+static const tn_tensor_info *const *describe_ports(tn_ctx *c, tn_tflite_tensors tensors, int *count) {
+    TN_LIST(const tn_tensor_info *) ports = {0};
+    tensors = without_repeats(c, tensors);
+    TN_EACH (tensor, tensors) TN_PUSH(c, ports, tn_describe_port(c, tn_tflite_port(tensor)));
+    *count = ports.len;
+    return ports.v;
+}
+
+static tn_model_report describe(tn_ctx *c, tn_model_file *file) {
+    const tn_tflite_model *model = file->parsed;
+    tn_model_report report = {.format = "TFLite", .flops = -1};
+    report.inputs = describe_ports(c, model->graphs.v[0].inputs, &report.input_count);
+    report.outputs = describe_ports(c, model->graphs.v[0].outputs, &report.output_count);
+    tn_tally tally = {0};
+    TN_EACH (graph, model->graphs) {
+        TN_EACH (op, graph.operators) tn_tally_operator(c, &tally, op->kind, op->name, op->rule);
+        TN_EACH (tensor, graph.tensors)
+            if (tensor->data.size)
+                report.parameters = tn_imin(report.parameters + tn_tflite_count(tensor), INT64_MAX / 2);
+    }
+    tn_report_operators(c, &tally, &report);
+    return report;
+}
+
+static void import_input(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_tensor *tensor, tn_port port,
+                         const tn_pin *pin) {
+    if (tensor->type != TN_TFLITE_RESOURCE) tn_tflite_require_passable(c, tensor);
+    scope->values[tensor->index] = (tn_tflite_value){tn_import_port(c, port, pin), .is_cut = true};
+}
+
+/* An input of a type that cannot be passed is left out. It is an error only if something reads it. */
+static void import_inputs(tn_ctx *c, tn_tflite_scope *scope, const tn_import_request *request) {
+    tn_tflite_tensors inputs = without_repeats(c, scope->graph->inputs);
+    TN_EACH (tensor, inputs) {
+        tn_port port = tn_tflite_port(tensor);
+        const tn_pin *pin = tn_find_pin(request, tensor->name);
+        if (port.has_dtype || pin) import_input(c, scope, tensor, port, pin);
+    }
+    TN_EACH (pin, request->pins) {
+        const tn_tflite_tensor *tensor = tn_map_get_string(&scope->import->model->tensor_named, pin.name);
+        if (!tensor) tn_fail(c, TN_BAD_ARGUMENT, "the model has no input or tensor named '%s'", pin.name);
+        tn_port port = tn_tflite_port(tensor);
+        port.has_shape = false; /* what the file says of an inner tensor holds only for the inputs' usual shapes */
+        if (!scope->values[tensor->index].is_cut) import_input(c, scope, tensor, port, &pin);
+    }
+}
+
+static void require_inputs_passable(tn_ctx *c, const tn_tflite_scope *scope, tn_tflite_operators plan) {
+    tn_map left_out = {0};
+    TN_EACH (tensor, scope->graph->inputs)
+        if (!scope->values[tensor->index].is_cut) tn_map_put(c, &left_out, tensor, tensor);
+    TN_EACH (op, plan)
+        TN_EACH (tensor, op->inputs)
+            if (tensor && tn_map_get(&left_out, tensor)) tn_tflite_require_passable(c, tensor);
+}
+
+static tn_tflite_tensors choose_outputs(tn_ctx *c, const tn_tflite_model *model, tn_strings names) {
+    tn_tflite_tensors outputs = names.len ? (tn_tflite_tensors){0} : without_repeats(c, model->graphs.v[0].outputs);
+    TN_EACH (name, names) {
+        const tn_tflite_tensor *tensor = tn_map_get_string(&model->tensor_named, name);
+        if (!tensor)
+            tn_fail(c, TN_BAD_ARGUMENT,
+                    "the model has no tensor named '%s' to return; `tenon inspect` lists its outputs", name);
+        TN_PUSH(c, outputs, tensor);
+    }
+    if (outputs.len == 0) tn_fail(c, TN_BAD_MODEL, "the model has no outputs; name some with --outputs");
+    return outputs;
+}
+
+/* A variable gives what it was last set to. */
+static tn_node *output_node(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_tensor *tensor) {
+    const tn_tflite_resource *resource = scope->values[tensor->index].resource;
+    if (resource && !resource->value)
+        tn_fail(c, TN_BAD_MODEL, "the output '%s' is a variable that is never set", tensor->name);
+    if (resource) return resource->value;
+    tn_tflite_require_passable(c, tensor);
+    return tn_tflite_value_of(c, scope, tensor).node;
+}
+
+static tn_graph *import(tn_ctx *c, tn_model_file *file, const tn_import_request *request) {
+    tn_tflite_import state = {file->parsed};
+    tn_tflite_scope scope = tn_tflite_new_scope(c, &state, &state.model->graphs.v[0], 0);
+    tn_tflite_tensors outputs = choose_outputs(c, state.model, request->outputs);
+    tn_graph *graph = tn_begin_graph(c);
+    import_inputs(c, &scope, request);
+    tn_tflite_operators plan = tn_tflite_plan(c, &scope, outputs);
+    tn_tflite_require_rules(c, &state, plan);
+    require_inputs_passable(c, &scope, plan);
+    tn_tflite_import_operators(c, &scope, plan);
+    tn_nodes results = {0};
+    TN_EACH (tensor, outputs) {
+        TN_PUSH(c, results, output_node(c, &scope, tensor));
+        TN_PUSH(c, graph->output_names, tensor->name);
+    }
+    tn_end_graph(c, results);
+    return graph;
 }
 
 static tn_strings operators(tn_ctx *c) {
-    (void)c;
-    return (tn_strings){0};
+    tn_strings names = {0};
+    for (int i = 0; tn_tflite_rule_at(i); i++) TN_PUSH(c, names, tn_tflite_rule_at(i)->name);
+    return names;
 }
 
-const tn_format_info tn_tflite_format = {"TFLite", recognises, .operators = operators};
+const tn_format_info tn_tflite_format = {"TFLite", recognises, parse, describe, import, operators};

@@ -1,0 +1,85 @@
+/* What rules ask of their inputs and outputs, and fused activations. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "import/tflite/scope.h"
+#include "ops/activation.h"
+#include "ops/operands.h"
+#include "runtime/manifest.h"
+
+tn_node *tn_tflite_with_rank(tn_ctx *c, tn_node *x, int rank, const char *noun) {
+    return tn_conform(c, x, (tn_exprs){TN_NEW(c, tn_expr *, rank), rank}, noun);
+}
+
+tn_node *tn_tflite_as_scalar(tn_ctx *c, tn_node *x, const char *noun) {
+    tn_same_dim(c, tn_element_count(c, x->shape), tn_index(c, 1),
+                tn_format(c, "%s has {0} elements, but must have 1", noun));
+    return tn_reshape(c, x, (tn_exprs){0});
+}
+
+tn_ints tn_tflite_known_ints(tn_ctx *c, const tn_node *x, const char *noun) {
+    enum { MOST = 4 * TN_MAX_RANK };
+    if (!tn_is_integer(x->dtype))
+        tn_fail(c, TN_BAD_MODEL, "%s must be integers, not %s", noun, tn_dtypes[x->dtype].name);
+    if (x->op == &tn_op_input)
+        tn_fail(c, TN_UNSUPPORTED,
+                "%s must be known when compiling, and cannot come from input '%s'; fix its value with --const %s=FILE",
+                noun, x->name, x->name);
+    if (x->op != &tn_op_constant)
+        tn_fail(c, TN_UNSUPPORTED,
+                "%s must be known when compiling; pin the inputs that this comes from with --shape or --const", noun);
+    int64_t count = tn_static_count(c, x);
+    if (count > MOST) tn_fail(c, TN_BAD_MODEL, "%s cannot have over %d values", noun, MOST);
+    tn_ints values = {0};
+    for (int64_t i = 0; i < count; i++) TN_PUSH(c, values, tn_get_value(x->dtype, x->attr.data, i).i);
+    return values;
+}
+
+int tn_tflite_known_axis(tn_ctx *c, tn_node *x, int rank) {
+    return tn_axis(c, tn_tflite_known_ints(c, tn_tflite_as_scalar(c, x, "its axis"), "its axis").v[0], rank);
+}
+
+void tn_tflite_require_outputs(tn_ctx *c, const tn_tflite_call *op, int64_t count) {
+    if (op->out.len != count)
+        tn_fail(c, TN_BAD_MODEL, "it has %d output%s, but must have %" PRId64, op->out.len, op->out.len == 1 ? "" : "s",
+                count);
+}
+
+tn_node *tn_tflite_as_declared(tn_ctx *c, const tn_tflite_call *op, int nth, tn_node *integers) {
+    tn_dtype dtype = tn_tflite_dtype(c, op->source->outputs.v[nth]);
+    return tn_is_integer(dtype) ? tn_cast_node(c, dtype, integers) : integers;
+}
+
+tn_node *tn_tflite_state(tn_ctx *c, const tn_tflite_call *op, int nth, tn_exprs shape) {
+    const tn_tflite_tensor *tensor = op->declared.v[nth];
+    if (!tensor) tn_fail(c, TN_BAD_MODEL, "its state, input %d, is left out, but is required", nth + 1);
+    if (op->scope->values[tensor->index].is_reset) return tn_broadcast(c, tn_tflite_zero(c, tensor), shape);
+    return tn_reshape(c, op->in.v[nth], shape);
+}
+
+void tn_tflite_update(const tn_tflite_call *op, int nth, tn_node *value) {
+    const tn_tflite_tensor *tensor = op->declared.v[nth];
+    if (tensor->is_variable) op->scope->values[tensor->index] = (tn_tflite_value){value};
+}
+
+tn_tflite_bounds tn_tflite_fused_bounds(tn_ctx *c, const tn_tflite_call *op) {
+    static const tn_tflite_bounds bounds[] = {[TN_FUSED_NONE] = {-INFINITY, INFINITY},
+                                              [TN_FUSED_RELU] = {0, INFINITY},
+                                              [TN_FUSED_RELU_N1_TO_1] = {-1, 1},
+                                              [TN_FUSED_RELU6] = {0, 6}};
+    int64_t kind = tn_tflite_int(c, op->source, "fused_activation_function");
+    if (kind >= TN_COUNT(bounds))
+        tn_fail(c, TN_UNSUPPORTED,
+                "its fused activation is not RELU, RELU6 or RELU_N1_TO_1; export the activation as its own operator");
+    return bounds[kind];
+}
+
+tn_node *tn_tflite_clip(tn_ctx *c, tn_node *x, tn_tflite_bounds bounds) {
+    return tn_clip(c, x, isinf(bounds.lo) ? NULL : tn_scalar(c, x->dtype, bounds.lo),
+                   isinf(bounds.hi) ? NULL : tn_scalar(c, x->dtype, bounds.hi));
+}
+
+tn_node *tn_tflite_activate(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
+    if (tn_tflite_int(c, op->source, "fused_activation_function") == TN_FUSED_TANH) return tn_map1(c, TN_TANH, x);
+    return tn_tflite_clip(c, x, tn_tflite_fused_bounds(c, op));
+}

@@ -1,0 +1,83 @@
+/* A TFLite file, parsed. Every index in it has been checked, and weights stay where they lie. */
+#ifndef TN_IMPORT_TFLITE_MODEL_H
+#define TN_IMPORT_TFLITE_MODEL_H
+
+#include "import/flatbuffer.h"
+#include "import/port.h"
+#include "support/map.h"
+
+/* The schema's types that get treatment of their own. */
+enum { TN_TFLITE_COMPLEX64 = 8, TN_TFLITE_INT8, TN_TFLITE_RESOURCE = 13 };
+
+typedef struct {
+    const char *name; /* in the main graph, no two are the same */
+    int index;
+    int type;
+    tn_ints shape;
+    tn_ints signature; /* the shape, with -1 for each size that the caller may choose */
+    tn_bytes data;
+    bool is_variable; /* the operators that read it also write it */
+
+    /* Each list has one item, or one for each position along the axis. Both are empty if there is no quantization. */
+    TN_LIST(float) scales;
+    tn_ints zero_points;
+    int64_t axis;
+
+    tn_fb_table sparsity;
+    const char *obstacle; /* why Tenon cannot use it, or NULL */
+} tn_tflite_tensor;
+
+typedef TN_LIST(const tn_tflite_tensor *) tn_tflite_tensors;
+
+typedef struct {
+    const char *kind; /* such as "CONV_2D", or a custom operator's name */
+    const char *name; /* the format has none, so this is its first output's */
+    const struct tn_tflite_rule *rule;
+    tn_tflite_tensors inputs; /* one that is left out is NULL */
+    tn_tflite_tensors outputs, intermediates;
+    int options_tag;
+    tn_fb_table options;
+    tn_bytes custom_options;
+} tn_tflite_operator;
+
+typedef TN_LIST(const tn_tflite_operator *) tn_tflite_operators;
+
+typedef struct {
+    tn_tflite_tensors tensors, inputs, outputs;
+    tn_tflite_operators operators; /* in the order that they run */
+} tn_tflite_graph;
+
+typedef struct {
+    TN_LIST(tn_tflite_graph) graphs; /* the main one is first */
+    tn_map tensor_named;             /* in the main graph */
+    bool has_resources;
+} tn_tflite_model;
+
+/* ---- parse.c */
+
+tn_tflite_model *tn_tflite_parse(tn_ctx *c, tn_bytes bytes);
+
+/* ---- builtins.c */
+
+const char *tn_tflite_builtin_name(tn_ctx *c, int64_t code);
+
+/* ---- tensor.c */
+
+/* The type of the nodes that stand for it. Integers of under 8 bits are widened. A complex64 is a uint64, with its real
+ * part in the low half, so that the operators that only move elements need not know. */
+tn_dtype tn_tflite_dtype(tn_ctx *c, const tn_tflite_tensor *tensor);
+/* Whether it holds codes of up to 16 bits that stand for real numbers. */
+bool tn_tflite_is_quantized(const tn_tflite_tensor *tensor);
+/* The product of its shape, which stops growing at 2^48. */
+int64_t tn_tflite_count(const tn_tflite_tensor *tensor);
+/* As callers see it. It has no type if that is one that they cannot pass. */
+tn_port tn_tflite_port(const tn_tflite_tensor *tensor);
+void tn_tflite_require_passable(tn_ctx *c, const tn_tflite_tensor *tensor);
+tn_node *tn_tflite_constant(tn_ctx *c, const tn_tflite_tensor *tensor);
+
+/* ---- sparse.c */
+
+/* All of a sparse tensor's elements, from those that are stored. */
+tn_bytes tn_tflite_densify(tn_ctx *c, const tn_tflite_tensor *tensor, tn_bytes stored, size_t item_size);
+
+#endif

@@ -1,0 +1,155 @@
+/* From the file's tables to model.h. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "import/tflite/rule.h"
+
+/* The fields of the schema's tables. */
+enum { MODEL_VERSION, MODEL_CODES, MODEL_GRAPHS, MODEL_BUFFERS = 4 };
+enum { CODE_SMALL, CODE_CUSTOM, CODE_LARGE = 3 };
+enum { GRAPH_TENSORS, GRAPH_INPUTS, GRAPH_OUTPUTS, GRAPH_OPERATORS };
+enum { BUFFER_DATA, BUFFER_OFFSET, BUFFER_SIZE };
+enum { TENSOR_SHAPE, TENSOR_TYPE, TENSOR_BUFFER, TENSOR_NAME, TENSOR_QUANTIZATION, TENSOR_IS_VARIABLE };
+enum { TENSOR_SPARSITY = 6, TENSOR_SIGNATURE, TENSOR_EXTERNAL_BUFFER = 10 };
+enum { QUANTIZATION_SCALES = 2, QUANTIZATION_ZERO_POINTS, QUANTIZATION_DETAILS_TAG, QUANTIZATION_AXIS = 6 };
+enum { OPERATOR_CODE, OPERATOR_INPUTS, OPERATOR_OUTPUTS, OPERATOR_OPTIONS_TAG, OPERATOR_OPTIONS };
+enum { OPERATOR_CUSTOM_OPTIONS = 5, OPERATOR_INTERMEDIATES = 8, OPERATOR_CUSTOM_OFFSET };
+
+enum { SCHEMA_VERSION = 3, CUSTOM_CODE = 32 };
+
+typedef struct {
+    tn_bytes bytes;
+    tn_fb_tables buffers;
+    TN_LIST(tn_tflite_operator) kinds; /* with only the kind and the rule */
+    tn_tflite_model *model;
+} parser;
+
+static int checked_index(tn_ctx *c, int64_t index, int count, const char *noun) {
+    if (index < 0 || index >= count)
+        tn_fail(c, TN_BAD_MODEL,
+                "the file is damaged: it refers to %s %" PRId64 ", but has only %d; download or export the model again",
+                noun, index, count);
+    return (int)index;
+}
+
+/* A file of over 2 GB keeps its data after the tables, which then have an offset and a size in place of a vector. */
+static tn_bytes read_data(tn_ctx *c, const parser *p, tn_fb_table table, int vector_field, int offset_field) {
+    uint64_t offset = (uint64_t)tn_fb_int(c, table, offset_field, TN_U64, 0);
+    uint64_t size = (uint64_t)tn_fb_int(c, table, offset_field + 1, TN_U64, 0);
+    if (offset <= 1) return tn_fb_array(c, table, vector_field, TN_U8);
+    if (offset > p->bytes.size || size > p->bytes.size - offset)
+        tn_fail(c, TN_BAD_MODEL, "the file is cut short: some weights lie past its end; download the model again");
+    return (tn_bytes){p->bytes.data + offset, size};
+}
+
+static void read_quantization(tn_ctx *c, tn_tflite_tensor *tensor, tn_fb_table table) {
+    tn_ints scales = tn_fb_ints(c, table, QUANTIZATION_SCALES, TN_U32);
+    TN_EACH (bits, scales) TN_PUSH(c, tensor->scales, (float)tn_from_bits(TN_F32, (uint64_t)bits).f);
+    if (scales.len == 1 && scales.v[0] == 0) tensor->scales.len = 0; /* how some converters say that there is none */
+    tensor->zero_points = tn_fb_ints(c, table, QUANTIZATION_ZERO_POINTS, TN_I64);
+    if (tensor->zero_points.len <= 1 || tensor->scales.len == 0)
+        tensor->zero_points =
+            tn_ints_filled(c, tensor->scales.len, tensor->zero_points.len ? tensor->zero_points.v[0] : 0);
+    if (tensor->zero_points.len != tensor->scales.len)
+        tensor->obstacle = "has more or fewer zero points than scales; convert the model again";
+    tensor->axis = tn_fb_int(c, table, QUANTIZATION_AXIS, TN_I32, 0);
+    if (tn_fb_int(c, table, QUANTIZATION_DETAILS_TAG, TN_U8, 0))
+        tensor->obstacle = "is quantized by blocks or in a custom way; quantize the model per tensor or per channel";
+}
+
+static tn_tflite_tensor read_tensor(tn_ctx *c, const parser *p, tn_fb_table table, int index) {
+    tn_tflite_tensor tensor = {tn_fb_string(c, table, TENSOR_NAME), index};
+    if (!*tensor.name) tensor.name = tn_format(c, "tensor_%d", index);
+    tensor.type = (int)tn_fb_int(c, table, TENSOR_TYPE, TN_U8, 0);
+    tensor.shape = tn_fb_ints(c, table, TENSOR_SHAPE, TN_I32);
+    tensor.signature = tn_fb_ints(c, table, TENSOR_SIGNATURE, TN_I32);
+    if (tensor.signature.len != tensor.shape.len) tensor.signature = tensor.shape;
+    int64_t buffer = tn_fb_int(c, table, TENSOR_BUFFER, TN_U32, 0);
+    if (buffer) {
+        tn_fb_table holder = p->buffers.v[checked_index(c, buffer, p->buffers.len, "buffer")];
+        tensor.data = read_data(c, p, holder, BUFFER_DATA, BUFFER_OFFSET);
+    }
+    tensor.is_variable = tn_fb_int(c, table, TENSOR_IS_VARIABLE, TN_U8, false);
+    tensor.sparsity = tn_fb_child(c, table, TENSOR_SPARSITY);
+    read_quantization(c, &tensor, tn_fb_child(c, table, TENSOR_QUANTIZATION));
+    if (tn_fb_int(c, table, TENSOR_EXTERNAL_BUFFER, TN_U32, 0))
+        tensor.obstacle = "keeps its data in another file; convert the model with its weights inside";
+    p->model->has_resources |= tensor.type == TN_TFLITE_RESOURCE;
+    return tensor;
+}
+
+static tn_tflite_tensors read_references(tn_ctx *c, tn_tflite_tensors all, tn_fb_table table, int field,
+                                         bool may_omit) {
+    tn_ints indices = tn_fb_ints(c, table, field, TN_I32);
+    tn_tflite_tensors tensors = {0};
+    TN_EACH (index, indices)
+        TN_PUSH(c, tensors, may_omit && index == -1 ? NULL : all.v[checked_index(c, index, all.len, "tensor")]);
+    return tensors;
+}
+
+static tn_tflite_operator read_kind(tn_ctx *c, tn_fb_table table) {
+    int64_t code = tn_imax(tn_fb_int(c, table, CODE_SMALL, TN_I8, 0), tn_fb_int(c, table, CODE_LARGE, TN_I32, 0));
+    const char *kind = code == CUSTOM_CODE ? tn_fb_string(c, table, CODE_CUSTOM) : tn_tflite_builtin_name(c, code);
+    const tn_tflite_rule *rule = tn_tflite_find_rule(kind);
+    bool is_namesake = rule && code == CUSTOM_CODE && !(rule->traits & TN_TFLITE_CUSTOM);
+    return is_namesake ? (tn_tflite_operator){tn_format(c, "custom %s", kind)}
+                       : (tn_tflite_operator){kind, .rule = rule};
+}
+
+static const tn_tflite_operator *read_operator(tn_ctx *c, const parser *p, tn_tflite_tensors all, tn_fb_table table) {
+    int64_t code = tn_fb_int(c, table, OPERATOR_CODE, TN_U32, 0);
+    tn_tflite_operator op = p->kinds.v[checked_index(c, code, p->kinds.len, "operator code")];
+    op.inputs = read_references(c, all, table, OPERATOR_INPUTS, true);
+    op.outputs = read_references(c, all, table, OPERATOR_OUTPUTS, false);
+    op.intermediates = read_references(c, all, table, OPERATOR_INTERMEDIATES, true);
+    op.name = op.outputs.len ? op.outputs.v[0]->name : op.inputs.len && op.inputs.v[0] ? op.inputs.v[0]->name : "";
+    op.options_tag = (int)tn_fb_int(c, table, OPERATOR_OPTIONS_TAG, TN_U8, 0);
+    if (op.options_tag) op.options = tn_fb_child(c, table, OPERATOR_OPTIONS);
+    op.custom_options = read_data(c, p, table, OPERATOR_CUSTOM_OPTIONS, OPERATOR_CUSTOM_OFFSET);
+    return tn_copy(c, &op, sizeof op);
+}
+
+/* Names need not differ in a file. Of the tensors that share one, the first to come here keeps it. */
+static void claim_names(tn_ctx *c, tn_map *named, tn_tflite_tensor *all, tn_tflite_tensors claimants) {
+    TN_EACH (claimant, claimants) {
+        tn_tflite_tensor *tensor = &all[claimant->index], *owner;
+        while ((owner = tn_map_get_string(named, tensor->name)) && owner != tensor)
+            tensor->name = tn_format(c, "%s_%d", tensor->name, tensor->index);
+        tn_map_put_string(c, named, tensor->name, tensor);
+    }
+}
+
+static tn_tflite_graph read_graph(tn_ctx *c, const parser *p, tn_fb_table table) {
+    tn_fb_tables tensors = tn_fb_children(c, table, GRAPH_TENSORS);
+    tn_tflite_tensor *all = TN_NEW(c, tn_tflite_tensor, tensors.len);
+    tn_tflite_graph graph = {0};
+    for (int i = 0; i < tensors.len; i++) {
+        all[i] = read_tensor(c, p, tensors.v[i], i);
+        TN_PUSH(c, graph.tensors, &all[i]);
+    }
+    graph.inputs = read_references(c, graph.tensors, table, GRAPH_INPUTS, false);
+    graph.outputs = read_references(c, graph.tensors, table, GRAPH_OUTPUTS, false);
+    if (p->model->graphs.len == 0) {
+        claim_names(c, &p->model->tensor_named, all, graph.inputs);
+        claim_names(c, &p->model->tensor_named, all, graph.outputs);
+        claim_names(c, &p->model->tensor_named, all, graph.tensors);
+    }
+    tn_fb_tables operators = tn_fb_children(c, table, GRAPH_OPERATORS);
+    TN_EACH (op, operators) TN_PUSH(c, graph.operators, read_operator(c, p, graph.tensors, op));
+    return graph;
+}
+
+tn_tflite_model *tn_tflite_parse(tn_ctx *c, tn_bytes bytes) {
+    tn_fb_table root = tn_fb_root(c, bytes);
+    int64_t version = tn_fb_int(c, root, MODEL_VERSION, TN_U32, 0);
+    if (version != SCHEMA_VERSION)
+        tn_fail(c, TN_UNSUPPORTED,
+                "the file has version %" PRId64 " of TFLite's schema, and Tenon reads version %d; convert it again",
+                version, SCHEMA_VERSION);
+    parser p = {bytes, tn_fb_children(c, root, MODEL_BUFFERS), .model = TN_NEW(c, tn_tflite_model, 1)};
+    tn_fb_tables codes = tn_fb_children(c, root, MODEL_CODES), graphs = tn_fb_children(c, root, MODEL_GRAPHS);
+    TN_EACH (code, codes) TN_PUSH(c, p.kinds, read_kind(c, code));
+    TN_EACH (graph, graphs) TN_PUSH(c, p.model->graphs, read_graph(c, &p, graph));
+    if (graphs.len == 0) tn_fail(c, TN_BAD_MODEL, "the file holds no graph; download or export the model again");
+    return p.model;
+}

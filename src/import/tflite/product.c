@@ -1,0 +1,60 @@
+/* What convolutions and dense layers share. An integer one is a product of centered codes, a bias, and one map. */
+#include "import/tflite/rule.h"
+#include "ops/operands.h"
+#include "ops/quantize.h"
+
+static tn_node *bias_of(const tn_tflite_call *op, tn_tflite_product of) {
+    return of.bias < 0 ? NULL : op->in.v[of.bias];
+}
+
+static tn_dtype sum_type(const tn_tflite_call *op, tn_tflite_product of) {
+    tn_dtype input = op->in.v[of.input]->dtype;
+    if (tn_is_float(input)) return TN_F32;
+    return input == TN_I16 && !(bias_of(op, of) && bias_of(op, of)->dtype == TN_I32) ? TN_I64 : TN_I32;
+}
+
+tn_node *tn_tflite_input_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_node *x) {
+    if (x->dtype == TN_F64) tn_fail(c, TN_UNSUPPORTED, "its input cannot be float64; convert the model to float32");
+    if (!tn_is_float(x->dtype)) x = tn_tflite_centered(c, x, op->declared.v[of.input]);
+    return tn_cast_node(c, sum_type(op, of), x);
+}
+
+tn_node *tn_tflite_weights_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_ints permutation) {
+    tn_node *weights = tn_tflite_with_rank(c, op->in.v[of.weights], permutation.len, "its weights");
+    if (sum_type(op, of) == TN_F32) return tn_transpose(c, tn_tflite_real_weights(c, op, of.weights), permutation);
+    weights = tn_tflite_centered(c, tn_transpose(c, weights, permutation), op->declared.v[of.weights]);
+    return tn_cast_node(c, sum_type(op, of), weights);
+}
+
+static tn_node *with_bias(tn_ctx *c, tn_node *sums, tn_node *bias, int axis) {
+    if (!bias) return sums;
+    if (tn_is_float(bias->dtype)) bias = tn_cast_node(c, TN_F32, bias);
+    if (bias->dtype != sums->dtype)
+        tn_fail(c, TN_BAD_MODEL, "its bias is %s, but must be %s", tn_dtypes[bias->dtype].name,
+                tn_dtypes[sums->dtype].name);
+    bias = tn_conform(c, tn_flattened(c, bias), TN_EXPRS(c, sums->shape.v[axis]), "its bias");
+    return tn_map2(c, TN_ADD, sums, tn_per_axis(c, bias, sums, axis, "its bias"));
+}
+
+static tn_multipliers multipliers_of(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_expr *channels) {
+    const tn_tflite_tensor *weights = op->declared.v[of.weights];
+    float input = tn_tflite_coding_of(c, op->declared.v[of.input]).scale;
+    float output = tn_tflite_coding_of(c, op->output).scale;
+    bool is_per_channel = weights->scales.len > 1;
+    if (is_per_channel && (weights->axis != of.weights_axis || !tn_is_int(channels, weights->scales.len)))
+        tn_fail(c, TN_BAD_MODEL, "its weights '%s' must have one scale, or one for each output channel, along axis %d",
+                weights->name, of.weights_axis);
+    tn_multipliers multipliers = {0};
+    TN_EACH (scale, weights->scales) {
+        double product = of.rounds_scales && !is_per_channel ? input * scale : (double)input * scale;
+        TN_PUSH(c, multipliers, tn_multiplier_of(c, product / output));
+    }
+    return multipliers;
+}
+
+tn_node *tn_tflite_finish_product(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_node *sums, int axis) {
+    sums = with_bias(c, sums, bias_of(op, of), axis);
+    if (sums->dtype == TN_F32) return tn_cast_node(c, op->in.v[of.input]->dtype, tn_tflite_clip(c, sums, of.bounds));
+    return tn_requantize_fixed(c, sums, multipliers_of(c, op, of, sums->shape.v[axis]), axis,
+                               tn_tflite_bounded_coding(c, op, of.bounds).range);
+}

@@ -1,0 +1,172 @@
+/* Rules: how each TFLite operator becomes nodes. A file in rules/ holds a family's table, and rules.c lists the tables.
+ *
+ * A rule reads options and calls the builders of ops/. Before it runs, the numbers of inputs and outputs have been
+ * checked, and the operator's name is the context. After it, its results must have the types that the file declares. */
+#ifndef TN_IMPORT_TFLITE_RULE_H
+#define TN_IMPORT_TFLITE_RULE_H
+
+#include "import/tflite/model.h"
+#include "ops/fixed_point.h"
+
+/* One use of an operator. */
+typedef struct {
+    const tn_tflite_operator *source;
+    int variant; /* the rule's */
+    /* in.len is how many the operator has. One that is left out is NULL, and so is in.v[i] from there up to the rule's
+     * most inputs. The rule's least inputs are never NULL, nor are any of a rule with TN_TFLITE_MANY. */
+    tn_nodes in;
+    tn_tflite_tensors declared;     /* the same inputs, as the file has them */
+    const tn_tflite_tensor *output; /* the first */
+    tn_nodes out;
+    struct tn_tflite_scope *scope;
+} tn_tflite_call;
+
+enum { TN_TFLITE_MANY = INT32_MAX };
+
+/* A rule is given quantized or complex inputs only if it says that it takes them. */
+enum {
+    TN_TFLITE_CODES = 1,
+    TN_TFLITE_COMPLEX = 2,
+    TN_TFLITE_ANY = TN_TFLITE_CODES | TN_TFLITE_COMPLEX,
+    TN_TFLITE_RESOURCES = 4, /* it may read or write resource variables. An input that names one has no node */
+    TN_TFLITE_CUSTOM = 8     /* it is not a builtin */
+};
+
+typedef struct tn_tflite_rule {
+    const char *name;
+    int least_inputs, most_inputs;
+    int outputs; /* exactly so many, or TN_TFLITE_MANY for a number that the rule checks */
+    /* Returns the first output, or NULL if it has set that too. */
+    tn_node *(*import)(tn_ctx *c, tn_tflite_call *op);
+    int traits;
+    int variant; /* for a function that serves several rows */
+} tn_tflite_rule;
+
+/* ---- The tables (rules.c). Each ends with a row that has no name. */
+
+/* The nth rule of all, or NULL after the last. */
+const tn_tflite_rule *tn_tflite_rule_at(int nth);
+const tn_tflite_rule *tn_tflite_find_rule(const char *name);
+
+/* ---- Options (options.c), by their names in the schema */
+
+/* Requires that they are the operator's own kind, with no field that Tenon does not know. */
+void tn_tflite_check_options(tn_ctx *c, const tn_tflite_operator *source);
+int64_t tn_tflite_int(tn_ctx *c, const tn_tflite_operator *source, const char *name);
+/* It must be from lo to hi. */
+int64_t tn_tflite_int_in(tn_ctx *c, const tn_tflite_operator *source, const char *name, int64_t lo, int64_t hi);
+float tn_tflite_float(tn_ctx *c, const tn_tflite_operator *source, const char *name);
+tn_ints tn_tflite_ints(tn_ctx *c, const tn_tflite_operator *source, const char *name);
+tn_bytes tn_tflite_floats(tn_ctx *c, const tn_tflite_operator *source, const char *name);
+const char *tn_tflite_string(tn_ctx *c, const tn_tflite_operator *source, const char *name);
+/* The graphs that it calls, as indices that have not been checked. */
+tn_ints tn_tflite_bodies(tn_ctx *c, const tn_tflite_operator *source);
+
+/* ---- Inputs and outputs (call.c). In messages, `noun` is such as "its weights". */
+
+/* Both check a tensor and give it back. The second gives it with rank 0. */
+tn_node *tn_tflite_with_rank(tn_ctx *c, tn_node *x, int rank, const char *noun);
+tn_node *tn_tflite_as_scalar(tn_ctx *c, tn_node *x, const char *noun);
+/* For operands that decide axes or a rank. A size does not need this: see tn_indices_of. */
+tn_ints tn_tflite_known_ints(tn_ctx *c, const tn_node *x, const char *noun);
+int tn_tflite_known_axis(tn_ctx *c, tn_node *x, int rank);
+void tn_tflite_require_outputs(tn_ctx *c, const tn_tflite_call *op, int64_t count);
+/* Positions or sizes, in the integer type that the file declares for the nth output. */
+tn_node *tn_tflite_as_declared(tn_ctx *c, const tn_tflite_call *op, int nth, tn_node *integers);
+/* The nth input as a recurrent state, of the given shape. One that starts as zeros takes any batch size. */
+tn_node *tn_tflite_state(tn_ctx *c, const tn_tflite_call *op, int nth, tn_exprs shape);
+/* If that is a variable tensor, later operators see the value. */
+void tn_tflite_update(const tn_tflite_call *op, int nth, tn_node *value);
+
+/* ---- Fused activations (call.c) */
+
+typedef enum {
+    TN_FUSED_NONE,
+    TN_FUSED_RELU,
+    TN_FUSED_RELU_N1_TO_1,
+    TN_FUSED_RELU6,
+    TN_FUSED_TANH /* only in recurrent layers */
+} tn_tflite_activation;
+
+typedef struct {
+    float lo, hi; /* they may be infinite */
+} tn_tflite_bounds;
+
+tn_tflite_bounds tn_tflite_fused_bounds(tn_ctx *c, const tn_tflite_call *op);
+tn_node *tn_tflite_clip(tn_ctx *c, tn_node *x, tn_tflite_bounds bounds);
+/* With tanh allowed. */
+tn_node *tn_tflite_activate(tn_ctx *c, const tn_tflite_call *op, tn_node *x);
+
+/* ---- Quantized tensors (codes.c). Scales are float32, and the reference kernels do part of their arithmetic on them
+ * in that type. Where a rule mixes float and double, the last bit of a multiplier depends on it. */
+
+typedef struct {
+    float scale;
+    tn_code_range range;
+} tn_tflite_coding;
+
+/* It must have one valid scale and zero point. */
+tn_tflite_coding tn_tflite_coding_of(tn_ctx *c, const tn_tflite_tensor *tensor);
+/* The first output's, kept within bounds. */
+tn_tflite_coding tn_tflite_bounded_coding(tn_ctx *c, const tn_tflite_call *op, tn_tflite_bounds bounds);
+/* The nth operand of a map, less its zero point, as int32. */
+tn_expr *tn_tflite_steps(tn_ctx *c, int nth, tn_tflite_coding coding);
+/* The same for a whole tensor, whose zero points must be alike. */
+tn_node *tn_tflite_centered(tn_ctx *c, tn_node *codes, const tn_tflite_tensor *tensor);
+/* A float32, rounded with ties away from zero, as int32. */
+tn_expr *tn_tflite_round(tn_ctx *c, tn_expr *x);
+/* What stands for 0, with rank 0. */
+tn_node *tn_tflite_zero(tn_ctx *c, const tn_tflite_tensor *tensor);
+/* As float32, whether it is quantized or a float of any type. */
+tn_node *tn_tflite_dequantize(tn_ctx *c, tn_node *x, const tn_tflite_tensor *tensor);
+/* The nth input as weights for a float32 input, which may be quantized: a "hybrid" operator. NULL is passed through. */
+tn_node *tn_tflite_real_weights(tn_ctx *c, const tn_tflite_call *op, int nth);
+
+/* ---- Products with weights (product.c) */
+
+typedef struct {
+    int input, weights, bias; /* which of the operator's inputs. There is no bias if it is negative */
+    int weights_axis;         /* that has the output channels */
+    bool rounds_scales;       /* the product of the input's scale and the weights' only one is a float32 */
+    tn_tflite_bounds bounds;
+} tn_tflite_product;
+
+/* The two factors, from the inputs after any moving of their axes, in the type that they are multiplied in. */
+tn_node *tn_tflite_input_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_node *x);
+tn_node *tn_tflite_weights_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_ints permutation);
+/* From sums with the output channels along an axis: adds the bias, requantizes and clips. */
+tn_node *tn_tflite_finish_product(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_node *sums, int axis);
+
+/* ---- Functions of one code (table.c) */
+
+typedef tn_node *(*tn_tflite_function)(tn_ctx *c, const tn_tflite_call *op, tn_node *x);
+
+/* A list of every code of an 8-bit type, ascending. */
+tn_node *tn_tflite_all_codes(tn_ctx *c, tn_dtype dtype);
+/* The entry of a list at each of some integers, less `first`. The caller keeps that in bounds. */
+tn_node *tn_tflite_look_up(tn_ctx *c, tn_node *table, tn_node *keys, int64_t first);
+/* A function from codes to codes, of the first input. For 8 bits, it is worked out now for every code. */
+tn_node *tn_tflite_map_codes(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_codes);
+/* A function from float32 to float32, between the codings of the first input and output. */
+tn_node *tn_tflite_map_reals(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_reals);
+/* A function of int16 codes, by straight lines between 513 points. It is sampled in `precision`. */
+tn_node *tn_tflite_interpolate(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_reals, tn_node *codes,
+                               tn_tflite_coding from, float output_scale, tn_dtype precision);
+
+/* ---- Recurrent layers (rules/recurrent.c) */
+
+/* The variants of their rules. */
+enum { TN_TFLITE_ONE_STEP, TN_TFLITE_FORWARDS, TN_TFLITE_BOTH_WAYS };
+
+/* One direction, from [steps, batch, inputs] to [steps, batch, outputs]. */
+typedef tn_node *(*tn_tflite_layer)(tn_ctx *c, const tn_tflite_call *op, tn_node *x, bool reverse);
+/* Going both ways, the inputs from `auxiliary` on must be left out. */
+tn_node *tn_tflite_import_sequence(tn_ctx *c, tn_tflite_call *op, tn_tflite_layer run, int auxiliary);
+
+/* ---- Complex numbers (rules/signal.c) */
+
+tn_expr *tn_tflite_complex(tn_ctx *c, tn_expr *real, tn_expr *imaginary);
+/* The real part is the 0th. */
+tn_expr *tn_tflite_complex_part(tn_ctx *c, tn_expr *number, int nth);
+
+#endif

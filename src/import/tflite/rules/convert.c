@@ -1,0 +1,84 @@
+/* From one type or coding to another. */
+#include <math.h>
+
+#include "import/tflite/rule.h"
+
+static tn_node *import_cast(tn_ctx *c, tn_tflite_call *op) {
+    bool from_complex = op->declared.v[0]->type == TN_TFLITE_COMPLEX64,
+         to_complex = op->output->type == TN_TFLITE_COMPLEX64;
+    tn_expr *x = tn_operand(c, 0, op->in.v[0]->dtype);
+    if (from_complex && !to_complex) x = tn_tflite_complex_part(c, x, 0);
+    if (to_complex && !from_complex) x = tn_tflite_complex(c, tn_cast(c, TN_F32, x), tn_number(c, TN_F32, 0));
+    return tn_map_node(c, op->in, tn_cast(c, tn_tflite_dtype(c, op->output), x));
+}
+
+/* The parts of a wider element are along a last axis, the lowest first. */
+static tn_node *import_bitcast(tn_ctx *c, tn_tflite_call *op) {
+    tn_node *x = op->in.v[0];
+    tn_dtype to = tn_tflite_dtype(c, op->output), from_bits = tn_bits_type(x->dtype), to_bits = tn_bits_type(to);
+    if (x->dtype == TN_BOOL || to == TN_BOOL) tn_fail(c, TN_UNSUPPORTED, "neither of its types can be bool");
+    int from_size = tn_dtypes[from_bits].bits, to_size = tn_dtypes[to_bits].bits, last = tn_rank(x) - 1;
+    if (from_size < to_size && (last < 0 || !tn_is_int(x->shape.v[last], to_size / from_size)))
+        tn_fail(c, TN_BAD_MODEL, "its input's last axis must have size %d", to_size / from_size);
+    tn_exprs shape = from_size < to_size ? tn_exprs_slice(c, x->shape, 0, last) : x->shape;
+    if (from_size > to_size) shape = tn_exprs_join(c, shape, TN_EXPRS(c, tn_index(c, from_size / to_size)));
+    tn_compute d = tn_begin_compute(c, shape);
+    tn_expr *bits = tn_int(c, to_bits, 0);
+    for (int i = 0; from_size < to_size && i < to_size / from_size; i++) {
+        tn_expr *part = tn_bitcast(c, from_bits, tn_read(c, x, tn_exprs_join(c, d.at, TN_EXPRS(c, tn_index(c, i)))));
+        bits =
+            tn_or(c, bits, tn_binary(c, TN_SHIFT_LEFT, tn_cast(c, to_bits, part), tn_int(c, to_bits, i * from_size)));
+    }
+    if (from_size >= to_size) bits = tn_bitcast(c, from_bits, tn_read(c, x, tn_exprs_slice(c, d.at, 0, last + 1)));
+    if (from_size > to_size)
+        bits = tn_binary(c, TN_SHIFT_RIGHT, bits, tn_cast(c, from_bits, tn_times(c, d.at.v[last + 1], to_size)));
+    d.value = tn_bitcast(c, to, tn_cast(c, to_bits, bits));
+    return tn_compute_node(c, "bitcast", &d);
+}
+
+static tn_node *import_quantize(tn_ctx *c, tn_tflite_call *op) {
+    tn_tflite_coding to = tn_tflite_coding_of(c, op->output);
+    tn_expr *steps;
+    if (tn_is_float(op->in.v[0]->dtype)) {
+        tn_expr *real = tn_cast(c, TN_F32, tn_operand(c, 0, op->in.v[0]->dtype));
+        steps = tn_tflite_round(c, tn_div(c, real, tn_like(c, real, to.scale)));
+    } else {
+        tn_tflite_coding from = tn_tflite_coding_of(c, op->declared.v[0]);
+        steps = tn_tflite_steps(c, 0, from);
+        if (from.scale != to.scale) steps = tn_rescale(c, steps, (double)from.scale / to.scale);
+    }
+    return tn_map_node(c, op->in, tn_to_code(c, steps, to.range));
+}
+
+static tn_node *import_dequantize(tn_ctx *c, tn_tflite_call *op) {
+    return tn_tflite_dequantize(c, op->in.v[0], op->declared.v[0]);
+}
+
+/* The range is moved so that 0 has a code. */
+static tn_node *import_fake_quant(tn_ctx *c, tn_tflite_call *op) {
+    float least = tn_tflite_float(c, op->source, "min"), most = tn_tflite_float(c, op->source, "max");
+    if (!(least < most)) tn_fail(c, TN_BAD_MODEL, "its min, %g, must be below its max, %g", least, most);
+    float first = tn_tflite_int(c, op->source, "narrow_range") != 0;
+    float last = (float)((1 << tn_tflite_int_in(c, op->source, "num_bits", 2, 16)) - 1);
+    float scale = (most - least) / (last - first), zero = roundf(fminf(fmaxf(first - least / scale, first), last));
+    tn_expr *x = tn_operand(c, 0, op->in.v[0]->dtype), *lo = tn_number(c, TN_F32, (first - zero) * scale);
+    x = tn_sub(c, tn_clamp(c, x, lo, tn_like(c, lo, (last - zero) * scale)), lo);
+    x = tn_cast(c, TN_F32, tn_tflite_round(c, tn_mul(c, x, tn_like(c, x, 1 / scale))));
+    return tn_map_node(c, op->in, tn_add(c, tn_mul(c, x, tn_like(c, x, scale)), lo));
+}
+
+/* Sparse weights were filled in as they were read. */
+static tn_node *import_densify(tn_ctx *c, tn_tflite_call *op) {
+    (void)c;
+    return op->in.v[0];
+}
+
+const tn_tflite_rule tn_tflite_convert_rules[] = {
+    {"BITCAST", 1, 1, 1, import_bitcast, TN_TFLITE_ANY},
+    {"CAST", 1, 1, 1, import_cast, TN_TFLITE_ANY},
+    {"DENSIFY", 1, 1, 1, import_densify, TN_TFLITE_ANY},
+    {"DEQUANTIZE", 1, 1, 1, import_dequantize, TN_TFLITE_CODES},
+    {"FAKE_QUANT", 1, 1, 1, import_fake_quant},
+    {"QUANTIZE", 1, 1, 1, import_quantize, TN_TFLITE_CODES},
+    {0},
+};

@@ -1,0 +1,122 @@
+/* Reading and writing at positions that come from the data. */
+#include "import/tflite/rule.h"
+#include "ops/arrange.h"
+#include "ops/compact.h"
+#include "ops/operands.h"
+#include "ops/scatter.h"
+#include "ops/shaping.h"
+
+static tn_node *import_gather(tn_ctx *c, tn_tflite_call *op) {
+    tn_node *data = op->in.v[0], *picks = op->in.v[1];
+    int axis = tn_axis(c, tn_tflite_int(c, op->source, "axis"), tn_rank(data)), rank = tn_rank(picks);
+    int batch = (int)tn_tflite_int_in(c, op->source, "batch_dims", -rank, rank);
+    if (batch < 0) batch += rank;
+    if (batch == 0) return tn_gather(c, data, picks, axis);
+    if (batch > axis) tn_fail(c, TN_BAD_MODEL, "its axis, %d, is one of its %d batch axes", axis, batch);
+    tn_exprs inner = tn_exprs_slice(c, picks->shape, batch, rank);
+    picks = tn_conform(c, picks, tn_exprs_join(c, tn_exprs_slice(c, data->shape, 0, batch), inner), "its indices");
+    tn_compute d = tn_begin_compute(c, tn_exprs_splice(c, data->shape, axis, 1, inner));
+    tn_exprs which =
+        tn_exprs_join(c, tn_exprs_slice(c, d.at, 0, batch), tn_exprs_slice(c, d.at, axis, axis + inner.len));
+    tn_expr *pick = tn_read(c, picks, which), *size = data->shape.v[axis];
+    tn_exprs from = tn_exprs_splice(c, d.at, axis, inner.len, TN_EXPRS(c, tn_from_end(c, pick, size)));
+    d.value = tn_check_index(c, tn_read(c, data, from), pick, size);
+    return tn_compute_node(c, "gather", &d);
+}
+
+static tn_node *import_gather_nd(tn_ctx *c, tn_tflite_call *op) { return tn_gather_nd(c, op->in.v[0], op->in.v[1], 0); }
+
+/* A quantized table stays so, and only the rows that are read become floats. */
+static tn_node *import_embedding_lookup(tn_ctx *c, tn_tflite_call *op) {
+    const tn_tflite_tensor *table = op->declared.v[1];
+    tn_node *ids = tn_tflite_with_rank(c, op->in.v[0], 1, "its ids");
+    tn_require_axes(c, op->in.v[1], 2, "its table");
+    tn_node *rows = tn_gather(c, op->in.v[1], ids, 0);
+    if (rows->dtype == tn_tflite_dtype(c, op->output)) return rows;
+    if (table->scales.len <= 1) {
+        op->in.v[1] = rows;
+        return tn_tflite_real_weights(c, op, 1);
+    }
+    if (table->axis != 0 || rows->dtype != TN_I8 || !tn_ints_all(table->zero_points, 0))
+        return tn_gather(c, tn_tflite_real_weights(c, op, 1), ids, 0);
+    tn_node *scales = tn_constant(c, TN_F32, TN_EXPRS(c, tn_index(c, table->scales.len)), table->scales.v);
+    scales =
+        tn_gather(c, tn_conform(c, scales, tn_exprs_slice(c, op->in.v[1]->shape, 0, 1), "its list of scales"), ids, 0);
+    return tn_map2(c, TN_MUL, tn_cast_node(c, TN_F32, rows),
+                   tn_unsqueeze(c, scales, tn_ints_range(c, 1, tn_rank(rows))));
+}
+
+static tn_node *import_scatter_nd(tn_ctx *c, tn_tflite_call *op) {
+    tn_node *zeros = tn_filled(c, op->in.v[1]->dtype, tn_sizes_of(c, op->in.v[2], "a size"), 0);
+    return tn_scatter_slices(c, zeros, op->in.v[0], op->in.v[1], TN_SCATTER_ADD);
+}
+
+static tn_node *import_sparse_to_dense(tn_ctx *c, tn_tflite_call *op) {
+    tn_node *picks = op->in.v[0], *filler = tn_tflite_as_scalar(c, op->in.v[3], "its default value");
+    if (tn_rank(picks) < 2) picks = tn_unsqueeze(c, tn_flattened(c, picks), TN_INTS(c, 1));
+    tn_node *values = tn_broadcast(c, op->in.v[2], tn_exprs_slice(c, picks->shape, 0, 1));
+    return tn_scatter_slices(c, tn_broadcast(c, filler, tn_sizes_of(c, op->in.v[1], "a size")), picks, values,
+                             TN_SCATTER_REPLACE);
+}
+
+static tn_node *import_one_hot(tn_ctx *c, tn_tflite_call *op) {
+    tn_expr *depth = tn_sizes_of(c, tn_tflite_as_scalar(c, op->in.v[1], "its depth"), "its depth").v[0];
+    int axis = tn_axis(c, tn_tflite_int(c, op->source, "axis"), tn_rank(op->in.v[0]) + 1);
+    tn_node *on = tn_tflite_as_scalar(c, op->in.v[2], "its on value");
+    return tn_one_hot(c, op->in.v[0], depth, axis, tn_tflite_as_scalar(c, op->in.v[3], "its off value"), on, false);
+}
+
+static tn_node *import_where(tn_ctx *c, tn_tflite_call *op) {
+    return tn_move_axis(c, tn_coordinates(c, tn_true_positions(c, op->in.v[0]), op->in.v[0]->shape), 0, 1);
+}
+
+static tn_node *with_diagonal(tn_ctx *c, tn_node *x, tn_node *diagonal) {
+    tn_require_axes(c, x, 2, "its input");
+    tn_require_same_type(c, x, diagonal);
+    int row = tn_rank(x) - 2;
+    tn_expr *length = tn_min(c, x->shape.v[row], x->shape.v[row + 1]);
+    diagonal = tn_conform(c, diagonal, tn_exprs_splice(c, x->shape, row, 2, TN_EXPRS(c, length)), "its diagonal");
+    tn_compute d = tn_begin_compute(c, x->shape);
+    tn_expr *element = tn_read(c, diagonal, tn_exprs_slice(c, d.at, 0, row + 1));
+    d.value = tn_when(c, tn_eq(c, d.at.v[row], d.at.v[row + 1]), element, tn_read(c, x, d.at));
+    return tn_compute_node(c, "diagonal", &d);
+}
+
+static tn_node *import_matrix_set_diag(tn_ctx *c, tn_tflite_call *op) {
+    return with_diagonal(c, op->in.v[0], op->in.v[1]);
+}
+
+static tn_node *import_matrix_diag(tn_ctx *c, tn_tflite_call *op) {
+    tn_node *diagonal = op->in.v[0];
+    tn_require_axes(c, diagonal, 1, "its input");
+    tn_exprs shape = tn_exprs_join(c, diagonal->shape, TN_EXPRS(c, diagonal->shape.v[tn_rank(diagonal) - 1]));
+    return with_diagonal(c, tn_filled(c, diagonal->dtype, shape, 0), diagonal);
+}
+
+/* How many boundaries are not above each element. */
+static tn_node *import_bucketize(tn_ctx *c, tn_tflite_call *op) {
+    tn_bytes bytes = tn_tflite_floats(c, op->source, "boundaries");
+    tn_node *x = op->in.v[0];
+    tn_node *boundaries =
+        tn_constant(c, TN_F32, TN_EXPRS(c, tn_index(c, (int64_t)(bytes.size / sizeof(float)))), bytes.data);
+    tn_dtype real = x->dtype == TN_F64 ? TN_F64 : TN_F32;
+    tn_compute d = tn_begin_compute(c, x->shape);
+    tn_expr *boundary = tn_cast(c, real, tn_read(c, boundaries, tn_reduce_over(c, &d, boundaries->shape)));
+    tn_expr *is_below = tn_lt(c, tn_cast(c, real, tn_read(c, x, d.at)), boundary);
+    d.value = tn_add_fold(c, &d, TN_ADD, tn_cast(c, TN_I32, tn_not(c, is_below)));
+    return tn_compute_node(c, "bucketize", &d);
+}
+
+const tn_tflite_rule tn_tflite_picking_rules[] = {
+    {"BUCKETIZE", 1, 1, 1, import_bucketize},
+    {"EMBEDDING_LOOKUP", 2, 2, 1, import_embedding_lookup, TN_TFLITE_CODES},
+    {"GATHER", 2, 2, 1, import_gather, TN_TFLITE_ANY},
+    {"GATHER_ND", 2, 2, 1, import_gather_nd, TN_TFLITE_ANY},
+    {"MATRIX_DIAG", 1, 1, 1, import_matrix_diag},
+    {"MATRIX_SET_DIAG", 2, 2, 1, import_matrix_set_diag, TN_TFLITE_ANY},
+    {"ONE_HOT", 4, 4, 1, import_one_hot, TN_TFLITE_CODES},
+    {"SCATTER_ND", 3, 3, 1, import_scatter_nd},
+    {"SPARSE_TO_DENSE", 4, 4, 1, import_sparse_to_dense, TN_TFLITE_CODES},
+    {"WHERE", 1, 1, 1, import_where},
+    {0},
+};

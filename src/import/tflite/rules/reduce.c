@@ -1,0 +1,130 @@
+/* Reductions, scans and sorting. */
+#include "import/tflite/rule.h"
+#include "ops/fixed_functions.h"
+#include "ops/operands.h"
+#include "ops/scan.h"
+#include "ops/scatter.h"
+#include "ops/shaping.h"
+#include "ops/sort.h"
+#include "ops/statistics.h"
+
+/* An axis may be named twice, and a scalar has none whatever is named. */
+static tn_ints read_axes(tn_ctx *c, const tn_tflite_call *op) {
+    int rank = tn_rank(op->in.v[0]);
+    tn_ints given = tn_tflite_known_ints(c, op->in.v[1], "its axes"), axes = {0};
+    TN_EACH (axis, given)
+        if (rank && tn_ints_find(axes, tn_axis(c, axis, rank)) < 0) TN_PUSH(c, axes, tn_axis(c, axis, rank));
+    return axes;
+}
+
+static tn_node *finish(tn_ctx *c, const tn_tflite_call *op, tn_node *y, tn_ints axes) {
+    return tn_tflite_int(c, op->source, "keep_dims") ? y : tn_squeeze(c, y, axes);
+}
+
+/* The count is divided into the multiplier, with as many more bits as that has room for. */
+static tn_factor mean_factor(tn_ctx *c, tn_multiplier m, tn_expr *count) {
+    count = tn_max(c, tn_cast(c, TN_I32, count), tn_int(c, TN_I32, 1));
+    tn_expr *bits = tn_sub(c, tn_like(c, count, 31), tn_leading_zeros(c, count));
+    bits = tn_min(c, bits, tn_like(c, bits, 31 + m.exponent));
+    tn_expr *raised = tn_binary(c, TN_SHIFT_LEFT, tn_int(c, TN_I64, m.fraction), tn_cast(c, TN_I64, bits));
+    return (tn_factor){tn_cast(c, TN_I32, tn_div(c, raised, tn_cast(c, TN_I64, count))),
+                       tn_sub(c, tn_like(c, bits, m.exponent), bits)};
+}
+
+static tn_node *total_of_codes(tn_ctx *c, const tn_tflite_call *op, tn_ints axes, bool averages) {
+    tn_tflite_coding from = tn_tflite_coding_of(c, op->declared.v[0]), to = tn_tflite_coding_of(c, op->output);
+    tn_node *x = tn_tflite_centered(c, op->in.v[0], op->declared.v[0]);
+    tn_expr *count = averages ? tn_element_count(c, tn_exprs_pick(c, x->shape, axes)) : tn_index(c, 1);
+    tn_factor by = mean_factor(c, tn_multiplier_of(c, (double)from.scale / to.scale), count);
+    tn_expr *steps = tn_multiply_fixed(c, tn_operand(c, 0, TN_I32), by.fraction, by.exponent);
+    return tn_map_node(c, TN_NODES(c, tn_reduce(c, TN_ADD, x, axes)), tn_to_code(c, steps, to.range));
+}
+
+/* With an opcode as the variant. */
+static tn_node *import_reduce(tn_ctx *c, tn_tflite_call *op) {
+    tn_ints axes = read_axes(c, op);
+    if (op->variant == TN_ADD && tn_tflite_is_quantized(op->declared.v[0]))
+        return finish(c, op, total_of_codes(c, op, axes, false), axes);
+    return finish(c, op, tn_reduce(c, (tn_opcode)op->variant, op->in.v[0], axes), axes);
+}
+
+static tn_node *import_mean(tn_ctx *c, tn_tflite_call *op) {
+    tn_node *x = op->in.v[0];
+    tn_ints axes = read_axes(c, op);
+    if (tn_tflite_is_quantized(op->declared.v[0])) return finish(c, op, total_of_codes(c, op, axes, true), axes);
+    tn_node *wide = tn_is_float(x->dtype) ? x : tn_cast_node(c, TN_I64, x);
+    return finish(c, op, tn_cast_node(c, x->dtype, tn_mean(c, wide, axes)), axes);
+}
+
+static tn_node *import_arg_extreme(tn_ctx *c, tn_tflite_call *op) {
+    int axis = tn_tflite_known_axis(c, op->in.v[1], tn_rank(op->in.v[0]));
+    tn_node *positions = tn_arg_extreme(c, (tn_opcode)op->variant, op->in.v[0], axis, false);
+    return tn_tflite_as_declared(c, op, 0, tn_squeeze(c, positions, TN_INTS(c, axis)));
+}
+
+static tn_node *import_cumsum(tn_ctx *c, tn_tflite_call *op) {
+    tn_scan_mode mode = {TN_SCAN_SUM, tn_tflite_int(c, op->source, "exclusive"),
+                         tn_tflite_int(c, op->source, "reverse")};
+    return tn_scan(c, op->in.v[0], tn_tflite_known_axis(c, op->in.v[1], tn_rank(op->in.v[0])), mode);
+}
+
+static tn_node *import_top_k(tn_ctx *c, tn_tflite_call *op) {
+    tn_require_axes(c, op->in.v[0], 1, "its input");
+    tn_expr *k = tn_sizes_of(c, tn_tflite_as_scalar(c, op->in.v[1], "its k"), "its k").v[0];
+    tn_ranked top = tn_top_k(c, op->in.v[0], tn_rank(op->in.v[0]) - 1, k, true);
+    op->out.v[1] = tn_tflite_as_declared(c, op, 1, top.indices);
+    return top.values;
+}
+
+static tn_node *import_unique(tn_ctx *c, tn_tflite_call *op) {
+    tn_distinct distinct = tn_unique(c, tn_tflite_with_rank(c, op->in.v[0], 1, "its input"), 0, false);
+    op->out.v[1] = tn_tflite_as_declared(c, op, 1, distinct.inverse);
+    return distinct.values;
+}
+
+static tn_node *empty_segment(tn_ctx *c, tn_dtype dtype, tn_scatter_mode mode) {
+    if (mode == TN_SCATTER_ADD || mode == TN_SCATTER_MUL) return tn_scalar(c, dtype, mode == TN_SCATTER_MUL);
+    return tn_scalar_of(c, dtype, tn_const(c, dtype, mode == TN_SCATTER_MAX ? tn_lowest(dtype) : tn_highest(dtype)));
+}
+
+/* With a scatter's mode as the variant. What has a negative id goes to an extra segment, which is then dropped. */
+static tn_node *import_segments(tn_ctx *c, tn_tflite_call *op) {
+    tn_node *x = op->in.v[0], *ids = op->in.v[1], *asked = op->in.len > 2 ? op->in.v[2] : NULL;
+    if (!tn_is_signed(ids->dtype)) tn_fail(c, TN_BAD_MODEL, "its segment ids must be signed integers");
+    tn_require_axes(c, x, tn_rank(ids), "its data");
+    tn_expr *given = tn_operand(c, 0, ids->dtype), *id = tn_cast(c, TN_INDEX, given);
+    if (!asked) {
+        tn_node *last = tn_reduce(c, TN_MAX, ids, tn_ints_range(c, 0, tn_rank(ids)));
+        asked = tn_map_node(c, TN_NODES(c, last), tn_plus(c, tn_max(c, given, tn_like(c, given, -1)), 1));
+    }
+    const char *noun = "its number of segments";
+    tn_expr *count = tn_sizes_of(c, tn_tflite_as_scalar(c, asked, noun), noun).v[0];
+    tn_expr *place = tn_cast(c, TN_I64, tn_select(c, tn_lt(c, id, tn_index(c, 0)), count, id));
+    place = tn_check(c, place, tn_lt(c, id, count), "a segment id is {0}, but there are {1} segments", id, count);
+    tn_node *places = tn_unsqueeze(c, tn_map_node(c, TN_NODES(c, ids), place), TN_INTS(c, tn_rank(ids)));
+    tn_exprs shape = tn_exprs_splice(c, x->shape, 0, tn_rank(ids), TN_EXPRS(c, tn_plus(c, count, 1)));
+    tn_scatter_mode mode = (tn_scatter_mode)op->variant;
+    tn_node *y = tn_scatter_slices(c, tn_broadcast(c, empty_segment(c, x->dtype, mode), shape), places, x, mode);
+    return tn_slice_axis(c, y, 0, tn_index(c, 0), count);
+}
+
+const tn_tflite_rule tn_tflite_reduce_rules[] = {
+    {"ARG_MAX", 2, 2, 1, import_arg_extreme, TN_TFLITE_CODES, TN_MAXIMUM},
+    {"ARG_MIN", 2, 2, 1, import_arg_extreme, TN_TFLITE_CODES, TN_MINIMUM},
+    {"CUMSUM", 2, 2, 1, import_cumsum},
+    {"MEAN", 2, 2, 1, import_mean, TN_TFLITE_CODES},
+    {"REDUCE_ALL", 2, 2, 1, import_reduce, 0, TN_AND},
+    {"REDUCE_ANY", 2, 2, 1, import_reduce, 0, TN_OR},
+    {"REDUCE_MAX", 2, 2, 1, import_reduce, TN_TFLITE_CODES, TN_MAXIMUM},
+    {"REDUCE_MIN", 2, 2, 1, import_reduce, TN_TFLITE_CODES, TN_MINIMUM},
+    {"REDUCE_PROD", 2, 2, 1, import_reduce, 0, TN_MUL},
+    {"SEGMENT_SUM", 2, 2, 1, import_segments, 0, TN_SCATTER_ADD},
+    {"SUM", 2, 2, 1, import_reduce, TN_TFLITE_CODES, TN_ADD},
+    {"TOPK_V2", 2, 2, 2, import_top_k, TN_TFLITE_CODES},
+    {"UNIQUE", 1, 1, 2, import_unique, TN_TFLITE_CODES},
+    {"UNSORTED_SEGMENT_MAX", 3, 3, 1, import_segments, 0, TN_SCATTER_MAX},
+    {"UNSORTED_SEGMENT_MIN", 3, 3, 1, import_segments, 0, TN_SCATTER_MIN},
+    {"UNSORTED_SEGMENT_PROD", 3, 3, 1, import_segments, 0, TN_SCATTER_MUL},
+    {"UNSORTED_SEGMENT_SUM", 3, 3, 1, import_segments, 0, TN_SCATTER_ADD},
+    {0},
+};

@@ -1,0 +1,127 @@
+/* Cutting, padding and reversing. */
+#include "import/tflite/rule.h"
+#include "ops/arrange.h"
+#include "ops/operands.h"
+#include "ops/shaping.h"
+#include "ops/strided.h"
+
+static tn_exprs for_each_axis(tn_ctx *c, const tn_node *x, tn_node *list, int64_t least, const char *noun) {
+    tn_exprs values = tn_joined_indices_of(c, list, least, TN_MAX_DIM, noun);
+    if (values.len != tn_rank(x))
+        tn_fail(c, TN_BAD_MODEL, "it has %s for %d axes, but its input has %d", noun, values.len, tn_rank(x));
+    return values;
+}
+
+/* A size of -1 runs to the end. */
+static tn_node *import_slice(tn_ctx *c, tn_tflite_call *op) {
+    tn_node *x = op->in.v[0];
+    tn_exprs first = for_each_axis(c, x, op->in.v[1], 0, "a start"),
+             sizes = for_each_axis(c, x, op->in.v[2], -1, "a size");
+    tn_expr *zero = tn_index(c, 0);
+    for (int i = 0; i < tn_rank(x); i++) {
+        tn_expr *size = tn_select(c, tn_lt(c, sizes.v[i], zero), tn_sub(c, x->shape.v[i], first.v[i]), sizes.v[i]);
+        sizes.v[i] = tn_max(c, size, zero);
+        tn_expr *end = tn_add(c, first.v[i], sizes.v[i]);
+        tn_require(c, tn_le(c, end, x->shape.v[i]), "its slice ends at {0}, on an axis of size {1}", end,
+                   x->shape.v[i]);
+    }
+    return tn_slice(c, x, first, tn_exprs_from_ints(c, tn_ints_filled(c, tn_rank(x), 1)), sizes);
+}
+
+static uint64_t mask(tn_ctx *c, const tn_tflite_call *op, const char *name) {
+    return (uint32_t)tn_tflite_int(c, op->source, name);
+}
+
+/* With the option `offset`, the ends are lengths. Such slices come from XLA, whose starts are not negative. */
+static tn_node *ends_of(tn_ctx *c, const tn_tflite_call *op) {
+    if (!tn_tflite_int(c, op->source, "offset")) return op->in.v[2];
+    if (mask(c, op, "begin_mask")) tn_fail(c, TN_UNSUPPORTED, "it has both an offset and a begin_mask");
+    tn_node *starts = tn_as_bounded(c, op->in.v[1], tn_index(c, TN_MAX_DIM), "with an offset, a start cannot be {0}");
+    return tn_map2(c, TN_ADD, starts, tn_cast_node(c, TN_I64, op->in.v[2]));
+}
+
+static tn_node *import_strided_slice(tn_ctx *c, tn_tflite_call *op) {
+    return tn_strided_slice(c, op->in.v[0],
+                            (tn_strided_index){op->in.v[1], ends_of(c, op), op->in.v[3], mask(c, op, "begin_mask"),
+                                               mask(c, op, "end_mask"), mask(c, op, "ellipsis_mask"),
+                                               mask(c, op, "new_axis_mask"), mask(c, op, "shrink_axis_mask")});
+}
+
+/* A start is moved so that the update fits. */
+static tn_node *import_dynamic_update_slice(tn_ctx *c, tn_tflite_call *op) {
+    tn_node *x = op->in.v[0], *update = tn_tflite_with_rank(c, op->in.v[1], tn_rank(x), "its update");
+    tn_require_same_type(c, x, update);
+    tn_node *starts = tn_conform(c, op->in.v[2], TN_EXPRS(c, tn_index(c, tn_rank(x))), "its starts");
+    tn_exprs first = tn_joined_limits_of(c, starts, "a start"), from = {0};
+    tn_compute d = tn_begin_compute(c, x->shape);
+    for (int i = 0; i < tn_rank(x); i++) {
+        tn_expr *room =
+            tn_valid_dim(c, tn_sub(c, x->shape.v[i], update->shape.v[i]), "its update is larger than its input");
+        TN_PUSH(c, from, tn_sub(c, d.at.v[i], tn_clamp(c, first.v[i], tn_index(c, 0), room)));
+    }
+    d.value = tn_when(c, tn_is_inside(c, update->shape, from), tn_read(c, update, from), tn_read(c, x, d.at));
+    return tn_compute_node(c, "update slice", &d);
+}
+
+typedef struct {
+    tn_exprs before, after;
+} margins;
+
+static margins read_margins(tn_ctx *c, const tn_tflite_call *op) {
+    tn_exprs shape = TN_EXPRS(c, tn_index(c, tn_rank(op->in.v[0])), tn_index(c, 2));
+    tn_exprs amounts =
+        tn_joined_indices_of(c, tn_conform(c, op->in.v[1], shape, "its padding"), 0, TN_MAX_DIM, "a padding");
+    margins m = {0};
+    for (int i = 0; i < amounts.len; i += 2) {
+        TN_PUSH(c, m.before, amounts.v[i]);
+        TN_PUSH(c, m.after, amounts.v[i + 1]);
+    }
+    return m;
+}
+
+static tn_node *import_pad(tn_ctx *c, tn_tflite_call *op) {
+    margins m = read_margins(c, op);
+    tn_node *filler = op->in.v[2] ? tn_tflite_as_scalar(c, op->in.v[2], "its value") : tn_tflite_zero(c, op->output);
+    return tn_pad(c, op->in.v[0], m.before, m.after, filler);
+}
+
+static tn_node *import_mirror_pad(tn_ctx *c, tn_tflite_call *op) {
+    margins m = read_margins(c, op);
+    tn_node *x = op->in.v[0];
+    bool repeats_edge = tn_tflite_int_in(c, op->source, "mode", 0, 1);
+    if (!repeats_edge) return tn_pad_from_self(c, x, m.before, m.after, TN_PAD_REFLECT);
+    for (int axis = 0; axis < tn_rank(x); axis++) {
+        tn_expr *size = x->shape.v[axis], *most = tn_max(c, m.before.v[axis], m.after.v[axis]);
+        if (tn_is_int(most, 0)) continue;
+        tn_require(c, tn_le(c, most, size), "it mirrors {0} elements of an axis that has only {1}", most, size);
+        tn_node *image = tn_reverse(c, x, axis);
+        tn_node *head = tn_slice_axis(c, image, axis, tn_sub(c, size, m.before.v[axis]), m.before.v[axis]);
+        x = tn_concat(c, TN_NODES(c, head, x, tn_slice_axis(c, image, axis, tn_index(c, 0), m.after.v[axis])), axis);
+    }
+    return x;
+}
+
+static tn_node *import_reverse(tn_ctx *c, tn_tflite_call *op) {
+    tn_node *x = op->in.v[0];
+    tn_ints axes = tn_axes(c, tn_tflite_known_ints(c, op->in.v[1], "its axes"), tn_rank(x));
+    TN_EACH (axis, axes) x = tn_reverse(c, x, (int)axis);
+    return x;
+}
+
+static tn_node *import_reverse_sequence(tn_ctx *c, tn_tflite_call *op) {
+    int rank = tn_rank(op->in.v[0]), batch_axis = tn_axis(c, tn_tflite_int(c, op->source, "batch_dim"), rank);
+    int time_axis = tn_axis(c, tn_tflite_int(c, op->source, "seq_dim"), rank);
+    return tn_reverse_sequences(c, op->in.v[0], op->in.v[1], batch_axis, time_axis);
+}
+
+const tn_tflite_rule tn_tflite_slicing_rules[] = {
+    {"DYNAMIC_UPDATE_SLICE", 3, 3, 1, import_dynamic_update_slice, TN_TFLITE_ANY},
+    {"MIRROR_PAD", 2, 2, 1, import_mirror_pad, TN_TFLITE_ANY},
+    {"PAD", 2, 3, 1, import_pad, TN_TFLITE_ANY},
+    {"PADV2", 2, 3, 1, import_pad, TN_TFLITE_ANY},
+    {"REVERSE_SEQUENCE", 2, 2, 1, import_reverse_sequence, TN_TFLITE_ANY},
+    {"REVERSE_V2", 2, 2, 1, import_reverse, TN_TFLITE_ANY},
+    {"SLICE", 3, 3, 1, import_slice, TN_TFLITE_ANY},
+    {"STRIDED_SLICE", 4, 4, 1, import_strided_slice, TN_TFLITE_ANY},
+    {0},
+};
