@@ -51,7 +51,7 @@ def read_info(info: _c.TensorInfo) -> TensorInfo:
 
 @cache
 def numpy_type(name: str) -> np.dtype[Any]:
-    if hasattr(np, name) or name == "bool":
+    if name == "bool" or hasattr(np, name):
         return np.dtype(name)
     try:
         scalar: type[np.generic] = getattr(import_module("ml_dtypes"), name)

@@ -37,7 +37,7 @@ static tn_status refuse(tn_error *err, tn_status status, const char *message) {
     return status;
 }
 
-/* In the "C" locale: the application's may write 0.5 as 0,5, and generated source must not. */
+/* In the "C" locale: the application's may read and write 0.5 as 0,5, which model files and the IR do not. */
 static tn_status attempt(tn_ctx *c, void (*body)(tn_ctx *, void *), void *args, tn_error *err) {
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain) return refuse(err, TN_NO_MEMORY, "out of memory");

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from helpers import COMMAND, Tenon, identity_model, make_model, node, random_floats
+from helpers import COMMAND, Tenon, make_model, node, random_floats
 
 import tenon
 
@@ -264,18 +264,17 @@ def test_names_need_not_be_utf8():
 
 
 def test_a_locale_with_decimal_commas(tmp_path):
-    """A GUI toolkit sets the process's locale, which must not reach the generated source."""
+    """A GUI toolkit sets the process's locale, which must not change how the compiler treats numbers."""
     made = shutil.which("localedef") and subprocess.run(
         ["localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "de"], capture_output=True, check=False
     )
     if not made or made.returncode:
         pytest.skip("needs the package locales")
-    model = identity_model(np.float32, [1])
-    model.graph.node[0].CopyFrom(node("LeakyRelu", "x", "y", alpha=0.375))
-    script = """import locale, sys, tenon
+    onnx.save(make_model([node("LeakyRelu", "x", "y", alpha=0.375)], {"x": WEIGHTS}, ["y"]), tmp_path / "model.onnx")
+    script = """import locale, tenon
 locale.setlocale(locale.LC_NUMERIC, "de")
-print(locale.str(tenon.compile(sys.stdin.buffer.read(), cache=False).run({"x": [-1]})["y"][0]))"""
+tenon.compile("model.onnx", "interp", dump_code="code")
+print(locale.str(0.5))"""
     env = os.environ | {"LOCPATH": str(tmp_path), "PYTHONPATH": os.path.dirname(tenon.__path__[0])}
-    assert (
-        subprocess.check_output([sys.executable, "-c", script], input=model.SerializeToString(), env=env) == b"-0,375\n"
-    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=env) == b"0,5\n"
+    assert any("0.375" in path.read_text() for path in (tmp_path / "code").iterdir())
