@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "import/format.h"
+#include "import/tensorflow/relatives.h"
 #include "support/file.h"
 
 const tn_format_info *const tn_formats[] = {&tn_tflite_format, &tn_mxnet_format, &tn_tensorflow_format, &tn_onnx_format,
@@ -25,12 +26,13 @@ static const lookalike lookalikes[] = {
     {0, "\xff\xd8\xff", "a JPEG picture, not a model", model_first},
     {0, "\x93NUMPY", "a NumPy array, not a model", model_first},
     {0, "PK\x03\x04", "a zip archive, such as a PyTorch checkpoint, a Keras file or an .npz",
-     "unpack it if it holds an ONNX file; otherwise export the model to ONNX, as with torch.onnx.export"},
+     "unpack it if it holds a model that Tenon reads; otherwise export the model to ONNX, as with torch.onnx.export"},
     {0, "\x80\x02", "a Python pickle, such as a PyTorch checkpoint", export_it},
     {0, "\x80\x03", "a Python pickle, such as a PyTorch checkpoint", export_it},
     {0, "\x80\x04", "a Python pickle, such as a PyTorch checkpoint", export_it},
     {0, "\x80\x05", "a Python pickle, such as a PyTorch checkpoint", export_it},
-    {0, "\x89HDF", "an HDF5 file, such as Keras writes", "convert the model to ONNX with tf2onnx"},
+    {0, "\x89HDF", "an HDF5 file, such as Keras writes",
+     "convert the model with tf.lite.TFLiteConverter, or to ONNX with tf2onnx"},
     {0, "GGUF", "a GGUF file, which holds weights but no graph", export_it},
     {0, "\x1f\x8b", "a gzip archive", unpack_it},
     {257, "ustar", "a tar archive", unpack_it},
@@ -39,7 +41,7 @@ static const lookalike lookalikes[] = {
     {0, "<!DOCTYPE", "an HTML page, not a model", get_raw_file},
     {0, "<!doctype", "an HTML page, not a model", get_raw_file},
     {0, "<html", "an HTML page, not a model", get_raw_file},
-    {0, "{", "JSON text, not a model", "give the .onnx file"},
+    {0, "{", "JSON text, not a model", "give the .onnx, .tflite or frozen .pb file, or MXNet's -symbol.json"},
 };
 
 static bool looks_like(tn_bytes bytes, const lookalike *kind) {
@@ -62,7 +64,9 @@ static _Noreturn void refuse(tn_ctx *c, tn_bytes bytes) {
 tn_model_file *tn_open_model(tn_ctx *c, const char *path) {
     tn_model_file *file = TN_NEW(c, tn_model_file, 1);
     file->path = tn_format(c, "%s", path);
+    if (tn_is_folder(path)) tn_tf_refuse_folder(c, path);
     file->bytes = tn_map_file(c, path);
+    tn_tf_refuse_file(c, path, file->bytes); /* first, as a SavedModel starts just as an ONNX model does */
     for (int i = 0; tn_formats[i] && !file->format; i++)
         if (tn_formats[i]->recognises(file->bytes)) file->format = tn_formats[i];
     if (!file->format) refuse(c, file->bytes);

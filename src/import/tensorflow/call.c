@@ -1,0 +1,165 @@
+/* Applying a rule, and what it asks about its node. */
+#include <ctype.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "import/tensorflow/rule.h"
+#include "ir/print.h"
+#include "ops/strided.h"
+
+/* TensorFlow's convention: T, Tidx, N and the like follow from the inputs. */
+static bool restates_inputs(const tn_tf_attribute *a) { return isupper((unsigned char)a->name[0]); }
+
+static void check_attributes(tn_ctx *c, const tn_tf_call *op) {
+    TN_EACH (a, op->node->attributes) {
+        if (op->was_read[a_at] || restates_inputs(a)) continue;
+        tn_strings ignored = tn_tf_words(c, op->node->rule->ignored);
+        bool matters = true;
+        TN_EACH (name, ignored) matters &= strcmp(name, a->name) != 0;
+        if (matters) tn_fail(c, TN_UNSUPPORTED, "its attribute '%s' is not supported; export it without", a->name);
+    }
+}
+
+tn_tf_values tn_tf_apply_rule(tn_ctx *c, const struct tn_tf_scope *scope, const tn_tf_node *node, tn_tf_values inputs) {
+    tn_tf_call op = {node, node->rule->variant, .values = inputs, .scope = scope};
+    op.was_read = TN_NEW(c, bool, node->attributes.len);
+    for (int i = 0; i < inputs.len && !node->rule->takes_any; i++)
+        TN_PUSH(c, op.in, tn_tf_tensor_of(c, inputs.v[i], "an input"));
+    tn_node *only = node->rule->import(c, &op);
+    if (only) tn_tf_give(c, &op, only);
+    check_attributes(c, &op);
+    return op.results;
+}
+
+static const tn_tf_attribute *take(tn_ctx *c, tn_tf_call *op, const char *name, tn_tf_attribute_kind kind) {
+    static const char *const nouns[] = {
+        [TN_TF_LIST] = "a list",   [TN_TF_STRING] = "a string", [TN_TF_INT] = "an integer",
+        [TN_TF_FLOAT] = "a float", [TN_TF_BOOL] = "a bool",     [TN_TF_TYPE] = "a type",
+        [TN_TF_SHAPE] = "a shape", [TN_TF_TENSOR] = "a tensor", [TN_TF_FUNCTION] = "a function"};
+    TN_EACH (a, op->node->attributes) {
+        if (strcmp(a->name, name) != 0) continue;
+        op->was_read[a_at] = true;
+        bool is_empty_list = kind == TN_TF_LIST && a->kind == 0;
+        if (a->kind != kind && !is_empty_list)
+            tn_fail(c, TN_BAD_MODEL, "its attribute '%s' must be %s", name, nouns[kind]);
+        return a;
+    }
+    return NULL;
+}
+
+const tn_tf_attribute *tn_tf_attribute_of(tn_ctx *c, tn_tf_call *op, const char *name, tn_tf_attribute_kind kind) {
+    const tn_tf_attribute *a = take(c, op, name, kind);
+    if (!a) tn_fail(c, TN_BAD_MODEL, "it lacks the attribute '%s', which is required", name);
+    return a;
+}
+
+int64_t tn_tf_int(tn_ctx *c, tn_tf_call *op, const char *name, int64_t otherwise) {
+    const tn_tf_attribute *a = take(c, op, name, TN_TF_INT);
+    return a ? a->integer : otherwise;
+}
+
+int64_t tn_tf_int_in(tn_ctx *c, tn_tf_call *op, const char *name, int64_t otherwise, int64_t lo, int64_t hi) {
+    int64_t value = tn_tf_int(c, op, name, otherwise);
+    if (lo <= value && value <= hi) return value;
+    tn_tf_attribute_of(c, op, name, TN_TF_INT);
+    tn_fail(c, TN_BAD_MODEL, "its attribute '%s' has the value %" PRId64 ", but must be from %" PRId64 " to %" PRId64,
+            name, value, lo, hi);
+}
+
+bool tn_tf_flag(tn_ctx *c, tn_tf_call *op, const char *name, bool otherwise) {
+    const tn_tf_attribute *a = take(c, op, name, TN_TF_BOOL);
+    return a ? a->integer != 0 : otherwise;
+}
+
+double tn_tf_float(tn_ctx *c, tn_tf_call *op, const char *name, double otherwise) {
+    const tn_tf_attribute *a = take(c, op, name, TN_TF_FLOAT);
+    return a ? a->real : (float)otherwise; /* a default is a float32 too */
+}
+
+int tn_tf_choice(tn_ctx *c, tn_tf_call *op, const char *name, const char *choices) {
+    const tn_tf_attribute *a = take(c, op, name, TN_TF_STRING);
+    if (!a || a->bytes.size == 0) return 0;
+    const char *given = tn_proto_text(c, a->bytes);
+    tn_strings words = tn_tf_words(c, choices);
+    TN_EACH (word, words)
+        if (strcmp(word, given) == 0) return word_at;
+    tn_fail(c, TN_UNSUPPORTED, "its attribute '%s' is '%s', but must be one of: %s", name, given,
+            tn_join(c, words, ", "));
+}
+
+tn_dtype tn_tf_type(tn_ctx *c, tn_tf_call *op, const char *name, tn_dtype otherwise) {
+    const tn_tf_attribute *a = take(c, op, name, TN_TF_TYPE);
+    return a ? tn_tf_dtype(c, a->integer) : otherwise;
+}
+
+tn_ints tn_tf_ints(tn_ctx *c, tn_tf_call *op, const char *name) {
+    const tn_tf_attribute *a = take(c, op, name, TN_TF_LIST);
+    return a ? tn_ints_of(c, a->integers.v, a->integers.len) : (tn_ints){0};
+}
+
+tn_tf_shape tn_tf_shape_of(tn_ctx *c, tn_tf_call *op, const char *name) {
+    const tn_tf_attribute *a = take(c, op, name, TN_TF_SHAPE);
+    return a ? a->shape : (tn_tf_shape){0};
+}
+
+bool tn_tf_has_channels_first(tn_ctx *c, tn_tf_call *op) {
+    return tn_tf_choice(c, op, "data_format", "NHWC NCHW NDHWC NCDHW CHANNELS_LAST CHANNELS_FIRST") % 2;
+}
+
+tn_node *tn_tf_give_value(tn_ctx *c, tn_tf_call *op, tn_tf_value value) {
+    TN_PUSH(c, op->results, value);
+    return NULL;
+}
+
+tn_node *tn_tf_give(tn_ctx *c, tn_tf_call *op, tn_node *tensor) {
+    return tn_tf_give_value(c, op, tn_tf_tensor_value(tensor));
+}
+
+tn_node *tn_tf_with_rank(tn_ctx *c, tn_node *x, int least, int most, const char *noun) {
+    if (least <= tn_rank(x) && tn_rank(x) <= most) return x;
+    const char *bound = least == most ? "" : tn_rank(x) < least ? "at least " : "at most ";
+    int rank = tn_rank(x) < least ? least : most;
+    tn_fail(c, TN_BAD_MODEL, "%s must have %s%d ax%cs, not the shape %s", noun, bound, rank, rank == 1 ? 'i' : 'e',
+            tn_shape_text(c, x->shape));
+}
+
+tn_node *tn_tf_floating(tn_ctx *c, tn_node *x, const char *noun) {
+    if (!tn_is_float(x->dtype))
+        tn_fail(c, TN_BAD_MODEL, "%s must be floating-point, not %s", noun, tn_dtypes[x->dtype].name);
+    return x;
+}
+
+tn_node *tn_tf_as_scalar(tn_ctx *c, tn_node *x, const char *noun) {
+    tn_same_dim(c, tn_element_count(c, x->shape), tn_index(c, 1),
+                tn_format(c, "%s must have 1 element, not {0}", noun));
+    return tn_reshape(c, x, (tn_exprs){0});
+}
+
+tn_exprs tn_tf_sizes(tn_ctx *c, tn_node *x, const char *noun) {
+    tn_exprs sizes = tn_joined_indices_of(c, x, 0, TN_MAX_DIM, noun);
+    for (int i = 0; i < sizes.len; i++) sizes.v[i] = tn_max(c, sizes.v[i], tn_index(c, 0));
+    return sizes;
+}
+
+tn_expr *tn_tf_size(tn_ctx *c, tn_node *x, const char *noun) {
+    return tn_tf_sizes(c, tn_tf_as_scalar(c, x, noun), noun).v[0];
+}
+
+tn_ints tn_tf_known_ints(tn_ctx *c, const tn_node *x, const char *noun) {
+    enum { MOST = 1 << 16 };
+    if (tn_is_float(x->dtype)) tn_fail(c, TN_BAD_MODEL, "%s must be integers, not %s", noun, tn_dtypes[x->dtype].name);
+    int64_t count = tn_static_count(c, x);
+    if (count > MOST) tn_fail(c, TN_BAD_MODEL, "%s cannot have over %d values", noun, MOST);
+    if (count != 0 && x->op != &tn_op_constant)
+        tn_fail(c, TN_UNSUPPORTED,
+                "%s must be known when compiling; fix the input that decides that with --const, or pin the inputs' "
+                "shapes with --shape",
+                noun);
+    tn_ints values = {0};
+    for (int64_t i = 0; i < count; i++) TN_PUSH(c, values, tn_get_value(x->dtype, x->attr.data, i).i);
+    return values;
+}
+
+int tn_tf_known_axis(tn_ctx *c, tn_node *x, int rank) {
+    return tn_axis(c, tn_tf_known_ints(c, tn_tf_as_scalar(c, x, "its axis"), "its axis").v[0], rank);
+}

@@ -1,0 +1,87 @@
+/* Every family of rules, and what their rows say about a node. */
+#include <string.h>
+
+#include "import/tensorflow/rule.h"
+
+/* clang-format off */
+#define FAMILIES(X) \
+    X(audio) \
+    X(complex) \
+    X(control) \
+    X(detection) \
+    X(elementwise) \
+    X(list) \
+    X(matrix) \
+    X(norm) \
+    X(quantize) \
+    X(recurrent) \
+    X(reduce) \
+    X(resize) \
+    X(scatter) \
+    X(shape) \
+    X(slicing) \
+    X(window) \
+    /* one a line, in order */
+/* clang-format on */
+
+#define DECLARE(family) extern const tn_tf_rule tn_tf_##family##_rules[];
+#define LIST(family) tn_tf_##family##_rules,
+FAMILIES(DECLARE)
+static const tn_tf_rule *const tables[] = {FAMILIES(LIST)};
+
+const tn_tf_rule *tn_tf_rule_at(int nth) {
+    for (int i = 0; i < TN_COUNT(tables); i++)
+        for (const tn_tf_rule *rule = tables[i]; rule->name; rule++)
+            if (nth-- == 0) return rule;
+    return NULL;
+}
+
+const tn_tf_rule *tn_tf_find_rule(const char *name) {
+    for (int i = 0; i < TN_COUNT(tables); i++)
+        for (const tn_tf_rule *rule = tables[i]; rule->name; rule++)
+            if (rule->name[0] == name[0] && strcmp(rule->name, name) == 0) return rule;
+    return NULL;
+}
+
+void tn_tf_check_input_count(tn_ctx *c, const tn_tf_node *node) {
+    const tn_tf_rule *rule = node->rule;
+    int count = node->inputs.len;
+    if (!rule || (rule->least_inputs <= count && count <= rule->most_inputs)) return;
+    tn_fail(c, TN_BAD_MODEL, "it has %d input%s, but takes %s%d", count, count == 1 ? "" : "s",
+            rule->most_inputs > rule->least_inputs ? "at least " : "", rule->least_inputs);
+}
+
+tn_strings tn_tf_words(tn_ctx *c, const char *text) {
+    tn_strings words = {0};
+    for (const char *at = text ? text : ""; *at; at += strspn(at, " |")) {
+        int length = (int)strcspn(at, " ");
+        TN_PUSH(c, words, tn_format(c, "%.*s", length, at));
+        at += length;
+    }
+    return words;
+}
+
+int tn_tf_output_position(tn_ctx *c, const tn_tf_node *node, const char *name) {
+    if (!node->callee && (!node->rule || !node->rule->outputs)) return 0;
+    tn_strings names = node->callee ? node->callee->results : tn_tf_words(c, node->rule->outputs);
+    TN_EACH (known, names)
+        if (strcmp(known, name) == 0) return known_at;
+    return -1;
+}
+
+int tn_tf_output_count(tn_ctx *c, const tn_tf_node *node) {
+    enum { MOST = 1024 };
+    static const char *const counts[] = {"num", "num_split", "num_partitions"}, *const type_lists[] = {"Tout", "T"};
+    if (node->callee) return node->callee->results.len;
+    const char *names = node->rule ? node->rule->outputs : NULL;
+    if (names) return tn_tf_words(c, tn_format(c, "%.*s", (int)strcspn(names, "|"), names)).len;
+    for (int i = 0; i < TN_COUNT(counts); i++) {
+        const tn_tf_attribute *count = tn_tf_find_attribute(node, counts[i], TN_TF_INT);
+        if (count) return (int)tn_imin(tn_imax(count->integer, 0), MOST);
+    }
+    for (int i = 0; i < TN_COUNT(type_lists); i++) {
+        const tn_tf_attribute *types = tn_tf_find_attribute(node, type_lists[i], TN_TF_LIST);
+        if (types) return types->integers.len;
+    }
+    return strcmp(node->op, "ShapeN") == 0 ? node->inputs.len : 1;
+}

@@ -1,0 +1,93 @@
+/* Normalisation. */
+#include "import/tensorflow/rule.h"
+#include "ops/operands.h"
+#include "ops/statistics.h"
+
+/* A list with a value for each position along an axis of x, shaped to broadcast. */
+static tn_node *parameter(tn_ctx *c, tn_node *values, const tn_node *x, int axis) {
+    values = tn_conform(c, tn_cast_node(c, x->dtype, values), TN_EXPRS(c, x->shape.v[axis]), "a parameter");
+    return tn_unsqueeze(c, values, tn_ints_range(c, 1, tn_rank(x) - axis));
+}
+
+static tn_node *times(tn_ctx *c, tn_node *x, tn_expr *factor) {
+    return tn_map2(c, TN_MUL, x, tn_scalar_of(c, x->dtype, factor));
+}
+
+static tn_node *running_average(tn_ctx *c, tn_node *old, tn_node *current, double share) {
+    current = tn_flattened(c, current);
+    if (share == 1) return current;
+    tn_require_same_type(c, old, current);
+    return tn_map2(c, TN_ADD, times(c, old, tn_number(c, TN_F64, 1 - share)),
+                   times(c, current, tn_number(c, TN_F64, share)));
+}
+
+/* Graphs are often frozen in training mode, in which the statistics are the batch's own. */
+static tn_node *import_batch_norm(tn_ctx *c, tn_tf_call *op) {
+    enum { SCALE = 1, BIAS, MEAN, VARIANCE };
+    tn_node *x = tn_as_reals(c, tn_tf_with_rank(c, op->in.v[0], 4, 5, "its input"), "its input"), *y;
+    int axis = tn_tf_has_channels_first(c, op) ? 1 : tn_rank(x) - 1;
+    tn_node *scale = parameter(c, op->in.v[SCALE], x, axis), *bias = parameter(c, op->in.v[BIAS], x, axis);
+    tn_node *mean = op->in.v[MEAN], *variance = op->in.v[VARIANCE];
+    double epsilon = tn_tf_float(c, op, "epsilon", 1e-4), share = tn_tf_float(c, op, "exponential_avg_factor", 1);
+    if (tn_tf_flag(c, op, "is_training", true)) {
+        tn_ints others = {0};
+        for (int i = 0; i < tn_rank(x); i++)
+            if (i != axis) TN_PUSH(c, others, i);
+        y = tn_map2(c, TN_ADD, tn_map2(c, TN_MUL, tn_normalize(c, x, others, epsilon), scale), bias);
+        tn_expr *count = tn_element_count(c, tn_exprs_pick(c, x->shape, others));
+        tn_expr *freedom = tn_max(c, tn_plus(c, count, -1), tn_index(c, 1));
+        tn_node *centre = tn_mean(c, x, others), *spread = tn_mean_square(c, x, centre, others);
+        spread = times(c, spread, tn_div(c, tn_cast(c, x->dtype, count), tn_cast(c, x->dtype, freedom)));
+        mean = running_average(c, mean, centre, share);
+        variance = running_average(c, variance, spread, share);
+    } else {
+        y = tn_batch_norm(c, x, scale, bias, parameter(c, mean, x, axis), parameter(c, variance, x, axis), epsilon);
+    }
+    tn_tf_give(c, op, tn_cast_node(c, op->in.v[0]->dtype, y));
+    tn_tf_give(c, op, mean);
+    tn_tf_give(c, op, variance);
+    for (int i = 0; i < 3; i++)
+        tn_tf_give_value(c, op, (tn_tf_value){.what = "what batch norm keeps for its gradient"});
+    return NULL;
+}
+
+static tn_node *import_old_batch_norm(tn_ctx *c, tn_tf_call *op) {
+    enum { MEAN = 1, VARIANCE, BIAS, SCALE };
+    tn_node *x = tn_as_reals(c, tn_tf_with_rank(c, op->in.v[0], 4, 4, "its input"), "its input"), *in[SCALE + 1];
+    for (int i = MEAN; i <= SCALE; i++) in[i] = parameter(c, op->in.v[i], x, 3);
+    if (!tn_tf_attribute_of(c, op, "scale_after_normalization", TN_TF_BOOL)->integer)
+        in[SCALE] = tn_scalar(c, x->dtype, 1);
+    double epsilon = tn_tf_attribute_of(c, op, "variance_epsilon", TN_TF_FLOAT)->real;
+    return tn_cast_node(c, op->in.v[0]->dtype,
+                        tn_batch_norm(c, x, in[SCALE], in[BIAS], in[MEAN], in[VARIANCE], epsilon));
+}
+
+static tn_node *import_local_response_norm(tn_ctx *c, tn_tf_call *op) {
+    tn_node *x = tn_as_reals(c, tn_tf_with_rank(c, op->in.v[0], 4, 4, "its input"), "its input");
+    int64_t size = 2 * tn_tf_int_in(c, op, "depth_radius", 5, 0, UINT16_MAX) + 1;
+    tn_node *y = tn_local_response_norm(c, tn_move_axis(c, x, 3, 1), size, tn_tf_float(c, op, "bias", 1),
+                                        tn_tf_float(c, op, "alpha", 1), tn_tf_float(c, op, "beta", 0.5));
+    return tn_cast_node(c, op->in.v[0]->dtype, tn_move_axis(c, y, 1, 3));
+}
+
+enum { PLAIN, LOGARITHMIC };
+
+static tn_node *import_softmax(tn_ctx *c, tn_tf_call *op) {
+    tn_node *x = tn_as_reals(c, op->in.v[0], "its input");
+    tn_require_axes(c, x, 1, "its input");
+    x = (op->variant == PLAIN ? tn_softmax : tn_log_softmax)(c, x, TN_INTS(c, tn_rank(x) - 1));
+    return tn_cast_node(c, op->in.v[0]->dtype, x);
+}
+
+static const char statistics[] = "y | batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3";
+
+const tn_tf_rule tn_tf_norm_rules[] = {
+    {"BatchNormWithGlobalNormalization", 5, 5, import_old_batch_norm},
+    {"FusedBatchNorm", 5, 5, import_batch_norm, .outputs = statistics},
+    {"FusedBatchNormV2", 5, 5, import_batch_norm, .outputs = statistics},
+    {"FusedBatchNormV3", 5, 5, import_batch_norm, .outputs = statistics},
+    {"LRN", 1, 1, import_local_response_norm},
+    {"LogSoftmax", 1, 1, import_softmax, LOGARITHMIC},
+    {"Softmax", 1, 1, import_softmax, PLAIN},
+    {0},
+};

@@ -1,0 +1,121 @@
+/* Reductions, running totals, and ranking. */
+#include "import/tensorflow/rule.h"
+#include "ops/operands.h"
+#include "ops/scan.h"
+#include "ops/sort.h"
+#include "ops/statistics.h"
+
+static tn_ints read_axes(tn_ctx *c, const tn_tf_call *op) {
+    return tn_axes(c, tn_tf_known_ints(c, op->in.v[1], "its axes"), tn_rank(op->in.v[0]));
+}
+
+static tn_node *as_asked(tn_ctx *c, tn_tf_call *op, tn_node *y) {
+    return tn_tf_flag(c, op, "keep_dims", false) ? y : tn_squeeze(c, y, read_axes(c, op));
+}
+
+static tn_node *import_reduce(tn_ctx *c, tn_tf_call *op) {
+    return as_asked(c, op, tn_reduce(c, (tn_opcode)op->variant, op->in.v[0], read_axes(c, op)));
+}
+
+/* Integers are summed in 64 bits. */
+static tn_node *import_mean(tn_ctx *c, tn_tf_call *op) {
+    tn_node *x = op->in.v[0], *wide = tn_is_float(x->dtype) || x->dtype == TN_U64 ? x : tn_cast_node(c, TN_I64, x);
+    return as_asked(c, op, tn_cast_node(c, x->dtype, tn_mean(c, wide, read_axes(c, op))));
+}
+
+static tn_node *sum_of_squares(tn_ctx *c, tn_node *x, tn_ints axes) {
+    x = tn_as_reals(c, x, "its input");
+    return tn_reduce(c, TN_ADD, tn_map2(c, TN_MUL, x, x), axes);
+}
+
+static tn_node *import_euclidean_norm(tn_ctx *c, tn_tf_call *op) {
+    tn_node *x = op->in.v[0];
+    return as_asked(c, op, tn_cast_node(c, x->dtype, tn_map1(c, TN_SQRT, sum_of_squares(c, x, read_axes(c, op)))));
+}
+
+static tn_node *import_l2_loss(tn_ctx *c, tn_tf_call *op) {
+    tn_node *x = op->in.v[0],
+            *sum = tn_reshape(c, sum_of_squares(c, x, tn_ints_range(c, 0, tn_rank(x))), (tn_exprs){0});
+    return tn_cast_node(c, x->dtype, tn_map2(c, TN_MUL, sum, tn_scalar(c, sum->dtype, 0.5)));
+}
+
+static tn_node *import_arg_extreme(tn_ctx *c, tn_tf_call *op) {
+    int axis = tn_tf_known_axis(c, op->in.v[1], tn_rank(op->in.v[0]));
+    tn_node *places = tn_arg_extreme(c, (tn_opcode)op->variant, op->in.v[0], axis, false);
+    return tn_cast_node(c, tn_tf_type(c, op, "output_type", TN_I64), tn_squeeze(c, places, TN_INTS(c, axis)));
+}
+
+static tn_node *import_scan(tn_ctx *c, tn_tf_call *op) {
+    tn_scan_mode mode = {(tn_scan_kind)op->variant, tn_tf_flag(c, op, "exclusive", false),
+                         tn_tf_flag(c, op, "reverse", false)};
+    if (mode.kind == TN_SCAN_LOG_SUM_EXP) tn_tf_floating(c, op->in.v[0], "its input");
+    return tn_scan(c, op->in.v[0], tn_tf_known_axis(c, op->in.v[1], tn_rank(op->in.v[0])), mode);
+}
+
+static int last_axis(tn_ctx *c, const tn_node *x) {
+    tn_require_axes(c, x, 1, "its input");
+    return tn_rank(x) - 1;
+}
+
+static tn_node *import_top_k(tn_ctx *c, tn_tf_call *op) {
+    tn_node *x = op->in.v[0];
+    tn_expr *k =
+        op->in.len > 1 ? tn_tf_size(c, op->in.v[1], "its k") : tn_index(c, tn_tf_int_in(c, op, "k", -1, 0, TN_MAX_DIM));
+    tn_ranked best = tn_top_k(c, x, last_axis(c, x), k, true);
+    tn_tf_give(c, op, best.values);
+    return tn_cast_node(c, tn_tf_type(c, op, "index_type", TN_I32), best.indices);
+}
+
+static tn_node *import_nth_element(tn_ctx *c, tn_tf_call *op) {
+    int axis = last_axis(c, op->in.v[0]);
+    tn_expr *n = tn_tf_size(c, op->in.v[1], "its n");
+    tn_ranked first = tn_top_k(c, op->in.v[0], axis, tn_plus(c, n, 1), tn_tf_flag(c, op, "reverse", false));
+    return tn_slice_at(c, first.values, axis, n);
+}
+
+/* For each value, how many of the bounds along their last axis compare with it so. */
+static tn_node *count_bounds(tn_ctx *c, tn_opcode comparison, tn_node *bounds, tn_node *values, tn_dtype dtype) {
+    tn_ints last = TN_INTS(c, tn_rank(values));
+    tn_node *passed = tn_map2(c, comparison, bounds, tn_unsqueeze(c, values, last));
+    return tn_squeeze(c, tn_reduce(c, TN_ADD, tn_cast_node(c, dtype, passed), last), last);
+}
+
+static tn_node *import_search(tn_ctx *c, tn_tf_call *op) {
+    tn_node *values = tn_tf_with_rank(c, op->in.v[1], 2, 2, "its values");
+    tn_node *bounds = tn_conform(c, op->in.v[0], TN_EXPRS(c, values->shape.v[0], NULL), "its sorted input");
+    tn_require_same_type(c, bounds, values);
+    return count_bounds(c, (tn_opcode)op->variant, tn_unsqueeze(c, bounds, TN_INTS(c, 1)), values,
+                        tn_tf_type(c, op, "out_type", TN_I32));
+}
+
+static tn_node *import_bucketize(tn_ctx *c, tn_tf_call *op) {
+    tn_tf_floats given = tn_tf_attribute_of(c, op, "boundaries", TN_TF_LIST)->reals;
+    tn_node *bounds =
+        tn_constant(c, TN_F32, TN_EXPRS(c, tn_index(c, given.len)), given.len ? (const void *)given.v : "");
+    tn_dtype dtype = op->in.v[0]->dtype == TN_F64 ? TN_F64 : TN_F32;
+    return count_bounds(c, TN_LE, tn_cast_node(c, dtype, bounds), tn_cast_node(c, dtype, op->in.v[0]), TN_I32);
+}
+
+const tn_tf_rule tn_tf_reduce_rules[] = {
+    {"All", 2, 2, import_reduce, TN_AND},
+    {"Any", 2, 2, import_reduce, TN_OR},
+    {"ArgMax", 2, 2, import_arg_extreme, TN_MAXIMUM},
+    {"ArgMin", 2, 2, import_arg_extreme, TN_MINIMUM},
+    {"Bucketize", 1, 1, import_bucketize},
+    {"Cumprod", 2, 2, import_scan, TN_SCAN_PRODUCT},
+    {"Cumsum", 2, 2, import_scan, TN_SCAN_SUM},
+    {"CumulativeLogsumexp", 2, 2, import_scan, TN_SCAN_LOG_SUM_EXP},
+    {"EuclideanNorm", 2, 2, import_euclidean_norm},
+    {"L2Loss", 1, 1, import_l2_loss},
+    {"LowerBound", 2, 2, import_search, TN_LT},
+    {"Max", 2, 2, import_reduce, TN_MAXIMUM},
+    {"Mean", 2, 2, import_mean},
+    {"Min", 2, 2, import_reduce, TN_MINIMUM},
+    {"NthElement", 2, 2, import_nth_element},
+    {"Prod", 2, 2, import_reduce, TN_MUL},
+    {"Sum", 2, 2, import_reduce, TN_ADD},
+    {"TopK", 1, 1, import_top_k, .outputs = "values indices", .ignored = "sorted"},
+    {"TopKV2", 2, 2, import_top_k, .outputs = "values indices", .ignored = "sorted"},
+    {"UpperBound", 2, 2, import_search, TN_LE},
+    {0},
+};
