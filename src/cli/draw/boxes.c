@@ -237,8 +237,8 @@ static _Noreturn void fail_to_tell(tn_ctx *c, cli_arrays outputs) {
         tn_fail(c, TN_BAD_ARGUMENT, "the outputs (%s) do not show how to read their boxes; add one of:%s",
                 list_outputs(c, outputs), tn_chars(&choices));
     tn_fail(c, TN_BAD_ARGUMENT,
-            "--draw needs a detector's final boxes, classes and scores, but the outputs are %s; export the model with "
-            "its box decoding and NMS, or choose other tensors with --outputs",
+            "--draw knows no convention for the outputs (%s); the model must end with box decoding and NMS, and give "
+            "boxes [N, 4] with their classes and scores, or rows [N, 6]; --outputs chooses other tensors",
             list_outputs(c, outputs));
 }
 
