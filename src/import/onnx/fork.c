@@ -47,6 +47,7 @@ static tn_nodes flattened(tn_ctx *c, tn_onnx_values values) {
     tn_nodes tensors = {0};
     TN_EACH (value, values) {
         if (value.tensor) TN_PUSH(c, tensors, value.tensor);
+        if (value.stack) TN_PUSH(c, tensors, value.stack);
         TN_EACH (item, value.items) TN_PUSH(c, tensors, item);
     }
     return tensors;
@@ -75,6 +76,7 @@ bool tn_onnx_join_fork(tn_ctx *c, const tn_onnx_fork *fork, tn_onnx_values *resu
     *results = (tn_onnx_values){0};
     TN_EACH (like, then->values) {
         tn_onnx_value value = {like.kind, like.tensor ? joined.v[next++] : NULL};
+        if (like.stack) value.stack = joined.v[next++];
         while (value.items.len < like.items.len) TN_PUSH(c, value.items, joined.v[next++]);
         TN_PUSH(c, *results, value);
     }

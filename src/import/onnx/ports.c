@@ -138,8 +138,10 @@ void tn_onnx_import_outputs(tn_ctx *c, const tn_onnx_model *model, tn_strings na
         const tn_onnx_port *declared = tn_map_get_string(&port_of, names.v[i]);
         tn_onnx_value value = values.v[i];
         if (value.tensor) add_output(c, &outputs, declared, names.v[i], value.tensor);
-        for (int j = 0; j < value.items.len; j++)
-            add_output(c, &outputs, declared, item_name(c, names.v[i], j), value.items.v[j]);
+        tn_push_context(c, "output '%s'", names.v[i]);
+        tn_nodes items = tn_onnx_items(c, value);
+        tn_pop_context(c);
+        for (int j = 0; j < items.len; j++) add_output(c, &outputs, declared, item_name(c, names.v[i], j), items.v[j]);
     }
     tn_end_graph(c, outputs);
 }

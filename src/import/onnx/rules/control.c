@@ -1,6 +1,6 @@
 /* If, Loop and Scan. */
 #include "import/onnx/scope.h"
-#include "ops/shaping.h"
+#include "ops/operands.h"
 
 enum { MOST_UNROLLED = 4096 };
 
@@ -64,16 +64,56 @@ static tn_onnx_values values_of(tn_ctx *c, tn_nodes tensors) {
     return values;
 }
 
+/* A carried sequence passes from turn to turn as a stack. */
+static tn_onnx_values unpacked(tn_ctx *c, const loop *l, tn_nodes carried) {
+    tn_onnx_values values = values_of(c, carried);
+    for (int i = 0; i < l->initial.len; i++)
+        if (l->initial.v[i].stack) values.v[i] = tn_onnx_stack_value(carried.v[i]);
+    return values;
+}
+
+static tn_nodes packed(tn_ctx *c, const loop *l, tn_onnx_values values, int first_carried) {
+    values.v = tn_copy(c, values.v, sizeof *values.v * (size_t)values.len);
+    for (int i = 0; i < l->initial.len; i++)
+        if (l->initial.v[i].stack) values.v[first_carried + i].tensor = values.v[first_carried + i].stack;
+    return tn_onnx_tensors_of(c, values);
+}
+
 static tn_nodes build_turn(tn_ctx *c, tn_expr *turn, tn_nodes carried, void *state) {
-    return tn_onnx_tensors_of(c, import_turn(c, state, turn, values_of(c, carried).v));
+    return packed(c, state, import_turn(c, state, turn, unpacked(c, state, carried).v), 1);
 }
 
 static void keep_as_loop(tn_ctx *c, void *state) {
     loop *l = state;
-    tn_nodes initial = tn_onnx_tensors_of(c, l->initial);
+    tn_nodes initial = packed(c, l, l->initial, 0);
     tn_expr *most = l->most ? tn_limits_of(c, l->most, "its trip count").v[0] : NULL;
-    tn_nodes results = tn_loop_nodes(c, most, l->condition, initial, build_turn, l);
-    for (int i = 0; i < results.len; i++) tn_onnx_set_output(l->op, i, results.v[i]);
+    tn_onnx_values results = unpacked(c, l, tn_loop_nodes(c, most, l->condition, initial, build_turn, l));
+    for (int i = 0; i < results.len; i++) tn_onnx_set_value(l->op, i, results.v[i]);
+}
+
+/* One of no items, for those that a turn would put in it. */
+static tn_node *stack_for(tn_ctx *c, tn_onnx_value later) {
+    if (later.items.len == 0) tn_fail(c, TN_UNSUPPORTED, "it carries an empty sequence that no turn adds to");
+    tn_exprs shape = TN_EXPRS(c, tn_index(c, 0));
+    TN_EACH (dim, later.items.v[0]->shape) TN_PUSH(c, shape, tn_is_const(dim) ? dim : tn_index(c, 0));
+    return tn_constant(c, later.items.v[0]->dtype, shape, "");
+}
+
+/* A trial turn, in a graph that is thrown away, shows what the sequences that start empty will hold. */
+static void keep_with_stacks(tn_ctx *c, void *state) {
+    loop l = *(const loop *)state;
+    tn_begin_graph(c);
+    const tn_onnx_value *later = import_turn(c, &l, tn_symbol(c, "turn", 0, TN_MAX_DIM), l.initial.v).v + 1;
+    tn_end_graph(c, (tn_nodes){0});
+    tn_onnx_values initial = {0};
+    TN_EACH (value, l.initial) {
+        if (value.kind == TN_ONNX_IS_SEQUENCE)
+            value =
+                tn_onnx_stack_value(value.items.len ? tn_stack(c, value.items, 0) : stack_for(c, later[initial.len]));
+        TN_PUSH(c, initial, value);
+    }
+    l.initial = initial;
+    keep_as_loop(c, &l);
 }
 
 /* What no turns stack up to. */
@@ -110,7 +150,15 @@ static void unroll(tn_ctx *c, void *state) {
                                          : empty_stack(c, l->body->outputs.v[1 + carried_count + i]));
 }
 
-/* A loop is unrolled only if it must be: when it carries a sequence, say, or its turn picks from one. */
+/* False if this way of importing a loop does not suit it. */
+static bool attempt(tn_ctx *c, void (*way)(tn_ctx *, void *), loop *l, tn_error *err) {
+    if (tn_try(c, way, l, err) == TN_OK) return true;
+    if (err->status != TN_UNSUPPORTED || l->op->scope->import->must_restart) tn_rethrow(c, err);
+    return false;
+}
+
+/* A loop is unrolled only if it must be: when it carries a list, say, or its turn picks from one. Lists become stacks
+ * as a last resort, since then their items must have one shape. */
 static tn_node *import_loop(tn_ctx *c, tn_onnx_call *op) {
     loop l = {op, tn_onnx_subgraph(c, op, "body"), tn_onnx_as_scalar(c, op->in.v[0], "its trip count")};
     if (op->values.v[1].kind != TN_ONNX_ABSENT) l.condition = as_condition(c, op->in.v[1]);
@@ -119,12 +167,12 @@ static tn_node *import_loop(tn_ctx *c, tn_onnx_call *op) {
         tn_fail(c, TN_BAD_MODEL, "its body has %d outputs, but needs a condition and %d carried values",
                 l.body->outputs.len, l.initial.len);
     tn_error *err = TN_NEW(c, tn_error, 1);
-    if (tn_try(c, keep_as_loop, &l, err) == TN_OK) return NULL;
-    if (err->status != TN_UNSUPPORTED || op->scope->import->must_restart) tn_rethrow(c, err);
-    bool carries_tensors = true;
-    TN_EACH (value, l.initial) carries_tensors &= value.tensor != NULL;
-    if (tn_try(c, unroll, &l, carries_tensors ? NULL : err) != TN_OK) tn_rethrow(c, err);
-    return NULL;
+    if (attempt(c, keep_as_loop, &l, err)) return NULL;
+    bool carries_list = false;
+    TN_EACH (value, l.initial) carries_list |= value.kind == TN_ONNX_IS_SEQUENCE;
+    if (attempt(c, unroll, &l, TN_NEW(c, tn_error, 1))) return NULL;
+    if (carries_list && attempt(c, keep_with_stacks, &l, err)) return NULL;
+    tn_rethrow(c, err);
 }
 
 typedef struct {
@@ -133,6 +181,7 @@ typedef struct {
     int states;
     tn_nodes in;              /* the first states, then what is scanned */
     tn_ints axes, is_reverse; /* of what is scanned */
+    tn_node *lengths;         /* in opset 8: how much to scan of each item of the batch, or NULL for all */
 } scan;
 
 static tn_nodes build_scan_turn(tn_ctx *c, tn_expr *turn, tn_nodes carried, void *state) {
@@ -185,24 +234,40 @@ static tn_node *import_scan(tn_ctx *c, tn_onnx_call *op) {
     return NULL;
 }
 
+/* Past an item's length its outputs are undefined. Here they are zeros. */
+static tn_nodes build_short_scan(tn_ctx *c, scan *s, tn_node *given) {
+    tn_expr *zero = tn_index(c, 0), *full = common_size(c, s->in.v + s->states, s->axes);
+    tn_expr *length = tn_sizes_of(c, given, "a sequence's length").v[0];
+    tn_require(c, tn_le(c, length, full), "a sequence's length is {0}, but must be from 0 to {1}", length, full);
+    for (int i = s->states; i < s->in.len; i++) s->in.v[i] = tn_slice_axis(c, s->in.v[i], 0, zero, length);
+    tn_nodes results = build_scan(c, s);
+    for (int i = s->states; i < results.len; i++) {
+        tn_node *y = results.v[i];
+        tn_compute d = tn_begin_compute(c, tn_exprs_with(c, y->shape, 0, full));
+        d.value = tn_when(c, tn_lt(c, d.at.v[0], length), tn_read(c, y, d.at), tn_int(c, y->dtype, 0));
+        results.v[i] = tn_compute_node(c, "pad", &d);
+    }
+    return results;
+}
+
 static tn_nodes build_batch_turn(tn_ctx *c, tn_expr *turn, tn_nodes carried, void *state) {
     (void)carried;
     const scan *whole = state;
     scan s = *whole;
     s.in = (tn_nodes){0};
     TN_EACH (x, whole->in) TN_PUSH(c, s.in, tn_slice_at(c, x, 0, turn));
-    tn_nodes outputs = TN_NODES(c, tn_scalar(c, TN_BOOL, true)), results = build_scan(c, &s);
+    tn_nodes results = s.lengths ? build_short_scan(c, &s, tn_slice_at(c, s.lengths, 0, turn)) : build_scan(c, &s);
+    tn_nodes outputs = TN_NODES(c, tn_scalar(c, TN_BOOL, true));
     TN_EACH (result, results) TN_PUSH(c, outputs, result);
     return outputs;
 }
 
 /* In opset 8, every input and output has a batch axis first. */
 static tn_node *import_batched_scan(tn_ctx *c, tn_onnx_call *op) {
-    if (op->values.v[0].kind != TN_ONNX_ABSENT)
-        tn_fail(c, TN_UNSUPPORTED, "its input 'sequence_lens' is not supported; export the model for opset 9 or later");
     scan s =
         read_scan(c, op, tn_onnx_tensors_of(c, (tn_onnx_values){op->values.v + 1, op->values.len - 1}), "directions");
     tn_expr *batch = common_size(c, s.in.v, tn_ints_filled(c, s.in.len, 0));
+    s.lengths = tn_conform(c, op->in.v[0], TN_EXPRS(c, batch), "its sequence lengths");
     op->results = values_of(c, tn_loop_nodes(c, batch, NULL, (tn_nodes){0}, build_batch_turn, &s));
     return NULL;
 }

@@ -2,7 +2,7 @@
 #include "import/onnx/rule.h"
 #include "ops/activation.h"
 #include "ops/heads.h"
-#include "ops/shaping.h"
+#include "ops/operands.h"
 #include "ops/sliding.h"
 
 static tn_node *widened(tn_ctx *c, const tn_onnx_call *op, int nth, int rank, const char *noun) {
@@ -54,6 +54,7 @@ static tn_nodes build_token(tn_ctx *c, tn_expr *token, tn_nodes carried, void *l
     if (a->rate)
         update = tn_map2(c, TN_MUL, row_at(c, a->rate, token), tn_map2(c, TN_SUB, update, tn_matmul(c, key, state)));
     state = tn_map2(c, TN_ADD, state, tn_map2(c, TN_MUL, tn_move_axis(c, key, 3, 2), update));
+    state = tn_conform(c, state, carried.v[0]->shape, "its state"); /* or a loop of no turns would not know it */
     tn_node *y = tn_matmul(c, row_at(c, a->queries, token), tn_share_heads(c, state, a->queries->shape.v[1]));
     tn_nodes outputs = TN_NODES(c, tn_scalar(c, TN_BOOL, true), state, tn_squeeze(c, y, TN_INTS(c, 2)));
     if (a->stacks_states) TN_PUSH(c, outputs, state);
