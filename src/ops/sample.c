@@ -24,18 +24,12 @@ static tn_expr *brought_inside(tn_ctx *c, tn_expr *pixel, tn_expr *size, tn_samp
     return tn_min(c, phase, tn_sub(c, tn_plus(c, period, how.aligns_corners ? 0 : -1), phase));
 }
 
-/* Positions that convert to integers safely. Past the picture's end, a border is flat even for a wide filter. */
-static tn_node *bounded(tn_ctx *c, tn_node *positions, tn_expr *size, tn_sampling how) {
+/* Positions that convert to integers safely. As in PyTorch, only the taps are brought inside, and not the position. */
+static tn_node *bounded(tn_ctx *c, tn_node *positions) {
     const double far = 0x1p32;
     tn_expr *position = tn_operand(c, 0, positions->dtype);
-    tn_expr *kept = tn_clamp(c, position, tn_like(c, position, -far), tn_like(c, position, far));
-    if (how.outside == TN_OUTSIDE_BORDER) {
-        tn_expr *last = tn_cast(c, position->dtype, tn_plus(c, size, -1));
-        tn_expr *inside = tn_clamp(c, position, tn_like(c, position, 0), last);
-        tn_expr *margin = tn_like(c, position, how.aligns_corners ? 0 : 0.5);
-        kept = tn_select(c, tn_le(c, tn_unary(c, TN_ABS, tn_sub(c, position, inside)), margin), position, inside);
-    }
-    return tn_map_node(c, TN_NODES(c, positions), kept);
+    return tn_map_node(c, TN_NODES(c, positions),
+                       tn_clamp(c, position, tn_like(c, position, -far), tn_like(c, position, far)));
 }
 
 typedef struct {
@@ -45,7 +39,7 @@ typedef struct {
 static taps taps_at(tn_ctx *c, tn_node *positions, tn_expr *size, tn_sampling how) {
     int count = tap_counts[how.filter], rank = tn_rank(positions);
     tn_compute d = tn_begin_compute(c, tn_exprs_join(c, positions->shape, TN_EXPRS(c, tn_index(c, count))));
-    tn_expr *position = tn_read(c, bounded(c, positions, size, how), tn_exprs_slice(c, d.at, 0, rank));
+    tn_expr *position = tn_read(c, bounded(c, positions), tn_exprs_slice(c, d.at, 0, rank));
     tn_expr *base = tn_unary(c, count == 1 ? TN_ROUND : TN_FLOOR, position);
     tn_expr *step = tn_plus(c, d.at.v[rank], -((count - 1) / 2));
     tn_expr *pixel = tn_add(c, tn_cast(c, TN_INDEX, tn_cast(c, TN_I64, base)), step);
