@@ -65,9 +65,16 @@ static tn_node *import_clip(tn_ctx *c, tn_onnx_call *op) {
 
 static tn_node *import_prelu(tn_ctx *c, tn_onnx_call *op) { return tn_prelu(c, op->in.v[0], op->in.v[1]); }
 
+static tn_node *times(tn_ctx *c, tn_onnx_call *op, tn_node *x, const char *factor) {
+    return tn_map2(c, TN_MUL, x, tn_scalar(c, x->dtype, tn_onnx_float(c, op, factor, 1)));
+}
+
+static tn_node *import_scale(tn_ctx *c, tn_onnx_call *op) {
+    return times(c, op, tn_onnx_floating(c, op->in.v[0], "its input"), "scale");
+}
+
 static tn_node *import_image_scaler(tn_ctx *c, tn_onnx_call *op) {
-    tn_node *x = tn_onnx_with_rank(c, tn_onnx_floating(c, op->in.v[0], "its input"), 4, 4, "its input");
-    tn_node *y = tn_map2(c, TN_MUL, x, tn_scalar(c, x->dtype, tn_onnx_float(c, op, "scale", 1)));
+    tn_node *x = tn_onnx_with_rank(c, op->in.v[0], 4, 4, "its input"), *y = import_scale(c, op);
     tn_floats given = tn_onnx_floats(c, op, "bias");
     tn_exprs biases = {0};
     TN_EACH (bias, given) TN_PUSH(c, biases, tn_number(c, x->dtype, bias));
@@ -76,7 +83,18 @@ static tn_node *import_image_scaler(tn_ctx *c, tn_onnx_call *op) {
                    tn_per_channel(c, tn_values(c, x->dtype, TN_EXPRS(c, tn_index(c, biases.len)), biases), x));
 }
 
-/* Affine and ImageScaler were experimental, and left the standard in opset 10. Files hold them under later ones too. */
+enum { TANH, SOFTPLUS };
+
+/* alpha * f(beta * x). */
+static tn_node *import_stretched(tn_ctx *c, tn_onnx_call *op) {
+    tn_onnx_require(c, op, "alpha");
+    tn_onnx_require(c, op, "beta");
+    tn_node *x = times(c, op, tn_onnx_floating(c, op->in.v[0], "its input"), "beta");
+    return times(c, op, op->variant == TANH ? tn_map1(c, TN_TANH, x) : tn_activate(c, TN_SOFTPLUS, x, 0, 0), "alpha");
+}
+
+/* Affine, ImageScaler, ParametricSoftplus, Scale and ScaledTanh were experimental, and left the standard in opset 10.
+ * Files hold them under later ones too. */
 const tn_onnx_rule tn_onnx_activation_rules[] = {
     {"Affine", 7, TN_NOW, 1, 1, 1, import_activation, TN_AFFINE},
     {"Celu", 12, TN_NOW, 1, 1, 1, import_activation, TN_CELU},
@@ -91,8 +109,11 @@ const tn_onnx_rule tn_onnx_activation_rules[] = {
     {"LeakyRelu", 6, TN_NOW, 1, 1, 1, import_activation, TN_LEAKY_RELU},
     {"Mish", 18, TN_NOW, 1, 1, 1, import_activation, TN_MISH},
     {"PRelu", 7, TN_NOW, 2, 2, 1, import_prelu},
+    {"ParametricSoftplus", 7, TN_NOW, 1, 1, 1, import_stretched, SOFTPLUS},
     {"Reciprocal", 6, TN_NOW, 1, 1, 1, import_activation, TN_RECIPROCAL},
     {"Relu", 6, TN_NOW, 1, 1, 1, import_activation, TN_RELU},
+    {"Scale", 7, TN_NOW, 1, 1, 1, import_scale},
+    {"ScaledTanh", 7, TN_NOW, 1, 1, 1, import_stretched, TANH},
     {"Selu", 6, TN_NOW, 1, 1, 1, import_activation, TN_SELU},
     {"Shrink", 9, TN_NOW, 1, 1, 1, import_activation, TN_SHRINK},
     {"Sign", 9, TN_NOW, 1, 1, 1, import_activation, TN_SIGN},

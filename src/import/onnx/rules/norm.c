@@ -116,6 +116,15 @@ static tn_node *import_mean_variance_norm(tn_ctx *c, tn_onnx_call *op) {
     return tn_cast_node(c, op->in.v[0]->dtype, tn_map2(c, TN_DIV, centred, deviation));
 }
 
+/* The experimental one, which took each picture by itself. */
+static tn_node *import_old_mean_variance_norm(tn_ctx *c, tn_onnx_call *op) {
+    tn_node *x = widened_input(c, op, 2);
+    tn_ints axes = tn_ints_range(c, tn_onnx_flag(c, op, "across_channels", false) ? 1 : 2, tn_rank(x));
+    tn_node *y = tn_onnx_flag(c, op, "normalize_variance", true) ? tn_normalize(c, x, axes, 0)
+                                                                 : tn_map2(c, TN_SUB, x, tn_mean(c, x, axes));
+    return tn_cast_node(c, op->in.v[0]->dtype, y);
+}
+
 static tn_node *import_lp_norm(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = widened_input(c, op, 1);
     tn_ints axes = TN_INTS(c, tn_onnx_axis(c, op, "axis", -1, tn_rank(x)));
@@ -144,6 +153,7 @@ const tn_onnx_rule tn_onnx_norm_rules[] = {
     /* It is standard from opset 17. ONNX Runtime's optimiser writes it into models of any opset. */
     {"LayerNormalization", 7, TN_NOW, 2, 3, 3, import_layer_norm},
     {"LpNormalization", 1, TN_NOW, 1, 1, 1, import_lp_norm},
+    {"MeanVarianceNormalization", 7, 8, 1, 1, 1, import_old_mean_variance_norm},
     {"MeanVarianceNormalization", 9, TN_NOW, 1, 1, 1, import_mean_variance_norm},
     {"RMSNormalization", 23, TN_NOW, 2, 2, 1, import_rms_norm},
     {0},

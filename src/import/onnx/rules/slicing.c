@@ -56,7 +56,7 @@ static tn_node *import_old_slice(tn_ctx *c, tn_onnx_call *op) {
 
 static tn_node *import_slice(tn_ctx *c, tn_onnx_call *op) {
     tn_ints axes = op->in.v[3] ? tn_onnx_known_ints(c, op, op->in.v[3], "its axes") : (tn_ints){0};
-    return slice(c, op->in.v[0], axes, op->in.v[1], op->in.v[2], op->in.v[4]);
+    return slice(c, op->in.v[0], axes, op->in.v[1], op->in.v[2], op->in.len > 4 ? op->in.v[4] : NULL);
 }
 
 static tn_node *import_crop(tn_ctx *c, tn_onnx_call *op) {
@@ -123,6 +123,7 @@ static tn_node *import_trilu(tn_ctx *c, tn_onnx_call *op) {
 const tn_onnx_rule tn_onnx_slicing_rules[] = {
     {"Concat", 4, TN_NOW, 1, TN_ONNX_MANY, 1, import_concat},
     {"Crop", 7, TN_NOW, 1, 1, 1, import_crop},
+    {"DynamicSlice", 7, TN_NOW, 3, 4, 1, import_slice},
     {"Gather", 1, TN_NOW, 2, 2, 1, import_gather},
     {"GatherElements", 11, TN_NOW, 2, 2, 1, import_gather_elements},
     {"GatherND", 11, TN_NOW, 2, 2, 1, import_gather_nd},
