@@ -16,6 +16,7 @@ MAKEFLAGS += --no-print-directory
 
 BUILD_PACKAGES = cmake gcc libc6-dev pkg-config libpng-dev libjpeg-dev libzip-dev libcjson-dev
 TEST_PACKAGES = libcmocka-dev libdlpack-dev g++ clang qemu-user locales git
+TEST_PACKAGES += pocl-opencl-icd ocl-icd-libopencl1 oclgrind
 ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 endif

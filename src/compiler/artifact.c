@@ -48,6 +48,8 @@ static tn_text encode_manifest(tn_ctx *c, const tn_manifest *manifest) {
         put_string(c, &out, manifest->steps[i].layers);
         put_string(c, &out, manifest->steps[i].kind);
         tn_append(c, &out, &manifest->steps[i].flops, sizeof(double));
+        put_string(c, &out, manifest->steps[i].device ? manifest->steps[i].device : "cpu");
+        put_string(c, &out, manifest->steps[i].reason);
     }
     for (int i = 0; i < manifest->check_count; i++) {
         put_string(c, &out, manifest->checks[i].where);

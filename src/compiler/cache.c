@@ -8,35 +8,16 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "runtime/cache_folder.h"
 #include "support/file.h"
 
 #define SUFFIX ".tenon"
 
 enum { KEY_LENGTH = 64, DEFAULT_MEGABYTES = 4096, ABANDONED_AFTER_SECONDS = 3600 };
 
-static const char *setting(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
-static const char *cache_folder(tn_ctx *c) {
-    const char *own = setting("TENON_CACHE"), *shared = setting("XDG_CACHE_HOME"), *home = setting("HOME");
-    if (own) return own;
-    if (shared && shared[0] == '/') return tn_path_join(c, shared, "tenon"); /* XDG says to ignore a relative one */
-    return home ? tn_path_join(c, home, ".cache/tenon") : NULL;
-}
-
-/* Entries are run as code. Sharing with a group is taken to be meant; sharing with everyone is not. */
-static bool is_trusted(const char *folder) {
-    struct stat info;
-    return stat(folder, &info) == 0 && (info.st_uid == geteuid() || info.st_uid == 0) && !(info.st_mode & S_IWOTH);
-}
-
-static void make_folder(tn_ctx *c, void *folder) { tn_make_private_folders(c, folder); }
-
 const char *tn_cache_path(tn_ctx *c, const char *key) {
-    const char *folder = cache_folder(c);
-    if (!folder || tn_try(c, make_folder, (void *)folder, NULL) != TN_OK || !is_trusted(folder)) return NULL;
+    char folder[TN_PLATFORM_PATH_BYTES];
+    if (!tn_cache_folder(folder)) return NULL;
     const char *entry = tn_path_join(c, folder, tn_format(c, "%s" SUFFIX, key));
     utimensat(AT_FDCWD, entry, NULL, 0); /* many disks do not keep the time of access */
     return entry;
@@ -50,7 +31,9 @@ typedef TN_LIST(stored) stored_list;
 
 /* The folder may be one that the user keeps other files in. */
 static bool is_entry(const char *name) {
-    return strspn(name, "0123456789abcdef") == KEY_LENGTH && strcmp(name + KEY_LENGTH, SUFFIX) == 0;
+    size_t digits = strspn(name, "0123456789abcdef");
+    return (digits == KEY_LENGTH && strcmp(name + digits, SUFFIX) == 0) ||
+           (digits == TN_PROGRAM_NAME_LENGTH && strcmp(name + digits, TN_PROGRAM_SUFFIX) == 0);
 }
 
 static int64_t modified_ns(const struct stat *info) {
@@ -88,9 +71,9 @@ static int newest_first(const void *a, const void *b) {
 }
 
 static int64_t size_limit(void) {
-    const char *text = setting("TENON_CACHE_MB");
+    const char *text = getenv("TENON_CACHE_MB");
     char *end = NULL;
-    int64_t megabytes = text ? strtoll(text, &end, 10) : -1;
+    int64_t megabytes = text && *text ? strtoll(text, &end, 10) : -1;
     if (megabytes < 0 || *end) megabytes = DEFAULT_MEGABYTES;
     return tn_imin(megabytes, INT64_MAX >> 20) << 20;
 }

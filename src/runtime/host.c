@@ -9,15 +9,15 @@
 
 #define RECORD(session, kind, ...) ((session)->status = TN_ERROR((session)->err, kind, __VA_ARGS__))
 
-static tn_session *session_of(tn_host *host) { return (tn_session *)host; }
-
-static void record_broken_contract(tn_session *session, const char *what) {
+int tn_host_broke_contract(tn_session *session, const char *what) {
     RECORD(session, TN_INTERNAL, "internal error: the model's code %s; please report this, with the model", what);
+    return 1;
 }
 
-static void record_no_memory(tn_session *session, int64_t bytes) {
+int tn_host_lacks_memory(tn_session *session, int64_t bytes) {
     if (bytes < 0) RECORD(session, TN_NO_MEMORY, "for these inputs, a tensor is too large to address");
     else RECORD(session, TN_NO_MEMORY, "out of memory: for these inputs, a tensor needs %" PRId64 " bytes", bytes);
+    return 1;
 }
 
 /* Replaces {0} and {1}. */
@@ -36,11 +36,9 @@ static void fill_in(char *out, size_t room, const char *pattern, const int64_t d
 }
 
 static int fail(tn_host *host, int check, int64_t detail0, int64_t detail1) {
-    tn_session *session = session_of(host);
-    if (check < 0 || check >= session->manifest->check_count) {
-        record_broken_contract(session, "failed a check that does not exist");
-        return 1;
-    }
+    tn_session *session = tn_session_of(host);
+    if (check < 0 || check >= session->manifest->check_count)
+        return tn_host_broke_contract(session, "failed a check that does not exist");
     const tn_check_info *info = &session->manifest->checks[check];
     char what[1024];
     fill_in(what, sizeof what, info->what, (const int64_t[]){detail0, detail1});
@@ -87,12 +85,10 @@ static int report_shares(tn_host *host, const step_job *job) {
 
 static int launch(tn_host *host, int step, tn_kernel kernel, void *const *buffers, const int64_t *dims,
                   int64_t scratch_bytes, int parallel) {
-    tn_session *session = session_of(host);
+    tn_session *session = tn_session_of(host);
     bool has_room = scratch_bytes >= 0 && scratch_bytes <= session->scratch_bytes;
-    if (!has_room && !tn_host_reserve_scratch(session, scratch_bytes)) {
-        record_no_memory(session, scratch_bytes);
-        return 1;
-    }
+    if (!has_room && !tn_host_reserve_scratch(session, scratch_bytes))
+        return tn_host_lacks_memory(session, scratch_bytes);
     step_job job = {kernel, buffers, dims, session->shares, parallel ? session->threads : 1};
     int64_t start_ns = session->observer ? tn_clock_ns() - session->start_ns : 0;
     if (job.threads > 1) tn_pool_run(session->pool, run_share, &job);
@@ -104,36 +100,22 @@ static int launch(tn_host *host, int step, tn_kernel kernel, void *const *buffer
 
 static void *reserve_in(tn_session *session, tn_region *region, int64_t bytes, int64_t keep_bytes) {
     if (tn_region_reserve(region, bytes, keep_bytes)) return region->data;
-    record_no_memory(session, bytes);
+    tn_host_lacks_memory(session, bytes);
     return NULL;
 }
 
 static void *reserve(tn_host *host, int slot, int64_t bytes, int64_t keep_bytes) {
-    tn_session *session = session_of(host);
+    tn_session *session = tn_session_of(host);
     if (slot >= 0 && slot < session->manifest->slot_count)
         return reserve_in(session, &session->slots[slot], bytes, keep_bytes);
-    record_broken_contract(session, "used a slot that does not exist");
+    tn_host_broke_contract(session, "used a slot that does not exist");
     return NULL;
 }
 
-static void *output_memory(tn_session *session, const tn_tensor_info *info, tn_session_result *out) {
-    if (!out->bound.data) return reserve_in(session, &out->own, tn_dense_bytes(info, out->shape), 0);
-    if (memcmp(out->bound.shape, out->shape, (size_t)info->rank * sizeof out->shape[0]) == 0) return out->bound.data;
-    RECORD(session, TN_BAD_ARGUMENT,
-           "output '%.300s' has the shape %s for these inputs, but is bound to a tensor of %s; bind one that fits, or "
-           "NULL",
-           info->name, tn_shape_in_words(info->rank, out->shape, NULL).text,
-           tn_shape_in_words(info->rank, out->bound.shape, NULL).text);
-    return NULL;
-}
-
-static void *output(tn_host *host, int index, const int64_t *shape) {
-    tn_session *session = session_of(host);
+int tn_host_shape_output(tn_session *session, int index, const int64_t *shape) {
     const tn_tensor_info *info = tn_model_output(session->model, index);
-    if (!info || !tn_dense_fits(info, shape)) {
-        record_broken_contract(session, "made an output that the model does not declare");
-        return NULL;
-    }
+    if (!info || !tn_dense_fits(info, shape))
+        return tn_host_broke_contract(session, "made an output that the model does not declare");
     tn_session_result *out = &session->outputs[index];
     uint64_t stride = 1; /* unsigned, because the other axes of an empty tensor may overflow */
     for (int i = info->rank - 1; i >= 0; i--) {
@@ -141,9 +123,34 @@ static void *output(tn_host *host, int index, const int64_t *shape) {
         out->strides[i] = (int64_t)stride;
         stride *= (uint64_t)shape[i];
     }
-    void *data = output_memory(session, info, out);
-    out->result = (DLTensor){data, {kDLCPU, 0}, info->rank, info->dtype, out->shape, out->strides, 0};
-    return data;
+    out->result = (DLTensor){NULL, {kDLCPU, 0}, info->rank, info->dtype, out->shape, out->strides, 0};
+    out->is_shaped = true;
+    return 0;
+}
+
+int tn_host_check_bound_shape(tn_session *session, int index, const int64_t *bound_shape) {
+    const tn_tensor_info *info = &session->manifest->outputs[index];
+    const int64_t *shape = session->outputs[index].shape;
+    if (memcmp(bound_shape, shape, (size_t)info->rank * sizeof shape[0]) == 0) return 0;
+    RECORD(session, TN_BAD_ARGUMENT,
+           "output '%.300s' has the shape %s for these inputs, but is bound to a tensor of %s; bind one that fits, or "
+           "NULL",
+           info->name, tn_shape_in_words(info->rank, shape, NULL).text,
+           tn_shape_in_words(info->rank, bound_shape, NULL).text);
+    return 1;
+}
+
+void *tn_host_output_memory(tn_session *session, int index) {
+    tn_session_result *out = &session->outputs[index];
+    int64_t bytes = tn_dense_bytes(&session->manifest->outputs[index], out->shape);
+    if (!out->bound.data) out->result.data = reserve_in(session, &out->own, bytes, 0);
+    else if (!tn_host_check_bound_shape(session, index, out->bound.shape)) out->result.data = out->bound.data;
+    return out->result.data;
+}
+
+static void *output(tn_host *host, int index, const int64_t *shape) {
+    tn_session *session = tn_session_of(host);
+    return tn_host_shape_output(session, index, shape) ? NULL : tn_host_output_memory(session, index);
 }
 
 tn_status tn_host_run(tn_session *session, tn_error *err) {
@@ -156,17 +163,21 @@ tn_status tn_host_run(tn_session *session, tn_error *err) {
                               .launch = launch,
                               .reserve = reserve,
                               .output = output,
-                              .fail = fail};
+                              .fail = fail,
+                              .device = session->device ? &session->device->host : NULL};
     session->status = TN_OK;
     session->err = err;
     if (session->observer) session->start_ns = tn_clock_ns();
-    for (int i = 0; i < session->manifest->output_count; i++) session->outputs[i].result.data = NULL;
+    for (int i = 0; i < session->manifest->output_count; i++) {
+        session->outputs[i].is_shaped = false;
+        session->outputs[i].result.data = NULL;
+    }
 
-    int failed = model->program->run(&session->host);
+    int failed = session->device ? tn_device_session_run(session) : model->program->run(&session->host);
     tn_pool_rest(session->pool);
 
-    if (failed && !session->status) record_broken_contract(session, "failed without saying why");
+    if (failed && !session->status) tn_host_broke_contract(session, "failed without saying why");
     for (int i = 0; !session->status && i < session->manifest->output_count; i++)
-        if (!session->outputs[i].result.data) record_broken_contract(session, "left an output unwritten");
+        if (!session->outputs[i].is_shaped) tn_host_broke_contract(session, "left an output unwritten");
     return session->status;
 }

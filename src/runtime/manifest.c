@@ -79,6 +79,8 @@ static bool take_arrays(cursor *in, tn_manifest *manifest, tn_region *memory) {
         steps[i].layers = take_string(in);
         steps[i].kind = take_string(in);
         take_word(in, &steps[i].flops);
+        steps[i].device = take_string(in);
+        steps[i].reason = take_string(in);
     }
     for (int i = 0; i < manifest->check_count; i++) {
         checks[i].where = take_string(in);

@@ -1,6 +1,5 @@
 #include "runtime/memory.h"
 
-#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -62,3 +61,5 @@ void tn_region_free(tn_region *region) {
     else free(region->data);
     *region = (tn_region){0};
 }
+
+void *tn_new_array(int count, size_t item_bytes) { return calloc((size_t)count + 1, item_bytes); }

@@ -3,6 +3,7 @@
 #define TN_RUNTIME_MEMORY_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* A zeroed region is empty. */
@@ -15,5 +16,8 @@ typedef struct {
  * memory or the size is negative, returns false and changes nothing. */
 bool tn_region_reserve(tn_region *region, int64_t bytes, int64_t keep_bytes);
 void tn_region_free(tn_region *region);
+
+/* As calloc, but NULL only if there is no memory. */
+void *tn_new_array(int count, size_t item_bytes);
 
 #endif

@@ -11,6 +11,7 @@ static tn_status new_model(tn_model **model, tn_error *err) {
     *model = calloc(1, sizeof **model);
     if (!*model) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a model");
     atomic_init(&(*model)->references, 1);
+    pthread_mutex_init(&(*model)->lock, NULL);
     return TN_OK;
 }
 
@@ -48,12 +49,32 @@ static tn_status check_ranks(const char *role, const tn_tensor_info *tensors, in
     return TN_OK;
 }
 
+/* The compiler leaves out a step's device and reason where they are the usual ones. */
+static bool complete_steps(tn_contents *contents) {
+    tn_manifest *manifest = &contents->manifest;
+    if (!tn_region_reserve(&contents->manifest_arrays, manifest->step_count * (int64_t)sizeof(tn_step_info), 0))
+        return false;
+    tn_step_info *steps = (tn_step_info *)contents->manifest_arrays.data;
+    for (int i = 0; i < manifest->step_count; i++) {
+        steps[i] = manifest->steps[i];
+        if (!steps[i].device) steps[i].device = "cpu";
+        if (!steps[i].reason) steps[i].reason = "";
+    }
+    manifest->steps = steps;
+    return true;
+}
+
 tn_status tn_model_adopt(const tn_manifest *manifest, const tn_program *program, void *program_state,
                          void (*release)(void *state), tn_model **model, tn_error *err) {
     TN_TRY(check_ranks("input", manifest->inputs, manifest->input_count, err));
     TN_TRY(check_ranks("output", manifest->outputs, manifest->output_count, err));
     TN_TRY(new_model(model, err));
     (*model)->contents.manifest = *manifest;
+    if (!complete_steps(&(*model)->contents)) {
+        tn_model_free(*model);
+        *model = NULL;
+        return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a model");
+    }
     (*model)->program = program;
     (*model)->program_state = program_state;
     (*model)->release = release;
@@ -64,6 +85,8 @@ void tn_model_retain(tn_model *model) { atomic_fetch_add(&model->references, 1);
 
 void tn_model_free(tn_model *model) {
     if (!model || atomic_fetch_sub(&model->references, 1) > 1) return;
+    tn_residences_free(model->residences);
+    pthread_mutex_destroy(&model->lock);
     if (model->release) model->release(model->program_state);
     tn_library_unload(model->library);
     tn_contents_free(&model->contents);
@@ -81,6 +104,10 @@ size_t tn_model_arena_bytes(const tn_model *model) { return (size_t)manifest_of(
 int tn_model_input_count(const tn_model *model) { return manifest_of(model)->input_count; }
 int tn_model_output_count(const tn_model *model) { return manifest_of(model)->output_count; }
 int tn_model_step_count(const tn_model *model) { return manifest_of(model)->step_count; }
+
+const char *tn_model_device_api(const tn_model *model) {
+    return model && model->program->device ? model->program->device->api : "cpu";
+}
 
 const tn_tensor_info *tn_model_input(const tn_model *model, int index) {
     return index >= 0 && index < tn_model_input_count(model) ? &manifest_of(model)->inputs[index] : NULL;

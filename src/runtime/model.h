@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "runtime/abi.h"
+#include "runtime/devices/residence.h"
 #include "runtime/reader.h"
 
 struct tn_model {
@@ -14,6 +15,8 @@ struct tn_model {
     void *program_state;
     void (*release)(void *state); /* ends the program's life */
     void *library;
+    pthread_mutex_t lock; /* of the residences, which are all that changes */
+    tn_residence *residences;
 };
 
 /* A model whose program is already in this process: the interpreter's. It has no weights. It borrows the program and

@@ -9,16 +9,13 @@
 
 enum { MAX_THREADS = 1024 };
 
-/* One more than was asked for, since calloc may give NULL for none. */
-static void *new_array(int count, size_t item_bytes) { return calloc((size_t)count + 1, item_bytes); }
-
 static bool allocate_tables(tn_session *session) {
     const tn_manifest *manifest = session->manifest;
-    session->inputs = new_array(manifest->input_count, sizeof(tn_dense));
-    session->input_data = new_array(manifest->input_count, sizeof(void *));
-    session->input_shapes = new_array(manifest->input_count, sizeof(int64_t *));
-    session->outputs = new_array(manifest->output_count, sizeof(tn_session_result));
-    session->slots = new_array(manifest->slot_count, sizeof(tn_region));
+    session->inputs = tn_new_array(manifest->input_count, sizeof(tn_dense));
+    session->input_data = tn_new_array(manifest->input_count, sizeof(void *));
+    session->input_shapes = tn_new_array(manifest->input_count, sizeof(int64_t *));
+    session->outputs = tn_new_array(manifest->output_count, sizeof(tn_session_result));
+    session->slots = tn_new_array(manifest->slot_count, sizeof(tn_region));
     if (tn_region_reserve(&session->share_memory, session->threads * (int64_t)sizeof(tn_share), 0))
         session->shares = (tn_share *)session->share_memory.data;
     return session->inputs && session->input_data && session->input_shapes && session->outputs && session->slots &&
@@ -29,8 +26,9 @@ static bool allocate_tables(tn_session *session) {
 static tn_status allocate(tn_session *session, tn_error *err) {
     const tn_manifest *manifest = session->manifest;
     if (!allocate_tables(session)) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a session");
-    if (!tn_region_reserve(&session->arena, manifest->arena_bytes, 0) ||
-        !tn_host_reserve_scratch(session, manifest->scratch_bytes))
+    bool is_on_cpu = !session->model->program->device;
+    if (!tn_region_reserve(&session->arena, is_on_cpu ? manifest->arena_bytes : 0, 0) ||
+        !tn_host_reserve_scratch(session, is_on_cpu ? manifest->scratch_bytes : 0))
         return TN_ERROR(err, TN_NO_MEMORY,
                         "out of memory: the model needs %" PRId64 " bytes for activations, and %" PRId64
                         " more for each thread",
@@ -52,12 +50,36 @@ static tn_status allocate(tn_session *session, tn_error *err) {
     return TN_OK;
 }
 
+/* Leaves NULL for a model that runs on the CPU. */
+static tn_status choose_device(const tn_model *model, tn_device **device, tn_error *err) {
+    const char *api = tn_model_device_api(model), *target = tn_model_target(model);
+    if (*device && strcmp((*device)->info.api, api) != 0)
+        return TN_ERROR(err, TN_BAD_ARGUMENT,
+                        "the model was compiled for \"%.200s\", so it cannot run on %s; compile it again for '%s'",
+                        target, tn_label_device(*device).text, (*device)->info.api);
+    tn_error cause;
+    if (*device || !model->program->device || tn_device_open(api, 0, device, &cause) == TN_OK) return TN_OK;
+    return TN_ERROR(err, cause.status, "the model was compiled for \"%.200s\", but %.1700s", target, cause.message);
+}
+
+static bool has_use_for_threads(const tn_model *model) {
+    for (int i = 0; i < tn_model_step_count(model); i++)
+        if (strcmp(tn_model_step(model, i)->device, "cpu") == 0) return true;
+    return !model->program->device;
+}
+
 tn_status tn_session_create(tn_model *model, int threads, tn_session **session, tn_error *err) {
+    return tn_session_create_on(model, NULL, threads, session, err);
+}
+
+tn_status tn_session_create_on(tn_model *model, tn_device *device, int threads, tn_session **session, tn_error *err) {
     if (session) *session = NULL;
     if (!model || !session) return TN_ERROR(err, TN_BAD_ARGUMENT, "tn_session_create was given NULL");
     if (threads < 0 || threads > MAX_THREADS)
         return TN_ERROR(err, TN_BAD_ARGUMENT, "cannot use %d threads; ask for 1 to %d, or 0 for one on each core",
                         threads, MAX_THREADS);
+    TN_TRY(choose_device(model, &device, err));
+    if (!has_use_for_threads(model)) threads = 1;
     tn_session *fresh = calloc(1, sizeof *fresh);
     if (!fresh) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a session");
     tn_model_retain(model);
@@ -65,6 +87,7 @@ tn_status tn_session_create(tn_model *model, int threads, tn_session **session, 
     fresh->manifest = &model->contents.manifest;
     fresh->threads = threads ? threads : tn_platform_cores();
     tn_status status = allocate(fresh, err);
+    if (status == TN_OK && device) status = tn_device_session_create(fresh, device, err);
     if (status == TN_OK) status = tn_pool_create(fresh->threads, &fresh->pool, err);
     if (status == TN_OK) *session = fresh;
     else tn_session_free(fresh);
@@ -74,6 +97,7 @@ tn_status tn_session_create(tn_model *model, int threads, tn_session **session, 
 void tn_session_free(tn_session *session) {
     if (!session) return;
     tn_pool_free(session->pool);
+    tn_device_session_free(session);
     for (int i = 0; session->shares && i < session->threads; i++) tn_region_free(&session->shares[i].scratch);
     for (int i = 0; session->slots && i < session->manifest->slot_count; i++) tn_region_free(&session->slots[i]);
     for (int i = 0; session->outputs && i < session->manifest->output_count; i++)
@@ -91,6 +115,10 @@ void tn_session_free(tn_session *session) {
 
 int tn_session_threads(const tn_session *session) { return session ? session->threads : 0; }
 
+tn_device *tn_session_device(const tn_session *session) {
+    return session && session->device ? session->device->device : NULL;
+}
+
 static tn_status no_session(tn_error *err) { return TN_ERROR(err, TN_BAD_ARGUMENT, "the session is NULL"); }
 
 static tn_status no_such(const char *role, int index, int count, tn_error *err) {
@@ -103,6 +131,7 @@ tn_status tn_session_set_input(tn_session *session, int index, const DLTensor *t
     if (!info) return no_such("input", index, session->manifest->input_count, err);
     TN_TRY(tn_dense_from_dlpack("input", info, tensor, &session->inputs[index], err));
     session->input_data[index] = session->inputs[index].data;
+    if (session->device) tn_device_tensor_hold(&session->device->inputs[index].given, NULL);
     session->bindings_checked = false;
     return TN_OK;
 }
@@ -113,6 +142,45 @@ tn_status tn_session_bind_output(tn_session *session, int index, const DLTensor 
     if (!info) return no_such("output", index, session->manifest->output_count, err);
     if (tensor) TN_TRY(tn_dense_from_dlpack("output", info, tensor, &session->outputs[index].bound, err));
     else session->outputs[index].bound.data = NULL;
+    if (session->device) tn_device_tensor_hold(&session->device->outputs[index].given, NULL);
+    session->bindings_checked = false;
+    return TN_OK;
+}
+
+static tn_status check_device_tensor(const tn_session *session, const char *role, const tn_tensor_info *info,
+                                     tn_device_tensor tensor, tn_error *err) {
+    const tn_device_tensor_info *given = tn_device_tensor_describe(tensor);
+    if (!given) return tn_check_type_and_shape(role, info, NULL, err);
+    const tn_device *own = tn_session_device(session);
+    if (given->device != own)
+        return TN_ERROR(err, TN_BAD_ARGUMENT,
+                        "%s '%.300s' was given a tensor on %s, but the model was compiled for \"%.200s\" and runs on "
+                        "%s; copy the tensor there, through the host",
+                        role, info->name, tn_label_device(given->device).text, session->manifest->target,
+                        own ? tn_label_device(own).text : "the CPU");
+    DLTensor outline = {.ndim = given->rank, .dtype = given->dtype, .shape = tensor.opaque->shape};
+    return tn_check_type_and_shape(role, info, &outline, err);
+}
+
+tn_status tn_session_set_device_input(tn_session *session, int index, tn_device_tensor tensor, tn_error *err) {
+    if (!session) return no_session(err);
+    const tn_tensor_info *info = tn_model_input(session->model, index);
+    if (!info) return no_such("input", index, session->manifest->input_count, err);
+    TN_TRY(check_device_tensor(session, "input", info, tensor, err));
+    session->input_data[index] = session->inputs[index].data = NULL;
+    memcpy(session->inputs[index].shape, tensor.opaque->shape, sizeof tensor.opaque->shape);
+    tn_device_tensor_hold(&session->device->inputs[index].given, tensor.opaque);
+    session->bindings_checked = false;
+    return TN_OK;
+}
+
+tn_status tn_session_bind_device_output(tn_session *session, int index, tn_device_tensor tensor, tn_error *err) {
+    if (!session) return no_session(err);
+    const tn_tensor_info *info = tn_model_output(session->model, index);
+    if (!info) return no_such("output", index, session->manifest->output_count, err);
+    TN_TRY(check_device_tensor(session, "output", info, tensor, err));
+    session->outputs[index].bound.data = NULL;
+    tn_device_tensor_hold(&session->device->outputs[index].given, tensor.opaque);
     session->bindings_checked = false;
     return TN_OK;
 }
@@ -131,17 +199,25 @@ static int find_overlap(const tn_session *session, const tn_dense *tensor) {
     return -1;
 }
 
+/* The same, for a port that may have been given a device tensor. */
+static int find_same_tensor(const tn_session *session, const tn_port *port) {
+    for (int i = 0; port->given && i < session->manifest->output_count; i++)
+        if (port != &session->device->outputs[i] && port->given == session->device->outputs[i].given) return i;
+    return -1;
+}
+
 /* This waits for the run, so that two buffers can trade places one call at a time. */
 static tn_status check_bindings(const tn_session *session, tn_error *err) {
     const tn_manifest *manifest = session->manifest;
     for (int i = 0; i < manifest->input_count; i++) {
         const tn_tensor_info *info = &manifest->inputs[i];
         if (!manifest->input_needed[i]) continue;
-        if (!session->inputs[i].data)
+        const tn_port *port = session->device && session->device->inputs[i].given ? &session->device->inputs[i] : NULL;
+        if (!session->inputs[i].data && !port)
             return TN_ERROR(err, TN_BAD_ARGUMENT, "input '%.300s' has no value; it takes %s of the shape %s",
                             info->name, tn_dtype_name(info->dtype),
                             tn_shape_in_words(info->rank, info->shape, info->dim_names).text);
-        int other = find_overlap(session, &session->inputs[i]);
+        int other = port ? find_same_tensor(session, port) : find_overlap(session, &session->inputs[i]);
         if (other >= 0)
             return TN_ERROR(err, TN_BAD_ARGUMENT,
                             "input '%.300s' overlaps output '%.300s', which the run would write over it; copy the "
@@ -150,6 +226,7 @@ static tn_status check_bindings(const tn_session *session, tn_error *err) {
     }
     for (int i = 0; i < manifest->output_count; i++) {
         int other = find_overlap(session, &session->outputs[i].bound);
+        if (other < 0 && session->device) other = find_same_tensor(session, &session->device->outputs[i]);
         if (other >= 0)
             return TN_ERROR(err, TN_BAD_ARGUMENT,
                             "output '%.300s' overlaps output '%.300s'; bind each to memory of its own",
@@ -191,9 +268,10 @@ tn_status tn_session_take_output(tn_session *session, int index, DLManagedTensor
     const tn_tensor_info *info = tn_model_output(session->model, index);
     if (!info) return no_such("output", index, session->manifest->output_count, err);
     tn_session_result *out = &session->outputs[index];
-    if (!tn_session_output(session, index))
+    bool is_on_device = session->device && session->device->outputs[index].given;
+    if (!is_on_device && !tn_session_output(session, index))
         return TN_ERROR(err, TN_BAD_ARGUMENT, "output '%.300s' has no value to take; run the model first", info->name);
-    if (out->result.data != out->own.data)
+    if (is_on_device || out->result.data != out->own.data)
         return TN_ERROR(err, TN_BAD_ARGUMENT, "output '%.300s' is already in the memory that it was bound to",
                         info->name);
     taken_output *taken = malloc(sizeof *taken);

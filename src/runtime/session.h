@@ -1,7 +1,8 @@
-/* The inside of a tn_session. session.c faces the caller, and host.c the running program. */
+/* The inside of a tn_session. session.c faces the caller, and host.c and devices/device_host.c the program. */
 #ifndef TN_RUNTIME_SESSION_H
 #define TN_RUNTIME_SESSION_H
 
+#include "runtime/devices/device_host.h"
 #include "runtime/model.h"
 #include "runtime/pool.h"
 #include "runtime/tensor.h"
@@ -9,7 +10,8 @@
 typedef struct {
     tn_dense bound; /* the caller's memory, if its data is not NULL */
     tn_region own;
-    DLTensor result; /* its data is NULL until the program has asked for the output */
+    bool is_shaped;  /* the program has asked for the output */
+    DLTensor result; /* its data is NULL until then, and if it stays on a device */
     int64_t shape[TN_MAX_RANK], strides[TN_MAX_RANK];
 } tn_session_result;
 
@@ -26,6 +28,7 @@ struct tn_session {
     const tn_manifest *manifest;
     int threads;
     tn_pool *pool;
+    tn_device_session *device; /* NULL if the model runs on the CPU */
     tn_region arena, share_memory, *slots;
     tn_share *shares;
     int64_t scratch_bytes; /* that every share has */
@@ -49,5 +52,14 @@ struct tn_session {
 bool tn_host_reserve_scratch(tn_session *session, int64_t bytes);
 /* Runs the program on inputs that have been checked. */
 tn_status tn_host_run(tn_session *session, tn_error *err);
+
+/* What both hosts do. A failure (1, or NULL) is recorded in the session. */
+static inline tn_session *tn_session_of(tn_host *host) { return (tn_session *)host; }
+int tn_host_broke_contract(tn_session *session, const char *what);
+int tn_host_lacks_memory(tn_session *session, int64_t bytes);
+/* The other two need an output to have been given its shape. */
+int tn_host_shape_output(tn_session *session, int index, const int64_t *shape);
+int tn_host_check_bound_shape(tn_session *session, int index, const int64_t *bound_shape);
+void *tn_host_output_memory(tn_session *session, int index);
 
 #endif

@@ -90,10 +90,18 @@ static bool is_host_memory(DLDevice device) {
     return device.device_type == kDLCPU || device.device_type == kDLCUDAHost || device.device_type == kDLROCMHost;
 }
 
+static const char *device_in_words(DLDevice device) {
+    switch (device.device_type) {
+    case kDLCUDA: return " (CUDA)";
+    case kDLOpenCL: return " (OpenCL)";
+    case kDLMetal: return " (Metal)";
+    default: return "";
+    }
+}
+
 #define REFUSE(format, ...) TN_ERROR(err, TN_BAD_ARGUMENT, "%s '%.300s' " format, role, info->name, ##__VA_ARGS__)
 
-static tn_status check_type_and_shape(const char *role, const tn_tensor_info *info, const DLTensor *tensor,
-                                      tn_error *err) {
+tn_status tn_check_type_and_shape(const char *role, const tn_tensor_info *info, const DLTensor *tensor, tn_error *err) {
     if (!tensor) return REFUSE("was given NULL in place of a tensor");
     if (memcmp(&tensor->dtype, &info->dtype, sizeof info->dtype) != 0)
         return REFUSE("must be %s, but the tensor's type is %s; convert it first", tn_dtype_name(info->dtype),
@@ -110,8 +118,9 @@ static tn_status check_type_and_shape(const char *role, const tn_tensor_info *in
 static tn_status check_memory(const char *role, const tn_tensor_info *info, const DLTensor *tensor, int64_t bytes,
                               tn_error *err) {
     if (!is_host_memory(tensor->device))
-        return REFUSE("must be in CPU memory (kDLCPU), but the tensor's device type is %d; copy it there first",
-                      (int)tensor->device.device_type);
+        return REFUSE("must be in CPU memory (kDLCPU), but the tensor's device type is %d%s; copy it there first, or "
+                      "into a device tensor of Tenon's own",
+                      (int)tensor->device.device_type, device_in_words(tensor->device));
     if (bytes == 0) return TN_OK;
     if (!tensor->data) return REFUSE("was given a tensor whose data is NULL");
     uintptr_t start, end;
@@ -129,7 +138,7 @@ static tn_status check_memory(const char *role, const tn_tensor_info *info, cons
 tn_status tn_dense_from_dlpack(const char *role, const tn_tensor_info *info, const DLTensor *tensor, tn_dense *dense,
                                tn_error *err) {
     static _Alignas(TN_ALIGNMENT) char nothing[TN_ALIGNMENT];
-    TN_TRY(check_type_and_shape(role, info, tensor, err));
+    TN_TRY(tn_check_type_and_shape(role, info, tensor, err));
     int64_t bytes = tn_dense_bytes(info, tensor->shape);
     if (bytes < 0)
         return REFUSE("is too large to address, with the shape %s",

@@ -15,6 +15,7 @@ typedef struct {
 int64_t tn_dense_bytes(const tn_tensor_info *info, const int64_t *shape);
 /* Whether a shape of the declared rank has the declared sizes. */
 bool tn_dense_fits(const tn_tensor_info *info, const int64_t *shape);
+tn_status tn_check_type_and_shape(const char *role, const tn_tensor_info *info, const DLTensor *tensor, tn_error *err);
 /* On failure, *dense is untouched. */
 tn_status tn_dense_from_dlpack(const char *role, const tn_tensor_info *info, const DLTensor *tensor, tn_dense *dense,
                                tn_error *err);

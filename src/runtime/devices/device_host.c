@@ -1,0 +1,284 @@
+#include "runtime/devices/device_host.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/clock.h"
+#include "runtime/devices/residence.h"
+#include "runtime/error.h"
+#include "runtime/session.h"
+
+enum { BEFORE_BUFFERS = 2 /* the status and the scratch */, MOST_COPIES = 1 << 16 };
+
+/* Records the status of a call that failed, and returns 1. */
+#define OR_FAIL(session, call)                                                                                         \
+    do {                                                                                                               \
+        if (((session)->status = (call)) != TN_OK) return 1;                                                           \
+    } while (0)
+
+static tn_place start_of(tn_device_buffer buffer, int64_t bytes) { return (tn_place){buffer.memory, 0, bytes}; }
+
+/* As tn_region_reserve. */
+static tn_status make_room(tn_device_session *ds, tn_device_buffer *buffer, int64_t bytes, int64_t keep_bytes,
+                           tn_error *err) {
+    if (buffer->memory && bytes >= 0 && bytes <= buffer->bytes) return TN_OK;
+    const tn_driver *driver = ds->device->driver;
+    tn_device_buffer larger;
+    int64_t roomy = buffer->bytes + buffer->bytes / 2;
+    if (bytes < 0 || roomy <= bytes || tn_device_allocate(ds->device, roomy, &larger, NULL) != TN_OK)
+        TN_TRY(tn_device_allocate(ds->device, bytes, &larger, err));
+    if (keep_bytes > buffer->bytes) keep_bytes = buffer->bytes;
+    tn_status status = TN_OK;
+    if (keep_bytes > 0)
+        status = driver->copy(ds->queue, start_of(larger, keep_bytes), start_of(*buffer, keep_bytes), err);
+    if (status == TN_OK && buffer->memory) status = driver->wait(ds->queue, err); /* kernels may still be using it */
+    tn_device_release(ds->device, status == TN_OK ? buffer : &larger);
+    if (status == TN_OK) *buffer = larger;
+    return status;
+}
+
+static tn_status write_place(tn_device_session *ds, tn_place to, const void *from, tn_error *err) {
+    return to.bytes ? ds->device->driver->write(ds->queue, to, from, err) : TN_OK;
+}
+
+static tn_status read_place(tn_device_session *ds, void *to, tn_place from, tn_error *err) {
+    return from.bytes ? ds->device->driver->read(ds->queue, to, from, err) : TN_OK;
+}
+
+static int report_failed_check(tn_session *session) {
+    tn_device_session *ds = session->device;
+    tn_device_status status = {0};
+    if (ds->code->has_checks)
+        OR_FAIL(session, read_place(ds, &status, start_of(ds->status, sizeof status), session->err));
+    if (!status.failed_check) return 0;
+    return session->host.fail(&session->host, status.failed_check - 1, status.detail[0], status.detail[1]);
+}
+
+static tn_status enqueue(tn_device_session *ds, int kernel, const tn_place *buffers, const int64_t *dims,
+                         int64_t groups, int64_t scratch_bytes, tn_error *err) {
+    if (groups < 0) return TN_ERROR(err, TN_NO_MEMORY, "for these inputs, a tensor is too large to address");
+    if (groups == 0) return TN_OK;
+    TN_TRY(make_room(ds, &ds->scratch, scratch_bytes, 0, err));
+    ds->arguments[0] = start_of(ds->status, sizeof(tn_device_status));
+    ds->arguments[1] = start_of(ds->scratch, scratch_bytes);
+    /* A kernel may be passed a tensor that this run never made, and will not touch. */
+    for (int i = 0; i < ds->code->kernels[kernel].buffer_count; i++)
+        ds->arguments[BEFORE_BUFFERS + i] = buffers[i].memory ? buffers[i] : start_of(ds->scratch, 0);
+    return ds->device->driver->launch(ds->queue, kernel, ds->arguments, dims, groups, err);
+}
+
+static int launch(tn_host *host, int step, int kernel, const tn_place *buffers, const int64_t *dims, int64_t groups,
+                  int64_t scratch_bytes) {
+    tn_session *session = tn_session_of(host);
+    tn_device_session *ds = session->device;
+    if (ds->mode == TN_REPLAYING) return 0;
+    if (kernel < 0 || kernel >= ds->code->kernel_count)
+        return tn_host_broke_contract(session, "launched a kernel that does not exist");
+    if (session->observer) OR_FAIL(session, ds->device->driver->wait(ds->queue, session->err));
+    int64_t start_ns = session->observer ? tn_clock_ns() - session->start_ns : 0;
+    OR_FAIL(session, enqueue(ds, kernel, buffers, dims, groups, scratch_bytes, session->err));
+    if (!session->observer) return 0;
+    OR_FAIL(session, ds->device->driver->wait(ds->queue, session->err));
+    session->observer(session->observer_user, step, start_ns, tn_clock_ns() - session->start_ns);
+    return 0;
+}
+
+static int reserve(tn_host *host, int slot, int64_t bytes, int64_t keep_bytes, tn_place *place) {
+    tn_session *session = tn_session_of(host);
+    tn_device_session *ds = session->device;
+    if (slot < 0 || slot >= session->manifest->slot_count)
+        return tn_host_broke_contract(session, "used a slot that does not exist");
+    OR_FAIL(session, make_room(ds, &ds->slots[slot], bytes, keep_bytes, session->err));
+    *place = start_of(ds->slots[slot], bytes);
+    return 0;
+}
+
+static int output(tn_host *host, int index, const int64_t *shape, tn_place *place) {
+    tn_session *session = tn_session_of(host);
+    tn_device_session *ds = session->device;
+    if (tn_host_shape_output(session, index, shape)) return 1;
+    tn_port *port = &ds->outputs[index];
+    int64_t bytes = tn_dense_bytes(&session->manifest->outputs[index], shape);
+    if (port->given && tn_host_check_bound_shape(session, index, port->given->shape)) return 1;
+    if (!port->given) {
+        if (!tn_host_output_memory(session, index)) return 1;
+        OR_FAIL(session, make_room(ds, &port->own, bytes, 0, session->err));
+    }
+    *place = port->place = start_of(port->given ? port->given->buffer : port->own, bytes);
+    return 0;
+}
+
+static bool has_copy(tn_device_session *ds, int copy) {
+    if (copy < ds->copy_count) return true;
+    tn_region *copies = realloc(ds->copies, ((size_t)copy + 1) * sizeof *copies);
+    if (!copies) return false;
+    ds->copies = copies;
+    while (ds->copy_count <= copy) copies[ds->copy_count++] = (tn_region){0};
+    return true;
+}
+
+static int fetch_copy(tn_session *session, int copy, tn_place from) {
+    tn_device_session *ds = session->device;
+    if (copy < 0 || copy >= MOST_COPIES) return tn_host_broke_contract(session, "fetched a copy that does not exist");
+    if (report_failed_check(session)) return 1;
+    if (!has_copy(ds, copy) || !tn_region_reserve(&ds->copies[copy], from.bytes, 0))
+        return tn_host_lacks_memory(session, from.bytes);
+    OR_FAIL(session, read_place(ds, ds->copies[copy].data, from, session->err));
+    return 0;
+}
+
+static void *fetch(tn_host *host, int copy, tn_place from) {
+    tn_session *session = tn_session_of(host);
+    return fetch_copy(session, copy, from) ? NULL : session->device->copies[copy].data;
+}
+
+static int send(tn_host *host, int copy, tn_place to) {
+    tn_session *session = tn_session_of(host);
+    tn_device_session *ds = session->device;
+    if (copy < 0 || copy >= ds->copy_count || to.bytes < 0 || to.bytes > ds->copies[copy].bytes)
+        return tn_host_broke_contract(session, "sent more than it had fetched");
+    OR_FAIL(session, write_place(ds, to, ds->copies[copy].data, session->err));
+    return 0;
+}
+
+/* Notes which of the caller's tensors this run uses, and tells whether the last one used another. */
+static bool was_rebound(tn_port *port) {
+    if (port->placed == port->given) return false;
+    tn_device_tensor_hold(&port->placed, port->given);
+    return true;
+}
+
+static tn_status place_input(tn_session *session, int index, tn_error *err) {
+    tn_device_session *ds = session->device;
+    tn_port *port = &ds->inputs[index];
+    const tn_dense *input = &session->inputs[index];
+    if (was_rebound(port) || memcmp(port->shape, input->shape, sizeof port->shape) != 0) ds->next_mode = TN_LAUNCHING;
+    memcpy(port->shape, input->shape, sizeof port->shape);
+    if (port->given) {
+        ds->input_places[index] = start_of(port->given->buffer, (int64_t)port->given->info.bytes);
+        return TN_OK;
+    }
+    int64_t bytes = session->manifest->input_needed[index] ? input->bytes : 0;
+    TN_TRY(make_room(ds, &port->own, bytes, 0, err));
+    ds->input_places[index] = start_of(port->own, bytes);
+    return write_place(ds, ds->input_places[index], input->data, err);
+}
+
+static tn_status prepare(tn_session *session, tn_error *err) {
+    tn_device_session *ds = session->device;
+    bool shares_tensors = false;
+    for (int i = 0; i < session->manifest->input_count; i++) {
+        TN_TRY(place_input(session, i, err));
+        shares_tensors |= ds->inputs[i].given != NULL;
+    }
+    for (int i = 0; i < session->manifest->output_count; i++) {
+        if (was_rebound(&ds->outputs[i])) ds->next_mode = TN_LAUNCHING;
+        shares_tensors |= ds->outputs[i].given != NULL;
+    }
+    if (shares_tensors) TN_TRY(tn_device_synchronize(ds->device, err));
+    if (!ds->status_is_clear)
+        TN_TRY(write_place(ds, start_of(ds->status, sizeof(tn_device_status)), &(tn_device_status){0}, err));
+    ds->status_is_clear = true;
+    return TN_OK;
+}
+
+/* A replayed program still runs, for its outputs' shapes and its own checks, but its launches do nothing. */
+static int run_program(tn_session *session) {
+    tn_device_session *ds = session->device;
+    const tn_driver *driver = ds->device->driver;
+    ds->mode = session->observer ? TN_LAUNCHING : ds->next_mode;
+    if (ds->mode == TN_RECORDING) OR_FAIL(session, driver->begin_recording(ds->queue, session->err));
+    int failed = session->model->program->run(&session->host);
+    if (ds->mode == TN_RECORDING) {
+        tn_status status = driver->end_recording(ds->queue, failed ? NULL : session->err);
+        if (!failed) OR_FAIL(session, status);
+    }
+    if (failed) return 1;
+    if (ds->mode != TN_LAUNCHING) OR_FAIL(session, driver->replay(ds->queue, session->err));
+    if (ds->mode == TN_RECORDING) ds->next_mode = TN_REPLAYING;
+    else if (ds->next_mode == TN_LAUNCHING && ds->code->is_static && driver->replay) ds->next_mode = TN_RECORDING;
+    return 0;
+}
+
+static int run_and_collect(tn_session *session) {
+    tn_device_session *ds = session->device;
+    OR_FAIL(session, prepare(session, session->err));
+    if (run_program(session) || report_failed_check(session)) return 1;
+    for (int i = 0; i < session->manifest->output_count; i++) {
+        void *data = session->outputs[i].result.data;
+        if (data) OR_FAIL(session, read_place(ds, data, ds->outputs[i].place, session->err));
+    }
+    OR_FAIL(session, ds->device->driver->wait(ds->queue, session->err));
+    return 0;
+}
+
+int tn_device_session_run(tn_session *session) {
+    tn_device_session *ds = session->device;
+    if (!run_and_collect(session)) return 0;
+    ds->device->driver->wait(ds->queue, NULL); /* so that nothing goes on writing to the caller's tensors */
+    ds->status_is_clear = false;
+    ds->next_mode = TN_LAUNCHING;
+    return 1;
+}
+
+static bool allocate_tables(tn_device_session *ds, const tn_manifest *manifest) {
+    int most_buffers = 0;
+    for (int i = 0; i < ds->code->kernel_count; i++)
+        if (ds->code->kernels[i].buffer_count > most_buffers) most_buffers = ds->code->kernels[i].buffer_count;
+    ds->arguments = tn_new_array(BEFORE_BUFFERS + most_buffers, sizeof(tn_place));
+    ds->input_places = tn_new_array(manifest->input_count, sizeof(tn_place));
+    ds->inputs = tn_new_array(manifest->input_count, sizeof(tn_port));
+    ds->outputs = tn_new_array(manifest->output_count, sizeof(tn_port));
+    ds->slots = tn_new_array(manifest->slot_count, sizeof(tn_device_buffer));
+    return ds->arguments && ds->input_places && ds->inputs && ds->outputs && ds->slots;
+}
+
+tn_status tn_device_session_create(tn_session *session, tn_device *device, tn_error *err) {
+    const tn_residence *residence;
+    TN_TRY(tn_residence_of(session->model, device, &residence, err));
+    tn_device_session *ds = session->device = malloc(sizeof *ds);
+    if (ds) *ds = (tn_device_session){.device = device, .code = session->model->program->device};
+    if (!ds || !allocate_tables(ds, session->manifest))
+        return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a session");
+    void *queue = NULL;
+    TN_TRY(device->driver->new_queue(device->handle, residence->program, &queue, err));
+    ds->queue = queue;
+    TN_TRY(tn_device_allocate(device, session->manifest->arena_bytes, &ds->arena, err));
+    TN_TRY(tn_device_allocate(device, sizeof(tn_device_status), &ds->status, err));
+    ds->host = (tn_device_host){.weights = residence->weights.memory,
+                                .arena = ds->arena.memory,
+                                .inputs = ds->input_places,
+                                .launch = launch,
+                                .reserve = reserve,
+                                .output = output,
+                                .fetch = fetch,
+                                .send = send};
+    return TN_OK;
+}
+
+static void free_ports(tn_device *device, tn_port *ports, int count) {
+    for (int i = 0; ports && i < count; i++) {
+        tn_device_tensor_hold(&ports[i].given, NULL);
+        tn_device_tensor_hold(&ports[i].placed, NULL);
+        tn_device_release(device, &ports[i].own);
+    }
+    free(ports);
+}
+
+void tn_device_session_free(tn_session *session) {
+    tn_device_session *ds = session->device;
+    if (!ds) return;
+    if (ds->queue) ds->device->driver->free_queue(ds->queue);
+    free_ports(ds->device, ds->inputs, session->manifest->input_count);
+    free_ports(ds->device, ds->outputs, session->manifest->output_count);
+    for (int i = 0; ds->slots && i < session->manifest->slot_count; i++) tn_device_release(ds->device, &ds->slots[i]);
+    for (int i = 0; i < ds->copy_count; i++) tn_region_free(&ds->copies[i]);
+    tn_device_release(ds->device, &ds->arena);
+    tn_device_release(ds->device, &ds->scratch);
+    tn_device_release(ds->device, &ds->status);
+    free(ds->copies);
+    free(ds->slots);
+    free(ds->input_places);
+    free(ds->arguments);
+    free(ds);
+}
