@@ -45,30 +45,37 @@ tn_expr *tn_times_power_of_2(tn_ctx *c, tn_expr *x, int exponent) {
     return tn_to_code(c, tn_times(c, widened(c, x), INT64_C(1) << exponent), tn_all_codes(x->dtype, 0));
 }
 
-static tn_expr *multiply_long(tn_ctx *c, tn_expr *x, tn_expr *fraction, tn_expr *exponent) {
+static tn_expr *multiply_once_rounded(tn_ctx *c, tn_expr *x, tn_expr *fraction, tn_expr *exponent) {
     enum { DROPPED = 16 };
     tn_expr *top = tn_plus(c, tn_cast(c, TN_I64, fraction), 1 << (DROPPED - 1)), *one = tn_like(c, x, 1);
     top = tn_min(c, shifted(c, TN_SHIFT_RIGHT, top, tn_like(c, x, DROPPED)), tn_like(c, x, INT16_MAX));
     tn_expr *places = tn_sub(c, tn_like(c, x, FRACTION_BITS - DROPPED), tn_cast(c, TN_I64, exponent));
     tn_expr *half = shifted(c, TN_SHIFT_LEFT, one, tn_sub(c, places, one));
-    return tn_cast(c, TN_I32, shifted(c, TN_SHIFT_RIGHT, tn_add(c, tn_mul(c, x, top), half), places));
+    return shifted(c, TN_SHIFT_RIGHT, tn_add(c, tn_mul(c, x, top), half), places);
+}
+
+/* Only the low 31 bits of an int64 have a product that needs rounding. */
+static tn_expr *long_high_product(tn_ctx *c, tn_expr *x, tn_expr *fraction) {
+    tn_expr *low = tn_cast(c, TN_I32, tn_and(c, x, tn_like(c, x, INT32_MAX)));
+    tn_expr *high = shifted(c, TN_SHIFT_RIGHT, x, tn_like(c, x, FRACTION_BITS));
+    return tn_add(c, tn_mul(c, high, widened(c, fraction)), widened(c, tn_high_product(c, low, fraction)));
 }
 
 static tn_expr *multiply_twice_rounded(tn_ctx *c, tn_expr *x, tn_expr *fraction, tn_expr *left, tn_expr *right) {
-    return tn_shift_rounding(c, tn_high_product(c, shifted(c, TN_SHIFT_LEFT, x, left), fraction), right);
+    x = shifted(c, TN_SHIFT_LEFT, x, tn_cast(c, x->dtype, left));
+    x = (x->dtype == TN_I64 ? long_high_product : tn_high_product)(c, x, fraction);
+    return tn_shift_rounding(c, x, tn_cast(c, x->dtype, right));
 }
 
 tn_expr *tn_multiply_fixed(tn_ctx *c, tn_expr *x, tn_expr *fraction, tn_expr *exponent) {
-    if (x->dtype == TN_I64) return multiply_long(c, x, fraction, exponent);
     tn_expr *left = tn_max(c, exponent, tn_like(c, x, 0));
     return multiply_twice_rounded(c, x, fraction, left, tn_sub(c, left, exponent));
 }
 
-static tn_expr *multiply_by(tn_ctx *c, tn_expr *x, tn_multiplier by) {
+tn_expr *tn_rescale(tn_ctx *c, tn_expr *x, double real) {
+    tn_multiplier by = tn_multiplier_of(c, real);
     return tn_multiply_fixed(c, x, tn_int(c, TN_I32, by.fraction), tn_int(c, TN_I32, by.exponent));
 }
-
-tn_expr *tn_rescale(tn_ctx *c, tn_expr *x, double real) { return multiply_by(c, x, tn_multiplier_of(c, real)); }
 
 tn_code_range tn_all_codes(tn_dtype dtype, int64_t zero_point) {
     return (tn_code_range){dtype, zero_point, tn_lowest(dtype).i, tn_highest(dtype).i};
@@ -88,17 +95,17 @@ static tn_expr *along_axis(tn_ctx *c, tn_nodes *in, tn_ints values, int axis) {
     return tn_operand(c, in->len - 1, TN_I32);
 }
 
-tn_node *tn_requantize_fixed(tn_ctx *c, tn_node *sums, tn_multipliers by, int axis, tn_code_range to) {
+tn_node *tn_requantize_fixed(tn_ctx *c, tn_node *sums, tn_rescaling by, tn_code_range to) {
     tn_ints fractions = {0}, lefts = {0}, rights = {0};
-    TN_EACH (multiplier, by) {
+    TN_EACH (multiplier, by.multipliers) {
         TN_PUSH(c, fractions, multiplier.fraction);
         TN_PUSH(c, lefts, tn_imax(multiplier.exponent, 0));
         TN_PUSH(c, rights, tn_imax(-multiplier.exponent, 0));
     }
     tn_nodes in = TN_NODES(c, sums);
-    tn_expr *sum = tn_operand(c, 0, sums->dtype), *fraction = along_axis(c, &in, fractions, axis);
-    tn_expr *left = along_axis(c, &in, lefts, axis), *right = along_axis(c, &in, rights, axis);
-    tn_expr *steps = sums->dtype == TN_I64 ? multiply_long(c, sum, fraction, tn_sub(c, left, right))
-                                           : multiply_twice_rounded(c, sum, fraction, left, right);
+    tn_expr *sum = tn_operand(c, 0, sums->dtype), *fraction = along_axis(c, &in, fractions, by.axis);
+    tn_expr *left = along_axis(c, &in, lefts, by.axis), *right = along_axis(c, &in, rights, by.axis);
+    tn_expr *steps = by.rounds_once ? multiply_once_rounded(c, sum, fraction, tn_sub(c, left, right))
+                                    : multiply_twice_rounded(c, sum, fraction, left, right);
     return tn_map_node(c, in, tn_to_code(c, steps, to));
 }

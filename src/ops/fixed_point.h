@@ -24,8 +24,7 @@ tn_expr *tn_shift_rounding(tn_ctx *c, tn_expr *x, tn_expr *places);
 /* x * 2^exponent, which saturates or is rounded likewise. */
 tn_expr *tn_times_power_of_2(tn_ctx *c, tn_expr *x, int exponent);
 
-/* x times a multiplier whose parts are int32, as an int32. An int32 is rounded twice: after the fraction, and after the
- * exponent. An int64 is multiplied by only the top 16 bits of the fraction, and rounded once. */
+/* An int32 times a multiplier whose parts are int32. It is rounded after the fraction, and again after the exponent. */
 tn_expr *tn_multiply_fixed(tn_ctx *c, tn_expr *x, tn_expr *fraction, tn_expr *exponent);
 /* The same, by the multiplier that is nearest to a number. */
 tn_expr *tn_rescale(tn_ctx *c, tn_expr *x, double real);
@@ -39,7 +38,14 @@ typedef struct {
 tn_code_range tn_all_codes(tn_dtype dtype, int64_t zero_point);
 /* The code that is so many steps from the zero point, or the nearest in the range. */
 tn_expr *tn_to_code(tn_ctx *c, tn_expr *steps, tn_code_range to);
-/* Sums of int32 or int64, as codes. There is one multiplier, or one for each position along the axis. */
-tn_node *tn_requantize_fixed(tn_ctx *c, tn_node *sums, tn_multipliers by, int axis, tn_code_range to);
+
+typedef struct {
+    tn_multipliers multipliers; /* one, or one for each position along the axis */
+    int axis;
+    bool rounds_once; /* for int64 sums: by only the top 16 bits of each fraction, with ties rounded up */
+} tn_rescaling;
+
+/* Sums of int32 or int64, as codes. */
+tn_node *tn_requantize_fixed(tn_ctx *c, tn_node *sums, tn_rescaling by, tn_code_range to);
 
 #endif

@@ -3,14 +3,10 @@
 #include "ops/operands.h"
 #include "ops/quantize.h"
 
-static tn_node *bias_of(const tn_tflite_call *op, tn_tflite_product of) {
-    return of.bias < 0 ? NULL : op->in.v[of.bias];
-}
-
 static tn_dtype sum_type(const tn_tflite_call *op, tn_tflite_product of) {
     tn_dtype input = op->in.v[of.input]->dtype;
     if (tn_is_float(input)) return TN_F32;
-    return input == TN_I16 && !(bias_of(op, of) && bias_of(op, of)->dtype == TN_I32) ? TN_I64 : TN_I32;
+    return input == TN_I16 ? TN_I64 : TN_I32;
 }
 
 tn_node *tn_tflite_input_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_node *x) {
@@ -29,6 +25,7 @@ tn_node *tn_tflite_weights_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite
 static tn_node *with_bias(tn_ctx *c, tn_node *sums, tn_node *bias, int axis) {
     if (!bias) return sums;
     if (tn_is_float(bias->dtype)) bias = tn_cast_node(c, TN_F32, bias);
+    if (bias->dtype == TN_I32 && sums->dtype == TN_I64) bias = tn_cast_node(c, TN_I64, bias);
     if (bias->dtype != sums->dtype)
         tn_fail(c, TN_BAD_MODEL, "its bias is %s, but must be %s", tn_dtypes[bias->dtype].name,
                 tn_dtypes[sums->dtype].name);
@@ -53,8 +50,10 @@ static tn_multipliers multipliers_of(tn_ctx *c, const tn_tflite_call *op, tn_tfl
 }
 
 tn_node *tn_tflite_finish_product(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_node *sums, int axis) {
-    sums = with_bias(c, sums, bias_of(op, of), axis);
+    tn_node *bias = of.bias < 0 ? NULL : op->in.v[of.bias];
+    sums = with_bias(c, sums, bias, axis);
     if (sums->dtype == TN_F32) return tn_cast_node(c, op->in.v[of.input]->dtype, tn_tflite_clip(c, sums, of.bounds));
-    return tn_requantize_fixed(c, sums, multipliers_of(c, op, of, sums->shape.v[axis]), axis,
-                               tn_tflite_bounded_coding(c, op, of.bounds).range);
+    tn_rescaling by = {multipliers_of(c, op, of, sums->shape.v[axis]), axis};
+    by.rounds_once = sums->dtype == TN_I64 && (of.rounds_once || (bias && bias->dtype == TN_I64));
+    return tn_requantize_fixed(c, sums, by, tn_tflite_bounded_coding(c, op, of.bounds).range);
 }

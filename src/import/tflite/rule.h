@@ -129,6 +129,7 @@ typedef struct {
     int weights_axis;         /* that has the output channels */
     bool rounds_scales;       /* the product of the input's scale and the weights' only one is a float32 */
     tn_tflite_bounds bounds;
+    bool rounds_once; /* sums of int16 inputs are, even without the int64 bias that otherwise says so */
 } tn_tflite_product;
 
 /* The two factors, from the inputs after any moving of their axes, in the type that they are multiplied in. */

@@ -64,6 +64,18 @@ static tn_node *class_scores(tn_ctx *c, const tn_tflite_call *op, const tn_node 
     return tn_move_axis(c, tn_slice_axis(c, scores, 2, tn_sub(c, given, classes), classes), 2, 1);
 }
 
+/* Of equal scores, TFLite 2.14 puts the higher class first. */
+static tn_detections detect_by_class(tn_ctx *c, tn_suppression of, int64_t most) {
+    of.scores = tn_reverse(c, of.scores, 1);
+    tn_detections found = tn_detect_by_class(c, of, tn_index(c, most));
+    tn_compute d = tn_begin_compute(c, found.classes->shape);
+    tn_expr *label = tn_sub(c, tn_plus(c, of.scores->shape.v[1], -1), tn_read_index(c, found.classes, d.at));
+    tn_expr *is_filled = tn_lt(c, d.at.v[1], tn_read_index(c, found.counts, TN_EXPRS(c, d.at.v[0])));
+    d.value = tn_cast(c, TN_I64, tn_select(c, is_filled, label, tn_index(c, 0)));
+    found.classes = tn_compute_node(c, "classes", &d);
+    return found;
+}
+
 static tn_node *import_post_process(tn_ctx *c, tn_tflite_call *op) {
     int64_t most = count_option(c, op, "max_detections", NAN);
     int64_t per_box = count_option(c, op, "max_classes_per_detection", NAN);
@@ -74,7 +86,7 @@ static tn_node *import_post_process(tn_ctx *c, tn_tflite_call *op) {
     of.threshold = tn_scalar(c, TN_F32, option(c, op, "nms_score_threshold", NAN, -INFINITY, INFINITY));
     bool is_regular = option(c, op, "use_regular_nms", false, 0, 1) != 0;
     if (is_regular) of.most = tn_index(c, tn_imin(most, count_option(c, op, "detections_per_class", 100)));
-    tn_detections found = is_regular ? tn_detect_by_class(c, of, tn_index(c, most)) : tn_detect_by_box(c, of, per_box);
+    tn_detections found = is_regular ? detect_by_class(c, of, most) : tn_detect_by_box(c, of, per_box);
     tn_expr *slots = tn_index(c, most * per_box);
     op->out.v[1] = tn_fit_axis(c, tn_cast_node(c, TN_F32, found.classes), 1, slots, 0);
     op->out.v[2] = tn_fit_axis(c, found.scores, 1, slots, 0);

@@ -64,7 +64,7 @@ static tn_node *gate_shares(tn_ctx *c, const tn_lstm *l, tn_node *x, bool is_sta
         tn_multiplier m = tn_multiplier_of(c, scale * scale_of(c, l, nth) / gate_scale(c, l, gate));
         for (int64_t i = 0; i < l->cells->value.i; i++) TN_PUSH(c, multipliers, m);
     }
-    return tn_requantize_fixed(c, sums, multipliers, 1, tn_all_codes(is_state ? TN_I32 : TN_I16, 0));
+    return tn_requantize_fixed(c, sums, (tn_rescaling){multipliers, 1}, tn_all_codes(is_state ? TN_I32 : TN_I16, 0));
 }
 
 static tn_node *project(tn_ctx *c, const tn_lstm *l, tn_node *x) {

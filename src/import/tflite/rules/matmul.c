@@ -35,7 +35,7 @@ static tn_ints matrix_order(tn_ctx *c, const tn_tflite_call *op, int nth, const 
 
 static tn_node *import_batch_matmul(tn_ctx *c, tn_tflite_call *op) {
     tn_ints left = matrix_order(c, op, 0, "adj_x"), right = matrix_order(c, op, 1, "adj_y");
-    tn_tflite_product of = {0, 1, -1, (int)right.v[right.len - 1], true, {-INFINITY, INFINITY}};
+    tn_tflite_product of = {0, 1, -1, (int)right.v[right.len - 1], true, {-INFINITY, INFINITY}, .rounds_once = true};
     tn_node *x = tn_tflite_input_factor(c, op, of, tn_transpose(c, op->in.v[0], left));
     tn_node *sums = tn_matmul(c, x, tn_tflite_weights_factor(c, op, of, right));
     if (sums->dtype == TN_I32 && tn_tflite_dtype(c, op->output) == TN_I32) return sums;

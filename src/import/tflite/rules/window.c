@@ -69,7 +69,8 @@ static factors read_factors(tn_ctx *c, const tn_tflite_call *op, int input) {
                             input ? 3 : 2,
                             layouts[op->variant].outputs_axis,
                             op->in.v[input]->dtype == TN_U8,
-                            tn_tflite_fused_bounds(c, op)};
+                            tn_tflite_fused_bounds(c, op),
+                            .rounds_once = op->variant == DEPTHWISE};
     tn_node *x = tn_tflite_input_factor(c, op, of, channels_first(c, op->in.v[input], axes));
     return (factors){of, x, tn_tflite_weights_factor(c, op, of, tn_ints_of(c, layouts[op->variant].order, axes + 2))};
 }
