@@ -9,10 +9,8 @@ import numpy as np
 
 BUILTINS_SOURCE = Path(__file__).resolve().parents[2] / "src/import/tflite/builtins.c"
 BUILTINS = " ".join(re.findall(r'^ +"([A-Z0-9_ ]+)"', BUILTINS_SOURCE.read_text(), re.M)).split()
-TYPES = (
-    "float32 float16 int32 uint8 int64 string bool int16 complex64 int8 float64 complex128 uint64 resource variant "
-    "uint32 uint16 int4"
-).split()  # noqa: SIM905
+TYPES = ["float32", "float16", "int32", "uint8", "int64", "string", "bool", "int16", "complex64", "int8", "float64"]
+TYPES += ["complex128", "uint64", "resource", "variant", "uint32", "uint16", "int4"]
 
 SAME, VALID = 0, 1
 RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4
@@ -226,7 +224,9 @@ class Graph:
         encoded = {}
         for name, value in options.items():
             number, code = fields[name]
-            encoded[number] = value if code == "S" else np.array(value, code.lower()) if code.isupper() else (code, value)
+            encoded[number] = (
+                value if code == "S" else np.array(value, code.lower()) if code.isupper() else (code, value)
+            )
         return table | ({3: ("B", tag), 4: encoded} if tag else {})
 
     def table(self, kinds, buffers):
@@ -258,7 +258,10 @@ class Model(Graph):
         codes = []
         for kind in kinds:
             code = BUILTINS.index(kind if kind in BUILTINS else "CUSTOM")
-            codes.append({0: ("b", min(code, 127)), 2: ("i", VERSIONS.get(kind, 1)), 3: ("i", code)} | ({} if kind in BUILTINS else {1: kind}))
+            codes.append(
+                {0: ("b", min(code, 127)), 2: ("i", VERSIONS.get(kind, 1)), 3: ("i", code)}
+                | ({} if kind in BUILTINS else {1: kind})
+            )
         return {0: ("I", 3), 1: codes, 2: graphs, 4: buffers}
 
     def bytes(self):

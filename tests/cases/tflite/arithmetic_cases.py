@@ -196,7 +196,7 @@ def norms(m, dtype):
         m.op("SOFTMAX", m.data(dtype, 4, 9), to=("int16", (2**-16, -32768)), beta=1.0)
     if dtype == "float32":
         m.op("L2_NORMALIZATION", m.input(np.zeros((1, 3), dtype)))
-        
+
 
 @case()
 def without_reference(m):
@@ -210,6 +210,6 @@ def without_reference(m):
     for exclusive in [False, True]:
         m.op("CUMSUM", x, 0, exclusive=exclusive)
         m.op("CUMSUM", m.data("int32", 2, 5), -1, exclusive=exclusive, reverse=True)
-    m.op("SEGMENT_SUM", x, m.input(ints([0, 0, 2, 2])))
+    m.op("SEGMENT_SUM", x, m.input(ints([0, 0, 1, 2])))
     m.op("SUM", m.input(m.array("int8", 6, 3) // 2, (0.25, -7)), [1], to=("int8", (0.25, 11)))
     m.op("LOCAL_RESPONSE_NORMALIZATION", m.data("float32", 1, 2, 2, 7), radius=2, bias=1.5, alpha=0.3, beta=0.75)

@@ -41,7 +41,9 @@ def run_tflite(model):
     outputs = {}
     for port in interpreter.get_output_details():
         is_empty = 0 in port["shape"]  # get_tensor refuses these
-        outputs[port["name"]] = np.zeros(port["shape"], port["dtype"]) if is_empty else interpreter.get_tensor(port["index"])
+        outputs[port["name"]] = (
+            np.zeros(port["shape"], port["dtype"]) if is_empty else interpreter.get_tensor(port["index"])
+        )
     for clear in model.clearings:
         clear(outputs)
     return outputs

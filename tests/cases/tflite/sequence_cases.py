@@ -14,7 +14,9 @@ def lstm_operands(m, kind, couples=False, peepholes=False, outputs=None, diagona
         return [None if couples and gate == 0 else make() for gate in range(count)]
 
     def bias(count=CELLS):
-        return m.constant(m.random.integers(-3000, 3000, count).astype("int32") if kind == "int8" else m.array("float32", count) / 4)
+        return m.constant(
+            m.random.integers(-3000, 3000, count).astype("int32") if kind == "int8" else m.array("float32", count) / 4
+        )
 
     def peephole():
         return m.constant(m.array("int16", CELLS), (2**-15, 0)) if kind == "int8" else m.weights(kind, CELLS)
@@ -29,7 +31,10 @@ def lstm_states(m, kind, outputs=None):
     if kind != "int8":
         return [m.variable("float32", (BATCH, outputs or CELLS)), m.variable("float32", (BATCH, CELLS))]
     memory = (2.0 ** -int(m.random.integers(9, 14)), 0)
-    return [m.variable(kind, (BATCH, outputs or CELLS), m.coding(kind, 1)[1]), m.variable("int16", (BATCH, CELLS), memory)]
+    return [
+        m.variable(kind, (BATCH, outputs or CELLS), m.coding(kind, 1)[1]),
+        m.variable("int16", (BATCH, CELLS), memory),
+    ]
 
 
 def lstm(m, kind, operator, x, norms=False, states=None, options=None, **form):
@@ -40,7 +45,9 @@ def lstm(m, kind, operator, x, norms=False, states=None, options=None, **form):
         gain = m.constant(m.array("int16", CELLS), (2**-15, 0)) if kind == "int8" else m.weights("float32", CELLS)
         gains.append(weights and gain)
     if kind == "int8":
-        codings = [m.coding("int16", 12) for _ in range(4)] + [m.coding(kind, 1) if form.get("outputs") else (kind, states[0].coding)]
+        codings = [m.coding("int16", 12) for _ in range(4)] + [
+            m.coding(kind, 1) if form.get("outputs") else (kind, states[0].coding)
+        ]
         intermediates = [m.add(Tensor(*coding, (0,)), "intermediate") for coding in codings]
     options = {"activation": TANH, **(options or {})}
     m.op(operator, x, *operands, *states, *gains, to=states[0], intermediates=intermediates, **options)
@@ -71,13 +78,16 @@ def projected_lstms(m, dtype):
 
 @case()
 def bidirectional(m):
-    for shape, merge, time_major in [((BATCH, STEPS), True, False), ((STEPS, BATCH), False, True)]:
+    """To merge outputs that have the batch first, TFLite's LSTM would read past the end of its state."""
+    for shape, merge, time_major in [((BATCH, STEPS), False, False), ((STEPS, BATCH), True, True)]:
         x, kind = m.data("float32", *shape, INPUTS), "float32"
         options = {"to": [x] * (1 if merge else 2), "merge": merge, "time_major": time_major, "activation": TANH}
         operands = lstm_operands(m, kind, peepholes=merge, outputs=3) + lstm_operands(m, kind, outputs=3)
         states = lstm_states(m, kind, 3) + lstm_states(m, kind, 3)
         m.op("BIDIRECTIONAL_SEQUENCE_LSTM", x, *operands, *states, *[None] * 9, **options)
-        m.op("BIDIRECTIONAL_SEQUENCE_RNN", x, *rnn_operands(m, kind), *rnn_operands(m, kind), None, None, None, **options)
+        m.op(
+            "BIDIRECTIONAL_SEQUENCE_RNN", x, *rnn_operands(m, kind), *rnn_operands(m, kind), None, None, None, **options
+        )
 
 
 def rnn_operands(m, kind):
@@ -89,7 +99,9 @@ def rnns(m, kind):
     step, operands = m.data("float32", BATCH, INPUTS), rnn_operands(m, kind)
     m.op("RNN", step, *operands, activation=TANH)
     m.op("RNN", step, *operands)
-    m.op("UNIDIRECTIONAL_SEQUENCE_RNN", m.data("float32", BATCH, STEPS, INPUTS), *rnn_operands(m, kind), activation=RELU)
+    m.op(
+        "UNIDIRECTIONAL_SEQUENCE_RNN", m.data("float32", BATCH, STEPS, INPUTS), *rnn_operands(m, kind), activation=RELU
+    )
 
 
 @case("float32", "hybrid", "int8")
@@ -100,7 +112,11 @@ def svdf(m, kind):
         state = m.variable("int16", (BATCH, 6 * memory), m.coding("int16", 8)[1])
         bias = m.random.integers(-(2**23), 2**23, 3).astype("int32")
     else:
-        ages, state, bias = m.weights(kind, 6, memory), m.variable("float32", (BATCH, 6 * memory)), m.array("float32", 3)
+        ages, state, bias = (
+            m.weights(kind, 6, memory),
+            m.variable("float32", (BATCH, 6 * memory)),
+            m.array("float32", 3),
+        )
     for _ in range(4):
         x = m.data(kind if kind == "int8" else "float32", BATCH, INPUTS)
         m.op("SVDF", x, features, ages, bias, state, to=m.coding(x.dtype, 6), rank=rank, activation=RELU)
