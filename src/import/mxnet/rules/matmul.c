@@ -111,7 +111,7 @@ const tn_mx_rule tn_mx_matmul_rules[] = {
     {"_linalg_gemm linalg_gemm", 3, 3, import_gemm},
     {"_linalg_gemm2 linalg_gemm2", 2, 2, import_gemm},
     {"_npi_einsum", 1, TN_MX_MANY, import_einsum},
-    {"_npi_matmul", 2, 2, import_matmul},
+    {"_npi_matmul", 2, 2, import_matmul, .outputs = "out"},
     {"batch_dot", 2, 2, import_batch_dot},
     {"dot", 2, 2, import_dot},
     {0},

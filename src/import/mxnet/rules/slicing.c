@@ -148,7 +148,7 @@ const tn_mx_rule tn_mx_slicing_rules[] = {
     {"Crop", 1, 2, import_crop},
     {"Pad", 1, 1, import_pad},
     {"SliceChannel", 1, 1, import_split, EQUALLY, .has_several = tn_mx_always},
-    {"_npi_concatenate", 1, TN_MX_MANY, import_concat, AS_NUMPY},
+    {"_npi_concatenate", 1, TN_MX_MANY, import_concat, AS_NUMPY, .outputs = "out"},
     {"_split_v2", 1, 1, import_split, AS_LISTED, .has_several = has_several_parts},
     {"slice crop", 1, 1, import_slice},
     {"slice_axis", 1, 1, import_slice_axis},

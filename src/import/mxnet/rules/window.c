@@ -25,7 +25,9 @@ static tn_node *in_own_layout(tn_ctx *c, tn_mx_call *op, tn_node *y) {
 static tn_window read_window(tn_ctx *c, tn_mx_call *op, const tn_node *x) {
     int axes = tn_rank(x) - 2;
     tn_ints size = tn_mx_ints_for(c, op, "kernel", axes, 0, 1), stride = tn_mx_ints_for(c, op, "stride", axes, 1, 1);
-    tn_ints pad = tn_mx_ints_for(c, op, "pad", axes, 0, 0);
+    /* A 'same' pool must have three zeros, whatever its rank. */
+    bool is_padded = !tn_ints_all(tn_mx_ints(c, op, "pad"), 0);
+    tn_ints pad = is_padded ? tn_mx_ints_for(c, op, "pad", axes, 0, 0) : tn_ints_filled(c, axes, 0);
     return (tn_window){size, stride, tn_ints_filled(c, axes, 1), tn_exprs_from_ints(c, pad),
                        tn_exprs_from_ints(c, pad)};
 }
@@ -57,15 +59,51 @@ static tn_node *import_convolution(tn_ctx *c, tn_mx_call *op) {
     return finish_conv(c, op, tn_conv(c, x, weights, window, groups_of(c, op)), 2, false);
 }
 
-/* The variant is which input the weights are. A mask comes before them. */
+/* Where the tap at a position in the offsets would read, if it were not moved. The offsets come as y, then x. */
+static tn_expr *unmoved(tn_ctx *c, const tn_window *window, tn_exprs at) {
+    tn_exprs taps = tn_exprs_from_ints(c, window->size);
+    tn_expr *two = tn_index(c, 2), *tap = tn_mod(c, tn_floor_div(c, at.v[1], two), tn_element_count(c, taps));
+    tn_exprs from = tn_window_position(c, window, tn_exprs_slice(c, at, 2, 4), tn_unflatten(c, taps, tap));
+    return tn_select(c, tn_eq(c, tn_mod(c, at.v[1], two), tn_index(c, 0)), from.v[0], from.v[1]);
+}
+
+/* The first deformable convolution does not fade out at the border. A tap that is inside repeats the edge, and any
+ * other gives 0. */
+static tn_deformation with_hard_border(tn_ctx *c, tn_deformation by, const tn_window *window, const tn_node *x) {
+    tn_node *offsets = tn_conform(c, by.offsets, TN_EXPRS(c, NULL, NULL, NULL, NULL), "its offsets");
+    tn_dtype real = x->dtype;
+    tn_compute d = tn_begin_compute(c, offsets->shape);
+    tn_expr *is_y = tn_eq(c, tn_mod(c, d.at.v[1], tn_index(c, 2)), tn_index(c, 0));
+    tn_expr *last = tn_plus(c, tn_select(c, is_y, x->shape.v[2], x->shape.v[3]), -1);
+    d.value = tn_min(c, tn_cast(c, real, tn_sub(c, last, unmoved(c, window, d.at))), tn_read(c, offsets, d.at));
+    by.offsets = tn_compute_node(c, "offsets", &d);
+
+    d = tn_begin_compute(c, tn_exprs_with(c, d.shape, 1, tn_floor_div(c, d.shape.v[1], tn_index(c, 2))));
+    tn_expr *is_inside = tn_bool(c, true);
+    for (int axis = 0; axis < 2; axis++) {
+        tn_exprs at = tn_exprs_with(c, d.at, 1, tn_plus(c, tn_times(c, d.at.v[1], 2), axis));
+        tn_expr *moved = tn_add(c, tn_cast(c, real, unmoved(c, window, at)), tn_read(c, offsets, at));
+        is_inside = tn_and(c, is_inside, tn_le(c, tn_like(c, moved, 0), moved));
+        is_inside = tn_and(c, is_inside, tn_lt(c, moved, tn_cast(c, real, x->shape.v[axis + 2])));
+    }
+    d.value = tn_cast(c, real, is_inside);
+    by.mask = tn_compute_node(c, "mask", &d);
+    return by;
+}
+
+enum { PLAIN, MODULATED };
+
+/* The inputs are the data, the offsets, a mask if it is modulated, the weights and perhaps a bias. */
 static tn_node *import_deformable(tn_ctx *c, tn_mx_call *op) {
     tn_mx_ignore(op, "im2col_step");
     tn_mx_choice(c, op, "layout", "NCHW");
-    tn_node *x = tn_mx_pictures(c, op), *weights = tn_mx_real_input(c, op, op->variant);
-    tn_deformation by = {tn_mx_real_input(c, op, 1), op->variant > 2 ? tn_mx_real_input(c, op, 2) : NULL,
-                         tn_mx_int_from(c, op, "num_deformable_group", 1, 1)};
+    int weights_at = op->variant == MODULATED ? 3 : 2;
+    tn_node *x = tn_mx_pictures(c, op), *weights = tn_mx_real_input(c, op, weights_at);
     tn_window window = read_conv_window(c, op, x, weights);
-    return finish_conv(c, op, tn_deformed_conv(c, x, weights, window, groups_of(c, op), by), op->variant + 1, false);
+    tn_deformation by = {tn_mx_real_input(c, op, 1), .groups = tn_mx_int_from(c, op, "num_deformable_group", 1, 1)};
+    if (op->variant == MODULATED) by.mask = tn_mx_real_input(c, op, 2);
+    else by = with_hard_border(c, by, &window, x);
+    return finish_conv(c, op, tn_deformed_conv(c, x, weights, window, groups_of(c, op), by), weights_at + 1, false);
 }
 
 /* A target shape overrules 'pad' and 'adj'. */
@@ -175,7 +213,7 @@ const tn_mx_rule tn_mx_window_rules[] = {
     {"Deconvolution", 2, 3, import_deconvolution, .traits = TN_MX_HAS_WEIGHTS},
     {"Pooling Pooling_v1", 1, 1, import_pooling},
     {"_contrib_AdaptiveAvgPooling2D", 1, 1, import_adaptive_pooling},
-    {"_contrib_DeformableConvolution", 3, 4, import_deformable, 2},
-    {"_contrib_ModulatedDeformableConvolution", 4, 5, import_deformable, 3},
+    {"_contrib_DeformableConvolution", 3, 4, import_deformable, PLAIN},
+    {"_contrib_ModulatedDeformableConvolution", 4, 5, import_deformable, MODULATED},
     {0},
 };
