@@ -1,0 +1,25 @@
+# Stand-ins for NVIDIA's and Apple's libraries, in the build folder's tests/rigs. They are never installed.
+if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 OR TENON_SANITIZE)
+    return()
+endif()
+
+add_library(rig_common OBJECT grid.c stand_in.c)
+add_library(rig_cuda MODULE cuda/libcuda.c)
+add_library(rig_nvrtc MODULE cuda/libnvrtc.c)
+add_library(rig_metal MODULE metal/framework.c metal/objects.c)
+foreach(library rig_cuda rig_nvrtc rig_metal)
+    target_link_libraries(${library} PRIVATE rig_common ${CMAKE_DL_LIBS})
+endforeach()
+
+# The library and the command again, with the real Metal driver calling the stand-in.
+add_library(rig_metal_driver OBJECT ../../src/runtime/devices/metal.c)
+target_compile_definitions(rig_metal_driver PRIVATE TN_METAL_LIBRARY="$<TARGET_FILE:rig_metal>")
+add_library(tenon_with_metal SHARED $<FILTER:$<TARGET_OBJECTS:runtime_objects>,EXCLUDE,/devices/metal[.]c>
+                                    $<TARGET_OBJECTS:compiler_objects>)
+target_link_libraries(tenon_with_metal PRIVATE rig_metal_driver $<TARGET_PROPERTY:tenon,LINK_LIBRARIES>)
+add_executable(tenon-with-metal $<TARGET_OBJECTS:tenon_cli>)
+target_link_libraries(tenon-with-metal PRIVATE rig_metal_driver $<TARGET_PROPERTY:tenon_cli,LINK_LIBRARIES>)
+
+add_dependencies(tenon-with-metal tenon_cli)
+
+add_custom_target(rigs DEPENDS rig_cuda rig_nvrtc rig_metal tenon_with_metal tenon-with-metal)
