@@ -1,5 +1,7 @@
 #include "codegen/cpus.h"
 
+#include <stddef.h>
+
 const tn_cpu tn_cpus[] = {
     {.name = "x86-64",
      .aliases = "x86-64-v2 sse2 core2 nehalem westmere sandybridge ivybridge",
@@ -51,7 +53,7 @@ const tn_cpu tn_cpus[] = {
 };
 
 const char *tn_find_intrinsic(const tn_cpu *cpu, tn_intrinsic wanted) {
-    for (const tn_intrinsic *row = cpu->intrinsics; row->text; row++)
+    for (const tn_intrinsic *row = cpu ? cpu->intrinsics : NULL; row && row->text; row++)
         if (row->op == wanted.op && row->dtype == wanted.dtype && row->lanes == wanted.lanes &&
             (row->op != TN_CAST || row->from == wanted.from))
             return row->text;

@@ -18,7 +18,7 @@ typedef struct {
 /* Each architecture's, from the most basic on. An empty row ends it. */
 extern const tn_cpu tn_cpus[];
 
-/* The text of the row that is like `wanted` in all else, or NULL. */
+/* The text of the row that is like `wanted` in all else, or NULL. A NULL processor has none. */
 const char *tn_find_intrinsic(const tn_cpu *cpu, tn_intrinsic wanted);
 
 #endif

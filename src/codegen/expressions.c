@@ -31,26 +31,45 @@ const char *tn_c_name(tn_ctx *c, const tn_printer *p, const void *thing) {
 
 static printed print(tn_ctx *c, tn_printer *p, tn_expr *e, scope *in);
 
+static void print_side(tn_ctx *c, tn_printer *p, const char *name, tn_expr *value, scope *in) {
+    p->depth++;
+    const char *text = print(c, p, value, &(scope){in, in->shared}).text;
+    TN_LINE(c, p, "%s = %s;", name, text);
+    p->depth--;
+}
+
+/* Leaves the `else` open. */
+static const char *print_if_taken(tn_ctx *c, tn_printer *p, const char *condition, tn_expr *value, scope *in) {
+    const char *name = tn_c_declare(c, p, NULL, "t");
+    TN_LINE(c, p, "%s %s;", tn_c_type(c, p->prelude, value->dtype, value->lanes), name);
+    TN_LINE(c, p, "if (%s) {", condition);
+    print_side(c, p, name, value, in);
+    TN_LINE(c, p, "} else {");
+    return name;
+}
+
 static printed print_when(tn_ctx *c, tn_printer *p, tn_expr *e, scope *in) {
-    const char *condition = print(c, p, e->arg[0], in).text, *name = tn_c_declare(c, p, NULL, "t");
-    TN_LINE(c, p, "%s %s;", tn_c_type(c, p->prelude, e->dtype, e->lanes), name);
-    for (int side = 1; side <= 2; side++) {
-        TN_LINE(c, p, side == 1 ? "if (%s) {" : "} else {%.0s", condition);
-        p->depth++;
-        const char *value = print(c, p, e->arg[side], &(scope){in, in->shared}).text;
-        TN_LINE(c, p, "%s = %s;", name, value);
-        p->depth--;
-    }
+    const char *name = print_if_taken(c, p, print(c, p, e->arg[0], in).text, e->arg[1], in);
+    print_side(c, p, name, e->arg[2], in);
     TN_LINE(c, p, "}");
     return (printed){name};
 }
 
+/* A device's thread cannot leave, as its group may be waiting at a barrier. It goes on with zero. */
 static printed print_check(tn_ctx *c, tn_printer *p, tn_expr *e, scope *in) {
     const char *condition = print(c, p, e->arg[1], in).text;
     const char *first = print(c, p, e->arg[2], in).text, *second = print(c, p, e->arg[3], in).text;
-    TN_LINE(c, p, "if (!%s) return %s, %d, %s, %s);", condition, p->is_host ? "host->fail(host" : "fail(work",
-            e->rule->number, first, second);
-    return print(c, p, e->arg[0], in);
+    const char *details = tn_format(c, "%d, %s, %s", e->rule->number, first, second);
+    if (p->prelude->cpu) {
+        TN_LINE(c, p, "if (!%s) return %s, %s);", condition, p->kernel_names ? "host->fail(host" : "fail(work",
+                details);
+        return print(c, p, e->arg[0], in);
+    }
+    const char *name = print_if_taken(c, p, condition, e->arg[0], in);
+    TN_LINE(c, p, "    fail(status, %s);", details);
+    TN_LINE(c, p, "    %s = 0;", name);
+    TN_LINE(c, p, "}");
+    return (printed){name};
 }
 
 static const char *load_text(tn_ctx *c, tn_printer *p, const tn_expr *e, const char *const *args) {

@@ -1,5 +1,7 @@
 /* The small functions that generated code calls. One is defined by, in order of preference, the processor's intrinsic,
  * the operation's portable definition, plain C, or a loop over the lanes. */
+#include <math.h>
+
 #include "codegen/portable.h"
 #include "codegen/printer.h"
 
@@ -29,10 +31,10 @@ static const char *scalar_conversion(tn_ctx *c, tn_prelude *prelude, const tn_ex
         int spare = 8 - tn_dtypes[tn_is_narrow(to) ? to : from].bits;
         return tn_format(c, "(%s)((%s)((uint8_t)a << %d) >> %d)", type, type, spare, spare);
     }
-    const char *lowest = tn_c_literal(c, tn_const(c, to, tn_lowest(to)));
-    return tn_format(c, "a != a ? 0 : a >= 0x1p%d ? %s : a <= (double)%s ? %s : (%s)a",
-                     tn_dtypes[to].bits - tn_is_signed(to), tn_c_literal(c, tn_const(c, to, tn_highest(to))), lowest,
-                     lowest, type);
+    double lowest = (double)tn_lowest(to).i, beyond = ldexp(1, tn_dtypes[to].bits - tn_is_signed(to));
+    return tn_format(c, "a != a ? 0 : a >= %s ? %s : a <= %s ? %s : (%s)a", tn_c_literal(c, tn_number(c, from, beyond)),
+                     tn_c_literal(c, tn_const(c, to, tn_highest(to))), tn_c_literal(c, tn_number(c, from, lowest)),
+                     tn_c_literal(c, tn_const(c, to, tn_lowest(to))), type);
 }
 
 static const char *scalar_integer(tn_ctx *c, const tn_expr *e) {
@@ -48,14 +50,16 @@ static const char *scalar_integer(tn_ctx *c, const tn_expr *e) {
     }
 }
 
-static const char *scalar_text(tn_ctx *c, tn_prelude *prelude, const tn_expr *e) {
-    if (e->op == TN_CAST) return scalar_conversion(c, prelude, e);
-    if (e->op == TN_BITCAST)
-        return tn_format(c, "(union { %s from; %s to; }){a}.to", tn_c_type(c, prelude, e->arg[0]->dtype, 1),
-                         tn_c_type(c, prelude, e->dtype, 1));
+static const char *scalar_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
+    if (e->op == TN_CAST) return scalar_conversion(c, p->prelude, e);
+    if (e->op == TN_BITCAST) {
+        TN_LINE(c, p, "union { %s from; %s to; } same = {a};", tn_c_type(c, p->prelude, e->arg[0]->dtype, 1),
+                tn_c_type(c, p->prelude, e->dtype, 1));
+        return "same.to";
+    }
     if (!tn_is_float(e->dtype)) return scalar_integer(c, e);
-    const char *name = e->op == TN_REM ? "fmod" : e->op == TN_ROUND ? "nearbyint" : tn_opcodes[e->op].name;
-    return tn_format(c, "%s%s(%s)", name, e->dtype == TN_F32 ? "f" : "",
+    const char *name = e->op == TN_REM ? "fmod" : e->op == TN_ROUND ? "rint" : tn_opcodes[e->op].name;
+    return tn_format(c, "%s%s(%s)", name, e->dtype == TN_F32 ? p->prelude->dialect->float_suffix : "",
                      e->arity == 3   ? "a, b, c"
                      : e->arity == 2 ? "a, b"
                                      : "a");
@@ -103,16 +107,20 @@ static const char *vector_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
 static const char *result_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
     const char *text = intrinsic(p->prelude, (tn_intrinsic){e->op, e->dtype, e->lanes, .from = e->arg[0]->dtype});
     if (text) return tn_format(c, "(%s)%s", tn_c_type(c, p->prelude, e->dtype, e->lanes), text);
-    bool is_native = e->op == TN_FMA && e->lanes == 1 && p->prelude->cpu->has_fma;
+    bool is_native = e->op == TN_FMA && e->lanes == 1 && (!p->prelude->cpu || p->prelude->cpu->has_fma);
     tn_expr *definition = is_native ? NULL : tn_portable(c, e);
     if (definition) return tn_c_expression(c, p, definition);
-    return e->lanes > 1 ? vector_text(c, p, e) : scalar_text(c, p->prelude, e);
+    return e->lanes > 1 ? vector_text(c, p, e) : scalar_text(c, p, e);
+}
+
+static const char *type_name(tn_ctx *c, const tn_prelude *prelude, tn_dtype dtype, int lanes) {
+    return dtype == TN_INDEX && prelude->has_short_indices ? "index32" : tn_c_suffix(c, dtype, lanes);
 }
 
 const char *tn_c_helper(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, bool may_inline) {
     bool converts = e->op == TN_CAST || e->op == TN_BITCAST;
-    const char *name = tn_format(c, "%s_%s%s%s%s", tn_opcodes[e->op].name, tn_c_suffix(c, e->dtype, e->lanes),
-                                 converts ? "_from_" : "", converts ? tn_c_suffix(c, e->arg[0]->dtype, 1) : "",
+    const char *name = tn_format(c, "%s_%s%s%s%s", tn_opcodes[e->op].name, type_name(c, prelude, e->dtype, e->lanes),
+                                 converts ? "_from_" : "", converts ? type_name(c, prelude, e->arg[0]->dtype, 1) : "",
                                  may_inline ? "" : "_call");
     if (!tn_c_claim(c, prelude, name)) return name;
     tn_printer p = {prelude, .depth = 1};

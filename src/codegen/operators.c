@@ -14,7 +14,8 @@ static const char *applied(tn_ctx *c, const tn_expr *e, const char *cast, const 
 
 /* In an unsigned type that is not promoted, where overflow is defined. */
 static const char *wrapping(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, const char *const *args) {
-    tn_dtype safe = e->lanes == 1 && tn_dtypes[e->dtype].bytes < 4 ? TN_U32 : tn_bits_type(e->dtype);
+    tn_dtype safe =
+        e->lanes == 1 && tn_dtypes[e->dtype].bytes < 4 ? TN_U32 : tn_bits_type(tn_c_holder(prelude, e->dtype, 1));
     if (safe == e->dtype) return applied(c, e, "", args);
     const char *cast = tn_format(c, "(%s)", tn_c_type(c, prelude, safe, e->lanes));
     return tn_format(c, "((%s)%s)", tn_c_type(c, prelude, e->dtype, e->lanes), applied(c, e, cast, args));

@@ -3,16 +3,19 @@
 #define TN_CODEGEN_PRINTER_H
 
 #include "codegen/cpus.h"
+#include "codegen/dialects.h"
 #include "ir/loop.h"
 #include "support/map.h"
 #include "support/text.h"
 
 /* The types and small functions that a program's kernels need, each printed when it is first used. */
 typedef struct {
-    const tn_cpu *cpu;
+    const tn_dialect *dialect;
+    const tn_cpu *cpu; /* NULL for a device */
     tn_text text;
     tn_map defined; /* by name */
     bool uses_intrinsics;
+    bool has_short_indices; /* for now: they all fit in int32, which a device computes with far faster */
 } tn_prelude;
 
 /* One C function being printed. */
@@ -22,7 +25,8 @@ typedef struct {
     int depth;
     tn_map names; /* of variables and buffers */
     int name_count;
-    bool is_host;
+    const tn_map *kernel_names; /* NULL unless it is the host program */
+    bool has_device;            /* the host program's tensors are on one */
     bool avoids_inlining; /* it calls so many costly functions that inlining them would only slow the C compiler */
 } tn_printer;
 
@@ -30,6 +34,8 @@ typedef struct {
 
 /* types.c. A vector of bools is a mask: int32 lanes that are 0 or -1. A narrow float is its bits. */
 const char *tn_c_type(tn_ctx *c, tn_prelude *prelude, tn_dtype dtype, int lanes);
+/* The plain type that holds a value. */
+tn_dtype tn_c_holder(const tn_prelude *prelude, tn_dtype dtype, int lanes);
 const char *tn_c_literal(tn_ctx *c, const tn_expr *constant);
 /* Such as "f32x8", to tell helpers apart. */
 const char *tn_c_suffix(tn_ctx *c, tn_dtype dtype, int lanes);
@@ -55,7 +61,16 @@ const char *tn_c_expression(tn_ctx *c, tn_printer *p, tn_expr *e);
 const char *tn_c_declare(tn_ctx *c, tn_printer *p, const void *thing, const char *stem);
 const char *tn_c_name(tn_ctx *c, const tn_printer *p, const void *thing);
 
-/* statements.c. `kernel_names` maps each function that the block calls to its name. */
-void tn_c_block(tn_ctx *c, tn_printer *p, tn_block block, const tn_map *kernel_names);
+/* statements.c */
+void tn_c_block(tn_ctx *c, tn_printer *p, tn_block block);
+
+/* host.c: a statement that only the host program has, with the text of its expressions. */
+void tn_c_host_stmt(tn_ctx *c, tn_printer *p, const tn_stmt *s, tn_strings args);
+/* The body of run(). `kernel_names` maps each function that it calls to its name, or on a device, its number. */
+const char *tn_c_host(tn_ctx *c, tn_prelude *prelude, const tn_function *host, const tn_map *kernel_names,
+                      bool has_device);
+
+/* source.c: whether a kernel calls so many costly functions that inlining them would only slow its compiler. */
+bool tn_c_avoids_inlining(tn_ctx *c, const tn_function *f);
 
 #endif

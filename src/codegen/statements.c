@@ -1,9 +1,9 @@
 /* Statements in C. */
 #include "codegen/printer.h"
 
-static void print_body(tn_ctx *c, tn_printer *p, tn_block block, const tn_map *kernel_names) {
+static void print_body(tn_ctx *c, tn_printer *p, tn_block block) {
     p->depth++;
-    tn_c_block(c, p, block, kernel_names);
+    tn_c_block(c, p, block);
     p->depth--;
 }
 
@@ -18,38 +18,25 @@ static void print_store(tn_ctx *c, tn_printer *p, const tn_stmt *s, tn_strings a
 }
 
 /* The condition may need statements, so it is tested inside. */
-static void print_while(tn_ctx *c, tn_printer *p, const tn_stmt *s, const tn_map *kernel_names) {
+static void print_while(tn_ctx *c, tn_printer *p, const tn_stmt *s) {
     TN_LINE(c, p, "for (;;) {");
     p->depth++;
     const char *condition = tn_c_expression(c, p, s->value);
     TN_LINE(c, p, "if (!%s) break;", condition);
     p->depth--;
-    print_body(c, p, s->body, kernel_names);
+    print_body(c, p, s->body);
     TN_LINE(c, p, "}");
 }
 
-static void print_if(tn_ctx *c, tn_printer *p, const tn_stmt *s, const char *condition, const tn_map *kernel_names) {
+static void print_if(tn_ctx *c, tn_printer *p, const tn_stmt *s, const char *condition) {
     TN_LINE(c, p, "if (%s) {", condition);
-    print_body(c, p, s->body, kernel_names);
+    print_body(c, p, s->body);
     if (s->otherwise.len) TN_LINE(c, p, "} else {");
-    print_body(c, p, s->otherwise, kernel_names);
+    print_body(c, p, s->otherwise);
     TN_LINE(c, p, "}");
 }
 
-static void fill_dims(tn_ctx *c, tn_printer *p, tn_strings values) {
-    for (int i = 0; i < values.len; i++) TN_LINE(c, p, "dims[%d] = %s;", i, values.v[i]);
-}
-
-static void print_call(tn_ctx *c, tn_printer *p, const tn_function *kernel, tn_strings symbols, const char *name) {
-    for (int i = 0; i < kernel->buffers.len; i++)
-        TN_LINE(c, p, "buffers[%d] = %s;", i, tn_c_name(c, p, kernel->buffers.v[i]));
-    fill_dims(c, p, symbols);
-    const char *scratch = tn_c_expression(c, p, kernel->scratch_bytes);
-    TN_LINE(c, p, "if (host->launch(host, %d, %s, buffers, dims, %s, %d)) return 1;", kernel->step, name, scratch,
-            kernel->thread != NULL);
-}
-
-static void print_stmt(tn_ctx *c, tn_printer *p, const tn_stmt *s, const tn_map *kernel_names) {
+static void print_stmt(tn_ctx *c, tn_printer *p, const tn_stmt *s) {
     tn_strings args = tn_c_expressions(c, p, tn_stmt_exprs(c, s));
     const tn_buffer *buffer = s->buffer;
     const char *name;
@@ -64,24 +51,17 @@ static void print_stmt(tn_ctx *c, tn_printer *p, const tn_stmt *s, const tn_map 
     case TN_STMT_FOR:
         name = tn_c_declare(c, p, s->var, s->var->name);
         TN_LINE(c, p, "for (int64_t %s = 0; %s < %s; %s++) {", name, name, args.v[0], name);
-        print_body(c, p, s->body, kernel_names);
+        print_body(c, p, s->body);
         TN_LINE(c, p, "}");
         break;
-    case TN_STMT_IF: print_if(c, p, s, args.v[0], kernel_names); break;
-    case TN_STMT_CALL: print_call(c, p, s->callee, args, tn_map_get(kernel_names, s->callee)); break;
-    case TN_STMT_RESERVE:
-        TN_LINE(c, p, "if (!(slots[%d] = host->reserve(host, %d, %s * %d, %s * %d))) return 1;", buffer->slot,
-                buffer->slot, args.v[0], tn_dtypes[buffer->dtype].bytes, s->count ? args.v[1] : "0",
-                tn_dtypes[buffer->dtype].bytes);
-        break;
-    case TN_STMT_OUTPUT:
-        fill_dims(c, p, args);
-        TN_LINE(c, p, "if (!(outputs[%d] = host->output(host, %d, dims))) return 1;", buffer->port, buffer->port);
-        break;
-    default: break; /* TN_STMT_EVALUATE: its checks have been printed */
+    case TN_STMT_IF: print_if(c, p, s, args.v[0]); break;
+    case TN_STMT_EVALUATE: break; /* its checks have been printed */
+    case TN_STMT_BARRIER: TN_LINE(c, p, "%s", p->prelude->dialect->barrier); break;
+    case TN_STMT_MMA: TN_LINE(c, p, "mma(%s);", tn_join(c, args, ", ")); break;
+    default: tn_c_host_stmt(c, p, s, args);
     }
 }
 
-void tn_c_block(tn_ctx *c, tn_printer *p, tn_block block, const tn_map *kernel_names) {
-    TN_EACH (s, block) (s->kind == TN_STMT_WHILE ? print_while : print_stmt)(c, p, s, kernel_names);
+void tn_c_block(tn_ctx *c, tn_printer *p, tn_block block) {
+    TN_EACH (s, block) (s->kind == TN_STMT_WHILE ? print_while : print_stmt)(c, p, s);
 }

@@ -18,15 +18,14 @@ const char *tn_c_suffix(tn_ctx *c, tn_dtype dtype, int lanes) {
     return lanes > 1 ? tn_format(c, "%sx%d", name, lanes) : name;
 }
 
-/* The plain type that holds one. */
-static tn_dtype holder(tn_dtype dtype, int lanes) {
+tn_dtype tn_c_holder(const tn_prelude *prelude, tn_dtype dtype, int lanes) {
     if (dtype == TN_BOOL) return lanes > 1 ? TN_I32 : TN_U8;
-    if (dtype == TN_INDEX) return TN_I64;
+    if (dtype == TN_INDEX) return prelude->has_short_indices ? TN_I32 : TN_I64;
     return tn_is_float(dtype) && tn_is_narrow(dtype) ? tn_bits_type(dtype) : tn_dtypes[dtype].wide;
 }
 
 const char *tn_c_type(tn_ctx *c, tn_prelude *prelude, tn_dtype dtype, int lanes) {
-    dtype = holder(dtype, lanes);
+    dtype = tn_c_holder(prelude, dtype, lanes);
     const char *scalar = dtype == TN_F32   ? "float"
                          : dtype == TN_F64 ? "double"
                                            : tn_format(c, "%s_t", tn_dtypes[dtype].name);

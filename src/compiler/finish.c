@@ -18,12 +18,15 @@ static tn_strings flags_for(tn_ctx *c, const tn_cpu *cpu, bool is_hot) {
 
 tn_artifact tn_build_artifact(tn_ctx *c, const tn_compiled *compiled, const tn_settings *settings) {
     const tn_cpu *cpu = settings->target.cpu;
+    const tn_gpu *gpu = settings->target.gpu;
+    tn_languages languages = {cpu, gpu ? gpu->dialect : NULL, settings->target.compute_capability};
     tn_source_files files =
-        tn_print_program(c, compiled->program.host, compiled->program.kernels, cpu, tn_platform_cores());
+        tn_print_program(c, compiled->program.host, compiled->program.kernels, languages, tn_platform_cores());
     tn_units units = {0};
     TN_EACH (file, files) {
         tn_dump(c, settings, file.name, file.text);
-        TN_PUSH(c, units, (tn_unit){file.name, file.text, flags_for(c, cpu, file.has_kernels)});
+        if (file.role != TN_SOURCE_DEVICE)
+            TN_PUSH(c, units, (tn_unit){file.name, file.text, flags_for(c, cpu, file.role == TN_SOURCE_KERNELS)});
     }
     tn_artifact artifact = {compiled->manifest, tn_build_library(c, cpu->arch, units),
                             .weight_bytes = compiled->memory.weight_bytes};

@@ -6,12 +6,19 @@
 #include "ir/print.h"
 #include "ir/verify.h"
 #include "kernels/cpu/backend.h"
+#include "passes/copies.h"
 #include "passes/fuse.h"
 #include "passes/passes.h"
 #include "support/file.h"
 
 /* When a pass runs. */
-enum { PLAIN = 1, OPTIMIZED = 2 /* but with plain loops, as in the interpreter */, TEMPLATES = 4 };
+enum {
+    PLAIN = 1,
+    OPTIMIZED = 2 /* but with plain loops, as in the interpreter */,
+    CPU = 4,
+    GPU = 8,
+    TEMPLATES = CPU | GPU
+};
 
 static const struct {
     const char *name;
@@ -25,12 +32,13 @@ static const struct {
     {"simplify", tn_simplify_graph, OPTIMIZED | TEMPLATES},
     {"functions", tn_recognize_functions, OPTIMIZED | TEMPLATES},
     {"attention", tn_recognize_attention, TEMPLATES},
+    {"wide-attention", tn_expand_wide_attention, GPU},
     {"scales", tn_fold_scales, OPTIMIZED | TEMPLATES},
-    {"pairs", tn_pair_products, TEMPLATES},
+    {"pairs", tn_pair_products, CPU},
     {"layout", tn_choose_layouts, OPTIMIZED | TEMPLATES},
     {"fuse", tn_fuse, OPTIMIZED | TEMPLATES},
     {"separate", tn_fuse_nothing, PLAIN},
-    {"chain", tn_chain_groups, TEMPLATES},
+    {"chain", tn_chain_groups, CPU},
 };
 
 void tn_dump(tn_ctx *c, const tn_settings *settings, const char *name, const char *text) {
@@ -45,8 +53,34 @@ static void finish_pass(tn_ctx *c, tn_graph *graph, const tn_settings *settings,
     if (settings->dump_folder) tn_dump(c, settings, tn_format(c, "%02d-%s.txt", number, name), tn_graph_text(c, graph));
 }
 
+static void refuse_fallbacks(tn_ctx *c, tn_functions kernels) {
+    TN_EACH (kernel, kernels)
+        if (*kernel->info.reason)
+            tn_fail(c, TN_UNSUPPORTED,
+                    "layer '%s' cannot run on the device: %s; leave out --no-fallback to have the CPU run it",
+                    kernel->info.layers, kernel->info.reason);
+}
+
+static tn_host_program lower(tn_ctx *c, tn_graph *graph, const tn_settings *settings) {
+    const tn_target *target = &settings->target;
+    tn_backend backend = settings->optimize && target->cpu ? tn_cpu_backend(&target->machine) : tn_plain_backend;
+    if (!target->gpu) return tn_lower_graph(c, graph, &backend, settings->keep_layers);
+
+    tn_gpu_settings gpu = {target->gpu->dialect->api, target->gpu->limits, backend, settings->optimize};
+    backend = tn_gpu_backend(&gpu);
+    tn_host_program program = tn_lower_graph(c, graph, &backend, settings->keep_layers);
+    if (settings->forbids_fallback) refuse_fallbacks(c, program.kernels);
+    tn_insert_copies(c, program.host);
+    tn_verify_device_program(c, program.host);
+    return program;
+}
+
 tn_compiled tn_compile_graph(tn_ctx *c, tn_graph *graph, const tn_settings *settings) {
-    int mode = !settings->optimize ? PLAIN : settings->target.cpu ? TEMPLATES : OPTIMIZED, number = 0;
+    int mode = !settings->optimize    ? PLAIN
+               : settings->target.gpu ? GPU
+               : settings->target.cpu ? CPU
+                                      : OPTIMIZED,
+        number = 0;
     finish_pass(c, graph, settings, number++, "import");
     for (int i = 0; i < TN_COUNT(passes); i++) {
         if (!(passes[i].modes & mode)) continue;
@@ -54,8 +88,7 @@ tn_compiled tn_compile_graph(tn_ctx *c, tn_graph *graph, const tn_settings *sett
         finish_pass(c, graph, settings, number++, passes[i].name);
     }
 
-    tn_backend backend = mode == TEMPLATES ? tn_cpu_backend(&settings->target.machine) : tn_plain_backend;
-    tn_compiled result = {tn_lower_graph(c, graph, &backend, settings->keep_layers)};
+    tn_compiled result = {lower(c, graph, settings)};
     result.memory = tn_plan_memory(c, result.program.host);
     if (settings->dump_folder)
         tn_dump(c, settings, tn_format(c, "%02d-loops.txt", number), tn_function_text(c, result.program.host));

@@ -106,6 +106,15 @@ tn_compute tn_bind_inputs(tn_ctx *c, const tn_node *n, const tn_source *in) {
     return tn_bind_reads(c, n->op->define(c, n), given_source, &(given_inputs){n->in, in});
 }
 
+tn_compute tn_bind_factors(tn_ctx *c, const tn_node *n, const tn_source *in, tn_expr *factors[2]) {
+    tn_compute d = n->op->define(c, n);
+    for (int i = 0; i < 2; i++) {
+        tn_compute factor = {d.shape, d.at, .value = d.folds.v[0].value->arg[i]};
+        factors[i] = tn_bind_reads(c, factor, given_source, &(given_inputs){n->in, in}).value;
+    }
+    return d;
+}
+
 void tn_emit_plain(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
     if (n->op->emit) {
         n->op->emit(c, n, in, out);

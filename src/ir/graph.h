@@ -92,6 +92,8 @@ typedef tn_source (*tn_source_finder)(tn_ctx *c, tn_node *n, void *state);
 tn_compute tn_bind_reads(tn_ctx *c, tn_compute compute, tn_source_finder source, void *state);
 /* A node's definition, with a source for each of its inputs. */
 tn_compute tn_bind_inputs(tn_ctx *c, const tn_node *n, const tn_source *in);
+/* Gives the definition of a matmul or a convolution, and binds the two factors that it sums the products of. */
+tn_compute tn_bind_factors(tn_ctx *c, const tn_node *n, const tn_source *in, tn_expr *factors[2]);
 
 /* Emits a node's plainest loops. */
 void tn_emit_plain(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out);

@@ -66,6 +66,7 @@ tn_function *tn_end_function(tn_ctx *c) {
     c->code = c->code->outer;
     tn_map seen = {0};
     note_symbols(c, f, &seen, f->scratch_bytes);
+    if (f->groups) note_symbols(c, f, &seen, f->groups);
     tn_block stmts = tn_all_stmts(c, f->body);
     TN_EACH (s, stmts) {
         tn_exprs exprs = tn_stmt_exprs(c, s);
@@ -73,7 +74,7 @@ tn_function *tn_end_function(tn_ctx *c) {
         if (s->kind == TN_STMT_ASSIGN) note_symbols(c, f, &seen, s->var);
         tn_buffers buffers = tn_stmt_buffers(c, s);
         TN_EACH (buffer, buffers) {
-            if (buffer->kind == TN_BUFFER_SCRATCH || tn_map_get(&seen, buffer)) continue;
+            if (buffer->kind >= TN_BUFFER_SCRATCH || tn_map_get(&seen, buffer)) continue;
             tn_map_put(c, &seen, buffer, buffer);
             TN_PUSH(c, f->buffers, buffer);
         }
@@ -92,6 +93,11 @@ tn_buffer *tn_scratch(tn_ctx *c, tn_dtype dtype, tn_expr *count) {
     return buffer;
 }
 
+void tn_use_scratch_of(tn_ctx *c, const tn_function *other) {
+    c->code->function->scratch = other->scratch;
+    c->code->function->scratch_bytes = other->scratch_bytes;
+}
+
 void tn_use_threads(tn_ctx *c, tn_expr **thread, tn_expr **threads) {
     enum { MOST_THREADS = 1 << 16 };
     tn_function *f = c->code->function;
@@ -103,12 +109,47 @@ void tn_use_threads(tn_ctx *c, tn_expr **thread, tn_expr **threads) {
     *threads = f->threads;
 }
 
+static tn_expr *new_position(tn_ctx *c, const char *name, tn_expr *limit) {
+    return tn_is_int(limit, 1) ? tn_index(c, 0) : tn_new_counter(c, name, limit);
+}
+
+tn_grid tn_use_grid(tn_ctx *c, tn_expr *groups, int group_size) {
+    tn_function *f = c->code->function;
+    TN_ASSERT(c, !f->thread && (groups->has & ~TN_HAS_SYMBOL) == 0);
+    f->group_size = group_size;
+    f->groups = groups;
+    f->group = new_position(c, "group", groups);
+    f->thread = new_position(c, "thread", tn_index(c, group_size));
+    return (tn_grid){f->group, f->thread, group_size};
+}
+
+tn_buffer *tn_shared(tn_ctx *c, tn_dtype dtype, int64_t count) {
+    tn_buffer *buffer = tn_new_buffer(c, TN_BUFFER_SHARED, dtype, tn_index(c, tn_imax(count, 1)));
+    TN_PUSH(c, c->code->function->shared, buffer);
+    return buffer;
+}
+
+int64_t tn_shared_bytes(const tn_function *f) {
+    int64_t bytes = 0;
+    TN_EACH (buffer, f->shared) bytes += tn_round_up(buffer->count->value.i * tn_dtypes[buffer->dtype].bytes, 16);
+    return bytes;
+}
+
+void tn_barrier(tn_ctx *c) { tn_emit(c, (tn_stmt){TN_STMT_BARRIER}); }
+
 void tn_emit(tn_ctx *c, tn_stmt stmt) { TN_PUSH(c, *c->code->open->block, tn_copy(c, &stmt, sizeof stmt)); }
 
 tn_expr *tn_let(tn_ctx *c, const char *name, tn_expr *value) {
     if (value->has == 0 || (value->op == TN_VAR && value->role != TN_VAR_MUTABLE)) return value;
     tn_expr *var = tn_new_alias(c, name, value);
     tn_emit(c, (tn_stmt){TN_STMT_LET, var, value});
+    return var;
+}
+
+tn_expr *tn_let_below(tn_ctx *c, const char *name, tn_expr *value, tn_expr *limit) {
+    if (tn_is_const(value)) return value;
+    tn_expr *var = new_position(c, name, limit);
+    if (!tn_is_const(var)) tn_emit(c, (tn_stmt){TN_STMT_LET, var, value});
     return var;
 }
 
@@ -147,8 +188,8 @@ static void begin(tn_ctx *c, tn_stmt stmt) {
 static tn_expr *begin_loop(tn_ctx *c, const char *name, tn_expr *extent, bool independent) {
     TN_ASSERT(c, extent->dtype == TN_INDEX);
     if (extent->has & ~TN_HAS_SYMBOL) extent = tn_let(c, "count", extent);
-    tn_expr *counter = tn_is_int(extent, 1) ? tn_index(c, 0) : tn_new_counter(c, name, extent);
-    begin(c, (tn_stmt){TN_STMT_FOR, counter, extent, .independent = independent});
+    tn_expr *counter = new_position(c, name, extent);
+    begin(c, (tn_stmt){TN_STMT_FOR, counter, extent, .independent = independent, .parallel = independent});
     return counter;
 }
 
@@ -188,6 +229,15 @@ tn_exprs tn_for_nest(tn_ctx *c, const char *name, tn_exprs extents, bool indepen
     return counters;
 }
 
+tn_exprs tn_for_lists(tn_ctx *c, const char *name, tn_exprs extents) {
+    tn_exprs counters = {0};
+    TN_EACH (extent, extents) {
+        TN_PUSH(c, counters, tn_for(c, name, extent));
+        c->code->open->owner->parallel = true;
+    }
+    return counters;
+}
+
 void tn_end_nest(tn_ctx *c, int depth) {
     for (int i = 0; i < depth; i++) tn_end(c);
 }
@@ -214,6 +264,52 @@ tn_buffers tn_stmt_buffers(tn_ctx *c, const tn_stmt *s) {
     if (s->callee)
         TN_EACH (buffer, s->callee->buffers) TN_PUSH(c, buffers, buffer);
     return buffers;
+}
+
+tn_buffers tn_host_buffers(tn_ctx *c, const tn_stmt *s) {
+    tn_stmt touching = *s;
+    if (s->kind > TN_STMT_CALL) touching.buffer = NULL;
+    if (s->callee && s->callee->group_size) touching.callee = NULL;
+    tn_buffers all = tn_stmt_buffers(c, &touching), tensors = {0};
+    tn_map seen = {0};
+    TN_EACH (buffer, all) {
+        if (buffer->kind == TN_BUFFER_WEIGHT || buffer->kind == TN_BUFFER_INPUT_SHAPE || tn_map_get(&seen, buffer))
+            continue;
+        tn_map_put(c, &seen, buffer, buffer);
+        TN_PUSH(c, tensors, buffer);
+    }
+    return tensors;
+}
+
+bool tn_writes(tn_ctx *c, const tn_function *f, const tn_buffer *buffer) {
+    tn_block stmts = tn_all_stmts(c, f->body);
+    TN_EACH (s, stmts)
+        if (s->kind == TN_STMT_STORE && s->buffer == buffer) return true;
+    return false;
+}
+
+tn_exprs tn_function_parts(tn_ctx *c, const tn_function *f) {
+    tn_block stmts = tn_all_stmts(c, f->body);
+    tn_exprs all = {0};
+    tn_map seen = {0};
+    TN_EACH (s, stmts) {
+        tn_exprs exprs = tn_stmt_exprs(c, s);
+        TN_EACH (e, exprs) {
+            tn_exprs parts = tn_parts(c, e);
+            TN_EACH (part, parts) {
+                if (!tn_map_get(&seen, part)) TN_PUSH(c, all, part);
+                tn_map_put(c, &seen, part, part);
+            }
+        }
+    }
+    return all;
+}
+
+bool tn_uses_type(tn_ctx *c, const tn_function *f, tn_dtype dtype) {
+    tn_exprs parts = tn_function_parts(c, f);
+    TN_EACH (part, parts)
+        if (part->dtype == dtype) return true;
+    return false;
 }
 
 static void gather(tn_ctx *c, tn_block block, tn_block *all) {

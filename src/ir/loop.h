@@ -11,7 +11,8 @@ typedef enum {
     TN_BUFFER_OUTPUT,
     TN_BUFFER_WEIGHT,
     TN_BUFFER_TEMPORARY, /* between kernels */
-    TN_BUFFER_SCRATCH    /* within one thread of one kernel */
+    TN_BUFFER_SCRATCH,   /* within one thread of one kernel, or on a device, one group */
+    TN_BUFFER_SHARED     /* in a device's fast memory, within one group */
 } tn_buffer_kind;
 
 typedef struct tn_buffer {
@@ -36,10 +37,15 @@ typedef enum {
     TN_STMT_FOR,      /* `var` from 0 up to `value` */
     TN_STMT_WHILE,
     TN_STMT_IF,
+    /* Only on a device: */
+    TN_STMT_BARRIER, /* waits for the whole group, whose stores it then sees */
+    TN_STMT_MMA,     /* a warp's 16x8x8 product of float16 pairs. `shape` is four sums to add to, two of A, one of B */
     /* Only in the host program: */
     TN_STMT_CALL,
     TN_STMT_RESERVE, /* gives a temporary room for `value` elements, keeping the first `count` */
-    TN_STMT_OUTPUT   /* fixes an output's `shape`, which gives its buffer an address */
+    TN_STMT_OUTPUT,  /* fixes an output's `shape`, which gives its buffer an address */
+    TN_STMT_FETCH,   /* copies a buffer from the device to the host's copy number `index`, for the CPU to use */
+    TN_STMT_SEND     /* and back */
 } tn_stmt_kind;
 
 typedef struct tn_stmt tn_stmt;
@@ -53,6 +59,8 @@ struct tn_stmt {
     /* Of a loop whose turns can run in any order, or together. It holds no `if` or `while`, and the loops in it take as
      * many turns every time. */
     bool independent;
+    /* Of a loop whose turns a device may give to separate threads, each with its own scratch. It may hold anything. */
+    bool parallel;
     struct tn_function *callee;
     tn_exprs shape;
 };
@@ -66,6 +74,12 @@ typedef struct tn_function {
     tn_expr *thread, *threads; /* NULL unless the kernel shares its work among threads */
     int step;                  /* its place in the manifest */
     tn_step_info info;
+
+    /* A device's kernel runs as so many groups of threads. Then `thread` counts within a group. */
+    int group_size; /* 0 on a CPU */
+    tn_expr *group, *groups;
+    tn_buffers shared;
+    bool scratch_is_per_thread;
 } tn_function;
 
 typedef TN_LIST(tn_function *) tn_functions;
@@ -81,11 +95,25 @@ void tn_begin_function(tn_ctx *c);
 tn_function *tn_end_function(tn_ctx *c);
 
 tn_buffer *tn_scratch(tn_ctx *c, tn_dtype dtype, tn_expr *count);
+/* For a function that takes its statements from another. */
+void tn_use_scratch_of(tn_ctx *c, const tn_function *other);
 /* Has every thread run the kernel, and gives this one's number and how many there are. */
 void tn_use_threads(tn_ctx *c, tn_expr **thread, tn_expr **threads);
 
+/* Makes it a device's kernel. The number of groups is in terms of symbols. */
+typedef struct {
+    tn_expr *group, *thread;
+    int size;
+} tn_grid;
+tn_grid tn_use_grid(tn_ctx *c, tn_expr *groups, int group_size);
+tn_buffer *tn_shared(tn_ctx *c, tn_dtype dtype, int64_t count);
+int64_t tn_shared_bytes(const tn_function *f);
+void tn_barrier(tn_ctx *c);
+
 /* Evaluates a value here, once. Without this, a load or a mutable variable is read anew by each statement. */
 tn_expr *tn_let(tn_ctx *c, const char *name, tn_expr *value);
+/* The same, for an index that the caller knows to be below a limit wherever it is used. */
+tn_expr *tn_let_below(tn_ctx *c, const char *name, tn_expr *value, tn_expr *limit);
 tn_expr *tn_variable(tn_ctx *c, const char *name, tn_expr *initial);
 void tn_assign(tn_ctx *c, tn_expr *var, tn_expr *value);
 void tn_store(tn_ctx *c, tn_buffer *buffer, tn_expr *index, tn_expr *value);
@@ -104,12 +132,21 @@ void tn_else(tn_ctx *c);
 void tn_end(tn_ctx *c);
 /* A loop for each extent, the last innermost; tn_end_nest closes as many. */
 tn_exprs tn_for_nest(tn_ctx *c, const char *name, tn_exprs extents, bool independent);
+/* The same, for parallel loops: over the lists, signals or matrices that an operator treats one by one. */
+tn_exprs tn_for_lists(tn_ctx *c, const char *name, tn_exprs extents);
 void tn_end_nest(tn_ctx *c, int depth);
 
 /* The expressions that a statement evaluates itself, leaving out its blocks. */
 tn_exprs tn_stmt_exprs(tn_ctx *c, const tn_stmt *s);
 /* The buffers that it reads, writes or passes on, likewise. Some may repeat. */
 tn_buffers tn_stmt_buffers(tn_ctx *c, const tn_stmt *s);
+/* Of those, the tensors whose memory the CPU itself touches in a statement of the host's, each once. In a program for a
+ * device they are what must be fetched: the host has its own weights and shapes. */
+tn_buffers tn_host_buffers(tn_ctx *c, const tn_stmt *s);
+bool tn_writes(tn_ctx *c, const tn_function *f, const tn_buffer *buffer);
+/* Every distinct part of every expression in a function. */
+tn_exprs tn_function_parts(tn_ctx *c, const tn_function *f);
+bool tn_uses_type(tn_ctx *c, const tn_function *f, tn_dtype dtype);
 /* Every statement in a block, however deep, in the order written. */
 tn_block tn_all_stmts(tn_ctx *c, tn_block block);
 

@@ -11,7 +11,8 @@ static const char *const infix[TN_OPCODE_COUNT] = {
 
 static const char *const buffer_prefix[] = {
     [TN_BUFFER_INPUT] = "input",   [TN_BUFFER_INPUT_SHAPE] = "shape", [TN_BUFFER_OUTPUT] = "output",
-    [TN_BUFFER_WEIGHT] = "weight", [TN_BUFFER_TEMPORARY] = "temp",    [TN_BUFFER_SCRATCH] = "scratch"};
+    [TN_BUFFER_WEIGHT] = "weight", [TN_BUFFER_TEMPORARY] = "temp",    [TN_BUFFER_SCRATCH] = "scratch",
+    [TN_BUFFER_SHARED] = "shared"};
 
 static const char *buffer_name(tn_ctx *c, const tn_buffer *b) {
     return tn_format(c, "%s%d", buffer_prefix[b->kind], b->id);
@@ -136,9 +137,13 @@ static const char *stmt_text(tn_ctx *c, const tn_stmt *s) {
     case TN_STMT_STORE: return tn_format(c, "%s[%s%s] = %s", buffer, index, count, value);
     case TN_STMT_PREFETCH: return tn_format(c, "prefetch %s[%s]", buffer, index);
     case TN_STMT_EVALUATE: return value;
-    case TN_STMT_FOR: return tn_format(c, "for %s%s < %s:", s->independent ? "each " : "", var, value);
+    case TN_STMT_FOR: return tn_format(c, "for %s%s < %s:", s->parallel ? "each " : "", var, value);
     case TN_STMT_WHILE: return tn_format(c, "while %s:", value);
     case TN_STMT_IF: return tn_format(c, "if %s:", value);
+    case TN_STMT_BARRIER: return "barrier";
+    case TN_STMT_MMA: return tn_format(c, "mma %s", tn_shape_text(c, s->shape));
+    case TN_STMT_FETCH: return tn_format(c, "fetch %s to copy %s", buffer, index);
+    case TN_STMT_SEND: return tn_format(c, "send %s from copy %s", buffer, index);
     case TN_STMT_CALL: return tn_format(c, "call step%d", s->callee->step);
     case TN_STMT_RESERVE: return tn_format(c, "reserve %s[%s%s] in slot %d", buffer, value, count, s->buffer->slot);
     default: return tn_format(c, "output %s%s", buffer, tn_shape_text(c, s->shape));
@@ -155,8 +160,9 @@ static void print_block(tn_ctx *c, tn_text *out, tn_block block, int depth) {
 }
 
 static void print_function(tn_ctx *c, tn_text *out, const tn_function *f) {
-    for (int part = 0; part < 2; part++) {
-        tn_buffers buffers = part ? f->scratch : f->buffers;
+    if (f->group_size) tn_print_line(c, out, 1, "%s groups of %d", tn_expr_text(c, f->groups), f->group_size);
+    for (int part = 0; part < 3; part++) {
+        tn_buffers buffers = part == 0 ? f->buffers : part == 1 ? f->scratch : f->shared;
         TN_EACH (b, buffers)
             tn_print_line(c, out, 1, "%s: %s[%s]%s%s", buffer_name(c, b), tn_dtypes[b->dtype].name,
                           tn_expr_text(c, b->count), b->offset ? " at " : "",

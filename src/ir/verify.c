@@ -27,7 +27,7 @@ void tn_verify_graph(tn_ctx *c, const tn_graph *graph) { verify_nodes(c, graph, 
 
 typedef struct {
     tn_map declared;
-    bool is_host;
+    bool is_host, is_device;
     tn_exprs counters; /* of the independent loops around */
 } scope;
 
@@ -60,6 +60,8 @@ static void verify_stmt(tn_ctx *c, const tn_stmt *s, const scope *in) {
         break;
     case TN_STMT_WHILE:
     case TN_STMT_IF: TN_ASSERT(c, s->value->dtype == TN_BOOL && s->value->lanes == 1 && in->counters.len == 0); break;
+    case TN_STMT_BARRIER:
+    case TN_STMT_MMA: TN_ASSERT(c, in->is_device); break;
     default: TN_ASSERT(c, in->is_host || s->kind < TN_STMT_CALL);
     }
 }
@@ -82,10 +84,10 @@ static void verify_block(tn_ctx *c, tn_block block, scope *in) {
 }
 
 static void verify_function(tn_ctx *c, const tn_function *f, bool is_host) {
-    scope in = {.is_host = is_host};
+    scope in = {.is_host = is_host, .is_device = f->group_size > 0};
     if (f->thread) {
         tn_map_put(c, &in.declared, f->thread, f);
-        tn_map_put(c, &in.declared, f->threads, f);
+        tn_map_put(c, &in.declared, f->group_size ? f->group : f->threads, f);
     }
     verify_block(c, f->body, &in);
 }

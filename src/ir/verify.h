@@ -9,5 +9,9 @@ void tn_verify_graph(tn_ctx *c, const tn_graph *graph);
 /* Of a host program and its kernels: variables are in scope, types agree, nothing reads the graph or writes what is
  * read-only, and independent loops keep their promise. */
 void tn_verify_program(tn_ctx *c, const tn_function *host);
+/* Of a program for a device, besides: that the CPU touches a buffer only through a copy that is current, and sends back
+ * what it writes; that no kernel leaves a parallel loop to one thread; and that a group reaches each barrier together.
+ */
+void tn_verify_device_program(tn_ctx *c, const tn_function *host);
 
 #endif

@@ -3,19 +3,28 @@
 #include <stdlib.h>
 
 #include "ir/walk.h"
+#include "ops/ops.h"
 
-static void emit_plain(tn_ctx *c, const tn_backend *backend, const tn_stage *stage) {
-    (void)backend;
-    TN_ASSERT(c, !stage->feeder);
-    if (stage->anchor && stage->anchor->op->emit) {
-        tn_emit_plain(c, stage->anchor, stage->in, stage->out);
-        return;
-    }
-    tn_compute compute = tn_stage_compute(c, stage);
-    tn_emit_compute(c, &compute, stage->out);
+tn_functions tn_only_kernel(tn_ctx *c) {
+    tn_functions kernels = {0};
+    TN_PUSH(c, kernels, tn_end_function(c));
+    return kernels;
 }
 
-const tn_backend tn_plain_backend = {emit_plain};
+static tn_functions build_plain(tn_ctx *c, const tn_backend *backend, const tn_stage *stage) {
+    (void)backend;
+    TN_ASSERT(c, !stage->feeder);
+    tn_begin_function(c);
+    if (stage->anchor && stage->anchor->op->emit) {
+        tn_emit_plain(c, stage->anchor, stage->in, stage->out);
+    } else {
+        tn_compute compute = tn_stage_compute(c, stage);
+        tn_emit_compute(c, &compute, stage->out);
+    }
+    return tn_only_kernel(c);
+}
+
+const tn_backend tn_plain_backend = {build_plain};
 
 tn_stage tn_copy_stage(tn_ctx *c, tn_exprs shape, tn_source from, tn_source to) {
     tn_stage stage = {.epilogue = tn_begin_compute(c, shape), .out = to};
@@ -28,6 +37,26 @@ tn_compute tn_stage_compute(tn_ctx *c, const tn_stage *stage) {
     tn_compute compute = tn_bind_inputs(c, stage->anchor, stage->in);
     compute.value = tn_substitute_one(c, stage->epilogue.value, stage->anchored, compute.value);
     return compute;
+}
+
+bool tn_reads_only_weights(tn_ctx *c, tn_expr *e) {
+    tn_exprs parts = tn_parts(c, e);
+    TN_EACH (part, parts)
+        if (part->op == TN_LOAD && part->buffer->kind != TN_BUFFER_WEIGHT) return false;
+    return !(e->has & (TN_HAS_SYMBOL | TN_HAS_CHECK));
+}
+
+tn_buffer *tn_precompute(tn_ctx *c, const tn_compute *compute) {
+    return tn_weight_buffer(c, compute->value->dtype, tn_element_count(c, compute->shape)->value.i,
+                            tn_evaluate_compute(c, compute));
+}
+
+tn_expr *tn_accumulate(tn_ctx *c, tn_opcode combine, tn_expr *total, tn_expr *value) {
+    if (combine == TN_ADD && value->op == TN_MUL && tn_is_float(value->dtype))
+        return tn_fma(c, value->arg[0], value->arg[1], total);
+    if (combine == TN_ADD && value->op == TN_DOT_PAIRS && value->arg[2] == tn_like(c, value, 0))
+        return tn_dot_pairs(c, value->arg[0], value->arg[1], total);
+    return tn_binary(c, combine, total, value);
 }
 
 static tn_expr *guess(tn_ctx *c, tn_expr *e, void *state) {

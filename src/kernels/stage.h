@@ -16,9 +16,9 @@ typedef struct tn_stage {
     struct tn_stage *feeder;
 } tn_stage;
 
-/* How a target turns a stage into a kernel's statements. */
+/* How a target turns a stage into kernels, which run in turn. */
 typedef struct tn_backend {
-    void (*emit)(tn_ctx *c, const struct tn_backend *backend, const tn_stage *stage);
+    tn_functions (*build)(tn_ctx *c, const struct tn_backend *backend, const tn_stage *stage);
     const void *settings;
 } tn_backend;
 
@@ -28,6 +28,21 @@ extern const tn_backend tn_plain_backend;
 tn_stage tn_copy_stage(tn_ctx *c, tn_exprs shape, tn_source from, tn_source to);
 /* The anchor's definition and the epilogue as one formula. */
 tn_compute tn_stage_compute(tn_ctx *c, const tn_stage *stage);
+
+/* flatten.c: the same stage, with no anchor, and with as few and as long axes as it can have. */
+tn_stage tn_flatten_stage(tn_ctx *c, const tn_stage *stage);
+/* Tries to make one loop of two that are nested, `outer` and the next. It does if that adds no division to any of the
+ * expressions, and then rewrites all three lists. */
+bool tn_merge_loops(tn_ctx *c, tn_exprs *vars, tn_exprs *extents, int outer, tn_exprs *exprs);
+
+/* Ends the function being written, as a stage's only kernel. */
+tn_functions tn_only_kernel(tn_ctx *c);
+/* Whether a formula can be computed at compile time. */
+bool tn_reads_only_weights(tn_ctx *c, tn_expr *e);
+/* Computes it, and gives the buffer. */
+tn_buffer *tn_precompute(tn_ctx *c, const tn_compute *compute);
+/* total (combine) value, as one instruction where that is what it comes to. */
+tn_expr *tn_accumulate(tn_ctx *c, tn_opcode combine, tn_expr *total, tn_expr *value);
 
 /* What a size is likely to be, for choosing between ways to compute. Symbols are taken to be of a middling size. */
 int64_t tn_likely(tn_ctx *c, tn_expr *size);

@@ -66,15 +66,18 @@ static void emit_step(tn_ctx *c, tn_lowering *l, tn_stage *stage, tn_home to, tn
     tn_make_room(c, to.room);
     tn_expr *count = tn_element_count(c, stage->epilogue.shape);
     if (tn_is_int(count, 0) || (!stage->anchor && stage->epilogue.value == to.place.value)) return;
-    tn_begin_function(c);
-    l->backend->emit(c, l->backend, stage);
-    tn_function *kernel = tn_end_function(c);
-    kernel->step = l->program.kernels.len;
-    kernel->info = info;
-    TN_PUSH(c, l->program.kernels, kernel);
+    tn_functions kernels = l->backend->build(c, l->backend, stage);
     /* So templates may count on having something to compute. */
     tn_if(c, tn_lt(c, tn_index(c, 0), count));
-    tn_emit(c, (tn_stmt){TN_STMT_CALL, .callee = kernel});
+    TN_EACH (kernel, kernels) {
+        info.device = kernel->info.device ? kernel->info.device : "cpu";
+        info.reason = kernel->info.reason ? kernel->info.reason : "";
+        kernel->info = info;
+        kernel->step = l->program.kernels.len;
+        TN_PUSH(c, l->program.kernels, kernel);
+        tn_emit(c, (tn_stmt){TN_STMT_CALL, .callee = kernel});
+        info.flops = 0;
+    }
     tn_end(c);
 }
 

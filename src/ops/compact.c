@@ -6,7 +6,7 @@
 /* Every position is written, and kept by counting it, so that there is no branch to mispredict. */
 static void emit_compact(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
     int last = tn_rank(n) - 1;
-    tn_exprs list = tn_for_nest(c, "list", tn_exprs_slice(c, n->shape, 0, last), false);
+    tn_exprs list = tn_for_lists(c, "list", tn_exprs_slice(c, n->shape, 0, last));
     tn_expr *count = tn_variable(c, "count", tn_index(c, 0)), *room = n->shape.v[last];
     tn_expr *item = tn_for(c, "item", room), *is_kept = tn_at(c, in[0], tn_exprs_join(c, list, TN_EXPRS(c, item)));
     tn_put(c, out, tn_exprs_join(c, list, TN_EXPRS(c, count)), tn_cast(c, TN_I64, item));
@@ -17,10 +17,10 @@ static void emit_compact(tn_ctx *c, const tn_node *n, const tn_source *in, tn_so
     tn_end_nest(c, last + 1);
 }
 
-static const tn_op op_compact = {"compact", .emit = emit_compact};
+const tn_op tn_op_compact = {"compact", .emit = emit_compact};
 
 tn_node *tn_pick_true(tn_ctx *c, tn_node *x) {
-    return tn_add_node(c, (tn_node){&op_compact, TN_I64, x->shape, TN_NODES(c, x)});
+    return tn_add_node(c, (tn_node){&tn_op_compact, TN_I64, x->shape, TN_NODES(c, x)});
 }
 
 tn_node *tn_count_picks(tn_ctx *c, tn_node *picks) {

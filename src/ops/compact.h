@@ -4,6 +4,8 @@
 
 #include "ops/ops.h"
 
+extern const tn_op tn_op_compact; /* what tn_pick_true makes */
+
 /* The flat positions of the elements that are not zero or false, ascending, as int64. How many is a new symbol. */
 tn_node *tn_true_positions(tn_ctx *c, tn_node *x);
 /* Flat positions in a shape, as [axes, positions]. */

@@ -20,9 +20,10 @@ typedef struct {
 static tn_expr *for_channels(tn_ctx *c, const bin *b) { return tn_for_independent(c, "channel", b->n->shape.v[1]); }
 
 static bin open_bin(tn_ctx *c, const tn_node *n, const tn_source *in, double first_total) {
-    bin b = {n, in, tn_for(c, "region", n->shape.v[0]), .totals = tn_scratch(c, n->dtype, n->shape.v[1])};
+    bin b = {n, in, tn_for_lists(c, "region", TN_EXPRS(c, n->shape.v[0])).v[0],
+             .totals = tn_scratch(c, n->dtype, n->shape.v[1])};
+    b.at = tn_for_lists(c, "bin", tn_exprs_slice(c, n->shape, 2, 2 + AXES));
     b.picture = tn_let(c, "picture", tn_cast(c, TN_INDEX, tn_at(c, in[PICTURES], TN_EXPRS(c, b.region))));
-    b.at = tn_for_nest(c, "bin", tn_exprs_slice(c, n->shape, 2, 2 + AXES), false);
     tn_store(c, b.totals, for_channels(c, &b), tn_number(c, n->dtype, first_total));
     tn_end(c);
     return b;

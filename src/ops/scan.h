@@ -15,4 +15,10 @@ typedef struct {
 /* The total of a narrow type is kept in its wide one. */
 tn_node *tn_scan(tn_ctx *c, tn_node *x, int axis, tn_scan_mode mode);
 
+/* For templates. */
+extern const tn_op tn_op_scan; /* integer: the axis. ints: the mode */
+tn_scan_mode tn_scan_mode_of(const tn_node *n);
+tn_expr *tn_scan_start(tn_ctx *c, tn_scan_kind kind, tn_dtype dtype);
+tn_expr *tn_scan_step(tn_ctx *c, tn_scan_kind kind, tn_expr *total, tn_expr *item);
+
 #endif

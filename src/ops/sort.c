@@ -44,7 +44,7 @@ static void emit_sort(tn_ctx *c, const tn_node *n, const tn_source *in, tn_sourc
     int lists = tn_rank(n) - 1;
     tn_exprs shape = n->in.v[0]->shape;
     tn_expr *k = n->shape.v[lists];
-    ordering by = {in[0], tn_for_nest(c, "list", tn_exprs_slice(c, shape, 0, lists), false), shape.v[lists + 1],
+    ordering by = {in[0], tn_for_lists(c, "list", tn_exprs_slice(c, shape, 0, lists)), shape.v[lists + 1],
                    n->attr.integer};
     tn_heap heap = {tn_scratch(c, TN_I64, k), follows, &by};
     tn_expr *item = tn_for(c, "item", k);
@@ -63,12 +63,15 @@ static void emit_sort(tn_ctx *c, const tn_node *n, const tn_source *in, tn_sourc
     tn_end_nest(c, lists + 1);
 }
 
-/* (keys [lists..., items, parts of a key]) gives the indices of each list's first items. integer: 1 if descending */
-static const tn_op op_sort = {"sort", .emit = emit_sort};
+tn_expr *tn_sort_follows(tn_ctx *c, const tn_node *n, tn_source keys, tn_exprs list, tn_expr *a, tn_expr *b) {
+    return follows(c, a, b, &(ordering){keys, list, n->in.v[0]->shape.v[tn_rank(n)], n->attr.integer});
+}
+
+const tn_op tn_op_sort = {"sort", .emit = emit_sort};
 
 static tn_node *sorted_indices(tn_ctx *c, tn_node *keys, tn_expr *k, bool descending) {
     tn_exprs shape = tn_exprs_splice(c, keys->shape, tn_rank(keys) - 2, 2, TN_EXPRS(c, k));
-    return tn_add_node(c, (tn_node){&op_sort, TN_I64, shape, TN_NODES(c, keys), .attr.integer = descending});
+    return tn_add_node(c, (tn_node){&tn_op_sort, TN_I64, shape, TN_NODES(c, keys), .attr.integer = descending});
 }
 
 tn_ranked tn_top_k(tn_ctx *c, tn_node *x, int axis, tn_expr *k, bool largest) {

@@ -52,7 +52,7 @@ tn_node *tn_log_softmax(tn_ctx *c, tn_node *x, tn_ints axes) {
 
 static void emit_running_log_sum_exp(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
     int axis = (int)n->attr.integer;
-    tn_exprs others = tn_for_nest(c, "i", tn_exprs_splice(c, n->shape, axis, 1, (tn_exprs){0}), false);
+    tn_exprs others = tn_for_lists(c, "i", tn_exprs_splice(c, n->shape, axis, 1, (tn_exprs){0}));
     tn_expr *total = tn_variable(c, "total", tn_number(c, n->dtype, -INFINITY));
     tn_exprs at = tn_exprs_splice(c, others, axis, 0, TN_EXPRS(c, tn_for(c, "j", n->shape.v[axis])));
     tn_expr *item = tn_let(c, "item", tn_at(c, in[0], at)), *top = tn_binary(c, TN_MAXIMUM, total, item);

@@ -111,7 +111,7 @@ static void judge_best(tn_ctx *c, const contest *at, const tn_heap *heap) {
 /* Candidates come off a heap, so those that are never reached are never sorted. */
 static void emit_suppress(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
     tn_expr *boxes = n->in.v[SCORES]->shape.v[2], *most = n->shape.v[2];
-    contest at = {n, in, out, tn_for_nest(c, "list", tn_exprs_slice(c, n->shape, 0, 2), false)};
+    contest at = {n, in, out, tn_for_lists(c, "list", tn_exprs_slice(c, n->shape, 0, 2))};
     at.left = tn_variable(c, "left", tn_index(c, 0));
     at.kept = tn_variable(c, "kept", tn_index(c, 0));
     if (n->attr.integer & IS_SOFT) {
@@ -129,7 +129,25 @@ static void emit_suppress(tn_ctx *c, const tn_node *n, const tn_source *in, tn_s
 }
 
 /* (corners [batch, classes, boxes, 4], scores, overlap, threshold, decay, perhaps labels). integer: the flags above */
-static const tn_op op_suppress = {"suppress", .emit = emit_suppress};
+const tn_op tn_op_suppress = {"suppress", .emit = emit_suppress};
+
+bool tn_suppresses_softly(const tn_node *n) { return n->attr.integer & IS_SOFT; }
+
+tn_expr *tn_box_competes(tn_ctx *c, tn_box_list of, tn_expr *box) {
+    contest at = {of.n, of.in, .list = of.list};
+    return exceeds(c, &at, score_of(c, &at, box), THRESHOLD);
+}
+
+tn_expr *tn_box_is_better(tn_ctx *c, tn_box_list of, tn_expr *a, tn_expr *b) {
+    return is_better(c, a, b, &(contest){of.n, of.in, .list = of.list});
+}
+
+tn_expr *tn_box_yields(tn_ctx *c, tn_box_list of, tn_expr *box, tn_expr *rival) {
+    contest at = {of.n, of.in, .list = of.list};
+    tn_exprs sides = sides_of(c, &at, box);
+    tn_expr *overlap = tn_box_overlap(c, sides, sides_of(c, &at, rival));
+    return tn_and(c, are_rivals(c, &at, box, rival), exceeds(c, &at, overlap, OVERLAP));
+}
 
 static tn_node *scores_of(tn_ctx *c, tn_suppression of) {
     return tn_as_reals(c, tn_conform(c, of.scores, TN_EXPRS(c, NULL, NULL, NULL), "its scores"), "its scores");
@@ -174,7 +192,7 @@ tn_node *tn_suppress(tn_ctx *c, tn_suppression of) {
     if (of.softens_only)
         overlap =
             tn_where(c, tn_map2(c, TN_LT, decay, tn_scalar(c, real, 0)), tn_scalar(c, boxes->dtype, INFINITY), overlap);
-    tn_node n = {&op_suppress, TN_I64, tn_exprs_with(c, scores->shape, 2, tn_min(c, of.most, scores->shape.v[2])),
+    tn_node n = {&tn_op_suppress, TN_I64, tn_exprs_with(c, scores->shape, 2, tn_min(c, of.most, scores->shape.v[2])),
                  TN_NODES(c, boxes, scores, overlap, threshold, decay)};
     if (of.labels)
         TN_PUSH(c, n.in, tn_conform(c, of.labels, TN_EXPRS(c, scores->shape.v[0], scores->shape.v[2]), "its labels"));

@@ -36,4 +36,19 @@ tn_node *tn_kept_scores(tn_ctx *c, tn_suppression of, tn_node *kept);
 /* The same boxes as rows of (batch, class, box). */
 tn_node *tn_list_kept_boxes(tn_ctx *c, tn_node *kept);
 
+/* For templates. The second input is the scores, [batch, classes, boxes]. */
+extern const tn_op tn_op_suppress;
+bool tn_suppresses_softly(const tn_node *n);
+
+/* One class of one picture. These three emit their tests, for a hard suppression. */
+typedef struct {
+    const tn_node *n;
+    const tn_source *in;
+    tn_exprs list;
+} tn_box_list;
+tn_expr *tn_box_competes(tn_ctx *c, tn_box_list of, tn_expr *box);
+tn_expr *tn_box_is_better(tn_ctx *c, tn_box_list of, tn_expr *a, tn_expr *b);
+/* Whether a box goes if its rival stays. */
+tn_expr *tn_box_yields(tn_ctx *c, tn_box_list of, tn_expr *box, tn_expr *rival);
+
 #endif

@@ -4,6 +4,7 @@
 #include "harness.h"
 #include "random_graphs.h"
 #include "runtime/cpu.h"
+#include "runtime/devices/devices.h"
 
 static void require_close(tn_ctx *c, tensor got, tensor want) {
     if (!tn_ints_equal(got.shape, want.shape))
@@ -88,6 +89,14 @@ static void narrower_vectors_match_it(void **state) {
     try_seeds((trial){"cpu -mcpu=x86-64", true, false, 55000, quantized_graph}, 1);
 }
 
+static void opencl_matches_it(void **state) {
+    (void)state;
+    if (!tn_default_device_facts("opencl", &(tn_device_facts){0})) skip();
+    try_seeds((trial){"opencl", true, false, 100000}, 1);
+    try_seeds((trial){"opencl -device=nvidia", true, true, 110000}, 1);
+    try_seeds((trial){"opencl -device=adreno", true, false, 120000, quantized_graph}, 1);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(passes_keep_the_values),
@@ -97,6 +106,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(integer_kernels_match_it),
         cmocka_unit_test(plain_code_matches_it),
         cmocka_unit_test(narrower_vectors_match_it),
+        cmocka_unit_test(opencl_matches_it),
     };
     if (argc > 1) cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -126,12 +126,8 @@ static tn_expr *open_tile_loop(tn_ctx *c, tn_expr *tiles, bool is_shared, tn_exp
 static tn_exprs tile_coordinates(tn_ctx *c, tn_exprs counts, tn_ints order, tn_expr *tile) {
     tn_exprs coordinates = tn_exprs_of(c, counts.v, counts.len),
              parts = tn_unflatten(c, tn_exprs_pick(c, counts, order), tile);
-    for (int i = 0; i < order.len; i++) {
-        tn_expr *count = counts.v[order.v[i]],
-                *coordinate = tn_is_int(count, 1) ? tn_index(c, 0) : tn_new_counter(c, "t", count);
-        if (!tn_is_const(coordinate)) tn_emit(c, (tn_stmt){TN_STMT_LET, coordinate, parts.v[i]});
-        coordinates.v[order.v[i]] = coordinate;
-    }
+    for (int i = 0; i < order.len; i++)
+        coordinates.v[order.v[i]] = tn_let_below(c, "t", parts.v[i], counts.v[order.v[i]]);
     return coordinates;
 }
 
@@ -162,11 +158,9 @@ static void emit_tile(tn_ctx *c, const plan *p, tn_region region, int exact_axis
     tn_end(c);
 }
 
-static void emit_kernel(tn_ctx *c, const tn_backend *backend, const tn_stage *given) {
-    if (given->anchor && given->anchor->op->emit) {
-        tn_plain_backend.emit(c, &tn_plain_backend, given);
-        return;
-    }
+static tn_functions build(tn_ctx *c, const tn_backend *backend, const tn_stage *given) {
+    if (given->anchor && given->anchor->op->emit) return tn_plain_backend.build(c, &tn_plain_backend, given);
+    tn_begin_function(c);
     const tn_template *template = template_for(c, given);
     tn_stage stage = template == &tn_map_template ? tn_flatten_stage(c, given) : *given;
     tn_tiling tiling = template->tile(c, backend->settings, &stage);
@@ -186,6 +180,7 @@ static void emit_kernel(tn_ctx *c, const tn_backend *backend, const tn_stage *gi
     emit_tile(c, p, tile_region(c, shape, tiling, coordinates), tiling.exact_axis,
               (fastest_axis){fastest, tn_or(c, is_first, tn_eq(c, fastest, tn_index(c, 0)))});
     tn_end(c);
+    return tn_only_kernel(c);
 }
 
-tn_backend tn_cpu_backend(const tn_machine *machine) { return (tn_backend){emit_kernel, machine}; }
+tn_backend tn_cpu_backend(const tn_machine *machine) { return (tn_backend){build, machine}; }

@@ -37,8 +37,6 @@ extern const tn_template tn_map_template;
 
 /* map.c: emits any compute over a region, which must hold whole rows of its folds. */
 void tn_emit_map(tn_ctx *c, const tn_machine *machine, const tn_compute *compute, tn_source out, tn_region region);
-/* flatten.c: the same stage, with no anchor, and with as few and as long axes as it can have. */
-tn_stage tn_flatten_stage(tn_ctx *c, const tn_stage *stage);
 
 /* tiling.c */
 
@@ -66,9 +64,5 @@ double tn_imbalance(int64_t tiles);
 static inline int tn_lanes(const tn_machine *machine, tn_dtype dtype) {
     return machine->vector_bytes / tn_dtypes[dtype].bytes;
 }
-/* Whether a formula can be computed at compile time. */
-bool tn_reads_only_weights(tn_ctx *c, tn_expr *e);
-/* Computes it, and gives the buffer. */
-tn_buffer *tn_precompute(tn_ctx *c, const tn_compute *compute);
 
 #endif

@@ -1,5 +1,4 @@
 /* What the templates share in choosing their tiles. */
-#include "ir/walk.h"
 #include "kernels/cpu/template.h"
 #include "ops/ops.h"
 #include "passes/fuse.h"
@@ -79,16 +78,4 @@ double tn_imbalance(int64_t tiles) {
     for (int i = 0; i < TN_COUNT(machines); i++)
         factor += machines[i].weight * (double)tn_round_up(tiles, machines[i].threads) / (double)tiles;
     return factor;
-}
-
-bool tn_reads_only_weights(tn_ctx *c, tn_expr *e) {
-    tn_exprs parts = tn_parts(c, e);
-    TN_EACH (part, parts)
-        if (part->op == TN_LOAD && part->buffer->kind != TN_BUFFER_WEIGHT) return false;
-    return !(e->has & (TN_HAS_SYMBOL | TN_HAS_CHECK));
-}
-
-tn_buffer *tn_precompute(tn_ctx *c, const tn_compute *compute) {
-    return tn_weight_buffer(c, compute->value->dtype, tn_element_count(c, compute->shape)->value.i,
-                            tn_evaluate_compute(c, compute));
 }

@@ -114,14 +114,6 @@ tn_expr *tn_reduce_lanes(tn_ctx *c, tn_opcode combine, tn_expr *vector) {
     return tn_let(c, "folded", tn_lane(c, vector, 0));
 }
 
-tn_expr *tn_accumulate(tn_ctx *c, tn_opcode combine, tn_expr *total, tn_expr *value) {
-    if (combine == TN_ADD && value->op == TN_MUL && tn_is_float(value->dtype))
-        return tn_fma(c, value->arg[0], value->arg[1], total);
-    if (combine == TN_ADD && value->op == TN_DOT_PAIRS && value->arg[2] == tn_like(c, value, 0))
-        return tn_dot_pairs(c, value->arg[0], value->arg[1], total);
-    return tn_binary(c, combine, total, value);
-}
-
 tn_strips tn_strips_of(tn_ctx *c, tn_expr *extent, int width) {
     tn_expr *step = tn_index(c, width);
     tn_expr *full = tn_let(c, "full", tn_floor_div(c, extent, step));
@@ -139,27 +131,5 @@ bool tn_next_strip(tn_ctx *c, tn_strips *s) {
     tn_if(c, tn_lt(c, tn_index(c, 0), s->rest));
     s->start = tn_times(c, s->full, s->width);
     s->count = s->rest;
-    return true;
-}
-
-static int count_divisions(tn_ctx *c, tn_expr *e) {
-    int count = 0;
-    tn_exprs parts = tn_parts(c, e);
-    TN_EACH (part, parts) count += (part->op == TN_FLOOR_DIV || part->op == TN_MOD) && (part->has & TN_HAS_VAR);
-    return count;
-}
-
-bool tn_merge_loops(tn_ctx *c, tn_exprs *vars, tn_exprs *extents, int outer, tn_exprs *exprs) {
-    tn_exprs pair = tn_exprs_slice(c, *extents, outer, outer + 2), merged = {0};
-    tn_expr *extent = tn_element_count(c, pair);
-    tn_expr *var = tn_is_int(extent, 1) ? tn_index(c, 0) : tn_new_counter(c, "i", extent);
-    tn_exprs old = tn_exprs_slice(c, *vars, outer, outer + 2), parts = tn_unflatten(c, pair, var);
-    TN_EACH (e, *exprs) {
-        TN_PUSH(c, merged, tn_substitute(c, e, old, parts));
-        if (count_divisions(c, merged.v[merged.len - 1]) > count_divisions(c, e)) return false;
-    }
-    *exprs = merged;
-    *vars = tn_exprs_splice(c, *vars, outer, 2, TN_EXPRS(c, var));
-    *extents = tn_exprs_splice(c, *extents, outer, 2, TN_EXPRS(c, extent));
     return true;
 }

@@ -3,7 +3,7 @@
 #ifndef TN_KERNELS_CPU_VECTOR_H
 #define TN_KERNELS_CPU_VECTOR_H
 
-#include "ir/compute.h"
+#include "kernels/stage.h"
 
 typedef struct {
     int lanes;
@@ -24,8 +24,6 @@ void tn_store_vector(tn_ctx *c, const tn_vector *v, tn_expr *place, tn_expr *val
 tn_expr *tn_fill_unused(tn_ctx *c, const tn_vector *v, tn_expr *vector, tn_expr *filler);
 /* Emits the reduction of a vector's lanes to a scalar. */
 tn_expr *tn_reduce_lanes(tn_ctx *c, tn_opcode combine, tn_expr *vector);
-/* total (combine) value, as an FMA where that is what it comes to. */
-tn_expr *tn_accumulate(tn_ctx *c, tn_opcode combine, tn_expr *total, tn_expr *value);
 
 /* Cuts a range into strips. The body of this loop runs at most twice, at compile time: once inside the loop that it
  * emits over the full strips, and once for the rest.
@@ -42,9 +40,5 @@ typedef struct {
 
 tn_strips tn_strips_of(tn_ctx *c, tn_expr *extent, int width);
 bool tn_next_strip(tn_ctx *c, tn_strips *s);
-
-/* Tries to make one loop of two that are nested, `outer` and the next. It does if that adds no division to any of the
- * expressions, and then rewrites all three lists. */
-bool tn_merge_loops(tn_ctx *c, tn_exprs *vars, tn_exprs *extents, int outer, tn_exprs *exprs);
 
 #endif

@@ -1,0 +1,22 @@
+/* The languages of the C family that the one printer writes. Spelling belongs here; what a device lacks is refused
+ * before printing. */
+#ifndef TN_CODEGEN_DIALECTS_H
+#define TN_CODEGEN_DIALECTS_H
+
+#include <stdbool.h>
+
+/* In a pattern, $T is a type, $N a name, and $I a parameter's number, an array's length or a group's size. A NULL
+ * pattern prints nothing. */
+typedef struct {
+    const char *api, *extension;
+    /* It defines the exact-width integers and their limits, INFINITY and NAN, INLINE and OUTLINE, and fail(). */
+    const char *preamble;
+    const char *float_suffix; /* of the maths functions' names */
+    const char *kernel, *status, *scratch, *buffer, *dim, *dims, *ids;
+    const char *buffer_start, *dim_start; /* lines that begin the body */
+    const char *global, *shared, *group, *thread, *barrier;
+} tn_dialect;
+
+extern const tn_dialect tn_c_dialect, tn_opencl_dialect, tn_cuda_dialect, tn_metal_dialect;
+
+#endif
