@@ -43,3 +43,38 @@ def every_template():
     inputs = {"x": random_floats(1, 3, 9, 11), "q": rng.integers(0, 256, (1, 7, 5, 6), np.uint8)}
     outputs = ["pooled", "j", "mean", "sums", "depthwise_sums", "codes"]
     return make_model(nodes, inputs, outputs, constants), inputs
+
+
+def random_boxes(*shape, seed=0):
+    corners = np.random.default_rng(seed).uniform(0, 10, (*shape, 2)).astype(np.float32)
+    return np.concatenate([corners, corners + 2 + abs(random_floats(*shape, 2, seed=seed))], -1)
+
+
+def every_list_operator(length):
+    """Scans, sorts and the like, on lists of this length. The scores have many ties."""
+    nodes = [
+        node("CumSum", "counts axis", "totals", reverse=1, exclusive=1),
+        node("TopK", "scores few", "best where_best"),
+        node("TopK", "counts all", "sorted where_sorted", largest=0),
+        node("NonZero", "counts", "nonzero"),
+        node("NonMaxSuppression", "boxes scores most overlap threshold", "kept"),
+        node("ScatterElements", "counts where_sorted sorted", "scattered", axis=1, reduction="add"),
+        node("Softmax", "scores", "shares"),
+        node("ReduceMax", "boxes axis_list", "extent"),
+    ]
+    constants = {
+        "axis": np.int64(1),
+        "axis_list": np.array([1]),
+        "few": np.array([min(length, 7)]),
+        "all": np.array([length]),
+        "most": np.array([45]),
+        "overlap": np.float32([0.4]),
+        "threshold": np.float32([-0.5]),
+    }
+    inputs = {
+        "counts": np.random.default_rng(1).integers(0, 3, (2, length), np.int32),
+        "scores": random_floats(1, 2, length).round(1),
+        "boxes": random_boxes(1, length),
+    }
+    outputs = ["totals", "best", "where_best", "where_sorted", "nonzero", "kept", "scattered", "shares", "extent"]
+    return make_model(nodes, inputs, outputs, constants), inputs

@@ -1,0 +1,69 @@
+/* The verifier of programs for devices, on programs with a fault planted in them. */
+#include "harness.h"
+#include "ir/verify.h"
+#include "passes/copies.h"
+
+static tn_buffer *new_tensor(tn_ctx *c) { return tn_new_buffer(c, TN_BUFFER_TEMPORARY, TN_I64, tn_index(c, 8)); }
+
+static tn_function *calling(tn_ctx *c, tn_function *kernel) {
+    tn_begin_function(c);
+    tn_emit(c, (tn_stmt){TN_STMT_CALL, .callee = kernel});
+    return tn_end_function(c);
+}
+
+static void verify(tn_ctx *c, void *host) { tn_verify_device_program(c, host); }
+static bool passes(tn_ctx *c, tn_function *host) { return tn_try(c, verify, host, NULL) == TN_OK; }
+
+SANDBOXED(the_host_reads_a_tensor_only_through_a_copy) {
+    tn_begin_function(c);
+    tn_assign(c, tn_symbol(c, "n", 0, 9), tn_cast(c, TN_INDEX, tn_load(c, new_tensor(c), tn_index(c, 0))));
+    tn_function *host = tn_end_function(c);
+    assert_false(passes(c, host));
+    tn_insert_copies(c, host);
+    assert_true(passes(c, host));
+}
+
+SANDBOXED(what_the_cpu_writes_goes_back) {
+    tn_begin_function(c);
+    tn_store(c, new_tensor(c), tn_index(c, 0), tn_int(c, TN_I64, 1));
+    tn_function *host = calling(c, tn_end_function(c));
+    tn_insert_copies(c, host);
+    assert_true(passes(c, host));
+    host->body.len--;
+    assert_false(passes(c, host));
+}
+
+SANDBOXED(a_parallel_loop_is_not_left_to_one_thread) {
+    tn_begin_function(c);
+    tn_use_grid(c, tn_index(c, 1), 1);
+    tn_store(c, new_tensor(c), tn_for_independent(c, "i", tn_index(c, 8)), tn_int(c, TN_I64, 1));
+    tn_end(c);
+    assert_false(passes(c, calling(c, tn_end_function(c))));
+}
+
+/* The loop's condition comes to differ only at the end of its first turn. */
+static tn_function *barrier_in_a_loop(tn_ctx *c, bool depends_on_thread) {
+    tn_begin_function(c);
+    tn_grid grid = tn_use_grid(c, tn_index(c, 4), 64);
+    tn_expr *done = tn_variable(c, "done", tn_index(c, 0));
+    tn_while(c, tn_lt(c, done, tn_index(c, 100)));
+    tn_barrier(c);
+    tn_assign(c, done, tn_add(c, tn_plus(c, done, 1), depends_on_thread ? grid.thread : grid.group));
+    tn_end(c);
+    return calling(c, tn_end_function(c));
+}
+
+SANDBOXED(a_group_reaches_each_barrier_together) {
+    assert_true(passes(c, barrier_in_a_loop(c, false)));
+    assert_false(passes(c, barrier_in_a_loop(c, true)));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SANDBOXED_TEST(the_host_reads_a_tensor_only_through_a_copy),
+        SANDBOXED_TEST(what_the_cpu_writes_goes_back),
+        SANDBOXED_TEST(a_parallel_loop_is_not_left_to_one_thread),
+        SANDBOXED_TEST(a_group_reaches_each_barrier_together),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
