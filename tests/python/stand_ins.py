@@ -14,6 +14,8 @@ import pytest
 from helpers import COMMAND, ROOT, load_arrays, save_arrays
 
 RIGS = COMMAND.parent / "tests/rigs"
+KINDS = ["forward", "reverse", "real"]
+CONTRACTIONS = {"conv", "matmul", "attention"}
 BUILDER = ROOT / "tests/rigs/build_kernels.py"
 
 
@@ -155,6 +157,14 @@ def compile_to_cubin(source, architecture):
     return {name: int(spills[name]) for name in kernel_kinds(source)}
 
 
+def spilling_contractions(source, architecture):
+    """Compiles the source, which must have some contraction. Returns the bytes spilled by each one that spills."""
+    spills = compile_to_cubin(source, architecture)
+    contractions = [name for name, kind in kernel_kinds(source).items() if kind in CONTRACTIONS]
+    assert contractions, set(kernel_kinds(source).values())
+    return {name: spills[name] for name in contractions if spills[name]}
+
+
 def metal_complaints(source):
     """What is wrong with Metal source, as far as can be told without Apple's compiler; "" if nothing is."""
     if not shutil.which("clang"):
@@ -168,7 +178,7 @@ def metal_complaints(source):
         if (group, thread) != ("threadgroup_position_in_grid", "thread_position_in_threadgroup"):
             return f"unknown attributes: {parameters}"
     # Without the generic address space, a pointer that names none cannot point to the device's memory.
-    language = "-x clcpp -cl-std=clc++2021 -Xclang -cl-ext=-all -cl-no-stdinc --target=spir64"
+    language = "-x clcpp -cl-std=clc++2021 -Xclang -cl-ext=-all,+cl_khr_fp16 -cl-no-stdinc --target=spir64"
     checks = "-fsyntax-only -Wno-unknown-attributes -Werror=c99-extensions -ferror-limit=5"
     words = ["clang", *language.split(), *checks.split(), "-I", ROOT / "tests/rigs/metal", "-"]
     done = subprocess.run(words, input=source, capture_output=True, text=True)

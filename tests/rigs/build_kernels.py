@@ -20,7 +20,7 @@ KERNELS = {
 }
 SHARED_ARRAY = r"^( *)(?:__shared__|threadgroup) ([^=*\n]* (\w+)\[\d+\]);$"
 POSITIONS = {"threadgroup_position_in_grid": "rig_group", "thread_position_in_threadgroup": "rig_thread"}
-FLAGS = {"cuda": ["-std=c++17", "-include", HERE / "cuda/builtins.h"], "metal": ["-std=c++14", "-I", HERE / "metal"]}
+FLAGS = {"cuda": ["-std=c++17", "-include", HERE / "cuda/builtins.h"], "metal": ["-std=gnu++14", "-I", HERE / "metal"]}
 # A GPU faults on a misaligned access. `bounds` watches the arrays that a kernel declares.
 COMMON_FLAGS = "-O1 -march=native -ffp-contract=off -fno-strict-aliasing -fPIC -shared -w -fmax-errors=5"
 CHECKS = "-fsanitize=bounds,alignment -fno-sanitize-recover=all"

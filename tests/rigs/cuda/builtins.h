@@ -42,6 +42,10 @@ double fma(double, double, double);
 float fmaf(float, float, float);
 }
 
+/* Generated code has these three as inline PTX. */
+inline float widen_half(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+inline unsigned short narrow_to_half(float value) { return __builtin_bit_cast(unsigned short, (_Float16)value); }
+
 /* mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32: D (16x8) += A (16x8) B (8x8), across a warp. By the PTX manual,
  * lane 4 g + t holds, with the first of each pair in the low half of its register:
  *     a0: A[g][2t], A[g][2t + 1]     a1: the same of row g + 8     b0: B[2t][g], B[2t + 1][g]
@@ -50,8 +54,8 @@ inline void rig_mma(int line, float &d0, float &d1, float &d2, float &d3, unsign
     static float a[16][8], b[8][8]; /* only one warp at a time is between the two barriers */
     unsigned g = rig_thread % RIG_WARP / 4, t = rig_thread % 4;
     for (unsigned i = 0; i < 2; i++) {
-        auto half = [i](unsigned pair) { return __builtin_bit_cast(_Float16, (unsigned short)(pair >> 16 * i)); };
-        a[g][2 * t + i] = half(a0), a[g + 8][2 * t + i] = half(a1), b[2 * t + i][g] = half(b0);
+        a[g][2 * t + i] = widen_half(a0 >> 16 * i), a[g + 8][2 * t + i] = widen_half(a1 >> 16 * i);
+        b[2 * t + i][g] = widen_half(b0 >> 16 * i);
     }
     rig_warp_barrier(line);
     for (unsigned k = 0; k < 8; k++) {
