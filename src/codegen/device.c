@@ -29,7 +29,8 @@ static tn_strings declare_parameters(tn_ctx *c, tn_printer *p, const tn_function
         bool is_written = tn_writes(c, f, b);
         const char *type = tn_format(c, "%s%s", is_written ? "" : "const ", tn_c_type(c, p->prelude, b->dtype, 1));
         const char *name = tn_c_declare(c, p, b, is_written ? "out" : b->kind == TN_BUFFER_WEIGHT ? "weights" : "in");
-        TN_PUSH(c, parameters, spelled(c, d->buffer, type, name, parameters.len));
+        const char *pattern = d->read_only_buffer && !is_written ? d->read_only_buffer : d->buffer;
+        TN_PUSH(c, parameters, spelled(c, pattern, type, name, parameters.len));
         if (d->buffer_start) TN_LINE(c, p, "%s", spelled(c, d->buffer_start, type, name, 0));
     }
     if (d->dims && f->symbols.len) TN_PUSH(c, parameters, spelled(c, d->dims, "", "", parameters.len));

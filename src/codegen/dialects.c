@@ -40,7 +40,7 @@ const tn_dialect tn_opencl_dialect = {
     .status = "__global int *status",
     .scratch = "__global char *scratch",
     .buffer = "__global char *$N_memory, long $N_offset",
-    .buffer_start = "__global $T *restrict $N = (__global $T *)($N_memory + $N_offset);",
+    .buffer_start = "__global $T *$N = (__global $T *)($N_memory + $N_offset);",
     .dim = "long $N",
     .global = "__global ",
     .shared = "__local $T $N[$I] __attribute__((aligned(16)));",
@@ -61,6 +61,12 @@ const tn_dialect tn_cuda_dialect = {
     "#define INFINITY __int_as_float(0x7f800000)\n"
     "#define NAN __int_as_float(0x7fc00000)\n"
     "#ifdef __CUDA_ARCH__\n"
+    "INLINE float widen_half(uint16_t a) { float f; asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(f) : \"h\"(a)); return f; }\n"
+    "INLINE uint16_t narrow_to_half(float a) {\n"
+    "    uint16_t h;\n"
+    "    asm(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(h) : \"f\"(a));\n"
+    "    return h;\n"
+    "}\n"
     "INLINE void mma(float &d0, float &d1, float &d2, float &d3, uint32_t a0, uint32_t a1, uint32_t b0) {\n"
     "    asm volatile(\"mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
     "{%0,%1,%2,%3};\"\n"
@@ -71,7 +77,10 @@ const tn_dialect tn_cuda_dialect = {
     .kernel = "extern \"C\" __global__ void __launch_bounds__($I) $N",
     .status = "int *status",
     .scratch = "char *scratch",
-    .buffer = "$T *$N", /* with __restrict__, a load after a barrier would not see other threads' stores */
+    .buffer = "$T *$N",
+    .read_only_buffer = "$T *__restrict__ $N",
+    .widen_half = "widen_half(a)",
+    .narrow_to_half = "narrow_to_half(a)",
     .dim = "int64_t $N",
     .global = "",
     .shared = "__shared__ __align__(16) $T $N[$I];",
@@ -103,6 +112,8 @@ const tn_dialect tn_metal_dialect = {
                "                                                              memory_order_relaxed);)\n"
                "        if (seen) return;\n"),
     .float_suffix = "",
+    .widen_half = "float(as_type<half>(a))",
+    .narrow_to_half = "as_type<ushort>(half(a))",
     .kernel = "kernel void $N",
     .status = "device atomic_int *status [[buffer(0)]]",
     .scratch = "device char *scratch [[buffer(1)]]",

@@ -13,7 +13,10 @@ typedef struct {
     const char *preamble;
     const char *float_suffix; /* of the maths functions' names */
     const char *kernel, *status, *scratch, *buffer, *dim, *dims, *ids;
-    const char *buffer_start, *dim_start; /* lines that begin the body */
+    /* Only such a buffer may be restricted, or a load after a barrier might not see other threads' stores. */
+    const char *read_only_buffer;
+    const char *widen_half, *narrow_to_half; /* `a` to and from float32, in hardware */
+    const char *buffer_start, *dim_start;    /* lines that begin the body */
     const char *global, *shared, *group, *thread, *barrier;
 } tn_dialect;
 

@@ -107,6 +107,9 @@ static const char *vector_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
 static const char *result_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
     const char *text = intrinsic(p->prelude, (tn_intrinsic){e->op, e->dtype, e->lanes, .from = e->arg[0]->dtype});
     if (text) return tn_format(c, "(%s)%s", tn_c_type(c, p->prelude, e->dtype, e->lanes), text);
+    const tn_dialect *d = p->prelude->dialect;
+    if (e->op == TN_CAST && d->widen_half && e->arg[0]->dtype == TN_F16 && e->dtype == TN_F32) return d->widen_half;
+    if (e->op == TN_CAST && d->widen_half && e->arg[0]->dtype == TN_F32 && e->dtype == TN_F16) return d->narrow_to_half;
     bool is_native = e->op == TN_FMA && e->lanes == 1 && (!p->prelude->cpu || p->prelude->cpu->has_fma);
     tn_expr *definition = is_native ? NULL : tn_portable(c, e);
     if (definition) return tn_c_expression(c, p, definition);
