@@ -36,7 +36,8 @@ static const struct {
     {"scales", tn_fold_scales, OPTIMIZED | TEMPLATES},
     {"pairs", tn_pair_products, CPU},
     {"layout", tn_choose_layouts, OPTIMIZED | TEMPLATES},
-    {"fuse", tn_fuse, OPTIMIZED | TEMPLATES},
+    {"fuse", tn_fuse, OPTIMIZED | CPU},
+    {"fuse", tn_fuse_for_gpu, GPU},
     {"separate", tn_fuse_nothing, PLAIN},
     {"chain", tn_chain_groups, CPU},
 };

@@ -136,11 +136,12 @@ static void pass_on_demands(tn_ctx *c, tn_map *known, const tn_node *n) {
         TN_EACH (output, n->attr.bodies[i]->outputs) about(c, known, output)->must_store = true;
 }
 
-static void assign_group(tn_ctx *c, tn_map *known, tn_node *n) {
+static void assign_group(tn_ctx *c, tn_map *known, tn_node *n, bool copies_operands) {
     facts *f = about(c, known, n);
     n->group = NULL;
     /* A product's inner loop has no time for division. */
-    if (f->kind == VIEW && f->feeds_product && !f->must_store && !tn_is_strided(c, view_source(c, n, known))) {
+    if (f->kind == VIEW && f->feeds_product && !copies_operands && !f->must_store &&
+        !tn_is_strided(c, view_source(c, n, known))) {
         f->must_store = true;
         n->order = tn_ints_range(c, 0, tn_rank(n));
     }
@@ -150,16 +151,19 @@ static void assign_group(tn_ctx *c, tn_map *known, tn_node *n) {
     n->group->cost += f->cost;
 }
 
-void tn_fuse(tn_ctx *c, tn_graph *graph) {
+static void fuse(tn_ctx *c, tn_graph *graph, bool copies_operands) {
     tn_nodes all = tn_all_nodes(c, graph);
     tn_map known = {0};
     TN_EACH (n, all) study(c, &known, n);
     TN_EACH (output, graph->outputs) about(c, &known, output)->must_store = true;
     for (int i = all.len - 1; i >= 0; i--) {
-        assign_group(c, &known, all.v[i]);
+        assign_group(c, &known, all.v[i], copies_operands);
         pass_on_demands(c, &known, all.v[i]);
     }
 }
+
+void tn_fuse(tn_ctx *c, tn_graph *graph) { fuse(c, graph, false); }
+void tn_fuse_for_gpu(tn_ctx *c, tn_graph *graph) { fuse(c, graph, true); }
 
 void tn_fuse_nothing(tn_ctx *c, tn_graph *graph) {
     tn_nodes all = tn_all_nodes(c, graph);

@@ -75,9 +75,7 @@ def test_float16_layers(gpu):
     assert_half_layers_right(gpu)
 
 
-@pytest.mark.parametrize(
-    "kind", ["conv", pytest.param("matmul", marks=pytest.mark.xfail(reason="it is widened first"))]
-)
+@pytest.mark.parametrize("kind", ["conv", "matmul"])
 def test_float16_uses_tensor_cores(tenon, kind):
     kernels = generated(tenon, half_layers(np.float16)[0], "sm_75").split("\n/* ")
     assert [" mma(" in kernel for kernel in kernels if kernel.startswith(f"{kind} */")] == [True]
