@@ -68,7 +68,7 @@ static tn_expr *multiply_twice_rounded(tn_ctx *c, tn_expr *x, tn_expr *fraction,
 }
 
 tn_expr *tn_multiply_fixed(tn_ctx *c, tn_expr *x, tn_expr *fraction, tn_expr *exponent) {
-    tn_expr *left = tn_max(c, exponent, tn_like(c, x, 0));
+    tn_expr *left = tn_max(c, exponent, tn_like(c, exponent, 0));
     return multiply_twice_rounded(c, x, fraction, left, tn_sub(c, left, exponent));
 }
 

@@ -24,7 +24,7 @@ tn_expr *tn_shift_rounding(tn_ctx *c, tn_expr *x, tn_expr *places);
 /* x * 2^exponent, which saturates or is rounded likewise. */
 tn_expr *tn_times_power_of_2(tn_ctx *c, tn_expr *x, int exponent);
 
-/* An int32 times a multiplier whose parts are int32. It is rounded after the fraction, and again after the exponent. */
+/* An int32 or int64 times a multiplier whose parts are int32: rounded after the fraction, and after the exponent. */
 tn_expr *tn_multiply_fixed(tn_ctx *c, tn_expr *x, tn_expr *fraction, tn_expr *exponent);
 /* The same, by the multiplier that is nearest to a number. */
 tn_expr *tn_rescale(tn_ctx *c, tn_expr *x, double real);

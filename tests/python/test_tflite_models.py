@@ -1,6 +1,7 @@
 """Whole TFLite models: names, cuts, states, and what is refused."""
 
 import json
+import math
 
 import numpy as np
 import pytest
@@ -128,12 +129,47 @@ def test_a_resource_variable_can_be_given_and_returned(tenon):
     assert_outputs_close(run(tenon, m, inputs={"x": X, **first}), {"y": 2 * X + 1})
 
 
+def test_an_artifact_can_take_and_give_an_int8_state(tenon):
+    m = Model()
+    x, peak = m.input(np.int8([3, -9]), (0.5, 0), name="x"), named(m.op("VAR_HANDLE", to="resource", name="v"), "peak")
+    m.op("ASSIGN_VARIABLE", peak, m.op("MAXIMUM", m.op("READ_VARIABLE", peak, to=x), x), to=[])
+    tenon.call("compile", save(tenon, m), "--shape", "peak=2", "--outputs", "peak", "-o", "model.tenon")
+    assert_outputs_close(tenon.run("model.tenon", {**m.examples, "peak": np.int8([1, 2])}), {"peak": np.int8([3, 2])})
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "function"),
+    [
+        ("LOG", "int8", np.log),
+        ("LOG", "int16", np.log),
+        ("RSQRT", "int16", lambda x: x**-0.5),
+        ("GELU", "int16", np.vectorize(lambda x: x * (1 + math.erf(x / math.sqrt(2))) / 2)),
+    ],
+)
+def test_tables_that_are_newer_than_the_stored_cases(tenon, kind, dtype, function):
+    """For int16, straight lines between points are within a few steps of the function."""
+    m, size = Model(), np.iinfo(dtype).max + 1
+    x = np.linspace(size // 8, size - 1, 100).astype(dtype)
+    m.op(kind, m.input(x, (4 / size, 0)))
+    (got,) = run(tenon, m).values()
+    np.testing.assert_allclose(got, function(x * (4 / size)) * size / 4, rtol=0, atol=0.5 if dtype == "int8" else 2)
+
+
+def test_a_dense_layer_per_channel_may_keep_its_axes(tenon):
+    m = Model()
+    x, weights = np.arange(-6, 6, dtype="int8").reshape(2, 3, 2), np.int8([[1, 2], [3, -1]])
+    named(m.op("FULLY_CONNECTED", m.input(x, (1, 0)), m.constant(weights, ((1, 2), 0)), keep_dims=True), "y")
+    assert_outputs_close(run(tenon, m), {"y": x @ weights.T * np.int8([1, 2])})
+
+
 def test_long_sums_of_int16_do_not_overflow(tenon):
     m = Model()
     x = m.input(np.full((1, 2048), 32767, "int16"), (1.0, 0))
     weights = m.constant(np.full((1, 2048), -127, "int8"), (1.0, 0))
     named(m.op("FULLY_CONNECTED", x, weights, to=("int16", (2.0**19, 0))), "y")
-    assert_outputs_close(run(tenon, m), {"y": np.int16([[round(-2048 * 32767 * 127 / 2**19)]])})
+    named(m.op("MEAN", m.input(np.full(100_000, 30_000, "int16"), (1.0, 0)), [0]), "mean")
+    want = {"y": np.int16([[round(-2048 * 32767 * 127 / 2**19)]]), "mean": np.int16(30_000)}
+    assert_outputs_close(run(tenon, m), want)
 
 
 def test_softmax_of_a_long_even_row_is_all_zeros(tenon):

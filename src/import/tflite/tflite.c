@@ -49,6 +49,18 @@ static void import_input(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_tens
     scope->values[tensor->index] = (tn_tflite_value){tn_import_port(c, port, pin), .is_cut = true};
 }
 
+/* What the file says of an inner tensor's shape holds only for the inputs' usual ones. A resource variable has the type
+ * that is read from it. */
+static tn_port cut_port(const tn_tflite_graph *graph, const tn_tflite_tensor *tensor) {
+    tn_port port = tn_tflite_port(tensor);
+    for (int i = 0; i < graph->operators.len && tensor->type == TN_TFLITE_RESOURCE; i++) {
+        const tn_tflite_operator *op = graph->operators.v[i];
+        if (strcmp(op->kind, "READ_VARIABLE") == 0 && op->inputs.len && op->inputs.v[0] == tensor && op->outputs.len)
+            port = tn_tflite_port(op->outputs.v[0]);
+    }
+    return (tn_port){tensor->name, port.has_dtype, .dtype = port.dtype};
+}
+
 /* An input of a type that cannot be passed is left out. It is an error only if something reads it. */
 static void import_inputs(tn_ctx *c, tn_tflite_scope *scope, const tn_import_request *request) {
     tn_tflite_tensors inputs = without_repeats(c, scope->graph->inputs);
@@ -60,9 +72,7 @@ static void import_inputs(tn_ctx *c, tn_tflite_scope *scope, const tn_import_req
     TN_EACH (pin, request->pins) {
         const tn_tflite_tensor *tensor = tn_map_get_string(&scope->import->model->tensor_named, pin.name);
         if (!tensor) tn_fail(c, TN_BAD_ARGUMENT, "the model has no input or tensor named '%s'", pin.name);
-        tn_port port = tn_tflite_port(tensor);
-        port.has_shape = false; /* what the file says of an inner tensor holds only for the inputs' usual shapes */
-        if (!scope->values[tensor->index].is_cut) import_input(c, scope, tensor, port, &pin);
+        if (!scope->values[tensor->index].is_cut) import_input(c, scope, tensor, cut_port(scope->graph, tensor), &pin);
     }
 }
 
