@@ -36,6 +36,7 @@ typedef struct tn_build_report {
     int kernels;
     int64_t arena_bytes, weight_bytes;
     int from_cache;
+    const tn_step_info *const *steps; /* one for each kernel */
 } tn_build_report;
 
 /* Calls `visit` for each operator that Tenon imports: format by format, and in the order of their names within each.
@@ -48,9 +49,13 @@ TN_API tn_status tn_compiler_open(const char *path, tn_compiler **compiler, tn_e
 TN_API void tn_compiler_free(tn_compiler *compiler);
 
 /* key            value
- * "target"       "cpu" (the default: this machine), "interp", or such as "llvm -mcpu=haswell"
+ * "target"       "cpu" (the default: this machine), "interp", "opencl", "cuda", "metal", or such as
+ *                "llvm -mcpu=haswell" and "cuda -arch=sm_90"
+ * "target-host"  the CPU that drives a GPU target, written as a target is; "" (the default) is this machine
+ * "fallback"     "1" (the default) leaves to the CPU what a GPU cannot do; "0" makes that an error
  * "optimize"     "1" (the default), or "0" for no rewriting, fusion or templates
  * "params"       the file of an MXNet model's weights; "" (the default) looks beside the model
+ * "symbol-prefix" for a static library; "" (the default) makes one from its file's name
  * "dump-code"    a folder for the IR after each pass and the generated sources
  * "cache"        "1" (the default), or "0" to neither read nor write the compile cache
  * "keep-layers"  "1" makes each named tensor that a kernel stores an output too, after the model's own and in the order
@@ -78,7 +83,8 @@ TN_API tn_status tn_compiler_inspect(tn_compiler *compiler, const tn_model_repor
 
 /* Compiles and loads. The model does not depend on the compiler. */
 TN_API tn_status tn_compiler_build(tn_compiler *compiler, tn_model **model, tn_error *err);
-/* Compiles to an artifact. On failure, whatever was at the path is untouched. `report` may be NULL. */
+/* Compiles to an artifact or, for a path such as "model.a", to a static library and "model.h". On failure, whatever was
+ * there is untouched. `report` may be NULL. */
 TN_API tn_status tn_compiler_write(tn_compiler *compiler, const char *path, const tn_build_report **report,
                                    tn_error *err);
 /* Writes a model that was built or loaded as an artifact, in the same way. An interpreted model has none. */

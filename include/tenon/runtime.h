@@ -62,6 +62,9 @@ TN_API const char *tn_dtype_name(DLDataType dtype);
 /* An artifact holds native code: trust it as you would a program. The bytes are copied. */
 TN_API tn_status tn_model_load(const char *path, tn_model **model, tn_error *err);
 TN_API tn_status tn_model_load_memory(const void *bytes, size_t size, tn_model **model, tn_error *err);
+/* What the PREFIX_load of a static library from `tenon compile` calls. The weights are not copied. */
+TN_API tn_status tn_model_load_linked(const void *manifest, size_t manifest_bytes, const void *weights,
+                                      size_t weight_bytes, const void *program, tn_model **model, tn_error *err);
 /* Sessions keep their model alive, so it may be freed before them. NULL is allowed. */
 TN_API void tn_model_free(tn_model *model);
 

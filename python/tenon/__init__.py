@@ -8,6 +8,7 @@ model = tenon.load("resnet50.tenon", threads=2)
 
 from . import _c
 from ._compiler import Options, Report, compile, compile_to_file, inspect
+from ._devices import Device, DeviceTensor, availability, devices
 from ._errors import ArgumentError, Error, FileError, ModelError, RunError, ToolchainError, UnsupportedError
 from ._model import Model, load
 from ._tensors import TensorInfo
@@ -16,6 +17,8 @@ __version__: str = _c.decode(_c.version())
 
 __all__ = [
     "ArgumentError",
+    "Device",
+    "DeviceTensor",
     "Error",
     "FileError",
     "Model",
@@ -26,8 +29,10 @@ __all__ = [
     "TensorInfo",
     "ToolchainError",
     "UnsupportedError",
+    "availability",
     "compile",
     "compile_to_file",
+    "devices",
     "inspect",
     "load",
 ]

@@ -1,9 +1,9 @@
-"""tenon/compiler.h and tenon/runtime.h, declared for ctypes. libtenon holds the functions of both."""
+"""The headers of include/tenon, declared for ctypes. libtenon holds the functions of them all."""
 
 import ctypes
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import (
     CFUNCTYPE,
     POINTER,
@@ -90,6 +90,31 @@ class ModelReport(Structure):
     )
 
 
+class StepInfo(Structure):
+    _fields_ = (
+        ("layers", c_char_p),
+        ("kind", c_char_p),
+        ("flops", c_double),
+        ("device", c_char_p),
+        ("reason", c_char_p),
+    )
+
+
+class DeviceInfo(Structure):
+    _fields_ = (
+        ("api", c_char_p),
+        ("name", c_char_p),
+        ("index", c_int),
+        ("is_gpu", c_int),
+        ("has_float64", c_int),
+        ("memory_bytes", c_int64),
+    )
+
+
+class DeviceTensor(Structure):
+    _fields_ = (("opaque", c_void_p),)
+
+
 class _Error(Structure):
     _fields_ = (("status", c_int), ("message", c_char * 2044))
 
@@ -108,6 +133,11 @@ def encode(text: str) -> bytes:
 
 def encode_path(path: FilePath) -> bytes:
     return _terminated(os.fsencode(path))
+
+
+def sizes(shape: Sequence[int]) -> ctypes.Array[c_int64]:
+    """Those that do not fit are clipped, for the library to refuse. ctypes would wrap them."""
+    return (c_int64 * len(shape))(*(max(-(2**63), min(size, 2**63 - 1)) for size in shape))
 
 
 def decode(text: bytes) -> str:
@@ -166,8 +196,26 @@ model_output_count = _function(_QUICK, "model_output_count", c_int, _Handle)
 model_input = _function(_QUICK, "model_input", POINTER(TensorInfo), _Handle, c_int)
 model_output = _function(_QUICK, "model_output", POINTER(TensorInfo), _Handle, c_int)
 model_needs_input = _function(_QUICK, "model_needs_input", c_int, _Handle, c_int)
+model_step_count = _function(_QUICK, "model_step_count", c_int, _Handle)
+model_step = _function(_QUICK, "model_step", POINTER(StepInfo), _Handle, c_int)
+model_device_api = _function(_QUICK, "model_device_api", c_char_p, _Handle)
 
-session_create = _fallible(_SLOW, "session_create", _Handle, c_int, _NewHandle)
+device_api = _function(_QUICK, "device_api", c_char_p, c_int)
+find_devices = _function(_SLOW, "find_devices", c_int, c_char_p, POINTER(c_int), c_void_p)
+device_open = _fallible(_SLOW, "device_open", c_char_p, c_int, _NewHandle)
+device_describe = _function(_QUICK, "device_describe", POINTER(DeviceInfo), _Handle)
+device_synchronize = _fallible(_SLOW, "device_synchronize", _Handle)
+device_tensor_create = _fallible(
+    _SLOW, "device_tensor_create", _Handle, DLDataType, c_int, POINTER(c_int64), POINTER(DeviceTensor)
+)
+device_tensor_free = _function(_SLOW, "device_tensor_free", None, DeviceTensor)
+device_tensor_write = _fallible(_SLOW, "device_tensor_write", DeviceTensor, c_void_p, c_size_t)
+device_tensor_read = _fallible(_SLOW, "device_tensor_read", DeviceTensor, c_void_p, c_size_t)
+
+session_create_on = _fallible(_SLOW, "session_create_on", _Handle, _Handle, c_int, _NewHandle)
+session_device = _function(_QUICK, "session_device", _Handle, _Handle)
+session_set_device_input = _fallible(_QUICK, "session_set_device_input", _Handle, c_int, DeviceTensor)
+session_bind_device_output = _fallible(_QUICK, "session_bind_device_output", _Handle, c_int, DeviceTensor)
 session_free = _function(_SLOW, "session_free", None, _Handle)
 session_threads = _function(_QUICK, "session_threads", c_int, _Handle)
 session_set_input = _fallible(_QUICK, "session_set_input", _Handle, c_int, _Tensor)

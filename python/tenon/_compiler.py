@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypedDict
 
 from . import _c, _tensors
+from ._devices import Device
 from ._errors import ArgumentError
 from ._model import Model
 from ._tensors import Tensor, TensorInfo
@@ -41,6 +42,9 @@ class Options(TypedDict, total=False):
     optimize   False for no rewriting, fusion or templates
     cache      False to neither read nor write the compile cache
     dump_code  a folder for the IR after each pass, and the generated sources
+    fallback   False to fail if a GPU cannot do a layer, and not leave it to the CPU
+    target_host    the CPU that drives a GPU target, if that is not this machine
+    symbol_prefix  a static library defines PREFIX_load; by default the prefix comes from its file's name
     """
 
     shapes: Mapping[str, Sequence[int]] | None
@@ -51,6 +55,9 @@ class Options(TypedDict, total=False):
     optimize: bool
     cache: bool
     dump_code: _c.FilePath | None
+    fallback: bool
+    target_host: str | None
+    symbol_prefix: str | None
 
 
 @dataclass(frozen=True)
@@ -86,16 +93,18 @@ def _pin_shape(compiler: ctypes.c_void_p, name: str, shape: Sequence[int]) -> No
         sizes = [operator.index(size) for size in shape]
     except TypeError:
         raise ArgumentError(f"input {name!r}: a shape is whole numbers, such as (1, 3, 8, 8), not {shape!r}") from None
-    clipped = [max(-(2**63), min(size, 2**63 - 1)) for size in sizes]  # ctypes would wrap them
-    _c.compiler_set_shape(compiler, _c.encode(name), len(sizes), (ctypes.c_int64 * len(sizes))(*clipped))
+    _c.compiler_set_shape(compiler, _c.encode(name), len(sizes), _c.sizes(sizes))
 
 
 def _configure(compiler: ctypes.c_void_p, options: Options) -> None:
-    for key in "optimize", "cache":
+    for key in "optimize", "cache", "fallback":
         _c.compiler_set_option(compiler, key.encode(), b"1" if options.get(key, True) else b"0")
     for key, path in ("params", options.get("params")), ("dump-code", options.get("dump_code")):
         if path is not None:
             _c.compiler_set_option(compiler, key.encode(), _c.encode_path(path))
+    for key, text in ("target-host", options.get("target_host")), ("symbol-prefix", options.get("symbol_prefix")):
+        if text is not None:
+            _c.compiler_set_option(compiler, key.encode(), _c.encode(text))
     for name, shape in (options.get("shapes") or {}).items():
         _pin_shape(compiler, name, shape)
     for pin, values in (
@@ -125,20 +134,30 @@ def _open(model: Source, target: str, options: Options) -> Iterator[ctypes.c_voi
         yield compiler
 
 
-def compile(model: Source, target: str = "cpu", *, threads: int | None = None, **options: Unpack[Options]) -> Model:
+def compile(
+    model: Source,
+    target: str = "cpu",
+    *,
+    threads: int | None = None,
+    device: Device | int | None = None,
+    **options: Unpack[Options],
+) -> Model:
     """Compiles a model, given as a path, bytes or an onnx.ModelProto, and loads it.
 
-    `target` is "cpu" (this machine), "interp", or such as "llvm -mcpu=haswell". `threads` is how many each run uses:
-    by default, the cores that this process may use. `Options` has the other keywords, such as `shapes`.
+    `target` is "cpu" (this machine), "interp", "opencl", "cuda", "metal", or such as "llvm -mcpu=haswell". `threads`
+    and `device` are as for `load`. `Options` has the other keywords, such as `shapes`.
     """
     handle = ctypes.c_void_p()
     with _open(model, target, options) as compiler:
         _c.compiler_build(compiler, handle)
-    return Model(handle, threads)
+    return Model(handle, threads, device)
 
 
 def compile_to_file(model: Source, path: _c.FilePath, target: str = "cpu", **options: Unpack[Options]) -> None:
-    """Compiles a model to an artifact without loading it, so the target may be another machine."""
+    """Compiles a model without loading it, so the target may be another machine.
+
+    It writes an artifact or, for a path such as "model.a", a static library and "model.h".
+    """
     if (
         isinstance(model, str | os.PathLike)
         and os.path.exists(model)

@@ -37,13 +37,15 @@ _KEYWORDS = {
     "--const": "constants={name: array}",
     "--outputs": "outputs=[name]",
     "--params": "params=path",
+    "--no-fallback": "fallback=False",
+    "--target-host": "target_host=target",
 }
 
 
 def from_status(status: int, message: str) -> Error:
     """The library words its cures for the command, so a note gives their spelling in Python."""
     error = _KINDS.get(status, Error)(message)
-    flags = dict.fromkeys(re.findall(r"--\w+", message))
+    flags = dict.fromkeys(re.findall(r"--[\w-]+", message))
     if spellings := [f"{flag} is {_KEYWORDS[flag]}" for flag in flags if flag in _KEYWORDS]:
         error.__notes__ = [f"In Python, {', and '.join(spellings)}."]
     return error

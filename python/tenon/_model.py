@@ -4,15 +4,19 @@ import ctypes
 import operator
 import tempfile
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from . import _c, _tensors
+from ._devices import Device, DeviceTensor
 from ._errors import ArgumentError
 from ._tensors import Array, Tensor, TensorInfo
+
+_Tensors = Mapping[str, Tensor | DeviceTensor]
 
 
 def _release(model: ctypes.c_void_p, sessions: list[ctypes.c_void_p]) -> None:
@@ -32,10 +36,19 @@ def _signature(info: TensorInfo) -> str:
     return f"{info.dtype}[{', '.join(map(str, info.shape or ()))}]"
 
 
+def _choose_device(model: ctypes.c_void_p, device: Device | int | None) -> Device | None:
+    if device is None or isinstance(device, Device):
+        return device
+    api = _c.decode(_c.model_device_api(model))
+    if api == "cpu":
+        raise ArgumentError(f"device picks a GPU, but the model was compiled for {_c.decode(_c.model_target(model))!r}")
+    return Device(api, device)
+
+
 class Model:
     """A compiled model, from `compile` or `load`. Any number of threads may run it at once, and it can be pickled."""
 
-    def __init__(self, handle: ctypes.c_void_p, threads: int | None) -> None:
+    def __init__(self, handle: ctypes.c_void_p, threads: int | None, device: Device | int | None = None) -> None:
         if not isinstance(handle, ctypes.c_void_p):
             raise TypeError("a Model comes from tenon.compile or tenon.load")
         self._handle = handle
@@ -43,7 +56,10 @@ class Model:
         # A run takes one of these, or makes one, and then puts it here. Both steps are atomic.
         self._idle_sessions: list[ctypes.c_void_p] = []
         weakref.finalize(self, _release, handle, self._idle_sessions).atexit = False
+        self._device = _choose_device(handle, device)
         self._idle_sessions.append(self._new_session())
+        if chosen := _c.device_describe(_c.session_device(self._idle_sessions[0])):
+            self._device = Device(_c.decode(chosen[0].api), chosen[0].index)
         self._threads: int = _c.session_threads(self._idle_sessions[0])
 
         inputs = [_tensors.read_info(_c.model_input(handle, i)[0]) for i in range(_c.model_input_count(handle))]
@@ -71,13 +87,30 @@ class Model:
         """How many each run uses, counting the caller."""
         return self._threads
 
-    def run(
-        self, inputs: Mapping[str, Tensor] | None = None, *, out: Mapping[str, Tensor] | None = None
-    ) -> dict[str, Array]:
+    @property
+    def device(self) -> Device | None:
+        """None if the model runs on the CPU."""
+        return self._device
+
+    @property
+    def placement(self) -> dict[str, int]:
+        """How many kernels run on each of "cpu", "opencl", "cuda" and "metal" that has any."""
+        return dict(Counter(_c.decode(step.device) for step in self._steps()))
+
+    @property
+    def fallbacks(self) -> dict[str, str]:
+        """The layers that a GPU target left to the CPU, and why."""
+        return {_c.decode(step.layers): _c.decode(step.reason) for step in self._steps() if step.reason}
+
+    @overload
+    def run(self, inputs: _Tensors | None = None) -> dict[str, Array]: ...
+    @overload
+    def run(self, inputs: _Tensors | None = None, *, out: _Tensors | None) -> dict[str, Any]: ...
+    def run(self, inputs: _Tensors | None = None, *, out: _Tensors | None = None) -> dict[str, Any]:
         """Runs the model, without the GIL, and returns its outputs in order. They are yours to keep.
 
         Inputs are NumPy arrays or DLPack tensors of the model's own types, and are read in place. `out` gives memory
-        to write any of the outputs to.
+        to write any of the outputs to. On a GPU either may be a DeviceTensor, which saves the copy.
         """
         inputs = {} if inputs is None else inputs
         if not isinstance(inputs, Mapping):
@@ -110,7 +143,7 @@ class Model:
         with tempfile.TemporaryDirectory(prefix="tenon-") as folder:
             path = Path(folder, "model.tenon")
             self.save(path)
-            return load, (path.read_bytes(), self._asked_threads)
+            return load, (path.read_bytes(), self._asked_threads, self._device)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -118,29 +151,43 @@ class Model:
         )
         return f"<tenon.Model ({inputs}) -> ({outputs}) for {self.target!r}>"
 
+    def _steps(self) -> list[_c.StepInfo]:
+        return [_c.model_step(self._handle, i)[0] for i in range(_c.model_step_count(self._handle))]
+
     def _new_session(self) -> ctypes.c_void_p:
         session = ctypes.c_void_p()
-        _c.session_create(self._handle, operator.index(self._asked_threads or 0), session)
+        device = self._device._handle if self._device else None
+        _c.session_create_on(self._handle, device, operator.index(self._asked_threads or 0), session)
         return session
 
     @staticmethod
-    def _set_input(session: ctypes.c_void_p, index: int, info: TensorInfo, inputs: Mapping[str, Tensor]) -> Array:
+    def _set_input(session: ctypes.c_void_p, index: int, info: TensorInfo, inputs: _Tensors) -> Array | DeviceTensor:
         what = f"input {info.name!r}"
         if info.name not in inputs:
             raise ArgumentError(f"{what} has no value; it takes {_signature(info)}")
-        array = _tensors.to_read(what, inputs[info.name], info.dtype)
+        value = inputs[info.name]
+        if isinstance(value, DeviceTensor):
+            _c.session_set_device_input(session, index, value._handle)
+            return value
+        array = _tensors.to_read(what, value, info.dtype)
         _c.session_set_input(session, index, _tensors.describe(what, array))
         return array
 
     @staticmethod
-    def _bind_output(session: ctypes.c_void_p, index: int, info: TensorInfo, out: Mapping[str, Tensor]) -> Array | None:
+    def _bind_output(
+        session: ctypes.c_void_p, index: int, info: TensorInfo, out: _Tensors
+    ) -> Array | DeviceTensor | None:
         """None if only the run can tell the output's size."""
         assert info.dtype is not None and info.shape is not None
         what = f"output {info.name!r}"
         sizes = [size for size in info.shape if isinstance(size, int)]
         array = None
         if info.name in out:
-            array = _tensors.to_write(what, out[info.name])
+            given = out[info.name]
+            if isinstance(given, DeviceTensor):
+                _c.session_bind_device_output(session, index, given._handle)
+                return given
+            array = _tensors.to_write(what, given)
         elif len(sizes) == len(info.shape):
             array = np.empty(sizes, _tensors.numpy_type(info.dtype))
         _c.session_bind_output(session, index, None if array is None else _tensors.describe(what, array))
@@ -154,10 +201,11 @@ class Model:
         return _tensors.adopt(managed[0], dtype)
 
 
-def load(artifact: _c.FilePath | bytes, threads: int | None = None) -> Model:
+def load(artifact: _c.FilePath | bytes, threads: int | None = None, device: Device | int | None = None) -> Model:
     """Loads an artifact from its path or its bytes. It holds native code: trust it as you would a program.
 
-    `threads` is how many each run uses: by default, the cores that this process may use.
+    `threads` is how many each run uses: by default, the cores that this process may use. For a GPU target,
+    `device` is a Device or its number: by default, the first.
     """
     handle = ctypes.c_void_p()
     if isinstance(artifact, bytes | bytearray | memoryview):
@@ -165,4 +213,4 @@ def load(artifact: _c.FilePath | bytes, threads: int | None = None) -> Model:
         _c.model_load_memory(data, len(data), handle)
     else:
         _c.model_load(_c.encode_path(artifact), handle)
-    return Model(handle, threads)
+    return Model(handle, threads, device)

@@ -1,17 +1,23 @@
 #include "cli/commands.h"
 #include "cli/model.h"
+#include "cli/placement.h"
 #include "cli/terminal.h"
+#include "compiler/archive.h"
 
-static void json_report(cli_json *json, const char *path, const tn_build_report *report) {
+static cli_steps steps_of(const tn_build_report *report) {
+    return (cli_steps){(const tn_step_info **)report->steps, report->kernels};
+}
+
+static void json_report(cli_json *json, const char *path, tn_archive archive, const tn_build_report *report) {
     cli_json_open(json, NULL, '{');
     cli_json_string(json, "artifact", path);
+    if (archive.header) cli_json_string(json, "header", archive.header);
+    if (archive.prefix) cli_json_string(json, "symbol_prefix", archive.prefix);
     cli_json_string(json, "target", report->target);
     cli_json_integer(json, "kernels", report->kernels);
     cli_json_integer(json, "arena_bytes", report->arena_bytes);
     cli_json_integer(json, "weight_bytes", report->weight_bytes);
-    cli_json_open(json, "placement", '{');
-    cli_json_integer(json, "cpu", report->kernels);
-    cli_json_close(json, '}');
+    cli_json_placement(json, steps_of(report));
     cli_json_bool(json, "from_cache", report->from_cache);
     cli_json_close(json, '}');
 }
@@ -19,21 +25,28 @@ static void json_report(cli_json *json, const char *path, const tn_build_report 
 void cli_compile(tn_ctx *c, const cli_options *options, tn_text *out) {
     const char *path = options->output;
     if (!path) tn_fail(c, CLI_WRONG_CALL, "`tenon compile` needs a place for the artifact; add -o OUT.tenon");
-    const char *extension = strrchr(path, '.');
-    if (extension && strcmp(extension, ".a") == 0)
-        tn_fail(c, TN_UNSUPPORTED, "Tenon cannot write a static library; write an artifact with -o OUT.tenon");
+    bool is_archive = tn_names_archive(path);
+    if (options->symbol_prefix && !is_archive)
+        tn_fail(c, CLI_WRONG_CALL, "--symbol-prefix only applies to a static library; use -o OUT.a");
     cli_model *m = cli_open_model(c, options, CLI_ALLOW_MISSING);
     if (m->artifact)
         tn_fail(c, TN_BAD_ARGUMENT, "%s is already compiled; `tenon run` runs it", tn_quoted(c, options->operand));
     cli_check_destination(c, m, path);
+    if (options->symbol_prefix)
+        CLI_CALL(c, tn_compiler_set_option, m->compiler, "symbol-prefix", options->symbol_prefix);
+    tn_archive archive = is_archive ? tn_plan_archive(c, path, options->symbol_prefix) : (tn_archive){0};
 
     const tn_build_report *report;
     tn_error err;
     if (tn_compiler_write(m->compiler, path, &report, &err) != TN_OK) cli_fail_to_compile(c, m, &err);
-    if (options->json) json_report(&(cli_json){c, out}, path, report);
-    else
-        tn_print(c, out, "%s: %s for %s, with %s of weights and an arena of %s\n", cli_printable(c, path),
-                 cli_count_text(c, report->kernels, "kernel"), cli_printable(c, report->target),
-                 cli_amount_text(c, (double)report->weight_bytes, "B"),
-                 cli_amount_text(c, (double)report->arena_bytes, "B"));
+    cli_warn_of_fallbacks(c, steps_of(report));
+    if (options->json) {
+        json_report(&(cli_json){c, out}, path, archive, report);
+        return;
+    }
+    tn_print(c, out, "%s: %s for %s, with %s of weights and an arena of %s\n", cli_printable(c, path),
+             cli_count_text(c, report->kernels, "kernel"), cli_printable(c, report->target),
+             cli_amount_text(c, (double)report->weight_bytes, "B"),
+             cli_amount_text(c, (double)report->arena_bytes, "B"));
+    if (is_archive) tn_print(c, out, "%s: declares %s_load\n", cli_printable(c, archive.header), archive.prefix);
 }

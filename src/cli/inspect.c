@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/model.h"
+#include "cli/placement.h"
 #include "cli/terminal.h"
 
 static void print_tensors(tn_ctx *c, tn_text *out, const char *title, const tn_tensor_info *const *tensors, int count) {
@@ -73,6 +74,7 @@ static void inspect_artifact(tn_ctx *c, const tn_model *model, bool as_json, tn_
         cli_json_string(&json, "format", "Tenon artifact");
         cli_json_string(&json, "target", tn_model_target(model));
         cli_json_integer(&json, "kernels", tn_model_step_count(model));
+        cli_json_placement(&json, cli_model_steps(c, model));
         cli_json_integer(&json, "arena_bytes", (int64_t)tn_model_arena_bytes(model));
         json_tensors(&json, "inputs", inputs.v, inputs.len);
         json_tensors(&json, "outputs", outputs.v, outputs.len);
@@ -81,7 +83,7 @@ static void inspect_artifact(tn_ctx *c, const tn_model *model, bool as_json, tn_
     }
     tn_print(c, out, "format:   Tenon artifact\n");
     tn_print(c, out, "target:   %s\n", cli_printable(c, tn_model_target(model)));
-    tn_print(c, out, "kernels:  %d\n", tn_model_step_count(model));
+    tn_print(c, out, "kernels:  %s\n", cli_placement_text(c, cli_model_steps(c, model)));
     tn_print(c, out, "arena:    %s\n", cli_amount_text(c, (double)tn_model_arena_bytes(model), "B"));
     print_tensors(c, out, "inputs", inputs.v, inputs.len);
     print_tensors(c, out, "outputs", outputs.v, outputs.len);

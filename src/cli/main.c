@@ -13,8 +13,9 @@ static const cli_command commands[] = {
     {"inspect", CLI_INSPECT, cli_inspect, "list a model's inputs, outputs, operators, parameters and FLOPs",
      "If the model cannot be compiled, it also says why, and exits with 1.",
      "tenon inspect bert.onnx --shape input_ids=1x128"},
-    {"compile", CLI_COMPILE, cli_compile, "compile a model to a one-file artifact",
-     "The artifact runs with `tenon run`, or with the runtime library alone.",
+    {"compile", CLI_COMPILE, cli_compile, "compile a model to a one-file artifact, or to a static library",
+     "The artifact runs with `tenon run`, or with the runtime library alone.\n"
+     "-o OUT.a writes a static library and OUT.h instead, for linking in to a program.",
      "tenon compile resnet50.onnx -o resnet50.tenon"},
     {"run", CLI_RUN, cli_run, "run a model on inputs, and summarise or save its outputs",
      "A model file is compiled for the shapes of its inputs, and the result is cached.",
@@ -29,6 +30,8 @@ static const cli_command commands[] = {
      "It names the first layer that differs, and then exits with 1.\n"
      "Inputs that are not given are filled with seeded random values.",
      "tenon verify resnet50.onnx -i inputs.npz"},
+    {"devices", CLI_DEVICES, cli_devices, "list the devices of this machine, or why an API has none",
+     "The API is cpu, opencl, cuda or metal. A device's number is what --device takes.", "tenon devices opencl", "API"},
     {"ops", CLI_OPS, cli_ops, "list the operators that Tenon imports, for one format or for all",
      "`tenon inspect` tells which of a model's own operators are not among them.", "tenon ops onnx", "FORMAT"},
 };

@@ -5,8 +5,11 @@
 #include <unistd.h>
 
 #include "cli/inputs.h"
+#include "cli/placement.h"
 #include "cli/terminal.h"
+#include "compiler/artifact.h"
 #include "runtime/format.h"
+#include "runtime/model.h"
 #include "support/file.h"
 
 static void free_compiler(void *compiler) { tn_compiler_free(compiler); }
@@ -25,13 +28,22 @@ static void declare_input(tn_ctx *c, cli_model *m, const tn_tensor_info *info) {
     TN_PUSH(c, m->inputs, input);
 }
 
+/* Its code is not loaded, so it may be for any machine, and none of it runs. */
+static void describe_artifact(tn_ctx *c, cli_model *m) {
+    static const tn_program no_program;
+    tn_artifact artifact;
+    CLI_CALL(c, tn_describe_artifact, c, m->options->operand, &artifact);
+    CLI_CALL(c, tn_model_adopt, &artifact.manifest, &no_program, NULL, NULL, &m->artifact);
+}
+
 static void open_artifact(tn_ctx *c, cli_model *m) {
     const cli_options *options = m->options;
     if (options->compiler_flag)
         tn_fail(c, CLI_WRONG_CALL,
                 "%s cannot be used here: %s is already compiled; use it with the model that the artifact was made from",
                 options->compiler_flag, tn_quoted(c, options->operand));
-    CLI_CALL(c, tn_model_load, options->operand, &m->artifact);
+    if (m->missing == CLI_ALLOW_MISSING) describe_artifact(c, m);
+    else CLI_CALL(c, tn_model_load, options->operand, &m->artifact);
     tn_defer(c, free_model, m->artifact);
     for (int i = 0; i < tn_model_input_count(m->artifact); i++) declare_input(c, m, tn_model_input(m->artifact, i));
     m->output_count = tn_model_output_count(m->artifact);
@@ -133,6 +145,8 @@ static void open_model_file(tn_ctx *c, cli_model *m) {
 
     CLI_CALL(c, tn_compiler_set_option, m->compiler, "target", options->target ? options->target : "cpu");
     CLI_CALL(c, tn_compiler_set_option, m->compiler, "optimize", options->optimize ? options->optimize : "1");
+    if (options->target_host) CLI_CALL(c, tn_compiler_set_option, m->compiler, "target-host", options->target_host);
+    if (options->no_fallback) CLI_CALL(c, tn_compiler_set_option, m->compiler, "fallback", "0");
     if (options->dump_code) CLI_CALL(c, tn_compiler_set_option, m->compiler, "dump-code", options->dump_code);
     if (options->no_cache) CLI_CALL(c, tn_compiler_set_option, m->compiler, "cache", "0");
 }
@@ -140,7 +154,7 @@ static void open_model_file(tn_ctx *c, cli_model *m) {
 cli_model *cli_open_model(tn_ctx *c, const cli_options *options, cli_missing missing) {
     cli_model *m = TN_NEW(c, cli_model, 1);
     *m = (cli_model){options, missing};
-    if (is_artifact(tn_map_file(c, options->operand))) open_artifact(c, m);
+    if (!tn_is_folder(options->operand) && is_artifact(tn_map_file(c, options->operand))) open_artifact(c, m);
     else open_model_file(c, m);
     return m;
 }
@@ -158,6 +172,7 @@ static tn_model *build(tn_ctx *c, const cli_model *m) {
     tn_error err;
     if (tn_compiler_build(m->compiler, &built, &err) != TN_OK) cli_fail_to_compile(c, m, &err);
     tn_defer(c, free_model, built);
+    cli_warn_of_fallbacks(c, cli_model_steps(c, built));
     return built;
 }
 
@@ -169,10 +184,25 @@ static DLTensor value_for(tn_ctx *c, const cli_model *m, const tn_tensor_info *i
     return cli_random_tensor(c, info->name, info->dtype, tn_ints_of(c, sized->shape, sized->rank));
 }
 
+/* The interpreter that `verify` compares with has no use for the option. */
+static tn_device *chosen_device(tn_ctx *c, const cli_options *options, const tn_model *built) {
+    const char *api = tn_model_device_api(built), *target = tn_model_target(built);
+    if (options->device < 0 || strcmp(target, "interp") == 0) return NULL;
+    if (strcmp(api, "cpu") == 0)
+        tn_fail(
+            c, TN_BAD_ARGUMENT,
+            "--device picks a GPU, but the model was compiled for %s; leave it out, or compile with --target opencl, "
+            "cuda or metal",
+            tn_quoted(c, target));
+    tn_device *device;
+    CLI_CALL(c, tn_device_open, api, options->device, &device);
+    return device;
+}
+
 tn_session *cli_start_session(tn_ctx *c, const cli_model *m, tn_model **built) {
     *built = m->artifact ? m->artifact : build(c, m);
     tn_session *session;
-    CLI_CALL(c, tn_session_create, *built, m->options->threads, &session);
+    CLI_CALL(c, tn_session_create_on, *built, chosen_device(c, m->options, *built), m->options->threads, &session);
     tn_defer(c, free_session, session);
     for (int i = 0; i < tn_model_input_count(*built); i++) {
         if (!tn_model_needs_input(*built, i)) continue;

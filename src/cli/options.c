@@ -62,6 +62,13 @@ static void store_count(tn_ctx *c, const option *o, const char *text, void *fiel
     *(int *)field = (int)count;
 }
 
+static void store_device(tn_ctx *c, const option *o, const char *text, void *field) {
+    const char *at = text;
+    int64_t index = parse_natural(&at);
+    if (*at || index < 0 || index > INT32_MAX) fail_value(c, o, text, "one of the numbers that `tenon devices` lists");
+    *(int *)field = (int)index;
+}
+
 static void store_shape(tn_ctx *c, const option *o, const char *text, void *field) {
     const char *equals = strrchr(text, '='), *at = equals ? equals + 1 : text;
     cli_pinned_shape pin = {equals ? tn_format(c, "%.*s", (int)(equals - text), text) : NULL};
@@ -115,7 +122,7 @@ enum {
     RUNNING = CLI_RUN | CLI_BENCH | CLI_PROFILE | CLI_VERIFY,
     BUILDING = RUNNING | CLI_COMPILE,
     READING = BUILDING | CLI_INSPECT,
-    ALL = READING | CLI_OPS,
+    ALL = READING | CLI_OPS | CLI_DEVICES,
 };
 
 #define FIELD(name) offsetof(cli_options, name)
@@ -124,7 +131,10 @@ static const option options[] = {
     {"-i", "--input", "[NAME=]FILE", RUNNING, NOTHING, store_item, FIELD(inputs),
      "an .npz of inputs, or one input as .npy, .pb, PNG, JPEG or BMP (repeatable)"},
     {"-o", "--output", "OUT.npz", CLI_RUN, NOTHING, store_text, FIELD(output), "save the outputs"},
-    {"-o", "--output", "OUT.tenon", CLI_COMPILE, NOTHING, store_text, FIELD(output), "where to write the artifact"},
+    {"-o", "--output", "OUT.tenon", CLI_COMPILE, NOTHING, store_text, FIELD(output),
+     "where to write the artifact; OUT.a for a static library and its header"},
+    {"--symbol-prefix", NULL, "NAME", CLI_COMPILE, NOTHING, store_text, FIELD(symbol_prefix),
+     "a static library defines NAME_load (default: from its file's name)"},
     {"--top", NULL, "K", CLI_RUN, NOTHING, store_count, FIELD(top), "list the first output's K highest scores"},
     {"--labels", NULL, "FILE", CLI_RUN, NOTHING, store_text, FIELD(labels),
      "class names for --top or --draw, one on each line"},
@@ -154,7 +164,13 @@ static const option options[] = {
     {"--outputs", NULL, "A,B", READING, A_COMPILER, store_item, FIELD(outputs),
      "the tensors to return, in place of the model's outputs"},
     {"--target", NULL, "T", BUILDING, A_COMPILER, store_text, FIELD(target),
-     "cpu (default: this machine), interp, or such as \"llvm -mcpu=haswell\""},
+     "cpu (default: this machine), interp, opencl, cuda, metal, or such as \"llvm -mcpu=haswell\""},
+    {"--target-host", NULL, "T", BUILDING, A_COMPILER, store_text, FIELD(target_host),
+     "the CPU that drives a GPU target (default: this machine)"},
+    {"--no-fallback", NULL, NULL, BUILDING, A_COMPILER, store_switch, FIELD(no_fallback),
+     "fail if the GPU cannot do a layer, and do not leave it to the CPU"},
+    {"--device", NULL, "N", RUNNING, NOTHING, store_device, FIELD(device),
+     "which of the target's devices to run on (default: 0)"},
     {"-O", NULL, "0|1", BUILDING, A_COMPILER, store_level, FIELD(optimize),
      "0 for no graph rewriting, fusion or templates (default: 1)"},
     {"--threads", NULL, "N", RUNNING, NOTHING, store_count, FIELD(threads),
@@ -202,7 +218,7 @@ static int parse_option(tn_ctx *c, const cli_command *command, const char *word,
 }
 
 cli_options cli_parse_options(tn_ctx *c, const cli_command *command, tn_strings words) {
-    cli_options parsed = {.pixels = {.scale = 1, .mean = {{0}, 1}, .std = {{1}, 1}}, .min_score = 0.5};
+    cli_options parsed = {.pixels = {.scale = 1, .mean = {{0}, 1}, .std = {{1}, 1}}, .min_score = 0.5, .device = -1};
     bool past_options = false;
     for (int i = 0, taken; i < words.len && !parsed.help; i += taken) {
         const char *word = words.v[i];

@@ -7,7 +7,16 @@
 /* The status of a failure that is in the call itself, and so exits with 2. */
 #define CLI_WRONG_CALL ((tn_status)(TN_INTERNAL + 100))
 
-enum { CLI_INSPECT = 1, CLI_COMPILE = 2, CLI_RUN = 4, CLI_BENCH = 8, CLI_PROFILE = 16, CLI_VERIFY = 32, CLI_OPS = 64 };
+enum {
+    CLI_INSPECT = 1,
+    CLI_COMPILE = 2,
+    CLI_RUN = 4,
+    CLI_BENCH = 8,
+    CLI_PROFILE = 16,
+    CLI_VERIFY = 32,
+    CLI_OPS = 64,
+    CLI_DEVICES = 128
+};
 
 /* A value is (pixel * scale - mean) / std. The lists hold one number, or one each for red, green and blue. */
 typedef struct {
@@ -32,12 +41,14 @@ typedef TN_LIST(cli_pinned_shape) cli_pinned_shapes;
 typedef struct {
     const char *operand; /* the word that is not an option: for most commands, the model */
     const char *params, *target, *optimize, *dump_code, *output, *trace, *dump_tensors, *labels, *draw, *boxes;
+    const char *target_host, *symbol_prefix;
     tn_strings inputs, constants, outputs; /* as typed: only the model's names can tell how to split them */
     cli_pinned_shapes shapes;
     cli_pixel_format pixels;
     double min_score;
     int threads, runs, top;
-    bool json, no_cache, help;
+    int device; /* -1 if it was not given */
+    bool json, no_cache, no_fallback, help;
     /* One that was given, of those that need a model file, a picture, or --draw. */
     const char *compiler_flag, *picture_flag, *drawing_flag;
 } cli_options;

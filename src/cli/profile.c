@@ -100,8 +100,11 @@ static void print_by_kind(tn_ctx *c, tn_text *out, const profile *p) {
 static void print_profile(tn_ctx *c, tn_text *out, const profile *p) {
     cli_table table = {"rlrrrl"};
     cli_table_row(c, &table, "step", "kind", "ms", "%", "GFLOP/s", "layers");
-    for (int step = 0; step < p->steps; step++)
-        add_row(c, &table, p, tn_format(c, "%d", step), p->kernels[step], p->kernels[step].info->layers);
+    for (int step = 0; step < p->steps; step++) {
+        const tn_step_info *info = p->kernels[step].info;
+        add_row(c, &table, p, tn_format(c, "%d", step), p->kernels[step],
+                tn_format(c, "%s%s", info->layers, *info->reason ? " (on the CPU)" : ""));
+    }
     cli_table_print(c, out, &table);
     tn_print(c, out, "\n");
     print_by_kind(c, out, p);
@@ -117,6 +120,7 @@ static void json_profile(cli_json *json, const profile *p) {
         cli_json_open(json, NULL, '{');
         cli_json_string(json, "layers", k->info->layers);
         cli_json_string(json, "kind", k->info->kind);
+        cli_json_string(json, "device", k->info->device);
         cli_json_number(json, "median_ms", k->ms);
         cli_json_number(json, "flops", k->flops);
         cli_json_integer(json, "launches", k->launches);

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include <tenon/device.h>
+
 #include "cli/terminal.h"
 #include "runtime/clock.h"
 
@@ -35,8 +37,9 @@ double cli_median(double *times, int count) {
 }
 
 const char *cli_conditions_text(tn_ctx *c, const tn_model *built, const tn_session *session, int runs) {
+    const tn_device_info *device = tn_device_describe(tn_session_device(session));
     return tn_format(c, "%s on %s, for %s", cli_count_text(c, runs, "run"),
-                     cli_count_text(c, tn_session_threads(session), "thread"),
+                     device ? cli_printable(c, device->name) : cli_count_text(c, tn_session_threads(session), "thread"),
                      cli_printable(c, tn_model_target(built)));
 }
 
@@ -44,4 +47,6 @@ void cli_json_conditions(cli_json *json, const tn_model *built, const tn_session
     cli_json_integer(json, "runs", runs);
     cli_json_integer(json, "threads", tn_session_threads(session));
     cli_json_string(json, "target", tn_model_target(built));
+    const tn_device_info *device = tn_device_describe(tn_session_device(session));
+    if (device) cli_json_string(json, "device", device->name);
 }

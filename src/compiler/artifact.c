@@ -86,6 +86,15 @@ static void pad_block(tn_ctx *c, writer *out, int64_t size) {
         write_part(c, out, zeros, (size_t)tn_imin(size - (int64_t)out->sum.size, sizeof zeros));
 }
 
+static void write_weights(tn_ctx *c, writer *out, const tn_artifact *artifact) {
+    TN_EACH (weight, artifact->weights) {
+        if (!weight.bytes.size) continue;
+        pad_block(c, out, weight.offset);
+        write_part(c, out, weight.bytes.data, weight.bytes.size);
+    }
+    pad_block(c, out, artifact->weight_bytes);
+}
+
 static void write_artifact(tn_ctx *c, tn_sink *sink, void *argument) {
     const tn_artifact *artifact = argument;
     tn_text manifest = encode_manifest(c, &artifact->manifest);
@@ -100,17 +109,20 @@ static void write_artifact(tn_ctx *c, tn_sink *sink, void *argument) {
     write_block(c, &out, sections, sizeof sections);
     write_block(c, &out, manifest.chars, manifest.len);
     write_block(c, &out, artifact->code.data, artifact->code.size);
-    TN_EACH (weight, artifact->weights) {
-        if (!weight.bytes.size) continue;
-        pad_block(c, &out, weight.offset);
-        write_part(c, &out, weight.bytes.data, weight.bytes.size);
-    }
-    pad_block(c, &out, artifact->weight_bytes);
+    write_weights(c, &out, artifact);
     end_block(c, &out);
 }
 
 void tn_write_artifact(tn_ctx *c, const tn_artifact *artifact, const char *path) {
     tn_replace_file(c, path, write_artifact, (void *)artifact);
+}
+
+static void write_weights_alone(tn_ctx *c, tn_sink *sink, void *artifact) {
+    write_weights(c, &(writer){sink, tn_checksum_start()}, artifact);
+}
+
+void tn_write_weights(tn_ctx *c, const tn_artifact *artifact, const char *path) {
+    tn_replace_file(c, path, write_weights_alone, (void *)artifact);
 }
 
 static void free_contents(void *contents) { tn_contents_free(contents); }

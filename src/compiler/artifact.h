@@ -21,6 +21,8 @@ typedef struct {
 
 /* Whole or not at all, and without gathering the weights in memory. */
 void tn_write_artifact(tn_ctx *c, const tn_artifact *artifact, const char *path);
+/* Only its weights, as the code reads them. */
+void tn_write_weights(tn_ctx *c, const tn_artifact *artifact, const char *path);
 
 /* Reads a stored artifact's manifest and weight_bytes, and checks all its checksums. The code and weights are left
  * empty, so this works for any target. Returns as tn_model_load does, since a cache entry may well be bad. */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compiler/archive.h"
 #include "compiler/job.h"
 #include "compiler/manifest.h"
 #include "import/format.h"
@@ -26,7 +27,7 @@ typedef struct {
     const DLTensor *tensor;
     bool is_constant, keeps_context;
     const tn_model_report *report;
-    tn_build_report *built;
+    const tn_build_report *built;
     tn_model *model;
 } call;
 
@@ -134,10 +135,17 @@ static void set_params(tn_ctx *c, tn_compiler *compiler, const char *path) {
     compiler->file->params_path = compiler->job.params_path = *path ? copied(c, path) : NULL;
 }
 
+static void set_symbol_prefix(tn_ctx *c, tn_job *job, const char *prefix) {
+    if (*prefix) tn_check_symbol_prefix(c, prefix);
+    job->symbol_prefix = *prefix ? copied(c, prefix) : NULL;
+}
+
 static void set_option(tn_ctx *c, void *arguments) {
     const call *args = arguments;
     tn_job *job = &args->compiler->job;
     if (strcmp(args->name, "target") == 0) job->settings.target = tn_parse_target(c, args->text);
+    else if (strcmp(args->name, "fallback") == 0) job->settings.forbids_fallback = !switch_value(c, args);
+    else if (strcmp(args->name, "symbol-prefix") == 0) set_symbol_prefix(c, job, args->text);
     else if (strcmp(args->name, "optimize") == 0) job->settings.optimize = switch_value(c, args);
     else if (strcmp(args->name, "keep-layers") == 0) job->settings.keep_layers = switch_value(c, args);
     else if (strcmp(args->name, "cache") == 0) job->uses_cache = switch_value(c, args);
@@ -146,7 +154,8 @@ static void set_option(tn_ctx *c, void *arguments) {
         job->settings.dump_folder = *args->text ? copied(c, args->text) : NULL;
     else
         tn_fail(c, TN_BAD_ARGUMENT,
-                "there is no option '%s'; there are target, optimize, params, dump-code, cache and keep-layers",
+                "there is no option '%s'; there are target, target-host, fallback, optimize, params, symbol-prefix, "
+                "dump-code, cache and keep-layers",
                 args->name);
 }
 
@@ -320,22 +329,13 @@ tn_status tn_compiler_build(tn_compiler *compiler, tn_model **model, tn_error *e
 static void write_artifact(tn_ctx *c, void *arguments) {
     call *args = arguments;
     tn_job job = own_job(c, args->compiler);
-    *args->built = tn_write_model(c, &job, args->name);
-}
-
-/* The report is made first, so that nothing can fail once the file is in place. */
-static void begin_report(tn_ctx *c, void *arguments) {
-    call *args = arguments;
-    tn_target *target = &args->compiler->job.settings.target;
-    if (!target->text) *target = tn_parse_target(c, "cpu");
-    args->built = tn_copy(c, &(tn_build_report){target->text}, sizeof(tn_build_report));
+    args->built = tn_write_model(c, &job, args->name, args->compiler->c);
 }
 
 tn_status tn_compiler_write(tn_compiler *compiler, const char *path, const tn_build_report **report, tn_error *err) {
     call args = {compiler, path};
-    tn_status status = run_call(begin_report, &args, path, err);
-    if (status == TN_OK) status = run_job(write_artifact, &args, true, err);
-    if (report) *report = status == TN_OK ? args.built : NULL;
+    tn_status status = run_job(write_artifact, &args, path, err);
+    if (report) *report = args.built;
     return status;
 }
 

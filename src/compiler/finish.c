@@ -16,7 +16,7 @@ static tn_strings flags_for(tn_ctx *c, const tn_cpu *cpu, bool is_hot) {
     return flags;
 }
 
-tn_artifact tn_build_artifact(tn_ctx *c, const tn_compiled *compiled, const tn_settings *settings) {
+tn_units tn_print_units(tn_ctx *c, const tn_compiled *compiled, const tn_settings *settings) {
     const tn_cpu *cpu = settings->target.cpu;
     const tn_gpu *gpu = settings->target.gpu;
     tn_languages languages = {cpu, gpu ? gpu->dialect : NULL, settings->target.compute_capability};
@@ -28,13 +28,22 @@ tn_artifact tn_build_artifact(tn_ctx *c, const tn_compiled *compiled, const tn_s
         if (file.role != TN_SOURCE_DEVICE)
             TN_PUSH(c, units, (tn_unit){file.name, file.text, flags_for(c, cpu, file.role == TN_SOURCE_KERNELS)});
     }
-    tn_artifact artifact = {compiled->manifest, tn_build_library(c, cpu->arch, units),
-                            .weight_bytes = compiled->memory.weight_bytes};
+    return units;
+}
+
+tn_artifact tn_lay_out_artifact(tn_ctx *c, const tn_compiled *compiled) {
+    tn_artifact artifact = {compiled->manifest, .weight_bytes = compiled->memory.weight_bytes};
     TN_EACH (buffer, compiled->program.host->buffers) {
         if (buffer->kind != TN_BUFFER_WEIGHT) continue;
         size_t size = (size_t)buffer->count->value.i * (size_t)tn_dtypes[buffer->dtype].bytes;
         TN_PUSH(c, artifact.weights, (tn_weight){buffer->offset->value.i, {buffer->data, size}});
     }
+    return artifact;
+}
+
+tn_artifact tn_build_artifact(tn_ctx *c, const tn_compiled *compiled, const tn_settings *settings) {
+    tn_artifact artifact = tn_lay_out_artifact(c, compiled);
+    artifact.code = tn_build_library(c, settings->target.cpu->arch, tn_print_units(c, compiled, settings));
     return artifact;
 }
 

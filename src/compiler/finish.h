@@ -4,8 +4,13 @@
 
 #include "compiler/artifact.h"
 #include "compiler/pipeline.h"
+#include "compiler/toolchain.h"
 
-/* Prints the program as C, and compiles that. */
+/* The program as C. */
+tn_units tn_print_units(tn_ctx *c, const tn_compiled *compiled, const tn_settings *settings);
+/* All of an artifact but its code. */
+tn_artifact tn_lay_out_artifact(tn_ctx *c, const tn_compiled *compiled);
+/* Both, with the C compiled. */
 tn_artifact tn_build_artifact(tn_ctx *c, const tn_compiled *compiled, const tn_settings *settings);
 tn_model *tn_load_artifact(tn_ctx *c, const tn_artifact *artifact);
 

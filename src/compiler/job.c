@@ -1,5 +1,6 @@
 #include "compiler/job.h"
 
+#include "compiler/archive.h"
 #include "compiler/build_id.h"
 #include "compiler/cache.h"
 #include "compiler/finish.h"
@@ -31,8 +32,10 @@ static const char *cache_key(tn_ctx *c, const tn_job *job, const tn_model_file *
     tn_digest_add_string(&digest, tn_build_id);
     tn_digest_add_string(&digest, tn_toolchain_identity(c, s->target.cpu->arch));
     tn_digest_add_string(&digest, s->target.text);
-    tn_digest_add_string(&digest, tn_ints_text(c, TN_INTS(c, s->target.machine.l2_bytes, s->optimize, s->keep_layers,
-                                                          job->request.pins.len, job->request.outputs.len)));
+    tn_digest_add_string(&digest, s->target.cpu->name);
+    tn_digest_add_string(
+        &digest, tn_ints_text(c, TN_INTS(c, s->target.machine.l2_bytes, s->optimize, s->keep_layers,
+                                         s->forbids_fallback, job->request.pins.len, job->request.outputs.len)));
     TN_EACH (pin, job->request.pins) add_pin(c, &digest, pin);
     TN_EACH (name, job->request.outputs) tn_digest_add_string(&digest, name);
     tn_digest_add_field(&digest, file->bytes.data, file->bytes.size);
@@ -75,25 +78,73 @@ static _Noreturn void fail_interpreted(tn_ctx *c) {
     tn_fail(c, TN_BAD_ARGUMENT, "the interpreter has no artifact: run the model itself with it, or compile for 'cpu'");
 }
 
-tn_build_report tn_write_model(tn_ctx *c, const tn_job *job, const char *path) {
+typedef struct {
+    const tn_artifact *artifact;
+    tn_build_report *report;
+} reporting;
+
+static const char *copied(tn_ctx *c, const char *text, const char *otherwise) {
+    return tn_format(c, "%s", text ? text : otherwise);
+}
+
+static void make_report(tn_ctx *c, void *argument) {
+    reporting *job = argument;
+    const tn_manifest *manifest = &job->artifact->manifest;
+    const tn_step_info **steps = TN_NEW(c, const tn_step_info *, manifest->step_count);
+    for (int i = 0; i < manifest->step_count; i++) {
+        tn_step_info step = manifest->steps[i];
+        step = (tn_step_info){copied(c, step.layers, ""), copied(c, step.kind, ""), step.flops,
+                              copied(c, step.device, "cpu"), copied(c, step.reason, "")};
+        steps[i] = tn_copy(c, &step, sizeof step);
+    }
+    tn_build_report report = {copied(c, manifest->target, ""), manifest->step_count, manifest->arena_bytes,
+                              job->artifact->weight_bytes, .steps = steps};
+    job->report = tn_copy(c, &report, sizeof report);
+}
+
+/* A report is made before its file is written, so that nothing can fail once that is in place. */
+static tn_build_report *report_on(tn_ctx *c, const tn_artifact *artifact, tn_ctx *keeper) {
+    reporting job = {artifact};
+    tn_error err;
+    if (tn_try(keeper, make_report, &job, &err) != TN_OK) tn_rethrow(c, &err);
+    return job.report;
+}
+
+/* The cache holds shared libraries, which are of no use here. */
+static const tn_build_report *write_archive(tn_ctx *c, tn_job job, const char *path, tn_ctx *keeper) {
+    tn_archive archive = tn_plan_archive(c, path, job.symbol_prefix);
+    job.uses_cache = false;
+    tn_compiled compiled = tn_compile_graph(c, import(c, &job).graph, &job.settings);
+    tn_artifact artifact = tn_lay_out_artifact(c, &compiled);
+    tn_build_report *report = report_on(c, &artifact, keeper);
+    tn_write_archive(c, &archive, &artifact, tn_print_units(c, &compiled, &job.settings));
+    return report;
+}
+
+const tn_build_report *tn_write_model(tn_ctx *c, const tn_job *job, const char *path, tn_ctx *keeper) {
     if (!job->settings.target.cpu) fail_interpreted(c);
+    if (tn_names_archive(path)) return write_archive(c, *job, path, keeper);
     imported in = import(c, job);
     tn_artifact artifact;
-    bool is_cached =
-        in.entry && tn_describe_artifact(c, in.entry, &artifact, NULL) == TN_OK && tn_cache_copy(c, in.entry, path);
-    if (!is_cached) {
-        artifact = compile(c, job, in.graph);
-        tn_write_artifact(c, &artifact, path);
-        if (in.entry) tn_cache_store(c, in.entry, &artifact);
+    if (in.entry && tn_describe_artifact(c, in.entry, &artifact, NULL) == TN_OK) {
+        tn_build_report *report = report_on(c, &artifact, keeper);
+        report->from_cache = true;
+        if (tn_cache_copy(c, in.entry, path)) return report;
     }
-    return (tn_build_report){job->settings.target.text, artifact.manifest.step_count, artifact.manifest.arena_bytes,
-                             artifact.weight_bytes, is_cached};
+    artifact = compile(c, job, in.graph);
+    const tn_build_report *report = report_on(c, &artifact, keeper);
+    tn_write_artifact(c, &artifact, path);
+    if (in.entry) tn_cache_store(c, in.entry, &artifact);
+    return report;
 }
 
 static tn_bytes bytes_of(tn_region region) { return (tn_bytes){(const uint8_t *)region.data, (size_t)region.bytes}; }
 
 void tn_write_loaded_model(tn_ctx *c, const tn_model *model, const char *path) {
     const tn_contents *contents = &model->contents;
+    if (model->is_linked || tn_names_archive(path))
+        tn_fail(c, TN_BAD_ARGUMENT,
+                "an artifact and a static library are not made from one another; compile the model file");
     if (!contents->code.data) fail_interpreted(c);
     tn_artifact artifact = {contents->manifest, bytes_of(contents->code), .weight_bytes = contents->weight_bytes};
     TN_PUSH(c, artifact.weights, (tn_weight){0, bytes_of(contents->weights)});

@@ -10,6 +10,7 @@ typedef struct {
     tn_import_request request;
     tn_settings settings;
     bool uses_cache;
+    const char *target_host, *symbol_prefix; /* or NULL */
 } tn_job;
 
 /* Of its data. */
@@ -17,7 +18,8 @@ size_t tn_pin_bytes(tn_pin pin);
 
 /* The context passes to the model if that is interpreted, which this then reports. */
 tn_model *tn_build_model(tn_ctx *c, const tn_job *job, bool *keeps_context);
-tn_build_report tn_write_model(tn_ctx *c, const tn_job *job, const char *path);
+/* An artifact, or a static library if the path ends in ".a". The report is allocated in `keeper`. */
+const tn_build_report *tn_write_model(tn_ctx *c, const tn_job *job, const char *path, tn_ctx *keeper);
 void tn_write_loaded_model(tn_ctx *c, const tn_model *model, const char *path);
 
 #endif

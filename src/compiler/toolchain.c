@@ -217,3 +217,37 @@ tn_bytes tn_build_library(tn_ctx *c, const char *arch, tn_units units) {
     if (status != TN_OK) tn_rethrow(c, &err);
     return job.library;
 }
+
+static tn_strings find_archiver(tn_ctx *c, const char *arch) {
+    const char *chosen = getenv("AR");
+    bool is_chosen = chosen && *chosen;
+    tn_strings names = {0};
+    if (is_chosen) TN_PUSH(c, names, chosen);
+    else names = split_words(c, is_foreign(arch) ? tn_format(c, "%s-linux-gnu-ar llvm-ar ar", arch) : "ar llvm-ar");
+    TN_EACH (name, names) {
+        tn_strings command = {0};
+        TN_PUSH(c, command, tn_find_program(c, name));
+        if (command.v[0]) return command;
+    }
+    tn_fail(c, TN_TOOLCHAIN,
+            "cannot find an archiver (looked for %s); install one (on Debian or Ubuntu: apt install binutils), or name "
+            "one in AR",
+            tn_join(c, names, ", "));
+}
+
+/* Unlike a shared library this holds the weights, so it is mapped and not copied. */
+tn_bytes tn_build_static_library(tn_ctx *c, const char *arch, tn_units units) {
+    tn_strings compiler = find_compiler(c, arch);
+    tn_command archive = {find_archiver(c, arch)};
+    const char *folder = tn_temp_folder(c), *path = tn_path_join(c, folder, "model.a");
+    tn_strings objects = compile_units(c, arch, compiler, folder, units);
+    check_processor(c, arch, compiler.v[0], tn_map_file(c, objects.v[0]));
+    TN_PUSH(c, archive.arguments, "rcs");
+    TN_PUSH(c, archive.arguments, path);
+    push_all(c, &archive.arguments, objects);
+    if (!tn_run_commands(c, &archive, 1, 1) && !tn_is_file(path)) archive.problem = "wrote nothing";
+    if (archive.problem)
+        tn_fail(c, TN_TOOLCHAIN, "the archiver %s %s; check that it works, or name another in AR%s",
+                tn_quoted(c, archive.arguments.v[0]), archive.problem, first_lines(c, archive.output));
+    return tn_map_file(c, path);
+}

@@ -14,6 +14,8 @@ typedef TN_LIST(tn_unit) tn_units;
 /* Compiles the units in parallel, the longest first, and links them as a stripped shared library. Only symbols marked
  * with default visibility are exported. */
 tn_bytes tn_build_library(tn_ctx *c, const char *arch, tn_units units);
+/* The same, as an archive of objects. */
+tn_bytes tn_build_static_library(tn_ctx *c, const char *arch, tn_units units);
 
 /* Text that changes when the compiler does. It starts no process, and fails if there is no compiler. */
 const char *tn_toolchain_identity(tn_ctx *c, const char *arch);

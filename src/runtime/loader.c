@@ -12,7 +12,7 @@
 #include "runtime/error.h"
 #include "runtime/platform.h"
 
-static tn_status check_processor(const tn_manifest *manifest, const char *label, tn_error *err) {
+tn_status tn_check_processor(const tn_manifest *manifest, const char *label, tn_error *err) {
     if (strcmp(manifest->arch, tn_cpu_arch()) != 0)
         return TN_ERROR(err, TN_UNSUPPORTED,
                         "%s was compiled for %.50s (target \"%.200s\"), but this machine is %s; run it on such a "
@@ -64,7 +64,7 @@ static void *load_through_temp_file(tn_region code, const char **why) {
 
 tn_status tn_library_load(const tn_contents *contents, const char *label, void **library, const tn_program **program,
                           tn_error *err) {
-    TN_TRY(check_processor(&contents->manifest, label, err));
+    TN_TRY(tn_check_processor(&contents->manifest, label, err));
     const char *why = "";
     char path[TN_PLATFORM_PATH_BYTES];
     int fd = tn_platform_memory_file(path);

@@ -15,16 +15,18 @@ static tn_status new_model(tn_model **model, tn_error *err) {
     return TN_OK;
 }
 
+static tn_status abandon(tn_model **model, tn_status status) {
+    tn_model_free(*model);
+    *model = NULL;
+    return status;
+}
+
 /* Takes over from reading, whose status is passed in. */
 static tn_status finish_loading(tn_status status, const char *path, tn_model **model, tn_error *err) {
     tn_model *m = *model;
     if (status == TN_OK)
         status = tn_library_load(&m->contents, tn_label_artifact(path).text, &m->library, &m->program, err);
-    if (status != TN_OK) {
-        tn_model_free(m);
-        *model = NULL;
-    }
-    return status;
+    return status == TN_OK ? TN_OK : abandon(model, status);
 }
 
 tn_status tn_model_load(const char *path, tn_model **model, tn_error *err) {
@@ -39,6 +41,23 @@ tn_status tn_model_load_memory(const void *bytes, size_t size, tn_model **model,
     tn_status status = bytes ? tn_contents_read_memory(&(*model)->contents, bytes, size, err)
                              : TN_ERROR(err, TN_BAD_ARGUMENT, "the artifact's bytes are NULL");
     return finish_loading(status, NULL, model, err);
+}
+
+tn_status tn_model_load_linked(const void *manifest, size_t manifest_bytes, const void *weights, size_t weight_bytes,
+                               const void *program, tn_model **model, tn_error *err) {
+    TN_TRY(new_model(model, err));
+    tn_contents *contents = &(*model)->contents;
+    tn_status status = manifest && weights && program
+                           ? tn_contents_read_memory(contents, manifest, manifest_bytes, err)
+                           : TN_ERROR(err, TN_BAD_ARGUMENT, "tn_model_load_linked was given NULL");
+    if (status == TN_OK) status = tn_check_processor(&contents->manifest, "the model that is linked in", err);
+    if (status != TN_OK) return abandon(model, status);
+    tn_region_free(&contents->weights);
+    contents->weights = (tn_region){(char *)weights, (int64_t)weight_bytes};
+    contents->weight_bytes = (int64_t)weight_bytes;
+    (*model)->program = program;
+    (*model)->is_linked = true;
+    return TN_OK;
 }
 
 static tn_status check_ranks(const char *role, const tn_tensor_info *tensors, int count, tn_error *err) {
@@ -70,11 +89,8 @@ tn_status tn_model_adopt(const tn_manifest *manifest, const tn_program *program,
     TN_TRY(check_ranks("output", manifest->outputs, manifest->output_count, err));
     TN_TRY(new_model(model, err));
     (*model)->contents.manifest = *manifest;
-    if (!complete_steps(&(*model)->contents)) {
-        tn_model_free(*model);
-        *model = NULL;
-        return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a model");
-    }
+    if (!complete_steps(&(*model)->contents))
+        return abandon(model, TN_ERROR(err, TN_NO_MEMORY, "out of memory for a model"));
     (*model)->program = program;
     (*model)->program_state = program_state;
     (*model)->release = release;
@@ -89,6 +105,7 @@ void tn_model_free(tn_model *model) {
     pthread_mutex_destroy(&model->lock);
     if (model->release) model->release(model->program_state);
     tn_library_unload(model->library);
+    if (model->is_linked) model->contents.weights = (tn_region){0};
     tn_contents_free(&model->contents);
     free(model);
 }

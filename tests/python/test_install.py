@@ -80,7 +80,9 @@ def test_the_runtime_is_small_and_needs_only_the_c_library(libdir):
     assert {"libc"} <= needed_libraries(runtime) <= {"libc", "libpthread", "libdl"}
 
 
-@pytest.mark.parametrize(("library", "headers"), [("tenon_runtime", ["runtime"]), ("tenon", ["runtime", "compiler"])])
+@pytest.mark.parametrize(
+    ("library", "headers"), [("tenon_runtime", ["runtime", "device"]), ("tenon", ["runtime", "device", "compiler"])]
+)
 def test_libraries_export_their_headers_and_nothing_else(prefix, libdir, library, headers):
     text = "".join((prefix / f"include/tenon/{header}.h").read_text() for header in headers)
     declared = set(re.findall(r"^TN_API [^(]*\b(tn_\w+)\(", text, re.MULTILINE))

@@ -39,7 +39,7 @@ static tn_availability count_devices(const char *name, int *count, tn_error *why
         return TN_NO_DRIVER_LIBRARY;
     }
     if (*count > 0) return TN_AVAILABLE;
-    tn_error_format(why, TN_UNSUPPORTED, "%s has its library, but no device; %s", api->title, api->if_no_device);
+    tn_error_format(why, TN_UNSUPPORTED, "%s finds no device here; %s", api->title, api->if_no_device);
     return TN_NO_DEVICE;
 }
 
