@@ -51,6 +51,12 @@ function(tenon_library name)
 endfunction()
 
 add_library(runtime_objects OBJECT ${runtime_sources})
+# The runtime must fit small boards, and its time goes to the kernels that it calls, so most of it is built for size.
+set(seldom_run ${runtime_sources})
+list(FILTER seldom_run EXCLUDE REGEX "/(checksum|host|pool)[.]c$")
+if(NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+    set_property(SOURCE ${seldom_run} APPEND PROPERTY COMPILE_OPTIONS -Os)
+endif()
 add_library(compiler_objects OBJECT ${compiler_sources} ${build_id_source})
 
 # cJSON reads MXNet's symbol files. It is linked by its flags, which the installed package can pass on as they are.
@@ -92,7 +98,5 @@ endif()
 if(TENON_TESTS)
     enable_testing()
     include(cmake/tests.cmake)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/tests/rigs/CMakeLists.txt)
-        add_subdirectory(tests/rigs)
-    endif()
+    add_subdirectory(tests/rigs)
 endif()

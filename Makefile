@@ -25,7 +25,7 @@ VENV = $(BUILD)/venv
 BENCH_VENV = $(BUILD)/bench-venv
 DEMO = $(BUILD)/demo
 MEMORY_SANITIZERS = address,undefined
-C_FILES = $(shell find include src tests bench examples -name '*.[ch]')
+C_FILES = $(shell find include src tests bench examples -name '*.[ch]' -o -name '*.cc')
 PYTEST = TENON=$(abspath $(BUILD))/tenon $(VENV)/bin/python -m pytest tests/python
 
 # $(call configure,FOLDER,OPTIONS) and $(call unit_tests,FOLDER)

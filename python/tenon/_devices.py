@@ -26,7 +26,7 @@ def _apis() -> list[str]:
 
 def _find(api: str) -> tuple[Availability, int]:
     if api not in _apis():
-        raise ArgumentError(f"{api!r} is not a device API; there are {', '.join(_apis())}")
+        raise ArgumentError(f"{api!r} is not a GPU's API; there are {', '.join(_apis())}")
     count = ctypes.c_int()
     return _AVAILABILITIES[_c.find_devices(_c.encode(api), count, None)], count.value
 

@@ -135,6 +135,11 @@ static void set_params(tn_ctx *c, tn_compiler *compiler, const char *path) {
     compiler->file->params_path = compiler->job.params_path = *path ? copied(c, path) : NULL;
 }
 
+/* It is applied when the target is used, so that the two may be set in either order. */
+static void set_target_host(tn_ctx *c, tn_job *job, const char *host) {
+    job->target_host = *host ? copied(c, host) : NULL;
+}
+
 static void set_symbol_prefix(tn_ctx *c, tn_job *job, const char *prefix) {
     if (*prefix) tn_check_symbol_prefix(c, prefix);
     job->symbol_prefix = *prefix ? copied(c, prefix) : NULL;
@@ -144,6 +149,7 @@ static void set_option(tn_ctx *c, void *arguments) {
     const call *args = arguments;
     tn_job *job = &args->compiler->job;
     if (strcmp(args->name, "target") == 0) job->settings.target = tn_parse_target(c, args->text);
+    else if (strcmp(args->name, "target-host") == 0) set_target_host(c, job, args->text);
     else if (strcmp(args->name, "fallback") == 0) job->settings.forbids_fallback = !switch_value(c, args);
     else if (strcmp(args->name, "symbol-prefix") == 0) set_symbol_prefix(c, job, args->text);
     else if (strcmp(args->name, "optimize") == 0) job->settings.optimize = switch_value(c, args);
@@ -303,6 +309,7 @@ tn_status tn_compiler_inspect(tn_compiler *compiler, const tn_model_report **rep
 static tn_job own_job(tn_ctx *c, const tn_compiler *compiler) {
     tn_job job = compiler->job;
     job.settings.target = job.settings.target.text ? job.settings.target : tn_parse_target(c, "cpu");
+    if (job.target_host && job.settings.target.cpu) tn_set_target_host(c, &job.settings.target, job.target_host);
     job.request = (tn_import_request){0};
     TN_EACH (name, compiler->job.request.outputs) TN_PUSH(c, job.request.outputs, copied(c, name));
     TN_EACH (pin, compiler->job.request.pins) {

@@ -32,7 +32,6 @@ static const char *cache_key(tn_ctx *c, const tn_job *job, const tn_model_file *
     tn_digest_add_string(&digest, tn_build_id);
     tn_digest_add_string(&digest, tn_toolchain_identity(c, s->target.cpu->arch));
     tn_digest_add_string(&digest, s->target.text);
-    tn_digest_add_string(&digest, s->target.cpu->name);
     tn_digest_add_string(
         &digest, tn_ints_text(c, TN_INTS(c, s->target.machine.l2_bytes, s->optimize, s->keep_layers,
                                          s->forbids_fallback, job->request.pins.len, job->request.outputs.len)));

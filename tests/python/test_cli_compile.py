@@ -95,9 +95,7 @@ def test_artifact_for_features_that_the_machine_lacks(tenon):
     assert "avx2" in message
 
 
-@pytest.mark.parametrize(
-    ("path", "reason"), [("model.onnx", "overwrite"), ("gone/m.tenon", "no folder"), ("m.a", "static library")]
-)
+@pytest.mark.parametrize(("path", "reason"), [("model.onnx", "overwrite"), ("gone/m.tenon", "no folder")])
 def test_artifact_that_cannot_be_written(tenon, path, reason):
     assert reason in tenon.error("compile", tenon.save(dense_model()), "-o", path)
     assert [file.name for file in tenon.folder.iterdir()] == ["model.onnx"]

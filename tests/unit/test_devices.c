@@ -344,7 +344,7 @@ SANDBOXED(a_device_that_will_not_do_is_refused) {
                    "compiled for \"mock -arch=1\", so it cannot run on mock device 0");
     tn_device_code large = {.kernels = &(tn_device_kernel){"k", 0, 0, 65}, .kernel_count = 1};
     assert_refused(tn_device_check_code(device, &large, &err), TN_UNSUPPORTED, "up to 64 threads");
-    assert_refused(tn_device_open("vulkan", 0, &device, &err), TN_BAD_ARGUMENT, "is not a device API");
+    assert_refused(tn_device_open("vulkan", 0, &device, &err), TN_BAD_ARGUMENT, "is not a GPU's API");
 #ifndef __APPLE__
     assert_int_equal(tn_find_devices("metal", NULL, NULL), TN_NOT_BUILT_IN);
     assert_refused(start(c, (tn_device_code){.api = "metal"}, NULL, &err), TN_UNSUPPORTED,

@@ -25,7 +25,7 @@ static const tn_api *find_api(const char *name) {
 static tn_availability count_devices(const char *name, int *count, tn_error *why) {
     const tn_api *api = find_api(name);
     if (!api) {
-        tn_error_format(why, TN_BAD_ARGUMENT, "'%.50s' is not a device API; there are opencl, cuda and metal",
+        tn_error_format(why, TN_BAD_ARGUMENT, "'%.50s' is not a GPU's API; there are opencl, cuda and metal",
                         name ? name : "");
         return TN_NOT_BUILT_IN;
     }

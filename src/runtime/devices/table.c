@@ -11,11 +11,6 @@
 #else
 #define CUDA NULL
 #endif
-#ifdef TN_HAVE_METAL
-#define METAL &tn_metal_driver
-#else
-#define METAL NULL
-#endif
 
 const tn_api tn_apis[] = {
     {"opencl", "OpenCL", OPENCL, "build Tenon with -DTENON_OPENCL=ON",
@@ -23,6 +18,6 @@ const tn_api tn_apis[] = {
      "pocl-opencl-icd)"},
     {"cuda", "CUDA", CUDA, "build Tenon with -DTENON_CUDA=ON",
      "check that nvidia-smi lists a GPU, and that CUDA_VISIBLE_DEVICES does not hide it"},
-    {"metal", "Metal", METAL, "it is only built on Apple's systems", "a virtual machine may have none"},
+    {"metal", "Metal", &tn_metal_driver, "it is only built on Apple's systems", "a virtual machine may have none"},
     {0},
 };
