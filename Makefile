@@ -61,9 +61,10 @@ sanitize: test-packages
 	@$(call configure,$(BUILD)/asan,-DTENON_SANITIZE=$(MEMORY_SANITIZERS))
 	@$(call unit_tests,$(BUILD)/asan)
 	@$(call configure,$(BUILD)/tsan,-DTENON_SANITIZE=thread)
-	@cmake --build $(BUILD)/tsan -j $(JOBS) --target test_threads
+	@cmake --build $(BUILD)/tsan -j $(JOBS) --target test_threads test_devices
 	@# The sanitizer of gcc 12 cannot start under the wide address randomisation of recent kernels.
-	$$(setarch -R true 2>/dev/null && echo setarch -R) $(BUILD)/tsan/tests/test_threads
+	for name in threads devices; do \
+	    $$(setarch -R true 2>/dev/null && echo setarch -R) $(BUILD)/tsan/tests/test_$$name || exit 1; done
 
 bench: all $(BENCH_VENV)/has-packages
 	$(BENCH_VENV)/bin/python bench/compare.py $(MODELS)

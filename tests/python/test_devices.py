@@ -1,6 +1,7 @@
 """Devices as the command and Python show them, on whichever OpenCL device comes first."""
 
 import gc
+import multiprocessing
 import pickle
 import shutil
 import sys
@@ -95,8 +96,8 @@ def test_the_host_may_be_another_processor(tenon):
         pytest.skip("needs gcc-aarch64-linux-gnu")
     words = ["compile", tenon.save(scaling()), "-o", "m.tenon", "--target", "opencl -device=mali"]
     tenon.call(*words)
-    report = tenon.json(*words, "--target-host", "llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-a76")
-    assert (report["target"], report["from_cache"]) == ("opencl -device=mali -mcpu=cortex-a76", False)
+    report = tenon.json(*words, "--target-host", "llvm -mtriple=aarch64-linux-gnu")
+    assert (report["target"], report["from_cache"]) == ("opencl -device=mali -mcpu=armv8-a", False)
     assert tenon.json("inspect", "m.tenon")["target"] == report["target"]
     assert "a host is a CPU" in tenon.error(*words, "--target-host", "cuda")
 
@@ -176,3 +177,20 @@ def test_models_and_tensors_can_be_pickled(model):
     x = random_floats(2, 3)
     copy, tensor = pickle.loads(pickle.dumps((model, model.device.tensor(x))))
     np.testing.assert_array_equal(copy.run({"x": tensor})["y"], x * WEIGHTS)
+
+
+@needs_opencl
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_is_refused_and_does_not_hang(model):
+    tensors = [model.device.zeros((2, 3))]
+
+    def child():
+        for call in lambda: model.run({"x": tensors[0]}), tensors[0].read, lambda: library.Device("opencl"):
+            with pytest.raises(library.UnsupportedError, match="was forked"):
+                call()
+        tensors.clear()
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0

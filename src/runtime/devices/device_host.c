@@ -214,6 +214,7 @@ static int run_and_collect(tn_session *session) {
 
 int tn_device_session_run(tn_session *session) {
     tn_device_session *ds = session->device;
+    OR_FAIL(session, tn_devices_check_process(session->err));
     if (!run_and_collect(session)) return 0;
     ds->device->driver->wait(ds->queue, NULL); /* so that nothing goes on writing to the caller's tensors */
     ds->status_is_clear = false;
@@ -235,6 +236,7 @@ static bool allocate_tables(tn_device_session *ds, const tn_manifest *manifest) 
 
 tn_status tn_device_session_create(tn_session *session, tn_device *device, tn_error *err) {
     const tn_residence *residence;
+    TN_TRY(tn_devices_check_process(err));
     TN_TRY(tn_residence_of(session->model, device, &residence, err));
     tn_device_session *ds = session->device = malloc(sizeof *ds);
     if (ds) *ds = (tn_device_session){.device = device, .code = session->model->program->device};
@@ -268,7 +270,7 @@ static void free_ports(tn_device *device, tn_port *ports, int count) {
 void tn_device_session_free(tn_session *session) {
     tn_device_session *ds = session->device;
     if (!ds) return;
-    if (ds->queue) ds->device->driver->free_queue(ds->queue);
+    if (ds->queue && tn_devices_check_process(NULL) == TN_OK) ds->device->driver->free_queue(ds->queue);
     free_ports(ds->device, ds->inputs, session->manifest->input_count);
     free_ports(ds->device, ds->outputs, session->manifest->output_count);
     for (int i = 0; ds->slots && i < session->manifest->slot_count; i++) tn_device_release(ds->device, &ds->slots[i]);

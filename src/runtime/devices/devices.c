@@ -1,14 +1,25 @@
 #include "runtime/devices/devices.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "runtime/error.h"
 
 static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
 static tn_device *open_devices;
+static _Atomic pid_t owner; /* the process that first found a device */
+
+tn_status tn_devices_check_process(tn_error *err) {
+    pid_t first = owner;
+    if (!first || first == getpid()) return TN_OK;
+    return TN_ERROR(err, TN_UNSUPPORTED,
+                    "this process was forked from one that had used a GPU's driver, which does not survive that; fork "
+                    "first, or start the process afresh (in Python, with the \"spawn\" method)");
+}
 
 const char *tn_device_api(int index) {
     for (const tn_api *api = tn_apis; api->name; api++)
@@ -33,12 +44,16 @@ static tn_availability count_devices(const char *name, int *count, tn_error *why
         tn_error_format(why, TN_UNSUPPORTED, "%s is not built in to this Tenon; %s", api->title, api->if_not_built);
         return TN_NOT_BUILT_IN;
     }
+    if (tn_devices_check_process(why) != TN_OK) return TN_NO_DEVICE;
     tn_error cause = {0};
     if (api->driver->count(count, &cause) != TN_OK) {
         tn_error_format(why, TN_UNSUPPORTED, "%s has no driver library here: %.1900s", api->title, cause.message);
         return TN_NO_DRIVER_LIBRARY;
     }
-    if (*count > 0) return TN_AVAILABLE;
+    if (*count > 0) {
+        owner = getpid();
+        return TN_AVAILABLE;
+    }
     tn_error_format(why, TN_UNSUPPORTED, "%s finds no device here; %s", api->title, api->if_no_device);
     return TN_NO_DEVICE;
 }
@@ -138,6 +153,7 @@ tn_status tn_device_check_code(const tn_device *device, const tn_device_code *co
 
 tn_status tn_device_allocate(tn_device *device, int64_t bytes, tn_device_buffer *buffer, tn_error *err) {
     enum { UNIT = 16 }; /* the widest load */
+    TN_TRY(tn_devices_check_process(err));
     if (bytes < 0 || bytes > INT64_MAX / 2) return TN_ERROR(err, TN_NO_MEMORY, "a tensor is too large to address");
     int64_t size = bytes ? (bytes + UNIT - 1) / UNIT * UNIT : UNIT;
     tn_error cause = {0};
@@ -151,11 +167,12 @@ tn_status tn_device_allocate(tn_device *device, int64_t bytes, tn_device_buffer 
 }
 
 void tn_device_release(tn_device *device, tn_device_buffer *buffer) {
-    if (buffer->memory) device->driver->free(device->handle, buffer->memory);
+    if (buffer->memory && tn_devices_check_process(NULL) == TN_OK) device->driver->free(device->handle, buffer->memory);
     *buffer = (tn_device_buffer){0};
 }
 
 tn_status tn_device_write(tn_device *device, tn_place to, const void *from, tn_error *err) {
+    TN_TRY(tn_devices_check_process(err));
     pthread_mutex_lock(&device->lock);
     tn_status status = to.bytes ? device->driver->write(device->copies, to, from, err) : TN_OK;
     pthread_mutex_unlock(&device->lock);
@@ -163,6 +180,7 @@ tn_status tn_device_write(tn_device *device, tn_place to, const void *from, tn_e
 }
 
 tn_status tn_device_read(tn_device *device, void *to, tn_place from, tn_error *err) {
+    TN_TRY(tn_devices_check_process(err));
     pthread_mutex_lock(&device->lock);
     tn_status status = from.bytes ? device->driver->read(device->copies, to, from, err) : TN_OK;
     pthread_mutex_unlock(&device->lock);
@@ -171,6 +189,7 @@ tn_status tn_device_read(tn_device *device, void *to, tn_place from, tn_error *e
 
 tn_status tn_device_synchronize(tn_device *device, tn_error *err) {
     if (!device) return TN_ERROR(err, TN_BAD_ARGUMENT, "the device is NULL");
+    TN_TRY(tn_devices_check_process(err));
     pthread_mutex_lock(&device->lock);
     tn_status status = device->driver->wait(device->copies, err);
     pthread_mutex_unlock(&device->lock);

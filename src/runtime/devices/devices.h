@@ -30,6 +30,10 @@ struct tn_device {
 /* Of the device that a session takes unless it is given another. False if there is none. */
 bool tn_default_device_facts(const char *api, tn_device_facts *facts);
 
+/* Fails in the child of a fork, if the parent had found devices: their drivers' threads are gone, and a call could wait
+ * for ever. There, what is on a device is abandoned and not freed. */
+tn_status tn_devices_check_process(tn_error *err);
+
 /* Opens a device that the driver has, or finds it open. */
 tn_status tn_device_of_driver(const tn_driver *driver, int index, tn_device **device, tn_error *err);
 /* Refuses code that asks for more than the device has. */

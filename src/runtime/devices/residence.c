@@ -45,7 +45,8 @@ tn_status tn_residence_of(tn_model *model, tn_device *device, const tn_residence
 void tn_residences_free(tn_residence *first) {
     for (tn_residence *next; first; first = next) {
         next = first->next;
-        if (first->program) first->device->driver->free_program(first->device->handle, first->program);
+        if (first->program && tn_devices_check_process(NULL) == TN_OK)
+            first->device->driver->free_program(first->device->handle, first->program);
         tn_device_release(first->device, &first->weights);
         free(first);
     }
