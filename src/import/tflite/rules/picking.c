@@ -2,26 +2,14 @@
 #include "import/tflite/rule.h"
 #include "ops/arrange.h"
 #include "ops/compact.h"
+#include "ops/indexing.h"
 #include "ops/operands.h"
-#include "ops/scatter.h"
 #include "ops/shaping.h"
 
 static tn_node *import_gather(tn_ctx *c, tn_tflite_call *op) {
     tn_node *data = op->in.v[0], *picks = op->in.v[1];
     int axis = tn_axis(c, tn_tflite_int(c, op->source, "axis"), tn_rank(data)), rank = tn_rank(picks);
-    int batch = (int)tn_tflite_int_in(c, op->source, "batch_dims", -rank, rank);
-    if (batch < 0) batch += rank;
-    if (batch == 0) return tn_gather(c, data, picks, axis);
-    if (batch > axis) tn_fail(c, TN_BAD_MODEL, "its axis, %d, is one of its %d batch axes", axis, batch);
-    tn_exprs inner = tn_exprs_slice(c, picks->shape, batch, rank);
-    picks = tn_conform(c, picks, tn_exprs_join(c, tn_exprs_slice(c, data->shape, 0, batch), inner), "its indices");
-    tn_compute d = tn_begin_compute(c, tn_exprs_splice(c, data->shape, axis, 1, inner));
-    tn_exprs which =
-        tn_exprs_join(c, tn_exprs_slice(c, d.at, 0, batch), tn_exprs_slice(c, d.at, axis, axis + inner.len));
-    tn_expr *pick = tn_read(c, picks, which), *size = data->shape.v[axis];
-    tn_exprs from = tn_exprs_splice(c, d.at, axis, inner.len, TN_EXPRS(c, tn_from_end(c, pick, size)));
-    d.value = tn_check_index(c, tn_read(c, data, from), pick, size);
-    return tn_compute_node(c, "gather", &d);
+    return tn_gather_batches(c, data, picks, axis, (int)tn_tflite_int_in(c, op->source, "batch_dims", -rank, rank));
 }
 
 static tn_node *import_gather_nd(tn_ctx *c, tn_tflite_call *op) { return tn_gather_nd(c, op->in.v[0], op->in.v[1], 0); }
@@ -70,27 +58,15 @@ static tn_node *import_where(tn_ctx *c, tn_tflite_call *op) {
     return tn_move_axis(c, tn_coordinates(c, tn_true_positions(c, op->in.v[0]), op->in.v[0]->shape), 0, 1);
 }
 
-static tn_node *with_diagonal(tn_ctx *c, tn_node *x, tn_node *diagonal) {
-    tn_require_axes(c, x, 2, "its input");
-    tn_require_same_type(c, x, diagonal);
-    int row = tn_rank(x) - 2;
-    tn_expr *length = tn_min(c, x->shape.v[row], x->shape.v[row + 1]);
-    diagonal = tn_conform(c, diagonal, tn_exprs_splice(c, x->shape, row, 2, TN_EXPRS(c, length)), "its diagonal");
-    tn_compute d = tn_begin_compute(c, x->shape);
-    tn_expr *element = tn_read(c, diagonal, tn_exprs_slice(c, d.at, 0, row + 1));
-    d.value = tn_when(c, tn_eq(c, d.at.v[row], d.at.v[row + 1]), element, tn_read(c, x, d.at));
-    return tn_compute_node(c, "diagonal", &d);
-}
-
 static tn_node *import_matrix_set_diag(tn_ctx *c, tn_tflite_call *op) {
-    return with_diagonal(c, op->in.v[0], op->in.v[1]);
+    return tn_with_diagonal(c, op->in.v[0], op->in.v[1]);
 }
 
 static tn_node *import_matrix_diag(tn_ctx *c, tn_tflite_call *op) {
     tn_node *diagonal = op->in.v[0];
     tn_require_axes(c, diagonal, 1, "its input");
     tn_exprs shape = tn_exprs_join(c, diagonal->shape, TN_EXPRS(c, diagonal->shape.v[tn_rank(diagonal) - 1]));
-    return with_diagonal(c, tn_filled(c, diagonal->dtype, shape, 0), diagonal);
+    return tn_with_diagonal(c, tn_filled(c, diagonal->dtype, shape, 0), diagonal);
 }
 
 /* How many boundaries are not above each element. */

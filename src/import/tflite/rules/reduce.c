@@ -1,9 +1,9 @@
 /* Reductions, scans and sorting. */
 #include "import/tflite/rule.h"
 #include "ops/fixed_functions.h"
+#include "ops/indexing.h"
 #include "ops/operands.h"
 #include "ops/scan.h"
-#include "ops/scatter.h"
 #include "ops/shaping.h"
 #include "ops/sort.h"
 #include "ops/statistics.h"
@@ -83,30 +83,17 @@ static tn_node *import_unique(tn_ctx *c, tn_tflite_call *op) {
     return distinct.values;
 }
 
-static tn_node *empty_segment(tn_ctx *c, tn_dtype dtype, tn_scatter_mode mode) {
-    if (mode == TN_SCATTER_ADD || mode == TN_SCATTER_MUL) return tn_scalar(c, dtype, mode == TN_SCATTER_MUL);
-    return tn_scalar_of(c, dtype, tn_const(c, dtype, mode == TN_SCATTER_MAX ? tn_lowest(dtype) : tn_highest(dtype)));
-}
-
-/* With a scatter's mode as the variant. What has a negative id goes to an extra segment, which is then dropped. */
+/* With a scatter's mode as the variant. Without a number of segments, the largest id says. */
 static tn_node *import_segments(tn_ctx *c, tn_tflite_call *op) {
-    tn_node *x = op->in.v[0], *ids = op->in.v[1], *asked = op->in.len > 2 ? op->in.v[2] : NULL;
-    if (!tn_is_signed(ids->dtype)) tn_fail(c, TN_BAD_MODEL, "its segment ids must be signed integers");
-    tn_require_axes(c, x, tn_rank(ids), "its data");
-    tn_expr *given = tn_operand(c, 0, ids->dtype), *id = tn_cast(c, TN_INDEX, given);
+    tn_node *ids = op->in.v[1], *asked = op->in.len > 2 ? op->in.v[2] : NULL;
     if (!asked) {
-        tn_node *last = tn_reduce(c, TN_MAX, ids, tn_ints_range(c, 0, tn_rank(ids)));
-        asked = tn_map_node(c, TN_NODES(c, last), tn_plus(c, tn_max(c, given, tn_like(c, given, -1)), 1));
+        tn_expr *last = tn_operand(c, 0, ids->dtype);
+        tn_node *largest = tn_reduce(c, TN_MAX, ids, tn_ints_range(c, 0, tn_rank(ids)));
+        asked = tn_map_node(c, TN_NODES(c, largest), tn_plus(c, tn_max(c, last, tn_like(c, last, -1)), 1));
     }
     const char *noun = "its number of segments";
     tn_expr *count = tn_sizes_of(c, tn_tflite_as_scalar(c, asked, noun), noun).v[0];
-    tn_expr *place = tn_cast(c, TN_I64, tn_select(c, tn_lt(c, id, tn_index(c, 0)), count, id));
-    place = tn_check(c, place, tn_lt(c, id, count), "a segment id is {0}, but there are {1} segments", id, count);
-    tn_node *places = tn_unsqueeze(c, tn_map_node(c, TN_NODES(c, ids), place), TN_INTS(c, tn_rank(ids)));
-    tn_exprs shape = tn_exprs_splice(c, x->shape, 0, tn_rank(ids), TN_EXPRS(c, tn_plus(c, count, 1)));
-    tn_scatter_mode mode = (tn_scatter_mode)op->variant;
-    tn_node *y = tn_scatter_slices(c, tn_broadcast(c, empty_segment(c, x->dtype, mode), shape), places, x, mode);
-    return tn_slice_axis(c, y, 0, tn_index(c, 0), count);
+    return tn_total_segments(c, op->in.v[0], ids, count, (tn_scatter_mode)op->variant);
 }
 
 const tn_tflite_rule tn_tflite_reduce_rules[] = {

@@ -3,7 +3,7 @@
 #include "ops/resize.h"
 
 #include "import/tflite/rule.h"
-#include "ops/shaping.h"
+#include "ops/indexing.h"
 #include "ops/strided.h"
 
 enum { HEIGHT = 1, WIDTH = 2 };
@@ -25,15 +25,8 @@ static resizing read_resizing(tn_ctx *c, const tn_tflite_call *op) {
                       tn_tflite_int(c, op->source, "half_pixel_centers")};
 }
 
-/* How long an axis of the input or the result is, for the ratio between the two. */
-static tn_expr *length_of(tn_ctx *c, const resizing *r, tn_exprs shape, int axis, tn_dtype dtype) {
-    tn_expr *is_between_centres = tn_and(c, tn_bool(c, r->aligns_corners), tn_lt(c, tn_index(c, 1), r->shape.v[axis]));
-    return tn_cast(c, dtype, tn_sub(c, shape.v[axis], tn_cast(c, TN_INDEX, is_between_centres)));
-}
-
-static tn_expr *scaled_position(tn_ctx *c, const resizing *r, int axis, tn_expr *at) {
-    tn_expr *scale = tn_div(c, length_of(c, r, r->x->shape, axis, TN_F32), length_of(c, r, r->shape, axis, TN_F32));
-    return tn_mul(c, tn_add(c, tn_cast(c, TN_F32, at), tn_like(c, scale, r->has_half_pixels ? 0.5 : 0)), scale);
+static tn_pixel_axis axis_of(const resizing *r, int axis) {
+    return (tn_pixel_axis){r->x->shape.v[axis], r->shape.v[axis], r->aligns_corners, r->has_half_pixels};
 }
 
 static tn_expr *kept_inside(tn_ctx *c, const resizing *r, int axis, tn_expr *source) {
@@ -47,22 +40,12 @@ static tn_expr *tabulated(tn_ctx *c, tn_compute table, tn_expr *value, tn_expr *
     return tn_read(c, tn_compute_node(c, "resize table", &table), TN_EXPRS(c, at));
 }
 
-static tn_expr *nearest_source(tn_ctx *c, const resizing *r, int axis, tn_expr *at) {
-    tn_expr *from = r->x->shape.v[axis], *to = r->shape.v[axis];
-    for (int factor = 1; factor <= 32 && !r->aligns_corners; factor *= 2)
-        if (tn_times(c, from, factor) == to) return tn_floor_div(c, at, tn_index(c, factor));
-    tn_compute table = tn_begin_compute(c, TN_EXPRS(c, to));
-    tn_expr *position = scaled_position(c, r, axis, table.at.v[0]);
-    tn_expr *source = kept_inside(c, r, axis, r->aligns_corners ? tn_tflite_round(c, position) : position);
-    return tn_cast(c, TN_INDEX, tabulated(c, table, source, at));
-}
-
 static tn_node *import_nearest(tn_ctx *c, tn_tflite_call *op) {
     resizing r = read_resizing(c, op);
     tn_compute d = tn_begin_compute(c, r.shape);
     tn_exprs from = d.at;
     for (int axis = HEIGHT; axis <= WIDTH; axis++)
-        from = tn_exprs_with(c, from, axis, nearest_source(c, &r, axis, d.at.v[axis]));
+        from = tn_exprs_with(c, from, axis, tn_nearest_pixel(c, axis_of(&r, axis), d.at.v[axis]));
     d.value = tn_read(c, r.x, from);
     return tn_compute_node(c, "resize", &d);
 }
@@ -77,17 +60,18 @@ enum { POSITION_BITS = 10, PIXEL = 1 << POSITION_BITS };
 /* Positions are float32 for uint8 pictures, and otherwise in fixed point. */
 static neighbours neighbours_of(tn_ctx *c, const resizing *r, int axis, tn_expr *at) {
     tn_compute table = tn_begin_compute(c, TN_EXPRS(c, r->shape.v[axis]));
+    tn_pixel_axis along = axis_of(r, axis);
     tn_expr *position, *pixel, *below, *above;
     if (r->x->dtype == TN_U8) {
         pixel = tn_number(c, TN_F32, 1);
         position =
-            tn_sub(c, scaled_position(c, r, axis, table.at.v[0]), tn_like(c, pixel, r->has_half_pixels ? 0.5 : 0));
+            tn_sub(c, tn_pixel_position(c, along, table.at.v[0]), tn_like(c, pixel, r->has_half_pixels ? 0.5 : 0));
         below = tn_unary(c, TN_FLOOR, position);
         above = tn_unary(c, TN_CEIL, position);
     } else {
         pixel = tn_int(c, TN_I32, PIXEL);
-        tn_expr *to = length_of(c, r, r->shape, axis, TN_I32), *two = tn_like(c, pixel, 2);
-        tn_expr *from = tn_mul(c, length_of(c, r, r->x->shape, axis, TN_I32), pixel);
+        tn_expr *to = tn_cast(c, TN_I32, tn_pixel_span(c, along, along.to)), *two = tn_like(c, pixel, 2);
+        tn_expr *from = tn_mul(c, tn_cast(c, TN_I32, tn_pixel_span(c, along, along.from)), pixel);
         tn_expr *scale = tn_div(c, tn_add(c, from, tn_div(c, to, two)), to);
         position = tn_mul(c, tn_cast(c, TN_I32, table.at.v[0]), scale);
         if (r->has_half_pixels) position = tn_plus(c, tn_add(c, position, tn_div(c, scale, two)), -PIXEL / 2);

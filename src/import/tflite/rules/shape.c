@@ -1,6 +1,7 @@
 /* Shapes, and rearranging, joining and making tensors. */
 #include "import/tflite/rule.h"
 #include "ops/blocks.h"
+#include "ops/indexing.h"
 #include "ops/operands.h"
 #include "ops/shaping.h"
 #include "ops/strided.h"
@@ -92,15 +93,11 @@ static tn_node *import_split(tn_ctx *c, tn_tflite_call *op) {
     return NULL;
 }
 
-/* A size of -1 takes what the others leave. */
 static tn_node *import_split_v(tn_ctx *c, tn_tflite_call *op) {
     tn_node *x = op->in.v[0];
     int axis = tn_tflite_known_axis(c, op->in.v[2], tn_rank(x));
-    tn_exprs given = tn_joined_indices_of(c, op->in.v[1], -1, TN_MAX_DIM, "a part's size"), sizes = {0};
-    tn_tflite_require_outputs(c, op, given.len);
-    tn_expr *zero = tn_index(c, 0), *rest = x->shape.v[axis];
-    TN_EACH (size, given) rest = tn_sub(c, rest, tn_max(c, size, zero));
-    TN_EACH (size, given) TN_PUSH(c, sizes, tn_max(c, tn_select(c, tn_lt(c, size, zero), rest, size), zero));
+    tn_exprs sizes = tn_part_sizes(c, op->in.v[1], x->shape.v[axis]);
+    tn_tflite_require_outputs(c, op, sizes.len);
     op->out = tn_split(c, x, axis, sizes);
     return NULL;
 }

@@ -1,31 +1,13 @@
 /* Cutting, padding and reversing. */
 #include "import/tflite/rule.h"
 #include "ops/arrange.h"
+#include "ops/indexing.h"
 #include "ops/operands.h"
 #include "ops/shaping.h"
 #include "ops/strided.h"
 
-static tn_exprs for_each_axis(tn_ctx *c, const tn_node *x, tn_node *list, int64_t least, const char *noun) {
-    tn_exprs values = tn_joined_indices_of(c, list, least, TN_MAX_DIM, noun);
-    if (values.len != tn_rank(x))
-        tn_fail(c, TN_BAD_MODEL, "it has %s for %d axes, but its input has %d", noun, values.len, tn_rank(x));
-    return values;
-}
-
-/* A size of -1 runs to the end. */
 static tn_node *import_slice(tn_ctx *c, tn_tflite_call *op) {
-    tn_node *x = op->in.v[0];
-    tn_exprs first = for_each_axis(c, x, op->in.v[1], 0, "a start"),
-             sizes = for_each_axis(c, x, op->in.v[2], -1, "a size");
-    tn_expr *zero = tn_index(c, 0);
-    for (int i = 0; i < tn_rank(x); i++) {
-        tn_expr *size = tn_select(c, tn_lt(c, sizes.v[i], zero), tn_sub(c, x->shape.v[i], first.v[i]), sizes.v[i]);
-        sizes.v[i] = tn_max(c, size, zero);
-        tn_expr *end = tn_add(c, first.v[i], sizes.v[i]);
-        tn_require(c, tn_le(c, end, x->shape.v[i]), "its slice ends at {0}, on an axis of size {1}", end,
-                   x->shape.v[i]);
-    }
-    return tn_slice(c, x, first, tn_exprs_from_ints(c, tn_ints_filled(c, tn_rank(x), 1)), sizes);
+    return tn_slice_sized(c, op->in.v[0], op->in.v[1], op->in.v[2]);
 }
 
 static uint64_t mask(tn_ctx *c, const tn_tflite_call *op, const char *name) {
@@ -63,42 +45,15 @@ static tn_node *import_dynamic_update_slice(tn_ctx *c, tn_tflite_call *op) {
     return tn_compute_node(c, "update slice", &d);
 }
 
-typedef struct {
-    tn_exprs before, after;
-} margins;
-
-static margins read_margins(tn_ctx *c, const tn_tflite_call *op) {
-    tn_exprs shape = TN_EXPRS(c, tn_index(c, tn_rank(op->in.v[0])), tn_index(c, 2));
-    tn_exprs amounts =
-        tn_joined_indices_of(c, tn_conform(c, op->in.v[1], shape, "its padding"), 0, TN_MAX_DIM, "a padding");
-    margins m = {0};
-    for (int i = 0; i < amounts.len; i += 2) {
-        TN_PUSH(c, m.before, amounts.v[i]);
-        TN_PUSH(c, m.after, amounts.v[i + 1]);
-    }
-    return m;
-}
-
 static tn_node *import_pad(tn_ctx *c, tn_tflite_call *op) {
-    margins m = read_margins(c, op);
+    tn_margins m = tn_margins_of(c, op->in.v[1], op->in.v[0]);
     tn_node *filler = op->in.v[2] ? tn_tflite_as_scalar(c, op->in.v[2], "its value") : tn_tflite_zero(c, op->output);
     return tn_pad(c, op->in.v[0], m.before, m.after, filler);
 }
 
 static tn_node *import_mirror_pad(tn_ctx *c, tn_tflite_call *op) {
-    margins m = read_margins(c, op);
-    tn_node *x = op->in.v[0];
     bool repeats_edge = tn_tflite_int_in(c, op->source, "mode", 0, 1);
-    if (!repeats_edge) return tn_pad_from_self(c, x, m.before, m.after, TN_PAD_REFLECT);
-    for (int axis = 0; axis < tn_rank(x); axis++) {
-        tn_expr *size = x->shape.v[axis], *most = tn_max(c, m.before.v[axis], m.after.v[axis]);
-        if (tn_is_int(most, 0)) continue;
-        tn_require(c, tn_le(c, most, size), "it mirrors {0} elements of an axis that has only {1}", most, size);
-        tn_node *image = tn_reverse(c, x, axis);
-        tn_node *head = tn_slice_axis(c, image, axis, tn_sub(c, size, m.before.v[axis]), m.before.v[axis]);
-        x = tn_concat(c, TN_NODES(c, head, x, tn_slice_axis(c, image, axis, tn_index(c, 0), m.after.v[axis])), axis);
-    }
-    return x;
+    return tn_mirror_pad(c, op->in.v[0], tn_margins_of(c, op->in.v[1], op->in.v[0]), repeats_edge);
 }
 
 static tn_node *import_reverse(tn_ctx *c, tn_tflite_call *op) {

@@ -1,0 +1,42 @@
+/* Cutting, padding and picking as TensorFlow and TensorFlow Lite both spell them. Operands are a model's own. */
+#ifndef TN_OPS_INDEXING_H
+#define TN_OPS_INDEXING_H
+
+#include "ops/scatter.h"
+
+/* A start and a size for each axis. A size of -1 runs to the end. */
+tn_node *tn_slice_sized(tn_ctx *c, tn_node *x, tn_node *starts, tn_node *sizes);
+/* The sizes of the parts that an axis splits into. One of -1 takes what the others leave. */
+tn_exprs tn_part_sizes(tn_ctx *c, tn_node *sizes, tn_expr *total);
+
+typedef struct {
+    tn_exprs before, after;
+} tn_margins;
+
+/* From [x's axes, 2]. None is negative. */
+tn_margins tn_margins_of(tn_ctx *c, tn_node *amounts, const tn_node *x);
+/* A margin must not need more than one mirror image. */
+tn_node *tn_mirror_pad(tn_ctx *c, tn_node *x, tn_margins margins, bool repeats_edge);
+
+/* out[n, a, j, b] = data[n, a, picks[n, j], b], where n is the batch axes. A negative number of those is counted back
+ * from the picks' rank. */
+tn_node *tn_gather_batches(tn_ctx *c, tn_node *data, tn_node *picks, int axis, int batch_axes);
+/* Replaces the main diagonal of each matrix. */
+tn_node *tn_with_diagonal(tn_ctx *c, tn_node *x, tn_node *diagonal);
+/* From [labels' axes..., rest...] to [count, rest...]: combines what has each label, and drops what has a negative one.
+ * A segment with nothing in it is 0, 1 for a product, or the far end of the type's finite range. */
+tn_node *tn_total_segments(tn_ctx *c, tn_node *x, tn_node *labels, tn_expr *count, tn_scatter_mode mode);
+
+/* One axis of a resize. Its positions are worked out in float32, whose rounding can decide which pixel is read. */
+typedef struct {
+    tn_expr *from, *to; /* the sizes */
+    bool aligns_corners, has_half_pixels;
+} tn_pixel_axis;
+
+/* The length of the input or of the result, by its size, for the ratio between the two. */
+tn_expr *tn_pixel_span(tn_ctx *c, tn_pixel_axis axis, tn_expr *size);
+/* For definitions: where in the input a position of the result lies, and the pixel that is nearest. */
+tn_expr *tn_pixel_position(tn_ctx *c, tn_pixel_axis axis, tn_expr *index);
+tn_expr *tn_nearest_pixel(tn_ctx *c, tn_pixel_axis axis, tn_expr *index);
+
+#endif
