@@ -26,6 +26,8 @@ BENCH_VENV = $(BUILD)/bench-venv
 DEMO = $(BUILD)/demo
 MEMORY_SANITIZERS = address,undefined
 C_FILES = $(shell find include src tests bench examples -name '*.[ch]' -o -name '*.cc')
+# The linked examples include a header that only compiling a model makes.
+TIDY_FILES = $(filter-out examples/linked/%,$(filter %.c,$(C_FILES)))
 PYTEST = TENON=$(abspath $(BUILD))/tenon $(VENV)/bin/python -m pytest tests/python
 
 # $(call configure,FOLDER,OPTIONS) and $(call unit_tests,FOLDER)
@@ -79,7 +81,7 @@ lint: lint-packages $(VENV)/has-test-packages
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
-	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 1 \
+	@echo clang-tidy; printf '%s\n' $(TIDY_FILES) | xargs -P $(JOBS) -n 1 \
 	    clang-tidy --quiet -p $(BUILD) --extra-arg=-fno-caret-diagnostics
 
 install: all
