@@ -74,7 +74,8 @@ const tn_dialect tn_cuda_dialect = {
     "}\n"
     "#endif\n" FAIL("", "int", "    if (atomicCAS(status, 0, check + 1)) return;\n"),
     .float_suffix = "f",
-    .kernel = "extern \"C\" __global__ void __launch_bounds__($I) $N",
+    /* Without the 1, the assembler spills registers in order to fit more groups on a unit. */
+    .kernel = "extern \"C\" __global__ void __launch_bounds__($I, 1) $N",
     .status = "int *status",
     .scratch = "char *scratch",
     .buffer = "$T *$N",

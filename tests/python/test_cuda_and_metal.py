@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from helpers import assert_outputs_close, make_model, node, random_floats, run_onnxruntime
 from layers import every_template
-from onnx import TensorProto
-from stand_ins import KINDS, make_gpu
+from onnx import TensorProto, helper
+from onnx.reference import ReferenceEvaluator
+from stand_ins import KINDS, compile_to_cubin, make_gpu, metal_complaints
 
 pytestmark = pytest.mark.parametrize("api", ["cuda", "metal"])
 BARRIER = r"(__syncthreads|threadgroup_barrier)\(.*\);"
@@ -53,6 +54,38 @@ def test_detection(gpu):
         return {"boxes": boxes, "scores": rng.random((1, 1, 700), np.float32)}
 
     assert_each_right(gpu, make_model(nodes, scene(0), ["picks", "kept"], constants), [scene(1), scene(2)])
+
+
+def every_scalar_operation():
+    """The model and its inputs. Integers span their types, so that arithmetic on them wraps around."""
+    rng = np.random.default_rng(3)
+    inputs = {"f": rng.uniform(0.1, 0.9, 40).astype(np.float32), "g": random_floats(40) * 3}
+    functions = "Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Atanh Exp Log Sqrt Erf Sigmoid Softplus Elu Mish"
+    nodes = [node(op, "f", op) for op in functions.split()]
+    nodes += [node(op, "g", op) for op in ("Floor", "Ceil", "Round", "Abs", "Sign", "IsNaN", "IsInf", "Selu")]
+    nodes += [node("Acosh", "Cosh", "Acosh"), node("Pow", "f g", "Pow"), node("Mod", "g f", "Mod", fmod=1)]
+    for name in "int8", "uint8", "int16", "int32", "uint32", "int64", "uint64":
+        limits = np.iinfo(name)
+        inputs[name] = rng.integers(limits.min, limits.max, 40, name)
+        inputs[f"small_{name}"] = rng.integers(1, 8, 40, name)
+        nodes += [
+            node(op, [name, f"small_{name}"], f"{op}_{name}") for op in ("Add", "Mul", "Div", "Mod", "BitwiseXor")
+        ]
+        nodes.append(node("Cast", name, f"from_{name}", to=TensorProto.FLOAT))
+        nodes.append(node("Cast", "Abs", f"to_{name}", to=helper.np_dtype_to_tensor_dtype(np.dtype(name))))
+        if limits.min == 0:
+            nodes.append(node("BitShift", [name, f"small_{name}"], f"shifted_{name}", direction="LEFT"))
+    return make_model(nodes, inputs, [each.output[0] for each in nodes]), inputs
+
+
+@pytest.mark.full
+def test_every_scalar_operation(gpu):
+    model, inputs = every_scalar_operation()
+    want = dict(
+        zip([output.name for output in model.graph.output], ReferenceEvaluator(model).run(None, inputs), strict=True)
+    )
+    assert_outputs_close(gpu.run(model, inputs), want)
+    assert compile_to_cubin(gpu.source(), "sm_75") if gpu.api == "cuda" else metal_complaints(gpu.source()) == ""
 
 
 def test_float16_conversions(gpu):

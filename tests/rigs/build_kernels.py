@@ -15,15 +15,15 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 KERNELS = {
-    "cuda": r'^extern "C" __global__ void __launch_bounds__\((?P<threads>\d+)\) (?P<name>\w+)\((?P<parameters>.*)\) \{$',
+    "cuda": r'^extern "C" __global__ void __launch_bounds__\((?P<threads>\d+), 1\) (?P<name>\w+)\((?P<parameters>.*)\) \{$',
     "metal": r"^kernel void (?P<name>\w+)\((?P<parameters>.*)\) \{$",
 }
 SHARED_ARRAY = r"^( *)(?:__shared__|threadgroup) ([^=*\n]* (\w+)\[\d+\]);$"
 POSITIONS = {"threadgroup_position_in_grid": "rig_group", "thread_position_in_threadgroup": "rig_thread"}
 FLAGS = {"cuda": ["-std=c++17", "-include", HERE / "cuda/builtins.h"], "metal": ["-std=gnu++14", "-I", HERE / "metal"]}
-# A GPU faults on a misaligned access. `bounds` watches the arrays that a kernel declares.
+# A GPU faults on a misaligned access. `bounds` watches the arrays that a kernel declares. No GPU compiler has -fwrapv.
 COMMON_FLAGS = "-O1 -march=native -ffp-contract=off -fno-strict-aliasing -fPIC -shared -w -fmax-errors=5"
-CHECKS = "-fsanitize=bounds,alignment -fno-sanitize-recover=all"
+CHECKS = "-fsanitize=bounds,alignment,signed-integer-overflow,integer-divide-by-zero -fno-sanitize-recover=all"
 
 
 def metal_argument(parameter):

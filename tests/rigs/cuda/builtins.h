@@ -9,7 +9,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __noinline__ __attribute__((noinline))
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, groups)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __syncthreads() rig_barrier(__LINE__)
 
