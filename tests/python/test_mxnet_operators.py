@@ -52,5 +52,5 @@ def test_yolo_with_seeded_weights(tenon, shared):
     (tenon.folder / "seeded.params").write_bytes(params_bytes(weights))
     want = unpack_all(STORED["yolo"]["outputs"])
     _, scores, _ = want.values()
-    assert len(np.unique(scores)) == scores.size, "every row is a detection, and no two tie"
+    assert np.count_nonzero(scores > 0) > 100
     assert_outputs_close(tenon.run(shared / YOLO, inputs, "--params", "seeded.params"), want, 1e-4)

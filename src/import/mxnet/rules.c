@@ -12,6 +12,7 @@
     X(making) \
     X(matmul) \
     X(norm) \
+    X(proposal) \
     X(reduce) \
     X(sample) \
     X(sequence) \

@@ -1,7 +1,7 @@
 """Writes cases.json.xz: small models, their inputs, and what MXNet's own plain kernels make of them.
 
-    pip install mxnet==1.9.1 numpy==1.23.5
-    python tests/cases/mxnet/make_cases.py ../shared
+pip install mxnet==1.9.1 numpy==1.23.5
+python tests/cases/mxnet/make_cases.py ../shared
 """
 
 import base64
@@ -102,11 +102,12 @@ def built(family, function, *arrays, **options):
 
 def unary():
     edges = given([-2.5, -1.5, -0.7, -0.5, 0, 0.49999997, 0.5, 1, 1.5, 2.5, 9, 25])
-    for name in (
+    names = (
         "abs arccos arccosh arcsin arcsinh arctan arctanh cbrt ceil cos degrees erf fix floor log log10 log1p log2 "
         "logical_not negative radians rcbrt reciprocal relu rint round rsqrt sigmoid sign sin softsign sqrt square tan "
         "tanh trunc identity BlockGrad make_loss MakeLoss Dropout hard_sigmoid _contrib_round_ste _contrib_sign_ste"
-    ).split():
+    )
+    for name in names.split():
         op(name, edges)
     for name in "exp", "expm1", "sinh", "cosh", "_contrib_div_sqrt_dim":
         op(name, floats(2, 5))
@@ -300,6 +301,7 @@ def shapes():
     op("reshape_like", x, floats(1, 2, 2), lhs_begin=-1, rhs_begin=1)
     for name in "Flatten", "transpose", "shape_array", "size_array", "zeros_like", "ones_like", "_contrib_arange_like":
         op(name, x)
+    op("zeros_like", x, dtype="int64")
     op("transpose", x, axes=(1, 2, 0))
     op("SwapAxis", x, dim1=0, dim2=2)
     op("expand_dims", x, axis=-1)
@@ -385,7 +387,12 @@ def control():
     built("foreach", scan, floats(3, 2), floats(2), floats(2))
     for start in 1, -9:
         built("while_loop", count_up, given([start]), floats(2))
-        built("cond", lambda a, b: S.contrib.cond(a > 0, lambda: b * 2, lambda: S.broadcast_add(a, b)), given([start]), floats(2))
+        built(
+            "cond",
+            lambda a, b: S.contrib.cond(a > 0, lambda: b * 2, lambda: S.broadcast_add(a, b)),
+            given([start]),
+            floats(2),
+        )
 
 
 def detection():

@@ -26,7 +26,9 @@ static tn_node *import_full(tn_ctx *c, tn_mx_call *op) {
     return fill(c, op, tn_mx_type(c, op, "dtype", TN_F32), tn_mx_real(c, op, tn_mx_required(c, op, "value"), 0));
 }
 
+/* GluonCV passes a type, which MXNet takes no notice of. */
 static tn_node *import_filled_like(tn_ctx *c, tn_mx_call *op) {
+    tn_mx_ignore(op, "dtype");
     return tn_filled(c, op->in.v[0]->dtype, op->in.v[0]->shape, op->variant);
 }
 
