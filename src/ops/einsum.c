@@ -44,7 +44,7 @@ static tn_ints read_labels(tn_ctx *c, const char **text, int spanned) {
     tn_ints labels = {0};
     for (bool seen_ellipsis = false;;) {
         if (is_letter(**text)) {
-            TN_PUSH(c, labels, *(*text)++);
+            TN_PUSH(c, labels, (unsigned char)*(*text)++);
         } else if (strncmp(*text, "...", 3) == 0 && !seen_ellipsis) {
             seen_ellipsis = true;
             *text += 3;

@@ -25,6 +25,7 @@ def flagged(**feed):
     return [{"flag": np.array(flag), **feed} for flag in [True, False]]
 
 
+@pytest.mark.full
 def test_branches_may_give_different_sizes(tenon):
     choice = node("If", "flag", "chosen", **branches(node("Concat", "x x", "a", axis=0), node("Neg", "x", "b")))
     model = untyped_model([choice, node("Relu", "chosen", "y")], {"flag": (np.bool_, []), "x": ROWS}, ["y"])
@@ -66,6 +67,7 @@ def test_a_loop_stops_at_its_count_or_its_condition(tenon):
         assert_outputs_close(tenon.run("model.tenon", feeds[0] | idle), want)
 
 
+@pytest.mark.full
 def test_carried_values_may_swap(tenon):
     steps = [GO_ON, node("Identity", "b", "next_a"), node("Add", "a b", "next_b")]
     inner = body(steps, {**TURN, "a": (np.int64, []), "b": (np.int64, [])}, "still next_a next_b")
@@ -118,12 +120,13 @@ def collecting_model(steps, shape, **joining):
     return untyped_model(nodes, {"x": (np.float32, shape)}, ["y"], {"first": np.int64([0])})
 
 
-@pytest.mark.parametrize("joining", [{"axis": 1}, {"axis": -1, "new_axis": 1}])
+@pytest.mark.parametrize("joining", [{"axis": 1}, pytest.param({"axis": -1, "new_axis": 1}, marks=pytest.mark.full)])
 def test_a_sequence_may_grow_in_a_loop_of_any_length(tenon, joining):
     steps = [node("SequenceAt", "parts turn", "part"), node("Mul", "part x", "item")]
     assert_one_artifact_matches(tenon, collecting_model(steps, ["n", 4], **joining), *rows(1, 6))
 
 
+@pytest.mark.full
 def test_items_may_differ_in_shape_only_if_the_loop_can_be_unrolled(tenon):
     steps = [node("Unsqueeze", "turn first", "end"), node("Slice", "x first end", "item")]
     model = collecting_model(steps, ["n", 4], axis=0)
@@ -132,6 +135,7 @@ def test_items_may_differ_in_shape_only_if_the_loop_can_be_unrolled(tenon):
     assert "a sequence that grows at run time must keep one shape" in tenon.refusal("model.tenon", {"x": X})
 
 
+@pytest.mark.full
 def test_a_position_in_a_sequence_may_come_at_run_time(tenon):
     nodes = [node("Neg", "x", "z"), node("SequenceConstruct", "x z", "both"), node("SequenceAt", "both at", "y")]
     feeds = [{"x": X, "at": np.array(at)} for at in [0, -1, 2]]

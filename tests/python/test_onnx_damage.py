@@ -57,7 +57,7 @@ def test_the_undamaged_model_runs(tenon):
     assert tenon.run(*varied_model(), "--target", "interp")["y"].shape == (1, 2)
 
 
-@pytest.mark.parametrize("count", [200, pytest.param(3000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [100, pytest.param(3000, marks=pytest.mark.full)])
 def test_damaged_bytes(tenon, count):
     model, inputs = varied_model()
     rng = random.Random(count)

@@ -25,6 +25,7 @@ CASES = [
     ("BatchNormalization", 7, {"x": X, **CHANNELS}, {"spatial": 1, "momentum": 0.5}),
     ("BatchNormalization", 7, {"x": X, **PER_ELEMENT}, {"spatial": 0}),
     ("BatchNormalization", 9, {"x": X, **CHANNELS}, {"epsilon": 0.1}),
+    ("BlackmanWindow", 17, {"size": np.int32(10)}, {"output_datatype": onnx.TensorProto.UINT8}),
     ("Clip", 7, {"x": X}, {"min": -0.5}),
     ("Clip", 10, {"x": X}, {"min": -0.5, "max": 0.25}),
     ("Clip", 11, {"x": X, "min": None, "max": np.float32(0.25)}, {}),

@@ -53,8 +53,11 @@ static tn_node *import_window(tn_ctx *c, tn_onnx_call *op) {
         terms[HAMMING][0] = tn_onnx_float(c, op, "alpha", 0.54);
         terms[HAMMING][1] = tn_onnx_float(c, op, "beta", 0.46);
     }
-    return tn_cosine_window(c, tn_onnx_type(c, op, "output_datatype", TN_F32), read_size(c, op->in.v[0], 0, "its size"),
-                            terms[op->variant], tn_onnx_flag(c, op, "periodic", true));
+    tn_dtype dtype = tn_onnx_type(c, op, "output_datatype", TN_F32);
+    /* An integer type truncates, so the peak must first be rounded to exactly 1. */
+    tn_node *window = tn_cosine_window(c, tn_is_float(dtype) ? dtype : TN_F32, read_size(c, op->in.v[0], 0, "its size"),
+                                       terms[op->variant], tn_onnx_flag(c, op, "periodic", true));
+    return tn_cast_node(c, dtype, window);
 }
 
 static tn_node *import_mel_weight_matrix(tn_ctx *c, tn_onnx_call *op) {
