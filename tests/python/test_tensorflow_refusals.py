@@ -1,5 +1,6 @@
 """What is wrong with a TensorFlow file, or beyond Tenon, gets a message that names it."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -163,9 +164,8 @@ CHECKPOINT = r"part of a TensorFlow checkpoint.*freeze it.*convert_variables_to_
         ("saved/variables", "it is a folder"),
     ],
 )
-def test_a_model_that_is_not_frozen(unfrozen, path, message):
-    with pytest.raises(binding.Error, match=message):
-        binding.compile(unfrozen / path, "interp", outputs=["y"])
+def test_a_model_that_is_not_frozen(tenon, unfrozen, path, message):
+    assert re.search(message, tenon.error("run", unfrozen / path, "--outputs", "y"))
 
 
 def test_onnx_files_are_left_to_onnx(tenon):

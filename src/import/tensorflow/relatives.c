@@ -49,7 +49,8 @@ static bool is_text_of(tn_bytes bytes, const char *field) {
          at++)
         in_comment = bytes.data[at] != '\n' && (in_comment || bytes.data[at] == '#');
     if (bytes.size <= at + length || memcmp(bytes.data + at, field, length) != 0) return false;
-    return memchr(" :{", bytes.data[at + length], 3) != NULL;
+    uint8_t next = bytes.data[at + length];
+    return next == ' ' || next == ':' || next == '{';
 }
 
 /* A checkpoint's index is a LevelDB table. */

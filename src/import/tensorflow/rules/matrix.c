@@ -2,6 +2,7 @@
 #include "import/tensorflow/rule.h"
 #include "ops/determinant.h"
 #include "ops/einsum.h"
+#include "ops/indexing.h"
 #include "ops/operands.h"
 #include "runtime/manifest.h"
 
@@ -51,20 +52,9 @@ static void require_main_diagonal(tn_ctx *c, const tn_tf_call *op, int nth) {
         tn_fail(c, TN_UNSUPPORTED, "only the main diagonal is supported, so its k must be 0");
 }
 
-static tn_node *with_diagonal(tn_ctx *c, tn_node *x, tn_node *diagonal) {
-    int rows = tn_rank(x) - 2;
-    tn_expr *length = tn_min(c, x->shape.v[rows], x->shape.v[rows + 1]);
-    diagonal = tn_conform(c, diagonal, tn_exprs_splice(c, x->shape, rows, 2, TN_EXPRS(c, length)), "its diagonal");
-    tn_require_same_type(c, x, diagonal);
-    tn_compute d = tn_begin_compute(c, x->shape);
-    d.value = tn_when(c, tn_eq(c, d.at.v[rows], d.at.v[rows + 1]),
-                      tn_read(c, diagonal, tn_exprs_slice(c, d.at, 0, rows + 1)), tn_read(c, x, d.at));
-    return tn_compute_node(c, "diagonal", &d);
-}
-
 static tn_node *import_set_diagonal(tn_ctx *c, tn_tf_call *op) {
     require_main_diagonal(c, op, 2);
-    return with_diagonal(c, matrices(c, op), op->in.v[1]);
+    return tn_with_diagonal(c, matrices(c, op), op->in.v[1]);
 }
 
 static tn_node *import_from_diagonal(tn_ctx *c, tn_tf_call *op) {
@@ -80,7 +70,7 @@ static tn_node *import_from_diagonal(tn_ctx *c, tn_tf_call *op) {
         TN_PUSH(c, shape, size);
     }
     if (op->in.len > FILLER) filler = tn_tf_as_scalar(c, op->in.v[FILLER], "its padding value");
-    return with_diagonal(c, tn_broadcast(c, filler, shape), x);
+    return tn_with_diagonal(c, tn_broadcast(c, filler, shape), x);
 }
 
 static tn_node *import_diagonal_part(tn_ctx *c, tn_tf_call *op) {

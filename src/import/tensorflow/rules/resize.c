@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "import/tensorflow/rule.h"
+#include "ops/indexing.h"
 #include "ops/operands.h"
 #include "ops/resize.h"
 
@@ -43,8 +44,12 @@ static tn_expr *step_of(tn_ctx *c, const resizing *r) {
     return tn_div(c, real(c, tn_sub(c, r->from, ends)), real(c, tn_sub(c, r->to, ends)));
 }
 
+static tn_pixel_axis pixels_of(const resizing *r) {
+    return (tn_pixel_axis){r->from, r->to, r->aligns_corners, r->has_half_pixels};
+}
+
 static tn_expr *scaled_position(tn_ctx *c, const resizing *r, tn_expr *index) {
-    return tn_mul(c, plus(c, real(c, index), r->has_half_pixels ? 0.5 : 0), step_of(c, r));
+    return tn_pixel_position(c, pixels_of(r), index);
 }
 
 static tn_expr *as_pixel(tn_ctx *c, const resizing *r, tn_expr *position) {
@@ -70,24 +75,13 @@ static tn_node *import_bilinear(tn_ctx *c, tn_tf_call *op) {
                                  tn_tf_flag(c, op, "half_pixel_centers", false));
 }
 
-static tn_expr *nearest_pixel(tn_ctx *c, const resizing *r, tn_expr *index) {
-    enum { MOST_REPEATS = 8 }; /* up to here, no factor's reciprocal rounds down */
-    for (int factor = 1; factor <= (r->aligns_corners ? 1 : MOST_REPEATS); factor++)
-        if (tn_times(c, r->from, factor) == r->to) return tn_floor_div(c, index, tn_index(c, factor));
-    tn_compute d = tn_begin_compute(c, TN_EXPRS(c, r->to));
-    tn_expr *position = scaled_position(c, r, d.at.v[0]), *whole = tn_unary(c, TN_FLOOR, position);
-    if (r->aligns_corners) whole = tn_select(c, below(c, tn_sub(c, position, whole), 0.5), whole, plus(c, whole, 1));
-    d.value = as_pixel(c, r, whole);
-    return tn_read_index(c, tn_compute_node(c, "resize sources", &d), TN_EXPRS(c, index));
-}
-
 static tn_node *import_nearest(tn_ctx *c, tn_tf_call *op) {
     resizing axes[2];
     read_axes(c, op, axes);
     tn_node *x = op->in.v[0];
     tn_compute d = tn_begin_compute(c, tn_exprs_splice(c, x->shape, 1, 2, TN_EXPRS(c, axes[0].to, axes[1].to)));
     tn_exprs from = tn_exprs_of(c, d.at.v, d.at.len);
-    for (int i = 0; i < 2; i++) from.v[i + 1] = nearest_pixel(c, &axes[i], d.at.v[i + 1]);
+    for (int i = 0; i < 2; i++) from.v[i + 1] = tn_nearest_pixel(c, pixels_of(&axes[i]), d.at.v[i + 1]);
     d.value = tn_read(c, x, from);
     return tn_compute_node(c, "resize", &d);
 }

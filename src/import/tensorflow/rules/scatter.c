@@ -2,6 +2,7 @@
 #include "ops/scatter.h"
 #include "import/tensorflow/rule.h"
 #include "ops/compact.h"
+#include "ops/indexing.h"
 #include "ops/operands.h"
 #include "ops/sort.h"
 
@@ -56,24 +57,9 @@ static tn_expr *label_count(tn_ctx *c, tn_node *labels) {
     return tn_tf_size(c, most, "its largest index");
 }
 
-/* A negative label drops its row. Here, it goes to one more segment, which is then cut off. */
-static tn_node *total_segments(tn_ctx *c, tn_node *rows, tn_node *labels, tn_expr *count, tn_scatter_mode mode) {
-    tn_dtype dtype = rows->dtype;
-    tn_expr *start = mode == TN_SCATTER_MAX   ? tn_const(c, dtype, tn_lowest(dtype))
-                     : mode == TN_SCATTER_MIN ? tn_const(c, dtype, tn_highest(dtype))
-                                              : tn_number(c, dtype, mode == TN_SCATTER_MUL);
-    tn_node *totals =
-        tn_broadcast(c, tn_scalar_of(c, dtype, start), tn_exprs_with(c, rows->shape, 0, tn_plus(c, count, 1)));
-    tn_expr *label = tn_cast(c, TN_INDEX, tn_operand(c, 0, labels->dtype));
-    tn_expr *place = tn_cast(c, TN_I64, tn_select(c, tn_lt(c, label, tn_index(c, 0)), count, label));
-    place = tn_check(c, place, tn_lt(c, label, count), "segment {0} is out of range, as there are {1}", label, count);
-    tn_node *picks = tn_unsqueeze(c, tn_map_node(c, TN_NODES(c, labels), place), TN_INTS(c, 1));
-    return tn_slice_axis(c, tn_scatter_slices(c, totals, picks, rows, mode), 0, tn_index(c, 0), count);
-}
-
 static tn_node *import_unsorted_segments(tn_ctx *c, tn_tf_call *op) {
-    return total_segments(c, labelled_rows(c, op->in.v[0], op->in.v[1]), tn_flattened(c, op->in.v[1]),
-                          tn_tf_size(c, op->in.v[2], "its number of segments"), (tn_scatter_mode)op->variant);
+    return tn_total_segments(c, labelled_rows(c, op->in.v[0], op->in.v[1]), tn_flattened(c, op->in.v[1]),
+                             tn_tf_size(c, op->in.v[2], "its number of segments"), (tn_scatter_mode)op->variant);
 }
 
 /* An empty segment gives 0, or for a product 1. */
@@ -82,9 +68,9 @@ static tn_node *import_segments(tn_ctx *c, tn_tf_call *op) {
     tn_node *rows = labelled_rows(c, op->in.v[0], labels), *zero = tn_scalar(c, rows->dtype, 0);
     tn_expr *count = label_count(c, labels);
     tn_scatter_mode mode = (tn_scatter_mode)op->variant;
-    tn_node *totals = total_segments(c, rows, labels, count, mode == TN_SCATTER_MEAN ? TN_SCATTER_ADD : mode);
+    tn_node *totals = tn_total_segments(c, rows, labels, count, mode == TN_SCATTER_MEAN ? TN_SCATTER_ADD : mode);
     if (mode == TN_SCATTER_ADD || mode == TN_SCATTER_MUL) return totals;
-    tn_node *members = total_segments(c, tn_filled(c, TN_I32, labels->shape, 1), labels, count, TN_SCATTER_ADD);
+    tn_node *members = tn_total_segments(c, tn_filled(c, TN_I32, labels->shape, 1), labels, count, TN_SCATTER_ADD);
     members = tn_unsqueeze(c, members, tn_ints_range(c, 1, tn_rank(rows)));
     if (mode == TN_SCATTER_MEAN) totals = tn_map2(c, TN_DIV, totals, tn_cast_node(c, rows->dtype, members));
     return tn_where(c, tn_cast_node(c, TN_BOOL, members), totals, zero);
