@@ -12,13 +12,13 @@ typedef struct {
     bool has_fma;
     const char *flags[8];
     const char *header;
-    const tn_intrinsic *intrinsics;
+    const tn_intrinsic *intrinsics[3]; /* tables, the first of which wins */
 } tn_cpu;
 
-/* Each architecture's, from the most basic on. An empty row ends it. */
+/* Each architecture's, from the most basic on, each with all the features of the one before. An empty row ends it. */
 extern const tn_cpu tn_cpus[];
 
-/* The text of the row that is like `wanted` in all else, or NULL. A NULL processor has none. */
+/* The text of the row that is like `wanted` in all else, or NULL, as it is for a NULL processor. */
 const char *tn_find_intrinsic(const tn_cpu *cpu, tn_intrinsic wanted);
 
 #endif

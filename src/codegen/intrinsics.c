@@ -92,3 +92,33 @@ const tn_intrinsic tn_neon_intrinsics[] = {
      "vrshrn_high_n_s64(vrshrn_n_s64(vmull_s32(vget_low_s32(a), vget_low_s32(b)), 31), vmull_high_s32(a, b), 31)"},
     {0},
 };
+
+const tn_intrinsic tn_dotprod_intrinsics[] = {
+    {TN_DOT_QUADS, TN_I32, 4, "vdotq_s32(c, (int8x16_t)a, (int8x16_t)b)"},
+    {0},
+};
+
+/* 32-bit NEON flushes subnormals to zero, so gcc uses it for floats only when told to by name. */
+#define ARMV7_DOT_HALF(half) "vmull_s16(vget_" half "_s16((int16x8_t)a), vget_" half "_s16((int16x8_t)b))"
+#define ARMV7_Q31_HALF(half) "vrshrn_n_s64(vmull_s32(vget_" half "_s32(a), vget_" half "_s32(b)), 31)"
+const tn_intrinsic tn_armv7_intrinsics[] = {
+    {TN_ADD, TN_F32, 4, "vaddq_f32(a, b)"},
+    {TN_SUB, TN_F32, 4, "vsubq_f32(a, b)"},
+    {TN_MUL, TN_F32, 4, "vmulq_f32(a, b)"},
+    {TN_MIN, TN_F32, 4, "vbslq_f32(vcltq_f32(a, b), a, b)"},
+    {TN_MAX, TN_F32, 4, "vbslq_f32(vcgtq_f32(a, b), a, b)"},
+    {TN_MINIMUM, TN_F32, 4, "vminq_f32(a, b)"},
+    {TN_MAXIMUM, TN_F32, 4, "vmaxq_f32(a, b)"},
+    {TN_MIN, TN_I32, 4, "vminq_s32(a, b)"},
+    {TN_MAX, TN_I32, 4, "vmaxq_s32(a, b)"},
+    {TN_DOT_PAIRS, TN_I32, 4,
+     "({ int32x4x2_t p = vuzpq_s32(" ARMV7_DOT_HALF("low") ", " ARMV7_DOT_HALF("high") "); " IN_TURN(
+         "w", "c + p.val[0] + p.val[1]") "; })"},
+    {TN_MUL_Q31, TN_I32, 4, "vcombine_s32(" ARMV7_Q31_HALF("low") ", " ARMV7_Q31_HALF("high") ")"},
+    {0},
+};
+
+const tn_intrinsic tn_vfpv4_intrinsics[] = {
+    {TN_FMA, TN_F32, 4, "vfmaq_f32(c, a, b)"},
+    {0},
+};

@@ -16,6 +16,7 @@ typedef struct {
 } tn_intrinsic;
 
 /* Each ends with an empty row. */
-extern const tn_intrinsic tn_sse2_intrinsics[], tn_avx2_intrinsics[], tn_avx512_intrinsics[], tn_neon_intrinsics[];
+extern const tn_intrinsic tn_sse2_intrinsics[], tn_avx2_intrinsics[], tn_avx512_intrinsics[];
+extern const tn_intrinsic tn_neon_intrinsics[], tn_dotprod_intrinsics[], tn_armv7_intrinsics[], tn_vfpv4_intrinsics[];
 
 #endif

@@ -51,8 +51,7 @@ bool tn_c_goes_by_int32(const tn_expr *e) {
 static const char *conversion(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, const char *arg) {
     tn_dtype from = e->arg[0]->dtype, to = e->dtype;
     if (to == TN_BOOL || tn_is_narrow(from) || tn_is_narrow(to) || (tn_is_float(from) && !tn_is_float(to))) return NULL;
-    if (tn_c_goes_by_int32(e) || tn_find_intrinsic(prelude->cpu, (tn_intrinsic){TN_CAST, to, e->lanes, .from = from}))
-        return NULL;
+    if (tn_c_goes_by_int32(e)) return NULL;
     return converted(c, prelude, e, from == TN_BOOL && e->lanes > 1 ? tn_format(c, "-%s", arg) : arg);
 }
 
@@ -63,6 +62,10 @@ static const char *reinterpretation(tn_ctx *c, tn_prelude *prelude, const tn_exp
 
 const char *tn_c_operator(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, const char *const *args) {
     bool is_exact = tn_is_float(e->dtype) || e->dtype == TN_INDEX;
+    bool is_shift = e->op == TN_SHIFT_LEFT || e->op == TN_SHIFT_RIGHT; /* by a constant, C's is the better */
+    if (!is_shift &&
+        tn_find_intrinsic(prelude->cpu, (tn_intrinsic){e->op, e->dtype, e->lanes, .from = e->arg[0]->dtype}))
+        return NULL;
     switch (e->op) {
     case TN_CAST: return conversion(c, prelude, e, args[0]);
     case TN_BITCAST: return reinterpretation(c, prelude, e, args[0]);

@@ -39,11 +39,14 @@ static tn_expr *shifted(tn_ctx *c, tn_opcode shift, tn_expr *a, int by) {
     return tn_binary(c, shift, a, tn_like(c, a, by));
 }
 
-static tn_expr *dot_pairs(tn_ctx *c, tn_expr *a, tn_expr *b) {
-    tn_expr *a_low = shifted(c, TN_SHIFT_RIGHT, shifted(c, TN_SHIFT_LEFT, a, 16), 16);
-    tn_expr *b_low = shifted(c, TN_SHIFT_RIGHT, shifted(c, TN_SHIFT_LEFT, b, 16), 16);
-    return tn_add(c, tn_mul(c, a_low, b_low),
-                  tn_mul(c, shifted(c, TN_SHIFT_RIGHT, a, 16), shifted(c, TN_SHIFT_RIGHT, b, 16)));
+static tn_expr *signed_field(tn_ctx *c, tn_expr *a, int first, int bits) {
+    return shifted(c, TN_SHIFT_RIGHT, shifted(c, TN_SHIFT_LEFT, a, 32 - bits - first), 32 - bits);
+}
+
+static tn_expr *dot(tn_ctx *c, tn_expr *a, tn_expr *b, tn_expr *sum, int bits) {
+    for (int at = 0; at < 32; at += bits)
+        sum = tn_add(c, sum, tn_mul(c, signed_field(c, a, at, bits), signed_field(c, b, at, bits)));
+    return sum;
 }
 
 static tn_expr *mul_q31(tn_ctx *c, tn_expr *a, tn_expr *b) {
@@ -63,7 +66,8 @@ tn_expr *tn_portable(tn_ctx *c, const tn_expr *e) {
     case TN_MAX: return tn_select(c, tn_lt(c, b, a), a, b);
     case TN_MINIMUM: return tn_select(c, tn_ne(c, a, a), a, tn_min(c, a, b));
     case TN_MAXIMUM: return tn_select(c, tn_ne(c, a, a), a, tn_max(c, a, b));
-    case TN_DOT_PAIRS: return tn_add(c, dot_pairs(c, a, b), e->arg[2]);
+    case TN_DOT_PAIRS:
+    case TN_DOT_QUADS: return dot(c, a, b, e->arg[2], 32 / tn_dot_ways(e->op));
     case TN_MUL_Q31: return mul_q31(c, a, b);
     case TN_ABS: return magnitude(c, a);
     case TN_EXP: return is_single ? tn_exp_formula(c, a) : NULL;

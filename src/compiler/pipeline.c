@@ -14,10 +14,11 @@
 /* When a pass runs. */
 enum {
     PLAIN = 1,
-    OPTIMIZED = 2 /* but with plain loops, as in the interpreter */,
+    OPTIMIZED = 2, /* but with plain loops, as in the interpreter */
     CPU = 4,
     GPU = 8,
-    TEMPLATES = CPU | GPU
+    TEMPLATES = CPU | GPU,
+    BYTE_DOTS = 16 /* a CPU with TN_DOT_QUADS */
 };
 
 static const struct {
@@ -34,7 +35,8 @@ static const struct {
     {"attention", tn_recognize_attention, TEMPLATES},
     {"wide-attention", tn_expand_wide_attention, GPU},
     {"scales", tn_fold_scales, OPTIMIZED | TEMPLATES},
-    {"pairs", tn_pair_products, CPU},
+    {"quads", tn_multiply_in_quads, BYTE_DOTS},
+    {"pairs", tn_multiply_in_pairs, CPU},
     {"layout", tn_choose_layouts, OPTIMIZED | TEMPLATES},
     {"fuse", tn_fuse, OPTIMIZED | CPU},
     {"fuse", tn_fuse_for_gpu, GPU},
@@ -76,12 +78,15 @@ static tn_host_program lower(tn_ctx *c, tn_graph *graph, const tn_settings *sett
     return program;
 }
 
+static int mode_of(const tn_settings *settings) {
+    const tn_cpu *cpu = settings->target.cpu;
+    if (!settings->optimize) return PLAIN;
+    if (!cpu || settings->target.gpu) return cpu ? GPU : OPTIMIZED;
+    return tn_find_intrinsic(cpu, (tn_intrinsic){TN_DOT_QUADS, TN_I32, cpu->vector_bytes / 4}) ? CPU | BYTE_DOTS : CPU;
+}
+
 tn_compiled tn_compile_graph(tn_ctx *c, tn_graph *graph, const tn_settings *settings) {
-    int mode = !settings->optimize    ? PLAIN
-               : settings->target.gpu ? GPU
-               : settings->target.cpu ? CPU
-                                      : OPTIMIZED,
-        number = 0;
+    int mode = mode_of(settings), number = 0;
     finish_pass(c, graph, settings, number++, "import");
     for (int i = 0; i < TN_COUNT(passes); i++) {
         if (!(passes[i].modes & mode)) continue;

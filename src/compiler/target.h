@@ -5,6 +5,7 @@
 #include "codegen/cpus.h"
 #include "codegen/gpus.h"
 #include "kernels/cpu/backend.h"
+#include "runtime/devices/driver.h"
 
 typedef struct {
     const char *text;  /* in full: equal text means equal code, but for the sizes of the caches */
@@ -17,5 +18,9 @@ typedef struct {
 tn_target tn_parse_target(tn_ctx *c, const char *text);
 /* Sets the CPU that drives a device. */
 void tn_set_target_host(tn_ctx *c, tn_target *target, const char *text);
+/* Of an API's rows that a device can run, the one that is named for it, or else the first. The facts may be NULL. */
+const tn_gpu *tn_default_gpu(const tn_gpu *first, const tn_device_facts *facts);
+/* The best for a machine that has these features, with commas between. */
+const char *tn_target_for_machine(tn_ctx *c, const char *arch, const char *features);
 
 #endif

@@ -41,9 +41,13 @@ static tn_strings split_words(tn_ctx *c, const char *line) {
 
 static bool is_foreign(const char *arch) { return strcmp(arch, tn_cpu_arch()) != 0; }
 
+static const char *triple_of(tn_ctx *c, const char *arch) {
+    return strcmp(arch, "armv7") == 0 ? "arm-linux-gnueabihf" : tn_format(c, "%s-linux-gnu", arch);
+}
+
 static const char *package_for(tn_ctx *c, const char *arch) {
     if (!is_foreign(arch)) return "gcc libc6-dev";
-    return strcmp(arch, "x86_64") == 0 ? "gcc-x86-64-linux-gnu" : tn_format(c, "gcc-%s-linux-gnu", arch);
+    return strcmp(arch, "x86_64") == 0 ? "gcc-x86-64-linux-gnu" : tn_format(c, "gcc-%s", triple_of(c, arch));
 }
 
 static tn_strings compiler_from_environment(tn_ctx *c, const char *arch, const char *cc) {
@@ -62,7 +66,7 @@ static tn_strings compiler_from_environment(tn_ctx *c, const char *arch, const c
 }
 
 static tn_strings usual_compiler(tn_ctx *c, const char *arch) {
-    tn_strings names = split_words(c, is_foreign(arch) ? tn_format(c, "%s-linux-gnu-gcc", arch) : "cc gcc clang");
+    tn_strings names = split_words(c, is_foreign(arch) ? tn_format(c, "%s-gcc", triple_of(c, arch)) : "cc gcc clang");
     TN_EACH (name, names) {
         tn_strings command = {0};
         TN_PUSH(c, command, tn_find_program(c, name));
@@ -89,7 +93,8 @@ static tn_strings find_compiler(tn_ctx *c, const char *arch) {
     const char *cc = getenv("CC");
     tn_strings command =
         cc && split_words(c, cc).len ? compiler_from_environment(c, arch, cc) : usual_compiler(c, arch);
-    if (is_foreign(arch) && needs_target(c, command)) TN_PUSH(c, command, tn_format(c, "--target=%s-linux-gnu", arch));
+    if (is_foreign(arch) && needs_target(c, command))
+        TN_PUSH(c, command, tn_format(c, "--target=%s", triple_of(c, arch)));
     return command;
 }
 
@@ -175,9 +180,12 @@ static tn_strings compile_units(tn_ctx *c, const char *arch, tn_strings compiler
 
 /* A CC for another processor may accept every flag. Its mistake should not wait for the artifact to be loaded. */
 static void check_processor(tn_ctx *c, const char *arch, const char *compiler, tn_bytes library) {
-    enum { ELF_MACHINE_AT = 18, ELF_X86_64 = 62, ELF_AARCH64 = 183 };
+    enum { ELF_MACHINE_AT = 18, ELF_ARM = 40, ELF_X86_64 = 62, ELF_AARCH64 = 183 };
     if (library.size <= ELF_MACHINE_AT || memcmp(library.data, "\177ELF", 4) != 0) return;
-    if (library.data[ELF_MACHINE_AT] == (strcmp(arch, "aarch64") == 0 ? ELF_AARCH64 : ELF_X86_64)) return;
+    if (library.data[ELF_MACHINE_AT] == (strcmp(arch, "x86_64") == 0  ? ELF_X86_64
+                                         : strcmp(arch, "armv7") == 0 ? ELF_ARM
+                                                                      : ELF_AARCH64))
+        return;
     tn_fail(c, TN_TOOLCHAIN, "the C compiler %s does not compile for %s; name one in CC that does, or unset CC",
             tn_quoted(c, compiler), arch);
 }

@@ -1,4 +1,4 @@
-/* The user's C compiler. `arch` is "x86_64" or "aarch64". A failure is TN_TOOLCHAIN. */
+/* The user's C compiler. `arch` is as tn_cpu_arch gives it. A failure is TN_TOOLCHAIN. */
 #ifndef TN_COMPILER_TOOLCHAIN_H
 #define TN_COMPILER_TOOLCHAIN_H
 

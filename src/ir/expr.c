@@ -98,12 +98,12 @@ tn_expr *tn_fma(tn_ctx *c, tn_expr *a, tn_expr *b, tn_expr *addend) {
     return arithmetic(c, TN_FMA, (tn_expr *[]){a, b, addend}, 3);
 }
 
-tn_expr *tn_dot_pairs(tn_ctx *c, tn_expr *a, tn_expr *b, tn_expr *addend) {
-    return arithmetic(c, TN_DOT_PAIRS, (tn_expr *[]){a, b, addend}, 3);
+tn_expr *tn_dot(tn_ctx *c, tn_opcode op, tn_expr *a, tn_expr *b, tn_expr *addend) {
+    return arithmetic(c, op, (tn_expr *[]){a, b, addend}, 3);
 }
 
 tn_expr *tn_multiply(tn_ctx *c, tn_opcode how, tn_expr *a, tn_expr *b) {
-    return how == TN_MUL ? tn_mul(c, a, b) : tn_dot_pairs(c, a, b, tn_int(c, TN_I32, 0));
+    return how == TN_MUL ? tn_mul(c, a, b) : tn_dot(c, how, a, b, tn_int(c, TN_I32, 0));
 }
 
 tn_expr *tn_in_range(tn_ctx *c, tn_expr *a, tn_expr *limit) {
@@ -213,7 +213,8 @@ tn_expr *tn_build(tn_ctx *c, const tn_expr *e) {
     case TN_BITCAST: return tn_bitcast(c, e->dtype, e->arg[0]);
     case TN_SELECT: return tn_select(c, e->arg[0], e->arg[1], e->arg[2]);
     case TN_WHEN: return tn_when(c, e->arg[0], e->arg[1], e->arg[2]);
-    case TN_DOT_PAIRS: return tn_dot_pairs(c, e->arg[0], e->arg[1], e->arg[2]);
+    case TN_DOT_PAIRS:
+    case TN_DOT_QUADS: return tn_dot(c, e->op, e->arg[0], e->arg[1], e->arg[2]);
     case TN_FMA: return tn_fma(c, e->arg[0], e->arg[1], e->arg[2]);
     default: return e->arity == 1 ? tn_unary(c, e->op, e->arg[0]) : tn_binary(c, e->op, e->arg[0], e->arg[1]);
     }

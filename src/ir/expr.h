@@ -24,6 +24,7 @@ typedef enum {
     TN_WHEN,      /* the same, but the side that is not taken is not evaluated, so it may read out of bounds */
     TN_FMA,       /* a * b + c, rounded once where the target can */
     TN_DOT_PAIRS, /* the same for int32, where a and b hold two int16 each: low * low + high * high + c */
+    TN_DOT_QUADS, /* likewise, with four int8 each */
 
     TN_ADD, /* integers wrap */
     TN_SUB,
@@ -94,6 +95,8 @@ static inline bool tn_accepts(tn_opcode op, tn_dtype t) {
     int kind = t == TN_BOOL ? TN_ON_BOOLS : tn_is_float(t) ? TN_ON_FLOATS : TN_ON_INTEGERS;
     return tn_opcodes[op].accepts & (kind | (t == TN_I32 ? TN_ON_INT32 : 0));
 }
+/* How many numbers each operand holds, if it is a dot product; otherwise 1. */
+static inline int tn_dot_ways(tn_opcode op) { return op == TN_DOT_QUADS ? 4 : op == TN_DOT_PAIRS ? 2 : 1; }
 static inline bool tn_is_comparison(tn_opcode op) { return op >= TN_EQ && op <= TN_LE; }
 
 typedef enum {
@@ -183,8 +186,8 @@ tn_expr *tn_numbered_var(tn_ctx *c, tn_var_role role, int number, tn_dtype dtype
 tn_expr *tn_unary(tn_ctx *c, tn_opcode op, tn_expr *a);
 tn_expr *tn_binary(tn_ctx *c, tn_opcode op, tn_expr *a, tn_expr *b);
 tn_expr *tn_fma(tn_ctx *c, tn_expr *a, tn_expr *b, tn_expr *addend);
-tn_expr *tn_dot_pairs(tn_ctx *c, tn_expr *a, tn_expr *b, tn_expr *addend);
-/* a * b, where `how` is TN_MUL or TN_DOT_PAIRS. */
+tn_expr *tn_dot(tn_ctx *c, tn_opcode op, tn_expr *a, tn_expr *b, tn_expr *addend);
+/* a * b, where `how` is TN_MUL or a dot product. */
 tn_expr *tn_multiply(tn_ctx *c, tn_opcode how, tn_expr *a, tn_expr *b);
 tn_expr *tn_select(tn_ctx *c, tn_expr *condition, tn_expr *a, tn_expr *b);
 tn_expr *tn_when(tn_ctx *c, tn_expr *condition, tn_expr *a, tn_expr *b);

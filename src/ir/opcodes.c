@@ -30,6 +30,7 @@ const tn_opcode_info tn_opcodes[TN_OPCODE_COUNT] = {
     [TN_WHEN] = {"when", .cost = 2},
     [TN_FMA] = {"fma", 3, FLOATS, 1},
     [TN_DOT_PAIRS] = {"dot_pairs", 3, TN_ON_INT32, 2},
+    [TN_DOT_QUADS] = {"dot_quads", 3, TN_ON_INT32, 1},
     [TN_ADD] = {"add", 2, NUMBERS, 1, true},
     [TN_SUB] = {"sub", 2, NUMBERS, 1},
     [TN_MUL] = {"mul", 2, NUMBERS, 1, true},

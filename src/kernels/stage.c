@@ -54,8 +54,8 @@ tn_buffer *tn_precompute(tn_ctx *c, const tn_compute *compute) {
 tn_expr *tn_accumulate(tn_ctx *c, tn_opcode combine, tn_expr *total, tn_expr *value) {
     if (combine == TN_ADD && value->op == TN_MUL && tn_is_float(value->dtype))
         return tn_fma(c, value->arg[0], value->arg[1], total);
-    if (combine == TN_ADD && value->op == TN_DOT_PAIRS && value->arg[2] == tn_like(c, value, 0))
-        return tn_dot_pairs(c, value->arg[0], value->arg[1], total);
+    if (combine == TN_ADD && tn_dot_ways(value->op) > 1 && value->arg[2] == tn_like(c, value, 0))
+        return tn_dot(c, value->op, value->arg[0], value->arg[1], total);
     return tn_binary(c, combine, total, value);
 }
 

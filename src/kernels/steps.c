@@ -103,7 +103,8 @@ static tn_step_info describe(tn_ctx *c, const tn_group *group) {
     tn_step_info info = {tn_join(c, layers, " + "), main->attr.label ? main->attr.label : main->op->name,
                          tn_flops(c, main)};
     if (main->op == &tn_op_conv && tn_is_channelwise_window(main)) info.kind = "depthwise";
-    if (tn_product_opcode(main) == TN_DOT_PAIRS) info.kind = tn_format(c, "integer %s", info.kind);
+    if ((main->op == &tn_op_conv || main->op == &tn_op_matmul) && main->dtype == TN_I32)
+        info.kind = tn_format(c, "integer %s", info.kind);
     if (group->feeder) {
         info.kind = tn_format(c, "%s+%s", group->feeder->anchor->op->name, info.kind);
         info.flops += tn_flops(c, group->feeder->anchor);

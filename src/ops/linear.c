@@ -67,7 +67,7 @@ double tn_flops(tn_ctx *c, const tn_node *n) {
     } else {
         return 0;
     }
-    double flops = tn_product_opcode(n) == TN_DOT_PAIRS && !tn_is_int(loops.v[tn_rank(n)], 1) ? 4 : 2;
+    double flops = tn_is_int(loops.v[tn_rank(n)], 1) ? 2 : 2 * tn_dot_ways(tn_product_opcode(n));
     TN_EACH (extent, loops) flops *= (double)extent->value.i;
     return tn_is_static(loops) ? flops : -1;
 }

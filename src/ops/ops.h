@@ -139,7 +139,7 @@ extern const tn_op tn_op_attention;
 tn_node *tn_matmul(tn_ctx *c, tn_node *a, tn_node *b);
 /* How a matmul or a convolution multiplies two elements. */
 static inline tn_opcode tn_product_opcode(const tn_node *n) {
-    return n->attr.opcode == TN_DOT_PAIRS ? TN_DOT_PAIRS : TN_MUL;
+    return tn_dot_ways(n->attr.opcode) > 1 ? n->attr.opcode : TN_MUL;
 }
 /* For definitions: an element of the operand of this shape that goes with the result's batch position. */
 tn_exprs tn_matrix_position(tn_ctx *c, tn_exprs shape, const tn_compute *d, tn_expr *row, tn_expr *column);
@@ -158,6 +158,8 @@ tn_node *tn_conv(tn_ctx *c, tn_node *x, tn_node *weights, tn_window window, int6
 tn_node *tn_pool(tn_ctx *c, tn_opcode combine, tn_node *x, tn_window window);
 /* How a convolution or a pool combines its taps. */
 tn_opcode tn_window_combine(const tn_node *n);
+/* What a tap in the padding reads. A convolution may say, in its `expr`. */
+tn_expr *tn_window_padding(tn_ctx *c, const tn_node *n);
 /* The group that an output channel is in. */
 tn_expr *tn_conv_group(tn_ctx *c, const tn_node *conv, tn_expr *channel);
 /* The order of axes with the channels innermost. */

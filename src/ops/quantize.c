@@ -108,28 +108,3 @@ tn_node *tn_requantize(tn_ctx *c, tn_node *sums, tn_node *a_scale, tn_node *b_sc
     tn_expr *scaled = tn_mul(c, sum, take_operand(c, &in, tn_map_node(c, scales, ratio), TN_F32));
     return encode(c, in, scaled, to.zero_point, to.zero_point->dtype, true);
 }
-
-/* The first half of each group goes with the second, so that a vector of pairs takes two plain loads. */
-static tn_compute define_pairs(tn_ctx *c, const tn_node *n) {
-    tn_compute d = tn_begin_compute(c, n->shape);
-    tn_node *x = n->in.v[0];
-    int axis = (int)n->attr.integer;
-    tn_expr *size = n->attr.expr, *half = tn_div_up(c, size, tn_index(c, 2));
-    bool is_whole = size == x->shape.v[axis];
-    tn_expr *within = is_whole ? d.at.v[axis] : tn_mod(c, d.at.v[axis], half);
-    tn_expr *first = is_whole ? within : tn_add(c, tn_mul(c, tn_floor_div(c, d.at.v[axis], half), size), within);
-    tn_expr *low = tn_read(c, x, tn_exprs_with(c, d.at, axis, first));
-    tn_expr *high = tn_read(c, x, tn_exprs_with(c, d.at, axis, tn_add(c, first, half)));
-    high = tn_when(c, tn_lt(c, tn_add(c, within, half), size), high, tn_like(c, low, 0));
-    d.value =
-        tn_or(c, tn_and(c, low, tn_like(c, low, UINT16_MAX)), tn_binary(c, TN_SHIFT_LEFT, high, tn_like(c, low, 16)));
-    return d;
-}
-
-const tn_op tn_op_pairs = {"pairs", define_pairs};
-
-tn_node *tn_pair_up(tn_ctx *c, tn_node *x, int axis, int64_t groups) {
-    tn_expr *size = tn_floor_div(c, x->shape.v[axis], tn_index(c, groups));
-    tn_exprs shape = tn_exprs_with(c, x->shape, axis, tn_times(c, tn_div_up(c, size, tn_index(c, 2)), groups));
-    return tn_add_node(c, (tn_node){&tn_op_pairs, TN_I32, shape, TN_NODES(c, x), {.integer = axis, .expr = size}});
-}

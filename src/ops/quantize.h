@@ -10,7 +10,6 @@ typedef struct {
 } tn_quantization;
 
 extern const tn_op tn_op_dequantize; /* (codes, scale, perhaps a zero point) */
-extern const tn_op tn_op_pairs;      /* integer: the axis. expr: the size of a group along it */
 
 /* These two shape a scale or zero point to broadcast against x, and pass NULL through. The first takes one value, or a
  * list with one for each position along an axis. The axis may be negative, and is only checked if it is needed. */
@@ -28,7 +27,5 @@ tn_quantization tn_fit_quantization(tn_ctx *c, tn_node *x);
 tn_node *tn_centered_codes(tn_ctx *c, tn_node *codes, tn_node *zero_point);
 /* Such a product of operands with two scales, as codes of the zero point's type. The multiplier is a float32. */
 tn_node *tn_requantize(tn_ctx *c, tn_node *sums, tn_node *a_scale, tn_node *b_scale, tn_quantization to);
-/* Packs int32 values that int16 could hold two to an element, for TN_DOT_PAIRS. Each group along the axis is halved. */
-tn_node *tn_pair_up(tn_ctx *c, tn_node *x, int axis, int64_t groups);
 
 #endif

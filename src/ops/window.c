@@ -59,16 +59,20 @@ tn_ints tn_channels_last(tn_ctx *c, int rank) {
 
 tn_opcode tn_window_combine(const tn_node *n) { return n->op == &tn_op_conv ? TN_ADD : n->attr.opcode; }
 
+tn_expr *tn_window_padding(tn_ctx *c, const tn_node *n) {
+    return n->attr.expr ? n->attr.expr : tn_fold_start(c, tn_window_combine(n), n->dtype);
+}
+
 tn_expr *tn_conv_group(tn_ctx *c, const tn_node *conv, tn_expr *channel) {
     if (conv->attr.integer == 1) return tn_index(c, 0);
     return tn_floor_div(c, channel, tn_floor_div(c, conv->shape.v[1], tn_index(c, conv->attr.integer)));
 }
 
-static tn_expr *read_tap(tn_ctx *c, const tn_node *n, tn_exprs at, tn_expr *channel, tn_exprs tap, tn_expr *padding) {
+static tn_expr *read_tap(tn_ctx *c, const tn_node *n, tn_exprs at, tn_expr *channel, tn_exprs tap) {
     tn_node *x = n->in.v[0];
     tn_exprs from = tn_window_position(c, n->attr.window, spatial(c, at), tap);
     tn_expr *element = tn_read(c, x, tn_exprs_join(c, TN_EXPRS(c, at.v[0], channel), from));
-    return tn_when(c, tn_is_inside(c, spatial(c, x->shape), from), element, padding);
+    return tn_when(c, tn_is_inside(c, spatial(c, x->shape), from), element, tn_window_padding(c, n));
 }
 
 static tn_compute define_conv(tn_ctx *c, const tn_node *n) {
@@ -76,7 +80,7 @@ static tn_compute define_conv(tn_ctx *c, const tn_node *n) {
     tn_node *weights = n->in.v[1];
     tn_exprs over = tn_reduce_over(c, &d, tn_exprs_slice(c, weights->shape, 1, tn_rank(weights)));
     tn_expr *channel = tn_add(c, tn_mul(c, tn_conv_group(c, n, d.at.v[1]), weights->shape.v[1]), over.v[0]);
-    tn_expr *element = read_tap(c, n, d.at, channel, tn_exprs_slice(c, over, 1, over.len), tn_int(c, n->dtype, 0));
+    tn_expr *element = read_tap(c, n, d.at, channel, tn_exprs_slice(c, over, 1, over.len));
     tn_expr *weight = tn_read(c, weights, tn_exprs_join(c, TN_EXPRS(c, d.at.v[1]), over));
     d.value = tn_add_fold(c, &d, TN_ADD, tn_multiply(c, tn_product_opcode(n), element, weight));
     return d;
@@ -118,7 +122,7 @@ tn_node *tn_conv(tn_ctx *c, tn_node *x, tn_node *weights, tn_window window, int6
 static tn_compute define_pool(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
     tn_exprs tap = tn_reduce_over(c, &d, tn_exprs_from_ints(c, n->attr.window->size));
-    tn_expr *element = read_tap(c, n, d.at, d.at.v[1], tap, tn_fold_start(c, n->attr.opcode, n->dtype));
+    tn_expr *element = read_tap(c, n, d.at, d.at.v[1], tap);
     d.value = tn_add_fold(c, &d, n->attr.opcode, element);
     return d;
 }

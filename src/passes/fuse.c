@@ -2,7 +2,7 @@
 #include "passes/fuse.h"
 
 #include "ir/walk.h"
-#include "ops/quantize.h"
+#include "ops/packed.h"
 #include "support/map.h"
 
 /* These bound the size of a kernel's formula, and so the time to compile it and the depth of every walk over it. */
@@ -38,7 +38,7 @@ static facts *about(tn_ctx *c, tn_map *known, const tn_node *n) {
 
 /* Such as dequantizing. What it reads is the smaller thing to keep in memory. */
 static bool widens(const tn_node *n, const facts *f) {
-    if (n->op != &tn_op_map || n->in.len != 1) return n->op == &tn_op_pairs;
+    if (n->op != &tn_op_map || n->in.len != 1) return n->op == &tn_op_packed;
     return f->cost <= CHEAP && tn_dtypes[n->in.v[0]->dtype].bytes < tn_dtypes[n->dtype].bytes;
 }
 

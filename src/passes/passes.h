@@ -16,8 +16,9 @@ void tn_recognize_functions(tn_ctx *c, tn_graph *graph);
 void tn_recognize_attention(tn_ctx *c, tn_graph *graph);
 /* Turns products of dequantized tensors into products of their codes. */
 void tn_multiply_in_integers(tn_ctx *c, tn_graph *graph);
-/* Has products of small integers take two at a time. */
-void tn_pair_products(tn_ctx *c, tn_graph *graph);
+/* Has products of small integers take four, or two, at a time. */
+void tn_multiply_in_quads(tn_ctx *c, tn_graph *graph);
+void tn_multiply_in_pairs(tn_ctx *c, tn_graph *graph);
 /* Replaces each node that is defined as other nodes by those, for a target with no template for it. */
 void tn_expand_nodes(tn_ctx *c, tn_graph *graph);
 /* Sets each node's order of axes in memory. Without it, every tensor is row-major. */

@@ -42,7 +42,7 @@ static tn_node *drop_identity(tn_ctx *c, tn_node *n) {
 /* Only padding with the value that the window would put there itself: zeros before a max pool must stay. */
 static tn_node *absorb_padding(tn_ctx *c, tn_node *n) {
     const tn_node *pad = n->in.v[0];
-    tn_expr *padding = tn_fold_start(c, tn_window_combine(n), n->dtype);
+    tn_expr *padding = tn_window_padding(c, n);
     if (pad->op != &tn_op_pad || tn_sole_constant(c, pad->in.v[1]) != padding) return n;
     tn_node *x = pad->in.v[0], padded = *n;
     tn_window window = *n->attr.window;

@@ -62,6 +62,19 @@ bool tn_cpu_has(const char *feature) {
     return strcmp(feature, "neon") == 0 || (strcmp(feature, "dotprod") == 0 && tn_platform_has_dotprod());
 }
 
+#elif defined(__arm__)
+
+#include <sys/auxv.h>
+
+const char *tn_cpu_arch(void) { return "armv7"; }
+
+bool tn_cpu_has(const char *feature) {
+    unsigned long bit = strcmp(feature, "neon") == 0    ? HWCAP_ARM_NEON
+                        : strcmp(feature, "vfpv4") == 0 ? HWCAP_ARM_VFPv4
+                                                        : 0;
+    return getauxval(AT_HWCAP) & bit;
+}
+
 #else
 
 const char *tn_cpu_arch(void) { return "unknown"; }
@@ -72,6 +85,18 @@ bool tn_cpu_has(const char *feature) {
 }
 
 #endif
+
+tn_feature_list tn_cpu_features(void) {
+    static const char names[][12] = {"sse2",       "sse4.1",  "avx",      "avx2",     "fma",
+                                     "f16c",       "avx512f", "avx512vl", "avx512bw", "avx512dq",
+                                     "avx512vnni", "avxvnni", "neon",     "dotprod",  "vfpv4"};
+    tn_feature_list list = {""};
+    _Static_assert(sizeof list.text >= sizeof names, "every name and its comma must fit");
+    char *end = list.text;
+    for (size_t i = 0; i < sizeof names / sizeof names[0]; i++)
+        if (tn_cpu_has(names[i])) end = stpcpy(stpcpy(end, end == list.text ? "" : ","), names[i]);
+    return list;
+}
 
 static int64_t cache_bytes(int level, int64_t usual) {
     int64_t bytes = tn_platform_cache_bytes(level);

@@ -5,12 +5,18 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* "x86_64", "aarch64", or "unknown". */
+/* "x86_64", "aarch64", "armv7", or "unknown". */
 const char *tn_cpu_arch(void);
 /* Whether both the processor and the system support a feature. Any other name gives false.
  *   x86_64:  sse2 sse4.1 avx avx2 fma f16c avx512f avx512vl avx512bw avx512dq avx512vnni avxvnni
- *   aarch64: neon dotprod */
+ *   aarch64: neon dotprod
+ *   armv7:   neon vfpv4 */
 bool tn_cpu_has(const char *feature);
+typedef struct {
+    char text[192];
+} tn_feature_list;
+/* All that it has of those, with commas between. */
+tn_feature_list tn_cpu_features(void);
 /* One core's caches. If the system does not say, a size that nearly every processor has. */
 int64_t tn_cpu_l1d_bytes(void);
 int64_t tn_cpu_l2_bytes(void);

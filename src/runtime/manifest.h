@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
     const char *target;   /* in full, for people */
-    const char *arch;     /* "x86_64" or "aarch64"; empty for the interpreter */
+    const char *arch;     /* as tn_cpu_arch gives it; empty for the interpreter */
     const char *features; /* that the code needs, such as "avx2,fma" */
     int input_count, output_count, step_count, check_count;
     const tn_tensor_info *inputs, *outputs;

@@ -67,3 +67,19 @@ const char *tn_quoted(tn_ctx *c, const char *raw) {
     tn_append(c, &text, "\"", 1);
     return text.chars;
 }
+
+tn_strings tn_words(tn_ctx *c, const char *text, const char *separators) {
+    tn_strings words = {0};
+    for (text += strspn(text, separators); *text; text += strspn(text, separators)) {
+        size_t length = strcspn(text, separators);
+        TN_PUSH(c, words, tn_format(c, "%.*s", (int)length, text));
+        text += length;
+    }
+    return words;
+}
+
+bool tn_has_word(tn_strings words, const char *wanted) {
+    TN_EACH (word, words)
+        if (strcmp(word, wanted) == 0) return true;
+    return false;
+}

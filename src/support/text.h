@@ -22,6 +22,9 @@ void tn_print_line(tn_ctx *c, tn_text *text, int depth, const char *format, ...)
 static inline const char *tn_chars(const tn_text *text) { return text->chars ? text->chars : ""; }
 
 const char *tn_join(tn_ctx *c, tn_strings parts, const char *separator);
+/* The runs of characters that are not separators. */
+tn_strings tn_words(tn_ctx *c, const char *text, const char *separators);
+bool tn_has_word(tn_strings words, const char *wanted);
 /* Such as "[1, 2, 3]". */
 const char *tn_ints_text(tn_ctx *c, tn_ints values);
 /* In double quotes, with quotes, backslashes and control characters escaped. */

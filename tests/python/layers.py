@@ -25,6 +25,8 @@ def every_template():
         node("ReduceMean", "j last", "mean"),
         node("ConvInteger", "q k1 zero", "sums", pads=[1, 1, 1, 1]),
         node("ConvInteger", "q k2 zero", "depthwise_sums", group=7),
+        node("ConvInteger", "q k3 zero", "signed_sums", pads=[1, 0, 2, 1]),
+        node("MatMulInteger", "q k4 zero", "dense_sums"),
         node("QuantizeLinear", "x step zero", "codes"),
     ]
     constants = {
@@ -37,11 +39,13 @@ def every_template():
         "last": np.array([-1]),
         "k1": rng.integers(0, 256, (19, 7, 3, 3), np.uint8),
         "k2": rng.integers(0, 256, (7, 1, 3, 3), np.uint8),
+        "k3": rng.integers(-64, 64, (9, 7, 2, 3), np.int8),  # ONNX Runtime saturates with larger ones
+        "k4": rng.integers(-64, 64, (6, 5), np.int8),
         "zero": np.uint8(3),
         "step": np.float32(1 / 128),
     }
     inputs = {"x": random_floats(1, 3, 9, 11), "q": rng.integers(0, 256, (1, 7, 5, 6), np.uint8)}
-    outputs = ["pooled", "j", "mean", "sums", "depthwise_sums", "codes"]
+    outputs = ["pooled", "j", "mean", "sums", "depthwise_sums", "signed_sums", "dense_sums", "codes"]
     return make_model(nodes, inputs, outputs, constants), inputs
 
 

@@ -1,5 +1,6 @@
 """Each row of the CPU table, with each C compiler. Arm code runs under QEMU."""
 
+import functools
 import platform
 import shutil
 import subprocess
@@ -7,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_outputs_close, run_onnxruntime
+from helpers import ROOT, assert_outputs_close, identity_model, run_onnxruntime
 from layers import every_template
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the rigs are for an x86-64 machine")
 MODEL, INPUTS = every_template()
 NEEDS = {"x86-64": "sse2", "x86-64-v3": "avx2", "x86-64-v4": "avx512dq"}
+ARM64, ARM32 = "aarch64-linux-gnu", "arm-linux-gnueabihf"
+EMULATORS = {ARM64: "qemu-aarch64", ARM32: "qemu-arm"}
 
 
 def require(*programs):
@@ -22,7 +25,9 @@ def require(*programs):
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
-@pytest.mark.parametrize("cpu", NEEDS)
+@pytest.mark.parametrize(
+    "cpu", ["x86-64-v3", *(pytest.param(c, marks=pytest.mark.full) for c in ("x86-64", "x86-64-v4"))]
+)
 def test_x86(tenon, cpu, compiler):
     require(compiler)
     tenon.call("compile", tenon.save(MODEL), "-o", "m.tenon", "--target", f"cpu -mcpu={cpu}", env={"CC": compiler})
@@ -34,25 +39,75 @@ def test_x86(tenon, cpu, compiler):
 
 @pytest.fixture(scope="module")
 def arm_runner(tmp_path_factory):
-    require("aarch64-linux-gnu-gcc", "qemu-aarch64")
-    runner = tmp_path_factory.mktemp("arm") / "run_raw"
-    sources = [ROOT / "tests/rigs/run_raw.c", *ROOT.glob("src/runtime/**/*.c")]
-    flags = ["-D_GNU_SOURCE", '-DTN_VERSION="test"', f"-I{ROOT}/include", f"-I{ROOT}/src"]
-    subprocess.run(["aarch64-linux-gnu-gcc", *flags, *sources, "-o", runner], check=True)
-    return ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", "cortex-a53", runner]
+    @functools.cache
+    def build(triple):
+        require(f"{triple}-gcc", EMULATORS[triple])
+        runner = tmp_path_factory.mktemp("arm") / "run_raw"
+        sources = [ROOT / "tests/rigs/run_raw.c", *ROOT.glob("src/runtime/**/*.c")]
+        flags = ["-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64", '-DTN_VERSION="test"', f"-I{ROOT}/include", f"-I{ROOT}/src"]
+        subprocess.run([f"{triple}-gcc", *flags, *sources, "-o", runner], check=True)
+        return runner
+
+    return build
 
 
-@pytest.mark.parametrize("compiler", ["aarch64-linux-gnu-gcc", "clang"])
-def test_neon(tenon, arm_runner, compiler):
+@pytest.mark.parametrize(
+    ("triple", "cpu", "compiler"),
+    [
+        (ARM64, "cortex-a76", "gcc"),
+        pytest.param(ARM64, "cortex-a76", "clang", marks=pytest.mark.full),
+        pytest.param(ARM64, "cortex-a53", "gcc", marks=pytest.mark.full),
+        pytest.param(ARM64, "cortex-a53", "clang", marks=pytest.mark.full),
+        pytest.param(ARM32, "cortex-a7", "gcc", marks=pytest.mark.full),
+        pytest.param(ARM32, "cortex-a7", "clang", marks=pytest.mark.full),
+        pytest.param(ARM32, "cortex-a9", "gcc", marks=pytest.mark.full),
+    ],
+)
+def test_arm(tenon, arm_runner, triple, cpu, compiler):
     require(compiler)
-    target = "llvm -mtriple=aarch64-linux-gnu"
-    tenon.call("compile", tenon.save(MODEL), "-o", "m.tenon", "--target", target, env={"CC": compiler})
+    # The loader must find its own C library, and not that of a multiarch package, with which it hangs.
+    libraries = ["-L", f"/usr/{triple}", "-E", f"LD_LIBRARY_PATH=/usr/{triple}/lib"]
+    command = [EMULATORS[triple], *libraries, "-cpu", cpu, arm_runner(triple), tenon.folder / "m.tenon"]
+    options = ["--target", f"llvm -mtriple={triple} -mcpu={cpu}", "--dump-code", "code"]
+    tenon.call(
+        "compile", tenon.save(MODEL), "-o", "m.tenon", *options, env={"CC": "clang" if compiler == "clang" else ""}
+    )
+    assert ("vdotq_s32" in (tenon.folder / "code/kernels0.c").read_text()) == (cpu == "cortex-a76")
     given = b"".join(array.tobytes() for array in INPUTS.values())
-    raw = subprocess.run(
-        [*arm_runner, tenon.folder / "m.tenon"], input=given, stdout=subprocess.PIPE, check=True
-    ).stdout
+    raw = subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True, timeout=120).stdout
     want, got, at = run_onnxruntime(MODEL, INPUTS), {}, 0
     for name, like in want.items():
         got[name] = np.frombuffer(raw, like.dtype, like.size, at).reshape(like.shape)
         at += like.nbytes
     assert_outputs_close(got, want)
+
+
+@pytest.mark.parametrize(
+    ("given", "cpu"),
+    [
+        ("llvm -mtriple=aarch64-linux-gnu -mattr=+v8.2a,+dotprod", "armv8.2-a"),
+        ("llvm -target=aarch64-linux-gnu -mcpu=cortex-a76 -mattr=-dotprod", "armv8-a"),
+        ("llvm -device=arm_cpu -model=bcm2837 -target=armv7l-linux-gnueabihf -mattr=+neon", "armv7-a"),
+        ("llvm -mtriple=armv7a-linux-gnueabihf -mcpu=cortex-a72", "armv7-a+vfpv4"),
+        ("llvm -mcpu=x86-64 -mattr=+avx2", "x86-64-v3"),
+    ],
+)
+def test_llvms_spellings(tenon, given, cpu):
+    require(f"{ARM64}-gcc", f"{ARM32}-gcc")
+    report = tenon.json("compile", tenon.save(identity_model(np.float32, [3])), "-o", "m.tenon", "--target", given)
+    assert report["target"] == f"cpu -mcpu={cpu}"
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ("llvm -mtriple=aarch64-linux-gnu -mattr=+dotprd", "no feature 'dotprd'"),
+        ("llvm -mtriple=aarch64-linux-gnu -mattr=-neon", "needs neon"),
+        ("llvm -mtriple=arm-linux-gnueabi", "needs arm-linux-gnueabihf"),
+        ("llvm -mtriple=arm-linux-gnueabihf -mcpu=cortex-a76", "is an aarch64 CPU"),
+        ("llvm -mtriple=arm-linux-gnueabihf", "apt install gcc-arm-linux-gnueabihf"),
+    ],
+)
+def test_a_target_that_cannot_be_had(tenon, given, words):
+    model = tenon.save(identity_model(np.float32, [3]))
+    assert words in tenon.error("compile", model, "-o", "m.tenon", "--target", given, env={"PATH": "/nowhere"})

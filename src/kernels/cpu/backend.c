@@ -70,7 +70,7 @@ static tn_region narrowed(tn_ctx *c, tn_region region, int axis, tn_expr *first,
 static tn_region emit_padding(tn_ctx *c, const plan *p, tn_source staged, tn_region region) {
     const tn_node *anchor = p->stage.anchor;
     const tn_window *window = anchor->attr.window;
-    tn_compute filler = {region.most, staged.at, .value = tn_fold_start(c, tn_window_combine(anchor), anchor->dtype)};
+    tn_compute filler = {region.most, staged.at, .value = tn_window_padding(c, anchor)};
     tn_expr *zero = tn_index(c, 0);
     for (int axis = 2; axis < region.first.len; axis++) {
         tn_expr *first = region.first.v[axis], *count = region.count.v[axis];
