@@ -49,8 +49,7 @@ const tn_dialect tn_opencl_dialect = {
     .barrier = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"};
 
 const tn_dialect tn_cuda_dialect = {
-    "cuda",
-    "cu",
+    "cuda", "cu",
     "#define INLINE static __device__ __forceinline__\n"
     "#define OUTLINE static __device__ __noinline__\n"
     /* nvcc includes the C library's headers, whose 64-bit types may be spelled another way. */
@@ -75,19 +74,11 @@ const tn_dialect tn_cuda_dialect = {
     "#endif\n" FAIL("", "int", "    if (atomicCAS(status, 0, check + 1)) return;\n"),
     .float_suffix = "f",
     /* Without the 1, the assembler spills registers in order to fit more groups on a unit. */
-    .kernel = "extern \"C\" __global__ void __launch_bounds__($I, 1) $N",
-    .status = "int *status",
-    .scratch = "char *scratch",
-    .buffer = "$T *$N",
-    .read_only_buffer = "$T *__restrict__ $N",
-    .widen_half = "widen_half(a)",
-    .narrow_to_half = "narrow_to_half(a)",
-    .dim = "int64_t $N",
-    .global = "",
-    .shared = "__shared__ __align__(16) $T $N[$I];",
-    .group = "blockIdx.x",
-    .thread = "threadIdx.x",
-    .barrier = "__syncthreads();"};
+    .kernel = "extern \"C\" __global__ void __launch_bounds__($I, 1) $N", .status = "int *status",
+    .scratch = "char *scratch", .buffer = "$T *$N", .read_only_buffer = "$T *__restrict__ $N",
+    .widen_half = "widen_half(a)", .narrow_to_half = "narrow_to_half(a)", .dim = "int64_t $N", .global = "",
+    .shared = "__shared__ __align__(16) $T $N[$I];", .group = "blockIdx.x", .thread = "threadIdx.x",
+    .barrier = "__syncthreads();", .stay_rolled = "#pragma unroll 1"};
 
 const tn_dialect tn_metal_dialect = {
     "metal",

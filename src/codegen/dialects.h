@@ -18,6 +18,7 @@ typedef struct {
     const char *widen_half, *narrow_to_half; /* `a` to and from float32, in hardware */
     const char *buffer_start, *dim_start;    /* lines that begin the body */
     const char *global, *shared, *group, *thread, *barrier;
+    const char *stay_rolled; /* the line before a loop that must not be unrolled */
 } tn_dialect;
 
 extern const tn_dialect tn_c_dialect, tn_opencl_dialect, tn_cuda_dialect, tn_metal_dialect;

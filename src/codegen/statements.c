@@ -17,6 +17,17 @@ static void print_store(tn_ctx *c, tn_printer *p, const tn_stmt *s, tn_strings a
     TN_LINE(c, p, "%s(%s + %s);", storer, buffer, tn_join(c, args, ", "));
 }
 
+/* Unrolled, a loop with a barrier keeps several turns' values in registers, and gains nothing. */
+static void print_for(tn_ctx *c, tn_printer *p, const tn_stmt *s, const char *extent) {
+    bool has_barrier = false;
+    TN_EACH (inner, s->body) has_barrier |= inner->kind == TN_STMT_BARRIER;
+    if (has_barrier && p->prelude->dialect->stay_rolled) TN_LINE(c, p, "%s", p->prelude->dialect->stay_rolled);
+    const char *name = tn_c_declare(c, p, s->var, s->var->name), *type = tn_c_type(c, p->prelude, TN_INDEX, 1);
+    TN_LINE(c, p, "for (%s %s = 0; %s < %s; %s++) {", type, name, name, extent, name);
+    print_body(c, p, s->body);
+    TN_LINE(c, p, "}");
+}
+
 /* The condition may need statements, so it is tested inside. */
 static void print_while(tn_ctx *c, tn_printer *p, const tn_stmt *s) {
     TN_LINE(c, p, "for (;;) {");
@@ -48,12 +59,7 @@ static void print_stmt(tn_ctx *c, tn_printer *p, const tn_stmt *s) {
     case TN_STMT_ASSIGN: TN_LINE(c, p, "%s = %s;", tn_c_name(c, p, s->var), args.v[0]); break;
     case TN_STMT_STORE: print_store(c, p, s, args); break;
     case TN_STMT_PREFETCH: TN_LINE(c, p, "prefetch(%s, %s);", tn_c_name(c, p, buffer), args.v[0]); break;
-    case TN_STMT_FOR:
-        name = tn_c_declare(c, p, s->var, s->var->name);
-        TN_LINE(c, p, "for (int64_t %s = 0; %s < %s; %s++) {", name, name, args.v[0], name);
-        print_body(c, p, s->body);
-        TN_LINE(c, p, "}");
-        break;
+    case TN_STMT_FOR: print_for(c, p, s, args.v[0]); break;
     case TN_STMT_IF: print_if(c, p, s, args.v[0]); break;
     case TN_STMT_EVALUATE: break; /* its checks have been printed */
     case TN_STMT_BARRIER: TN_LINE(c, p, "%s", p->prelude->dialect->barrier); break;
