@@ -30,6 +30,7 @@ static const struct {
     {"expand", tn_expand_nodes, PLAIN | OPTIMIZED | TEMPLATES},
     {"fold", tn_fold_constants, OPTIMIZED | TEMPLATES},
     {"common", tn_merge_common_nodes, OPTIMIZED | TEMPLATES},
+    {"transposes", tn_sink_transposes, OPTIMIZED | TEMPLATES},
     {"simplify", tn_simplify_graph, OPTIMIZED | TEMPLATES},
     {"functions", tn_recognize_functions, OPTIMIZED | TEMPLATES},
     {"attention", tn_recognize_attention, TEMPLATES},

@@ -7,6 +7,8 @@
 void tn_remove_dead_nodes(tn_ctx *c, tn_graph *graph);
 void tn_merge_common_nodes(tn_ctx *c, tn_graph *graph);
 void tn_fold_constants(tn_ctx *c, tn_graph *graph);
+/* Moves the transposes that follow windows further down, until they cancel. */
+void tn_sink_transposes(tn_ctx *c, tn_graph *graph);
 /* Cancels movement, drops arithmetic that does nothing, and moves padding into windows. */
 void tn_simplify_graph(tn_ctx *c, tn_graph *graph);
 /* Moves a constant scale into the weights before it, and merges biases. This is what folds batch norm. */

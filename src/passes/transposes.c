@@ -1,0 +1,61 @@
+/* A model with its channels last has a transpose on either side of every window. Moving the one that follows down past
+ * elementwise work, padding, joins and reductions lets it cancel the next. Passes then see a window next to its bias,
+ * its scale and its padding, just as in a model with its channels first. */
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+#include "support/map.h"
+
+/* The state is the set of nodes that were moved above a transpose. */
+static bool follows_window(const tn_map *moved, const tn_node *n) {
+    if (n->op != &tn_op_transpose) return false;
+    const tn_node *source = n->in.v[0];
+    while (source->op == &tn_op_map && !tn_map_get(moved, source) && source->in.len) source = source->in.v[0];
+    return source->op == &tn_op_conv || source->op == &tn_op_pool || tn_map_get(moved, source);
+}
+
+static tn_ints inverse(tn_ctx *c, tn_ints permutation) {
+    tn_ints result = tn_ints_filled(c, permutation.len, 0);
+    TN_EACH (axis, permutation) result.v[axis] = axis_at;
+    return result;
+}
+
+/* A transpose of a transpose is one, or none. */
+static tn_node *transposed(tn_ctx *c, tn_node *x, tn_ints permutation) {
+    if (x->op != &tn_op_transpose) return tn_transpose(c, x, permutation);
+    tn_ints both = {0};
+    TN_EACH (axis, permutation) TN_PUSH(c, both, x->attr.ints.v[axis]);
+    return tn_transpose(c, x->in.v[0], both);
+}
+
+static tn_node *operand_above(tn_ctx *c, tn_node *x, tn_ints back) {
+    if (tn_rank(x) == 0) return x;
+    tn_exprs ones = tn_exprs_from_ints(c, tn_ints_filled(c, back.len - tn_rank(x), 1));
+    x = transposed(c, tn_reshape(c, x, tn_exprs_join(c, ones, x->shape)), back);
+    return tn_can_fold(c, x) ? tn_fold_node(c, x) : x;
+}
+
+/* The same work on the tensors as they were before the transpose. */
+static tn_node *above(tn_ctx *c, const tn_node *n, tn_ints permutation) {
+    tn_ints back = inverse(c, permutation), axes = {0};
+    tn_node moved = {n->op, n->dtype, tn_exprs_pick(c, n->shape, back), .attr = n->attr};
+    TN_EACH (input, n->in) TN_PUSH(c, moved.in, operand_above(c, input, back));
+    if (n->op == &tn_op_pad) moved.attr.exprs = tn_exprs_pick(c, n->attr.exprs, back);
+    if (n->op == &tn_op_concat) moved.attr.integer = permutation.v[n->attr.integer];
+    if (n->op != &tn_op_reduce) return tn_add_node(c, moved);
+    TN_EACH (axis, n->attr.ints) TN_PUSH(c, axes, permutation.v[axis]);
+    return tn_reduce(c, n->attr.opcode, moved.in.v[0], axes);
+}
+
+static tn_node *sink(tn_ctx *c, tn_node *n, void *moved) {
+    if (n->op == &tn_op_transpose && n->in.v[0]->op == &tn_op_transpose) return transposed(c, n->in.v[0], n->attr.ints);
+    if (n->op != &tn_op_map && n->op != &tn_op_pad && n->op != &tn_op_concat && n->op != &tn_op_reduce) return n;
+    TN_EACH (input, n->in) {
+        if (!follows_window(moved, input) || tn_rank(input) != tn_rank(n)) continue;
+        tn_node *result = above(c, n, input->attr.ints);
+        tn_map_put(c, moved, result, result);
+        return tn_transpose(c, result, input->attr.ints);
+    }
+    return n;
+}
+
+void tn_sink_transposes(tn_ctx *c, tn_graph *graph) { tn_rewrite_graph(c, graph, sink, &(tn_map){0}); }
