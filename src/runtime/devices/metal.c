@@ -107,6 +107,7 @@ static tn_status open_device(int index, void **device, tn_device_facts *facts, t
     (void)err;
     void *pool = objc.push_pool();
     word gpu = objc.only_device ? objc.only_device : SEND(objc.all_devices, "objectAtIndex:", (word)index);
+    /* The GPU has no memory of its own, so this is the most that one buffer may hold. */
     *facts = (tn_device_facts){.memory_bytes = (int64_t)SEND(gpu, "maxBufferLength"),
                                .largest_group = LARGEST_GROUP,
                                .shared_bytes = (int32_t)SEND(gpu, "maxThreadgroupMemoryLength"),
