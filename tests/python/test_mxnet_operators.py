@@ -54,3 +54,19 @@ def test_yolo_with_seeded_weights(tenon, shared):
     _, scores, _ = want.values()
     assert np.count_nonzero(scores > 0) > 100
     assert_outputs_close(tenon.run(shared / YOLO, inputs, "--params", "seeded.params"), want, 1e-4)
+
+
+def test_rows_that_a_loop_never_reached_are_zeros(tenon):
+    case = CASES["while_loop-1"]
+    loop = next(node["name"] for node in case["symbol"]["nodes"] if node["op"] == "_while_loop")
+    got = tenon.run(write_case(tenon, case), unpack_all(case["inputs"]), "--outputs", loop, "--target", "interp")
+    reached, *_ = unpack_all(case["outputs"]).values()
+    np.testing.assert_array_equal(got[loop], np.pad(reached, [(0, 3), (0, 0)]))
+
+
+def test_a_region_with_a_negative_batch_index_is_zeros(tenon):
+    case = CASES["ROIAlign-1"]
+    inputs, want = unpack_all(case["inputs"]), unpack_all(case["outputs"])
+    inputs["b"][1, 0] = -1
+    want["y_output"][1] = 0
+    assert_outputs_close(tenon.run(write_case(tenon, case), inputs, "--target", "interp"), want)
