@@ -45,8 +45,8 @@ def varied_model():
         node("Loop", "turns - flat", "looped", body=body),
         node("Gather", "looped picks", "y", axis=1),
     ]
-    inputs = {"x": random_floats(1, 2, 4, 4)}
-    constants = {"w": random_floats(3, 2, 3, 3), "turns": np.int64(2), "picks": np.int64([0, -1])}
+    inputs = {"x": random_floats(1, 2, 4, 4), "turns": np.array(2)}  # in the file, it could become billions
+    constants = {"w": random_floats(3, 2, 3, 3), "picks": np.int64([0, -1])}
     model = make_model(nodes, inputs, {"y": (np.float32, [1, 2])}, constants)
     leak = [node("LeakyRelu", "a", "b", alpha=0.1)]
     model.functions.append(helper.make_function("local", "Leak", ["a"], ["b"], leak, model.opset_import))
