@@ -6,8 +6,9 @@ python embed.py ARTIFACT TOKENIZER.json SENTENCE SENTENCE...
 import sys
 
 import numpy as np
-import tenon
 from tokenizers import Tokenizer  # type: ignore[import-not-found]
+
+import tenon
 
 
 def main(artifact: str, tokenizer_file: str, *sentences: str) -> None:

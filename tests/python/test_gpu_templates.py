@@ -1,5 +1,5 @@
-"""The GPU templates, on OpenCL. PoCL gives right answers even with a barrier missing, so Oclgrind looks for races, reads
-out of bounds and reads of what was never written."""
+"""The GPU templates, on OpenCL. PoCL gives right answers even with a barrier missing, so Oclgrind looks for races,
+reads out of bounds and reads of what was never written."""
 
 import shutil
 from pathlib import Path
