@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(tenon VERSION 0.1.0 LANGUAGES C)
 
 option(TENON_WERROR "Treat warnings as errors" OFF)
+option(TENON_COMPILER "Build the compiler and the command, and not just the runtime and tenon-server" ON)
 option(TENON_TESTS "Build the unit tests, if cmocka is installed" ON)
 set(TENON_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -32,9 +33,11 @@ find_package(PkgConfig QUIET)
 
 file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS src/runtime/*.c)
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB remote_sources CONFIGURE_DEPENDS src/remote/*.c)
+list(FILTER remote_sources EXCLUDE REGEX "/src/remote/build[.]c$") # which is part of the compiler
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/*.c)
-list(REMOVE_ITEM compiler_sources ${runtime_sources} ${cli_sources})
-include(cmake/generated.cmake)
+list(REMOVE_ITEM compiler_sources ${runtime_sources} ${cli_sources} ${remote_sources}
+     ${PROJECT_SOURCE_DIR}/src/remote/standalone/main.c)
 include(cmake/drivers.cmake)
 
 # Makes lib<name> both shared and static, from objects that are compiled once.
@@ -57,6 +60,14 @@ list(FILTER seldom_run EXCLUDE REGEX "/(checksum|host|pool)[.]c$")
 if(NOT CMAKE_BUILD_TYPE STREQUAL Debug)
     set_property(SOURCE ${seldom_run} APPEND PROPERTY COMPILE_OPTIONS -Os)
 endif()
+tenon_library(tenon_runtime OBJECTS $<TARGET_OBJECTS:runtime_objects>)
+include(cmake/remote.cmake)
+if(NOT TENON_COMPILER)
+    include(cmake/install.cmake)
+    return()
+endif()
+
+include(cmake/generated.cmake)
 add_library(compiler_objects OBJECT ${compiler_sources} ${build_id_source})
 
 # cJSON reads MXNet's symbol files. It is linked by its flags, which the installed package can pass on as they are.
@@ -68,9 +79,8 @@ if(CJSON_FOUND)
     target_include_directories(compiler_objects SYSTEM PRIVATE ${CJSON_INCLUDE_DIRS})
 endif()
 
-tenon_library(tenon_runtime OBJECTS $<TARGET_OBJECTS:runtime_objects>)
 tenon_library(tenon OBJECTS $<TARGET_OBJECTS:runtime_objects> $<TARGET_OBJECTS:compiler_objects>
-              LINK m ${CJSON_LDFLAGS})
+              $<TARGET_OBJECTS:remote_objects> LINK m ${CJSON_LDFLAGS} ${openssl_libraries})
 
 # The command defines TN_HAVE_<feature> for each of these that is installed.
 function(tenon_optional_library feature module)

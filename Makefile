@@ -4,6 +4,7 @@
 # make test-onnx  all of ONNX's own node tests, compiled for this machine
 # make sanitize   the C tests under AddressSanitizer and UBSan, then those of threads under ThreadSanitizer
 # make bench      times Tenon beside other engines: MODELS="a.onnx b.onnx"
+# make bench-relay  32 clients on 4 servers through a relay, and the time that a remote call adds
 # make format     lays out the sources; `make lint` checks them
 # make install    into PREFIX
 # Each installs the Debian and Python packages that it lacks.
@@ -14,11 +15,13 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 MAKEFLAGS += --no-print-directory
 
-BUILD_PACKAGES = cmake gcc libc6-dev pkg-config libpng-dev libjpeg-dev libzip-dev libcjson-dev
-TEST_PACKAGES = libcmocka-dev libdlpack-dev g++ clang qemu-user locales git
+BUILD_PACKAGES = cmake gcc libc6-dev pkg-config libpng-dev libjpeg-dev libzip-dev libcjson-dev libssl-dev
+TEST_PACKAGES = libcmocka-dev libdlpack-dev g++ clang qemu-user locales git openssl
 TEST_PACKAGES += pocl-opencl-icd ocl-icd-libopencl1 oclgrind
 ifeq ($(shell uname -m),x86_64)
-TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
+# Apart from the rest, which a system that cannot add architectures would otherwise lose too.
+FOREIGN_PACKAGES = libssl-dev:arm64 libssl-dev:armhf
 endif
 
 VENV = $(BUILD)/venv
@@ -35,7 +38,8 @@ configure = cmake -S . -B $(1) -DTENON_WERROR=$(WERROR) --log-level=WARNING $(2)
 unit_tests = cmake --build $(1) -j $(JOBS) --target unit_tests && cd $(1) && ctest -j $(JOBS) --output-on-failure
 
 .NOTPARALLEL:
-.PHONY: all demo test test-full test-onnx unit-tests sanitize bench format lint install clean test-packages lint-packages
+.PHONY: all demo test test-full test-onnx unit-tests sanitize bench bench-relay format lint install clean
+.PHONY: test-packages foreign-packages lint-packages
 
 all:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -46,10 +50,10 @@ demo: all $(VENV)/has-demo-packages
 	$(VENV)/bin/python examples/demo/make_demo.py $(DEMO)
 	$(BUILD)/tenon run $(DEMO)/demo.onnx -i $(DEMO)/input.png --scale 1/255 --top 3 --labels $(DEMO)/labels.txt
 
-test: all unit-tests $(VENV)/has-test-packages
+test: all unit-tests foreign-packages $(VENV)/has-test-packages
 	$(PYTEST) -m "not full"
 
-test-full: all unit-tests $(VENV)/has-test-packages
+test-full: all unit-tests foreign-packages $(VENV)/has-test-packages
 	$(PYTEST)
 
 test-onnx: all $(VENV)/has-test-packages
@@ -70,6 +74,9 @@ sanitize: test-packages
 
 bench: all $(BENCH_VENV)/has-packages
 	$(BENCH_VENV)/bin/python bench/compare.py $(MODELS)
+
+bench-relay: all $(VENV)/has-demo-packages
+	$(VENV)/bin/python bench/relay.py --build $(BUILD)
 
 format: lint-packages $(VENV)/has-test-packages
 	@clang-format -i $(C_FILES)
@@ -92,6 +99,9 @@ clean:
 
 test-packages:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
+
+foreign-packages:
+	@scripts/install-packages $(FOREIGN_PACKAGES)
 
 lint-packages: test-packages
 	@scripts/install-packages clang-format clang-tidy

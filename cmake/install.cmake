@@ -1,12 +1,15 @@
-# `cmake --install`: the command, the libraries and headers, a CMake package and pkg-config files. The tree can be moved.
+# `cmake --install`: the commands, the libraries and headers, a CMake package and pkg-config files. The tree can be moved.
 include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tenon)
 
 set_target_properties(tenon_runtime PROPERTIES EXPORT_NAME runtime)
 set_target_properties(tenon_runtime_static PROPERTIES EXPORT_NAME runtime_static)
-install(TARGETS tenon tenon_static tenon_runtime tenon_runtime_static EXPORT tenon
-        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(TARGETS tenon_cli)
+install(TARGETS tenon_runtime tenon_runtime_static EXPORT tenon INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS tenon-server)
+if(TENON_COMPILER)
+    install(TARGETS tenon tenon_static EXPORT tenon INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+    install(TARGETS tenon_cli)
+endif()
 install(DIRECTORY include/tenon TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 
@@ -21,5 +24,8 @@ function(tenon_pkg_config name library description)
     configure_file(cmake/tenon.pc.in ${name}.pc @ONLY)
     install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endfunction()
-tenon_pkg_config(tenon tenon "Compiles deep-learning models and runs them" m ${CMAKE_DL_LIBS} ${CJSON_LIBRARIES})
+if(TENON_COMPILER)
+    tenon_pkg_config(tenon tenon "Compiles deep-learning models and runs them" m ${CMAKE_DL_LIBS} ${CJSON_LIBRARIES}
+                     ${openssl_names})
+endif()
 tenon_pkg_config(tenon-runtime tenon_runtime "Runs deep-learning models that Tenon has compiled" ${CMAKE_DL_LIBS})

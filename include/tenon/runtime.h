@@ -26,7 +26,8 @@ typedef enum tn_status {
     TN_TOOLCHAIN = 5,    /* the C compiler is missing, or failed */
     TN_NO_MEMORY = 6,
     TN_RUN_FAILED = 7, /* the data broke one of the model's rules, such as an index out of range */
-    TN_INTERNAL = 8    /* a bug in Tenon */
+    TN_INTERNAL = 8,   /* a bug in Tenon */
+    TN_REMOTE = 9      /* a server cannot be reached, or the session on it has ended */
 } tn_status;
 
 typedef struct tn_error {

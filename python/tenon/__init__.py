@@ -9,8 +9,18 @@ model = tenon.load("resnet50.tenon", threads=2)
 from . import _c
 from ._compiler import Options, Report, compile, compile_to_file, inspect
 from ._devices import Device, DeviceTensor, availability, devices
-from ._errors import ArgumentError, Error, FileError, ModelError, RunError, ToolchainError, UnsupportedError
+from ._errors import (
+    ArgumentError,
+    Error,
+    FileError,
+    ModelError,
+    RemoteError,
+    RunError,
+    ToolchainError,
+    UnsupportedError,
+)
 from ._model import Model, load
+from ._remote import Remote, RemoteDevice, RemoteModel, connect
 from ._tensors import TensorInfo
 
 __version__: str = _c.decode(_c.version())
@@ -24,6 +34,10 @@ __all__ = [
     "Model",
     "ModelError",
     "Options",
+    "Remote",
+    "RemoteDevice",
+    "RemoteError",
+    "RemoteModel",
     "Report",
     "RunError",
     "TensorInfo",
@@ -32,6 +46,7 @@ __all__ = [
     "availability",
     "compile",
     "compile_to_file",
+    "connect",
     "devices",
     "inspect",
     "load",

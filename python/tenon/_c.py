@@ -108,6 +108,37 @@ class DeviceInfo(Structure):
         ("is_gpu", c_int),
         ("has_float64", c_int),
         ("memory_bytes", c_int64),
+        ("largest_group", c_int),
+        ("shared_bytes", c_int),
+        ("compute_capability", c_int),
+    )
+
+
+KeepWaiting = CFUNCTYPE(c_int, c_void_p, c_int)
+
+
+class RemoteOptions(Structure):
+    _fields_ = (
+        ("key", c_char_p),
+        ("secret_file", c_char_p),
+        ("timeout_seconds", c_int),
+        ("keep_waiting", KeepWaiting),
+        ("user", c_void_p),
+    )
+
+
+class RemoteDevice(Structure):
+    _fields_ = (("info", POINTER(DeviceInfo)), ("status", c_char_p), ("problem", c_char_p))
+
+
+class RemoteInfo(Structure):
+    _fields_ = (
+        ("version", c_char_p),
+        ("arch", c_char_p),
+        ("features", c_char_p),
+        ("cores", c_int),
+        ("device_count", c_int),
+        ("devices", POINTER(POINTER(RemoteDevice))),
     )
 
 
@@ -233,3 +264,11 @@ compiler_set_outputs = _fallible(_QUICK, "compiler_set_outputs", _Handle, POINTE
 compiler_inspect = _fallible(_SLOW, "compiler_inspect", _Handle, POINTER(POINTER(ModelReport)))
 compiler_build = _fallible(_SLOW, "compiler_build", _Handle, _NewHandle)
 compiler_write = _fallible(_SLOW, "compiler_write", _Handle, c_char_p, c_void_p)
+
+remote_connect = _fallible(_SLOW, "remote_connect", c_char_p, POINTER(RemoteOptions), _NewHandle)
+remote_disconnect = _function(_SLOW, "remote_disconnect", None, _Handle)
+remote_free = _function(_SLOW, "remote_free", None, _Handle)
+remote_describe = _function(_QUICK, "remote_describe", POINTER(RemoteInfo), _Handle)
+remote_load = _fallible(_SLOW, "remote_load", _Handle, c_char_p, c_int, c_int, _NewHandle)
+remote_build = _fallible(_SLOW, "remote_build", _Handle, _Handle, c_char_p, c_int, c_int, _NewHandle)
+remote_time_runs = _fallible(_SLOW, "remote_time_runs", _Handle, c_int, POINTER(c_int64))

@@ -31,7 +31,19 @@ class RunError(Error):
     """The data broke one of the model's rules, such as with an index out of range."""
 
 
-_KINDS = {1: ArgumentError, 2: FileError, 3: ModelError, 4: UnsupportedError, 5: ToolchainError, 7: RunError}
+class RemoteError(Error, ConnectionError):
+    """A server cannot be reached, or the session on it has ended."""
+
+
+_KINDS = {
+    1: ArgumentError,
+    2: FileError,
+    3: ModelError,
+    4: UnsupportedError,
+    5: ToolchainError,
+    7: RunError,
+    9: RemoteError,
+}
 _KEYWORDS = {
     "--shape": "shapes={name: sizes}",
     "--const": "constants={name: array}",
@@ -39,6 +51,8 @@ _KEYWORDS = {
     "--params": "params=path",
     "--no-fallback": "fallback=False",
     "--target-host": "target_host=target",
+    "--secret-file": "secret_file=path",
+    "--key": "key=name",
 }
 
 

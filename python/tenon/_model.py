@@ -112,28 +112,7 @@ class Model:
         Inputs are NumPy arrays or DLPack tensors of the model's own types, and are read in place. `out` gives memory
         to write any of the outputs to. On a GPU either may be a DeviceTensor, which saves the copy.
         """
-        inputs = {} if inputs is None else inputs
-        if not isinstance(inputs, Mapping):
-            example = ", ".join(f"{name!r}: ..." for name in self._inputs)
-            raise TypeError(f"run takes the inputs by name, as in run({{{example}}}), not a {type(inputs).__name__}")
-        out = {} if out is None else out
-        _check_names("input", inputs, self._inputs)
-        _check_names("output", out, self._outputs)
-        try:
-            session = self._idle_sessions.pop()
-        except IndexError:
-            session = self._new_session()
-        try:
-            # The session still points to the last run's arrays, so each run sets all that is read or written.
-            _in_use = [self._set_input(session, index, info, inputs) for index, info in self._needed]
-            bound = [self._bind_output(session, index, info, out) for index, info in self._results]
-            _c.session_run(session)
-            return {
-                info.name: self._take_output(session, index, info) if array is None else array
-                for (index, info), array in zip(self._results, bound, strict=True)
-            }
-        finally:
-            self._idle_sessions.append(session)
+        return self._run(inputs, out, _c.session_run)
 
     def save(self, path: _c.FilePath) -> None:
         """Writes an artifact, for `load`, the command or the C runtime. On failure, the old file is untouched."""
@@ -150,6 +129,32 @@ class Model:
             ", ".join(f"{info.name}: {_signature(info)}" for info in infos) for infos in (self.inputs, self.outputs)
         )
         return f"<tenon.Model ({inputs}) -> ({outputs}) for {self.target!r}>"
+
+    def _run(
+        self, inputs: _Tensors | None, out: _Tensors | None, run: Callable[[ctypes.c_void_p], None]
+    ) -> dict[str, Any]:
+        inputs = {} if inputs is None else inputs
+        if not isinstance(inputs, Mapping):
+            example = ", ".join(f"{name!r}: ..." for name in self._inputs)
+            raise TypeError(f"run takes the inputs by name, as in run({{{example}}}), not a {type(inputs).__name__}")
+        out = {} if out is None else out
+        _check_names("input", inputs, self._inputs)
+        _check_names("output", out, self._outputs)
+        try:
+            session = self._idle_sessions.pop()
+        except IndexError:
+            session = self._new_session()
+        try:
+            # The session still points to the last run's arrays, so each run sets all that is read or written.
+            _in_use = [self._set_input(session, index, info, inputs) for index, info in self._needed]
+            bound = [self._bind_output(session, index, info, out) for index, info in self._results]
+            run(session)
+            return {
+                info.name: self._take_output(session, index, info) if array is None else array
+                for (index, info), array in zip(self._results, bound, strict=True)
+            }
+        finally:
+            self._idle_sessions.append(session)
 
     def _steps(self) -> list[_c.StepInfo]:
         return [_c.model_step(self._handle, i)[0] for i in range(_c.model_step_count(self._handle))]

@@ -2,16 +2,15 @@
 #include "cli/timing.h"
 
 void cli_bench(tn_ctx *c, const cli_options *options, tn_text *out) {
-    tn_model *built;
-    tn_session *session = cli_start_session(c, cli_open_model(c, options, CLI_FILL_MISSING), &built);
-    int runs = cli_warm_up(c, session, options->runs);
+    cli_subject subject = cli_start_subject(c, cli_open_model(c, options, CLI_FILL_MISSING));
+    int runs = cli_warm_up(c, &subject, options->runs);
     double *times = TN_NEW(c, double, runs);
-    for (int i = 0; i < runs; i++) times[i] = cli_time_run(c, session);
+    cli_time_runs(c, &subject, runs, times);
     double median = cli_median(times, runs), fastest = times[0], slowest = times[runs - 1];
 
     if (!options->json) {
         tn_print(c, out, "median %.3f ms, min %.3f ms, max %.3f ms (%s)\n", median, fastest, slowest,
-                 cli_conditions_text(c, built, session, runs));
+                 cli_conditions_text(c, &subject, runs));
         return;
     }
     cli_json json = {c, out};
@@ -19,6 +18,6 @@ void cli_bench(tn_ctx *c, const cli_options *options, tn_text *out) {
     cli_json_number(&json, "median_ms", median);
     cli_json_number(&json, "min_ms", fastest);
     cli_json_number(&json, "max_ms", slowest);
-    cli_json_conditions(&json, built, session, runs);
+    cli_json_conditions(&json, &subject, runs);
     cli_json_close(&json, '}');
 }

@@ -1,40 +1,21 @@
 #include <string.h>
 
-#include <tenon/device.h>
-
 #include "cli/commands.h"
 #include "cli/json.h"
+#include "cli/model.h"
 #include "cli/terminal.h"
-#include "runtime/cpu.h"
-#include "runtime/platform.h"
+#include "remote/report.h"
 
 /* A device, or the reason that an API has none. */
 typedef struct {
     const char *api, *status, *problem;
-    int index; /* or -1 */
-    const tn_device_info *info;
+    int index;                  /* or -1 */
+    const tn_device_info *info; /* NULL for the CPU */
 } row;
 typedef TN_LIST(row) rows;
 
-static void add_api(tn_ctx *c, rows *all, const char *api) {
-    static const char *const statuses[] = {[TN_AVAILABLE] = "available",
-                                           [TN_NOT_BUILT_IN] = "not built in",
-                                           [TN_NO_DRIVER_LIBRARY] = "no driver library",
-                                           [TN_NO_DEVICE] = "no device"};
-    int count;
-    tn_error why;
-    tn_availability availability = tn_find_devices(api, &count, &why);
-    if (!count) TN_PUSH(c, *all, (row){api, statuses[availability], tn_format(c, "%s", why.message), -1});
-    for (int i = 0; i < count; i++) {
-        tn_device *device;
-        if (tn_device_open(api, i, &device, &why) == TN_OK)
-            TN_PUSH(c, *all, (row){api, statuses[TN_AVAILABLE], NULL, i, tn_device_describe(device)});
-        else TN_PUSH(c, *all, (row){api, "cannot be opened", tn_format(c, "%s", why.message), i});
-    }
-}
-
-static const char *cpu_text(tn_ctx *c) {
-    return tn_format(c, "%s, %s", tn_cpu_arch(), cli_count_text(c, tn_platform_cores(), "core"));
+static const char *cpu_text(tn_ctx *c, const tn_remote_info *machine) {
+    return tn_format(c, "%s, %s", machine->arch, cli_count_text(c, machine->cores, "core"));
 }
 
 static const char *device_text(tn_ctx *c, const tn_device_info *info) {
@@ -45,13 +26,13 @@ static const char *device_text(tn_ctx *c, const tn_device_info *info) {
                      info->shared_bytes / 1024, info->has_float64 ? "" : "no ");
 }
 
-static void print_rows(tn_ctx *c, tn_text *out, rows all) {
+static void print_rows(tn_ctx *c, tn_text *out, const tn_remote_info *machine, rows all) {
     cli_table table = {"lrll"};
     TN_EACH (r, all)
         cli_table_row(c, &table, r.api, r.index < 0 ? "" : tn_format(c, "%d", r.index), r.status,
                       r.problem ? r.problem
                       : r.info  ? device_text(c, r.info)
-                                : cpu_text(c));
+                                : tn_format(c, "%s: %s", cpu_text(c, machine), machine->features));
     cli_table_print(c, out, &table);
 }
 
@@ -65,7 +46,14 @@ static void json_info(cli_json *json, const tn_device_info *info) {
     if (info->compute_capability) cli_json_integer(json, "compute_capability", info->compute_capability);
 }
 
-static void json_rows(cli_json *json, rows all) {
+static void json_cpu(cli_json *json, const tn_remote_info *machine) {
+    cli_json_string(json, "name", cpu_text(json->c, machine));
+    cli_json_string(json, "arch", machine->arch);
+    cli_json_string(json, "features", machine->features);
+    cli_json_integer(json, "cores", machine->cores);
+}
+
+static void json_rows(cli_json *json, const tn_remote_info *machine, rows all) {
     cli_json_open(json, NULL, '{');
     cli_json_open(json, "devices", '[');
     TN_EACH (r, all) {
@@ -75,26 +63,46 @@ static void json_rows(cli_json *json, rows all) {
         cli_json_string(json, "status", r.status);
         if (r.problem) cli_json_string(json, "problem", r.problem);
         else if (r.info) json_info(json, r.info);
-        else cli_json_string(json, "name", cpu_text(json->c));
+        else json_cpu(json, machine);
         cli_json_close(json, '}');
     }
     cli_json_close(json, ']');
     cli_json_close(json, '}');
 }
 
-void cli_devices(tn_ctx *c, const cli_options *options, tn_text *out) {
+static bool is_wanted(const cli_options *options, const char *api) {
+    return !options->operand || strcmp(options->operand, api) == 0;
+}
+
+static void check_api(tn_ctx *c, const cli_options *options) {
     tn_strings apis = {0};
     TN_PUSH(c, apis, "cpu");
     for (int i = 0; tn_device_api(i); i++) TN_PUSH(c, apis, tn_device_api(i));
+    TN_EACH (api, apis)
+        if (is_wanted(options, api)) return;
+    tn_fail(c, CLI_WRONG_CALL, "unknown API '%s'; there are %s", cli_printable(c, options->operand),
+            tn_join(c, apis, ", "));
+}
+
+static const tn_remote_info *survey_here(tn_ctx *c, const cli_options *options) {
+    tn_report *report = TN_NEW(c, tn_report, 1);
+    tn_report_start(report);
+    for (int i = 0; tn_device_api(i); i++)
+        if (is_wanted(options, tn_device_api(i))) tn_report_add_api(report, tn_device_api(i));
+    return &report->info;
+}
+
+void cli_devices(tn_ctx *c, const cli_options *options, tn_text *out) {
+    check_api(c, options);
+    const tn_remote_info *machine =
+        options->remote ? tn_remote_describe(cli_connect(c, options)) : survey_here(c, options);
     rows all = {0};
-    TN_EACH (api, apis) {
-        if (options->operand && strcmp(options->operand, api) != 0) continue;
-        if (api == apis.v[0]) TN_PUSH(c, all, (row){api, "available", NULL, -1});
-        else add_api(c, &all, api);
+    if (is_wanted(options, "cpu")) TN_PUSH(c, all, (row){"cpu", "available", NULL, -1});
+    for (int i = 0; i < machine->device_count; i++) {
+        const tn_remote_device *d = machine->devices[i];
+        if (is_wanted(options, d->info->api))
+            TN_PUSH(c, all, (row){d->info->api, d->status, *d->problem ? d->problem : NULL, d->info->index, d->info});
     }
-    if (!all.len)
-        tn_fail(c, CLI_WRONG_CALL, "unknown API '%s'; there are %s", cli_printable(c, options->operand),
-                tn_join(c, apis, ", "));
-    if (options->json) json_rows(&(cli_json){c, out}, all);
-    else print_rows(c, out, all);
+    if (options->json) json_rows(&(cli_json){c, out}, machine, all);
+    else print_rows(c, out, machine, all);
 }

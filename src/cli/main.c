@@ -6,8 +6,9 @@
 
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "remote/service.h"
 
-enum { SUCCESS, FAILURE, WRONG_CALL };
+enum { FAILURE = 1, WRONG_CALL = 2 };
 
 static const cli_command commands[] = {
     {"inspect", CLI_INSPECT, cli_inspect, "list a model's inputs, outputs, operators, parameters and FLOPs",
@@ -30,8 +31,10 @@ static const cli_command commands[] = {
      "It names the first layer that differs, and then exits with 1.\n"
      "Inputs that are not given are filled with seeded random values.",
      "tenon verify resnet50.onnx -i inputs.npz"},
-    {"devices", CLI_DEVICES, cli_devices, "list the devices of this machine, or why an API has none",
+    {"devices", CLI_DEVICES, cli_devices, "list the devices of this machine or a server, or why an API has none",
      "The API is cpu, opencl, cuda or metal. A device's number is what --device takes.", "tenon devices opencl", "API"},
+    {"serve", .summary = "run the models that clients send with --remote", .main = tn_serve_command},
+    {"relay", .summary = "hand out servers by key, including those behind NAT", .main = tn_relay_command},
     {"ops", CLI_OPS, cli_ops, "list the operators that Tenon imports, for one format or for all",
      "`tenon inspect` tells which of a model's own operators are not among them.", "tenon ops onnx", "FORMAT"},
 };
@@ -72,7 +75,18 @@ static const cli_command *find_command(tn_ctx *c, const char *name) {
 typedef struct {
     tn_strings words; /* after the program's name */
     tn_text out;
+    int exit_status; /* of a command with a main of its own */
 } invocation;
+
+static void start(tn_ctx *c, invocation *call, const cli_command *command, tn_strings words) {
+    if (command->main) {
+        call->exit_status = command->main(tn_format(c, "tenon %s", command->name), words.len, words.v);
+        return;
+    }
+    cli_options options = cli_parse_options(c, command, words);
+    if (options.help) print_help(c, &call->out, command);
+    else command->run(c, &options, &call->out);
+}
 
 static void dispatch(tn_ctx *c, void *argument) {
     invocation *call = argument;
@@ -86,13 +100,10 @@ static void dispatch(tn_ctx *c, void *argument) {
     if (strcmp(first, "--version") == 0) {
         tn_print(c, &call->out, "tenon %s\n", tn_version());
     } else if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0) {
-        if (words.len > 1) print_help(c, &call->out, find_command(c, words.v[1]));
+        if (words.len > 1) start(c, call, find_command(c, words.v[1]), (tn_strings){(const char *[]){"--help"}, 1});
         else print_overview(c, &call->out);
     } else {
-        const cli_command *command = find_command(c, first);
-        cli_options options = cli_parse_options(c, command, (tn_strings){words.v + 1, words.len - 1});
-        if (options.help) print_help(c, &call->out, command);
-        else command->run(c, &options, &call->out);
+        start(c, call, find_command(c, first), (tn_strings){words.v + 1, words.len - 1});
     }
 }
 
@@ -130,5 +141,5 @@ int main(int argc, char **argv) {
     if (status) cli_tell("error", err.message);
     tn_ctx_free(c);
     if (status == CLI_WRONG_CALL) return WRONG_CALL;
-    return status || !written ? FAILURE : SUCCESS;
+    return status || !written ? FAILURE : call.exit_status;
 }

@@ -1,6 +1,7 @@
 #include "cli/model.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@
 
 static void free_compiler(void *compiler) { tn_compiler_free(compiler); }
 static void free_model(void *model) { tn_model_free(model); }
+static void free_remote(void *remote) { tn_remote_free(remote); }
 static void free_session(void *session) { tn_session_free(session); }
 
 /* Without the magic's line ending, so that a copy that was mangled as text is still refused as an artifact. */
@@ -42,7 +44,7 @@ static void open_artifact(tn_ctx *c, cli_model *m) {
         tn_fail(c, CLI_WRONG_CALL,
                 "%s cannot be used here: %s is already compiled; use it with the model that the artifact was made from",
                 options->compiler_flag, tn_quoted(c, options->operand));
-    if (m->missing == CLI_ALLOW_MISSING) describe_artifact(c, m);
+    if (m->missing == CLI_ALLOW_MISSING || options->remote) describe_artifact(c, m);
     else CLI_CALL(c, tn_model_load, options->operand, &m->artifact);
     tn_defer(c, free_model, m->artifact);
     for (int i = 0; i < tn_model_input_count(m->artifact); i++) declare_input(c, m, tn_model_input(m->artifact, i));
@@ -143,7 +145,8 @@ static void open_model_file(tn_ctx *c, cli_model *m) {
     TN_EACH (input, m->inputs) pass_input(c, m->compiler, input);
     if (m->missing != CLI_ALLOW_MISSING) check_for_missing(c, m);
 
-    CLI_CALL(c, tn_compiler_set_option, m->compiler, "target", options->target ? options->target : "cpu");
+    if (!options->remote) /* a server's report completes the target */
+        CLI_CALL(c, tn_compiler_set_option, m->compiler, "target", options->target ? options->target : "cpu");
     CLI_CALL(c, tn_compiler_set_option, m->compiler, "optimize", options->optimize ? options->optimize : "1");
     if (options->target_host) CLI_CALL(c, tn_compiler_set_option, m->compiler, "target-host", options->target_host);
     if (options->no_fallback) CLI_CALL(c, tn_compiler_set_option, m->compiler, "fallback", "0");
@@ -151,11 +154,29 @@ static void open_model_file(tn_ctx *c, cli_model *m) {
     if (options->no_cache) CLI_CALL(c, tn_compiler_set_option, m->compiler, "cache", "0");
 }
 
+static int keep_waiting(void *last_told, int ahead) {
+    char message[96];
+    snprintf(message, sizeof message, "every server is taken; this is number %d in the queue", ahead + 1);
+    if (ahead != *(int *)last_told) cli_tell("waiting", message);
+    *(int *)last_told = ahead;
+    return true;
+}
+
+tn_remote *cli_connect(tn_ctx *c, const cli_options *options) {
+    if (!options->remote) return NULL;
+    tn_remote_options how = {options->key, options->secret_file, .keep_waiting = keep_waiting, .user = &(int){-1}};
+    tn_remote *remote;
+    CLI_CALL(c, tn_remote_connect, options->remote, &how, &remote);
+    tn_defer(c, free_remote, remote);
+    return remote;
+}
+
 cli_model *cli_open_model(tn_ctx *c, const cli_options *options, cli_missing missing) {
     cli_model *m = TN_NEW(c, cli_model, 1);
     *m = (cli_model){options, missing};
     if (!tn_is_folder(options->operand) && is_artifact(tn_map_file(c, options->operand))) open_artifact(c, m);
     else open_model_file(c, m);
+    m->remote = cli_connect(c, options);
     return m;
 }
 
@@ -170,10 +191,22 @@ static tn_model *build(tn_ctx *c, const cli_model *m) {
     if (isatty(STDERR_FILENO)) cli_tell("compiling", m->options->operand);
     tn_model *built;
     tn_error err;
-    if (tn_compiler_build(m->compiler, &built, &err) != TN_OK) cli_fail_to_compile(c, m, &err);
+    const cli_options *o = m->options;
+    tn_status status = m->remote
+                           ? tn_remote_build(m->remote, m->compiler, o->target, o->threads, o->device, &built, &err)
+                           : tn_compiler_build(m->compiler, &built, &err);
+    if (status != TN_OK) cli_fail_to_compile(c, m, &err);
     tn_defer(c, free_model, built);
     cli_warn_of_fallbacks(c, cli_model_steps(c, built));
     return built;
+}
+
+static tn_model *load_artifact(tn_ctx *c, const cli_model *m) {
+    if (!m->remote) return m->artifact;
+    tn_model *loaded;
+    CLI_CALL(c, tn_remote_load, m->remote, m->options->operand, m->options->threads, m->options->device, &loaded);
+    tn_defer(c, free_model, loaded);
+    return loaded;
 }
 
 static DLTensor value_for(tn_ctx *c, const cli_model *m, const tn_tensor_info *info) {
@@ -200,9 +233,10 @@ static tn_device *chosen_device(tn_ctx *c, const cli_options *options, const tn_
 }
 
 tn_session *cli_start_session(tn_ctx *c, const cli_model *m, tn_model **built) {
-    *built = m->artifact ? m->artifact : build(c, m);
+    *built = m->artifact ? load_artifact(c, m) : build(c, m);
     tn_session *session;
-    CLI_CALL(c, tn_session_create_on, *built, chosen_device(c, m->options, *built), m->options->threads, &session);
+    tn_device *device = m->remote ? NULL : chosen_device(c, m->options, *built);
+    CLI_CALL(c, tn_session_create_on, *built, device, m->options->threads, &session);
     tn_defer(c, free_session, session);
     for (int i = 0; i < tn_model_input_count(*built); i++) {
         if (!tn_model_needs_input(*built, i)) continue;

@@ -2,7 +2,7 @@
 #ifndef TN_CLI_MODEL_H
 #define TN_CLI_MODEL_H
 
-#include <tenon/compiler.h>
+#include <tenon/remote.h>
 
 #include "cli/files/numpy.h"
 #include "cli/files/picture.h"
@@ -32,12 +32,15 @@ typedef struct {
     cli_missing missing;
     tn_compiler *compiler; /* one of these two is NULL */
     tn_model *artifact;
+    tn_remote *remote; /* where its sessions run, or NULL for here */
     TN_LIST(cli_input *) inputs;
     int output_count; /* without those that "keep-layers" adds */
 } cli_model;
 
 /* What these return lives as long as the context. */
 cli_model *cli_open_model(tn_ctx *c, const cli_options *options, cli_missing missing);
+/* To the server that --remote names. NULL if there is none. */
+tn_remote *cli_connect(tn_ctx *c, const cli_options *options);
 /* Builds the model as it is now set up, and sets its inputs. */
 tn_session *cli_start_session(tn_ctx *c, const cli_model *m, tn_model **built);
 /* The outputs of the last run. */

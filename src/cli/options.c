@@ -18,7 +18,7 @@ struct option {
     const char *help;
 };
 
-enum { NOTHING, A_COMPILER, A_PICTURE, A_DRAWING };
+enum { NOTHING, A_COMPILER, A_PICTURE, A_DRAWING, A_SERVER };
 
 static _Noreturn void fail_value(tn_ctx *c, const option *o, const char *text, const char *expected) {
     tn_fail(c, CLI_WRONG_CALL, "%s takes %s, not '%s'", o->flag, expected, cli_printable(c, text));
@@ -178,6 +178,11 @@ static const option options[] = {
     /* Accepted, so that one set of options serves both compile and run. */
     {"--threads", NULL, "N", CLI_COMPILE, NOTHING, store_count, FIELD(threads),
      "no effect: an artifact runs on any number of threads"},
+    {"--remote", NULL, "HOST:PORT", RUNNING | CLI_DEVICES, NOTHING, store_text, FIELD(remote),
+     "use the `tenon serve` or `tenon relay` there, in place of this machine"},
+    {"--key", NULL, "K", RUNNING | CLI_DEVICES, A_SERVER, store_text, FIELD(key), "which servers to ask a relay for"},
+    {"--secret-file", NULL, "FILE", RUNNING | CLI_DEVICES, A_SERVER, store_text, FIELD(secret_file),
+     "a copy of the server's secret (default: ~/.config/tenon/secret)"},
     {"--dump-code", NULL, "DIR", BUILDING, A_COMPILER, store_text, FIELD(dump_code),
      "save the IR after each pass, and the generated sources"},
     {"--no-cache", NULL, NULL, BUILDING, A_COMPILER, store_switch, FIELD(no_cache),
@@ -214,6 +219,7 @@ static int parse_option(tn_ctx *c, const cli_command *command, const char *word,
     if (o->needs == A_COMPILER) into->compiler_flag = o->flag;
     if (o->needs == A_PICTURE) into->picture_flag = o->flag;
     if (o->needs == A_DRAWING) into->drawing_flag = o->flag;
+    if (o->needs == A_SERVER) into->remote_flag = o->flag;
     return 1 + takes_next;
 }
 
@@ -236,6 +242,8 @@ cli_options cli_parse_options(tn_ctx *c, const cli_command *command, tn_strings 
         tn_fail(c, CLI_WRONG_CALL, "`tenon %s` needs a model; for example:\n%s", command->name, command->example);
     if (parsed.drawing_flag && !parsed.draw && !parsed.help)
         tn_fail(c, CLI_WRONG_CALL, "%s only applies to --draw; add --draw OUT.png", parsed.drawing_flag);
+    if (parsed.remote_flag && !parsed.remote && !parsed.help)
+        tn_fail(c, CLI_WRONG_CALL, "%s only applies to a server; add --remote HOST:PORT", parsed.remote_flag);
     return parsed;
 }
 

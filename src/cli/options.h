@@ -41,7 +41,7 @@ typedef TN_LIST(cli_pinned_shape) cli_pinned_shapes;
 typedef struct {
     const char *operand; /* the word that is not an option: for most commands, the model */
     const char *params, *target, *optimize, *dump_code, *output, *trace, *dump_tensors, *labels, *draw, *boxes;
-    const char *target_host, *symbol_prefix;
+    const char *target_host, *symbol_prefix, *remote, *key, *secret_file;
     tn_strings inputs, constants, outputs; /* as typed: only the model's names can tell how to split them */
     cli_pinned_shapes shapes;
     cli_pixel_format pixels;
@@ -49,8 +49,8 @@ typedef struct {
     int threads, runs, top;
     int device; /* -1 if it was not given */
     bool json, no_cache, no_fallback, help;
-    /* One that was given, of those that need a model file, a picture, or --draw. */
-    const char *compiler_flag, *picture_flag, *drawing_flag;
+    /* One that was given, of those that need a model file, a picture, --draw, or --remote. */
+    const char *compiler_flag, *picture_flag, *drawing_flag, *remote_flag;
 } cli_options;
 
 typedef struct {
@@ -60,6 +60,8 @@ typedef struct {
     void (*run)(tn_ctx *c, const cli_options *options, tn_text *out);
     const char *summary, *details, *example;
     const char *optional_operand; /* what it may be given in place of a model, such as "FORMAT" */
+    /* In place of all but the summary, for a command that reads its own options. It returns the exit status. */
+    int (*main)(const char *name, int count, const char *const *words);
 } cli_command;
 
 /* The words are those after the command's name. */

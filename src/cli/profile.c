@@ -3,6 +3,8 @@
 #include "cli/timing.h"
 #include "support/file.h"
 
+enum { MOST_REMOTE_RUNS = 50 }; /* by default, since each one crosses the network */
+
 typedef struct {
     int step;
     int64_t start_ns, end_ns;
@@ -25,8 +27,7 @@ typedef struct {
 } kernel_time;
 
 typedef struct {
-    const tn_model *built;
-    const tn_session *session;
+    const cli_subject *subject;
     int runs, steps;
     double run_ms, kernels_ms;
     kernel_time *kernels;
@@ -41,33 +42,34 @@ static void record(void *user, int step, int64_t start_ns, int64_t end_ns) {
     r->step_launches[step]++;
 }
 
-static double record_run(tn_ctx *c, tn_session *session, recorder *r, int steps) {
+static double record_run(tn_ctx *c, const cli_subject *s, recorder *r, int steps) {
     r->count = 0;
     memset(r->step_ms, 0, (size_t)steps * sizeof *r->step_ms);
     memset(r->step_launches, 0, (size_t)steps * sizeof *r->step_launches);
-    tn_session_observe(session, record, r);
-    double ms = cli_time_run(c, session);
-    tn_session_observe(session, NULL, NULL);
+    double ms;
+    tn_session_observe(s->session, record, r);
+    cli_time_runs(c, s, 1, &ms);
+    tn_session_observe(s->session, NULL, NULL);
     return ms;
 }
 
-static profile measure(tn_ctx *c, const tn_model *built, tn_session *session, int runs) {
-    int steps = tn_model_step_count(built);
-    profile p = {built, session, runs, steps, .kernels = TN_NEW(c, kernel_time, steps)};
+static profile measure(tn_ctx *c, const cli_subject *s, int runs) {
+    int steps = tn_model_step_count(s->built);
+    profile p = {s, runs, steps, .kernels = TN_NEW(c, kernel_time, steps)};
     recorder *r = &p.last_run;
     *r = (recorder){.step_ms = TN_NEW(c, double, steps), .step_launches = TN_NEW(c, int64_t, steps)};
-    record_run(c, session, r, steps); /* to count the launches */
+    record_run(c, s, r, steps); /* to count the launches */
     r->room = r->count;
     r->launches = TN_NEW(c, launch, r->room);
 
     double *whole = TN_NEW(c, double, runs), *by_step = TN_NEW(c, double, (int64_t)steps *runs);
     for (int run = 0; run < runs; run++) {
-        whole[run] = record_run(c, session, r, steps);
+        whole[run] = record_run(c, s, r, steps);
         for (int step = 0; step < steps; step++) by_step[(int64_t)step * runs + run] = r->step_ms[step];
     }
     p.run_ms = cli_median(whole, runs);
     for (int step = 0; step < steps; step++) {
-        const tn_step_info *info = tn_model_step(built, step);
+        const tn_step_info *info = tn_model_step(s->built, step);
         double ms = cli_median(by_step + (int64_t)step * runs, runs);
         p.kernels[step] = (kernel_time){info, ms, info->flops * (double)r->step_launches[step], r->step_launches[step]};
         p.kernels_ms += ms;
@@ -108,13 +110,13 @@ static void print_profile(tn_ctx *c, tn_text *out, const profile *p) {
     cli_table_print(c, out, &table);
     tn_print(c, out, "\n");
     print_by_kind(c, out, p);
-    tn_print(c, out, "\nmedian %.3f ms (%s)\n", p->run_ms, cli_conditions_text(c, p->built, p->session, p->runs));
+    tn_print(c, out, "\nmedian %.3f ms (%s)\n", p->run_ms, cli_conditions_text(c, p->subject, p->runs));
 }
 
 static void json_profile(cli_json *json, const profile *p) {
     cli_json_open(json, NULL, '{');
     cli_json_number(json, "median_ms", p->run_ms);
-    cli_json_conditions(json, p->built, p->session, p->runs);
+    cli_json_conditions(json, p->subject, p->runs);
     cli_json_open(json, "kernels", '[');
     for (const kernel_time *k = p->kernels; k < p->kernels + p->steps; k++) {
         cli_json_open(json, NULL, '{');
@@ -167,9 +169,10 @@ void cli_profile(tn_ctx *c, const cli_options *options, tn_text *out) {
     cli_model *m = cli_open_model(c, options, CLI_FILL_MISSING);
     cli_check_destination(c, m, options->trace);
     cli_check_destination(c, m, options->dump_tensors);
-    tn_model *built;
-    tn_session *session = cli_start_session(c, m, &built);
-    profile p = measure(c, built, session, cli_warm_up(c, session, options->runs));
+    cli_subject subject = cli_start_subject(c, m);
+    int runs = cli_warm_up(c, &subject, options->runs);
+    if (m->remote && !options->runs) runs = (int)tn_imin(runs, MOST_REMOTE_RUNS);
+    profile p = measure(c, &subject, runs);
     if (options->dump_tensors) dump_tensors(c, m, options->dump_tensors);
     if (options->trace) write_trace(c, options->trace, &p);
     if (options->json) json_profile(&(cli_json){c, out}, &p);

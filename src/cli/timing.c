@@ -3,25 +3,42 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include <tenon/device.h>
-
 #include "cli/terminal.h"
 #include "runtime/clock.h"
 
 enum { WARM_UP_MS = 200, MEASURE_MS = 2000, FEWEST_RUNS = 3, MOST_RUNS = 1000 };
 
-double cli_time_run(tn_ctx *c, tn_session *session) {
-    int64_t start = tn_clock_ns();
-    CLI_CALL(c, tn_session_run, session);
-    return (double)(tn_clock_ns() - start) / 1e6;
+cli_subject cli_start_subject(tn_ctx *c, const cli_model *m) {
+    cli_subject s = {m};
+    s.session = cli_start_session(c, m, &s.built);
+    return s;
 }
 
-int cli_warm_up(tn_ctx *c, tn_session *session, int runs) {
-    double spent = 0, fastest = INFINITY;
-    for (int i = 0; i < MOST_RUNS && spent < WARM_UP_MS; i++) {
-        double time = cli_time_run(c, session);
-        spent += time;
-        fastest = fmin(fastest, time);
+static void time_here(tn_ctx *c, tn_session *session, int runs, int64_t *nanoseconds) {
+    for (int i = 0; i < runs; i++) {
+        int64_t start = tn_clock_ns();
+        CLI_CALL(c, tn_session_run, session);
+        nanoseconds[i] = tn_clock_ns() - start;
+    }
+}
+
+/* A server makes a batch of runs with no wait for the network between them. */
+void cli_time_runs(tn_ctx *c, const cli_subject *s, int runs, double *times) {
+    int64_t nanoseconds[MOST_RUNS];
+    for (int done = 0; done < runs; done += MOST_RUNS) {
+        int batch = (int)tn_imin(runs - done, MOST_RUNS);
+        if (s->source->remote) CLI_CALL(c, tn_remote_time_runs, s->session, batch, nanoseconds);
+        else time_here(c, s->session, batch, nanoseconds);
+        for (int i = 0; i < batch; i++) times[done + i] = (double)nanoseconds[i] / 1e6;
+    }
+}
+
+int cli_warm_up(tn_ctx *c, const cli_subject *s, int runs) {
+    double spent = 0, fastest = INFINITY, times[MOST_RUNS];
+    for (int done = 0, batch; done < MOST_RUNS && spent < WARM_UP_MS; done += batch) {
+        batch = 1 + done / 2;
+        cli_time_runs(c, s, batch, times);
+        for (int i = 0; i < batch; i++) spent += times[i], fastest = fmin(fastest, times[i]);
     }
     return runs ? runs : (int)fmax(MEASURE_MS / fmax(fastest, (double)MEASURE_MS / MOST_RUNS), FEWEST_RUNS);
 }
@@ -36,17 +53,31 @@ double cli_median(double *times, int count) {
     return (times[(count - 1) / 2] + times[count / 2]) / 2;
 }
 
-const char *cli_conditions_text(tn_ctx *c, const tn_model *built, const tn_session *session, int runs) {
-    const tn_device_info *device = tn_device_describe(tn_session_device(session));
-    return tn_format(c, "%s on %s, for %s", cli_count_text(c, runs, "run"),
-                     device ? cli_printable(c, device->name) : cli_count_text(c, tn_session_threads(session), "thread"),
-                     cli_printable(c, tn_model_target(built)));
+/* NULL for the CPU. */
+static const tn_device_info *device_of(const cli_subject *s) {
+    const tn_remote_info *server = tn_remote_describe(s->source->remote);
+    for (int i = 0; server && i < server->device_count; i++) {
+        const tn_device_info *info = server->devices[i]->info;
+        if (strcmp(info->api, tn_model_device_api(s->built)) == 0 &&
+            info->index == tn_imax(s->source->options->device, 0))
+            return info;
+    }
+    return tn_device_describe(tn_session_device(s->session));
 }
 
-void cli_json_conditions(cli_json *json, const tn_model *built, const tn_session *session, int runs) {
+const char *cli_conditions_text(tn_ctx *c, const cli_subject *s, int runs) {
+    const tn_device_info *device = device_of(s);
+    const char *remote = s->source->options->remote;
+    const char *place = device ? device->name : cli_count_text(c, tn_session_threads(s->session), "thread");
+    return cli_printable(c, tn_format(c, "%s on %s%s%s, for %s", cli_count_text(c, runs, "run"), place,
+                                      remote ? " at " : "", remote ? remote : "", tn_model_target(s->built)));
+}
+
+void cli_json_conditions(cli_json *json, const cli_subject *s, int runs) {
     cli_json_integer(json, "runs", runs);
-    cli_json_integer(json, "threads", tn_session_threads(session));
-    cli_json_string(json, "target", tn_model_target(built));
-    const tn_device_info *device = tn_device_describe(tn_session_device(session));
+    cli_json_integer(json, "threads", tn_session_threads(s->session));
+    cli_json_string(json, "target", tn_model_target(s->built));
+    const tn_device_info *device = device_of(s);
     if (device) cli_json_string(json, "device", device->name);
+    if (s->source->remote) cli_json_string(json, "remote", s->source->options->remote);
 }

@@ -1,18 +1,25 @@
-/* What bench and profile share. Times are in milliseconds. */
+/* What bench and profile share. Times are in milliseconds, by the clock of the machine that runs the model. */
 #ifndef TN_CLI_TIMING_H
 #define TN_CLI_TIMING_H
 
 #include "cli/model.h"
 
+typedef struct {
+    const cli_model *source;
+    tn_model *built;
+    tn_session *session;
+} cli_subject;
+
+cli_subject cli_start_subject(tn_ctx *c, const cli_model *m);
 /* Runs until caches and threads are warm. Returns `runs`, or for 0, as many as take about two seconds. */
-int cli_warm_up(tn_ctx *c, tn_session *session, int runs);
-double cli_time_run(tn_ctx *c, tn_session *session);
+int cli_warm_up(tn_ctx *c, const cli_subject *s, int runs);
+void cli_time_runs(tn_ctx *c, const cli_subject *s, int runs, double *times);
 /* Sorts the times, of which there is at least one. */
 double cli_median(double *times, int count);
 
 /* Such as "50 runs on 2 threads, for interp". */
-const char *cli_conditions_text(tn_ctx *c, const tn_model *built, const tn_session *session, int runs);
-/* Adds "runs", "threads" and "target" to the open object. */
-void cli_json_conditions(cli_json *json, const tn_model *built, const tn_session *session, int runs);
+const char *cli_conditions_text(tn_ctx *c, const cli_subject *s, int runs);
+/* Adds "runs", "threads" and "target" to the open object, and "device" and "remote" if there are any. */
+void cli_json_conditions(cli_json *json, const cli_subject *s, int runs);
 
 #endif

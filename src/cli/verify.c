@@ -78,8 +78,11 @@ static cli_arrays interpret(tn_ctx *c, const cli_model *m, cli_arrays layers) {
     CLI_CALL(c, tn_compiler_set_option, m->compiler, "optimize", "0");
     if (m->options->dump_code) /* apart, so that it does not replace the target's */
         CLI_CALL(c, tn_compiler_set_option, m->compiler, "dump-code", tn_format(c, "%s/interp", m->options->dump_code));
+    cli_model here = *m;
+    here.remote = NULL;
+    tn_remote_disconnect(m->remote); /* the next client need not wait for the interpreter */
     tn_model *built;
-    return build_and_run(c, m, &built);
+    return build_and_run(c, &here, &built);
 }
 
 static void print_verdicts(tn_ctx *c, tn_text *out, verdicts all, const char *target, bool agree) {

@@ -89,6 +89,7 @@ static int launch(tn_host *host, int step, tn_kernel kernel, void *const *buffer
     bool has_room = scratch_bytes >= 0 && scratch_bytes <= session->scratch_bytes;
     if (!has_room && !tn_host_reserve_scratch(session, scratch_bytes))
         return tn_host_lacks_memory(session, scratch_bytes);
+    if (session->running_step) *session->running_step = step;
     step_job job = {kernel, buffers, dims, session->shares, parallel ? session->threads : 1};
     int64_t start_ns = session->observer ? tn_clock_ns() - session->start_ns : 0;
     if (job.threads > 1) tn_pool_run(session->pool, run_share, &job);

@@ -29,11 +29,16 @@ static tn_status finish_loading(tn_status status, const char *path, tn_model **m
     return status == TN_OK ? TN_OK : abandon(model, status);
 }
 
-tn_status tn_model_load(const char *path, tn_model **model, tn_error *err) {
+tn_status tn_model_read(const char *path, tn_model **model, tn_error *err) {
     TN_TRY(new_model(model, err));
     tn_status status = path ? tn_contents_read_file(&(*model)->contents, path, TN_READ_ALL, err)
                             : TN_ERROR(err, TN_BAD_ARGUMENT, "the artifact's path is NULL");
-    return finish_loading(status, path, model, err);
+    return status == TN_OK ? TN_OK : abandon(model, status);
+}
+
+tn_status tn_model_load(const char *path, tn_model **model, tn_error *err) {
+    TN_TRY(tn_model_read(path, model, err));
+    return finish_loading(TN_OK, path, model, err);
 }
 
 tn_status tn_model_load_memory(const void *bytes, size_t size, tn_model **model, tn_error *err) {
@@ -123,6 +128,7 @@ int tn_model_output_count(const tn_model *model) { return manifest_of(model)->ou
 int tn_model_step_count(const tn_model *model) { return manifest_of(model)->step_count; }
 
 const char *tn_model_device_api(const tn_model *model) {
+    if (model && model->proxied.api) return model->proxied.api;
     return model && model->program->device ? model->program->device->api : "cpu";
 }
 

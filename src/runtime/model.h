@@ -18,12 +18,18 @@ struct tn_model {
     bool is_linked;       /* its code and weights are part of the program */
     pthread_mutex_t lock; /* of the residences, which are all that changes */
     tn_residence *residences;
+    struct {
+        const char *api; /* NULL unless the program only passes runs on to a server */
+        int threads;
+    } proxied;
 };
 
 /* A model whose program is already in this process: the interpreter's. It has no weights. It borrows the program and
  * all that the manifest points to until it calls `release`, which may be NULL. On failure that is not called. */
 tn_status tn_model_adopt(const tn_manifest *manifest, const tn_program *program, void *program_state,
                          void (*release)(void *state), tn_model **model, tn_error *err);
+/* Reads an artifact for any machine, and loads none of its code. The caller gives the model its program. */
+tn_status tn_model_read(const char *path, tn_model **model, tn_error *err);
 /* One more reference, for tn_model_free to drop. */
 void tn_model_retain(tn_model *model);
 

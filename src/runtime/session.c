@@ -53,6 +53,8 @@ static tn_status allocate(tn_session *session, tn_error *err) {
 /* Leaves NULL for a model that runs on the CPU. */
 static tn_status choose_device(const tn_model *model, tn_device **device, tn_error *err) {
     const char *api = tn_model_device_api(model), *target = tn_model_target(model);
+    if (*device && model->proxied.api)
+        return TN_ERROR(err, TN_BAD_ARGUMENT, "the model is on a server, and its device was chosen when it was loaded");
     if (*device && strcmp((*device)->info.api, api) != 0)
         return TN_ERROR(err, TN_BAD_ARGUMENT,
                         "the model was compiled for \"%.200s\", so it cannot run on %s; compile it again for '%s'",
@@ -63,6 +65,7 @@ static tn_status choose_device(const tn_model *model, tn_device **device, tn_err
 }
 
 static bool has_use_for_threads(const tn_model *model) {
+    if (model->proxied.api) return false;
     for (int i = 0; i < tn_model_step_count(model); i++)
         if (strcmp(tn_model_step(model, i)->device, "cpu") == 0) return true;
     return !model->program->device;
@@ -113,7 +116,10 @@ void tn_session_free(tn_session *session) {
     free(session);
 }
 
-int tn_session_threads(const tn_session *session) { return session ? session->threads : 0; }
+int tn_session_threads(const tn_session *session) {
+    if (!session) return 0;
+    return session->model->proxied.api ? session->model->proxied.threads : session->threads;
+}
 
 tn_device *tn_session_device(const tn_session *session) {
     return session && session->device ? session->device->device : NULL;

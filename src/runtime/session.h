@@ -41,6 +41,8 @@ struct tn_session {
 
     tn_step_observer observer;
     void *observer_user;
+    volatile int *running_step; /* a server's worker has each step noted here, for if it crashes; or NULL */
+    const void *proxy_request;  /* for the program of a model that is on a server */
 
     /* Of the run in progress. */
     int64_t start_ns;

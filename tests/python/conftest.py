@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-pytest.register_assert_rewrite("helpers")
+pytest.register_assert_rewrite("helpers", "servers")
 
 from helpers import COMMAND, ROOT, Tenon  # noqa: E402
 
@@ -27,6 +27,15 @@ def tenon(tmp_path, tmp_path_factory):
     if not COMMAND.is_file():
         pytest.fail(f"{COMMAND} is missing: run make, or set TENON", pytrace=False)
     return Tenon(tmp_path, tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def farm(tmp_path_factory):
+    """Starts servers and relays, which are stopped when the test ends."""
+    from servers import Farm  # which loads the library
+
+    with Farm(tmp_path_factory.mktemp("farm")) as started:
+        yield started
 
 
 @pytest.fixture(scope="session")

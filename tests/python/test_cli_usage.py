@@ -16,7 +16,7 @@ def test_version(tenon):
 
 def test_overview_lists_the_commands(tenon):
     overview = tenon.call("--help").stdout
-    assert re.findall(r"^  (\w+)  ", overview, re.MULTILINE) == [*COMMANDS, "devices", "ops"]
+    assert re.findall(r"^  (\w+)  ", overview, re.MULTILINE) == [*COMMANDS, "devices", "serve", "relay", "ops"]
     assert "usage: tenon COMMAND" in tenon.error(status=2)
 
 

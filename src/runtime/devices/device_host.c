@@ -74,6 +74,7 @@ static int launch(tn_host *host, int step, int kernel, const tn_place *buffers, 
     if (ds->mode == TN_REPLAYING) return 0;
     if (kernel < 0 || kernel >= ds->code->kernel_count)
         return tn_host_broke_contract(session, "launched a kernel that does not exist");
+    if (session->running_step) *session->running_step = step;
     if (session->observer) OR_FAIL(session, ds->device->driver->wait(ds->queue, session->err));
     int64_t start_ns = session->observer ? tn_clock_ns() - session->start_ns : 0;
     OR_FAIL(session, enqueue(ds, kernel, buffers, dims, groups, scratch_bytes, session->err));

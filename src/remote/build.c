@@ -1,0 +1,90 @@
+/* Compiles for a server. It is the only file here that needs the compiler. */
+#include <string.h>
+
+#include <tenon/remote.h>
+
+#include "compiler/target.h"
+#include "runtime/devices/driver.h"
+#include "runtime/error.h"
+#include "support/file.h"
+
+#define BLANKS " \t\r\n"
+
+typedef struct {
+    tn_remote *remote;
+    tn_compiler *compiler;
+    const char *target;
+    int threads, device;
+    tn_model **model;
+} request;
+
+static bool has_option(tn_ctx *c, const char *target, const char *name) {
+    return strstr(target, tn_format(c, "-%s=", name)) != NULL;
+}
+
+static const tn_device_info *find_device(tn_ctx *c, const tn_remote_info *server, const char *api, int index) {
+    for (int i = 0; i < server->device_count; i++) {
+        const tn_remote_device *device = server->devices[i];
+        if (strcmp(device->info->api, api) != 0 || (device->info->index >= 0 && device->info->index != index)) continue;
+        if (*device->problem) tn_fail(c, TN_UNSUPPORTED, "on the server, %s", device->problem);
+        return device->info;
+    }
+    tn_fail(c, TN_BAD_ARGUMENT, "the server has no %s device %d; `tenon devices --remote` lists them", api, index);
+}
+
+static const char *device_options(tn_ctx *c, const char *target, const tn_gpu *first, const tn_device_info *info) {
+    tn_device_facts facts = {.is_gpu = info->is_gpu,
+                             .has_float64 = info->has_float64,
+                             .largest_group = info->largest_group,
+                             .shared_bytes = info->shared_bytes};
+    memcpy(facts.name, info->name, strnlen(info->name, sizeof facts.name - 1));
+    const char *options =
+        has_option(c, target, "device") ? "" : tn_format(c, " -device=%s", tn_default_gpu(first, &facts)->name);
+    if (!info->compute_capability || has_option(c, target, "arch")) return options;
+    return tn_format(c, "%s -arch=sm_%d", options, info->compute_capability);
+}
+
+/* With the options of the server's CPU, unless the target names one; -mattr then adds to the server's. */
+static const char *with_cpu(tn_ctx *c, const char *kind, const char *options, const tn_remote_info *server) {
+    bool names_cpu =
+        has_option(c, options, "mcpu") || has_option(c, options, "mtriple") || has_option(c, options, "target");
+    if (names_cpu) return tn_format(c, "%s%s", kind, options);
+    const char *cpu = tn_target_for_machine(c, server->arch, server->features);
+    return tn_format(c, "%s%s%s", kind, cpu + strcspn(cpu, BLANKS), options);
+}
+
+static const char *complete_target(tn_ctx *c, const request *r) {
+    const tn_remote_info *server = tn_remote_describe(r->remote);
+    const char *text = r->target ? r->target + strspn(r->target, BLANKS) : "cpu";
+    const char *options = text + strcspn(text, BLANKS), *kind = tn_format(c, "%.*s", (int)(options - text), text);
+    if (strcmp(kind, "interp") == 0)
+        tn_fail(c, TN_BAD_ARGUMENT, "a server runs compiled code, and has no interpreter; leave the target out");
+    const tn_gpu *gpu = tn_gpus;
+    while (gpu->dialect && strcmp(gpu->dialect->api, kind) != 0) gpu++;
+    if (gpu->dialect) {
+        const tn_device_info *device = find_device(c, server, kind, r->device < 0 ? 0 : r->device);
+        options = tn_format(c, "%s%s", options, device_options(c, options, gpu, device));
+    }
+    return with_cpu(c, kind, options, server);
+}
+
+static void build(tn_ctx *c, void *argument) {
+    const request *r = argument;
+    const char *target = complete_target(c, r), *path = tn_path_join(c, tn_temp_folder(c), "model.tenon");
+    tn_error err;
+    if (tn_compiler_set_option(r->compiler, "target", target, &err) ||
+        tn_compiler_write(r->compiler, path, NULL, &err) ||
+        tn_remote_load(r->remote, path, r->threads, r->device, r->model, &err))
+        tn_rethrow(c, &err);
+}
+
+tn_status tn_remote_build(tn_remote *remote, tn_compiler *compiler, const char *target, int threads, int device,
+                          tn_model **model, tn_error *err) {
+    if (model) *model = NULL;
+    if (!remote || !compiler || !model) return TN_ERROR(err, TN_BAD_ARGUMENT, "tn_remote_build was given NULL");
+    tn_ctx *c = tn_ctx_new();
+    if (!c) return TN_ERROR(err, TN_NO_MEMORY, "out of memory");
+    tn_status status = tn_try(c, build, &(request){remote, compiler, target, threads, device, model}, err);
+    tn_ctx_free(c);
+    return status;
+}

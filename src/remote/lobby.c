@@ -1,0 +1,135 @@
+#include "remote/lobby.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+
+enum { KEYS = TN_MAX_RELAY_CONNECTIONS };
+
+/* A server dials again after each session, so its key outlasts it for a while. */
+static bool is_known(const tn_lobby_key *key) {
+    return key->servers || (key->text[0] && tn_clock_ms() - key->left_ms < TN_KEY_GRACE_MS);
+}
+
+static tn_lobby_key *find_key(tn_lobby *lobby, const char *text) {
+    for (tn_lobby_key *key = lobby->keys; key < lobby->keys + KEYS; key++)
+        if (is_known(key) && strcmp(key->text, text) == 0) return key;
+    return NULL;
+}
+
+/* There are as many rows as connections, so one has no server. */
+static tn_lobby_key *add_key(tn_lobby *lobby, const tn_hello *hello) {
+    tn_lobby_key *oldest = lobby->keys;
+    for (tn_lobby_key *key = lobby->keys; key < lobby->keys + KEYS; key++)
+        if (!key->servers && (oldest->servers || key->left_ms < oldest->left_ms)) oldest = key;
+    memcpy(oldest->text, hello->key, sizeof oldest->text);
+    return oldest;
+}
+
+static bool check_key(tn_lobby *lobby, const tn_guest *client) {
+    if (find_key(lobby, client->hello.key)) return true;
+    char list[1600] = "";
+    for (const tn_lobby_key *key = lobby->keys; key < lobby->keys + KEYS; key++) {
+        size_t used = strlen(list);
+        if (is_known(key))
+            snprintf(list + used, sizeof list - used, "%s'%.*s'", used ? ", " : "the keys are ", TN_MAX_KEY_BYTES,
+                     key->text);
+    }
+    const char *keys =
+        *list ? list : "no server has dialled in; start one with `tenon serve --relay HOST:PORT --key K`";
+    if (*client->hello.key)
+        tn_channel_fail(client->ch, TN_BAD_ARGUMENT, "no server has the key '%s'; %s", client->hello.key, keys);
+    else tn_channel_fail(client->ch, TN_BAD_ARGUMENT, "this is a relay, so ask for a server with --key; %s", keys);
+    return false;
+}
+
+static bool is_waiting(const tn_guest *guest, tn_role role, const char *key) {
+    return !guest->partner && guest->hello.role == role && strcmp(guest->hello.key, key) == 0;
+}
+
+static void pair(tn_lobby *lobby, const char *key) {
+    tn_guest *client = lobby->first, *server = lobby->first;
+    while (client && !is_waiting(client, TN_AS_CLIENT, key)) client = client->next;
+    while (server && !is_waiting(server, TN_AS_SERVER, key)) server = server->next;
+    if (!client || !server) return;
+    client->partner = server, server->partner = client;
+    send(client->bell_push, "", 1, MSG_NOSIGNAL);
+    send(server->bell_push, "", 1, MSG_NOSIGNAL);
+}
+
+static tn_guest **link_to(tn_lobby *lobby, const tn_guest *guest) {
+    tn_guest **link = &lobby->first;
+    while (*link && *link != guest) link = &(*link)->next;
+    return link;
+}
+
+bool tn_lobby_enter(tn_lobby *lobby, tn_guest *guest) {
+    pthread_mutex_lock(&lobby->lock);
+    if (guest->hello.role == TN_AS_CLIENT) {
+        check_key(lobby, guest);
+    } else if (*guest->hello.key) {
+        tn_lobby_key *key = find_key(lobby, guest->hello.key);
+        (key ? key : add_key(lobby, &guest->hello))->servers++;
+    } else {
+        tn_channel_reject(guest->ch, "a server with no key");
+    }
+    bool has_entered = tn_channel_ok(guest->ch);
+    if (has_entered) {
+        *link_to(lobby, NULL) = guest;
+        pair(lobby, guest->hello.key);
+    }
+    pthread_mutex_unlock(&lobby->lock);
+    return has_entered;
+}
+
+static void remove_guest(tn_lobby *lobby, const tn_guest *guest) {
+    tn_guest **link = link_to(lobby, guest);
+    if (!*link) return;
+    *link = guest->next;
+    tn_lobby_key *key = guest->hello.role == TN_AS_SERVER ? find_key(lobby, guest->hello.key) : NULL;
+    if (key) key->servers--, key->left_ms = tn_clock_ms();
+}
+
+void tn_lobby_leave(tn_lobby *lobby, tn_guest *guest) {
+    pthread_mutex_lock(&lobby->lock);
+    remove_guest(lobby, guest);
+    pthread_mutex_unlock(&lobby->lock);
+}
+
+int tn_lobby_position(tn_lobby *lobby, tn_guest *client) {
+    pthread_mutex_lock(&lobby->lock);
+    int ahead = 0;
+    for (const tn_guest *other = lobby->first; other && other != client; other = other->next)
+        ahead += is_waiting(other, TN_AS_CLIENT, client->hello.key);
+    check_key(lobby, client);
+    pthread_mutex_unlock(&lobby->lock);
+    return ahead;
+}
+
+bool tn_lobby_hand_over(tn_lobby *lobby, tn_guest *server) {
+    pthread_mutex_lock(&lobby->lock);
+    bool has_client = server->is_handed_over = server->partner != NULL;
+    if (has_client) pthread_cond_broadcast(&lobby->handed_over);
+    else remove_guest(lobby, server);
+    pthread_mutex_unlock(&lobby->lock);
+    return has_client;
+}
+
+tn_guest *tn_lobby_take_server(tn_lobby *lobby, tn_guest *client) {
+    pthread_mutex_lock(&lobby->lock);
+    tn_guest *server = client->partner;
+    if (!server) remove_guest(lobby, client);
+    while (server && !server->is_handed_over) pthread_cond_wait(&lobby->handed_over, &lobby->lock);
+    pthread_mutex_unlock(&lobby->lock);
+    return server;
+}
+
+void tn_lobby_requeue(tn_lobby *lobby, tn_guest *client) {
+    char ring;
+    pthread_mutex_lock(&lobby->lock);
+    while (recv(client->bell->fd, &ring, 1, 0) > 0) {
+    }
+    client->partner = NULL;
+    pair(lobby, client->hello.key);
+    pthread_mutex_unlock(&lobby->lock);
+}

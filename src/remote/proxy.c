@@ -1,0 +1,185 @@
+/* A model on a server. Its program here sends the inputs and receives the outputs, so the runtime's own sessions do
+ * the checking and binding, as for any model. */
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "remote/client.h"
+#include "remote/files.h"
+#include "runtime/error.h"
+#include "runtime/session.h"
+
+typedef struct {
+    tn_remote *remote;
+    int slot; /* on the server; -1 until it is loaded */
+    char api[16];
+} proxy;
+
+typedef struct {
+    int runs;
+    int64_t *nanoseconds;
+} timing;
+
+#define NUMBERS(count) ((count) * (int64_t)sizeof(int64_t))
+
+static int64_t request_bytes(const tn_session *session) {
+    int64_t bytes = NUMBERS(3 + session->manifest->input_count);
+    for (int i = 0; i < session->manifest->input_count; i++)
+        if (session->inputs[i].data) bytes += NUMBERS(session->manifest->inputs[i].rank) + session->inputs[i].bytes;
+    return bytes;
+}
+
+static void put_inputs(tn_channel *ch, const tn_session *session) {
+    for (int i = 0; i < session->manifest->input_count; i++) {
+        const tn_dense *input = &session->inputs[i];
+        tn_frame_put_number(ch, input->data != NULL);
+        if (!input->data) continue;
+        tn_frame_put(ch, input->shape, NUMBERS(session->manifest->inputs[i].rank));
+        tn_frame_put(ch, input->data, input->bytes);
+    }
+}
+
+static void get_launches(tn_channel *ch, const tn_session *session) {
+    for (int left = tn_frame_get_int(ch, 0, session->observer ? TN_MAX_LAUNCHES : 0); left > 0; left--) {
+        int step = tn_frame_get_int(ch, 0, session->manifest->step_count - 1);
+        int64_t start_ns = tn_frame_get_number(ch), end_ns = tn_frame_get_number(ch);
+        if (session->observer && tn_channel_ok(ch)) session->observer(session->observer_user, step, start_ns, end_ns);
+    }
+}
+
+/* An output that has no room here is a failure of the session's, and not of the channel's. */
+static void get_outputs(tn_channel *ch, tn_session *session) {
+    for (int i = 0; i < session->manifest->output_count; i++) {
+        const tn_tensor_info *info = &session->manifest->outputs[i];
+        int64_t shape[TN_MAX_RANK];
+        tn_frame_get(ch, shape, NUMBERS(info->rank));
+        int64_t bytes = tn_dense_bytes(info, shape);
+        if (!tn_dense_fits(info, shape) || bytes < 0 || bytes > ch->unread)
+            tn_channel_reject(ch, "an output that the model does not declare");
+        void *data = tn_channel_ok(ch) ? session->host.output(&session->host, i, shape) : NULL;
+        if (!data) return;
+        tn_frame_get(ch, data, bytes);
+    }
+}
+
+static tn_status run_there(const proxy *p, tn_session *session, const timing *timed, tn_error *err) {
+    int64_t bytes = request_bytes(session);
+    if (bytes > TN_MAX_BULK_BYTES)
+        return TN_ERROR(err, TN_UNSUPPORTED, "the inputs have %" PRId64 " bytes, but a run may be sent 4 GiB", bytes);
+    TN_TRY(tn_request_begin(p->remote, err));
+    tn_channel *ch = p->remote->ch;
+    tn_frame_begin_bulk(ch, TN_RUN, bytes);
+    tn_frame_put(ch, (int64_t[]){p->slot, timed->runs, session->observer != NULL}, NUMBERS(3));
+    put_inputs(ch, session);
+    if (tn_request_send(p->remote, TN_RESULT, TN_RESULT)) {
+        tn_frame_get(ch, timed->nanoseconds, NUMBERS(timed->runs));
+        get_launches(ch, session);
+        get_outputs(ch, session);
+    }
+    TN_TRY(tn_request_end(p->remote, session->model, err));
+    return session->status;
+}
+
+static int run(tn_host *host) {
+    tn_session *session = tn_session_of(host);
+    const timing *timed = session->proxy_request ? session->proxy_request : &(timing){1, &(int64_t){0}};
+    session->status = run_there(host->program_state, session, timed, session->err);
+    return session->status != TN_OK;
+}
+
+static const tn_program program = {run};
+
+tn_status tn_remote_time_runs(tn_session *session, int runs, int64_t *nanoseconds, tn_error *err) {
+    if (!session || !nanoseconds) return TN_ERROR(err, TN_BAD_ARGUMENT, "tn_remote_time_runs was given NULL");
+    if (session->model->program != &program)
+        return TN_ERROR(err, TN_BAD_ARGUMENT, "the model runs here, and not on a server; time tn_session_run");
+    if (runs < 1 || runs > TN_MAX_RUNS)
+        return TN_ERROR(err, TN_BAD_ARGUMENT, "a server times 1 to %d runs at once, not %d", TN_MAX_RUNS, runs);
+    timing timed = {runs, nanoseconds};
+    session->proxy_request = &timed;
+    tn_status status = tn_session_run(session, err);
+    session->proxy_request = NULL;
+    return status;
+}
+
+/* If unloading ends the session, the next request says why. */
+static void release(void *state) {
+    proxy *p = state;
+    if (p->slot >= 0 && tn_request_begin(p->remote, NULL) == TN_OK) {
+        tn_frame_begin(p->remote->ch, TN_UNLOAD);
+        tn_frame_put_number(p->remote->ch, p->slot);
+        tn_request_send(p->remote, TN_DONE, TN_DONE);
+        tn_request_end(p->remote, NULL, NULL);
+    }
+    tn_remote_free(p->remote);
+    free(p);
+}
+
+typedef struct {
+    tn_hash hash;
+    int64_t threads, device, is_fresh;
+} load_request;
+
+static tn_frame_type ask_to_load(tn_remote *remote, const load_request *request) {
+    tn_frame_begin(remote->ch, TN_LOAD);
+    tn_frame_put(remote->ch, request, sizeof *request);
+    return tn_request_send(remote, TN_LOADED, TN_MISSING);
+}
+
+static bool upload(tn_remote *remote, tn_mapping file) {
+    tn_frame_begin_bulk(remote->ch, TN_UPLOAD, (int64_t)file.size);
+    tn_frame_put(remote->ch, file.data, (int64_t)file.size);
+    return tn_request_send(remote, TN_DONE, TN_DONE);
+}
+
+static tn_status load_there(tn_model *model, tn_mapping file, load_request request, tn_error *err) {
+    proxy *p = model->program_state;
+    tn_remote *remote = p->remote;
+    int64_t size = (int64_t)file.size;
+    if (size > TN_MAX_BULK_BYTES)
+        return TN_ERROR(err, TN_UNSUPPORTED, "the artifact has %" PRId64 " bytes, but a server takes 4 GiB", size);
+    if (!tn_sha256(file.data, file.size, &request.hash))
+        return TN_ERROR(err, TN_NO_MEMORY, "cannot hash the artifact: %s", tn_tls_problem());
+    TN_TRY(tn_request_begin(remote, err));
+    tn_frame_type answer = ask_to_load(remote, &request);
+    request.is_fresh = true;
+    if (answer == TN_MISSING) answer = upload(remote, file) ? ask_to_load(remote, &request) : TN_NO_FRAME;
+    if (answer == TN_MISSING)
+        tn_error_format(&remote->refusal, TN_BAD_FILE,
+                        "the server dropped the artifact before it could load it; start it with a larger --store-mb");
+    if (answer == TN_LOADED) {
+        p->slot = tn_frame_get_int(remote->ch, 0, TN_MAX_MODELS - 1);
+        model->proxied.threads = tn_frame_get_int(remote->ch, 1, INT_MAX);
+        tn_frame_get_string(remote->ch, p->api, sizeof p->api);
+    }
+    return tn_request_end(remote, NULL, err);
+}
+
+static tn_status become_proxy(tn_model *model, tn_remote *remote, tn_error *err) {
+    proxy *p = malloc(sizeof *p);
+    if (!p) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a model");
+    *p = (proxy){remote, -1};
+    atomic_fetch_add(&remote->references, 1);
+    model->program = &program, model->program_state = p, model->release = release;
+    model->proxied.api = p->api;
+    return TN_OK;
+}
+
+tn_status tn_remote_load(tn_remote *remote, const char *path, int threads, int device, tn_model **model,
+                         tn_error *err) {
+    if (model) *model = NULL;
+    if (!remote || !path || !model) return TN_ERROR(err, TN_BAD_ARGUMENT, "tn_remote_load was given NULL");
+    if (device < -1) return TN_ERROR(err, TN_BAD_ARGUMENT, "there is no device %d: they are numbered from 0", device);
+    tn_model *fresh;
+    TN_TRY(tn_model_read(path, &fresh, err));
+    tn_mapping file = tn_map_whole(path);
+    tn_status status = file.data ? become_proxy(fresh, remote, err)
+                                 : TN_ERROR(err, TN_BAD_FILE, "cannot read \"%.500s\": %s", path, strerror(errno));
+    if (status == TN_OK) status = load_there(fresh, file, (load_request){.threads = threads, .device = device}, err);
+    tn_unmap(file);
+    if (status == TN_OK) *model = fresh;
+    else tn_model_free(fresh);
+    return status;
+}

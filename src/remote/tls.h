@@ -1,0 +1,48 @@
+/* All that OpenSSL does for us: TLS 1.3 with a pre-shared key, hashes and random bytes. */
+#ifndef TN_REMOTE_TLS_H
+#define TN_REMOTE_TLS_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include <tenon/runtime.h>
+
+#include "remote/protocol.h"
+
+/* Fails in a build without OpenSSL, where nothing else here may be called. */
+tn_status tn_tls_check_built(tn_error *err);
+
+typedef struct {
+    uint8_t bytes[TN_HASH_BYTES];
+} tn_hash;
+
+/* SHA-256. */
+bool tn_sha256(const void *bytes, size_t size, tn_hash *hash);
+bool tn_random_bytes(void *bytes, int size);
+
+/* What all the connections under one secret share. It must outlive them. */
+typedef struct tn_tls_context tn_tls_context;
+tn_tls_context *tn_tls_context_new(const void *secret, size_t size);
+void tn_tls_context_free(tn_tls_context *context);
+
+/* What carries the encrypted bytes. Each call waits, and returns how many it moved: 0 or less if it failed. */
+typedef struct {
+    ssize_t (*receive)(void *user, void *bytes, size_t size);
+    ssize_t (*send)(void *user, const void *bytes, size_t size);
+    void *user;
+} tn_transport;
+
+typedef struct tn_tls tn_tls;
+typedef enum { TN_TLS_DONE, TN_TLS_WRONG_SECRET, TN_TLS_FAILED } tn_tls_outcome;
+
+tn_tls *tn_tls_new(tn_tls_context *context, tn_transport transport);
+void tn_tls_free(tn_tls *tls);
+tn_tls_outcome tn_tls_handshake(tn_tls *tls, bool dialled);
+ssize_t tn_tls_receive(tn_tls *tls, void *bytes, size_t size);
+ssize_t tn_tls_send(tn_tls *tls, const void *bytes, size_t size);
+/* Whether bytes have been taken from the transport that have not been received yet. */
+bool tn_tls_has_pending(const tn_tls *tls);
+/* Why this thread's last call failed, if the transport did not. */
+const char *tn_tls_problem(void);
+
+#endif

@@ -1,0 +1,195 @@
+#include "remote/worker.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+
+#include "remote/messages.h"
+#include "runtime/error.h"
+#include "runtime/session.h"
+
+typedef struct {
+    tn_session *session; /* NULL if the slot is free */
+    tn_region inputs;    /* their data, one after another */
+} loaded;
+
+typedef struct {
+    int64_t step, start_ns, end_ns;
+} launch;
+
+typedef struct {
+    tn_channel *ch;
+    const tn_store *store;
+    tn_progress *progress;
+    loaded models[TN_MAX_MODELS];
+    int64_t times_ns[TN_MAX_RUNS];
+    tn_region launches;
+    int64_t launch_count; /* -1 once there are too many */
+} worker;
+
+/* The whole request is read first, so that the two ends never both wait to send. */
+static void begin_answer(worker *w, tn_frame_type type) {
+    tn_frame_skip_rest(w->ch);
+    tn_frame_begin(w->ch, type);
+}
+
+static tn_status answer(worker *w, tn_frame_type type) {
+    begin_answer(w, type);
+    tn_frame_finish(w->ch);
+    return TN_OK;
+}
+
+static tn_status start_session(tn_model *model, int threads, int index, tn_session **session, tn_error *err) {
+    const char *api = tn_model_device_api(model);
+    if (index >= 0 && strcmp(api, "cpu") == 0)
+        return TN_ERROR(err, TN_BAD_ARGUMENT, "--device picks a GPU, but the model was compiled for \"%.200s\"",
+                        tn_model_target(model));
+    tn_device *device = NULL;
+    if (index >= 0) TN_TRY(tn_device_open(api, index, &device, err));
+    return tn_session_create_on(model, device, threads, session, err);
+}
+
+static tn_status load(worker *w, tn_error *err) {
+    tn_hash hash;
+    tn_frame_get(w->ch, hash.bytes, sizeof hash.bytes);
+    int threads = tn_frame_get_int(w->ch, INT_MIN, INT_MAX), device = tn_frame_get_int(w->ch, -1, INT_MAX);
+    bool is_fresh = tn_frame_get_int(w->ch, 0, 1);
+    if (!tn_channel_ok(w->ch)) return TN_OK;
+    int slot = 0;
+    while (slot < TN_MAX_MODELS && w->models[slot].session) slot++;
+    if (slot == TN_MAX_MODELS)
+        return TN_ERROR(err, TN_UNSUPPORTED, "a session holds at most %d models; free one first", TN_MAX_MODELS);
+
+    tn_mapping file = tn_store_find(w->store, hash);
+    if (!file.data) return answer(w, TN_MISSING);
+    tn_model *model;
+    tn_status status = tn_model_load_memory(file.data, file.size, &model, err);
+    tn_unmap(file);
+    if (status == TN_BAD_MODEL && !is_fresh) return answer(w, TN_MISSING); /* the disk has damaged our copy */
+    TN_TRY(status);
+    status = start_session(model, threads, device, &w->models[slot].session, err);
+    tn_model_free(model);
+    TN_TRY(status);
+
+    tn_session *session = w->models[slot].session;
+    session->running_step = &w->progress->step;
+    begin_answer(w, TN_LOADED);
+    tn_frame_put_number(w->ch, slot);
+    tn_frame_put_number(w->ch, tn_session_threads(session));
+    tn_frame_put_string(w->ch, tn_model_device_api(session->model));
+    tn_frame_finish(w->ch);
+    return TN_OK;
+}
+
+/* NULL if the channel has failed. */
+static loaded *get_model(worker *w) {
+    loaded *m = &w->models[tn_frame_get_int(w->ch, 0, TN_MAX_MODELS - 1)];
+    if (!m->session) tn_channel_reject(w->ch, "a model that is not loaded");
+    return tn_channel_ok(w->ch) ? m : NULL;
+}
+
+static tn_status unload(worker *w) {
+    loaded *m = get_model(w);
+    if (!m) return TN_OK;
+    tn_session_free(m->session);
+    tn_region_free(&m->inputs);
+    m->session = NULL;
+    return answer(w, TN_DONE);
+}
+
+static tn_status get_inputs(tn_channel *ch, loaded *m, tn_error *err) {
+    const tn_manifest *manifest = m->session->manifest;
+    if (!tn_region_reserve(&m->inputs, ch->unread + (int64_t)manifest->input_count * TN_ALIGNMENT, 0))
+        return TN_ERROR(err, TN_NO_MEMORY, "out of memory for %" PRId64 " bytes of inputs", ch->unread);
+    char *data = m->inputs.data;
+    for (int i = 0; i < manifest->input_count; i++) {
+        const tn_tensor_info *info = &manifest->inputs[i];
+        if (!tn_frame_get_int(ch, manifest->input_needed[i], 1)) continue;
+        int64_t shape[TN_MAX_RANK];
+        tn_frame_get(ch, shape, info->rank * (int64_t)sizeof *shape);
+        int64_t bytes = tn_dense_bytes(info, shape);
+        if (bytes < 0 || bytes > ch->unread) tn_channel_reject(ch, "an input that is larger than its frame");
+        if (!tn_channel_ok(ch)) break;
+        tn_frame_get(ch, data, bytes);
+        TN_TRY(
+            tn_session_set_input(m->session, i, &(DLTensor){data, {kDLCPU, 0}, info->rank, info->dtype, shape}, err));
+        data += (bytes + TN_ALIGNMENT - 1) / TN_ALIGNMENT * TN_ALIGNMENT;
+    }
+    return ch->failure.status;
+}
+
+static void record(void *user, int step, int64_t start_ns, int64_t end_ns) {
+    worker *w = user;
+    int64_t used = w->launch_count * (int64_t)sizeof(launch);
+    if (used >= 0 && w->launch_count < TN_MAX_LAUNCHES &&
+        tn_region_reserve(&w->launches, used + (int64_t)sizeof(launch), used))
+        ((launch *)w->launches.data)[w->launch_count++] = (launch){step, start_ns, end_ns};
+    else w->launch_count = -1;
+}
+
+static tn_status put_result(worker *w, const tn_session *session, int runs, tn_error *err) {
+    if (w->launch_count < 0)
+        return TN_ERROR(err, TN_UNSUPPORTED, "a run of over %d launches cannot be profiled on a server",
+                        TN_MAX_LAUNCHES);
+    const tn_manifest *manifest = session->manifest;
+    int64_t number = sizeof(int64_t), launch_bytes = w->launch_count * (int64_t)sizeof(launch);
+    int64_t length = (runs + 1) * number + launch_bytes;
+    for (int i = 0; i < manifest->output_count; i++)
+        length += manifest->outputs[i].rank * number + tn_dense_bytes(&manifest->outputs[i], session->outputs[i].shape);
+    if (length > TN_MAX_BULK_BYTES)
+        return TN_ERROR(err, TN_UNSUPPORTED, "the outputs have %" PRId64 " bytes, but a run may send back 4 GiB",
+                        length);
+    tn_frame_begin_bulk(w->ch, TN_RESULT, length);
+    tn_frame_put(w->ch, w->times_ns, runs * number);
+    tn_frame_put_number(w->ch, w->launch_count);
+    tn_frame_put(w->ch, w->launches.data, launch_bytes);
+    for (int i = 0; i < manifest->output_count; i++) {
+        const DLTensor *output = tn_session_output(session, i);
+        tn_frame_put(w->ch, output->shape, output->ndim * number);
+        tn_frame_put(w->ch, output->data, tn_dense_bytes(&manifest->outputs[i], output->shape));
+    }
+    tn_frame_finish(w->ch);
+    return TN_OK;
+}
+
+static tn_status run(worker *w, tn_error *err) {
+    loaded *m = get_model(w);
+    if (!m) return TN_OK;
+    int runs = tn_frame_get_int(w->ch, 1, TN_MAX_RUNS), is_observed = tn_frame_get_int(w->ch, 0, 1);
+    TN_TRY(get_inputs(w->ch, m, err));
+    tn_frame_skip_rest(w->ch);
+    tn_session_observe(m->session, is_observed ? record : NULL, w);
+    for (int i = 0; i < runs; i++) {
+        w->launch_count = 0;
+        atomic_fetch_add(&w->progress->runs, 1);
+        int64_t start_ns = tn_clock_ns();
+        tn_status status = tn_session_run(m->session, err);
+        w->times_ns[i] = tn_clock_ns() - start_ns;
+        w->progress->step = TN_NO_STEP;
+        TN_TRY(status);
+    }
+    return put_result(w, m->session, runs, err);
+}
+
+/* A failure that it returns leaves the session as it was. */
+static tn_status obey(worker *w, tn_frame_type request, tn_error *err) {
+    switch (request) {
+    case TN_LOAD: return load(w, err);
+    case TN_UPLOAD: TN_TRY(tn_store_receive(w->store, w->ch, err)); return answer(w, TN_DONE);
+    case TN_RUN: return run(w, err);
+    case TN_UNLOAD: return unload(w);
+    default: tn_channel_reject(w->ch, "a frame that is not a request"); return TN_OK;
+    }
+}
+
+void tn_work_for(tn_channel *keeper, const tn_store *store, tn_progress *progress) {
+    static worker w; /* a process has one, and it is large for a stack */
+    w.ch = keeper, w.store = store, w.progress = progress;
+    while (tn_channel_ok(keeper)) {
+        tn_error err;
+        if (obey(&w, tn_next_frame(keeper), &err) == TN_OK) continue;
+        tn_frame_skip_rest(keeper);
+        if (tn_channel_ok(keeper)) tn_send_failure(keeper, TN_FAILED, &err, TN_NO_STEP);
+    }
+    tn_close_with(keeper, keeper->failure, TN_NO_STEP);
+}
