@@ -144,7 +144,7 @@ static bool never_negative(tn_ctx *c, tn_expr *sum, int *tries) {
         tn_exprs atoms = tn_atoms_of(c, terms.v[i]);
         TN_EACH (atom, atoms) {
             tn_term rest;
-            tn_divide_terms(c, terms.v[i], (tn_term){1, atom}, &rest);
+            if (!tn_divide_terms(c, terms.v[i], (tn_term){1, atom}, &rest)) continue;
             tn_expr *weight = term_expr(c, rest);
             if (weight->lo < 0 && weight->hi > 0) continue;
             tn_exprs bounds = bounds_of(c, atom, weight->hi <= 0);

@@ -93,19 +93,31 @@ static tn_exprs load_part(tn_ctx *c, const tn_tile_sums *t, tn_buffer *operand, 
     return elements;
 }
 
+static void multiply_in_registers(tn_ctx *c, tn_exprs sums, tn_exprs a, tn_exprs b, tn_opcode multiply) {
+    tn_expr **sum = sums.v;
+    TN_EACH (left, a)
+        TN_EACH (right, b) {
+            tn_assign(c, *sum, tn_accumulate(c, TN_ADD, *sum, tn_multiply(c, multiply, left, right)));
+            sum++;
+        }
+}
+
+static void multiply_in_cores(tn_ctx *c, tn_exprs sums, tn_exprs a, tn_exprs b) {
+    for (int row = 0, first = 0; row < a.len; row += 2)
+        TN_EACH (right, b) {
+            tn_exprs inputs = TN_EXPRS(c, a.v[row], a.v[row + 1], right);
+            tn_emit(c, (tn_stmt){TN_STMT_MMA,
+                                 .shape = tn_exprs_join(c, tn_exprs_slice(c, sums, first, first + 4), inputs)});
+            first += 4;
+        }
+}
+
 void tn_add_to_sums(tn_ctx *c, const tn_tile_sums *t, tn_buffer *const operands[TN_SIDES], tn_opcode multiply) {
     int share = t->tile.depth / t->tile.slices, step = t->tile.uses_tensor_cores ? CORE_DEPTH : 1;
     tn_expr *k = tn_add(c, tn_times(c, t->slice, share), tn_times(c, tn_for(c, "k", tn_index(c, share / step)), step));
     tn_exprs a = load_part(c, t, operands[TN_ROWS], TN_ROWS, k),
              b = load_part(c, t, operands[TN_COLUMNS], TN_COLUMNS, k);
-    for (int i = 0; i < t->sums.len && !t->tile.uses_tensor_cores; i++)
-        tn_assign(c, t->sums.v[i],
-                  tn_accumulate(c, TN_ADD, t->sums.v[i], tn_multiply(c, multiply, a.v[i / b.len], b.v[i % b.len])));
-    for (int i = 0; i < t->sums.len / 4 && t->tile.uses_tensor_cores; i++) {
-        int row = i / b.len * 2;
-        tn_exprs inputs = TN_EXPRS(c, a.v[row], a.v[row + 1], b.v[i % b.len]);
-        tn_emit(
-            c, (tn_stmt){TN_STMT_MMA, .shape = tn_exprs_join(c, tn_exprs_slice(c, t->sums, 4 * i, 4 * i + 4), inputs)});
-    }
+    if (t->tile.uses_tensor_cores) multiply_in_cores(c, t->sums, a, b);
+    else multiply_in_registers(c, t->sums, a, b, multiply);
     tn_end(c);
 }
