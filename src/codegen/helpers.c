@@ -5,22 +5,20 @@
 #include "codegen/portable.h"
 #include "codegen/printer.h"
 
-static const char *const parameters[] = {"a", "b", "c"};
-
 static const char *intrinsic(tn_prelude *prelude, tn_intrinsic wanted) {
     const char *text = tn_find_intrinsic(prelude->cpu, wanted);
     prelude->uses_intrinsics |= text != NULL;
     return text;
 }
 
-/* The same operation on variables, about which nothing is known. */
+/* The same operation on variables a, b and c, about which nothing is known. */
 static tn_expr *on_parameters(tn_ctx *c, const tn_expr *e, int lanes) {
     tn_expr *general = tn_copy(c, e, sizeof *e);
     general->lanes = lanes;
     general->arg = TN_NEW(c, tn_expr *, e->arity);
     for (int i = 0; i < e->arity; i++)
-        general->arg[i] =
-            tn_new_var(c, TN_VAR_LOCAL, parameters[i], e->arg[i]->dtype, e->arg[i]->lanes > 1 ? lanes : 1);
+        general->arg[i] = tn_new_var(c, TN_VAR_LOCAL, tn_format(c, "%c", 'a' + i), e->arg[i]->dtype,
+                                     e->arg[i]->lanes > 1 ? lanes : 1);
     return general;
 }
 
@@ -130,9 +128,9 @@ const char *tn_c_helper(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, bool m
     tn_strings declared = {0};
     e = on_parameters(c, e, e->lanes);
     for (int i = 0; i < e->arity; i++) {
-        tn_map_put(c, &p.names, e->arg[i], parameters[i]);
+        tn_map_put(c, &p.names, e->arg[i], e->arg[i]->name);
         TN_PUSH(c, declared,
-                tn_format(c, "%s %s", tn_c_type(c, prelude, e->arg[i]->dtype, e->arg[i]->lanes), parameters[i]));
+                tn_format(c, "%s %s", tn_c_type(c, prelude, e->arg[i]->dtype, e->arg[i]->lanes), e->arg[i]->name));
     }
     const char *result = result_text(c, &p, e), *type = tn_c_type(c, prelude, e->dtype, e->lanes);
     tn_print(c, &prelude->text, "%s %s %s(%s) {\n%s    return %s;\n}\n", may_inline ? "INLINE" : "OUTLINE", type, name,

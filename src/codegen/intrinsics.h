@@ -10,7 +10,7 @@
 typedef struct {
     tn_opcode op;
     tn_dtype dtype;
-    int lanes;
+    int64_t lanes;
     const char *text;
     tn_dtype from; /* of a cast */
 } tn_intrinsic;
