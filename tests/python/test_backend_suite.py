@@ -137,6 +137,11 @@ def test_a_sample_compiled(sample):
     check(sample[:: len(sample) // 8], "cpu")
 
 
+@pytest.mark.skipif(tenon.availability("opencl") != "available", reason="needs an OpenCL device")
+def test_a_sample_on_opencl(sample):
+    check(sample[3 :: len(sample) // 10], "opencl")
+
+
 @pytest.mark.full
 def test_the_whole_suite(request):
     with warnings.catch_warnings(action="ignore"):

@@ -2,12 +2,13 @@
 reads out of bounds and reads of what was never written."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import assert_outputs_close, make_model, node, random_floats, run_onnxruntime
 from layers import every_list_operator, every_template
+
+from tenon import availability
 
 F = np.float32
 full = pytest.mark.full
@@ -15,7 +16,7 @@ full = pytest.mark.full
 
 @pytest.fixture
 def opencl(tenon):
-    if not any(Path("/etc/OpenCL/vendors").glob("*.icd")):
+    if availability("opencl") != "available":
         pytest.skip("needs an OpenCL device, such as pocl-opencl-icd's")
     return tenon
 
