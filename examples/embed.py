@@ -12,18 +12,15 @@ import tenon
 
 
 def main(artifact: str, tokenizer_file: str, *sentences: str) -> None:
-    tokenizer = Tokenizer.from_file(tokenizer_file)
-    tokenizer.enable_padding()
-    batch = tokenizer.encode_batch(list(sentences))
-    ids = np.array([tokens.ids for tokens in batch], np.int64)
-    mask = np.array([tokens.attention_mask for tokens in batch], np.int64)
-
-    outputs = tenon.load(artifact).run({"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})
-
-    embeddings = (np.asarray(outputs["last_hidden_state"]) * mask[..., None]).sum(axis=1)
-    embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
-    for sentence, likeness in zip(sentences, embeddings @ embeddings[0], strict=True):
-        print(f"{likeness:5.2f}  {sentence}")
+    model, tokenizer = tenon.load(artifact), Tokenizer.from_file(tokenizer_file).compile()
+    embeddings = []
+    for sentence in sentences:
+        tokens = tokenizer.encode(sentence)
+        ids, mask = np.array([tokens.ids], np.int64), np.array([tokens.attention_mask], np.int64)
+        outputs = model.run({"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})
+        total = mask[0] @ np.asarray(outputs["last_hidden_state"])[0]
+        embeddings.append(total / np.linalg.norm(total))
+        print(f"{embeddings[-1] @ embeddings[0]:5.2f}  {sentence}")
 
 
 if __name__ == "__main__":
