@@ -15,7 +15,7 @@ from helpers import COMMAND, ROOT, load_arrays, save_arrays
 
 RIGS = COMMAND.parent / "tests/rigs"
 KINDS = ["forward", "reverse", "real"]
-CONTRACTIONS = {"conv", "matmul", "attention"}
+CONTRACTIONS = {"conv", "matmul", "integer conv", "integer matmul", "attention"}
 BUILDER = ROOT / "tests/rigs/build_kernels.py"
 
 
