@@ -21,18 +21,23 @@ def opencl(tenon):
     return tenon
 
 
-def grind(tenon, model, inputs, device):
+def grind(tenon, model, inputs, device, build_options=""):
     if not shutil.which("oclgrind"):
         pytest.skip("needs oclgrind")
     launcher = ["oclgrind", "--data-races", "--uniform-writes", "--uninitialized", "--check-api", "--log", "grind.log"]
-    launcher += [
-        "--build-options",
-        "-cl-opt-disable",
-    ]  # its optimiser makes instructions that its checker does not know
+    # Its optimiser makes instructions that its checker does not know.
+    launcher += ["--build-options", f"-cl-opt-disable {build_options}"]
     got = tenon.run(model, inputs, "--target", f"opencl -device={device}", "--no-fallback", launcher=launcher)
     findings = (tenon.folder / "grind.log").read_text()
     assert not findings, findings[:2000]
     assert_outputs_close(got, run_onnxruntime(model, inputs))
+
+
+def test_oclgrind_finds_a_missing_barrier(tenon):
+    inputs = {"x": random_floats(1, 64)}
+    model = make_model([node("Softmax", "x", "y")], inputs, ["y"])
+    with pytest.raises(AssertionError, match="data race|uninitialized value"):
+        grind(tenon, model, inputs, "mali", "-Dbarrier=(void)")
 
 
 @pytest.mark.parametrize("device", ["mali", pytest.param("amd", marks=full), pytest.param("adreno", marks=full)])
