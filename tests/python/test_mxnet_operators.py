@@ -43,7 +43,10 @@ def test_compiled_for_any_size(tenon, name):
         if given := node["op"] == "null" and case["inputs"].get(node["name"]):
             node["attrs"] = {"__shape__": str(given["shape"]), "__dtype__": str(TYPES.index(given["type"]))}
     tenon.call("compile", write_case(tenon, case), "-o", "model.tenon")
-    check(tenon, "model.tenon", case)
+    if name == "squeeze-2":  # it names no axes, so its rank depends on the sizes
+        assert "pin the inputs' shapes" in tenon.refusal("model.tenon", unpack_all(case["inputs"]))
+    else:
+        check(tenon, "model.tenon", case)
 
 
 @pytest.mark.full
