@@ -36,7 +36,7 @@ def grind(tenon, model, inputs, device, build_options=""):
 def test_oclgrind_finds_a_missing_barrier(tenon):
     inputs = {"x": random_floats(1, 64)}
     model = make_model([node("Softmax", "x", "y")], inputs, ["y"])
-    with pytest.raises(AssertionError, match="data race|uninitialized value"):
+    with pytest.raises(AssertionError, match=r"data race|uninitialized value"):
         grind(tenon, model, inputs, "mali", "-Dbarrier=(void)")
 
 
