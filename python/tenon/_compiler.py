@@ -55,6 +55,7 @@ class Options(TypedDict, total=False):
     keep_float       layers not to convert, by name or by a shell's pattern
     ranges           "mse", "minmax", "percentile" or such as "percentile:99.9"
     bias_correction  False to not make up in the biases for rounding the weights
+    max_error        how far off an output may be on the samples; 0 is no limit
     max_layer_error  keeps in float each layer that would add more error than this
     """
 
@@ -75,6 +76,7 @@ class Options(TypedDict, total=False):
     keep_float: Sequence[str] | None
     ranges: str | None
     bias_correction: bool
+    max_error: float | None
     max_layer_error: float | None
 
 

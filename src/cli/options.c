@@ -76,6 +76,13 @@ static void store_device(tn_ctx *c, const option *o, const char *text, void *fie
     *(int *)field = (int)index;
 }
 
+static void store_seed(tn_ctx *c, const option *o, const char *text, void *field) {
+    const char *at = text;
+    int64_t seed = parse_natural(&at);
+    if (*at || seed < 0) fail_value(c, o, text, "a whole number from 0 to 2^63 - 1");
+    *(cli_seed *)field = (cli_seed){true, (uint64_t)seed};
+}
+
 static void store_shape(tn_ctx *c, const option *o, const char *text, void *field) {
     const char *equals = strrchr(text, '='), *at = equals ? equals + 1 : text;
     cli_pinned_shape pin = {equals ? tn_format(c, "%.*s", (int)(equals - text), text) : NULL};
@@ -201,6 +208,8 @@ static const option options[] = {
      "how to choose each tensor's range: mse (default), minmax, percentile or percentile:99.9"},
     {"--no-bias-correction", NULL, NULL, BUILDING, SAMPLES, store_switch, FIELD(no_bias_correction),
      "do not make up in the biases for rounding the weights"},
+    {"--max-error", NULL, "E", BUILDING, SAMPLES, store_text, FIELD(max_error),
+     "how far off an output may be on the samples, such as 0.05, or 0 for no limit"},
     {"--max-layer-error", NULL, "E", BUILDING, SAMPLES, store_text, FIELD(max_layer_error),
      "keep in float each layer that would add more error than this, such as 0.05"},
     {"--keep-float", NULL, "A,B", BUILDING, A_COMPILER, store_items, FIELD(keep_float),
@@ -222,6 +231,8 @@ static const option options[] = {
     /* Accepted, so that one set of options serves both compile and run. */
     {"--threads", NULL, "N", CLI_COMPILE, NOTHING, store_count, FIELD(threads),
      "no effect: an artifact runs on any number of threads"},
+    {"--seed", NULL, "N", RUNNING | CLI_COMPARE, NOTHING, store_seed, FIELD(seed),
+     "makes the model's random operators repeat their numbers (default: each run draws anew)"},
     {"--remote", NULL, "HOST:PORT", RUNNING | CLI_DEVICES, NOTHING, store_text, FIELD(remote),
      "use the `tenon serve` or `tenon relay` there, in place of this machine"},
     {"--key", NULL, "K", RUNNING | CLI_DEVICES, A_SERVER, store_text, FIELD(key), "which servers to ask a relay for"},

@@ -40,6 +40,11 @@ typedef struct {
 
 typedef TN_LIST(cli_pinned_shape) cli_pinned_shapes;
 
+typedef struct {
+    bool is_given;
+    uint64_t value;
+} cli_seed;
+
 /* What was not given is NULL, 0 or empty, unless a comment gives a default. */
 typedef struct {
     int command;         /* such as CLI_RUN */
@@ -57,12 +62,13 @@ typedef struct {
     bool no_cache, no_fallback;
 
     /* Converting to other numbers. */
-    const char *dtype, *ranges, *max_layer_error;
+    const char *dtype, *ranges, *max_error, *max_layer_error;
     tn_strings calibration, keep_float;
     bool no_bias_correction;
 
     /* Where it runs. */
     int threads, device; /* the device is -1 by default */
+    cli_seed seed;
     const char *remote, *key, *secret_file;
     const char *board, *serial;
     bool flash;
