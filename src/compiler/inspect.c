@@ -4,6 +4,7 @@
 
 #include "compiler/handle.h"
 #include "compiler/manifest.h"
+#include "import/port.h"
 #include "ops/ops.h"
 
 typedef struct {
@@ -69,7 +70,9 @@ static void inspect(tn_ctx *c, void *arguments) {
     describe(c, args);
     tn_error err;
     tn_status status = tn_try(c, study_graph, args, &err);
-    if (status == TN_BAD_ARGUMENT || status == TN_NO_MEMORY) tn_rethrow(c, &err);
+    /* An input of unknown rank is a fact about the model, and no mistake in the call. */
+    if ((status == TN_BAD_ARGUMENT && !strstr(err.message, tn_unknown_rank)) || status == TN_NO_MEMORY)
+        tn_rethrow(c, &err);
     if (status != TN_OK) args->report->problem = tn_format(c, "%s", err.message);
 }
 

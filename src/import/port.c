@@ -5,6 +5,8 @@
 
 #include "ops/ops.h"
 
+const char tn_unknown_rank[] = "the model does not say how many axes it has; pin its shape with --shape";
+
 const tn_pin *tn_find_pin(const tn_import_request *request, const char *name) {
     for (int i = 0; i < request->pins.len; i++)
         if (strcmp(request->pins.v[i].name, name) == 0) return &request->pins.v[i];
@@ -29,8 +31,7 @@ static void check_pin(tn_ctx *c, tn_port port, const tn_pin *pin) {
 }
 
 static tn_exprs declared_shape(tn_ctx *c, tn_port port) {
-    if (!port.has_shape)
-        tn_fail(c, TN_BAD_ARGUMENT, "the model does not say how many axes it has; pin its shape with --shape");
+    if (!port.has_shape) tn_fail(c, TN_BAD_ARGUMENT, "%s", tn_unknown_rank);
     tn_exprs shape = {0};
     TN_EACH (size, port.shape) {
         if (size > TN_MAX_DIM)

@@ -11,6 +11,9 @@ typedef struct {
     tn_ints shape; /* a negative size is not known */
 } tn_port;
 
+/* The words of the TN_BAD_ARGUMENT for an input that has no declared shape and no pin. */
+extern const char tn_unknown_rank[];
+
 /* NULL if the caller said nothing of it. */
 const tn_pin *tn_find_pin(const tn_import_request *request, const char *name);
 /* An input, or a constant if the pin says so. A size that neither gives becomes a symbol, and a type float32. The pin

@@ -11,6 +11,7 @@ typedef struct {
     tn_buffer *buffer;
     tn_exprs shape;
     bool is_ready;
+    tn_expr *rank; /* of an output whose last axes may be absent; otherwise NULL */
 } tn_room;
 
 typedef struct {

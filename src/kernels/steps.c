@@ -2,6 +2,7 @@
 #include "kernels/lowering.h"
 #include "ops/ops.h"
 #include "passes/fuse.h"
+#include "runtime/tensor.h"
 #include "support/text.h"
 
 static tn_source find_source(tn_ctx *c, tn_node *n, void *lowering) { return tn_source_of(c, lowering, n); }
@@ -45,6 +46,16 @@ static tn_stage *stage_of(tn_ctx *c, tn_lowering *l, const tn_group *group) {
     return stage;
 }
 
+static tn_exprs reported_shape(tn_ctx *c, const tn_room *room) {
+    if (!room->rank) return room->shape;
+    tn_exprs shape = {0};
+    TN_EACH (dim, room->shape) {
+        tn_expr *is_present = tn_lt(c, tn_index(c, dim_at), room->rank);
+        TN_PUSH(c, shape, tn_is_const(dim) ? dim : tn_select(c, is_present, dim, tn_index(c, TN_ABSENT_AXIS)));
+    }
+    return shape;
+}
+
 void tn_make_room(tn_ctx *c, tn_room *room) {
     static const double most_elements = 0x1p40;
     if (room->is_ready) return;
@@ -56,7 +67,7 @@ void tn_make_room(tn_ctx *c, tn_room *room) {
                                 "at these sizes, a tensor would have more than 2^40 elements", NULL, NULL));
     }
     if (room->buffer->kind == TN_BUFFER_OUTPUT)
-        tn_emit(c, (tn_stmt){TN_STMT_OUTPUT, .buffer = room->buffer, .shape = room->shape});
+        tn_emit(c, (tn_stmt){TN_STMT_OUTPUT, .buffer = room->buffer, .shape = reported_shape(c, room)});
     else if (!tn_is_const(room->buffer->count))
         tn_emit(c, (tn_stmt){TN_STMT_RESERVE, .value = count, .buffer = room->buffer});
 }

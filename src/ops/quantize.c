@@ -6,7 +6,12 @@
 tn_node *tn_per_axis(tn_ctx *c, tn_node *values, const tn_node *x, int64_t axis, const char *noun) {
     if (!values) return NULL;
     if (tn_static_count(c, values) == 1) return tn_reshape(c, values, (tn_exprs){0});
-    return tn_along_axis(c, values, x, tn_axis(c, axis, tn_rank(x)), noun);
+    bool is_open = tn_rank(values) == 1 && !tn_is_const(values->shape.v[0]);
+    if (is_open && (axis < -tn_rank(x) || axis >= tn_rank(x))) return tn_as_scalar(c, values, noun);
+    int along = tn_axis(c, axis, tn_rank(x));
+    /* A list of open length may turn out to hold one value for the whole tensor. */
+    if (is_open) values = tn_stretch(c, values, TN_EXPRS(c, x->shape.v[along]), noun);
+    return tn_along_axis(c, values, x, along, noun);
 }
 
 tn_node *tn_per_block(tn_ctx *c, tn_node *values, const tn_node *x, int axis, int64_t block, const char *noun) {

@@ -62,6 +62,13 @@ bool tn_dense_fits(const tn_tensor_info *info, const int64_t *shape) {
     return true;
 }
 
+int tn_fill_absent_axes(const tn_tensor_info *info, const int64_t *reported, int64_t *shape) {
+    int rank = info->rank;
+    while (rank > 0 && reported[rank - 1] == TN_ABSENT_AXIS && info->shape[rank - 1] < 0) rank--;
+    for (int i = 0; i < info->rank; i++) shape[i] = i < rank ? reported[i] : 1;
+    return rank;
+}
+
 tn_shape_words tn_shape_in_words(int rank, const int64_t *shape, const char *const *names) {
     tn_shape_words words = {"["};
     char *at = words.text + 1;

@@ -15,6 +15,12 @@ typedef struct {
 int64_t tn_dense_bytes(const tn_tensor_info *info, const int64_t *shape);
 /* Whether a shape of the declared rank has the declared sizes. */
 bool tn_dense_fits(const tn_tensor_info *info, const int64_t *shape);
+
+/* An output whose rank depends on the run is declared with the most axes that it can have, and the program reports this
+ * as the size of the last ones that it lacks. Stored artifacts and the remote protocol depend on the value. */
+enum { TN_ABSENT_AXIS = -2 };
+/* Copies a reported shape, with 1 for each absent axis, and returns the number of the others. */
+int tn_fill_absent_axes(const tn_tensor_info *info, const int64_t *reported, int64_t *shape);
 tn_status tn_check_type_and_shape(const char *role, const tn_tensor_info *info, const DLTensor *tensor, tn_error *err);
 /* On failure, *dense is untouched. */
 tn_status tn_dense_from_dlpack(const char *role, const tn_tensor_info *info, const DLTensor *tensor, tn_dense *dense,

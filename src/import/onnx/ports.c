@@ -30,8 +30,7 @@ static void check_pin(tn_ctx *c, const tn_onnx_port *port, const tn_pin *pin, tn
 }
 
 static tn_exprs declared_shape(tn_ctx *c, inputs *in, const tn_onnx_port *port) {
-    if (!port->has_shape)
-        tn_fail(c, TN_BAD_ARGUMENT, "the model does not say how many axes it has; pin its shape with --shape");
+    if (!port->has_shape) tn_fail(c, TN_BAD_ARGUMENT, "%s", tn_unknown_rank);
     tn_exprs shape = {0};
     TN_EACH (dim, port->dims) {
         bool is_named = dim.size < 0 && tn_onnx_is_real_name(dim.name);

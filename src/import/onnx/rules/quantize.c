@@ -39,6 +39,7 @@ enum { ROWS = -2, COLUMNS = -1 };
 /* A scale or zero point for each row or each column of a matrix, or with more axes, of each matrix. */
 static tn_node *per_line(tn_ctx *c, tn_node *values, const tn_node *matrix, int lines, const char *noun) {
     if (!values || tn_static_count(c, values) == 1) return tn_as_scalar(c, values, noun);
+    if (tn_rank(matrix) == 1 && tn_static_count(c, values) < 0) return tn_as_scalar(c, values, noun);
     tn_require_axes(c, matrix, 2, "an input that is quantized by rows or columns");
     if (tn_rank(values) == 1) return tn_per_axis(c, values, matrix, lines, noun);
     int summed = tn_rank(matrix) + (lines == ROWS ? COLUMNS : ROWS);

@@ -24,6 +24,14 @@ static tn_node *unless_kept(tn_ctx *c, tn_onnx_call *op, tn_node *y, tn_ints axe
     return tn_onnx_flag(c, op, "keepdims", true) ? y : tn_squeeze(c, y, axes);
 }
 
+/* Naming an axis twice is the same as naming it once, as in ONNX Runtime. */
+static tn_ints distinct_axes(tn_ctx *c, tn_ints given, int rank) {
+    tn_ints axes = {0};
+    TN_EACH (axis, given)
+        if (tn_ints_find(axes, tn_axis(c, axis, rank)) < 0) TN_PUSH(c, axes, tn_axis(c, axis, rank));
+    return axes;
+}
+
 static tn_node *import_reduce(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0];
     reduction kind = (reduction)op->variant;
@@ -31,7 +39,7 @@ static tn_node *import_reduce(tn_ctx *c, tn_onnx_call *op) {
     tn_ints axes = axes_are_input ? (tn_ints){0} : tn_onnx_ints(c, op, "axes");
     if (axes_are_input && op->in.v[1]) axes = tn_onnx_known_ints(c, op, op->in.v[1], "its axes");
     bool may_be_none = axes_are_input && tn_onnx_flag(c, op, "noop_with_empty_axes", false);
-    axes = axes.len || may_be_none ? tn_axes(c, axes, tn_rank(x)) : tn_ints_range(c, 0, tn_rank(x));
+    axes = axes.len || may_be_none ? distinct_axes(c, axes, tn_rank(x)) : tn_ints_range(c, 0, tn_rank(x));
     bool needs_floats = kind == L2 || kind == LOG_SUM || kind == LOG_SUM_EXP;
     tn_dtype wide = needs_floats && tn_is_integer(x->dtype) ? TN_F64 : tn_dtypes[x->dtype].wide;
     return unless_kept(c, op, tn_cast_node(c, x->dtype, reduce(c, kind, tn_cast_node(c, wide, x), axes)), axes);
