@@ -88,6 +88,9 @@ TN_API int tn_model_needs_input(const tn_model *model, int index);
 TN_API tn_status tn_session_create(tn_model *model, int threads, tn_session **session, tn_error *err);
 TN_API void tn_session_free(tn_session *session);
 TN_API int tn_session_threads(const tn_session *session);
+/* Has a model's random operators draw the same numbers in every later run: those of *seed, which is copied. With NULL,
+ * as at first, each run draws anew. */
+TN_API void tn_session_set_seed(tn_session *session, const uint64_t *seed);
 
 /* The data is not copied: it must be dense, in row-major order, and stay alive until it is replaced or the last run has
  * returned. The DLTensor itself and its shape need not. */

@@ -285,6 +285,7 @@ session_set_device_input = _fallible(_QUICK, "session_set_device_input", _Handle
 session_bind_device_output = _fallible(_QUICK, "session_bind_device_output", _Handle, c_int, DeviceTensor)
 session_free = _function(_SLOW, "session_free", None, _Handle)
 session_threads = _function(_QUICK, "session_threads", c_int, _Handle)
+session_set_seed = _function(_QUICK, "session_set_seed", None, _Handle, POINTER(ctypes.c_uint64))
 session_set_input = _fallible(_QUICK, "session_set_input", _Handle, c_int, _Tensor)
 session_bind_output = _fallible(_QUICK, "session_bind_output", _Handle, c_int, _Tensor)
 session_run = _fallible(_SLOW, "session_run", _Handle)

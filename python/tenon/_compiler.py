@@ -197,18 +197,19 @@ def compile(
     *,
     threads: int | None = None,
     device: Device | int | None = None,
+    seed: int | None = None,
     **options: Unpack[Options],
 ) -> Model:
     """Compiles a model, given as a path, bytes or an onnx.ModelProto, and loads it.
 
     `target` is "cpu" (this machine), "interp", "opencl", "cuda", "metal", "vta", or such as "llvm -mcpu=haswell".
-    `threads` and `device` are as for `load`. `Options` has the other keywords, such as `shapes`.
+    `threads`, `device` and `seed` are as for `load`. `Options` has the other keywords, such as `shapes`.
     """
     handle = ctypes.c_void_p()
     with _open(model, target, options) as compiler:
         _c.compiler_build(compiler, handle)
         layers = _numbers.read_layers(compiler)
-    built = Model(handle, threads, device)
+    built = Model(handle, threads, device, seed)
     built.layers = layers
     return built
 

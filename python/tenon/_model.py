@@ -1,6 +1,7 @@
 """Compiled models, and running them."""
 
 import ctypes
+import operator
 import tempfile
 import weakref
 from collections import Counter
@@ -45,13 +46,21 @@ def _choose_device(model: ctypes.c_void_p, device: Device | int | None) -> Devic
     return Device(api, device)
 
 
+def _checked_seed(seed: int | None) -> int | None:
+    if seed is not None and not 0 <= (seed := operator.index(seed)) < 2**63:
+        raise ArgumentError(f"a seed is a whole number from 0 to 2^63 - 1, not {seed}")
+    return seed
+
+
 class Model:
     """A compiled model, from `compile` or `load`. Any number of threads may run it at once, and it can be pickled."""
 
     layers: tuple[Layer, ...] = ()
     """If `compile` quantized it: each layer's error, and then each output's. An artifact does not keep them."""
 
-    def __init__(self, handle: ctypes.c_void_p, threads: int | None, device: Device | int | None = None) -> None:
+    def __init__(
+        self, handle: ctypes.c_void_p, threads: int | None, device: Device | int | None = None, seed: int | None = None
+    ) -> None:
         if not isinstance(handle, ctypes.c_void_p):
             raise TypeError("a Model comes from tenon.compile or tenon.load")
         self._handle = handle
@@ -59,6 +68,7 @@ class Model:
         # A run takes one of these, or makes one, and then puts it here. Both steps are atomic.
         self._idle_sessions: list[ctypes.c_void_p] = []
         weakref.finalize(self, _release, handle, self._idle_sessions).atexit = False
+        self.seed = seed
         self._device = _choose_device(handle, device)
         self._idle_sessions.append(self._new_session())
         if chosen := _c.device_describe(_c.session_device(self._idle_sessions[0])):
@@ -91,6 +101,15 @@ class Model:
     def threads(self) -> int:
         """How many each run uses, counting the caller."""
         return self._threads
+
+    @property
+    def seed(self) -> int | None:
+        """With one, random operators draw the same numbers on every run. With None they draw anew. It may be set."""
+        return self._seed
+
+    @seed.setter
+    def seed(self, seed: int | None) -> None:
+        self._seed = _checked_seed(seed)
 
     @property
     def device(self) -> Device | None:
@@ -132,7 +151,7 @@ class Model:
         with tempfile.TemporaryDirectory(prefix=_c.TEMPORARY_PREFIX) as folder:
             path = Path(folder, "model.tenon")
             self.save(path)
-            return load, (path.read_bytes(), self._asked_threads, self._device)
+            return load, (path.read_bytes(), self._asked_threads, self._device, self._seed)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -158,6 +177,8 @@ class Model:
             # The session still points to the last run's arrays, so each run sets all that is read or written.
             _in_use = [self._set_input(session, index, info, inputs) for index, info in self._needed]
             bound = [self._bind_output(session, index, info, out) for index, info in self._results]
+            seed = self._seed
+            _c.session_set_seed(session, None if seed is None else ctypes.c_uint64(seed))
             run(session)
             if self._is_counted:
                 counted = _c.session_counters(session, -1)[0]
@@ -219,11 +240,17 @@ class Model:
         return _tensors.adopt(managed[0], dtype)
 
 
-def load(artifact: _c.FilePath | bytes, threads: int | None = None, device: Device | int | None = None) -> Model:
+def load(
+    artifact: _c.FilePath | bytes,
+    threads: int | None = None,
+    device: Device | int | None = None,
+    seed: int | None = None,
+) -> Model:
     """Loads an artifact from its path or its bytes. It holds native code: trust it as you would a program.
 
     `threads` is how many each run uses: by default, the cores that this process may use. For a GPU target,
-    `device` is a Device or its number: by default, the first.
+    `device` is a Device or its number: by default, the first. A `seed` has random operators draw the same numbers on
+    every run.
     """
     handle = ctypes.c_void_p()
     if isinstance(artifact, bytes | bytearray | memoryview):
@@ -231,4 +258,4 @@ def load(artifact: _c.FilePath | bytes, threads: int | None = None, device: Devi
         _c.model_load_memory(data, len(data), handle)
     else:
         _c.model_load(_c.encode_path(artifact), handle)
-    return Model(handle, threads, device)
+    return Model(handle, threads, device, seed)

@@ -72,6 +72,7 @@ class Remote:
         *,
         threads: int | None = None,
         device: int | None = None,
+        seed: int | None = None,
         **options: Unpack[Options],
     ) -> RemoteModel:
         """As `tenon.compile`, but "cpu" is the server's CPU, and "opencl" its device, driven by its CPU."""
@@ -80,17 +81,23 @@ class Remote:
             place = _c.integer(threads, 0), _c.integer(device, -1)
             _c.remote_build(self._handle, compiler, _c.encode(target), *place, handle)
             layers = _numbers.read_layers(compiler)
-        built = RemoteModel(handle, None)
+        built = RemoteModel(handle, None, seed=seed)
         built.layers = layers
         return built
 
-    def load(self, artifact: _c.FilePath | bytes, threads: int | None = None, device: int | None = None) -> RemoteModel:
+    def load(
+        self,
+        artifact: _c.FilePath | bytes,
+        threads: int | None = None,
+        device: int | None = None,
+        seed: int | None = None,
+    ) -> RemoteModel:
         """As `tenon.load`. The artifact is uploaded only if the server lacks it."""
         handle = ctypes.c_void_p()
         with ExitStack() as cleanup:
             path = _c.encode_path(_compiler._as_file(artifact, cleanup))
             _c.remote_load(self._handle, path, _c.integer(threads, 0), _c.integer(device, -1), handle)
-        return RemoteModel(handle, None)
+        return RemoteModel(handle, None, seed=seed)
 
     def close(self) -> None:
         """Gives the server up. Its models can no longer run."""

@@ -68,11 +68,18 @@ static tn_device *chosen_device(tn_ctx *c, const cli_options *options, const tn_
     return device;
 }
 
+/* A command that compares two builds must give both the same random numbers, so by default its seed is 0. */
+static const uint64_t *chosen_seed(const cli_options *options) {
+    bool compares = options->command & (CLI_VERIFY | CLI_COMPARE | CLI_TUNE);
+    return options->seed.is_given || compares ? &options->seed.value : NULL;
+}
+
 tn_session *cli_new_session(tn_ctx *c, const cli_model *m, tn_model *built) {
     tn_session *session;
     tn_device *device = m->remote ? NULL : chosen_device(c, m->options, built);
     CLI_CALL(c, tn_session_create_on, built, device, m->options->threads, &session);
     tn_defer(c, free_session, session);
+    tn_session_set_seed(session, chosen_seed(m->options));
     return session;
 }
 

@@ -9,6 +9,7 @@ static const char *address(tn_ctx *c, const tn_buffer *b) {
     switch (b->kind) {
     case TN_BUFFER_INPUT: return tn_format(c, "host->inputs[@%d]", b->port);
     case TN_BUFFER_INPUT_SHAPE: return tn_format(c, "host->input_shapes[@%d]", b->port);
+    case TN_BUFFER_SEED: return "&host->seed";
     case TN_BUFFER_OUTPUT: return tn_format(c, "outputs[@%d]", b->port);
     default:
         if (!b->offset) return tn_format(c, "slots[@%d]", b->slot);

@@ -14,6 +14,12 @@ const char *tn_c_comment(tn_ctx *c, const char *text) {
     return safe;
 }
 
+static const char seed_declaration[] = "/* Has every later run draw the random numbers of this seed. Until it is "
+                                       "called each run draws anew, but without an\n"
+                                       " * operating system the same series follows every reset. To avoid that, give "
+                                       "each run a seed from the hardware. */\n"
+                                       "void $p_set_seed(uint64_t seed);\n";
+
 typedef struct {
     tn_text *header, *source;
     tn_strings parameters; /* of $p_infer */
@@ -70,8 +76,8 @@ void tn_print_interface(tn_ctx *c, const tn_function *host, const tn_manifest *m
         "#ifndef TENON_EXPORT_$P_H\n#define TENON_EXPORT_$P_H\n\n#include <stdint.h>\n\n"
         "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n"
         "#define $P_HASH \"$H\" /* of the code and the weights */\n"
-        "#define $P_ARENA_BYTES %" PRId64 "\n#define $P_STEPS %d\n",
-        manifest->arena_bytes, manifest->step_count);
+        "#define $P_ARENA_BYTES %" PRId64 "\n#define $P_STEPS %d\n#define $P_NEEDS_SEED %d\n",
+        manifest->arena_bytes, manifest->step_count, manifest->needs_seed);
     tn_print(c, source,
              "\nint $p_run(void) { return $p_run_observed(0); }\n\nvoid *$p_arena(void) { return &arena; }\n");
     tn_print(c, source, "int64_t $p_failure_detail(int nth) { return %s; }\n",
@@ -91,6 +97,7 @@ void tn_print_interface(tn_ctx *c, const tn_function *host, const tn_manifest *m
              "/* Nothing in it lasts from one run to the next, so the program may use it in between. */\n"
              "void *$p_arena(void);\n",
              infer);
+    if (manifest->needs_seed) tn_print(c, header, "%s", seed_declaration);
     print_lists(c, header, manifest);
     tn_print(c, header, "\n#ifdef __cplusplus\n}\n#endif\n#endif\n");
 }

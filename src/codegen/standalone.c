@@ -32,6 +32,20 @@ static const char failing[] = "OUTLINE int fail(int check, int64_t detail0, int6
                               "    return check + 1;\n"
                               "}\n";
 
+/* Standard C has no source of entropy. Where the system has none either, counting gives each run its own numbers. */
+static const char seeding[] = "\n#if defined(__linux__) || defined(__APPLE__)\n"
+                              "#include <sys/random.h>\n"
+                              "#define GET_ENTROPY(word) (getentropy(word, sizeof *(word)) == 0)\n"
+                              "#else\n"
+                              "#define GET_ENTROPY(word) 0\n"
+                              "#endif\n"
+                              "static uint64_t run_seed[1];\n"
+                              "static int has_fixed_seed;\n\n"
+                              "void $p_set_seed(uint64_t seed) {\n"
+                              "    run_seed[0] = seed;\n"
+                              "    has_fixed_seed = 1;\n"
+                              "}\n";
+
 const char *tn_c_element(tn_ctx *c, tn_dtype dtype) { return tn_c_type(c, &(tn_prelude){0}, dtype, 1); }
 
 static const char *arena_member(tn_ctx *c, tn_dtype dtype) {
@@ -105,7 +119,8 @@ static void name_buffers(tn_ctx *c, program *all, tn_printer *p, const tn_functi
     tn_map distinct = {0};
     TN_EACH (b, host->buffers) {
         if (b->kind != TN_BUFFER_WEIGHT) {
-            tn_map_put(c, &p->names, b, tn_format(c, "(%s)", tn_c_in_arena(c, b)));
+            tn_map_put(c, &p->names, b,
+                       b->kind == TN_BUFFER_SEED ? "run_seed" : tn_format(c, "(%s)", tn_c_in_arena(c, b)));
             continue;
         }
         uint64_t hash = tn_hash_bytes(b->dtype, b->data, (size_t)tn_buffer_bytes(b));
@@ -145,7 +160,7 @@ static void print_arena(tn_ctx *c, tn_text *out, const tn_function *host, tn_fun
     tn_print(c, out, "static union {\n    int64_t i64[$P_ARENA_BYTES / 8];\n");
     TN_EACH (b, all) {
         const char *member = arena_member(c, b->dtype);
-        if (b->kind == TN_BUFFER_WEIGHT || tn_has_word(members, member)) continue;
+        if (b->kind == TN_BUFFER_WEIGHT || b->kind == TN_BUFFER_SEED || tn_has_word(members, member)) continue;
         TN_PUSH(c, members, member);
         tn_print(c, out, "    %s %s[$P_ARENA_BYTES / %d];\n", tn_c_element(c, b->dtype), member,
                  tn_dtypes[b->dtype].bytes);
@@ -172,6 +187,7 @@ tn_standalone tn_print_standalone(tn_ctx *c, const tn_function *host, const tn_m
     if (has_status) TN_LINE(c, &p, "int status;");
     if (!kernels.len) TN_LINE(c, &p, "(void)before_step;");
     TN_EACH (symbol, host->symbols) TN_LINE(c, &p, "int64_t %s = 0;", tn_c_declare(c, &p, symbol, "n"));
+    if (manifest->needs_seed) TN_LINE(c, &p, "if (!has_fixed_seed && !GET_ENTROPY(run_seed)) run_seed[0]++;");
     tn_c_block(c, &p, host->body);
 
     tn_print(c, &source, "/* " TN_EXPORT_BANNER " The model's kernels, for the target \"%s\". */\n", manifest->target);
@@ -180,6 +196,7 @@ tn_standalone tn_print_standalone(tn_ctx *c, const tn_function *host, const tn_m
     tn_print(c, &source, "#include <math.h>\n#include <string.h>\n\n%s%s\n", *cpu->features ? tuning : "", macros);
     print_arena(c, &source, host, kernels);
     if (manifest->check_count) tn_print(c, &source, "static int64_t details[2];\n\n%s", failing);
+    if (manifest->needs_seed) tn_print(c, &source, "%s", seeding);
     tn_print(c, &source, "\n%s\n%s%s", tn_chars(&declarations), tn_chars(&all.prelude.text), tn_chars(&all.kernels));
     tn_print(c, &source, "\nint $p_run_observed(void (*before_step)(int step)) {\n%s    return 0;\n}\n",
              tn_chars(&p.text));

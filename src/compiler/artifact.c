@@ -55,6 +55,7 @@ static tn_text encode_manifest(tn_ctx *c, const tn_manifest *manifest) {
         put_string(c, &out, manifest->checks[i].where);
         put_string(c, &out, manifest->checks[i].what);
     }
+    put_number(c, &out, manifest->needs_seed);
     return out;
 }
 
@@ -100,17 +101,20 @@ static void write_artifact(tn_ctx *c, tn_sink *sink, void *argument) {
     tn_text manifest = encode_manifest(c, &artifact->manifest);
     tn_section sections[] = {{TN_SECTION_MANIFEST, 0, manifest.len},
                              {TN_SECTION_CODE, 0, artifact->code.size},
-                             {TN_SECTION_WEIGHTS, 0, (uint64_t)artifact->weight_bytes}};
-    tn_preamble preamble = {.version = TN_FORMAT_VERSION, .section_count = TN_COUNT(sections)};
+                             {TN_SECTION_WEIGHTS, 0, (uint64_t)artifact->weight_bytes},
+                             {TN_SECTION_NEEDS_SEED}};
+    uint32_t count = TN_COUNT(sections) - !artifact->manifest.needs_seed;
+    tn_preamble preamble = {.version = TN_FORMAT_VERSION, .section_count = count};
     memcpy(preamble.magic, TN_ARTIFACT_MAGIC, sizeof preamble.magic);
 
     writer out = {sink, tn_checksum_start()};
     write_block(c, &out, &preamble, sizeof preamble);
-    write_block(c, &out, sections, sizeof sections);
+    write_block(c, &out, sections, count * sizeof *sections);
     write_block(c, &out, manifest.chars, manifest.len);
     write_block(c, &out, artifact->code.data, artifact->code.size);
     write_weights(c, &out, artifact);
     end_block(c, &out);
+    if (artifact->manifest.needs_seed) end_block(c, &out);
 }
 
 void tn_write_artifact(tn_ctx *c, const tn_artifact *artifact, const char *path) {

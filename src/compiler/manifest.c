@@ -46,6 +46,12 @@ void tn_add_rule(tn_ctx *c, tn_manifest *manifest, tn_rule *rule) {
     manifest->checks = checks;
 }
 
+static bool reads_seed(const tn_function *host) {
+    TN_EACH (buffer, host->buffers)
+        if (buffer->kind == TN_BUFFER_SEED) return true;
+    return false;
+}
+
 tn_manifest tn_make_manifest(tn_ctx *c, const tn_host_program *program, tn_memory_plan memory,
                              const tn_target *target) {
     tn_tensor_info *inputs = TN_NEW(c, tn_tensor_info, program->inputs.len);
@@ -78,5 +84,6 @@ tn_manifest tn_make_manifest(tn_ctx *c, const tn_host_program *program, tn_memor
                          .checks = found.list.v,
                          .arena_bytes = memory.arena_bytes,
                          .scratch_bytes = scratch_bytes,
-                         .slot_count = memory.slots};
+                         .slot_count = memory.slots,
+                         .needs_seed = reads_seed(program->host)};
 }

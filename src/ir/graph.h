@@ -72,6 +72,7 @@ typedef struct tn_graph {
     struct tn_graph *outer;
     const char *layer; /* what new nodes take as theirs */
     tn_map folded;     /* the data that folding has computed in it, by the keys of the nodes */
+    tn_map draws;      /* in a model's graph: how many random operators each layer has built, by the layer's name */
 } tn_graph;
 
 /* A list of the given nodes. */

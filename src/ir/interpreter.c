@@ -279,6 +279,7 @@ static const void *first_address(const tn_host *host, const tn_buffer *buffer) {
     switch (buffer->kind) {
     case TN_BUFFER_INPUT: return host->inputs[buffer->port];
     case TN_BUFFER_INPUT_SHAPE: return host->input_shapes[buffer->port];
+    case TN_BUFFER_SEED: return &host->seed;
     case TN_BUFFER_WEIGHT: return buffer->data;
     default: return buffer->offset ? host->arena + buffer->offset->value.i : NULL;
     }

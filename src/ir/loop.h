@@ -9,6 +9,7 @@
 typedef enum {
     TN_BUFFER_INPUT,
     TN_BUFFER_INPUT_SHAPE,
+    TN_BUFFER_SEED, /* the run's, as one uint64. Only the host program reads it */
     TN_BUFFER_OUTPUT,
     TN_BUFFER_WEIGHT,
     TN_BUFFER_TEMPORARY, /* between kernels */
@@ -165,7 +166,7 @@ tn_exprs tn_stmt_exprs(tn_ctx *c, const tn_stmt *s);
 /* The buffers that it reads, writes or passes on, likewise. Some may repeat. */
 tn_buffers tn_stmt_buffers(tn_ctx *c, const tn_stmt *s);
 /* Of those, the tensors whose memory the CPU itself touches in a statement of the host's, each once. In a program for a
- * device they are what must be fetched: the host has its own weights and shapes. */
+ * device they are what must be fetched: the host has its own weights, shapes and seed. */
 tn_buffers tn_host_buffers(tn_ctx *c, const tn_stmt *s);
 /* Records what a function uses, in its own fields. tn_end_function does; so must a pass that then changes that. */
 void tn_survey_function(tn_ctx *c, tn_function *f);

@@ -12,7 +12,7 @@ static const char *const infix[TN_OPCODE_COUNT] = {
 static const char *const buffer_prefix[] = {
     [TN_BUFFER_INPUT] = "input",   [TN_BUFFER_INPUT_SHAPE] = "shape", [TN_BUFFER_OUTPUT] = "output",
     [TN_BUFFER_WEIGHT] = "weight", [TN_BUFFER_TEMPORARY] = "temp",    [TN_BUFFER_SCRATCH] = "scratch",
-    [TN_BUFFER_SHARED] = "shared"};
+    [TN_BUFFER_SHARED] = "shared", [TN_BUFFER_SEED] = "seed"};
 
 static const char *buffer_name(tn_ctx *c, const tn_buffer *b) {
     return tn_format(c, "%s%d", buffer_prefix[b->kind], b->id);

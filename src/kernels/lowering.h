@@ -13,7 +13,8 @@ typedef struct {
     tn_map inlined; /* nodes, to their sources */
     tn_repeats repeats;
     bool keep_layers;
-    tn_map is_output; /* by name */
+    tn_map is_output;    /* by name */
+    tn_exprs iterations; /* the counters of the loops around the node that is being lowered */
 } tn_lowering;
 
 /* How to read a node: from its home, or by its formula. */

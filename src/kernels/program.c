@@ -1,6 +1,6 @@
 #include "ir/walk.h"
 #include "kernels/lowering.h"
-#include "ops/ops.h"
+#include "ops/random.h"
 #include "passes/fuse.h"
 
 static tn_home add_output(tn_ctx *c, tn_lowering *l, tn_node *n, const char *name) {
@@ -38,6 +38,27 @@ static void emit_bind(tn_ctx *c, tn_lowering *l, const tn_node *n) {
     }
 }
 
+/* Kernels get the key as they get sizes, in symbols. Each is small enough for a kernel with 32-bit indices. */
+static void emit_random_key(tn_ctx *c, tn_lowering *l, const tn_node *n) {
+    enum { SYMBOLS = 2, BITS = 30, MASK = (1 << BITS) - 1 };
+    tn_expr *run_seed = tn_load(c, tn_new_buffer(c, TN_BUFFER_SEED, TN_U64, tn_index(c, 1)), tn_index(c, 0));
+    tn_expr *key = tn_let(c, "key", tn_random_key_value(c, n, run_seed, l->iterations)), *joined = tn_int(c, TN_U64, 0);
+    for (int i = 0; i < SYMBOLS; i++) {
+        tn_expr *symbol = tn_symbol(c, tn_format(c, "key%d_%d", n->id, i), 0, MASK),
+                *shift = tn_int(c, TN_U64, (int64_t)i * BITS);
+        tn_expr *bits = tn_and(c, tn_binary(c, TN_SHIFT_RIGHT, key, shift), tn_int(c, TN_U64, MASK));
+        tn_assign(c, symbol, tn_cast(c, TN_INDEX, bits));
+        joined = tn_or(c, joined, tn_binary(c, TN_SHIFT_LEFT, tn_cast(c, TN_U64, symbol), shift));
+    }
+    tn_map_put(c, &l->inlined, n, tn_copy(c, &(tn_source){.value = joined}, sizeof(tn_source)));
+}
+
+static void emit_loop(tn_ctx *c, tn_lowering *l, const tn_node *owner, tn_nodes results) {
+    TN_PUSH(c, l->iterations, owner->attr.exprs.v[0]);
+    tn_emit_loop(c, l, owner, results);
+    l->iterations.len--;
+}
+
 /* The rules on sizes go as early as their symbols allow. A kernel may write into the home of a later node, so that
  * node's rules must hold by then. */
 static void emit_asserts(tn_ctx *c, const tn_graph *graph, int first) {
@@ -58,8 +79,9 @@ void tn_emit_graph(tn_ctx *c, tn_lowering *l, const tn_graph *graph, const tn_ho
     for (int i = 0; i < graph->nodes.len; i++) {
         tn_node *n = graph->nodes.v[i];
         if (n->op == &tn_op_bind) emit_bind(c, l, n);
+        if (n->op == &tn_op_random_key) emit_random_key(c, l, n);
         if (n->op == &tn_op_if) tn_emit_if(c, l, n, results_after(c, graph, i));
-        if (n->op == &tn_op_loop) tn_emit_loop(c, l, n, results_after(c, graph, i));
+        if (n->op == &tn_op_loop) emit_loop(c, l, n, results_after(c, graph, i));
         if (tn_defines_symbols(n)) emit_asserts(c, graph, i + 1);
         if (!tn_is_root(n) || n->group->is_feeder) continue;
         tn_emit_root(c, l, n);

@@ -52,7 +52,7 @@ static const char *config_text(tn_ctx *c, const tn_board *board) {
         "/* " TN_EXPORT_BANNER " The model and the board that the firmware is for. */\n"
         "#include \"../$p.h\"\n\n"
         "#define TN_MODEL(name) $p_##name\n#define TN_MODEL_HASH $P_HASH\n#define TN_MODEL_ARENA_BYTES $P_ARENA_BYTES\n"
-        "#define TN_BOARD_NAME \"%s\"\n",
+        "#define TN_MODEL_NEEDS_SEED $P_NEEDS_SEED\n#define TN_BOARD_NAME \"%s\"\n",
         board->name);
     if (!board->zephyr_name)
         tn_print(c, &text,

@@ -47,8 +47,10 @@ static _Noreturn void fail_senseless(tn_ctx *c, const proxy *p) {
 }
 
 static tn_answer ask_to_run(tn_ctx *c, const proxy *p, tn_board_message type, bool pauses) {
-    tn_answer answer =
-        checked(c, p, tn_ask(c, p->line, type, &(uint8_t){pauses}, type == TN_ASK_RUN, patience_for(p, type)));
+    uint8_t fields[1 + sizeof p->session->seed] = {pauses};
+    tn_uart_put(fields + 1, p->session->seed, sizeof p->session->seed);
+    int size = type != TN_ASK_RUN ? 0 : p->session->manifest->needs_seed ? sizeof fields : 1;
+    tn_answer answer = checked(c, p, tn_ask(c, p->line, type, fields, size, patience_for(p, type)));
     if (!answer.type)
         tn_fail(c, TN_REMOTE,
                 "%s has not answered for %d seconds; if the model takes longer than that, raise --timeout, and "

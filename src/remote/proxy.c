@@ -25,7 +25,7 @@ typedef struct {
 #define NUMBERS(count) ((count) * (int64_t)sizeof(int64_t))
 
 static int64_t request_bytes(const tn_session *session) {
-    int64_t bytes = NUMBERS(3 + session->manifest->input_count);
+    int64_t bytes = NUMBERS(3 + session->manifest->input_count + session->manifest->needs_seed);
     for (int i = 0; i < session->manifest->input_count; i++)
         if (session->inputs[i].data) bytes += NUMBERS(session->manifest->inputs[i].rank) + session->inputs[i].bytes;
     return bytes;
@@ -82,6 +82,7 @@ static tn_status run_there(const proxy *p, tn_session *session, const timing *ti
     tn_frame_begin_bulk(ch, TN_RUN, bytes);
     tn_frame_put(ch, (int64_t[]){p->slot, timed->runs, session->observer != NULL}, NUMBERS(3));
     put_inputs(ch, session);
+    if (session->manifest->needs_seed) tn_frame_put_number(ch, (int64_t)session->seed);
     if (tn_request_send(p->remote, TN_RESULT, TN_RESULT)) {
         tn_frame_get(ch, timed->nanoseconds, NUMBERS(timed->runs));
         get_launches(ch, session);

@@ -163,6 +163,9 @@ static tn_status run(worker *w, tn_error *err) {
     if (!m) return TN_OK;
     int runs = tn_frame_get_int(w->ch, 1, TN_MAX_RUNS), is_observed = tn_frame_get_int(w->ch, 0, 1);
     TN_TRY(get_inputs(w->ch, m, err));
+    if (m->session->manifest->needs_seed)
+        tn_session_set_seed(m->session, &(uint64_t){(uint64_t)tn_frame_get_number(w->ch)});
+    if (!tn_channel_ok(w->ch)) return TN_OK;
     tn_frame_skip_rest(w->ch);
     tn_session_observe(m->session, is_observed ? record : NULL, w);
     for (int i = 0; i < runs; i++) {

@@ -93,6 +93,7 @@ struct tn_host {
     int (*fail)(tn_host *host, int check, int64_t detail0, int64_t detail1);
     /* If there is one, it takes the place of inputs, arena, reserve and output. */
     const tn_device_host *device;
+    uint64_t seed; /* from which this run's random numbers follow, if the manifest says that it needs one */
 };
 
 /* The one symbol that generated code exports, as `tenon_program`. */

@@ -20,7 +20,8 @@ typedef struct {
     uint32_t version, section_count;
 } tn_preamble;
 
-enum { TN_SECTION_MANIFEST = 1, TN_SECTION_CODE = 2, TN_SECTION_WEIGHTS = 3 };
+/* The last is empty. It makes a runtime that has no seed to give refuse a model that needs one. */
+enum { TN_SECTION_MANIFEST = 1, TN_SECTION_CODE = 2, TN_SECTION_WEIGHTS = 3, TN_SECTION_NEEDS_SEED = 4 };
 /* A reader that does not know the section's kind may skip it. */
 enum { TN_SECTION_OPTIONAL = 1 };
 

@@ -148,7 +148,8 @@ tn_status tn_host_run(tn_session *session, tn_error *err) {
                               .reserve = reserve,
                               .output = output,
                               .fail = fail,
-                              .device = session->device ? &session->device->host : NULL};
+                              .device = session->device ? &session->device->host : NULL,
+                              .seed = session->seed};
     session->status = TN_OK;
     session->err = err;
     if (session->counters)

@@ -110,5 +110,6 @@ tn_status tn_contents_decode_manifest(tn_contents *contents) {
     manifest->step_count = take_count(&in);
     manifest->check_count = take_count(&in);
     if (!take_arrays(&in, manifest, &contents->manifest_arrays)) return TN_NO_MEMORY;
+    manifest->needs_seed = in.at < in.end && take_number(&in, 0, 1);
     return in.bad ? TN_BAD_MODEL : TN_OK;
 }

@@ -27,6 +27,7 @@ typedef struct {
     int64_t arena_bytes;
     int64_t scratch_bytes; /* per thread: the most that any step of a fixed size asks for */
     int slot_count;
+    bool needs_seed; /* it has a random operator with no seed of its own */
 } tn_manifest;
 
 #endif

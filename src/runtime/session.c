@@ -1,8 +1,10 @@
 #include "runtime/session.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 
 #include "runtime/error.h"
 #include "runtime/platform.h"
@@ -251,11 +253,25 @@ static tn_status check_bindings(const tn_session *session, tn_error *err) {
     return TN_OK;
 }
 
+void tn_session_set_seed(tn_session *session, const uint64_t *seed) {
+    if (!session) return;
+    session->has_fixed_seed = seed != NULL;
+    if (seed) session->seed = *seed;
+}
+
+/* Every run asks the system, so there is no generator whose state a fork would copy. */
+static tn_status draw_seed(tn_session *session, tn_error *err) {
+    if (getentropy(&session->seed, sizeof session->seed) == 0) return TN_OK;
+    return TN_ERROR(err, TN_UNSUPPORTED, "the model draws random numbers, but the system gives no seed (%s); set one",
+                    strerror(errno));
+}
+
 tn_status tn_session_run(tn_session *session, tn_error *err) {
     if (!session) return no_session(err);
     session->has_results = false;
     if (!session->bindings_checked) TN_TRY(check_bindings(session, err));
     session->bindings_checked = true;
+    if (session->manifest->needs_seed && !session->has_fixed_seed) TN_TRY(draw_seed(session, err));
     TN_TRY(tn_host_run(session, err));
     session->has_results = true;
     return TN_OK;

@@ -31,6 +31,8 @@ struct tn_session {
     const int64_t **input_shapes;
     tn_session_result *outputs;
     bool bindings_checked, has_results;
+    bool has_fixed_seed;
+    uint64_t seed; /* if it is not fixed, the latest run's */
 
     tn_counters *counters; /* of the whole run, and then each step. NULL unless the device counts */
     tn_step_observer observer;

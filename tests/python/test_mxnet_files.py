@@ -248,7 +248,7 @@ def test_nodes_may_share_a_name(tenon):
         ("elemwise_add", "fc fc_bias", {}, "must have one shape, but one is [2, 4] and another [4]"),
         ("FullyConnected", "fc fc_weight fc_bias", {"num_hidden": 4}, "4 features, but its weights are for 3"),
         ("FullyConnected", "data fc_weight", {"num_hidden": 4}, "2 inputs, but its attributes call for 3"),
-        ("Dropout", "fc", {"mode": "always"}, "its result is random"),
+        ("Dropout", "fc", {"mode": "always", "p": 2}, "must be from 0 to 1"),
         ("_contrib_box_nms", "fc", {}, "coord_start needs rows of 6 numbers, but they have 4"),
         ("_foreach", "fc", {"in_data_locs": (0,)}, "lacks one of its subgraphs"),
     ],

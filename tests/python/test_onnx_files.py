@@ -124,7 +124,6 @@ MISTAKES = {
     "missing attribute": ([node("Concat", "x x", "y")], "lacks the attribute 'axis'"),
     "unknown mode": ([node("DepthToSpace", "deep", "y", blocksize=2, mode="RCD")], "'RCD'", "DCR, CRD"),
     "strings": ([node("Cast", "x", "y", to=onnx.TensorProto.STRING)], "node 'y' (Cast)", "string"),
-    "unseeded": ([node("RandomNormalLike", "x", "y")], "no 'seed'"),
     "all unsupported at once": (
         [node("Foo", "x", "a"), node("Foo", "a", "b"), node("Bar", "b", "y", domain="my.ops")],
         "Foo (node 'a' and 1 more), my.ops.Bar (node 'y')",

@@ -95,7 +95,7 @@ def test_nchw_blocks_are_nhwc_ones_transposed():
 
 
 def test_random_nodes_draw_their_own_numbers():
-    nodes = [node(name, "RandomStandardNormal", "shape", dtype=dtype("float32")) for name in "ab"]
+    nodes = [node(name, "RandomStandardNormal", "shape", dtype=dtype("float32"), seed=1) for name in "ab"]
     a, b = run(constant("shape", [4000], "int32") + b"".join(nodes), {}).values()
     assert max(abs(a.mean()), abs(a.std() - 1), abs(np.corrcoef(a, b)[0, 1])) < 0.06
 

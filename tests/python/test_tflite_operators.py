@@ -12,6 +12,8 @@ from helpers import ROOT, assert_outputs_close, load_arrays
 with tarfile.open(os.environ.get("TFLITE_CASES", ROOT / "tests/cases/tflite/cases.tar.gz")) as archive:
     FILES = {member.name: archive.extractfile(member).read() for member in archive}
 CASES = sorted({name.split("/")[0] for name in FILES})
+# TFLite 2.14 has no result to store for these.
+TESTED_ELSEWHERE = {"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
 QUICK_ON_CPU = ["any_size_int8", "products_int8", "tied_and_absent_detections_regular"]
 
 
@@ -57,7 +59,7 @@ def test_every_rule_has_a_case_and_is_documented(tenon):
     tested = set()
     for case in CASES:
         tested |= {operator["name"] for operator in tenon.json("inspect", write_model(tenon, case))["operators"]}
-    assert tested == rules
+    assert tested | TESTED_ELSEWHERE == rules
     assert rules - set(re.findall(r"\w+", (ROOT / "docs/tflite.md").read_text())) == set()
 
 

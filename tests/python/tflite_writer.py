@@ -49,6 +49,7 @@ OPTIONS = {
     "MEAN REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD SUM": (27, "keep_dims:b"),
     "MIRROR_PAD": (77, "symmetric:b"),
     "MUL": (21, "activation:b not_in_the_schema:i"),
+    "MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM": (114, "seed:q seed2:q"),
     "ONE_HOT": (61, "axis:i"),
     "PACK": (59, "count:i axis:i"),
     "RESHAPE": (17, "new_shape:I"),

@@ -13,6 +13,7 @@
     X(matmul) \
     X(norm) \
     X(proposal) \
+    X(random) \
     X(reduce) \
     X(sample) \
     X(sequence) \

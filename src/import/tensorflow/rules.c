@@ -14,6 +14,7 @@
     X(matrix) \
     X(norm) \
     X(quantize) \
+    X(random) \
     X(recurrent) \
     X(reduce) \
     X(resize) \

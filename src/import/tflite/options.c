@@ -89,6 +89,7 @@ static const layout layouts[] = {
      106,
      {BYTE("padding"), INT("stride_d"), STRIDES, ACTIVATION, DILATION("dilation_d_factor"), DILATIONS}},
     {" VAR_HANDLE ", 111, {BYTE("container"), BYTE("shared_name")}},
+    {" MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM ", 114, {{"seed", TN_I64}, {"seed2", TN_I64}}},
     {" BUCKETIZE ", 115, {FLOAT("boundaries")}},
     {" GELU ", 116, {BYTE("approximate")}},
 };

@@ -14,6 +14,7 @@
     X(matmul) \
     X(norm) \
     X(picking) \
+    X(random) \
     X(recurrent) \
     X(reduce) \
     X(resize) \

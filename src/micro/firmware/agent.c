@@ -102,6 +102,9 @@ static void before_step(int step) {
 
 static void run(void) {
     is_stepping = request.size > TN_BOARD_HEADER && request.payload[TN_BOARD_HEADER];
+#if TN_MODEL_NEEDS_SEED
+    if (request.size >= TN_BOARD_HEADER + 9) TN_MODEL(set_seed)(tn_uart_get(request.payload + TN_BOARD_HEADER + 1, 8));
+#endif
     is_abandoned = false;
     run_ticks = 0;
     tn_port_start_clock();

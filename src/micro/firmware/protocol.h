@@ -12,7 +12,7 @@ typedef enum {
     TN_ASK_HELLO = 1, /* ends any run, and restarts a board that has faulted */
     TN_ASK_WRITE,     /* offset in the arena 4, data */
     TN_ASK_READ,      /* offset 4, count 2 */
-    TN_ASK_RUN,       /* whether to pause after each step 1 */
+    TN_ASK_RUN,       /* whether to pause after each step 1, and if the model needs one, a seed 8 */
     TN_ASK_RESUME,
 
     /* Also sent at start-up, and for anything that is asked before a hello. Its first field never moves. */

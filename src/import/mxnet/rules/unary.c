@@ -154,14 +154,6 @@ static tn_node *import_logistic_output(tn_ctx *c, tn_mx_call *op) {
     return import_function(c, op);
 }
 
-static tn_node *import_dropout(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "axes");
-    bool drops = tn_mx_real(c, op, "p", 0.5) > 0;
-    if (tn_mx_choice(c, op, "mode", "training always") && drops)
-        tn_fail(c, TN_UNSUPPORTED, "with mode='always' its result is random; export it with mode='training'");
-    return op->in.v[0];
-}
-
 /* On [height, width, channels], perhaps after a batch. */
 static tn_node *import_to_tensor(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = tn_cast_node(c, TN_F32, op->in.v[0]);
@@ -225,7 +217,6 @@ const tn_mx_rule tn_mx_unary_rules[] = {
     FUNCTION("tanh _npi_tanh", TN_TANH),
     {"Activation", 1, 1, import_activation, .traits = TN_MX_KEEPS_SHAPE},
     {"Cast", 1, 1, import_cast},
-    {"Dropout", 1, 1, import_dropout, .traits = TN_MX_KEEPS_SHAPE},
     {"LeakyReLU", 1, 2, import_leaky_relu, .traits = TN_MX_KEEPS_SHAPE | TN_MX_HAS_WEIGHTS},
     {"LinearRegressionOutput MAERegressionOutput SVMOutput", 1, 1, import_identity, .traits = TN_MX_HAS_LABEL},
     {"LogisticRegressionOutput", 1, 1, import_logistic_output, TN_SIGMOID, TN_MX_HAS_LABEL},

@@ -1,14 +1,10 @@
-/* Random numbers. A compiled model keeps no state between runs, so only operators with a seed have a meaning here. */
+/* Random numbers. */
 #include "ops/random.h"
 
 #include "import/onnx/rule.h"
 
-static uint64_t read_seed(tn_ctx *c, tn_onnx_call *op) {
-    if (!tn_onnx_has(op, "seed"))
-        tn_fail(c, TN_UNSUPPORTED,
-                "it has no 'seed', so it asks for new random numbers on each run, which Tenon cannot draw; give it a "
-                "seed to get the same ones every time, or make its result an input of the model");
-    return tn_to_bits(TN_F64, (tn_value){.f = tn_onnx_float(c, op, "seed", 0)});
+static tn_seed read_seed(tn_ctx *c, tn_onnx_call *op) {
+    return (tn_seed){tn_onnx_has(op, "seed"), tn_to_bits(TN_F64, (tn_value){.f = tn_onnx_float(c, op, "seed", 0)})};
 }
 
 static tn_exprs read_shape(tn_ctx *c, tn_onnx_call *op) {
@@ -40,15 +36,15 @@ static tn_node *import_multinomial(tn_ctx *c, tn_onnx_call *op) {
     if (dtype != TN_I32 && dtype != TN_I64)
         tn_fail(c, TN_BAD_MODEL, "its result must be int32 or int64, not %s", tn_dtypes[dtype].name);
     int64_t count = tn_onnx_int_in(c, op, "sample_size", 1, 0, TN_MAX_DIM);
-    return tn_cast_node(c, dtype, tn_random_classes(c, op->in.v[0], count, read_seed(c, op)));
+    return tn_cast_node(c, dtype, tn_random_classes(c, op->in.v[0], tn_index(c, count), read_seed(c, op)));
 }
 
 const tn_onnx_rule tn_onnx_random_rules[] = {
     {"Bernoulli", 15, TN_NOW, 1, 1, 1, import_bernoulli},
     {"Multinomial", 7, TN_NOW, 1, 1, 1, import_multinomial},
-    {"RandomNormal", 7, TN_NOW, 0, 0, 1, import_normal},
-    {"RandomNormalLike", 7, TN_NOW, 1, 1, 1, import_normal},
-    {"RandomUniform", 7, TN_NOW, 0, 0, 1, import_uniform},
-    {"RandomUniformLike", 7, TN_NOW, 1, 1, 1, import_uniform},
+    {"RandomNormal", 1, TN_NOW, 0, 0, 1, import_normal},
+    {"RandomNormalLike", 1, TN_NOW, 1, 1, 1, import_normal},
+    {"RandomUniform", 1, TN_NOW, 0, 0, 1, import_uniform},
+    {"RandomUniformLike", 1, TN_NOW, 1, 1, 1, import_uniform},
     {0},
 };

@@ -28,8 +28,11 @@ static tn_node *import_dft(tn_ctx *c, tn_onnx_call *op) {
     return tn_fourier(c, x, axis, op->in.v[1] ? read_size(c, op->in.v[1], 1, "dft_length") : length, how);
 }
 
+/* PyTorch exports a real signal with no axis for its real and imaginary parts, which ONNX Runtime accepts. */
 static tn_node *import_stft(tn_ctx *c, tn_onnx_call *op) {
-    tn_node *signal = tn_as_reals(c, tn_with_rank(c, op->in.v[0], 3, 3, "its signal"), "its signal");
+    tn_node *signal = tn_as_reals(c, tn_with_rank(c, op->in.v[0], 2, 3, "its signal"), "its signal");
+    if (tn_rank(signal) == 2)
+        signal = tn_reshape(c, signal, tn_exprs_join(c, signal->shape, TN_EXPRS(c, tn_index(c, 1))));
     tn_node *window =
         op->in.v[2] ? tn_as_reals(c, tn_with_rank(c, op->in.v[2], 1, 1, "its window"), "its window") : NULL;
     tn_expr *length = window ? window->shape.v[0] : signal->shape.v[1];

@@ -1,7 +1,6 @@
 /* Making tensors, asking for their shapes, and changing those. */
 #include "import/tensorflow/rule.h"
 #include "ops/arrange.h"
-#include "ops/random.h"
 
 /* Text may be there for an Assert, so it is only an error to compute with it. */
 static tn_node *import_constant(tn_ctx *c, tn_tf_call *op) {
@@ -39,16 +38,6 @@ static tn_node *import_linear_space(tn_ctx *c, tn_tf_call *op) {
     d.value = tn_select(c, tn_eq(c, d.at.v[0], steps), stop,
                         tn_add(c, start, tn_mul(c, step, tn_cast(c, start->dtype, d.at.v[0]))));
     return tn_compute_node(c, "range", &d);
-}
-
-enum { UNIFORM, NORMAL };
-
-static tn_node *import_random(tn_ctx *c, tn_tf_call *op) {
-    uint64_t seed = tn_hash_mix((uint64_t)tn_tf_int(c, op, "seed", 0), (uint64_t)tn_tf_int(c, op, "seed2", 0));
-    for (const char *at = op->node->name; *at; at++) seed = tn_hash_mix(seed, (uint64_t)*at);
-    tn_dtype dtype = tn_tf_type(c, op, "dtype", TN_F32);
-    return (op->variant == NORMAL ? tn_random_normal : tn_random_uniform)(c, dtype, tn_shape_from(c, op->in.v[0]), seed,
-                                                                          0, 1);
 }
 
 static tn_node *import_one_hot(tn_ctx *c, tn_tf_call *op) {
@@ -145,8 +134,6 @@ const tn_tf_rule tn_tf_shape_rules[] = {
     {"OneHot", 4, 4, import_one_hot},
     {"OnesLike", 1, 1, import_like, 1},
     {"Pack", 1, TN_TF_MANY, import_pack},
-    {"RandomStandardNormal", 1, 1, import_random, NORMAL},
-    {"RandomUniform", 1, 1, import_random, UNIFORM},
     {"Range", 3, 3, import_range},
     {"Rank", 1, 1, import_rank, .takes_any = true},
     {"Reshape", 2, 2, import_reshape},
