@@ -1,5 +1,6 @@
 """ONNX's own node tests, through tenon.backend. Each passes, or is refused as onnx_refusals.txt says."""
 
+import dataclasses
 import os
 import re
 import warnings
@@ -140,6 +141,24 @@ def test_a_sample_compiled(sample):
 @pytest.mark.skipif(tenon.availability("opencl") != "available", reason="needs an OpenCL device")
 def test_a_sample_on_opencl(sample):
     check(sample[3 :: len(sample) // 10], "opencl")
+
+
+def stored_model(case):
+    """One of the suite's whole models, in the form that a node test has."""
+    folder = Path(case.model_dir)
+    data_sets = [
+        [[onnx.load_tensor(file) for file in sorted(data.glob(f"{side}_*.pb"))] for side in ("input", "output")]
+        for data in folder.glob("test_data_set_*")
+    ]
+    assert data_sets
+    return dataclasses.replace(case, model=onnx.load(folder / "model.onnx"), data_sets=data_sets)
+
+
+@pytest.mark.parametrize("target", ["interp", pytest.param("cpu", marks=pytest.mark.full)])
+def test_the_simple_models(target):
+    cases = [case for case in load_model_tests(kind="simple") if not re.match("test_(strnorm|gradient)", case.name)]
+    assert len(cases) >= 15
+    check([stored_model(case) for case in cases], target)
 
 
 @pytest.mark.full

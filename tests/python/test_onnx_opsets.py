@@ -126,9 +126,17 @@ def test_mean_variance_norm_had_flags_before_opset_9(tenon):
     assert_gives(tenon, case, X - X.mean((1, 2, 3), keepdims=True))
 
 
+@pytest.mark.parametrize("opset", [6, 12])
+def test_layer_norm_is_read_before_it_was_standard(tenon, opset):
+    inputs = {"x": X, "scale": random_floats(6, seed=1), "bias": random_floats(6, seed=2)}
+    normal = (X - X.mean(-1, keepdims=True)) / np.sqrt(X.var(-1, keepdims=True) + 1e-3)
+    case = one_node("LayerNormalization", inputs, opset, axis=-1, epsilon=1e-3, stash_type=1)
+    assert_gives(tenon, case, normal * inputs["scale"] + inputs["bias"])
+
+
 def test_every_version_of_every_numeric_operator_has_a_rule(tenon):
     lacking = set()
-    for opset in range(7, onnx.defs.onnx_opset_version() + 1):
+    for opset in range(1, onnx.defs.onnx_opset_version() + 1):
         names = {s.name for s in onnx.defs.get_all_schemas_with_history() if not s.domain and s.since_version <= opset}
         model = one_node("Identity", {"x": X}, opset)[0]
         model.graph.node.extend(onnx.helper.make_node(name, [], [name]) for name in names)
@@ -140,7 +148,7 @@ def test_every_version_of_every_numeric_operator_has_a_rule(tenon):
 
 @pytest.mark.parametrize(
     ("op", "opset", "words"),
-    [("Add", 6, "it uses opset 6, and Tenon reads 7 to"), ("Add", 99, "opset 99"), ("Mod", 9, "Mod in opset 9")],
+    [("Add", 99, "it uses opset 99, and Tenon reads 1 to"), ("Mod", 9, "Mod in opset 9"), ("Cos", 6, "Cos in opset 6")],
 )
 def test_an_opset_without_the_operator_is_named(tenon, op, opset, words):
     assert words in tenon.refusal(*one_node(op, {"a": X, "b": X}, opset))

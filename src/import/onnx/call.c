@@ -19,6 +19,19 @@ void tn_onnx_ignore(tn_onnx_call *op, const char *name) {
     if (tn_onnx_has(op, name)) op->was_read[position_of(op, name)] = true;
 }
 
+void tn_onnx_set(tn_ctx *c, tn_onnx_call *op, tn_onnx_attribute attribute) {
+    tn_onnx_attribute *copy = tn_copy(c, &attribute, sizeof attribute);
+    int at = position_of(op, attribute.name);
+    if (at >= 0) {
+        op->attributes.v[at] = copy;
+        return;
+    }
+    bool *was_read = TN_NEW(c, bool, op->attributes.len + 1);
+    for (int i = 0; i < op->attributes.len; i++) was_read[i] = op->was_read[i];
+    op->was_read = was_read;
+    TN_PUSH(c, op->attributes, copy);
+}
+
 static const tn_onnx_attribute *take(tn_ctx *c, tn_onnx_call *op, const char *name, tn_onnx_attribute_kind kind) {
     static const char *const nouns[] = {[TN_ONNX_FLOAT] = "a float",           [TN_ONNX_INT] = "an integer",
                                         [TN_ONNX_STRING] = "a string",         [TN_ONNX_TENSOR] = "a tensor",

@@ -6,7 +6,7 @@
 #include "import/protobuf.h"
 #include "support/map.h"
 
-enum { TN_ONNX_OLDEST_OPSET = 7, TN_ONNX_NEWEST_OPSET = 29 };
+enum { TN_ONNX_OLDEST_OPSET = 1, TN_ONNX_NEWEST_OPSET = 29 };
 
 typedef struct tn_onnx_graph tn_onnx_graph;
 typedef TN_LIST(double) tn_floats;

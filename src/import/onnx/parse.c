@@ -209,10 +209,18 @@ static void find_callees(tn_ctx *c, tn_onnx_model *model) {
     }
 }
 
+/* Files list their opsets from IR version 3 on. An older one uses opset 1. */
+static bool predates_opsets(tn_ctx *c, tn_proto p) {
+    int64_t version = 0;
+    while (tn_proto_next(c, &p))
+        if (p.number == MODEL_IR_VERSION) version = tn_proto_int(c, &p);
+    return version == 1 || version == 2;
+}
+
 tn_onnx_model *tn_onnx_parse(tn_ctx *c, const char *path, tn_bytes bytes) {
     tn_onnx_model *model = TN_NEW(c, tn_onnx_model, 1);
     model->path = path;
-    model->opset = find_opset(c, tn_proto_open(bytes), MODEL_OPSET, -1);
+    model->opset = find_opset(c, tn_proto_open(bytes), MODEL_OPSET, predates_opsets(c, tn_proto_open(bytes)) ? 1 : -1);
     bool has_graph = false;
     for (tn_proto p = tn_proto_open(bytes); tn_proto_next(c, &p);) {
         has_graph |= p.number == MODEL_GRAPH;

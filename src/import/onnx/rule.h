@@ -41,7 +41,7 @@ enum { TN_ONNX_MANY = INT32_MAX, TN_ONNX_ANY_OPSET = -1, TN_NOW = TN_ONNX_NEWEST
 
 typedef struct tn_onnx_rule {
     const char *name;            /* as tn_onnx_op_name gives it */
-    int first_opset, last_opset; /* inclusive. An operator may have several rows, none older than opset 7's */
+    int first_opset, last_opset; /* inclusive. An operator may have several rows */
     int least_inputs, most_inputs, most_outputs;
     /* Returns the first output, or NULL if it has set that too. */
     tn_node *(*import)(tn_ctx *c, tn_onnx_call *op);
@@ -62,6 +62,8 @@ bool tn_onnx_has(const tn_onnx_call *op, const char *name);
 void tn_onnx_require(tn_ctx *c, const tn_onnx_call *op, const char *name);
 /* For one that cannot change the result. */
 void tn_onnx_ignore(tn_onnx_call *op, const char *name);
+/* Adds an attribute, or replaces the one with its name, for a rule that passes the call on to another. */
+void tn_onnx_set(tn_ctx *c, tn_onnx_call *op, tn_onnx_attribute attribute);
 int64_t tn_onnx_int(tn_ctx *c, tn_onnx_call *op, const char *name, int64_t otherwise);
 /* It must be from lo to hi. If `otherwise` is not, the attribute is required. */
 int64_t tn_onnx_int_in(tn_ctx *c, tn_onnx_call *op, const char *name, int64_t otherwise, int64_t lo, int64_t hi);

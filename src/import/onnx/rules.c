@@ -11,6 +11,7 @@
     X(control) \
     X(elementwise) \
     X(gguf) \
+    X(legacy) \
     X(matmul) \
     X(microsoft) \
     X(ngrams) \

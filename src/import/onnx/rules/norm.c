@@ -142,7 +142,7 @@ const tn_onnx_rule tn_onnx_norm_rules[] = {
     {"InstanceNormalization", 6, TN_NOW, 3, 3, 1, import_instance_norm},
     {"LRN", 1, TN_NOW, 1, 1, 1, import_lrn},
     /* It is standard from opset 17. ONNX Runtime's optimiser writes it into models of any opset. */
-    {"LayerNormalization", 7, TN_NOW, 2, 3, 3, import_layer_norm},
+    {"LayerNormalization", 1, TN_NOW, 2, 3, 3, import_layer_norm},
     {"LpNormalization", 1, TN_NOW, 1, 1, 1, import_lp_norm},
     {"MeanVarianceNormalization", 7, 8, 1, 1, 1, import_old_mean_variance_norm},
     {"MeanVarianceNormalization", 9, TN_NOW, 1, 1, 1, import_mean_variance_norm},

@@ -1,4 +1,6 @@
 /* Convolution and pooling. */
+#include <math.h>
+
 #include "import/onnx/rule.h"
 #include "ir/print.h"
 #include "ops/activation.h"
@@ -111,7 +113,8 @@ static tn_ints spatial_axes(tn_ctx *c, tn_node *x) {
 enum { WINDOWED, GLOBAL };
 
 static tn_node *import_lp_pool(tn_ctx *c, tn_onnx_call *op) {
-    double p = (double)tn_onnx_int_in(c, op, "p", 2, 1, INT32_MAX);
+    double p = op->opset < 2 ? tn_onnx_float(c, op, "p", 2) : (double)tn_onnx_int_in(c, op, "p", 2, 1, INT32_MAX);
+    if (!(p > 0) || isinf(p)) tn_fail(c, TN_BAD_MODEL, "its attribute 'p' is %g, but must be finite and above 0", p);
     tn_node *x = widened(c, op, 0), *powers = tn_power(c, tn_map1(c, TN_ABS, x), tn_scalar(c, x->dtype, p));
     tn_node *sums = op->variant == GLOBAL
                         ? tn_reduce(c, TN_ADD, powers, spatial_axes(c, x))
@@ -133,9 +136,9 @@ const tn_onnx_rule tn_onnx_window_rules[] = {
     {"Conv", 1, TN_NOW, 2, 3, 1, import_conv},
     {"ConvTranspose", 1, TN_NOW, 2, 3, 1, import_conv_transpose},
     {"GlobalAveragePool", 1, TN_NOW, 1, 1, 1, import_global_average_pool},
-    {"GlobalLpPool", 2, TN_NOW, 1, 1, 1, import_lp_pool, GLOBAL},
+    {"GlobalLpPool", 1, TN_NOW, 1, 1, 1, import_lp_pool, GLOBAL},
     {"GlobalMaxPool", 1, TN_NOW, 1, 1, 1, import_global_max_pool},
-    {"LpPool", 2, TN_NOW, 1, 1, 1, import_lp_pool, WINDOWED},
+    {"LpPool", 1, TN_NOW, 1, 1, 1, import_lp_pool, WINDOWED},
     {"MaxPool", 1, TN_NOW, 1, 1, 2, import_max_pool},
     {0},
 };
