@@ -59,23 +59,6 @@ static tn_strings read_request(tn_ctx *c, tn_onnx_import *import) {
     return outputs;
 }
 
-typedef struct {
-    tn_onnx_import import;
-    const tn_onnx_plan *plan;
-    tn_graph *graph;
-} attempt;
-
-static void build_graph(tn_ctx *c, void *state) {
-    attempt *a = state;
-    tn_onnx_scope scope = {&a->import, .is_top = true};
-    a->import.must_restart = false;
-    a->import.nodes = a->import.forks = 0;
-    a->graph = tn_begin_graph(c);
-    tn_onnx_import_inputs(c, &scope, a->plan);
-    tn_onnx_values outputs = tn_onnx_import_plan(c, &scope, a->plan);
-    tn_onnx_import_outputs(c, a->import.model, a->plan->outputs, outputs);
-}
-
 static void list_dependencies(tn_ctx *c, tn_model_file *file, const tn_import_request *asked,
                               const tn_onnx_import *import) {
     file->dependencies.len = 0;
@@ -89,16 +72,14 @@ static void list_dependencies(tn_ctx *c, tn_model_file *file, const tn_import_re
 }
 
 static tn_graph *import(tn_ctx *c, tn_model_file *file, const tn_import_request *request) {
-    attempt a = {{file->parsed, .request.outputs = request->outputs}};
-    TN_EACH (pin, request->pins) TN_PUSH(c, a.import.request.pins, pin);
-    tn_strings outputs = read_request(c, &a.import);
-    a.plan = tn_onnx_plan_model(c, &a.import.model->graph, outputs, &a.import.cuts);
-    tn_onnx_check_support(c, a.plan);
-    tn_error err;
-    while (tn_try(c, build_graph, &a, &err) != TN_OK)
-        if (!a.import.must_restart) tn_rethrow(c, &err);
-    list_dependencies(c, file, request, &a.import);
-    return a.graph;
+    tn_onnx_import state = {file->parsed, .request.outputs = request->outputs};
+    TN_EACH (pin, request->pins) TN_PUSH(c, state.request.pins, pin);
+    tn_strings outputs = read_request(c, &state);
+    state.plan = tn_onnx_plan_model(c, &state.model->graph, outputs, &state.cuts);
+    tn_onnx_check_support(c, state.plan);
+    tn_graph *graph = tn_onnx_build_graph(c, &state, state.plan);
+    list_dependencies(c, file, request, &state);
+    return graph;
 }
 
 static tn_strings operators(tn_ctx *c) {

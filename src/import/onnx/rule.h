@@ -7,17 +7,8 @@
 
 #include "import/checks.h"
 #include "import/onnx/model.h"
+#include "import/onnx/value.h"
 #include "ops/operands.h"
-
-/* What a name stands for. An optional that has an element is just that element. */
-typedef struct {
-    enum { TN_ONNX_ABSENT, TN_ONNX_IS_TENSOR, TN_ONNX_IS_SEQUENCE, TN_ONNX_IS_STACK, TN_ONNX_IS_EMPTY_OPTIONAL } kind;
-    tn_node *tensor;
-    tn_nodes items;
-    tn_node *stack; /* a sequence whose length is only known at run time: its items, along a first axis */
-} tn_onnx_value;
-
-typedef TN_LIST(tn_onnx_value) tn_onnx_values;
 
 /* One use of an operator. */
 typedef struct tn_onnx_call {
@@ -93,25 +84,12 @@ bool tn_onnx_wants(const tn_onnx_call *op, int nth);
 void tn_onnx_set_output(tn_onnx_call *op, int nth, tn_node *tensor);
 void tn_onnx_set_value(tn_onnx_call *op, int nth, tn_onnx_value value);
 
-static inline tn_onnx_value tn_onnx_tensor_value(tn_node *x) { return (tn_onnx_value){TN_ONNX_IS_TENSOR, x}; }
-static inline tn_onnx_value tn_onnx_sequence_value(tn_nodes items) {
-    return (tn_onnx_value){TN_ONNX_IS_SEQUENCE, .items = items};
-}
-static inline tn_onnx_value tn_onnx_stack_value(tn_node *stack) {
-    return (tn_onnx_value){TN_ONNX_IS_STACK, .stack = stack};
-}
-
 /* ---- Operands that must be known while compiling, as they decide axes or a rank (specialize.c). If one comes from
  * inputs for which the caller gave examples, the import starts again with those as constants. A size does not need
  * this: see tn_indices_of. */
 
 tn_node *tn_onnx_known(tn_ctx *c, tn_onnx_call *op, tn_node *x, const char *noun);
 tn_ints tn_onnx_known_ints(tn_ctx *c, tn_onnx_call *op, tn_node *x, const char *noun);
-
-/* ---- Sequences (rules/sequence.c) */
-
-/* Of a sequence in either form. A stack's length must be a constant. */
-tn_nodes tn_onnx_items(tn_ctx *c, tn_onnx_value sequence);
 
 /* ---- Windows (rules/window.c) */
 

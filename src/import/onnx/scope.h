@@ -7,6 +7,7 @@
 
 typedef struct {
     tn_onnx_model *model;
+    const tn_onnx_plan *plan;  /* of the model's own graph */
     tn_import_request request; /* a copy, in which examples become constants as they turn out to be needed */
     tn_map pin_of;             /* name to tn_pin */
     tn_map cuts;               /* the same, for the inner tensors among them */
@@ -54,6 +55,10 @@ typedef tn_onnx_values (*tn_onnx_branch_builder)(tn_ctx *c, void *state, int sid
 void tn_onnx_extend_fork(tn_ctx *c, tn_onnx_fork *fork, tn_onnx_branch_builder build, void *state);
 /* Adds the If to c->graph, unless the branches' values differ too much. */
 bool tn_onnx_join_fork(tn_ctx *c, const tn_onnx_fork *fork, tn_onnx_values *results);
+
+/* ---- attempts.c */
+
+tn_graph *tn_onnx_build_graph(tn_ctx *c, tn_onnx_import *import, const tn_onnx_plan *plan);
 
 /* ---- ports.c */
 
