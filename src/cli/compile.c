@@ -32,7 +32,7 @@ void cli_compile(tn_ctx *c, const cli_options *options, tn_text *out) {
     if (options->symbol_prefix && !is_archive)
         tn_fail(c, CLI_WRONG_CALL, "--symbol-prefix only applies to a static library; use -o OUT.a");
     cli_model *m = cli_open_model(c, options, CLI_ALLOW_MISSING);
-    cli_check_destination(c, m, path);
+    cli_check_destination(c, path);
     tn_archive archive = is_archive ? tn_plan_archive(c, path, options->symbol_prefix) : (tn_archive){0};
 
     const tn_build_report *report;

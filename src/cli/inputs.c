@@ -58,6 +58,7 @@ static cli_input *named_input(tn_ctx *c, cli_model *m, const char *name) {
     if (m->artifact)
         tn_fail(c, TN_BAD_ARGUMENT, "the artifact has no input '%s'%s", cli_printable(c, name),
                 cli_input_hint(c, m, name));
+    if (tn_role_of(c, &m->ports, name) == TN_ROLE_RETURNED) tn_refuse_echo(c, name);
     input = TN_NEW(c, cli_input, 1);
     *input = (cli_input){.info = {.name = name, .dtype = CLI_FLOAT32, .rank = -1}, .inner = true};
     TN_PUSH(c, m->inputs, input);
@@ -124,13 +125,29 @@ DLTensor cli_choose_array(tn_ctx *c, cli_arrays arrays, const char *name) {
             cli_count_text(c, arrays.len, "array"), cli_printable(c, name));
 }
 
+/* Each array is the input of its name, but for the outputs that are expected of those inputs. */
+static void read_set(tn_ctx *c, cli_model *m, cli_source from, cli_arrays arrays) {
+    bool has_inputs = false;
+    TN_EACH (array, arrays) has_inputs |= tn_role_of(c, &m->ports, array.name) == TN_ROLE_INPUT;
+    int taken = 0;
+    TN_EACH (array, arrays) {
+        if (tn_is_expected(tn_role_of(c, &m->ports, array.name), has_inputs)) continue;
+        cli_input *input = named_input(c, m, array.name);
+        give_value(c, m, input, from, array.tensor);
+        input->is_from_set = true;
+        taken++;
+    }
+    if (arrays.len && !taken && m->options->inputs.len + m->options->constants.len == 1)
+        tn_fail(c, TN_BAD_ARGUMENT, "it holds only outputs, such as '%s'; %s", cli_printable(c, arrays.v[0].name),
+                list_inputs(c, m));
+}
+
 static void read_archive(tn_ctx *c, cli_model *m, cli_source from, tn_bytes file) {
     cli_arrays arrays = cli_read_npz(c, file);
     bool nameless = cli_is_nameless(arrays) && !cli_find_input(m, arrays.v[0].name);
     if (from.name) give_value(c, m, named_input(c, m, from.name), from, cli_choose_array(c, arrays, from.name));
     else if (nameless) give_value(c, m, only_input(c, m, from.flag, from.path), from, arrays.v[0].tensor);
-    else
-        TN_EACH (array, arrays) give_value(c, m, named_input(c, m, array.name), from, array.tensor);
+    else read_set(c, m, from, arrays);
 }
 
 /* A TensorProto has no magic number. It starts with its dims, packed or one by one, and then its type. A

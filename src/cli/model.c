@@ -6,10 +6,12 @@
 #include "cli/session.h"
 #include "cli/terminal.h"
 #include "compiler/artifact.h"
+#include "compiler/handle.h"
 #include "runtime/clock.h"
 #include "runtime/format.h"
 #include "runtime/model.h"
 #include "support/file.h"
+#include "support/reads.h"
 
 static void free_compiler(void *compiler) { tn_compiler_free(compiler); }
 
@@ -39,6 +41,8 @@ static void describe_artifact(tn_ctx *c, cli_model *m) {
 
 static void open_artifact(tn_ctx *c, cli_model *m) {
     const cli_options *options = m->options;
+    tn_track_reads(c);
+    tn_note_read(c, options->operand);
     if (options->compiler_flag)
         tn_fail(c, CLI_WRONG_CALL,
                 "%s cannot be used here: %s is already compiled; use it with the model that the artifact was made from",
@@ -55,6 +59,8 @@ static void open_artifact(tn_ctx *c, cli_model *m) {
     cli_keep_model(c, m->artifact);
     for (int i = 0; i < tn_model_input_count(m->artifact); i++) declare_input(c, m, tn_model_input(m->artifact, i));
     m->output_count = tn_model_output_count(m->artifact);
+    TN_EACH (input, m->inputs) TN_PUSH(c, m->ports.inputs, input->info.name);
+    for (int i = 0; i < m->output_count; i++) TN_PUSH(c, m->ports.returned, tn_model_output(m->artifact, i)->name);
     cli_read_inputs(c, m);
 }
 
@@ -81,6 +87,7 @@ static void choose_outputs(tn_ctx *c, cli_model *m, const tn_model_report *decla
         }
     CLI_CALL(c, tn_compiler_set_outputs, m->compiler, names.v, names.len);
     m->output_count = names.len ? names.len : declared->output_count;
+    m->ports = tn_name_ports(c, m->compiler->file, declared, names);
 }
 
 static void pass_input(tn_ctx *c, tn_compiler *compiler, const cli_input *input) {
@@ -113,11 +120,30 @@ static bool can_supply(const cli_model *m, const cli_input *input, const tn_tens
     return m->missing == CLI_FILL_MISSING && ((input && input->pinned) || !cli_has_open_shape(info));
 }
 
+/* An inner tensor in the same .npz as this declared input, or NULL. */
+static const cli_input *inner_beside(const cli_model *m, const cli_input *declared) {
+    if (!declared || declared->inner || !declared->is_from_set) return NULL;
+    TN_EACH (input, m->inputs)
+        if (input->inner && input->is_from_set && strcmp(input->file, declared->file) == 0) return input;
+    return NULL;
+}
+
+/* The inner tensor may be where a part of the model starts, or only what that layer is expected to give. */
+static void refuse_unused_input(tn_ctx *c, const cli_model *m, const cli_input *unused) {
+    const cli_input *inner = inner_beside(m, unused);
+    if (!inner) return;
+    const char *name = cli_printable(c, unused->info.name), *inner_name = cli_printable(c, inner->info.name);
+    tn_fail(c, TN_BAD_ARGUMENT,
+            "%s holds both the input '%s' and the inner tensor '%s', which leaves that input unused; say which is "
+            "meant, with -i %s=FILE for the whole model, or -i %s=FILE for the part after it",
+            tn_quoted(c, unused->file), name, inner_name, name, inner_name);
+}
+
 /* Only the graph can tell whether an input is needed. An unoptimised build for the interpreter finds out quickly, and
  * spares the user a whole compilation before the message. */
 static void check_for_missing(tn_ctx *c, const cli_model *m) {
     bool all_supplied = true;
-    TN_EACH (input, m->inputs) all_supplied &= can_supply(m, input, &input->info);
+    TN_EACH (input, m->inputs) all_supplied &= can_supply(m, input, &input->info) && !inner_beside(m, input);
     if (all_supplied) return;
     cli_set_option(c, m, "target", "interp");
     cli_set_option(c, m, "optimize", "0");
@@ -133,8 +159,9 @@ static void check_for_missing(tn_ctx *c, const cli_model *m) {
     cli_keep_model(c, trial);
     for (int i = 0; i < tn_model_input_count(trial); i++) {
         const tn_tensor_info *info = tn_model_input(trial, i);
-        if (tn_model_needs_input(trial, i) && !can_supply(m, cli_find_input(m, info->name), info))
-            fail_missing(c, info, m->missing);
+        const cli_input *input = cli_find_input(m, info->name);
+        if (!tn_model_needs_input(trial, i)) refuse_unused_input(c, m, input);
+        else if (!can_supply(m, input, info)) fail_missing(c, info, m->missing);
     }
 }
 
@@ -165,6 +192,7 @@ static void open_model_file(tn_ctx *c, cli_model *m) {
     const cli_options *options = m->options;
     CLI_CALL(c, tn_compiler_open, options->operand, &m->compiler);
     tn_defer(c, free_compiler, m->compiler);
+    c->reads = m->compiler->c->reads; /* so that what either of them reads is safe from both */
     cli_set_option(c, m, "params", options->params);
     const tn_model_report *declared;
     CLI_CALL(c, tn_compiler_describe, m->compiler, &declared);
@@ -182,6 +210,7 @@ cli_model *cli_open_model(tn_ctx *c, const cli_options *options, cli_missing mis
     *m = (cli_model){options, missing, .board = options->board};
     if (!tn_is_folder(options->operand) && is_artifact(tn_map_file(c, options->operand))) open_artifact(c, m);
     else open_model_file(c, m);
+    if (options->secret_file) tn_note_read(c, options->secret_file);
     m->remote = cli_connect(c, options);
     return m;
 }

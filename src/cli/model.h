@@ -7,6 +7,7 @@
 #include "cli/files/numpy.h"
 #include "cli/files/picture.h"
 #include "cli/options.h"
+#include "import/expected.h"
 
 /* Calls a function of the libraries with the tn_error as its last argument, and passes on its failure. */
 #define CLI_CALL(c, function, ...)                                                                                     \
@@ -19,6 +20,7 @@ typedef struct {
     tn_tensor_info info; /* as declared, but with the shape that was pinned or given */
     bool inner;          /* the model does not declare it, so it is an inner tensor or a mistake */
     bool pinned, constant;
+    bool is_from_set; /* its value is one of an .npz file's arrays, and the user did not name it */
     const char *file; /* that the value came from; NULL if there is no value */
     DLTensor value;
     cli_picture_size picture_size; /* as the model gets it; 0 by 0 if the file is not a picture */
@@ -36,6 +38,7 @@ typedef struct {
     tn_remote *remote; /* where its sessions run, or NULL for here */
     const char *board; /* likewise */
     TN_LIST(cli_input *) inputs;
+    tn_port_names ports;
     int output_count; /* without those that "keep-layers" adds */
 } cli_model;
 

@@ -201,8 +201,8 @@ static void write_results(tn_ctx *c, void *argument) {
 
 void cli_profile(tn_ctx *c, const cli_options *options, tn_text *out) {
     cli_model *m = cli_open_model(c, options, CLI_FILL_MISSING);
-    cli_check_destination(c, m, options->trace);
-    cli_check_npz_destination(c, m, options->dump_tensors);
+    cli_check_destination(c, options->trace);
+    cli_check_npz_destination(c, options->dump_tensors);
     cli_subject subject = cli_start_subject(c, m);
     int runs = cli_warm_up(c, &subject, options->runs);
     if (m->remote && !options->runs) runs = (int)tn_imin(runs, MOST_REMOTE_RUNS);

@@ -87,7 +87,7 @@ static void write_results(tn_ctx *c, void *argument) {
 
 void cli_run(tn_ctx *c, const cli_options *options, tn_text *out) {
     cli_model *m = cli_open_model(c, options, CLI_REFUSE_MISSING);
-    cli_check_npz_destination(c, m, options->output);
+    cli_check_npz_destination(c, options->output);
     cli_drawing drawing = options->draw ? cli_plan_drawing(c, m) : (cli_drawing){0};
     bool ranks = !options->draw && (options->top || options->labels);
     tn_strings labels = ranks && options->labels ? cli_read_labels(c, options->labels) : (tn_strings){0};

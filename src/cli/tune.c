@@ -107,16 +107,25 @@ static void tune(tn_ctx *c, void *argument) {
     if (t->kernels.len) search_and_confirm(c, s);
 }
 
+/* The search adds to them and saves them again, so they are not listed among the files that were read. */
+static tn_records *read_own_records(tn_ctx *c, const char *path) {
+    if (!tn_is_file(path)) return tn_copy(c, &(tn_records){.path = path}, sizeof(tn_records));
+    struct tn_reads *reads = c->reads;
+    c->reads = NULL;
+    tn_records *records = tn_read_records(c, path);
+    c->reads = reads;
+    return records;
+}
+
 static cli_tuner open_tuner(tn_ctx *c, const cli_options *options) {
     const char *path = options->output;
     if (!path) tn_fail(c, CLI_WRONG_CALL, "`tenon tune` needs a place for its records; add -o RECORDS.jsonl");
     cli_model *m = cli_open_model(c, options, CLI_FILL_MISSING);
-    cli_check_destination(c, m, path);
+    cli_check_destination(c, path);
     if (m->remote) cli_set_option(c, m, "target", tn_remote_target(c, m->remote, options->target, options->device));
     cli_tuner t = {c, m, tn_compiler_job(c, m->compiler), .is_interrupted = &is_interrupted};
     tn_require_knobs(c, &t.job.settings.target, t.job.settings.optimize);
-    t.records =
-        tn_is_file(path) ? tn_read_records(c, path) : tn_copy(c, &(tn_records){.path = path}, sizeof *t.records);
+    t.records = read_own_records(c, path);
     t.folder = tn_temp_folder(c);
     return t;
 }

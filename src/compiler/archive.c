@@ -38,7 +38,7 @@ const char *tn_prefix_from_name(tn_ctx *c, const char *name) {
 /* The user did not name the header, so a file of theirs that is in its place must not be lost. */
 static void check_header(tn_ctx *c, const char *header) {
     if (!tn_real_path(c, header)) return;
-    tn_bytes old = tn_is_file(header) ? tn_map_file(c, header) : (tn_bytes){0};
+    tn_bytes old = tn_is_file(header) ? tn_map_own_file(c, header) : (tn_bytes){0};
     if (old.size < strlen(BANNER) || memcmp(old.data, BANNER, strlen(BANNER)) != 0)
         tn_fail(c, TN_BAD_FILE,
                 "will not overwrite %s with the library's header, as Tenon did not write it; choose another name",

@@ -15,14 +15,6 @@
 
 enum { KEY_LENGTH = 64, DEFAULT_MEGABYTES = 4096 };
 
-const char *tn_cache_path(tn_ctx *c, const char *key) {
-    char folder[TN_PLATFORM_PATH_BYTES];
-    if (!tn_cache_folder(folder)) return NULL;
-    const char *entry = tn_path_join(c, folder, tn_format(c, "%s" SUFFIX, key));
-    utimensat(AT_FDCWD, entry, NULL, 0); /* many disks do not keep the time of access */
-    return entry;
-}
-
 typedef struct {
     const char *path;
     int64_t bytes, used_ns;
@@ -34,6 +26,28 @@ static bool is_entry(const char *name) {
     size_t digits = strspn(name, "0123456789abcdef");
     return (digits == KEY_LENGTH && strcmp(name + digits, SUFFIX) == 0) ||
            (digits == TN_PROGRAM_NAME_LENGTH && strcmp(name + digits, TN_PROGRAM_SUFFIX) == 0);
+}
+
+/* Entries hold weights. Those that an earlier release left, or a copy made, may be readable by others. */
+static void make_entries_private(const char *folder) {
+    DIR *listing = opendir(folder);
+    if (!listing) return;
+    for (const struct dirent *file; (file = readdir(listing));) {
+        struct stat info;
+        if (is_entry(file->d_name) && fstatat(dirfd(listing), file->d_name, &info, AT_SYMLINK_NOFOLLOW) == 0 &&
+            S_ISREG(info.st_mode) && info.st_uid == geteuid() && (info.st_mode & 0077))
+            fchmodat(dirfd(listing), file->d_name, info.st_mode & 0700, 0);
+    }
+    closedir(listing);
+}
+
+const char *tn_cache_path(tn_ctx *c, const char *key) {
+    char folder[TN_PLATFORM_PATH_BYTES];
+    if (!tn_cache_folder(folder)) return NULL;
+    make_entries_private(folder);
+    const char *entry = tn_path_join(c, folder, tn_format(c, "%s" SUFFIX, key));
+    utimensat(AT_FDCWD, entry, NULL, 0); /* many disks do not keep the time of access */
+    return entry;
 }
 
 static int64_t modified_ns(const struct stat *info) {
@@ -91,7 +105,7 @@ typedef struct {
     tn_bytes bytes;
 } transfer;
 
-static void write_entry(tn_ctx *c, void *argument) {
+static void fill_entry(tn_ctx *c, void *argument) {
     const transfer *job = argument;
     struct stat info;
     /* What has taken the entry's place would keep the model out of the cache for good. */
@@ -99,6 +113,8 @@ static void write_entry(tn_ctx *c, void *argument) {
     if (job->artifact) tn_write_artifact(c, job->artifact, job->entry);
     else tn_write_file(c, job->entry, job->bytes.data, job->bytes.size);
 }
+
+static void write_entry(tn_ctx *c, void *job) { tn_write_privately(c, fill_entry, job); }
 
 bool tn_cache_store(tn_ctx *c, const char *entry, const tn_artifact *artifact) {
     bool is_stored = tn_try(c, write_entry, &(transfer){entry, artifact}, NULL) == TN_OK;
@@ -115,7 +131,7 @@ void tn_cache_store_bytes(tn_ctx *c, const char *entry, tn_bytes bytes) {
 
 static void map_entry(tn_ctx *c, void *argument) {
     transfer *job = argument;
-    job->bytes = tn_map_file(c, job->entry);
+    job->bytes = tn_map_own_file(c, job->entry);
 }
 
 tn_bytes tn_cache_map(tn_ctx *c, const char *entry) {

@@ -4,6 +4,8 @@
 #include "compiler/handle.h"
 #include "compiler/layer_reports.h"
 #include "runtime/error.h"
+#include "runtime/model.h"
+#include "support/reads.h"
 
 /* The arguments of any of the functions below. */
 typedef struct {
@@ -52,8 +54,10 @@ static tn_status run_job(void (*body)(tn_ctx *, void *), call *args, bool has_ar
     if (!c) return out_of_memory(err);
     tn_watcher watch = args->compiler->watch;
     c->watch = watch.keep_going ? &watch : NULL;
+    c->reads = args->compiler->c->reads;
     tn_status status = attempt(c, body, args, err);
     c->watch = NULL;
+    c->reads = NULL;
     if (!args->keeps_context) tn_ctx_free(c);
     /* What caught the first failure may have put it in words of its own. */
     return status != TN_OK && watch.has_refused ? TN_ERROR(err, TN_INTERRUPTED, "interrupted") : status;
@@ -65,6 +69,7 @@ static void open_model(tn_ctx *c, void *arguments) {
     call *args = arguments;
     tn_compiler *compiler = args->compiler = TN_NEW(c, tn_compiler, 1);
     const char *path = copied(c, args->name);
+    tn_track_reads(c);
     *compiler = (tn_compiler){c, tn_open_model(c, path), {path, .settings.optimize = true, .uses_cache = true}};
     compiler->job.number_options = tn_default_number_options;
 }
@@ -87,6 +92,17 @@ void tn_compiler_free(tn_compiler *compiler) {
 
 void tn_compiler_watch(tn_compiler *compiler, int (*keep_going)(void *user), void *user) {
     if (compiler) compiler->watch = (tn_watcher){keep_going, user};
+}
+
+static void add_dependency(tn_ctx *c, void *path) { tn_note_read(c, path); }
+
+TN_API tn_status tn_compiler_add_dependency(tn_compiler *compiler, const char *path, tn_error *err) {
+    return tn_call_compiler(compiler, add_dependency, (void *)path, path, err);
+}
+
+TN_API const char *tn_compiler_dependency(const tn_compiler *compiler, int index) {
+    tn_strings paths = compiler ? compiler->c->reads->paths : (tn_strings){0};
+    return index >= 0 && index < paths.len ? paths.v[index] : NULL;
 }
 
 const tn_layer_report *tn_compiler_layer(const tn_compiler *compiler, int index) {
@@ -140,11 +156,19 @@ static void build(tn_ctx *c, void *arguments) {
     keep_layer_reports(args->compiler, &job);
 }
 
+tn_status tn_pass_on_reads(const tn_compiler *compiler, tn_model **model, tn_error *err) {
+    (*model)->source_paths = tn_pack_reads(compiler->c->reads);
+    if ((*model)->source_paths) return TN_OK;
+    tn_model_free(*model);
+    *model = NULL;
+    return out_of_memory(err);
+}
+
 tn_status tn_compiler_build(tn_compiler *compiler, tn_model **model, tn_error *err) {
     call args = {compiler};
     tn_status status = run_job(build, &args, model, err);
     if (model) *model = args.model;
-    return status;
+    return status == TN_OK ? tn_pass_on_reads(compiler, model, err) : status;
 }
 
 static void write_artifact(tn_ctx *c, void *arguments) {
@@ -163,6 +187,8 @@ tn_status tn_compiler_write(tn_compiler *compiler, const char *path, const tn_bu
 
 static void save_model(tn_ctx *c, void *arguments) {
     const call *args = arguments;
+    tn_track_reads(c);
+    tn_unpack_reads(c, args->model->source_paths);
     tn_write_loaded_model(c, args->model, args->name);
 }
 

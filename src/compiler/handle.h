@@ -17,5 +17,8 @@ struct tn_compiler {
 tn_status tn_call_compiler(tn_compiler *compiler, void (*body)(tn_ctx *, void *), void *args, bool has_arguments,
                            tn_error *err);
 tn_status tn_call_alone(void (*body)(tn_ctx *, void *), void *args, bool has_arguments, tn_error *err);
+/* Tells a model that was just built which files it came from, so that tn_model_save spares them. On failure the model
+ * is freed. */
+tn_status tn_pass_on_reads(const tn_compiler *compiler, tn_model **model, tn_error *err);
 
 #endif

@@ -1,7 +1,6 @@
 #include "compiler/job.h"
 
 #include <string.h>
-#include <unistd.h>
 
 #include "compiler/archive.h"
 #include "compiler/build_id.h"
@@ -9,9 +8,11 @@
 #include "compiler/finish.h"
 #include "compiler/layer_reports.h"
 #include "compiler/toolchain.h"
+#include "import/expected.h"
 #include "runtime/model.h"
 #include "support/digest.h"
 #include "support/file.h"
+#include "support/reads.h"
 
 typedef struct {
     tn_graph *graph;
@@ -50,13 +51,27 @@ static const char *layers_key(tn_ctx *c, const char *key) {
     return tn_digest_hex(c, &digest);
 }
 
+/* Calibration passes over an expected output that was saved beside the samples, so it is no mistake. */
+static void check_number_options(tn_ctx *c, const tn_job *job, tn_model_file *file, const tn_graph *graph) {
+    tn_number_options options = job->number_options;
+    if (options.samples.len) {
+        tn_model_report declared = tn_describe_model(c, file);
+        tn_port_names ports = tn_name_ports(c, file, &declared, job->request.outputs);
+        options.samples = (tn_samples){0};
+        TN_EACH (array, job->number_options.samples)
+            if (!*array.name || !tn_is_expected(tn_role_of(c, &ports, array.name), true))
+                TN_PUSH(c, options.samples, array);
+    }
+    tn_check_number_options(c, &options, graph, &job->request);
+}
+
 /* Importing comes before the cache, since only that tells which other files a model reads. */
 static imported import(tn_ctx *c, const tn_job *job) {
     if (job->settings.records) tn_require_knobs(c, &job->settings.target, job->settings.optimize);
     tn_model_file *file = tn_open_model(c, job->path);
     file->params_path = job->params_path;
     imported result = {tn_import_model(c, file, &job->request), file};
-    tn_check_number_options(c, &job->number_options, result.graph, &job->request);
+    check_number_options(c, job, file, result.graph);
     if (!job->uses_cache || !job->settings.target.cpu || job->settings.dump_folder) return result;
     const char *key = cache_key(c, job, file);
     result.entry = tn_cache_path(c, key);
@@ -141,21 +156,11 @@ static const tn_build_report *write_archive(tn_ctx *c, tn_job job, const char *p
     return report;
 }
 
-/* The caller did not name those files, and so cannot have checked. */
-static void spare_weights(tn_ctx *c, const tn_model_file *file, const char *path) {
-    if (!file->dependencies.len || !tn_is_file(path) || access(path, R_OK) != 0) return;
-    tn_bytes old = tn_map_file(c, path);
-    TN_EACH (bytes, file->dependencies)
-        if (old.size && old.size == bytes.size && memcmp(old.data, bytes.data, old.size) == 0)
-            tn_fail(c, TN_BAD_FILE, "will not overwrite %s, as it holds the model's weights; choose another name",
-                    tn_quoted(c, path));
-}
-
 const tn_build_report *tn_write_model(tn_ctx *c, const tn_job *job, const char *path, tn_ctx *keeper) {
     if (!job->settings.target.cpu) fail_interpreted(c);
     if (tn_names_archive(path)) return write_archive(c, *job, path, keeper);
     imported in = import(c, job);
-    spare_weights(c, in.file, path);
+    tn_refuse_if_read(c, path); /* now, and not after minutes of compiling */
     tn_artifact artifact;
     if (may_be_cached(c, job, in) && tn_describe_artifact(c, in.entry, &artifact, NULL) == TN_OK) {
         tn_build_report *report = report_on(c, &artifact, keeper);

@@ -13,6 +13,8 @@ typedef struct tn_format {
     tn_graph *(*import)(tn_ctx *c, tn_model_file *file, const tn_import_request *request);
     /* The operators that it has rules for, in any order. A name may repeat. */
     tn_strings (*operators)(tn_ctx *c);
+    /* Whether two different names are one tensor's. NULL if a tensor has only one name. */
+    bool (*is_same_tensor)(tn_ctx *c, const tn_model_file *file, const char *a, const char *b);
 } tn_format_info;
 
 extern const tn_format_info tn_onnx_format, tn_tflite_format, tn_tensorflow_format, tn_mxnet_format;

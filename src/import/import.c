@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "import/format.h"
+#include "import/onnx/external.h"
 #include "import/tensorflow/relatives.h"
 #include "support/file.h"
 
@@ -80,6 +81,7 @@ tn_model_file *tn_parse_model(tn_ctx *c, const char *path, tn_bytes bytes) {
         if (tn_formats[i]->recognises(file->bytes)) file->format = tn_formats[i];
     if (!file->format) refuse(c, file->bytes);
     file->parsed = file->format->parse(c, file);
+    if (file->format == &tn_onnx_format) tn_onnx_note_data_files(c, file->parsed);
     return file;
 }
 
@@ -113,7 +115,8 @@ tn_model_report tn_describe_model(tn_ctx *c, tn_model_file *file) {
 tn_graph *tn_import_model(tn_ctx *c, tn_model_file *file, const tn_import_request *request) {
     tn_memory_cap callers = c->cap;
     if (!callers.bytes) c->cap = cap_for(c, file, request);
-    tn_graph *graph = file->format->import(c, file, request);
+    tn_import_request kept = tn_without_expected(c, file, request);
+    tn_graph *graph = file->format->import(c, file, &kept);
     c->cap = callers;
     return graph;
 }

@@ -26,7 +26,7 @@ typedef struct {
     tn_strings outputs; /* empty for the model's own */
 } tn_import_request;
 
-typedef struct {
+typedef struct tn_model_file {
     const struct tn_format *format;
     const char *path;
     const char *params_path; /* of MXNet's weights, if the caller names them. It may be set after parsing */
@@ -45,6 +45,9 @@ tn_model_file *tn_parse_model(tn_ctx *c, const char *path, tn_bytes bytes);
 tn_bytes tn_map_weights(tn_ctx *c, const char *path);
 /* What the file declares: all but `flops` and `problem`. */
 tn_model_report tn_describe_model(tn_ctx *c, tn_model_file *file);
+/* Leaves out the examples that are returned, and fails if such a tensor has a shape or a constant pinned (expected.h).
+ * tn_import_model does this first. */
+tn_import_request tn_without_expected(tn_ctx *c, tn_model_file *file, const tn_import_request *request);
 /* The graph has the inputs that are not constants, used or not, in the model's order and then the order of the cuts.
  * Nodes carry the model's names for their tensors and layers. */
 tn_graph *tn_import_model(tn_ctx *c, tn_model_file *file, const tn_import_request *request);

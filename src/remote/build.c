@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "compiler/handle.h"
 #include "compiler/target.h"
 #include "compiler/vta_target.h"
 #include "runtime/devices/driver.h"
@@ -77,7 +78,8 @@ static void build(tn_ctx *c, void *argument) {
     tn_error err;
     if (tn_compiler_set_option(r->compiler, "target", target, &err) ||
         tn_compiler_write(r->compiler, path, NULL, &err) ||
-        tn_remote_load(r->remote, path, r->threads, r->device, r->model, &err))
+        tn_remote_load(r->remote, path, r->threads, r->device, r->model, &err) ||
+        tn_pass_on_reads(r->compiler, r->model, &err))
         tn_rethrow(c, &err);
 }
 

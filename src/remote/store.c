@@ -40,7 +40,10 @@ tn_status tn_store_open(tn_store *store, int megabytes, tn_error *err) {
                         "there is no private folder to keep uploads in; set TENON_CACHE to one that is yours alone");
     snprintf(store->folder, sizeof store->folder, "%s/uploads", cache);
     store->limit_bytes = (int64_t)megabytes << 20;
-    if ((mkdir(store->folder, 0700) == 0 || errno == EEXIST) && access(store->folder, W_OK) == 0) return TN_OK;
+    /* Uploads hold weights. If the folder was already there, closing it also hides the files that are in it. */
+    if (mkdir(store->folder, 0700) == 0 ||
+        (errno == EEXIST && chmod(store->folder, 0700) == 0 && access(store->folder, W_OK) == 0))
+        return TN_OK;
     return TN_ERROR(err, TN_BAD_FILE, "cannot keep uploads in \"%s\": %s; set TENON_CACHE to another folder",
                     store->folder, strerror(errno));
 }
@@ -87,7 +90,7 @@ static void make_room(const tn_store *store, int64_t bytes) {
 
 /* These two give 0, or an errno. */
 static int copy_to_file(tn_channel *ch, const char *name) {
-    int fd = open(name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), error = 0;
+    int fd = open(name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600), error = 0;
     if (fd < 0) return errno;
     char piece[PIECE_BYTES];
     while (!error && ch->unread) {

@@ -110,6 +110,7 @@ void tn_model_free(tn_model *model) {
     tn_library_unload(model->library);
     if (model->is_linked) model->contents.weights = (tn_region){0};
     tn_contents_free(&model->contents);
+    free(model->source_paths);
     free(model);
 }
 

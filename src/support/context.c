@@ -208,6 +208,7 @@ void tn_work_apart(tn_ctx *c, void (*work)(tn_ctx *, void *), void (*keep)(tn_ct
     tn_ctx *inner = tn_ctx_new();
     if (!inner) tn_fail(c, TN_NO_MEMORY, "out of memory");
     inner->watch = c->watch;
+    inner->reads = c->reads;
     tn_error err;
     tn_status status = tn_try(inner, work, argument, &err);
     if (status == TN_OK && keep) status = tn_try(c, keep, argument, &err);

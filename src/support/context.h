@@ -34,6 +34,7 @@ typedef struct tn_ctx {
     struct tn_graph *graph;
     struct tn_code *code;
     struct tn_drafts *drafts; /* of tn_write_together */
+    struct tn_reads *reads;   /* the files that no output may replace, or NULL */
     tn_watcher *watch;        /* or NULL */
 } tn_ctx;
 

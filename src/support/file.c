@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "support/litter.h"
+#include "support/reads.h"
 
 static _Noreturn void fail_to_read(tn_ctx *c, const char *path, int error) {
     tn_fail(c, TN_BAD_FILE, "cannot read %s: %s", tn_quoted(c, path), strerror(error));
@@ -20,7 +21,7 @@ static void unmap(void *argument) {
     if (mapping->size) munmap((void *)mapping->data, mapping->size);
 }
 
-tn_bytes tn_map_file(tn_ctx *c, const char *path) {
+tn_bytes tn_map_own_file(tn_ctx *c, const char *path) {
     tn_bytes *mapping = TN_NEW(c, tn_bytes, 1);
     tn_defer(c, unmap, mapping);
     /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
@@ -40,6 +41,12 @@ tn_bytes tn_map_file(tn_ctx *c, const char *path) {
                 tn_quoted(c, path));
     *mapping = data ? (tn_bytes){data, (size_t)info.st_size} : (tn_bytes){(const uint8_t *)"", 0};
     return *mapping;
+}
+
+tn_bytes tn_map_file(tn_ctx *c, const char *path) {
+    tn_bytes bytes = tn_map_own_file(c, path);
+    tn_note_read(c, path);
+    return bytes;
 }
 
 static _Noreturn void fail_to_make(tn_ctx *c, const char *folder, int error) {
@@ -71,6 +78,11 @@ const char *tn_temp_folder(tn_ctx *c) {
         tn_fail(c, TN_BAD_FILE, "cannot make a temporary folder in %s: %s%s", tn_quoted(c, tn_temp_root()),
                 strerror(error), tn_cure_for_temp(error));
     return folder->path;
+}
+
+bool tn_is_temporary(const char *path) {
+    const char *folder = strstr(path, "/" TN_TEMPORARY_PREFIX);
+    return folder && strchr(folder + 1, '/');
 }
 
 bool tn_is_file(const char *path) {

@@ -13,8 +13,9 @@
 #include "runtime/disk.h"
 #include "support/map.h"
 
-static const char *const prefixes[] = {
-    [TN_UNFINISHED_FILE] = TN_UNFINISHED_PREFIX, [TN_TEMPORARY_FOLDER] = TN_TEMPORARY_PREFIX};
+static const char *const prefixes[] = {[TN_UNFINISHED_FILE] = TN_UNFINISHED_PREFIX,
+                                       [TN_PRIVATE_FILE] = TN_UNFINISHED_PREFIX,
+                                       [TN_TEMPORARY_FOLDER] = TN_TEMPORARY_PREFIX};
 
 /* It recurses only as deep as the folders that Tenon and its tools made, and follows no link. */
 static void remove_tree(int parent, const char *name) {
@@ -62,8 +63,9 @@ static uint32_t machine_number(void) {
 /* Not mkstemp, which ignores the umask. EEXIST also means that another process collected it before it was locked. */
 static int create_locked(tn_litter_kind kind, const char *path, int *fd) {
     if (kind == TN_TEMPORARY_FOLDER && mkdir(path, 0700) != 0) return errno;
+    mode_t mode = kind == TN_UNFINISHED_FILE ? 0666 : 0600;
     *fd = kind == TN_TEMPORARY_FOLDER ? open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
-                                      : open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+                                      : open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     int error = errno;
     if (*fd < 0 && kind == TN_TEMPORARY_FOLDER) return rmdir(path) != 0 && error == ENOENT ? EEXIST : error;
     if (*fd < 0) return error;

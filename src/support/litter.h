@@ -12,7 +12,8 @@ typedef struct {
     tn_leftover leftover;
 } tn_litter;
 
-typedef enum { TN_UNFINISHED_FILE, TN_TEMPORARY_FOLDER } tn_litter_kind;
+/* The first kind has the permissions that the umask leaves. The others are private to the user. */
+typedef enum { TN_UNFINISHED_FILE, TN_PRIVATE_FILE, TN_TEMPORARY_FOLDER } tn_litter_kind;
 
 /* Makes one in a folder, after removing what others have left there. Gives 0, or an errno. It must then stay at its
  * address until it is removed. */

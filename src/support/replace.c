@@ -5,25 +5,31 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/xattr.h>
+#endif
 
 #include "support/file.h"
 #include "support/litter.h"
+#include "support/reads.h"
 
 struct tn_sink {
     int fd;             /* -1 once it is closed */
     const char *path;   /* as the user gave it */
     const char *target; /* without links, so that a link stays a link */
     bool is_new;
+    bool is_durable;    /* it must survive a power cut, as the files of a cache and temporary ones need not */
     tn_litter draft;    /* none for a device or a pipe, which a rename would destroy */
     const char *backup; /* a second name for the old file, while others are put in place */
 };
 
 struct tn_drafts {
+    bool are_private;
     TN_LIST(tn_sink *) sinks;
 };
 
 static _Noreturn void fail_to_write(tn_ctx *c, const tn_sink *sink, int error) {
-    const char *cure = strstr(sink->path, TN_TEMPORARY_PREFIX) ? tn_cure_for_temp(error) : tn_cure_for_write(error);
+    const char *cure = tn_is_temporary(sink->path) ? tn_cure_for_temp(error) : tn_cure_for_write(error);
     tn_fail(c, TN_BAD_FILE, "cannot write %s: %s%s", tn_quoted(c, sink->path), strerror(error), cure);
 }
 
@@ -40,11 +46,22 @@ static void open_device(tn_ctx *c, tn_sink *sink) {
     fcntl(sink->fd, F_SETFL, 0);
 }
 
+static const char *target_of(tn_ctx *c, const char *path) {
+    const char *file = tn_real_path(c, path), *folder = file ? NULL : tn_real_path(c, tn_path_folder(c, path));
+    return file ? file : folder ? tn_path_join(c, folder, tn_path_name(path)) : path;
+}
+
 /* The sink has a descriptor of its own, since only closing that tells of some errors, and the lock must outlast it. */
 static void open_draft(tn_ctx *c, tn_sink *sink) {
-    sink->target = tn_real_path(c, sink->path) ?: sink->path;
-    const char *folder = tn_path_folder(c, sink->target);
-    int error = tn_make_litter(c, &sink->draft, TN_UNFINISHED_FILE, folder);
+    const char *target = target_of(c, sink->path), *folder = tn_path_folder(c, target);
+    TN_EACH (other, c->drafts->sinks)
+        if (other->target && strcmp(other->target, target) == 0)
+            tn_fail(c, TN_BAD_ARGUMENT, "%s and %s are the same file; give each output a file of its own",
+                    tn_quoted(c, other->path), tn_quoted(c, sink->path));
+    sink->target = target;
+    sink->is_durable = !c->drafts->are_private && !tn_is_temporary(target);
+    bool starts_private = c->drafts->are_private || !sink->is_new;
+    int error = tn_make_litter(c, &sink->draft, starts_private ? TN_PRIVATE_FILE : TN_UNFINISHED_FILE, folder);
     if (error == ENOENT)
         tn_fail(c, TN_BAD_FILE, "cannot write %s: there is no folder %s", tn_quoted(c, sink->path),
                 tn_quoted(c, folder));
@@ -52,6 +69,30 @@ static void open_draft(tn_ctx *c, tn_sink *sink) {
     sink->fd = fcntl(sink->draft.fd, F_DUPFD_CLOEXEC, 0);
     if (sink->fd < 0) fail_to_write(c, sink, errno);
 }
+
+/* Where there is an access control list, the group's bits of the mode mean nothing without it. */
+static bool keep_access_list(const tn_sink *sink) {
+#ifdef __linux__
+    static const char attribute[] = "system.posix_acl_access";
+    char list[4096];
+    ssize_t size = getxattr(sink->target, attribute, list, sizeof list);
+    if (size > 0) return fsetxattr(sink->fd, attribute, list, (size_t)size, 0) == 0;
+    if (errno == ERANGE) return false;
+    fremovexattr(sink->fd, attribute); /* which the draft may have inherited from its folder */
+#else
+    (void)sink;
+#endif
+    return true;
+}
+
+/* Only root can keep another user as the owner. If the group cannot be kept, its rights must not pass to another. */
+static void keep_permissions(const tn_sink *sink, const struct stat *old) {
+    bool has_group = fchown(sink->fd, old->st_uid, old->st_gid) == 0 || fchown(sink->fd, (uid_t)-1, old->st_gid) == 0;
+    fchmod(sink->fd, old->st_mode & (has_group && keep_access_list(sink) ? 0777 : 0707));
+}
+
+/* Gives 0, or an errno. Some file systems cannot sync, above all a folder, and that is no failure. */
+static int sync_to_disk(int fd) { return fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP ? 0 : errno; }
 
 typedef struct {
     const char *path;
@@ -66,12 +107,17 @@ static void write_draft(tn_ctx *c, void *argument) {
     if (exists && S_ISDIR(old.st_mode))
         tn_fail(c, TN_BAD_FILE, "cannot write %s: it is a folder; name a file", tn_quoted(c, r->path));
     tn_sink *sink = tn_copy(c, &(tn_sink){-1, r->path, .is_new = !exists}, sizeof *sink);
+    bool replaces_users_file = exists && S_ISREG(old.st_mode) && !c->drafts->are_private;
+    if (replaces_users_file) tn_refuse_if_read(c, r->path);
+    if (replaces_users_file && access(r->path, W_OK) != 0) /* a rename would not ask */
+        tn_fail(c, TN_BAD_FILE, "cannot write %s: %s", tn_quoted(c, r->path), strerror(errno));
     TN_PUSH(c, c->drafts->sinks, sink);
     if (exists && !S_ISREG(old.st_mode)) open_device(c, sink);
     else open_draft(c, sink);
-    if (exists && sink->draft.path) fchmod(sink->fd, old.st_mode & 0777);
+    if (replaces_users_file) keep_permissions(sink, &old);
     r->fill(c, sink, r->argument);
-    int error = close(sink->fd) == 0 ? 0 : errno;
+    int error = sink->is_durable ? sync_to_disk(sink->fd) : 0;
+    if (close(sink->fd) != 0 && !error) error = errno;
     sink->fd = -1;
     if (error) fail_to_write(c, sink, error);
 }
@@ -88,12 +134,25 @@ static void take_back(const tn_sink *sink) {
     else if (sink->is_new) unlink(sink->target);
 }
 
+/* The files are in place by now, so there is nothing to do about a failure: a power cut would leave the old ones. */
+static void sync_folder(const char *folder) {
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0) return;
+    sync_to_disk(fd);
+    close(fd);
+}
+
 /* A rename too can find the disk full. */
 static void put_all_in_place(tn_ctx *c, void *argument) {
     const struct tn_drafts *drafts = argument;
     TN_EACH (sink, drafts->sinks)
         if (sink->draft.path && !sink->is_new && sink_at + 1 < drafts->sinks.len)
             sink->backup = tn_format(c, "%s-old", sink->draft.path);
+    tn_strings folders = {0};
+    TN_EACH (sink, drafts->sinks) {
+        const char *folder = sink->is_durable ? tn_path_folder(c, sink->target) : NULL;
+        if (folder && !tn_has_word(folders, folder)) TN_PUSH(c, folders, folder);
+    }
     tn_check_watch(c);
     sigset_t held = tn_hold_signals();
     int done = 0, error = 0;
@@ -104,10 +163,11 @@ static void put_all_in_place(tn_ctx *c, void *argument) {
     }
     tn_release_signals(held);
     if (error) fail_to_write(c, drafts->sinks.v[done], error);
+    TN_EACH (folder, folders) sync_folder(folder);
 }
 
-void tn_write_together(tn_ctx *c, void (*body)(tn_ctx *, void *), void *argument) {
-    struct tn_drafts drafts = {0}, *outer = c->drafts;
+static void write_drafts(tn_ctx *c, bool are_private, void (*body)(tn_ctx *, void *), void *argument) {
+    struct tn_drafts drafts = {are_private}, *outer = c->drafts;
     tn_error err;
     c->drafts = &drafts;
     tn_status status = tn_try(c, body, argument, &err);
@@ -118,6 +178,14 @@ void tn_write_together(tn_ctx *c, void (*body)(tn_ctx *, void *), void *argument
         tn_remove_litter(&sink->draft);
     }
     if (status != TN_OK) tn_rethrow(c, &err);
+}
+
+void tn_write_together(tn_ctx *c, void (*body)(tn_ctx *, void *), void *argument) {
+    write_drafts(c, false, body, argument);
+}
+
+void tn_write_privately(tn_ctx *c, void (*body)(tn_ctx *, void *), void *argument) {
+    write_drafts(c, true, body, argument);
 }
 
 void tn_replace_file(tn_ctx *c, const char *path, void (*fill)(tn_ctx *, tn_sink *, void *), void *argument) {

@@ -35,6 +35,4 @@ def test_params_wins_over_the_file_beside_the_model_and_joins_the_cache_key(teno
     for options, expected in ([], 6), (["--params", "other"], 15):
         assert tenon.run(model, {"data": np.float32([3])}, *options)["y_output"] == expected
     assert "will not overwrite" in tenon.error("compile", model, "--params", "other", "-o", "other")
-    assert "it holds the model's weights" in tenon.error(
-        "compile", model, "--shape", "data=1", "-o", "model-0000.params"
-    )
+    assert "will not overwrite" in tenon.error("compile", model, "--shape", "data=1", "-o", "model-0000.params")

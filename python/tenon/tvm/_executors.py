@@ -266,7 +266,8 @@ class DebugExecutor(GraphExecutor):
         print(table)
         if self.dump_root:
             Path(self.dump_root).mkdir(parents=True, exist_ok=True)
-            Path(self.dump_root, "profile.txt").write_text(f"{table}\n")
+            with _files.replacing(Path(self.dump_root, "profile.txt")) as file:
+                file.write(f"{table}\n".encode())
 
 
 def GraphModule(module: GraphExecutor) -> GraphExecutor:

@@ -25,7 +25,7 @@ cli_drawing cli_plan_drawing(tn_ctx *c, const cli_model *m) {
     if (extension && strcasecmp(extension, ".png") != 0)
         tn_fail(c, CLI_WRONG_CALL, "--draw writes a PNG picture, so end %s with .png", tn_quoted(c, options->draw));
     if (options->top) tn_fail(c, CLI_WRONG_CALL, "--top ranks a classifier's scores; with --draw, use --min-score");
-    cli_check_destination(c, m, options->draw);
+    cli_check_destination(c, options->draw);
     cli_drawing drawing = {options, only_picture(c, m)};
     if (options->boxes) drawing.convention = cli_find_convention(c, options->boxes);
     if (options->labels) drawing.labels = cli_read_label_map(c, options->labels);

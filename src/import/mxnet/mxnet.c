@@ -149,4 +149,10 @@ static tn_graph *import(tn_ctx *c, tn_model_file *file, const tn_import_request 
     return graph;
 }
 
-const tn_format_info tn_mxnet_format = {"MXNet", recognises, parse, describe, import, tn_mx_all_operators};
+static bool is_same_tensor(tn_ctx *c, const tn_model_file *file, const char *a, const char *b) {
+    tn_mx_tensor first = tn_mx_find_tensor(c, file->parsed, a), second = tn_mx_find_tensor(c, file->parsed, b);
+    return first.node && first.node == second.node && first.index == second.index;
+}
+
+const tn_format_info tn_mxnet_format = {"MXNet", recognises,          parse,         describe,
+                                        import,  tn_mx_all_operators, is_same_tensor};

@@ -102,4 +102,12 @@ static tn_strings operators(tn_ctx *c) {
     return names;
 }
 
-const tn_format_info tn_tensorflow_format = {"TensorFlow", tn_tf_recognises, parse, describe, import, operators};
+static bool is_same_tensor(tn_ctx *c, const tn_model_file *file, const char *a, const char *b) {
+    const tn_tf_graph *graph = &((const tn_tf_model *)file->parsed)->graph;
+    int first_slot, second_slot;
+    const tn_tf_node *first = tn_tf_find_tensor(c, graph, a, &first_slot);
+    return first && first == tn_tf_find_tensor(c, graph, b, &second_slot) && first_slot == second_slot;
+}
+
+const tn_format_info tn_tensorflow_format = {"TensorFlow", tn_tf_recognises, parse,         describe,
+                                             import,       operators,        is_same_tensor};

@@ -5,7 +5,7 @@
 
 #include "kernels/vta/backend.h"
 #include "runtime/devices/vta/simulator.h"
-#include "support/file.h"
+#include "support/dump.h"
 #include "support/map.h"
 
 static void print_pair(tn_ctx *c, tn_text *out, const char *name, const int64_t values[2]) {
@@ -115,16 +115,16 @@ static int64_t simulate(tn_ctx *c, const tn_vta_config *config, const tn_vta_dra
 }
 
 void tn_dump_vta_stream(tn_ctx *c, const tn_vta_config *config, const tn_vta_stream *stream, const char *folder) {
-    const char *stem = tn_path_join(c, folder, tn_format(c, "vta-step%d", stream->kernel->step));
+    const char *stem = tn_format(c, "vta-step%d", stream->kernel->step);
     const tn_vta_region *code = tn_vta_fixed_region(&stream->dram, TN_VTA_INSTRUCTIONS);
     tn_text listing = disassemble(c, config, stream);
-    tn_write_file(c, tn_format(c, "%s.bin", stem), code->data, (size_t)code->bytes);
-    tn_write_file(c, tn_format(c, "%s.txt", stem), listing.chars, listing.len);
+    tn_write_dump(c, folder, tn_format(c, "%s.bin", stem), code->data, (size_t)code->bytes);
+    tn_write_dump(c, folder, tn_format(c, "%s.txt", stem), listing.chars, listing.len);
 
     tn_vta_dram dram = stream->dram;
     tn_bytes image = lay_out(c, &dram);
-    tn_write_file(c, tn_format(c, "%s-before.dram", stem), image.data, image.size);
+    tn_write_dump(c, folder, tn_format(c, "%s-before.dram", stem), image.data, image.size);
     tn_text description = describe(c, config, &dram, simulate(c, config, &dram));
-    tn_write_file(c, tn_format(c, "%s-after.dram", stem), image.data, image.size);
-    tn_write_file(c, tn_format(c, "%s.json", stem), description.chars, description.len);
+    tn_write_dump(c, folder, tn_format(c, "%s-after.dram", stem), image.data, image.size);
+    tn_write_dump(c, folder, tn_format(c, "%s.json", stem), description.chars, description.len);
 }
