@@ -39,7 +39,8 @@ typedef struct tn_error {
 typedef struct tn_model tn_model;
 typedef struct tn_session tn_session;
 
-/* An input or output. Later releases may add fields at the end, so only Tenon allocates these. */
+/* An input or output. Later releases may add fields at the end, so only Tenon allocates these. If an output's number of
+ * axes depends on the run, `rank` is the most that it can have, and the result's ndim is the true one. */
 typedef struct tn_tensor_info {
     const char *name;
     DLDataType dtype;

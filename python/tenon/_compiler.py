@@ -222,13 +222,6 @@ def compile_to_file(
     It writes an artifact or, for a path such as "model.a", a static library and "model.h". It returns what
     `Model.layers` would hold.
     """
-    if (
-        isinstance(model, str | os.PathLike)
-        and os.path.exists(model)
-        and os.path.exists(path)
-        and os.path.samefile(model, path)
-    ):
-        raise ArgumentError(f"will not overwrite {os.fspath(path)!r}, which is the model; choose another name")
     with _open(model, target, options) as compiler:
         _c.compiler_write(compiler, _c.encode_path(path), None)
         return _numbers.read_layers(compiler)

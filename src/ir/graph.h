@@ -68,6 +68,8 @@ struct tn_node {
 /* A model, or the body of an If or a Loop, whose nodes may also read those of the graphs around it. */
 typedef struct tn_graph {
     tn_nodes nodes, inputs, outputs;
+    /* By name, the rank of each output for which it depends on the run. Its node has further axes of size 1. */
+    tn_map output_ranks;
     tn_strings output_names; /* a model's */
     struct tn_graph *outer;
     const char *layer; /* what new nodes take as theirs */

@@ -141,8 +141,10 @@ tn_host_program tn_lower_graph(tn_ctx *c, tn_graph *graph, const tn_backend *bac
         tn_set_home(c, &l.homes, input, (tn_home){.place = tn_row_major(c, buffer, input->shape)});
     }
     tn_home *targets = TN_NEW(c, tn_home, graph->outputs.len);
-    for (int i = 0; i < graph->outputs.len; i++)
+    for (int i = 0; i < graph->outputs.len; i++) {
         targets[i] = add_output(c, &l, graph->outputs.v[i], graph->output_names.v[i]);
+        targets[i].room->rank = tn_map_get_string(&graph->output_ranks, graph->output_names.v[i]);
+    }
 
     tn_begin_function(c);
     tn_emit_graph(c, &l, graph, targets);

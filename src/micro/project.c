@@ -148,7 +148,7 @@ tn_project tn_project_files(tn_ctx *c, const tn_exported *e) {
 
 static void check_is_ours(tn_ctx *c, const char *path) {
     if (!tn_real_path(c, path)) return;
-    tn_bytes old = tn_is_file(path) ? tn_map_file(c, path) : (tn_bytes){0};
+    tn_bytes old = tn_is_file(path) ? tn_map_own_file(c, path) : (tn_bytes){0};
     size_t length = strlen(TN_EXPORT_BANNER), start = (size_t)tn_imin((int64_t)old.size, (int64_t)length + 3);
     if (!start || !memmem(old.data, start, TN_EXPORT_BANNER, length))
         tn_fail(c, TN_BAD_FILE,

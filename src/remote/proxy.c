@@ -62,12 +62,13 @@ static void get_counters(tn_channel *ch, tn_session *session) {
 static void get_outputs(tn_channel *ch, tn_session *session) {
     for (int i = 0; i < session->manifest->output_count; i++) {
         const tn_tensor_info *info = &session->manifest->outputs[i];
-        int64_t shape[TN_MAX_RANK];
-        tn_frame_get(ch, shape, NUMBERS(info->rank));
+        int64_t reported[TN_MAX_RANK], shape[TN_MAX_RANK];
+        tn_frame_get(ch, reported, NUMBERS(info->rank));
+        tn_fill_absent_axes(info, reported, shape);
         int64_t bytes = tn_dense_bytes(info, shape);
         if (!tn_dense_fits(info, shape) || bytes < 0 || bytes > ch->unread)
             tn_channel_reject(ch, "an output that the model does not declare");
-        void *data = tn_channel_ok(ch) ? session->host.output(&session->host, i, shape) : NULL;
+        void *data = tn_channel_ok(ch) ? session->host.output(&session->host, i, reported) : NULL;
         if (!data) return;
         tn_frame_get(ch, data, bytes);
     }

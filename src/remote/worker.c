@@ -152,6 +152,8 @@ static tn_status put_result(worker *w, const tn_session *session, int runs, tn_e
     for (int i = 0; i < manifest->output_count; i++) {
         const DLTensor *output = tn_session_output(session, i);
         tn_frame_put(w->ch, output->shape, output->ndim * number);
+        for (int axis = output->ndim; axis < manifest->outputs[i].rank; axis++)
+            tn_frame_put_number(w->ch, TN_ABSENT_AXIS);
         tn_frame_put(w->ch, output->data, tn_dense_bytes(&manifest->outputs[i], output->shape));
     }
     tn_frame_finish(w->ch);

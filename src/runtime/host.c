@@ -96,8 +96,10 @@ void tn_host_count(tn_session *session, int step, tn_counters more) {
     add_counters(&session->counters[1 + step], &more);
 }
 
-int tn_host_shape_output(tn_session *session, int index, const int64_t *shape) {
+int tn_host_shape_output(tn_session *session, int index, const int64_t *reported) {
     const tn_tensor_info *info = tn_model_output(session->model, index);
+    int64_t shape[TN_MAX_RANK];
+    int rank = info ? tn_fill_absent_axes(info, reported, shape) : 0;
     if (!info || !tn_dense_fits(info, shape))
         return tn_host_broke_contract(session, "made an output that the model does not declare");
     tn_session_result *out = &session->outputs[index];
@@ -107,7 +109,7 @@ int tn_host_shape_output(tn_session *session, int index, const int64_t *shape) {
         out->strides[i] = (int64_t)stride;
         stride *= (uint64_t)shape[i];
     }
-    out->result = (DLTensor){NULL, {kDLCPU, 0}, info->rank, info->dtype, out->shape, out->strides, 0};
+    out->result = (DLTensor){NULL, {kDLCPU, 0}, rank, info->dtype, out->shape, out->strides, 0};
     out->is_shaped = true;
     return 0;
 }

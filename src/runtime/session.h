@@ -58,7 +58,7 @@ int tn_host_lacks_memory(tn_session *session, int64_t bytes);
 /* Adds to a step's counters, and the run's. */
 void tn_host_count(tn_session *session, int step, tn_counters more);
 /* The other two need an output to have been given its shape. */
-int tn_host_shape_output(tn_session *session, int index, const int64_t *shape);
+int tn_host_shape_output(tn_session *session, int index, const int64_t *reported);
 int tn_host_check_bound_shape(tn_session *session, int index, const int64_t *bound_shape);
 void *tn_host_output_memory(tn_session *session, int index);
 
