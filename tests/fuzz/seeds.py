@@ -34,6 +34,24 @@ def onnx_models():
                 model.graph.initializer.append(onnx.numpy_helper.from_array(inputs[len(model.graph.input)], name))
             yield model.SerializeToString()
     yield from onnx_oddities()
+    yield from onnx_old_and_classical()
+
+
+def onnx_old_and_classical():
+    """The node tests have no opset below 7, and few operators of ai.onnx.ml."""
+    from ml_models import one_of_each
+    from onnx_cases import one_node
+    from test_onnx_legacy import DROPPED_ATTRIBUTES, OTHER_FORMS, ROW, X
+
+    cases = [*one_of_each().values(), one_node("Mul", {"a": X, "b": ROW}, 6, broadcast=1, axis=1)]
+    cases += [one_node("Split", {"x": X, "sizes": np.float32([1, 2])}, 1, outputs="a b", axis=1)]
+    cases += [one_node(op, inputs, 1, **kept, **lost) for op, inputs, kept, lost in DROPPED_ATTRIBUTES]
+    cases += [one_node(op, inputs, opset, **attributes) for op, opset, inputs, attributes, _ in OTHER_FORMS]
+    for model, feed in cases:
+        yield model.SerializeToString()
+        del model.graph.input[:]
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in feed.items())
+        yield model.SerializeToString()
 
 
 def onnx_oddities():

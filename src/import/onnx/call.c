@@ -107,9 +107,8 @@ tn_ints tn_onnx_ints_in(tn_ctx *c, tn_onnx_call *op, const char *name, int count
 
 tn_floats tn_onnx_floats(tn_ctx *c, tn_onnx_call *op, const char *name) {
     const tn_onnx_attribute *a = take(c, op, name, TN_ONNX_FLOATS);
-    tn_floats values = {0};
-    for (int i = 0; a && i < a->reals.len; i++) TN_PUSH(c, values, a->reals.v[i]);
-    return values;
+    if (!a || a->reals.len == 0) return (tn_floats){0};
+    return (tn_floats){tn_copy(c, a->reals.v, (size_t)a->reals.len * sizeof(double)), a->reals.len, a->reals.len};
 }
 
 tn_strings tn_onnx_strings(tn_ctx *c, tn_onnx_call *op, const char *name) {
@@ -130,6 +129,11 @@ tn_onnx_graph *tn_onnx_subgraph(tn_ctx *c, tn_onnx_call *op, const char *name) {
 }
 
 bool tn_onnx_wants(const tn_onnx_call *op, int nth) { return nth < op->node->outputs.len && *op->node->outputs.v[nth]; }
+
+bool tn_onnx_may_be_read(const tn_onnx_call *op, int nth) {
+    if (!tn_onnx_wants(op, nth)) return false;
+    return !op->scope->is_top || tn_map_get_string(&op->scope->import->plan->is_read, op->node->outputs.v[nth]);
+}
 
 void tn_onnx_set_value(tn_onnx_call *op, int nth, tn_onnx_value value) {
     if (nth < op->results.len) op->results.v[nth] = value;

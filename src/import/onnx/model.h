@@ -6,7 +6,7 @@
 #include "import/protobuf.h"
 #include "support/map.h"
 
-enum { TN_ONNX_OLDEST_OPSET = 1, TN_ONNX_NEWEST_OPSET = 29 };
+enum { TN_ONNX_OLDEST_OPSET = 1, TN_ONNX_NEWEST_OPSET = 29, TN_ONNX_NEWEST_ML_OPSET = 5 };
 
 typedef struct tn_onnx_graph tn_onnx_graph;
 typedef TN_LIST(double) tn_floats;
@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
     const char *name;
     bool is_optional, is_sequence, is_other; /* the last: a map, a sparse tensor, a sequence of sequences */
+    bool is_map;                             /* or a sequence of maps */
     int64_t type;                            /* 0 if it is not given */
     bool has_shape;
     TN_LIST(tn_onnx_dim) dims;
@@ -69,7 +70,7 @@ typedef struct {
     const char *name, *op, *domain, *overload;
     tn_strings inputs, outputs;
     tn_onnx_attributes attributes;
-    int64_t opset; /* of the default domain, in the model or function that holds it */
+    int64_t opset; /* in the model or function that holds it: of ai.onnx.ml for its nodes, else of the default domain */
     /* What it calls. At most one is set, and neither if it is not supported. */
     const struct tn_onnx_rule *rule;
     struct tn_onnx_function *function;

@@ -8,8 +8,10 @@ enum { MODEL_IR_VERSION = 1, MODEL_VERSION = 5, MODEL_GRAPH = 7, MODEL_OPSET = 8
 
 typedef struct {
     tn_onnx_model *model;
-    int64_t opset;
+    int64_t opset, ml_opset;
 } parser;
+
+static const char ml_domain[] = "ai.onnx.ml";
 
 static void parse_graph(tn_ctx *c, parser *in, tn_proto p, tn_onnx_graph *graph);
 
@@ -33,6 +35,7 @@ static void parse_type(tn_ctx *c, tn_proto p, tn_onnx_port *port) {
         bool is_wrapper = p.number == SEQUENCE || p.number == OPTIONAL;
         port->is_other |= p.number == MAP || p.number == OPAQUE || p.number == SPARSE;
         port->is_other |= is_wrapper && port->is_sequence;
+        port->is_map |= p.number == MAP;
         port->is_sequence |= p.number == SEQUENCE;
         port->is_optional |= p.number == OPTIONAL;
         if (!is_wrapper && p.number != TENSOR) continue;
@@ -127,6 +130,7 @@ static tn_onnx_node *parse_node(tn_ctx *c, parser *in, tn_proto p) {
         default: break;
         }
     }
+    if (strcmp(node->domain, ml_domain) == 0) node->opset = in->ml_opset;
     TN_PUSH(c, in->model->all_nodes, node);
     return node;
 }
@@ -150,8 +154,8 @@ static void parse_graph(tn_ctx *c, parser *in, tn_proto p, tn_onnx_graph *graph)
     }
 }
 
-/* The default domain's version among the imports that a message has as `field`; 0 if it has only others. */
-static int64_t find_opset(tn_ctx *c, tn_proto p, uint64_t field, int64_t if_no_imports) {
+/* A domain's version among the imports that a message has as `field`; 0 if it has only others. */
+static int64_t find_opset(tn_ctx *c, tn_proto p, uint64_t field, const char *wanted, int64_t if_no_imports) {
     enum { DOMAIN = 1, VERSION = 2 };
     int64_t opset = 0;
     bool any = false;
@@ -163,17 +167,18 @@ static int64_t find_opset(tn_ctx *c, tn_proto p, uint64_t field, int64_t if_no_i
             if (entry.number == DOMAIN) domain = parse_domain(c, &entry);
             if (entry.number == VERSION) version = tn_proto_int(c, &entry);
         }
-        if (!*domain) opset = tn_imax(opset, version);
+        if (strcmp(domain, wanted) == 0) opset = tn_imax(opset, version);
         any = true;
     }
     return any ? opset : if_no_imports;
 }
 
-static tn_onnx_function *parse_function(tn_ctx *c, tn_onnx_model *model, tn_proto p) {
+static tn_onnx_function *parse_function(tn_ctx *c, const parser *outer, tn_proto p) {
     enum { NAME = 1, INPUT = 4, OUTPUT = 5, ATTRIBUTE = 6, NODE = 7, OPSET = 9, DOMAIN = 10, DEFAULT, OVERLOAD = 13 };
     tn_onnx_function *f = tn_copy(c, &(tn_onnx_function){"", "", ""}, sizeof *f);
-    parser in = {model, find_opset(c, p, OPSET, 0)};
-    if (!in.opset) in.opset = model->opset;
+    parser in = {outer->model, find_opset(c, p, OPSET, "", 0), find_opset(c, p, OPSET, ml_domain, 0)};
+    if (!in.opset) in.opset = outer->opset;
+    if (!in.ml_opset) in.ml_opset = outer->ml_opset;
     while (tn_proto_next(c, &p)) {
         switch (p.number) {
         case NAME: f->name = tn_proto_string(c, &p); break;
@@ -209,6 +214,13 @@ static void find_callees(tn_ctx *c, tn_onnx_model *model) {
     }
 }
 
+/* A sequence of maps is what ZipMap makes of a classifier's scores. Tenon returns the scores themselves. */
+static void declare_as_scores(tn_ctx *c, tn_onnx_port *port) {
+    enum { FLOAT = 1 };
+    *port = (tn_onnx_port){port->name, .is_map = true, .type = FLOAT, .has_shape = true};
+    for (int i = 0; i < 2; i++) TN_PUSH(c, port->dims, (tn_onnx_dim){-1, ""});
+}
+
 /* Files list their opsets from IR version 3 on. An older one uses opset 1. */
 static bool predates_opsets(tn_ctx *c, tn_proto p) {
     int64_t version = 0;
@@ -220,18 +232,22 @@ static bool predates_opsets(tn_ctx *c, tn_proto p) {
 tn_onnx_model *tn_onnx_parse(tn_ctx *c, const char *path, tn_bytes bytes) {
     tn_onnx_model *model = TN_NEW(c, tn_onnx_model, 1);
     model->path = path;
-    model->opset = find_opset(c, tn_proto_open(bytes), MODEL_OPSET, predates_opsets(c, tn_proto_open(bytes)) ? 1 : -1);
+    model->opset =
+        find_opset(c, tn_proto_open(bytes), MODEL_OPSET, "", predates_opsets(c, tn_proto_open(bytes)) ? 1 : -1);
+    parser in = {model, model->opset, find_opset(c, tn_proto_open(bytes), MODEL_OPSET, ml_domain, 0)};
+    if (!in.ml_opset) in.ml_opset = TN_ONNX_NEWEST_ML_OPSET;
     bool has_graph = false;
     for (tn_proto p = tn_proto_open(bytes); tn_proto_next(c, &p);) {
         has_graph |= p.number == MODEL_GRAPH;
-        if (p.number == MODEL_GRAPH)
-            parse_graph(c, &(parser){model, model->opset}, tn_proto_message(c, &p), &model->graph);
-        if (p.number == MODEL_FUNCTION) TN_PUSH(c, model->functions, parse_function(c, model, tn_proto_message(c, &p)));
+        if (p.number == MODEL_GRAPH) parse_graph(c, &in, tn_proto_message(c, &p), &model->graph);
+        if (p.number == MODEL_FUNCTION) TN_PUSH(c, model->functions, parse_function(c, &in, tn_proto_message(c, &p)));
     }
     if (!has_graph || model->opset < 0)
         tn_fail(c, TN_BAD_MODEL, "the file is truncated or incomplete: it %s; download or export it again",
                 has_graph ? "does not say which opset it uses" : "has no graph");
     find_callees(c, model);
+    TN_EACH (port, model->graph.outputs)
+        if (port->is_map && port->is_sequence) declare_as_scores(c, port);
     return model;
 }
 

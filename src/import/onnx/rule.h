@@ -81,6 +81,8 @@ tn_onnx_graph *tn_onnx_subgraph(tn_ctx *c, tn_onnx_call *op, const char *name);
 
 /* Whether the node names that output. Setting one that it does not is harmless. */
 bool tn_onnx_wants(const tn_onnx_call *op, int nth);
+/* False if it is known that nothing which the caller asked for reads that output. */
+bool tn_onnx_may_be_read(const tn_onnx_call *op, int nth);
 void tn_onnx_set_output(tn_onnx_call *op, int nth, tn_node *tensor);
 void tn_onnx_set_value(tn_onnx_call *op, int nth, tn_onnx_value value);
 

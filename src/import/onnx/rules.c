@@ -14,6 +14,9 @@
     X(legacy) \
     X(matmul) \
     X(microsoft) \
+    X(ml_ensembles) \
+    X(ml_features) \
+    X(ml_linear) \
     X(ngrams) \
     X(norm) \
     X(packing) \
