@@ -108,6 +108,10 @@ tn_source tn_row_major(tn_ctx *c, tn_buffer *buffer, tn_exprs shape) {
     return tn_laid_out(c, buffer, shape, tn_ints_range(c, 0, shape.len));
 }
 
+tn_source tn_scratch_tensor(tn_ctx *c, tn_dtype dtype, tn_exprs shape) {
+    return tn_row_major(c, tn_scratch(c, dtype, tn_element_count(c, shape)), shape);
+}
+
 bool tn_is_strided(tn_ctx *c, tn_source source) {
     if (source.value->op != TN_LOAD) return false;
     TN_EACH (var, source.at)

@@ -51,6 +51,8 @@ tn_expr *tn_at(tn_ctx *c, tn_source source, tn_exprs position);
 /* A tensor that fills a buffer. `order` lists its axes from the outermost in memory to the innermost. */
 tn_source tn_laid_out(tn_ctx *c, tn_buffer *buffer, tn_exprs shape, tn_ints order);
 tn_source tn_row_major(tn_ctx *c, tn_buffer *buffer, tn_exprs shape);
+/* A row-major tensor in the scratch of the function being written. */
+tn_source tn_scratch_tensor(tn_ctx *c, tn_dtype dtype, tn_exprs shape);
 /* Whether it is in memory, with a fixed step along each axis. */
 bool tn_is_strided(tn_ctx *c, tn_source source);
 /* Emits a store. */

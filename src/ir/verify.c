@@ -43,6 +43,12 @@ static void verify_expr(tn_ctx *c, tn_expr *e, const scope *in) {
     }
 }
 
+/* Blocked sums count their terms, and every iteration of an independent loop has counted as many. */
+static bool tests_a_count(const tn_expr *e) {
+    if (!tn_is_comparison(e->op) || !tn_is_const(e->arg[0])) return false;
+    return e->arg[1]->op == TN_VAR && e->arg[1]->role == TN_VAR_MUTABLE && e->arg[1]->dtype == TN_I32;
+}
+
 static void verify_stmt(tn_ctx *c, const tn_stmt *s, const scope *in) {
     tn_exprs exprs = tn_stmt_exprs(c, s);
     TN_EACH (e, exprs) verify_expr(c, e, in);
@@ -62,7 +68,10 @@ static void verify_stmt(tn_ctx *c, const tn_stmt *s, const scope *in) {
         TN_EACH (counter, in->counters) TN_ASSERT(c, !tn_mentions(c, s->value, counter));
         break;
     case TN_STMT_WHILE:
-    case TN_STMT_IF: TN_ASSERT(c, s->value->dtype == TN_BOOL && s->value->lanes == 1 && in->counters.len == 0); break;
+    case TN_STMT_IF:
+        TN_ASSERT(c, s->value->dtype == TN_BOOL && s->value->lanes == 1);
+        TN_ASSERT(c, in->counters.len == 0 || (s->kind == TN_STMT_IF && tests_a_count(s->value)));
+        break;
     case TN_STMT_BARRIER:
     case TN_STMT_MMA: TN_ASSERT(c, in->is_device); break;
     default: TN_ASSERT(c, in->is_host || s->kind < TN_STMT_CALL);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "ir/blocked_sums.h"
 #include "ops/formulas.h"
 #include "ops/operands.h"
 
@@ -52,13 +53,17 @@ static void emit_stage(tn_ctx *c, const stages *s) {
     tn_expr *turn = tn_let(c, "turn", tn_mul(c, tn_add(c, tn_mul(c, repeat, s->done), old), count));
     tn_expr *which = tn_for(c, "transform", count), *zero = tn_number(c, s->work.value->dtype, 0);
     complex_number sum = {{tn_variable(c, "real", zero), tn_variable(c, "imaginary", zero)}};
+    tn_blocked_sums blocks =
+        tn_begin_blocked_sums(c, TN_ADD, tn_exprs_of(c, sum.part, PARTS), s->length, TN_GEMM_BLOCK);
     tn_expr *angle = tn_variable(c, "angle", tn_index(c, 0)), *term = tn_for(c, "term", radix);
     tn_expr *from = tn_add(c, tn_add(c, tn_mul(c, old, s->count), tn_mul(c, term, count)), which);
     complex_number item = get(c, s->work, TN_EXPRS(c, s->row, from));
     add_product(c, sum, item, get(c, s->roots, TN_EXPRS(c, angle)));
     tn_expr *next = tn_add(c, angle, turn);
     tn_assign(c, angle, tn_select(c, tn_lt(c, next, s->length), next, tn_sub(c, next, s->length)));
+    tn_count_terms(c, &blocks, 1);
     tn_end(c);
+    tn_end_blocked_sums(c, &blocks);
     put(c, s->work, TN_EXPRS(c, other, tn_add(c, turn, which)), sum);
     tn_end_nest(c, 3);
     tn_assign(c, s->row, other);
@@ -70,7 +75,7 @@ static void emit_fourier(tn_ctx *c, const tn_node *n, const tn_source *in, tn_so
     int axis = (int)n->attr.integer;
     tn_expr *length = n->shape.v[axis], *zero = tn_index(c, 0), *one = tn_index(c, 1);
     tn_exprs rows = TN_EXPRS(c, tn_index(c, 2), length, tn_index(c, PARTS));
-    stages s = {tn_row_major(c, tn_scratch(c, n->dtype, tn_element_count(c, rows)), rows), in[1], length};
+    stages s = {tn_scratch_tensor(c, n->dtype, rows), in[1], length};
     tn_exprs at =
         tn_for_lists(c, "signal", tn_exprs_slice(c, tn_exprs_with(c, n->shape, axis, one), 0, tn_rank(n) - 1));
     tn_expr *i = tn_for(c, "i", length);

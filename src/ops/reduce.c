@@ -1,4 +1,5 @@
 /* Operators that reduce along some axes. */
+#include "ir/blocked_sums.h"
 #include "ops/operands.h"
 
 tn_expr *tn_read_along(tn_ctx *c, tn_compute *compute, tn_node *x, tn_ints axes) {
@@ -17,8 +18,11 @@ static tn_ints in_order(tn_ctx *c, tn_ints axes, int rank) {
 
 static tn_compute define_reduce(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
-    d.value = tn_add_fold(c, &d, n->attr.opcode, tn_read_along(c, &d, n->in.v[0], n->attr.ints));
-    d.value = tn_cast(c, n->dtype, d.value);
+    tn_expr *item = tn_read_along(c, &d, n->in.v[0], n->attr.ints), *count = tn_element_count(c, d.extents);
+    /* Templates keep a long sum accurate by blocks. Every factor's rounding stays in a product, in any order. */
+    if (n->attr.opcode == TN_MUL && tn_is_long_reduction(tn_dtypes[n->dtype].wide, count, TN_REDUCTION_BLOCK))
+        item = tn_cast(c, TN_F64, item);
+    d.value = tn_cast(c, n->dtype, tn_add_fold(c, &d, n->attr.opcode, item));
     return d;
 }
 

@@ -2,6 +2,7 @@
 #ifndef TN_OPS_SCAN_H
 #define TN_OPS_SCAN_H
 
+#include "ir/blocked_sums.h"
 #include "ops/ops.h"
 
 typedef enum { TN_SCAN_SUM, TN_SCAN_PRODUCT, TN_SCAN_LOG_SUM_EXP } tn_scan_kind;
@@ -20,5 +21,19 @@ extern const tn_op tn_op_scan; /* integer: the axis. ints: the mode */
 tn_scan_mode tn_scan_mode_of(const tn_node *n);
 tn_expr *tn_scan_start(tn_ctx *c, tn_scan_kind kind, tn_dtype dtype);
 tn_expr *tn_scan_step(tn_ctx *c, tn_scan_kind kind, tn_expr *total, tn_expr *item);
+
+/* A running total, while its loop is being emitted. */
+typedef struct {
+    tn_scan_mode mode;
+    tn_dtype dtype; /* of the result */
+    tn_blocked_sums blocks;
+} tn_running_total;
+
+/* The type that a scan keeps its total in. */
+tn_dtype tn_scan_total_type(const tn_node *n);
+/* For a loop over at most so many items. */
+tn_running_total tn_begin_running_total(tn_ctx *c, const tn_node *n, tn_expr *start, tn_expr *items);
+/* Takes in the next item, and gives the result's element for it. */
+tn_expr *tn_add_to_running_total(tn_ctx *c, const tn_running_total *r, tn_expr *item);
 
 #endif

@@ -1,5 +1,6 @@
 #include "ops/scatter.h"
 
+#include "ir/blocked_sums.h"
 #include "ops/operands.h"
 
 static tn_expr *updated(tn_ctx *c, tn_scatter_mode mode, tn_expr *old, tn_expr *update) {
@@ -13,8 +14,22 @@ static tn_expr *updated(tn_ctx *c, tn_scatter_mode mode, tn_expr *old, tn_expr *
     }
 }
 
+/* Kahan's summation: what rounding took from an element's last addition goes into its next. */
+static tn_expr *add_compensated(tn_ctx *c, tn_source errors, tn_exprs at, tn_expr *old, tn_expr *update) {
+    update = tn_let(c, "update", tn_add(c, update, tn_at(c, errors, at)));
+    tn_expr *sum = tn_let(c, "sum", tn_add(c, old, update));
+    tn_put(c, errors, at, tn_addition_error(c, old, update, sum));
+    return sum;
+}
+
 static void emit_scatter(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
+    tn_scatter_mode mode = (tn_scatter_mode)n->attr.integer;
+    /* All the updates may go to one element. */
+    bool is_long =
+        mode == TN_SCATTER_ADD && tn_is_long_reduction(n->dtype, tn_element_count(c, n->in.v[1]->shape), TN_GEMM_BLOCK);
+    tn_source errors = is_long ? tn_scratch_tensor(c, n->dtype, n->shape) : (tn_source){0};
     tn_exprs at = tn_for_nest(c, "i", n->shape, true);
+    if (is_long) tn_put(c, errors, at, tn_number(c, n->dtype, 0));
     tn_put(c, out, at, tn_at(c, in[0], at));
     tn_end_nest(c, at.len);
 
@@ -24,7 +39,8 @@ static void emit_scatter(tn_ctx *c, const tn_node *n, const tn_source *in, tn_so
     tn_exprs within = tn_for_nest(c, "i", tn_exprs_slice(c, n->shape, picked, rank), true);
     at = tn_exprs_join(c, tn_unflatten(c, tn_exprs_slice(c, n->shape, 0, picked), place), within);
     tn_expr *update = tn_at(c, in[2], tn_exprs_join(c, which, within));
-    tn_put(c, out, at, updated(c, (tn_scatter_mode)n->attr.integer, tn_at(c, out, at), update));
+    tn_expr *old = tn_at(c, out, at);
+    tn_put(c, out, at, is_long ? add_compensated(c, errors, at, old, update) : updated(c, mode, old, update));
     tn_end_nest(c, which.len + within.len);
 }
 

@@ -25,19 +25,27 @@ def write_model(tenon, case, name="net.model"):
     return name
 
 
-def run_export(tenon, model, inputs, like, *options, compiler="gcc"):
-    """Exports plain C, builds it with every warning as an error, and runs it here. Gives arrays like the given ones."""
+def build_export(tenon, model, like, *options, compiler="gcc"):
+    """Exports plain C and builds it with every warning as an error. Gives a function from inputs to arrays `like`."""
     unmeasured = {} if "--calibration" in options else {"CC": "false"}  # which saves compiling it twice
     tenon.call("export", model, "-o", "exported", "--symbol-prefix", "net", *options, env=unmeasured)
     folder, library = tenon.folder / "exported", tenon.folder / f"net{len(list(tenon.folder.glob('*.so')))}.so"
     sources = [folder / "net.c", folder / "net_weights.c"]
     subprocess.run([compiler, *STRICT, "-O2", "-shared", "-fPIC", *sources, "-lm", "-o", library], check=True)
     header = (folder / "net.h").read_text()
-    outputs = {name: np.empty(np.shape(array), array.dtype) for name, array in like.items()}
-    arrays = [np.asarray(x, order="C") for i, x in enumerate(inputs.values()) if f"net_input{i}(" in header]
-    arrays += [y for i, y in enumerate(outputs.values()) if f"net_output{i}(" in header]
-    assert ctypes.CDLL(library).net_infer(*(ctypes.c_void_p(array.ctypes.data) for array in arrays)) == 0
-    return outputs
+
+    def run(inputs):
+        outputs = {name: np.empty(np.shape(array), array.dtype) for name, array in like.items()}
+        arrays = [np.asarray(x, order="C") for i, x in enumerate(inputs.values()) if f"net_input{i}(" in header]
+        arrays += [y for i, y in enumerate(outputs.values()) if f"net_output{i}(" in header]
+        assert ctypes.CDLL(library).net_infer(*(ctypes.c_void_p(array.ctypes.data) for array in arrays)) == 0
+        return outputs
+
+    return run
+
+
+def run_export(tenon, model, inputs, like, *options, **how):
+    return build_export(tenon, model, like, *options, **how)(inputs)
 
 
 def make_firmware(folder):

@@ -4,6 +4,7 @@
  * are run. Vectors go either across one outer axis throughout, or along a reduced axis and then an inner one. */
 #include <math.h>
 
+#include "ir/blocked_sums.h"
 #include "ir/walk.h"
 #include "kernels/cpu/template.h"
 #include "kernels/cpu/vector.h"
@@ -129,15 +130,21 @@ static tn_expr *fold_along(tn_ctx *c, mapping m, tn_fold fold) {
     int chains = tn_likely(c, extent) >= INT64_C(8) * m.lanes ? 4 : 1;
     tn_exprs totals = {0};
     for (int i = 0; i < chains; i++) TN_PUSH(c, totals, new_total(c, fold, m.lanes));
+    tn_expr *strips = tn_div_up(c, extent, tn_index(c, (int64_t)chains * m.lanes));
+    tn_expr *terms = tn_element_count(c, tn_exprs_with(c, m.d.extents, m.along, strips));
+    tn_blocked_sums blocks = tn_begin_blocked_sums(c, fold.combine, totals, terms, TN_REDUCTION_BLOCK);
     int depth = open_reduction(c, &m);
     for (tn_strips s = tn_strips_of(c, extent, chains * m.lanes); tn_next_strip(c, &s);) {
-        for (int i = 0; i < chains && !s.count; i++)
-            accumulate_along(c, m, fold, totals.v[i], tn_plus(c, s.start, (int64_t)i * m.lanes), NULL);
-        if (!s.count) continue;
-        for (tn_strips rest = tn_strips_of(c, s.count, m.lanes); tn_next_strip(c, &rest);)
-            accumulate_along(c, m, fold, totals.v[0], tn_add(c, s.start, rest.start), rest.count);
+        if (s.count)
+            for (tn_strips rest = tn_strips_of(c, s.count, m.lanes); tn_next_strip(c, &rest);)
+                accumulate_along(c, m, fold, totals.v[0], tn_add(c, s.start, rest.start), rest.count);
+        else
+            for (int i = 0; i < chains; i++)
+                accumulate_along(c, m, fold, totals.v[i], tn_plus(c, s.start, (int64_t)i * m.lanes), NULL);
+        if (!s.count || m.d.over.len > 1) tn_count_terms(c, &blocks, 1);
     }
     tn_end_nest(c, depth);
+    tn_end_blocked_sums(c, &blocks);
     tn_expr *total = totals.v[0];
     for (int i = 1; i < chains; i++) total = tn_binary(c, fold.combine, total, totals.v[i]);
     return tn_reduce_lanes(c, fold.combine, total);
@@ -145,9 +152,13 @@ static tn_expr *fold_along(tn_ctx *c, mapping m, tn_fold fold) {
 
 static tn_expr *fold_across(tn_ctx *c, mapping m, tn_fold fold, const tn_vector *v) {
     tn_expr *total = new_total(c, fold, v->lanes);
+    tn_blocked_sums blocks = tn_begin_blocked_sums(c, fold.combine, TN_EXPRS(c, total),
+                                                   tn_element_count(c, m.d.extents), TN_REDUCTION_BLOCK);
     int depth = open_reduction(c, &m);
     tn_assign(c, total, tn_accumulate(c, fold.combine, total, tn_widen(c, v, bound(c, &m, fold.value))));
+    tn_count_terms(c, &blocks, 1);
     tn_end_nest(c, depth);
+    tn_end_blocked_sums(c, &blocks);
     return total;
 }
 

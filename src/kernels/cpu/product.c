@@ -1,5 +1,6 @@
 #include "kernels/cpu/product.h"
 
+#include "ir/blocked_sums.h"
 #include "ir/walk.h"
 #include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/panels.h"
@@ -46,9 +47,9 @@ void tn_prepare_product(tn_ctx *c, const tn_machine *machine, tn_product *p, tn_
     p->cache_bytes = machine->l2_bytes / 2;
     p->slices = 1;
     p->slice_extents = p->extents;
-    if (p->panels == TN_PANELS_PACKED && rereads) slice_depth(c, machine, p, most, columns == all);
+    if (p->panels == TN_PANELS_PACKED && rereads && !p->is_cold) slice_depth(c, machine, p, most, columns == all);
     tn_make_panels(c, p, most);
-    p->prefetches = p->panels == TN_PANELS_PACKED && rereads && (columns != all || p->slices > 1);
+    p->prefetches = p->panels == TN_PANELS_PACKED && rereads && !p->is_cold && (columns != all || p->slices > 1);
 }
 
 /* What is known of a row: formulas in terms of the column, k and the sum, as in tn_product_ends. */
@@ -68,6 +69,7 @@ typedef struct {
     tn_exprs operands, sums, over, extents;
     int rows;
     tn_opcode multiply;
+    tn_blocked_sums blocks;
 } inner_loop;
 
 static void emit_step(tn_ctx *c, const inner_loop *loop, tn_exprs k) {
@@ -93,32 +95,41 @@ static void emit_prefetches(tn_ctx *c, const tn_product *p, tn_expr *ahead, int6
 
 static void emit_long_axis(tn_ctx *c, const tn_product *p, const row_tile *tile, const inner_loop *loop,
                            tn_exprs outer) {
-    int64_t turns = tn_imax(tn_likely(c, tn_element_count(c, loop->extents)) / UNROLL, 1);
-    for (tn_strips s = tn_strips_of(c, loop->extents.v[outer.len], UNROLL); tn_next_strip(c, &s);) {
+    int unroll = p->is_cold ? 1 : UNROLL;
+    int64_t turns = tn_imax(tn_likely(c, tn_element_count(c, loop->extents)) / unroll, 1);
+    for (tn_strips s = tn_strips_of(c, loop->extents.v[outer.len], unroll); tn_next_strip(c, &s);) {
         if (s.count) {
             emit_step(c, loop, tn_exprs_join(c, outer, TN_EXPRS(c, tn_add(c, s.start, tn_for(c, "k", s.count)))));
             tn_end(c);
+            if (outer.len) tn_count_terms(c, &loop->blocks, unroll);
             continue;
         }
         if (tile->share > MOST_AT_ONCE) emit_prefetches(c, p, tile->ahead, tn_ceil_div(tile->share, turns));
-        for (int i = 0; i < UNROLL; i++)
+        for (int i = 0; i < unroll; i++)
             emit_step(c, loop, tn_exprs_join(c, outer, TN_EXPRS(c, tn_plus(c, s.start, i))));
+        tn_count_terms(c, &loop->blocks, unroll);
     }
 }
 
 static void emit_sums(tn_ctx *c, const tn_product *p, const row_tile *tile, inner_loop loop) {
     for (int outer = loop.over.len - 2; outer >= 0; outer--)
         tn_merge_loops(c, &loop.over, &loop.extents, outer, &loop.operands);
-    int rolled = tn_count_rolled(loop.extents, MOST_UNROLLED);
+    int rolled = tn_count_rolled(loop.extents, p->is_cold ? 1 : MOST_UNROLLED);
     bool has_long_axis = rolled == loop.over.len;
     if (tile->share <= MOST_AT_ONCE) emit_prefetches(c, p, tile->ahead, tile->share);
+    loop.blocks = tn_begin_blocked_sums(c, TN_ADD, loop.sums, tn_element_count(c, p->extents), TN_GEMM_BLOCK);
     tn_exprs outer = tn_for_nest(c, "k", tn_exprs_slice(c, loop.extents, 0, rolled - has_long_axis), false);
     tn_exprs short_axes = tn_exprs_slice(c, loop.extents, rolled, loop.extents.len);
-    if (has_long_axis) emit_long_axis(c, p, tile, &loop, outer);
-    else
-        for (int64_t i = 0; i < tn_element_count(c, short_axes)->value.i; i++)
+    if (has_long_axis) {
+        emit_long_axis(c, p, tile, &loop, outer);
+    } else {
+        int64_t steps = tn_element_count(c, short_axes)->value.i;
+        for (int64_t i = 0; i < steps; i++)
             emit_step(c, &loop, tn_exprs_join(c, outer, tn_unflatten(c, short_axes, tn_index(c, i))));
+        tn_count_terms(c, &loop.blocks, steps);
+    }
     tn_end_nest(c, outer.len);
+    tn_end_blocked_sums(c, &loop.blocks);
 }
 
 static tn_expr *in_column(tn_ctx *c, const tn_product *p, tn_expr *formula, tn_expr *column) {

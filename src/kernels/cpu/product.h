@@ -21,6 +21,7 @@ typedef struct {
     int64_t groups; /* of columns, each with a left side of its own. A region keeps within one */
     tn_expr *right;
     tn_opcode multiply;
+    bool is_cold; /* it seldom runs, so its code is kept short, and it does not prefetch */
 
     /* tn_prepare_product sets these. */
     tn_register_tile tile;

@@ -1,5 +1,6 @@
 /* Depthwise convolutions and pools. A vector is some channels of one pixel, and a few pixels of a row are done
  * together, sharing the inputs that their windows have in common. */
+#include "ir/blocked_sums.h"
 #include "ir/walk.h"
 #include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/template.h"
@@ -73,6 +74,9 @@ static void emit_tap(tn_ctx *c, pixels *p, int pixel, tn_exprs tap) {
 static void emit_taps(tn_ctx *c, pixels *p) {
     tn_exprs sizes = tn_exprs_from_ints(c, p->stage->anchor->attr.window->size);
     int rolled = tn_count_rolled(sizes, MOST_UNROLLED);
+    tn_blocked_sums blocks =
+        tn_begin_blocked_sums(c, tn_window_combine(p->stage->anchor), p->totals, tn_element_count(c, sizes),
+                              p->weights ? TN_GEMM_BLOCK : TN_REDUCTION_BLOCK);
     tn_exprs outer = tn_for_nest(c, "k", tn_exprs_slice(c, sizes, 0, rolled), false);
     tn_exprs inner = tn_exprs_slice(c, sizes, rolled, sizes.len);
     int64_t taps = tn_element_count(c, inner)->value.i, row = inner.len ? inner.v[inner.len - 1]->value.i : 1;
@@ -80,7 +84,9 @@ static void emit_taps(tn_ctx *c, pixels *p) {
         for (int pixel = 0; pixel < p->totals.len; pixel++)
             for (int64_t i = first; i < first + row; i++)
                 emit_tap(c, p, pixel, tn_exprs_join(c, outer, tn_unflatten(c, inner, tn_index(c, i))));
+    tn_count_terms(c, &blocks, taps);
     tn_end_nest(c, rolled);
+    tn_end_blocked_sums(c, &blocks);
 }
 
 /* Stores come too thick and fast here to wait for their lines. */

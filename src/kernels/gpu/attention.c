@@ -3,6 +3,7 @@
  * result's columns. */
 #include <math.h>
 
+#include "ir/blocked_sums.h"
 #include "kernels/gpu/template.h"
 #include "ops/ops.h"
 #include "passes/rewrite.h"
@@ -21,6 +22,7 @@ typedef struct {
     tn_source in[BIAS], scores, weights; /* in shared memory, with a row for each query or key */
     tn_expr *top, *sum;
     tn_exprs totals;
+    tn_blocked_sums blocks; /* of the sum and the totals */
 } attention;
 
 static tn_expr *last_dim(const tn_node *n) { return n->shape.v[tn_rank(n) - 1]; }
@@ -101,8 +103,7 @@ static void emit_weights(tn_ctx *c, const attention *a, tn_exprs scores) {
     for (int i = 0; i < scores.len; i++)
         tn_put(c, a->weights, TN_EXPRS(c, a->row, own(c, a, i)), tn_unary(c, TN_EXP, tn_sub(c, scores.v[i], base)));
     tn_expr *fade = tn_let(c, "fade", tn_unary(c, TN_EXP, tn_sub(c, before, base)));
-    tn_assign(c, a->sum, tn_mul(c, a->sum, fade));
-    TN_EACH (total, a->totals) tn_assign(c, total, tn_mul(c, total, fade));
+    tn_scale_blocked_sums(c, &a->blocks, fade);
 }
 
 static void add_values(tn_ctx *c, const attention *a) {
@@ -114,6 +115,7 @@ static void add_values(tn_ctx *c, const attention *a) {
         tn_assign(c, a->totals.v[i], tn_fma(c, weight, value, a->totals.v[i]));
     }
     tn_end(c);
+    tn_count_terms(c, &a->blocks, a->block);
 }
 
 static void put_results(tn_ctx *c, const attention *a) {
@@ -160,6 +162,7 @@ static attention begin_attention(tn_ctx *c, const tn_gpu_limits *gpu, const tn_s
     a.top = tn_variable(c, "top", tn_number(c, TN_F32, -INFINITY));
     a.sum = tn_variable(c, "sum", tn_number(c, TN_F32, 0));
     for (int i = 0; i < a.width; i += TEAM) TN_PUSH(c, a.totals, tn_variable(c, "total", tn_number(c, TN_F32, 0)));
+    a.blocks = tn_begin_blocked_sums(c, TN_ADD, tn_exprs_join(c, TN_EXPRS(c, a.sum), a.totals), a.keys, TN_GEMM_BLOCK);
     return a;
 }
 
@@ -179,6 +182,7 @@ tn_functions tn_gpu_attention(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stag
     add_values(c, &a);
     tn_barrier(c);
     tn_end(c);
+    tn_end_blocked_sums(c, &a.blocks);
     put_results(c, &a);
     return tn_only_kernel(c);
 }

@@ -1,5 +1,6 @@
 /* Matrix products, and convolutions as products whose rows are pixels. A group copies a few steps of k of both operands
  * to shared memory, and while its threads multiply those, the next are on their way to registers. */
+#include "ir/blocked_sums.h"
 #include "ir/walk.h"
 #include "kernels/gpu/operands.h"
 #include "kernels/gpu/sums.h"
@@ -118,13 +119,17 @@ static void emit_product(tn_ctx *c, const product *p) {
     tn_tile_sums t = tn_begin_sums(c, p->tile, p->grid.thread, n->dtype);
     fetch_step(c, p, all, tn_index(c, 0));
     int64_t each = (int64_t)p->tile.depth * (p->m.is_float16 ? 2 : 1);
+    tn_expr *terms = tn_div_up(c, count_of(c, p->m.depth), tn_index(c, p->tile.slices));
+    tn_blocked_sums blocks = tn_begin_blocked_sums(c, TN_ADD, t.sums, terms, TN_GEMM_BLOCK);
     tn_expr *step = tn_for(c, "step", tn_div_up(c, count_of(c, p->m.depth), tn_index(c, each)));
     TN_EACH (e, all) tn_store(c, e.place->buffer, e.place->arg[0], e.held);
     tn_barrier(c);
     fetch_step(c, p, all, tn_plus(c, step, 1));
     tn_add_to_sums(c, &t, p->shared, tn_product_opcode(n));
+    tn_count_terms(c, &blocks, each / p->tile.slices);
     tn_barrier(c);
     tn_end(c);
+    tn_end_blocked_sums(c, &blocks);
     if (p->tile.slices > 1) join_slices(c, p, &t);
     for (int i = 0; i < t.sums.len && p->tile.slices == 1; i++)
         put_sum(c, p, (tn_expr *[]){t.at[TN_ROWS].v[i], t.at[TN_COLUMNS].v[i]}, t.sums.v[i]);

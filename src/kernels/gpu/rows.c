@@ -2,6 +2,7 @@
  *
  * A row is a position on the axes along which the folds vary. It has a team of threads, which share its folds and then
  * its other axes. With no folds, every element is a row, with a team of one. */
+#include "ir/blocked_sums.h"
 #include "ir/walk.h"
 #include "kernels/gpu/template.h"
 
@@ -71,9 +72,13 @@ static tn_expr *fold_team(tn_ctx *c, const mapping *m, tn_grid grid, tn_fold fol
 
 static tn_expr *emit_fold(tn_ctx *c, mapping m, tn_grid grid, tn_fold fold) {
     tn_expr *total = tn_variable(c, "total", tn_fold_start(c, fold.combine, fold.result->dtype));
+    tn_expr *terms = tn_div_up(c, tn_element_count(c, m.d.extents), tn_index(c, m.team));
+    tn_blocked_sums blocks = tn_begin_blocked_sums(c, fold.combine, TN_EXPRS(c, total), terms, TN_REDUCTION_BLOCK);
     int depth = open_share(c, &m, m.d.over, m.d.extents);
     tn_assign(c, total, tn_accumulate(c, fold.combine, total, tn_substitute(c, fold.value, m.vars, m.values)));
+    tn_count_terms(c, &blocks, 1);
     tn_end_nest(c, depth);
+    tn_end_blocked_sums(c, &blocks);
     return tn_let(c, "folded", m.team > 1 ? fold_team(c, &m, grid, fold, total) : total);
 }
 

@@ -51,9 +51,11 @@ static list begin_list(tn_ctx *c, const tn_gpu_limits *gpu, tn_exprs shape, int 
     return (list){grid, tn_let_position(c, lists, grid.group), axis, shape.v[axis]};
 }
 
+static tn_expr *run_length(tn_ctx *c, const list *l) { return tn_div_up(c, l->length, tn_index(c, l->grid.size)); }
+
 /* Opens two blocks over this thread's run, and gives the position. */
 static tn_exprs for_run(tn_ctx *c, const list *l, bool reverse) {
-    tn_expr *run = tn_div_up(c, l->length, tn_index(c, l->grid.size));
+    tn_expr *run = run_length(c, l);
     tn_expr *step = tn_add(c, tn_mul(c, l->grid.thread, run), tn_for(c, "i", run));
     tn_if(c, tn_lt(c, step, l->length));
     step = reverse ? tn_sub(c, tn_plus(c, l->length, -1), step) : step;
@@ -64,17 +66,16 @@ tn_functions tn_gpu_scan(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *st
     const tn_node *n = stage->anchor;
     if (n->op != &tn_op_scan || tn_likely(c, n->shape.v[n->attr.integer]) <= SHORT_LIST) return (tn_functions){0};
     tn_scan_mode mode = tn_scan_mode_of(n);
-    tn_dtype wide = tn_dtypes[n->dtype].wide;
     list l = begin_list(c, gpu, n->shape, (int)n->attr.integer);
-    tn_expr *own = tn_variable(c, "own", tn_scan_start(c, mode.kind, wide));
+    tn_expr *run = run_length(c, &l);
+    tn_running_total own = tn_begin_running_total(c, n, tn_scan_start(c, mode.kind, tn_scan_total_type(n)), run);
     tn_exprs at = for_run(c, &l, mode.reverse);
-    tn_assign(c, own, tn_scan_step(c, mode.kind, own, tn_cast(c, wide, tn_at(c, stage->in[0], at))));
+    tn_add_to_running_total(c, &own, tn_at(c, stage->in[0], at));
     tn_end_nest(c, 2);
-    tn_expr *total = total_before(c, l.grid, mode.kind, own, NULL);
+    tn_expr *before = total_before(c, l.grid, mode.kind, tn_blocked_total(c, &own.blocks, 0), NULL);
+    tn_running_total total = tn_begin_running_total(c, n, before, run);
     at = for_run(c, &l, mode.reverse);
-    tn_expr *next = tn_let(c, "next", tn_scan_step(c, mode.kind, total, tn_cast(c, wide, tn_at(c, stage->in[0], at))));
-    tn_put(c, stage->out, at, tn_cast(c, n->dtype, mode.exclusive ? total : next));
-    tn_assign(c, total, next);
+    tn_put(c, stage->out, at, tn_add_to_running_total(c, &total, tn_at(c, stage->in[0], at)));
     tn_end_nest(c, 2);
     return tn_only_kernel(c);
 }

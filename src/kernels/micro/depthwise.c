@@ -1,4 +1,5 @@
 /* Depthwise convolutions, a pixel at a time, and within it a word or a vector of channels at a time. */
+#include "ir/blocked_sums.h"
 #include "ir/walk.h"
 #include "kernels/micro/template.h"
 #include "ops/ops.h"
@@ -82,11 +83,14 @@ static void emit_channels(tn_ctx *c, const depthwise *d, tn_exprs position, tn_e
     for (int i = 0; i < (d->in_words ? WIDTH : 1); i++)
         TN_PUSH(c, sums, tn_variable(c, "total", tn_splat(c, tn_like(c, d->ending.sum, 0), d->lanes)));
     int rolled = tn_count_rolled(d->sizes, MOST_UNROLLED);
+    tn_blocked_sums blocks = tn_begin_blocked_sums(c, TN_ADD, sums, tn_element_count(c, d->sizes), TN_GEMM_BLOCK);
     tn_exprs outer = tn_for_nest(c, "tap", tn_exprs_slice(c, d->sizes, 0, rolled), false);
     tn_exprs inner = tn_exprs_slice(c, d->sizes, rolled, d->sizes.len);
     for (int64_t i = 0; i < tn_element_count(c, inner)->value.i; i++)
         add_tap(c, d, sums, tn_exprs_join(c, outer, tn_unflatten(c, inner, tn_index(c, i))), first, tn_index(c, count));
+    tn_count_terms(c, &blocks, tn_element_count(c, inner)->value.i);
     tn_end_nest(c, rolled);
+    tn_end_blocked_sums(c, &blocks);
     tn_expr *channel = tn_add(c, tn_times(c, d->slice, d->channels), first);
     tn_emit_ending(c, &d->ending, tn_exprs_with(c, position, 1, channel), sums, count);
 }

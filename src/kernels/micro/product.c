@@ -1,6 +1,7 @@
 /* Matrix products, and convolutions as products whose rows are pixels. A few rows at a time are multiplied by all the
  * weights, a panel of columns after another, so the weights are read straight through, and an output is finished soon
  * after the inputs that it needs, which lets the two overlap in memory. */
+#include "ir/blocked_sums.h"
 #include "ir/walk.h"
 #include "kernels/micro/template.h"
 #include "ops/ops.h"
@@ -247,11 +248,15 @@ static void emit_tile(tn_ctx *c, const product *p, const block *b, tn_expr *colu
     for (int i = 0; i < p->height * t.per_row; i++)
         TN_PUSH(c, t.sums, tn_variable(c, "total", tn_splat(c, tn_like(c, p->weight, 0), p->lanes)));
     int unrolled = unrolled_steps(p);
-    for (tn_strips s = tn_strips_of(c, tn_index(c, p->steps), unrolled); tn_next_strip(c, &s);)
+    tn_blocked_sums blocks = tn_begin_blocked_sums(c, TN_ADD, t.sums, tn_index(c, p->steps), TN_GEMM_BLOCK);
+    for (tn_strips s = tn_strips_of(c, tn_index(c, p->steps), unrolled); tn_next_strip(c, &s);) {
         for (int i = 0; i < (s.count ? s.count->value.i : unrolled); i++)
             (p->how == ALONG_K    ? step_along_k
              : p->how == IN_PAIRS ? step_in_pairs
                                   : step_one_by_one)(c, p, &t, tn_plus(c, s.start, i));
+        if (!s.count) tn_count_terms(c, &blocks, unrolled);
+    }
+    tn_end_blocked_sums(c, &blocks);
     /* Down the rows first, while a column's bias and scale are in registers. */
     int together = (int)tn_imax(p->lanes, p->ending.lanes);
     for (int done = 0; done < count; done += together)
