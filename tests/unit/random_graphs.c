@@ -261,7 +261,7 @@ tn_graph *convolution(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *input
 
 tn_graph *pointwise_layer(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *inputs) {
     *inputs = (tensors){0};
-    maker m = {c, seed, is_symbolic, inputs, .is_quantized = seed % 2};
+    maker m = {c, seed, is_symbolic, inputs, .is_quantized = true};
     tn_begin_graph(c);
     bool is_conv = one_in(&m, 2);
     tn_expr *depth = tn_index(c, 4 * between(&m, 1, 20)), *columns = tn_index(c, 32 * between(&m, 1, 4));
@@ -271,14 +271,14 @@ tn_graph *pointwise_layer(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *i
         &m, is_conv ? TN_EXPRS(c, batch, depth, height, width) : TN_EXPRS(c, batch, width, depth), 1, true);
     tn_node *w =
         random_tensor(&m, is_conv ? TN_EXPRS(c, columns, depth, one, one) : TN_EXPRS(c, depth, columns), 1, false);
-    if (m.is_quantized) x = through_codes(&m, x, 0x1p-7), w = through_codes(&m, w, 0x1p-7);
+    x = through_codes(&m, x, 0x1p-7), w = through_codes(&m, w, 0x1p-7);
     tn_window window = {{0},
                         tn_ints_filled(c, 2, between(&m, 1, 2)),
                         TN_INTS(c, 1, 1),
                         TN_EXPRS(c, zero, zero),
                         TN_EXPRS(c, zero, zero)};
     tn_node *y = is_conv ? tn_conv(c, x, w, window, 1) : tn_matmul(c, x, w);
-    return finish_graph(c, TN_NODES(c, m.is_quantized ? y : binary(&m, y)));
+    return finish_graph(c, TN_NODES(c, y));
 }
 
 static tn_node *first_input(maker *m) {

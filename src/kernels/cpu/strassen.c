@@ -1,8 +1,7 @@
-/* One level of Strassen's method, for matmuls and pointwise convolutions: seven products of quarters instead of eight.
+/* One level of Strassen's method, for integer matmuls and pointwise convolutions: seven products of quarters instead of
+ * eight. The quarters are two neighbouring rows, the halves of k, and the halves of a block of columns.
  *
- * The quarters are two neighbouring rows, the halves of k, and the halves of a block of columns. So a row shares its
- * rounding errors, and any infinity, with its neighbour alone. Channels that are added together may be of very
- * different scales, so floats are first brought level by powers of two, which is exact. */
+ * It is exact on integers. On floats, a row would take on its neighbour's rounding errors, and any infinity. */
 #include "ir/walk.h"
 #include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/points.h"
@@ -24,17 +23,15 @@ typedef struct {
     int paired_axis, lanes;
     int64_t cache_bytes;
     tn_points points;
-    tn_buffer *row_scales, *column_scales; /* of the weights; NULL for integers */
 } prepared;
 
 static bool has_room_to_add(const tn_node *n) {
     return tn_imax(n->attr.ints.v[TN_LARGEST_LEFT], n->attr.ints.v[TN_LARGEST_RIGHT]) < INT16_MAX / 2;
 }
 
-/* The rows of a plain matrix are often separate samples, which must have no bearing on each other. */
 static bool accepts(tn_ctx *c, const tn_stage *stage) {
     const tn_node *n = stage->anchor, *weights = n->in.v[1];
-    if (n->dtype == TN_F32 ? tn_rank(n) < 3 : tn_product_opcode(n) != TN_DOT_PAIRS || !has_room_to_add(n)) return false;
+    if (tn_product_opcode(n) != TN_DOT_PAIRS || !has_room_to_add(n)) return false;
     if (tn_static_count(c, weights) <= 0 || !tn_reads_only_weights(c, stage->in[1].value)) return false;
     const tn_window *window = n->attr.window;
     if (window && (n->attr.integer != 1 || !tn_ints_all(window->size, 1) || tn_has_padding(window))) return false;
@@ -112,23 +109,6 @@ static matrix read_weights(tn_ctx *c, const tn_product *p) {
     return m;
 }
 
-/* Divides each row, or each column, by a power of two near its largest element, and gives those. */
-static tn_buffer *level(tn_ctx *c, matrix m, bool by_rows) {
-    int64_t count = by_rows ? m.rows : m.columns;
-    float *scales = TN_NEW(c, float, count);
-    for (int64_t row = 0; row < m.rows; row++)
-        for (int64_t column = 0; column < m.columns; column++) {
-            float size = fabsf((float)m.v[row * m.columns + column]), *scale = &scales[by_rows ? row : column];
-            if (size > *scale && isfinite(size)) *scale = size;
-        }
-    for (int64_t i = 0; i < count; i++)
-        if (scales[i] > 0) scales[i] = ldexpf(1, ilogbf(scales[i]));
-    for (int64_t row = 0; row < m.rows; row++)
-        for (int64_t column = 0; column < m.columns; column++)
-            if (scales[by_rows ? row : column] > 0) m.v[row * m.columns + column] /= scales[by_rows ? row : column];
-    return tn_weight_buffer(c, TN_F32, count, scales);
-}
-
 static void *transform_weights(tn_ctx *c, const tn_points *p, matrix m) {
     void *weights = tn_new_point_weights(c, p);
     double *sums = TN_NEW(c, double, m.columns / 2);
@@ -151,13 +131,8 @@ static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage
     tn_product whole = tn_describe_product(c, stage);
     *p = (prepared){whole, paired_axis_of(&whole), tn_lanes(machine, whole.right->dtype), machine->l2_bytes / 2,
                     points_for(c, &whole, machine->knobs.v[TN_KNOB_COLUMNS])};
-    matrix weights = read_weights(c, &whole);
-    if (p->points.dtype == TN_F32) {
-        p->column_scales = level(c, weights, false);
-        p->row_scales = level(c, weights, true);
-    }
     int64_t pairs = tn_element_count(c, tn_exprs_pick(c, in_pairs(c, &whole, most), whole.row_axes))->value.i;
-    tn_prepare_points(c, machine, &p->points, pairs, transform_weights(c, &p->points, weights));
+    tn_prepare_points(c, machine, &p->points, pairs, transform_weights(c, &p->points, read_weights(c, &whole)));
     return p;
 }
 
@@ -196,14 +171,10 @@ static tn_expr *signed_sum(tn_ctx *c, const int8_t *signs, tn_expr *const *terms
     return sum;
 }
 
-static tn_expr *scaled(tn_ctx *c, tn_expr *e, tn_buffer *scales, tn_expr *index) {
-    return scales ? tn_mul(c, e, tn_load(c, scales, index)) : e;
-}
-
 static void digest(tn_ctx *c, const tn_stage *stage, void *state, tn_region region) {
     const prepared *p = state;
     tn_expr *k = p->whole.over.v[p->whole.over.len - 1];
-    tn_expr *left = tn_as_number(c, scaled(c, tn_left_side(c, stage, &p->whole), p->row_scales, k));
+    tn_expr *left = tn_as_number(c, tn_left_side(c, stage, &p->whole));
     pair at = open_pairs(c, p, region);
     for (tn_strips s = tn_strips_of(c, tn_index(c, p->points.depth), p->lanes); tn_next_strip(c, &s);) {
         tn_vector v = tn_vector_at(c, p->lanes, s.start, s.count);
@@ -223,11 +194,9 @@ static void store_quarter(tn_ctx *c, const prepared *p, const tn_stage *stage, t
                           tn_expr *sums) {
     tn_vector v = tn_vector_at(c, p->lanes, tn_add(c, row.v[p->whole.column_axis], column), NULL);
     tn_exprs position = tn_exprs_with(c, row, p->whole.column_axis, v.position);
-    tn_expr *true_sum = scaled(c, stage->anchored, p->column_scales, v.position);
-    tn_expr *value = tn_substitute_one(c, stage->epilogue.value, stage->anchored, true_sum);
     tn_prefetch_epilogue(c, p->cache_bytes, stage,
                          tn_exprs_with(c, position, p->paired_axis, tn_plus(c, row.v[p->paired_axis], 4)), v.lane);
-    tn_store_epilogue(c, stage, value, position, v, tn_let(c, "sum", sums));
+    tn_store_epilogue(c, stage, stage->epilogue.value, position, v, tn_let(c, "sum", sums));
 }
 
 static void emit(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, void *state, tn_region region) {
