@@ -2,6 +2,12 @@
 
 #include "ops/operands.h"
 
+tn_node *tn_explicit_cast(tn_ctx *c, tn_dtype dtype, tn_node *x) {
+    if (!tn_is_half(dtype)) return tn_cast_node(c, dtype, x);
+    tn_attr attr = {.integer = 1, .expr = tn_cast(c, dtype, tn_operand(c, 0, x->dtype))};
+    return tn_add_node(c, (tn_node){&tn_op_map, dtype, x->shape, TN_NODES(c, x), attr});
+}
+
 tn_expr *tn_cast_saturating(tn_ctx *c, tn_dtype dtype, tn_expr *x) {
     x = tn_cast(c, tn_is_float(x->dtype) ? tn_dtypes[x->dtype].wide : TN_F32, x);
     return tn_cast(c, dtype, tn_clamp(c, x, tn_like(c, x, tn_lowest(dtype).f), tn_like(c, x, tn_highest(dtype).f)));

@@ -92,7 +92,7 @@ static tn_node *import_cast(tn_ctx *c, tn_onnx_call *op) {
     tn_dtype to = op->in.len > 1 ? op->in.v[1]->dtype : required_type(c, op);
     bool saturates = tn_onnx_flag(c, op, "saturate", true) && tn_is_float(to) && tn_dtypes[to].bits == 8;
     tn_rounding rounding = (tn_rounding)tn_onnx_choice(c, op, "round_mode", "up down nearest");
-    if (to == x->dtype) return x;
+    if (to == x->dtype || tn_is_half(to)) return tn_explicit_cast(c, to, x);
     tn_expr *item = tn_operand(c, 0, x->dtype);
     if (tn_dtypes[to].specials == TN_SPECIALS_POWER_OF_2)
         item = tn_cast_to_power_of_2(c, to, item, rounding, saturates);

@@ -1,5 +1,6 @@
 /* Casts, complex numbers and Fourier transforms: enough for the spectra that audio models start with. */
 #include "import/tensorflow/rule.h"
+#include "ops/cast.h"
 #include "ops/formulas.h"
 #include "ops/fourier.h"
 
@@ -34,7 +35,7 @@ static tn_node *import_cast(tn_ctx *c, tn_tf_call *op) {
     bool narrows = tn_is_float(dtype) && tn_dtypes[dtype].mantissa_bits < tn_dtypes[x->dtype].mantissa_bits;
     if (tn_tf_flag(c, op, "Truncate", false) && narrows)
         tn_fail(c, TN_UNSUPPORTED, "its attribute 'Truncate' is not supported; export it with rounding");
-    if (!to_complex) return tn_cast_node(c, dtype, x);
+    if (!to_complex) return tn_explicit_cast(c, dtype, x);
     tn_node *imaginary = from_complex ? part_of(c, op, IMAGINARY) : tn_scalar(c, x->dtype, 0);
     return give_complex(c, op, tn_cast_node(c, dtype, paired(c, x, imaginary)));
 }

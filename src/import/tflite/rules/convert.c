@@ -7,9 +7,10 @@
 static tn_node *import_cast(tn_ctx *c, tn_tflite_call *op) {
     bool from_complex = op->declared.v[0]->type == TN_TFLITE_COMPLEX64,
          to_complex = op->output->type == TN_TFLITE_COMPLEX64;
+    if (from_complex == to_complex) return tn_explicit_cast(c, tn_tflite_dtype(c, op->output), op->in.v[0]);
     tn_expr *x = tn_operand(c, 0, op->in.v[0]->dtype);
-    if (from_complex && !to_complex) x = tn_tflite_complex_part(c, x, 0);
-    if (to_complex && !from_complex) x = tn_tflite_complex(c, tn_cast(c, TN_F32, x), tn_number(c, TN_F32, 0));
+    if (from_complex) x = tn_tflite_complex_part(c, x, 0);
+    else x = tn_tflite_complex(c, tn_cast(c, TN_F32, x), tn_number(c, TN_F32, 0));
     return tn_map_node(c, op->in, tn_cast(c, tn_tflite_dtype(c, op->output), x));
 }
 
