@@ -13,7 +13,7 @@
 #include "passes/fuse.h"
 #include "passes/passes.h"
 #include "passes/vta/vta.h"
-#include "support/file.h"
+#include "support/dump.h"
 
 /* When a pass runs. */
 enum {
@@ -48,6 +48,7 @@ static const struct {
     {"quads", tn_multiply_in_quads, BYTE_DOTS},
     {"quads", tn_multiply_in_mixed_quads, MIXED_DOTS},
     {"pairs", tn_multiply_in_pairs, CPU},
+    {"decisions", tn_compute_decisions_directly, CPU},
     {"layout", tn_choose_layouts, OPTIMIZED | TEMPLATES},
     {"fuse", tn_fuse, INTERPRETED | CPU},
     {"fuse", tn_fuse_through_views, GPU | EXPORTED},
@@ -56,9 +57,7 @@ static const struct {
 };
 
 void tn_dump(tn_ctx *c, const tn_settings *settings, const char *name, const char *text) {
-    if (!settings->dump_folder) return;
-    tn_make_folders(c, settings->dump_folder);
-    tn_write_file(c, tn_path_join(c, settings->dump_folder, name), text, strlen(text));
+    if (settings->dump_folder) tn_write_dump(c, settings->dump_folder, name, text, strlen(text));
 }
 
 static void finish_pass(tn_ctx *c, tn_graph *graph, const tn_settings *settings, int number, const char *name) {
@@ -173,6 +172,8 @@ static tn_vta_mapping map_to_vta(tn_ctx *c, tn_graph *graph, const tn_settings *
 tn_compiled tn_compile_graph(tn_ctx *c, tn_graph *graph, const tn_settings *settings) {
     int number = 0;
     finish_pass(c, graph, settings, number++, "import");
+    tn_keep_float32_between_steps(c, graph);
+    finish_pass(c, graph, settings, number++, "precision");
     tn_scheme convert = scheme_of(settings);
     if (convert) {
         run_passes(c, graph, settings, TIDY, &number);

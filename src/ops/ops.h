@@ -181,6 +181,8 @@ extern const tn_op tn_op_pool; /* window. opcode: as in tn_fold */
 
 /* The weights are [outputs, channels / groups, spatial axes...], and give the window's size. Padding reads as zero. */
 tn_node *tn_conv(tn_ctx *c, tn_node *x, tn_node *weights, tn_window window, int64_t groups);
+/* Whether a float convolution's sums must be taken as they are defined, which an item in its `ints` says. */
+static inline bool tn_must_be_direct(const tn_node *conv) { return tn_is_float(conv->dtype) && conv->attr.ints.len; }
 /* The spatial sizes of a convolution's weights, which must be fixed. */
 tn_ints tn_conv_window_size(tn_ctx *c, const tn_node *x, const tn_node *weights);
 /* Padding takes no part. A window that is larger than the padded input, by up to a stride, gives an empty result. */

@@ -5,6 +5,8 @@
 #include "ir/graph.h"
 
 void tn_remove_dead_nodes(tn_ctx *c, tn_graph *graph);
+/* Has a float16 or bfloat16 model round only where it casts, and at its outputs. */
+void tn_keep_float32_between_steps(tn_ctx *c, tn_graph *graph);
 void tn_merge_common_nodes(tn_ctx *c, tn_graph *graph);
 void tn_fold_constants(tn_ctx *c, tn_graph *graph);
 /* Moves the transposes that follow windows further down, until they cancel. */
@@ -26,6 +28,8 @@ void tn_multiply_in_mixed_quads(tn_ctx *c, tn_graph *graph);
 void tn_multiply_in_pairs(tn_ctx *c, tn_graph *graph);
 /* Replaces each node that is defined as other nodes by those. */
 void tn_expand_nodes(tn_ctx *c, tn_graph *graph);
+/* Keeps Winograd's method away from results that are compared, rounded or cast to integers. */
+void tn_compute_decisions_directly(tn_ctx *c, tn_graph *graph);
 /* Sets each node's order of axes in memory. Without it, every tensor is row-major. */
 void tn_choose_layouts(tn_ctx *c, tn_graph *graph);
 

@@ -1,6 +1,7 @@
-"""What Winograd's and Strassen's methods, and merged requantization, must not cost. NumPy gives the answers."""
+"""What Winograd's method, and merged requantization, must not cost. NumPy gives the answers."""
 
 import numpy as np
+import pytest
 from helpers import make_model, node, random_floats, save_arrays
 
 F = np.float32
@@ -18,32 +19,67 @@ def convolve(x, w):
     return np.einsum("nchwij,ocij->nohw", windows, w, optimize=True)
 
 
-def test_channels_of_any_scale_keep_their_accuracy_and_a_nan_stays_near(tenon):
-    rng = np.random.default_rng(0)
-    inner, outer = (F(10) ** rng.integers(-6, 7, size).astype(F) for size in (768, 512))
-    x, w = random_floats(2, 128, 768) * inner, random_floats(768, 512, seed=1) / inner[:, None] * outer
-    x[1, 6, 0] = np.nan
-    got, kind = run(tenon, [node("MatMul", "x w", "y")], {"x": x}, {"w": w})
-    assert "strassen" in kind
-    want = x.astype(np.float64) @ w
-    assert np.isnan(got[1, 6]).all()
-    got[1, 6:8] = want[1, 6:8] = 0
-    np.testing.assert_allclose(got / outer, want / outer, rtol=0, atol=2e-5 * abs(want / outer).max())
-
-
-def test_separate_samples_have_no_bearing_on_each_other(tenon):
-    x, w = random_floats(256, 768), random_floats(768, 512, seed=1)
-    x[::2] = np.inf
-    got, _ = run(tenon, [node("MatMul", "x w", "y")], {"x": x}, {"w": w})
-    np.testing.assert_allclose(got[1::2], x[1::2].astype(np.float64) @ w, rtol=0, atol=1e-3)
-
-
 def test_winograd_is_accurate_on_inputs_that_are_far_from_zero(tenon):
     x, w = random_floats(1, 64, 30, 30) + F(10), random_floats(64, 64, 3, 3, seed=1)
     got, kind = run(tenon, [node("Conv", "x w", "y", pads=[1, 1, 1, 1])], {"x": x}, {"w": w})
     assert "winograd" in kind
     want = convolve(x.astype(np.float64), w)
     np.testing.assert_allclose(got, want, rtol=0, atol=2e-5 * abs(want).max())
+
+
+@pytest.mark.parametrize("spike", [3, 10, 30, 100, 1e4, 1e15])
+@pytest.mark.parametrize("scale", [1e-12, 1])
+def test_winograd_keeps_each_output_within_rounding_of_its_own_window(tenon, spike, scale):
+    """The channels have very different scales, which the weights make up for. Spikes are in some channels only."""
+    rng = np.random.default_rng(0)
+    gain = F(10) ** rng.integers(-2, 3, (32, 1, 1)).astype(F)
+    x, w = random_floats(1, 32, 61, 67) * F(scale), random_floats(48, 32, 3, 3, seed=1) / gain
+    x[:, :20, rng.random((61, 67)) < 0.02] *= F(spike)
+    x[:, :, 20:31, 13:40] *= F(spike)
+    x[:, :, 40:50, 30:45] = 0
+    got, kind = run(tenon, [node("Conv", "x w", "y", pads=[1, 1, 1, 1])], {"x": x * gain}, {"w": w})
+    assert "winograd" in kind
+    x = (x * gain).astype(np.float64)
+    size = np.sqrt(convolve(x**2, w**2))
+    assert (abs(got - convolve(x, w)) <= 3e-4 * size).all()
+
+
+def test_an_infinity_stays_one(tenon):
+    x, w = random_floats(1, 64, 30, 30), random_floats(64, 64, 3, 3, seed=1)
+    x[0, 5, 7, 11] = np.inf
+    got, kind = run(tenon, [node("Conv", "x w", "y", pads=[1, 1, 1, 1])], {"x": x}, {"w": w})
+    assert "winograd" in kind
+    np.testing.assert_array_equal(got[0, :, 6:9, 10:13], np.sign(w[:, 5, ::-1, ::-1]) * np.inf)
+    assert np.isinf(got).sum() == 64 * 9
+
+
+def test_counts_are_exact(tenon):
+    x, w = (random_floats(1, 64, 30, 30) > 0).astype(F), np.sign(random_floats(64, 64, 3, 3, seed=1))
+    got, _ = run(tenon, [node("Conv", "x w", "y", pads=[1, 1, 1, 1])], {"x": x}, {"w": w})
+    np.testing.assert_array_equal(got, convolve(x, w))
+
+
+@pytest.mark.parametrize(
+    ("reader", "function"),
+    [
+        ([node("Floor", "s", "y")], np.floor),
+        ([node("Sign", "s", "y")], np.sign),
+        ([node("Neg", "s", "n"), node("Cast", "n", "y", to=6)], lambda s: (-s).astype(np.int32)),
+        ([node("Transpose", "s", "t"), node("Less", "t one", "y")], lambda s: s.T < 1),
+    ],
+)
+def test_a_result_that_is_compared_or_rounded_is_exact(tenon, reader, function):
+    x, w = (random_floats(1, 64, 30, 30) > 0).astype(F), np.sign(random_floats(64, 64, 3, 3, seed=1)) / 4
+    nodes = [node("Conv", "x w", "s", pads=[1, 1, 1, 1]), *reader]
+    got, _ = run(tenon, nodes, {"x": x}, {"w": w, "one": F(1)})
+    np.testing.assert_array_equal(got, function(convolve(x, w)))
+
+
+@pytest.mark.parametrize("activation", ["LeakyRelu", "Elu", "HardSwish"])
+def test_an_activation_that_compares_with_zero_keeps_winograd(tenon, activation):
+    nodes = [node("Conv", "x w", "s", pads=[1, 1, 1, 1]), node(activation, "s", "y")]
+    _, kind = run(tenon, nodes, {"x": random_floats(1, 64, 30, 30)}, {"w": random_floats(64, 64, 3, 3)})
+    assert "winograd" in kind
 
 
 def test_integers_stay_exact_at_their_extremes(tenon):

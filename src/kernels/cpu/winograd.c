@@ -2,6 +2,7 @@
 
 #include "ir/walk.h"
 #include "kernels/cpu/epilogue.h"
+#include "kernels/cpu/winograd_guard.h"
 #include "ops/ops.h"
 
 typedef struct {
@@ -11,6 +12,9 @@ typedef struct {
     bool is_staged;
     tn_points points;
     tn_buffer *grid; /* one vector for each point, between one axis's transform and the next */
+    /* Integers are exact, and have neither of these. */
+    tn_winograd_guard *guard;
+    tn_direct_patch *direct;
 } prepared;
 
 static bool accepts(tn_ctx *c, const tn_stage *stage) {
@@ -19,7 +23,7 @@ static bool accepts(tn_ctx *c, const tn_stage *stage) {
     if (n->dtype != TN_F32 && tn_product_opcode(n) != TN_DOT_PAIRS) return false;
     return tn_ints_all(n->attr.window->dilation, 1) && tn_is_static(n->in.v[1]->shape) &&
            tn_static_count(c, n->in.v[1]) > 0 && tn_is_const(n->shape.v[1]) &&
-           tn_reads_only_weights(c, stage->in[1].value);
+           tn_reads_only_weights(c, stage->in[1].value) && (n->dtype != TN_F32 || tn_can_guard(c, stage));
 }
 
 /* The transform makes a copy anyway, so it reads the input where it is if that takes plain loads. */
@@ -30,18 +34,30 @@ static tn_ints staging(tn_ctx *c, const tn_stage *stage) {
     return is_handy ? (tn_ints){0} : tn_channels_last(c, tn_rank(stage->anchor));
 }
 
-/* How many patches cover so many pixels: along the batch, and then each spatial axis. */
-static tn_exprs patches_in(tn_ctx *c, const tn_winograd *w, tn_exprs counts) {
+tn_exprs tn_count_patches(tn_ctx *c, const tn_winograd *w, tn_exprs counts) {
     tn_exprs patches = TN_EXPRS(c, counts.v[0]);
     for (int i = 0; i < w->axes; i++)
         TN_PUSH(c, patches, tn_div_up(c, counts.v[i + 2], tn_index(c, w->along[i].outputs)));
     return patches;
 }
 
+int64_t tn_winograd_run(const tn_winograd *w) {
+    return w->conv->in.v[1]->shape.v[1]->value.i * w->conv->attr.window->stride.v[w->axes - 1];
+}
+
+tn_exprs tn_for_phases(tn_ctx *c, const tn_winograd *w) {
+    return tn_for_nest(c, "phase", tn_exprs_from_ints(c, (tn_ints){w->conv->attr.window->stride.v, w->axes - 1}),
+                       false);
+}
+
+tn_exprs tn_phase_position(tn_ctx *c, const tn_winograd *w, tn_exprs output, tn_exprs phases) {
+    return tn_window_position(c, w->conv->attr.window, output, tn_exprs_join(c, phases, TN_EXPRS(c, tn_index(c, 0))));
+}
+
 static tn_region needs(tn_ctx *c, void *state, tn_region region) {
     const tn_winograd *w = &((prepared *)state)->w;
     tn_region need = tn_window_needs(c, w->conv, region);
-    tn_exprs count = patches_in(c, w, region.count), most = patches_in(c, w, region.most);
+    tn_exprs count = tn_count_patches(c, w, region.count), most = tn_count_patches(c, w, region.most);
     for (int i = 0; i < w->axes; i++) {
         int64_t stride = w->conv->attr.window->stride.v[i], step = w->along[i].outputs * stride;
         need.count.v[i + 2] = tn_plus(c, tn_times(c, count.v[i + 1], step), (w->along[i].taps - 1) * stride);
@@ -60,9 +76,12 @@ static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage
     p->cache_bytes = machine->l2_bytes / 2;
     p->is_staged = staging(c, stage).len > 0;
     p->points = tn_winograd_points(w, knobs[TN_KNOB_COLUMNS]);
-    tn_prepare_points(c, machine, &p->points, tn_element_count(c, patches_in(c, w, most))->value.i,
+    tn_prepare_points(c, machine, &p->points, tn_element_count(c, tn_count_patches(c, w, most))->value.i,
                       tn_winograd_weights(c, w, &p->points, stage->in[1]));
     p->grid = tn_scratch(c, dtype, tn_index(c, w->points * p->lanes));
+    if (dtype != TN_F32) return p;
+    p->guard = tn_prepare_guard(c, machine, stage, w, tn_count_patches(c, w, most));
+    p->direct = tn_prepare_direct_patch(c, machine, stage, w, &p->points);
     return p;
 }
 
@@ -103,6 +122,7 @@ typedef struct {
     const prepared *p;
     const tn_stage *stage;
     tn_expr *number; /* of the patch, in its box */
+    tn_exprs nth;    /* the same along each axis */
     tn_exprs first;  /* its first pixel in the result, with the region's first column */
     tn_vector v;     /* along the depth, or the columns of the block */
     tn_exprs phases; /* of every spatial axis but the last, whose phases run on from the channels in memory */
@@ -110,8 +130,8 @@ typedef struct {
 
 /* Opens a loop for the batch and for each spatial axis. */
 static patch open_patches(tn_ctx *c, const prepared *p, const tn_stage *stage, tn_region region) {
-    tn_exprs counts = patches_in(c, &p->w, region.count), nth = tn_for_nest(c, "patch", counts, false);
-    patch at = {p, stage, tn_flat_index(c, counts, nth)};
+    tn_exprs counts = tn_count_patches(c, &p->w, region.count), nth = tn_for_nest(c, "patch", counts, false);
+    patch at = {p, stage, tn_flat_index(c, counts, nth), nth};
     at.first = tn_exprs_with(c, region.first, 0, tn_add(c, region.first.v[0], nth.v[0]));
     for (int i = 0; i < p->w.axes; i++)
         at.first.v[i + 2] = tn_add(c, at.first.v[i + 2], tn_times(c, nth.v[i + 1], p->w.along[i].outputs));
@@ -121,8 +141,7 @@ static patch open_patches(tn_ctx *c, const prepared *p, const tn_stage *stage, t
 static tn_exprs input_pixel(tn_ctx *c, const patch *at, tn_exprs offsets) {
     tn_exprs pixel = {0};
     for (int i = 0; i < offsets.len; i++) TN_PUSH(c, pixel, tn_add(c, at->first.v[i + 2], offsets.v[i]));
-    return tn_window_position(c, at->p->w.conv->attr.window, pixel,
-                              tn_exprs_join(c, at->phases, TN_EXPRS(c, tn_index(c, 0))));
+    return tn_phase_position(c, &at->p->w, pixel, at->phases);
 }
 
 static tn_expr *is_in_input(tn_ctx *c, const patch *at, tn_exprs offsets) {
@@ -139,9 +158,8 @@ static tn_expr *load_input(tn_ctx *c, const patch *at, tn_exprs offsets, bool ma
 
 static void store_value(tn_ctx *c, const patch *at, tn_expr *point, tn_expr *value) {
     const tn_winograd *w = &at->p->w;
-    tn_ints strides = w->conv->attr.window->stride;
-    tn_exprs shape = tn_exprs_from_ints(c, strides);
-    shape.v[w->axes - 1] = tn_times(c, w->conv->in.v[1]->shape.v[1], strides.v[w->axes - 1]);
+    tn_exprs shape = tn_exprs_from_ints(c, w->conv->attr.window->stride);
+    shape.v[w->axes - 1] = tn_index(c, tn_winograd_run(w));
     tn_expr *k = tn_flat_index(c, shape, tn_exprs_join(c, at->phases, TN_EXPRS(c, at->v.position)));
     tn_store_vector(c, &at->v, tn_point_value(c, &at->p->points, point, at->number, k), tn_as_operand(c, value));
 }
@@ -174,10 +192,10 @@ static tn_expr *is_clear_of_edges(tn_ctx *c, const patch *at) {
 static void digest(tn_ctx *c, const tn_stage *stage, void *state, tn_region region) {
     const prepared *p = state;
     int last = p->w.axes - 1;
-    tn_ints strides = p->w.conv->attr.window->stride;
+    if (p->guard) tn_test_patches(c, p->guard, stage, region, p->is_staged);
     patch at = open_patches(c, p, stage, region);
-    at.phases = tn_for_nest(c, "phase", tn_exprs_from_ints(c, (tn_ints){strides.v, last}), false);
-    tn_expr *run = tn_times(c, p->w.conv->in.v[1]->shape.v[1], strides.v[last]);
+    at.phases = tn_for_phases(c, &p->w);
+    tn_expr *run = tn_index(c, tn_winograd_run(&p->w));
     tn_expr *is_clear = is_clear_of_edges(c, &at);
     for (tn_strips s = tn_strips_of(c, run, p->lanes); tn_next_strip(c, &s);) {
         at.v = tn_vector_at(c, p->lanes, s.start, s.count);
@@ -245,19 +263,31 @@ static void transform_output(tn_ctx *c, const patch *at, tn_exprs inside) {
     }
 }
 
+/* The part of a patch that is in the result. */
+static tn_region patch_region(tn_ctx *c, const patch *at, tn_region region, tn_exprs inside) {
+    tn_expr *one = tn_index(c, 1);
+    tn_region part = {at->first, tn_exprs_join(c, TN_EXPRS(c, one, region.count.v[1]), inside),
+                      TN_EXPRS(c, one, region.most.v[1])};
+    for (int i = 0; i < inside.len; i++) TN_PUSH(c, part.most, tn_index(c, at->p->w.along[i].outputs));
+    return part;
+}
+
 static void emit(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, void *state, tn_region region) {
     (void)machine;
     const prepared *p = state;
     tn_emit_points(c, &p->points, tn_floor_div(c, region.first.v[1], tn_index(c, p->points.block)),
-                   tn_element_count(c, patches_in(c, &p->w, region.count)));
+                   tn_element_count(c, tn_count_patches(c, &p->w, region.count)));
     patch at = open_patches(c, p, stage, region);
     tn_exprs inside = {0};
     for (int axis = 0; axis < p->w.axes; axis++) TN_PUSH(c, inside, pixels_inside(c, &at, axis));
+    tn_if(c, p->guard ? tn_is_safe_patch(c, p->guard, at.nth) : tn_bool(c, true));
     for (tn_strips s = tn_strips_of(c, region.count.v[1], p->lanes); tn_next_strip(c, &s);) {
         at.v = tn_vector_at(c, p->lanes, s.start, s.count);
         transform_output(c, &at, inside);
     }
-    tn_end_nest(c, p->w.axes + 1);
+    tn_else(c);
+    if (p->direct) tn_emit_direct_patch(c, p->direct, stage, patch_region(c, &at, region, inside));
+    tn_end_nest(c, p->w.axes + 2);
 }
 
 const tn_template tn_winograd_template = {accepts, tn_tile_winograd, staging, prepare, emit, needs, digest, "winograd"};

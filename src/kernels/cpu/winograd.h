@@ -21,6 +21,15 @@ typedef struct {
 
 /* For patches of this height and width. An axis with one tap in each phase is left as it is. */
 tn_winograd tn_make_winograd(const tn_node *conv, int64_t height, int64_t width);
+/* How many patches cover a region of these sizes: along the batch, and then each spatial axis. */
+tn_exprs tn_count_patches(tn_ctx *c, const tn_winograd *w, tn_exprs counts);
+/* The last axis's phases follow each other in memory, so they and the channels are read as one run of this length. */
+int64_t tn_winograd_run(const tn_winograd *w);
+/* Opens a loop over the phases of each other axis. */
+tn_exprs tn_for_phases(tn_ctx *c, const tn_winograd *w);
+/* The pixel of the input where the run starts, for a position in the result and those phases. It may be padding. */
+tn_exprs tn_phase_position(tn_ctx *c, const tn_winograd *w, tn_exprs output, tn_exprs phases);
+
 tn_tiling tn_tile_winograd(tn_ctx *c, const tn_machine *machine, const tn_stage *stage);
 tn_points tn_winograd_points(const tn_winograd *w, int64_t block);
 void *tn_winograd_weights(tn_ctx *c, const tn_winograd *w, const tn_points *points, tn_source weights);
