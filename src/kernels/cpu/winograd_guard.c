@@ -4,7 +4,7 @@
 #include "ops/ops.h"
 
 /* How many times a window's mean energy a patch's may be. Errors grow with the root of this. */
-static const double max_energy_ratio = 48;
+static const double max_energy_ratio = 16;
 /* Channels are scaled by 1 to this, which puts the inputs that can be told from zero and from infinity at about 1e-25
  * to 1e13. Larger ones take the direct path before a transform could overflow. */
 static const double max_channel_scale = 0x1p20;
