@@ -1,6 +1,7 @@
 /* Chooses a stage's method, and emits the loop over its tiles. */
 #include "kernels/cpu/backend.h"
 
+#include "kernels/cpu/forest.h"
 #include "kernels/cpu/plan.h"
 
 /* Less work than this, in cycles, is done before another thread would have started on it. */
@@ -96,6 +97,7 @@ tn_knobs tn_chosen_knobs(tn_ctx *c, const tn_machine *machine, const tn_stage *g
 }
 
 static tn_functions build(tn_ctx *c, const tn_backend *backend, const tn_stage *given) {
+    if (tn_is_forest_stage(given)) return tn_cpu_forest(c, given);
     if (tn_has_own_loops(given)) return tn_plain_backend.build(c, &tn_plain_backend, given);
     tn_begin_function(c);
     const tn_template *template = tn_template_for(c, given);
