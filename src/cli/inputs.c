@@ -2,9 +2,11 @@
 
 #include <unistd.h>
 
+#include "cli/lists.h"
 #include "cli/pixels.h"
 #include "cli/samples.h"
 #include "cli/terminal.h"
+#include "cli/waveform.h"
 #include "import/onnx/tensor_file.h"
 #include "support/file.h"
 
@@ -81,6 +83,7 @@ static cli_input *only_input(tn_ctx *c, const cli_model *m, const char *flag, co
 }
 
 static void pin_shape(tn_ctx *c, cli_model *m, cli_pinned_shape pin) {
+    if (pin.name && !cli_find_input(m, pin.name)) pin.name = cli_unquoted(c, pin.name);
     cli_input *input = pin.name ? named_input(c, m, pin.name) : only_input(c, m, "--shape", "SIZES");
     const char *name = cli_printable(c, input->info.name);
     if (input->pinned) tn_fail(c, CLI_WRONG_CALL, "--shape is given twice for '%s'", name);
@@ -165,29 +168,36 @@ static bool is_onnx_tensor(tn_bytes file) {
 static _Noreturn void fail_unknown_kind(tn_ctx *c, tn_bytes file) {
     if (CLI_STARTS_WITH(file, "version https://git-lfs"))
         tn_fail(c, TN_BAD_FILE, "this is a Git LFS pointer, not the data; fetch the real file with `git lfs pull`");
-    tn_fail(c, TN_BAD_FILE, "%s; give a .npy or .npz file, an ONNX tensor (.pb), or a PNG, JPEG or BMP picture",
+    tn_fail(c, TN_BAD_FILE,
+            "%s; give a .npy or .npz file, an ONNX tensor (.pb), a WAV file, or a " CLI_PICTURE_KINDS " picture",
             file.size ? "this is not a kind of file that Tenon reads inputs from" : "the file is empty");
 }
 
-/* Returns whether it was a picture. */
-static bool read_source(tn_ctx *c, cli_model *m, cli_source from) {
+static DLTensor read_value(tn_ctx *c, const cli_options *options, cli_input *input, tn_bytes file) {
+    if (cli_is_npy(file)) return cli_read_npy(c, file);
+    if (cli_is_picture(file))
+        return cli_picture_tensor(c, cli_read_picture(c, file, options->pixels.background), &input->info,
+                                  options->pixels, &input->picture_size);
+    if (!cli_is_wav(file)) return tn_onnx_read_tensor_file(c, file);
+    cli_sound sound = cli_read_wav(c, file);
+    DLTensor value = cli_waveform_tensor(c, sound, &input->info);
+    cli_check_sample_rate(c, sound, options->sample_rate);
+    return value;
+}
+
+static cli_medium read_source(tn_ctx *c, cli_model *m, cli_source from) {
     tn_bytes file = tn_map_file(c, from.path);
     tn_push_context(c, "%s", tn_quoted(c, from.path));
+    cli_medium medium = cli_medium_of(file);
     if (cli_is_npz(file)) {
         read_archive(c, m, from, file);
     } else {
-        if (!cli_is_npy(file) && !cli_is_picture(file) && !is_onnx_tensor(file)) fail_unknown_kind(c, file);
+        if (!cli_is_npy(file) && medium == CLI_ARRAYS && !is_onnx_tensor(file)) fail_unknown_kind(c, file);
         cli_input *input = from.name ? named_input(c, m, from.name) : only_input(c, m, from.flag, from.path);
-        DLTensor value;
-        if (cli_is_npy(file)) value = cli_read_npy(c, file);
-        else if (is_onnx_tensor(file)) value = tn_onnx_read_tensor_file(c, file);
-        else
-            value = cli_picture_tensor(c, cli_read_picture(c, file), &input->info, m->options->pixels,
-                                       &input->picture_size);
-        give_value(c, m, input, from, value);
+        give_value(c, m, input, from, read_value(c, m->options, input, file));
     }
     tn_pop_context(c);
-    return cli_is_picture(file);
+    return medium;
 }
 
 /* Both a name and a path may hold '='. Of the ways to split the text, the best is one whose file exists, and then one
@@ -213,13 +223,16 @@ void cli_read_inputs(tn_ctx *c, cli_model *m) {
     TN_EACH (text, options->constants) TN_PUSH(c, sources, cli_parse_source(c, m, text, true));
     TN_EACH (text, options->inputs) TN_PUSH(c, sources, cli_parse_source(c, m, text, false));
     /* Those with names come first, so that one without can take the input that is left. */
-    bool any_picture = false;
+    bool has[CLI_MEDIUM_COUNT] = {0};
     for (int named = 1; named >= 0; named--)
         TN_EACH (from, sources)
-            if ((from.name != NULL) == named) any_picture |= read_source(c, m, from);
-    TN_EACH (text, options->calibration) any_picture |= cli_names_pictures(c, m, text);
-    TN_EACH (text, options->samples) any_picture |= cli_names_pictures(c, m, text);
-    if (options->picture_flag && !any_picture)
+            if ((from.name != NULL) == named) has[read_source(c, m, from)] = true;
+    TN_EACH (text, options->calibration) has[cli_medium_of_samples(c, m, text)] = true;
+    TN_EACH (text, options->samples) has[cli_medium_of_samples(c, m, text)] = true;
+    if (options->picture_flag && !has[CLI_PICTURES])
         tn_fail(c, CLI_WRONG_CALL, "%s only applies to pictures, and no input is one; leave it out",
                 options->picture_flag);
+    if (options->sound_flag && !has[CLI_SOUNDS])
+        tn_fail(c, CLI_WRONG_CALL, "%s only applies to WAV files, and no input is one; leave it out",
+                options->sound_flag);
 }

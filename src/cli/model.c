@@ -2,6 +2,7 @@
 
 #include "cli/board.h"
 #include "cli/inputs.h"
+#include "cli/lists.h"
 #include "cli/numbers.h"
 #include "cli/session.h"
 #include "cli/terminal.h"
@@ -76,13 +77,22 @@ static size_t first_name_length(const char *list, const tn_model_report *declare
     return longest;
 }
 
+static bool is_declared_output(const tn_model_report *declared, const char *name) {
+    for (int i = 0; i < declared->output_count; i++)
+        if (strcmp(declared->outputs[i]->name, name) == 0) return true;
+    return false;
+}
+
 static void choose_outputs(tn_ctx *c, cli_model *m, const tn_model_report *declared) {
     tn_strings names = {0};
     TN_EACH (list, m->options->outputs)
-        for (const char *at = list; *at; at += *at == ',') {
+        for (const char *at = is_declared_output(declared, list) ? list : cli_list_contents(c, list); *at;
+             at += *at == ',') {
             size_t length = first_name_length(at, declared);
-            if (!length) tn_fail(c, CLI_WRONG_CALL, "--outputs has an empty name in '%s'", cli_printable(c, list));
-            TN_PUSH(c, names, tn_format(c, "%.*s", (int)length, at));
+            const char *name = tn_format(c, "%.*s", (int)length, at);
+            if (!is_declared_output(declared, name)) name = cli_unquoted(c, name);
+            if (!*name) tn_fail(c, CLI_WRONG_CALL, "--outputs has an empty name in '%s'", cli_printable(c, list));
+            TN_PUSH(c, names, name);
             at += length;
         }
     CLI_CALL(c, tn_compiler_set_outputs, m->compiler, names.v, names.len);
@@ -105,7 +115,8 @@ static _Noreturn void fail_missing(tn_ctx *c, const tn_tensor_info *info, cli_mi
     const char *name = cli_printable(c, info->name), *type = cli_type_text(c, info);
     if (missing == CLI_REFUSE_MISSING)
         tn_fail(c, TN_BAD_ARGUMENT,
-                "input '%s' (%s) has no value; give it with -i %s=FILE (.npy, .pb or a picture), or in -i FILE.npz",
+                "input '%s' (%s) has no value; give it with -i %s=FILE (.npy, .pb, a picture or a sound), or in -i "
+                "FILE.npz",
                 name, type, name);
     tn_text example = {0};
     for (int axis = 0; axis < info->rank; axis++)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/lists.h"
 #include "cli/terminal.h"
 
 typedef struct option option;
@@ -19,7 +20,7 @@ struct option {
 };
 
 /* What an option makes no sense without. */
-enum { NOTHING, A_COMPILER, A_PICTURE, A_DRAWING, A_SERVER, A_BOARD, SAMPLES, NEED_COUNT };
+enum { NOTHING, A_COMPILER, A_PICTURE, A_SOUND, A_DRAWING, A_SERVER, A_BOARD, SAMPLES, NEED_COUNT };
 
 static _Noreturn void fail_value(tn_ctx *c, const option *o, const char *text, const char *expected) {
     tn_fail(c, CLI_WRONG_CALL, "%s takes %s, not '%s'", o->flag, expected, cli_printable(c, text));
@@ -41,10 +42,13 @@ static void store_item(tn_ctx *c, const option *o, const char *text, void *field
 }
 
 static void store_items(tn_ctx *c, const option *o, const char *text, void *field) {
-    tn_strings items = tn_words(c, text, ",");
+    tn_strings items = tn_words(c, cli_list_contents(c, text), ",");
     if (!items.len) fail_value(c, o, text, o->value);
-    TN_EACH (item, items) store_item(c, o, item, field);
+    TN_EACH (item, items) store_item(c, o, cli_unquoted(c, item), field);
 }
+
+/* Kept as it is typed, since only the model can tell how to split it. */
+static void store_names(tn_ctx *c, const option *o, const char *text, void *field) { store_item(c, o, text, field); }
 
 static void store_level(tn_ctx *c, const option *o, const char *text, void *field) {
     if (strcmp(text, "0") != 0 && strcmp(text, "1") != 0) fail_value(c, o, text, "0 or 1");
@@ -83,13 +87,19 @@ static void store_seed(tn_ctx *c, const option *o, const char *text, void *field
     *(cli_seed *)field = (cli_seed){true, (uint64_t)seed};
 }
 
+/* Other tools write NAME:1x3 and NAME:[1,3]. A colon before a bare number is part of a name, as in input:0. */
+static const char *end_of_name(const char *text) {
+    const char *equals = strrchr(text, '='), *colon = strrchr(text, ':');
+    return equals ? equals : colon && strpbrk(colon, "[(xX,") ? colon : NULL;
+}
+
 static void store_shape(tn_ctx *c, const option *o, const char *text, void *field) {
-    const char *equals = strrchr(text, '='), *at = equals ? equals + 1 : text;
-    cli_pinned_shape pin = {equals ? tn_format(c, "%.*s", (int)(equals - text), text) : NULL};
-    while (*at) {
-        if (pin.shape.len && strchr("xX,", *at)) at++;
+    const char *end = end_of_name(text);
+    cli_pinned_shape pin = {end ? tn_format(c, "%.*s", (int)(end - text), text) : NULL};
+    tn_strings sizes = cli_number_items(c, end ? end + 1 : text, "xX,");
+    TN_EACH (at, sizes) {
         int64_t size = parse_natural(&at);
-        if (size < 0) fail_value(c, o, text, "a name and sizes, such as input=1x3x224x224");
+        if (size < 0 || *at) fail_value(c, o, text, "a name and sizes, such as input=1x3x224x224");
         TN_PUSH(c, pin.shape, size);
     }
     TN_PUSH(c, *(cli_pinned_shapes *)field, pin);
@@ -121,14 +131,14 @@ static void store_seconds(tn_ctx *c, const option *o, const char *text, void *fi
 
 static void store_channels(tn_ctx *c, const option *o, const char *text, void *field) {
     cli_channel_values values = {0};
-    const char *at = text;
-    bool finite = true;
-    for (; values.len == 0 || (values.len < 3 && *at == ','); values.len++) {
-        at += values.len > 0;
+    tn_strings items = cli_number_items(c, text, ",;");
+    bool is_valid = items.len == 1 || items.len == 3;
+    for (; is_valid && values.len < items.len; values.len++) {
+        const char *at = items.v[values.len];
         values.v[values.len] = parse_real(&at);
-        finite &= isfinite(values.v[values.len]) != 0;
+        is_valid = isfinite(values.v[values.len]) && !*at;
     }
-    if (*at || !finite || values.len == 2) fail_value(c, o, text, "one number, or three such as 0.485,0.456,0.406");
+    if (!is_valid) fail_value(c, o, text, "one number, or three such as 0.485,0.456,0.406");
     *(cli_channel_values *)field = values;
 }
 
@@ -137,6 +147,23 @@ static void store_divisors(tn_ctx *c, const option *o, const char *text, void *f
     const cli_channel_values *values = field;
     for (int i = 0; i < values->len; i++)
         if (values->v[i] == 0) fail_value(c, o, text, "numbers other than 0 to divide by");
+}
+
+static void store_colour(tn_ctx *c, const option *o, const char *text, void *field) {
+    uint8_t *colour = tn_alloc(c, 3);
+    tn_strings items = cli_number_items(c, text, ",;");
+    for (int i = 0; i < 3; i++) {
+        const char *at = items.len == 1 ? items.v[0] : items.len == 3 ? items.v[i] : "";
+        int64_t level = parse_natural(&at);
+        if (*at || level < 0 || level > 255) fail_value(c, o, text, "one or three whole numbers from 0 to 255");
+        colour[i] = (uint8_t)level;
+    }
+    *(const uint8_t **)field = colour;
+}
+
+static bool takes_list(const option *o) {
+    return o->store == store_items || o->store == store_names || o->store == store_shape ||
+           o->store == store_channels || o->store == store_divisors || o->store == store_colour;
 }
 
 enum {
@@ -152,9 +179,9 @@ enum {
 
 static const option options[] = {
     {"-i", "--input", "[NAME=]FILE", RUNNING, NOTHING, store_item, FIELD(inputs),
-     "an .npz of inputs, or one input as .npy, .pb, PNG, JPEG or BMP (repeatable)"},
+     "an .npz of inputs, or one input as .npy, .pb, a picture or a WAV file (repeatable)"},
     {"-i", "--input", "[NAME=]SAMPLES", CLI_COMPARE, NOTHING, store_item, FIELD(samples),
-     "the set to compare on: an .npz, a .npy or a folder of pictures (repeatable)"},
+     "the set to compare on: an .npz, a .npy or a folder of pictures or WAV files (repeatable)"},
     {"--labels", NULL, "FILE.npy", CLI_COMPARE, NOTHING, store_text, FIELD(labels), "each sample's class, as a number"},
     {"-o", "--output", "OUT.npz", CLI_RUN, NOTHING, store_text, FIELD(output), "save the outputs"},
     {"-o", "--output", "OUT.tenon", CLI_COMPILE, NOTHING, store_text, FIELD(output),
@@ -190,20 +217,24 @@ static const option options[] = {
     {"--mean", NULL, "R,G,B", BUILDING, A_PICTURE, store_channels, FIELD(pixels.mean), "or one number (default: 0)"},
     {"--std", NULL, "R,G,B", BUILDING, A_PICTURE, store_divisors, FIELD(pixels.std), "or one number (default: 1)"},
     {"--bgr", NULL, NULL, BUILDING, A_PICTURE, store_switch, FIELD(pixels.bgr), "the model takes blue first"},
+    {"--background", NULL, "R,G,B", BUILDING, A_PICTURE, store_colour, FIELD(pixels.background),
+     "under what is transparent (default: white, unless that would hide white ink)"},
+    {"--sample-rate", NULL, "HZ", BUILDING, A_SOUND, store_count, FIELD(sample_rate),
+     "the rate that the model takes; a WAV file at another is an error"},
     {"--params", NULL, "FILE", READING, A_COMPILER, store_text, FIELD(params),
      "an MXNet model's weights (default: the .params file beside it)"},
     {"--shape", NULL, "NAME=1x3x8x8", READING, NOTHING, store_shape, FIELD(shapes),
      "pin an input's shape (repeatable)"},
     {"--const", NULL, "NAME=FILE", READING, A_COMPILER, store_item, FIELD(constants),
      "pin an input's value (repeatable)"},
-    {"--outputs", NULL, "A,B", READING, A_COMPILER, store_item, FIELD(outputs),
+    {"--outputs", NULL, "A,B", READING, A_COMPILER, store_names, FIELD(outputs),
      "the tensors to return, in place of the model's outputs"},
     {"--dtype", NULL, "D", CONVERTING, A_COMPILER, store_text, FIELD(dtype),
      "convert to int8, float16, bfloat16, float8_e4m3fn, float8_e5m2, posit8, posit16, posit32, or TYPE.c"},
     {"--dtype", NULL, "D,E", CLI_COMPARE, A_COMPILER, store_items, FIELD(dtypes),
      "the types to compare, as for `tenon compile` (default: those of 16 and 8 bits)"},
     {"--calibration", NULL, "[NAME=]SAMPLES", BUILDING, A_COMPILER, store_item, FIELD(calibration),
-     "typical inputs, to quantize with: an .npz, a .npy or a folder of pictures (repeatable)"},
+     "typical inputs, to quantize with: an .npz, a .npy or a folder of pictures or WAV files (repeatable)"},
     {"--ranges", NULL, "METHOD", BUILDING, SAMPLES, store_text, FIELD(ranges),
      "how to choose each tensor's range: mse (default), minmax, percentile or percentile:99.9"},
     {"--no-bias-correction", NULL, NULL, BUILDING, SAMPLES, store_switch, FIELD(no_bias_correction),
@@ -276,17 +307,32 @@ typedef struct {
     const char *needing[NEED_COUNT]; /* a flag that was given, for each need */
 } parser;
 
-/* A value may be joined on, as in --runs=5 and -O0. Returns whether the option took the next word. */
-static bool parse_option(tn_ctx *c, parser *p, const char *word, const char *next) {
+static bool is_value(const char *const *words, int count, int at) {
+    return at < count && strncmp(words[at], "--", 2) != 0;
+}
+
+/* A value may be joined on, as in --runs=5 and -O0. A list that is not in quotes, such as [1, 3], comes as several
+ * words. Returns how many words the option took after its own. */
+static int parse_option(tn_ctx *c, parser *p, const char *const *words, int count) {
+    const char *word = words[0];
     size_t length = word[1] == 'O' ? 2 : strcspn(word, "=");
     const option *o = find_option(c, p->command, tn_format(c, "%.*s", (int)length, word));
     const char *value = word[length] ? word + length + (word[length] == '=') : NULL;
-    bool takes_next = o->value && !value;
-    if (takes_next && (!next || strncmp(next, "--", 2) == 0))
-        tn_fail(c, CLI_WRONG_CALL, "%s needs a value: %s %s", o->flag, o->flag, o->value);
-    o->store(c, o, takes_next ? next : value, (char *)&p->options + o->field);
+    int taken = 0;
+    if (o->value && !value) {
+        if (!is_value(words, count, 1))
+            tn_fail(c, CLI_WRONG_CALL, "%s needs a value: %s %s", o->flag, o->flag, o->value);
+        value = words[++taken];
+    }
+    const char *joined = value;
+    for (int next = taken + 1; value && takes_list(o) && cli_is_open_list(joined) && is_value(words, count, next);
+         next++) {
+        joined = tn_format(c, "%s %s", joined, words[next]);
+        if (!cli_is_open_list(joined)) value = joined, taken = next;
+    }
+    o->store(c, o, value, (char *)&p->options + o->field);
     p->needing[o->needs] = o->flag;
-    return takes_next;
+    return taken;
 }
 
 static void set_operand(tn_ctx *c, parser *p, const char *word) {
@@ -338,11 +384,12 @@ cli_options cli_parse_options(tn_ctx *c, const cli_command *command, tn_strings 
         const char *word = words.v[i];
         if (past_options || word[0] != '-' || !word[1]) set_operand(c, &p, word);
         else if (strcmp(word, "--") == 0) past_options = true;
-        else i += parse_option(c, &p, word, i + 1 < words.len ? words.v[i + 1] : NULL);
+        else i += parse_option(c, &p, words.v + i, words.len - i);
     }
     if (!p.options.help) check_call(c, &p);
     p.options.compiler_flag = p.needing[A_COMPILER];
     p.options.picture_flag = p.needing[A_PICTURE];
+    p.options.sound_flag = p.needing[A_SOUND];
     return p.options;
 }
 

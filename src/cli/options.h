@@ -31,6 +31,7 @@ typedef struct {
     double scale;
     cli_channel_values mean, std;
     bool bgr;
+    const uint8_t *background; /* red, green and blue, under what is transparent; NULL to have it chosen */
 } cli_pixel_format;
 
 typedef struct {
@@ -56,6 +57,7 @@ typedef struct {
     tn_strings inputs, constants, outputs;
     cli_pinned_shapes shapes;
     cli_pixel_format pixels; /* by default, as they are */
+    int sample_rate;
 
     /* Compiling. */
     const char *target, *target_host, *optimize, *tuning, *symbol_prefix, *dump_code;
@@ -80,8 +82,8 @@ typedef struct {
     double min_score, budget; /* 0.5 and 60 by default */
     tn_strings dtypes, samples;
 
-    /* One that was given, of those that need a model file, and of those that need a picture. */
-    const char *compiler_flag, *picture_flag;
+    /* One that was given, of those that need a model file, a picture, and a sound. */
+    const char *compiler_flag, *picture_flag, *sound_flag;
 } cli_options;
 
 typedef struct {

@@ -8,16 +8,21 @@
 #include "cli/inputs.h"
 #include "cli/pixels.h"
 #include "cli/terminal.h"
+#include "cli/waveform.h"
 #include "support/file.h"
 
 static int by_text(const void *a, const void *b) { return strcmp(*(char *const *)a, *(char *const *)b); }
 
-static bool has_picture_name(const char *name) {
-    static const char *const endings[] = {".png", ".jpg", ".jpeg", ".bmp"};
+cli_medium cli_medium_of(tn_bytes file) {
+    return cli_is_picture(file) ? CLI_PICTURES : cli_is_wav(file) ? CLI_SOUNDS : CLI_ARRAYS;
+}
+
+static cli_medium medium_by_name(const char *name) {
+    static const char *const pictures[] = {".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".gif", ".bmp"};
     const char *ending = strrchr(name, '.');
-    for (int i = 0; i < TN_COUNT(endings) && ending; i++)
-        if (strcasecmp(ending, endings[i]) == 0) return true;
-    return false;
+    for (int i = 0; i < TN_COUNT(pictures) && ending; i++)
+        if (strcasecmp(ending, pictures[i]) == 0) return CLI_PICTURES;
+    return ending && strcasecmp(ending, ".wav") == 0 ? CLI_SOUNDS : CLI_ARRAYS;
 }
 
 /* In order, and without the hidden ones. */
@@ -33,47 +38,88 @@ static tn_strings entries_of(tn_ctx *c, const char *folder) {
 }
 
 /* Data sets often have a folder for each class, so one level of those is searched too. */
-static void find_pictures(tn_ctx *c, const char *folder, int levels, tn_strings *paths) {
+static void find_files(tn_ctx *c, const char *folder, cli_medium medium, int levels, tn_strings *paths) {
     tn_strings entries = entries_of(c, folder);
     TN_EACH (path, entries) {
-        if (levels && tn_is_folder(path)) find_pictures(c, path, levels - 1, paths);
-        else if (has_picture_name(path) && tn_is_file(path)) TN_PUSH(c, *paths, path);
+        if (levels && tn_is_folder(path)) find_files(c, path, medium, levels - 1, paths);
+        else if (medium_by_name(path) == medium && tn_is_file(path)) TN_PUSH(c, *paths, path);
     }
 }
 
-/* Without a name, it is the only input, or the only one with the axes of a picture. */
-static const cli_input *picture_input(tn_ctx *c, const cli_model *m, const char *flag, const char *name) {
+typedef struct {
+    cli_medium medium;
+    tn_strings paths;
+} sample_files;
+
+/* A folder is one of pictures, unless it has none and has sounds. */
+static sample_files list_files(tn_ctx *c, const char *path) {
+    sample_files found = {CLI_PICTURES};
+    if (!tn_is_folder(path)) {
+        found.medium = cli_medium_of(tn_map_file(c, path));
+        TN_PUSH(c, found.paths, path);
+        return found;
+    }
+    find_files(c, path, CLI_PICTURES, 1, &found.paths);
+    if (found.paths.len) return found;
+    find_files(c, path, CLI_SOUNDS, 1, &found.paths);
+    if (found.paths.len) found.medium = CLI_SOUNDS;
+    return found;
+}
+
+/* Without a name, it is the only input or, for pictures, the only one with the axes of a picture. */
+static const cli_input *input_for(tn_ctx *c, const cli_model *m, const char *flag, const char *name,
+                                  cli_medium medium) {
     const cli_input *found = name ? cli_find_input(m, name) : NULL;
     if (name && !found)
         tn_fail(c, TN_BAD_ARGUMENT, "there is no input %s%s", tn_quoted(c, name), cli_input_hint(c, m, name));
     if (name || m->inputs.len == 1) return name ? found : m->inputs.v[0];
     int count = 0;
     TN_EACH (input, m->inputs)
-        if (input->info.rank >= 3) {
+        if (medium == CLI_PICTURES && input->info.rank >= 3) {
             found = input;
             count++;
         }
-    if (count != 1) tn_fail(c, TN_BAD_ARGUMENT, "say which input the pictures are for, with %s NAME=PATH", flag);
+    if (count != 1)
+        tn_fail(c, TN_BAD_ARGUMENT, "say which input the %s are for, with %s NAME=PATH",
+                medium == CLI_PICTURES ? "pictures" : "sounds", flag);
     return found;
 }
 
 typedef struct {
     const char *path;
+    cli_medium medium;
     tn_tensor_info input;
-    cli_pixel_format pixels;
+    const cli_options *options;
+    int first_rate; /* of the set's first sound, once that is read */
     DLTensor sample;
-} picture_job;
+} sample_job;
 
-/* As a stack of one. An input that takes a batch gets one picture of it. */
-static void read_picture(tn_ctx *c, void *argument) {
-    picture_job *job = argument;
-    tn_bytes file = tn_map_file(c, job->path);
-    tn_push_context(c, "%s", tn_quoted(c, job->path));
-    if (!cli_is_picture(file)) tn_fail(c, TN_BAD_FILE, "this is not a PNG, JPEG or BMP picture; remove it");
+static DLTensor read_sound(tn_ctx *c, sample_job *job, tn_bytes file) {
+    if (!cli_is_wav(file)) tn_fail(c, TN_BAD_FILE, "this is not a WAV file; remove it");
+    cli_sound sound = cli_read_wav(c, file);
+    if (!job->first_rate) cli_check_sample_rate(c, sound, job->options->sample_rate);
+    else if (sound.rate != job->first_rate)
+        tn_fail(c, TN_BAD_FILE, "the sound is at %d Hz, but those before it are at %d; resample it", sound.rate,
+                job->first_rate);
+    job->first_rate = sound.rate;
+    return cli_waveform_tensor(c, sound, &job->input);
+}
+
+static DLTensor read_picture(tn_ctx *c, const sample_job *job, tn_bytes file) {
+    if (!cli_is_picture(file)) tn_fail(c, TN_BAD_FILE, "this is not a " CLI_PICTURE_KINDS " picture; remove it");
     tn_tensor_info one = job->input;
     if (one.rank == 4) one.shape = TN_INTS(c, 1, one.shape[1], one.shape[2], one.shape[3]).v;
-    DLTensor t = cli_picture_tensor(c, cli_read_picture(c, file), &one, job->pixels, &(cli_picture_size){0});
-    job->sample = cli_convert(c, &t, one.dtype.bits ? one.dtype : CLI_FLOAT32);
+    cli_pixel_format format = job->options->pixels;
+    return cli_picture_tensor(c, cli_read_picture(c, file, format.background), &one, format, &(cli_picture_size){0});
+}
+
+/* As a stack of one. An input that takes a batch of pictures gets one picture of it. */
+static void read_sample(tn_ctx *c, void *argument) {
+    sample_job *job = argument;
+    tn_bytes file = tn_map_file(c, job->path);
+    tn_push_context(c, "%s", tn_quoted(c, job->path));
+    DLTensor t = job->medium == CLI_SOUNDS ? read_sound(c, job, file) : read_picture(c, job, file);
+    job->sample = cli_convert(c, &t, job->input.dtype.bits ? job->input.dtype : CLI_FLOAT32);
     if (t.ndim == 4) return;
     tn_ints stacked = TN_INTS(c, 1);
     for (int axis = 0; axis < t.ndim; axis++) TN_PUSH(c, stacked, t.shape[axis]);
@@ -82,36 +128,27 @@ static void read_picture(tn_ctx *c, void *argument) {
 }
 
 static void keep_sample(tn_ctx *c, void *argument) {
-    DLTensor *t = &((picture_job *)argument)->sample;
+    DLTensor *t = &((sample_job *)argument)->sample;
     t->data = tn_copy(c, t->data, cli_tensor_bytes(c, t->dtype, cli_shape(t)));
     t->shape = tn_ints_of(c, t->shape, t->ndim).v;
 }
 
-/* A photograph takes far more memory than the sample that is made of it. */
-static DLTensor sample_of(tn_ctx *c, picture_job job) {
-    tn_work_apart(c, read_picture, keep_sample, &job);
-    return job.sample;
-}
-
-static cli_arrays read_pictures(tn_ctx *c, const cli_model *m, const char *flag, cli_source from) {
-    const cli_input *input = picture_input(c, m, flag, from.name);
-    tn_strings paths = {0};
-    if (tn_is_folder(from.path)) find_pictures(c, from.path, 1, &paths);
-    else TN_PUSH(c, paths, from.path);
-    if (!paths.len)
-        tn_fail(c, TN_BAD_FILE, "%s holds no PNG, JPEG or BMP pictures; give %s a folder that does, or an .npz",
+/* Each is read in a context of its own, since a photograph takes far more memory than the sample that is made of it. */
+static cli_arrays read_files(tn_ctx *c, const cli_model *m, const char *flag, cli_source from, sample_files files) {
+    const cli_input *input = input_for(c, m, flag, from.name, files.medium);
+    if (!files.paths.len)
+        tn_fail(c, TN_BAD_FILE,
+                "%s holds no " CLI_PICTURE_KINDS " pictures, and no WAV files; give %s a folder that does, or an .npz",
                 tn_quoted(c, from.path), flag);
     cli_arrays arrays = {0};
-    TN_EACH (path, paths) {
-        TN_PUSH(c, arrays,
-                (cli_array){input->info.name, sample_of(c, (picture_job){path, input->info, m->options->pixels})});
-        cli_show_progress("reading", arrays.len, paths.len);
+    sample_job job = {NULL, files.medium, input->info, m->options};
+    TN_EACH (path, files.paths) {
+        job.path = path;
+        tn_work_apart(c, read_sample, keep_sample, &job);
+        TN_PUSH(c, arrays, (cli_array){input->info.name, job.sample});
+        cli_show_progress("reading", arrays.len, files.paths.len);
     }
     return arrays;
-}
-
-static bool holds_pictures(tn_ctx *c, const char *path) {
-    return tn_is_folder(path) || cli_is_picture(tn_map_file(c, path));
 }
 
 static cli_arrays read_archive(tn_ctx *c, tn_bytes file, const char *name) {
@@ -125,17 +162,18 @@ static cli_arrays read_archive(tn_ctx *c, tn_bytes file, const char *name) {
 
 cli_arrays cli_read_samples(tn_ctx *c, const cli_model *m, const char *flag, const char *text) {
     cli_source from = cli_parse_source(c, m, text, false);
-    if (holds_pictures(c, from.path)) return read_pictures(c, m, flag, from);
+    sample_files files = list_files(c, from.path);
+    if (files.medium != CLI_ARRAYS) return read_files(c, m, flag, from, files);
     tn_bytes file = tn_map_file(c, from.path);
     cli_arrays arrays = {0};
     tn_push_context(c, "%s", tn_quoted(c, from.path));
     if (cli_is_npz(file)) arrays = read_archive(c, file, from.name);
     else if (cli_is_npy(file)) TN_PUSH(c, arrays, (cli_array){from.name ? from.name : "", cli_read_npy(c, file)});
-    else tn_fail(c, TN_BAD_FILE, "%s takes an .npz, a .npy or pictures, and this is none of them", flag);
+    else tn_fail(c, TN_BAD_FILE, "%s takes an .npz, a .npy, pictures or WAV files, and this is none of them", flag);
     tn_pop_context(c);
     return arrays;
 }
 
-bool cli_names_pictures(tn_ctx *c, const cli_model *m, const char *text) {
-    return holds_pictures(c, cli_parse_source(c, m, text, false).path);
+cli_medium cli_medium_of_samples(tn_ctx *c, const cli_model *m, const char *text) {
+    return list_files(c, cli_parse_source(c, m, text, false).path).medium;
 }

@@ -4,10 +4,15 @@
 
 #include "cli/model.h"
 
-/* The text is [NAME=]PATH, of an .npz, a .npy, a picture or a folder of pictures. Each array that it gives holds
- * samples of the input that it is named for, or has the name "". */
+typedef enum { CLI_ARRAYS, CLI_PICTURES, CLI_SOUNDS, CLI_MEDIUM_COUNT } cli_medium;
+
+/* Whatever is neither a picture nor a sound counts as arrays. */
+cli_medium cli_medium_of(tn_bytes file);
+
+/* The text is [NAME=]PATH, of an .npz, a .npy, a picture, a sound, or a folder of pictures or sounds. Each array that
+ * it gives holds samples of the input that it is named for, or has the name "". */
 cli_arrays cli_read_samples(tn_ctx *c, const cli_model *m, const char *flag, const char *text);
-/* Whether such a text names pictures. */
-bool cli_names_pictures(tn_ctx *c, const cli_model *m, const char *text);
+/* What such a text names. */
+cli_medium cli_medium_of_samples(tn_ctx *c, const cli_model *m, const char *text);
 
 #endif

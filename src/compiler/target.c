@@ -8,6 +8,8 @@
 #include "runtime/devices/devices.h"
 #include "support/text.h"
 
+#define BLANKS " \t\r\n"
+
 const tn_gpu *tn_default_gpu(const tn_gpu *first, const tn_device_facts *facts) {
     const tn_gpu *best = NULL;
     for (const tn_gpu *gpu = first; facts && gpu->dialect == first->dialect; gpu++) {
@@ -78,8 +80,37 @@ static bool is_cpu(tn_ctx *c, tn_strings words) {
     return words.len && tn_has_word(tn_words(c, "cpu llvm c", " "), words.v[0]);
 }
 
+/* Such as "-mcpu=haswell". A part of a path, such as the "- Copy.json" that Windows adds, is not. */
+static bool starts_option(const char *text) {
+    size_t dashes = strspn(text, "-"), letters = strspn(text + dashes, "abcdefghijklmnopqrstuvwxyz-_");
+    return dashes && letters && text[dashes + letters] == '=';
+}
+
+/* A path may hold spaces, so it runs to the next option or, if it is in quotes, to the closing one. */
+static const char *take_path(tn_ctx *c, const char **at) {
+    const char *start = *at, *quote = *start == '"' || *start == '\'' ? strchr(start + 1, *start) : NULL;
+    if (quote) {
+        *at = quote + 1;
+        return tn_format(c, "%.*s", (int)(quote - start - 1), start + 1);
+    }
+    for (const char *next = start; *next && (next == start || !starts_option(next)); next = *at + strspn(*at, BLANKS))
+        *at = next + strcspn(next, BLANKS);
+    return tn_format(c, "%.*s", (int)(*at - start), start);
+}
+
+static tn_strings split_target(tn_ctx *c, const char *text) {
+    tn_strings words = {0};
+    for (const char *at = text; *(at += strspn(at, BLANKS));) {
+        const char *start = at, *path = tn_option_value(at, "config");
+        at = path ? path : at + strcspn(at, BLANKS);
+        TN_PUSH(c, words,
+                path ? tn_format(c, "-config=%s", take_path(c, &at)) : tn_format(c, "%.*s", (int)(at - start), start));
+    }
+    return words;
+}
+
 tn_target tn_parse_target(tn_ctx *c, const char *text) {
-    tn_strings words = tn_words(c, text, " \t\r\n");
+    tn_strings words = split_target(c, text);
     const char *kind = words.len ? words.v[0] : "";
     const tn_gpu *gpu = tn_gpus;
     while (gpu->dialect && strcmp(gpu->dialect->api, kind) != 0) gpu++;
@@ -100,7 +131,7 @@ tn_target tn_parse_target(tn_ctx *c, const char *text) {
 }
 
 void tn_set_target_host(tn_ctx *c, tn_target *target, const char *text) {
-    tn_strings words = tn_words(c, text, " \t\r\n");
+    tn_strings words = split_target(c, text);
     tn_push_context(c, "host '%s'", text);
     if (!is_cpu(c, words)) tn_fail(c, TN_BAD_ARGUMENT, "a host is a CPU, such as \"llvm -mtriple=aarch64-linux-gnu\"");
     if (!target->gpu && !target->has_vta)

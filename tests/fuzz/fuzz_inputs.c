@@ -1,7 +1,8 @@
-/* The command's other readers, of pictures, .npz files, ONNX's tensors and labels. The first byte picks one. */
+/* The command's other readers, of pictures, sounds, .npz files, ONNX's tensors and labels. The first byte picks one. */
 #include "cli/files/labels.h"
 #include "cli/files/numpy.h"
 #include "cli/files/picture.h"
+#include "cli/files/wav.h"
 #include "fuzz.h"
 #include "import/onnx/tensor_file.h"
 #include "mutate.h"
@@ -10,10 +11,10 @@ FUZZ_MUTATE_WITH(mutate_words);
 
 static void touch_tensor(tn_ctx *c, DLTensor t) { fuzz_touch(t.data, cli_tensor_bytes(c, t.dtype, cli_shape(&t))); }
 
-static void read_picture(tn_ctx *c, tn_bytes file) {
-    if (!cli_is_picture(file)) return;
-    c->cap.bytes = 1 << 20; /* a larger picture is slower, and no different */
-    cli_make_grey(cli_resize_picture(c, cli_read_picture(c, file), 5, 3));
+static void read_picture_or_sound(tn_ctx *c, tn_bytes file) {
+    c->cap.bytes = 1 << 20; /* a larger one is slower, and no different */
+    if (cli_is_wav(file)) cli_read_wav(c, file);
+    if (cli_is_picture(file)) cli_make_grey(cli_resize_picture(c, cli_read_picture(c, file, NULL), 5, 3));
 }
 
 static void read_arrays(tn_ctx *c, tn_bytes file) {
@@ -34,7 +35,7 @@ static void read_label_map(tn_ctx *c, tn_bytes file) {
 }
 
 void fuzz_one(tn_ctx *c, tn_bytes input) {
-    static void (*const readers[])(tn_ctx *, tn_bytes) = {read_picture, read_arrays, read_tensor, read_labels,
+    static void (*const readers[])(tn_ctx *, tn_bytes) = {read_picture_or_sound, read_arrays, read_tensor, read_labels,
                                                           read_label_map};
     uint8_t which = fuzz_take_byte(&input);
     readers[which % TN_COUNT(readers)](c, input);

@@ -58,6 +58,8 @@ def test_output_that_is_not_scores(tenon):
         f"{LABELS}  \n".encode(),
         f"{LABELS}\x1a".encode(),
         f"background\n{LABELS}".encode(),
+        f"__Background__\n{LABELS}".encode(),
+        f"0:dummy\n{LABELS}".encode(),
         f"\n{LABELS}".encode(),
     ],
 )
@@ -78,6 +80,9 @@ def test_latin_1_and_a_label_that_is_a_space(tenon):
         (b"a\nb\n\n", "has 2 lines, but the model has 3 classes"),
         (b"a\nb\nc\nd\ne\n", "has 5 lines, but the model has 3 classes"),
         (b"a\nb\n\nc\n", "line 3 is blank"),
+        (b"a\nb\nc\nbackground\n", "no telling which is extra: the first is 'a', and the last 'background'"),
+        (b"a\nb\nc\nd\n", "no telling which is extra"),
+        (b"???\nb\nc\nbackground\n", "no telling which is extra"),
         (b"a\0\nb\nc\n", "is not text"),
     ],
 )

@@ -64,7 +64,9 @@ class Target(Advising):
         elif isinstance(target, Target):
             host = host or target.host
         # TVM also takes a space in place of the equals sign.
-        kind, *options = re.sub(r"(\s-[\w-]+)\s+(?=[^-\s])", r"\1=", str(target)).split() or [""]
+        text = re.sub(r"(\s-[\w-]+)\s+(?=[^-\s])", r"\1=", str(target))
+        # A path may hold spaces, so it runs to the next option.
+        kind, *options = re.findall(r"-config=.*?(?=\s+-[-a-z_]+=|\s*$)|\S+", text) or [""]
         self.kind = Kind(kind)
         self.attrs: dict[str, str] = {}
         for option in options:

@@ -36,7 +36,8 @@ static double scaled(double position, double from, double to) { return fmin(fmax
 
 void cli_draw(tn_ctx *c, cli_drawing *drawing, cli_arrays outputs) {
     cli_detections found = cli_read_detections(c, outputs, drawing->convention, drawing->options->min_score);
-    cli_picture picture = cli_read_picture(c, tn_map_file(c, drawing->input->file));
+    cli_picture picture =
+        cli_read_picture(c, tn_map_file(c, drawing->input->file), drawing->options->pixels.background);
     cli_picture_size frame = found.in_pixels ? drawing->input->picture_size : (cli_picture_size){1, 1};
     for (cli_box *box = found.boxes.v; box && box < found.boxes.v + found.boxes.len; box++) {
         box->x1 = scaled(box->x1, frame.width, picture.width);

@@ -3,16 +3,16 @@
 
 #include "cli/files/picture.h"
 
-enum { FILE_HEADER_BYTES = 14, OS2_HEADER_BYTES = 12, WINDOWS_HEADER_BYTES = 40 };
+enum { FILE_HEADER_BYTES = 14, OS2_HEADER_BYTES = 12, WINDOWS_HEADER_BYTES = 40, ALPHA_HEADER_BYTES = 56 };
 enum { PLAIN, RUNS_OF_BYTES, RUNS_OF_NIBBLES, BIT_FIELDS };
 
 typedef struct {
     tn_bytes file;
     size_t pixels_at;
-    uint32_t bits, coding, masks[3];
+    uint32_t bits, coding, masks[4]; /* of red, green, blue and alpha */
     bool top_down;
     uint8_t palette[256][3];
-    cli_picture picture;
+    cli_rgba picture;
 } bitmap;
 
 static const uint8_t *bytes_at(tn_ctx *c, tn_bytes file, size_t at, size_t size) {
@@ -35,7 +35,9 @@ static bool is_known_coding(uint32_t coding, uint32_t bits) {
     }
 }
 
-static void read_masks(tn_ctx *c, bitmap *b) {
+static void read_masks(tn_ctx *c, bitmap *b, size_t header_bytes) {
+    if (b->coding == BIT_FIELDS && header_bytes >= ALPHA_HEADER_BYTES)
+        b->masks[3] = field(c, b->file, FILE_HEADER_BYTES + ALPHA_HEADER_BYTES - 4, 4);
     int width = b->bits == 16 ? 5 : 8;
     for (int channel = 0; channel < 3; channel++) {
         size_t at = FILE_HEADER_BYTES + WINDOWS_HEADER_BYTES + 4 * (size_t)channel;
@@ -67,17 +69,17 @@ static void read_header(tn_ctx *c, bitmap *b) {
                 "the BMP file is damaged or of a rare kind (%u bits, compression %u); save it as PNG", b->bits,
                 b->coding);
     if (b->bits <= 8) read_palette(c, b, FILE_HEADER_BYTES + header_bytes, os2);
-    else read_masks(c, b);
-    b->picture = cli_new_picture(c, width, llabs(height));
+    else read_masks(c, b, header_bytes);
+    b->picture = cli_new_rgba(c, width, llabs(height));
 }
 
 /* `row` counts in the file's order. A pixel outside the picture is padding. */
 static void put_pixel(const bitmap *b, int64_t x, int64_t row, uint32_t value) {
     if (x >= b->picture.width || row >= b->picture.height) return;
-    uint8_t *pixel = cli_pixel(b->picture, (int)x, (int)(b->top_down ? row : b->picture.height - 1 - row));
-    for (int channel = 0; channel < 3; channel++) {
+    uint8_t *pixel = cli_rgba_pixel(b->picture, (int)x, (int)(b->top_down ? row : b->picture.height - 1 - row));
+    for (int channel = 0; channel < 4; channel++) {
         uint32_t mask = b->masks[channel];
-        if (b->bits <= 8) pixel[channel] = b->palette[value][channel];
+        if (b->bits <= 8 && channel < 3) pixel[channel] = b->palette[value][channel];
         else if (mask) pixel[channel] = (uint8_t)((uint64_t)(value & mask) * 255 / mask);
     }
 }
@@ -99,7 +101,8 @@ static void read_rows(tn_ctx *c, const bitmap *b) {
 /* Pairs of bytes: a count and the value to repeat, or 0 and an escape. Pixels that are skipped take colour 0. */
 static void read_runs(tn_ctx *c, const bitmap *b) {
     enum { END_OF_ROW, END_OF_PICTURE, SKIP };
-    for (size_t i = 0; i < cli_pixel_count(b->picture); i++) memcpy(b->picture.pixels + 3 * i, b->palette[0], 3);
+    for (int row = 0; row < b->picture.height; row++)
+        for (int x = 0; x < b->picture.width; x++) put_pixel(b, x, row, 0);
     size_t at = b->pixels_at;
     for (int64_t x = 0, row = 0; row < b->picture.height;) {
         const uint8_t *pair = bytes_at(c, b->file, at, 2);
@@ -123,10 +126,19 @@ static void read_runs(tn_ctx *c, const bitmap *b) {
     }
 }
 
-cli_picture cli_decode_bmp(tn_ctx *c, tn_bytes file) {
+/* The alpha is 0 throughout if the file has none, and also if its writer declared one and did not fill it in. */
+static void make_opaque_if_blank(cli_rgba picture) {
+    uint8_t *end = cli_rgba_pixel(picture, 0, picture.height);
+    for (const uint8_t *p = picture.pixels; p < end; p += 4)
+        if (p[3]) return;
+    for (uint8_t *p = picture.pixels; p < end; p += 4) p[3] = 255;
+}
+
+cli_rgba cli_decode_bmp(tn_ctx *c, tn_bytes file) {
     bitmap b = {.file = file};
     read_header(c, &b);
     if (b.coding == RUNS_OF_BYTES || b.coding == RUNS_OF_NIBBLES) read_runs(c, &b);
     else read_rows(c, &b);
+    make_opaque_if_blank(b.picture);
     return b.picture;
 }

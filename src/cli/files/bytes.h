@@ -17,6 +17,15 @@ static inline uint32_t cli_unpack(const uint8_t *at, int size, bool big_endian) 
     return value;
 }
 
+/* A file in memory, for libraries that read through callbacks. These work as fread and lseek do. */
+typedef struct {
+    tn_bytes file;
+    int64_t at;
+} cli_stream;
+
+int64_t cli_stream_read(cli_stream *stream, void *to, int64_t size);
+int64_t cli_stream_seek(cli_stream *stream, int64_t offset, int whence);
+
 static inline _Noreturn void cli_fail_without(tn_ctx *c, const char *files, const char *package) {
     tn_fail(c, TN_UNSUPPORTED, "this build of Tenon has no support for %s; install the package %s, and build it again",
             files, package);

@@ -8,7 +8,6 @@
 #include <jerror.h>
 
 #define EXIF_MARKER (JPEG_APP0 + 1)
-#define EXIF_PREFIX "Exif\0\0"
 
 static void release(void *jpeg) { jpeg_destroy_decompress(jpeg); }
 
@@ -27,10 +26,10 @@ static void on_message(j_common_ptr jpeg, int level) {
 }
 
 static tn_bytes find_exif(tn_ctx *c, j_decompress_ptr jpeg) {
-    size_t prefix = sizeof EXIF_PREFIX - 1;
+    size_t prefix = sizeof CLI_EXIF_PREFIX - 1;
     for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker; marker = marker->next) {
         tn_bytes block = {marker->data, marker->data_length};
-        if (CLI_STARTS_WITH(block, EXIF_PREFIX))
+        if (CLI_STARTS_WITH(block, CLI_EXIF_PREFIX))
             return (tn_bytes){tn_copy(c, block.data + prefix, block.size - prefix), block.size - prefix};
     }
     return (tn_bytes){0};
@@ -39,7 +38,7 @@ static tn_bytes find_exif(tn_ctx *c, j_decompress_ptr jpeg) {
 /* A JPEG file holds CMYK inverted, with 255 for no ink. */
 static void cmyk_to_rgb(const uint8_t *cmyk, uint8_t *rgb, int width) {
     for (int x = 0; x < width; x++, cmyk += 4)
-        for (int channel = 0; channel < 3; channel++) *rgb++ = (uint8_t)((cmyk[channel] * cmyk[3] + 127) / 255);
+        for (int channel = 0; channel < 3; channel++) *rgb++ = cli_under_black_ink(cmyk[channel], cmyk[3]);
 }
 
 cli_picture cli_decode_jpeg(tn_ctx *c, tn_bytes file, tn_bytes *exif) {

@@ -2,72 +2,75 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
-#include "cli/files/bytes.h"
+#include "cli/files/text.h"
 #include "cli/terminal.h"
 #include "support/file.h"
 
-static void append_character(tn_ctx *c, tn_text *text, uint32_t character) {
-    enum { NO_BREAK_SPACE = 0xa0 }; /* as in a list that was copied from a web page */
-    if (character == NO_BREAK_SPACE) character = ' ';
-    int more = (character >= 0x80) + (character >= 0x800) + (character >= 0x10000);
-    uint8_t bytes[4] = {(uint8_t)((more ? 0xff80 >> more : 0) | character >> 6 * more)};
-    for (int i = 1; i <= more; i++) bytes[i] = (uint8_t)(0x80 | (character >> 6 * (more - i) & 0x3f));
-    tn_append(c, text, bytes, (size_t)more + 1);
-}
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0" /* as in a list that was copied from a web page */
 
-static tn_text from_utf16(tn_ctx *c, tn_bytes file) {
-    bool big_endian = file.data[0] == 0xfe;
-    tn_text text = {0};
-    for (size_t at = 2; at + 2 <= file.size; at += 2) {
-        uint32_t character = cli_unpack(file.data + at, 2, big_endian);
-        if ((character & 0xfc00) == 0xd800 && at + 4 <= file.size) {
-            at += 2;
-            character = 0x10000 + ((character & 0x3ff) << 10 | (cli_unpack(file.data + at, 2, big_endian) & 0x3ff));
-        }
-        append_character(c, &text, character);
-    }
-    return text;
-}
-
-/* A byte that is not UTF-8 is taken as Latin-1. */
-static tn_text from_bytes(tn_ctx *c, tn_bytes file) {
-    tn_text raw = {0}, text = {0};
-    tn_append(c, &raw, file.data, file.size);
-    int size;
-    for (size_t at = CLI_STARTS_WITH(file, "\xef\xbb\xbf") ? 3 : 0; at < file.size; at += (size_t)size) {
-        int32_t character = cli_next_character(raw.chars + at, &size);
-        append_character(c, &text, character < 0 ? file.data[at] : (uint32_t)character);
-    }
-    return text;
-}
-
+static bool starts_with(const char *text, const char *start) { return strncmp(text, start, strlen(start)) == 0; }
 static bool is_blank(const char *line) { return line[strspn(line, " \t")] == '\0'; }
 
 /* A line of nothing but space stays as it is: to a model that reads text, a space is a class. */
-static const char *trimmed(char *line) {
+static const char *tidied(char *line) {
+    char *end = line;
+    for (const char *at = line; *at; at++) *end++ = starts_with(at, NO_BREAK_SPACE) ? (at++, ' ') : *at;
+    *end = '\0';
     if (is_blank(line)) return line;
-    for (char *last = line + strlen(line) - 1; *last == ' ' || *last == '\t'; last--) *last = '\0';
+    while (end[-1] == ' ' || end[-1] == '\t') *--end = '\0';
     return line + strspn(line, " \t");
 }
 
 tn_strings cli_read_labels(tn_ctx *c, const char *path) {
     tn_bytes file = tn_map_file(c, path);
-    bool utf16 = CLI_STARTS_WITH(file, "\xff\xfe") || CLI_STARTS_WITH(file, "\xfe\xff");
-    tn_text text = utf16 ? from_utf16(c, file) : from_bytes(c, file);
+    tn_push_context(c, "%s", tn_quoted(c, path));
+    tn_text text = cli_decode_text(c, file);
+    tn_pop_context(c);
     if (strlen(tn_chars(&text)) != text.len)
         tn_fail(c, TN_BAD_FILE, "%s is not text; --labels takes a UTF-8 file with one label on each line",
                 tn_quoted(c, path));
     tn_strings lines = {0};
-    for (const char *at = tn_chars(&text); *at && strcmp(at, "\x1a") != 0;) { /* DOS may end a file with Ctrl-Z */
+    const char *at = tn_chars(&text);
+    if (starts_with(at, BYTE_ORDER_MARK)) at += strlen(BYTE_ORDER_MARK);
+    while (*at && strcmp(at, "\x1a") != 0) { /* DOS may end a file with Ctrl-Z */
         size_t length = strcspn(at, "\r\n"), returns = strspn(at + length, "\r");
-        TN_PUSH(c, lines, trimmed(tn_format(c, "%.*s", (int)length, at)));
+        TN_PUSH(c, lines, tidied(tn_format(c, "%.*s", (int)length, at)));
         at += length;
         at += at[returns] == '\n' ? returns + 1 : returns > 0;
     }
     while (lines.len && !*lines.v[lines.len - 1]) lines.len--;
     return lines;
+}
+
+/* The rest of a line that starts with a number and a separator, or else NULL. */
+static const char *after_number(const char *line) {
+    size_t digits = strspn(line, "0123456789"), gap = strspn(line + digits, " \t:,;");
+    return digits && digits < 10 && gap && line[digits + gap] ? line + digits + gap : NULL;
+}
+
+/* In any case, and with any quotes, underscores or angle brackets around it. */
+static bool is_one_of(tn_ctx *c, const char *label, const char *choices) {
+    static const char decoration[] = "_\"'<>";
+    label += strspn(label, decoration);
+    tn_strings words = tn_words(c, choices, ",");
+    TN_EACH (word, words)
+        if (strncasecmp(label, word, strlen(word)) == 0 &&
+            !label[strlen(word) + strspn(label + strlen(word), decoration)])
+            return true;
+    return false;
+}
+
+/* The words that published labels files have for the class that a model may lack. */
+static bool names_background(tn_ctx *c, const char *label) {
+    return is_one_of(c, label, "background,???,dummy,unlabeled,unlabelled");
+}
+
+static bool is_background_line(tn_ctx *c, const char *line) {
+    return names_background(c, after_number(line) ? after_number(line) : line);
 }
 
 tn_strings cli_match_labels(tn_ctx *c, const char *path, tn_strings lines, int64_t classes) {
@@ -78,26 +81,37 @@ tn_strings cli_match_labels(tn_ctx *c, const char *path, tn_strings lines, int64
         if (is_blank(lines.v[i]))
             tn_fail(c, TN_BAD_FILE, "%s has %d lines for %" PRId64 " classes, and line %d is blank; remove it",
                     tn_quoted(c, path), lines.len, classes, i + 1);
-    if (lines.len == classes + 1) return (tn_strings){lines.v + 1, lines.len - 1, lines.len - 1};
-    tn_fail(c, TN_BAD_FILE,
-            "%s has %s, but the model has %" PRId64 " classes; give one label on each line, in the model's order "
-            "(one extra first line is taken as a background class)",
-            tn_quoted(c, path), cli_count_text(c, lines.len, "line"), classes);
-}
-
-/* The rest of a line that starts with a number and a separator, or else NULL. */
-static const char *after_number(const char *line) {
-    size_t digits = strspn(line, "0123456789"), gap = strspn(line + digits, " \t:,;");
-    return digits && digits < 10 && gap && line[digits + gap] ? line + digits + gap : NULL;
+    if (lines.len != classes + 1)
+        tn_fail(c, TN_BAD_FILE,
+                "%s has %s, but the model has %" PRId64 " classes; give one label on each line, in the model's order",
+                tn_quoted(c, path), cli_count_text(c, lines.len, "line"), classes);
+    const char *first = lines.v[0], *last = lines.v[lines.len - 1];
+    if (!(is_blank(first) || is_background_line(c, first)) || is_background_line(c, last))
+        tn_fail(c, TN_BAD_FILE,
+                "%s has %d lines for %" PRId64
+                " classes, and there is no telling which is extra: the first is '%s', and "
+                "the last '%s'; remove the one that is not a class of this model",
+                tn_quoted(c, path), lines.len, classes, cli_printable(c, first), cli_printable(c, last));
+    return (tn_strings){lines.v + 1, lines.len - 1, lines.len - 1};
 }
 
 /* Labels such as "20 km/h" start with numbers too, but not with 0 or 1 and then rising ones. */
-static bool is_numbered(tn_strings lines) {
-    for (int i = 0; i < lines.len; i++) {
+static bool is_numbered(tn_strings lines, int first) {
+    for (int i = first; i < lines.len; i++) {
         long number = strtol(lines.v[i], NULL, 10);
-        if (!after_number(lines.v[i]) || (i ? number <= strtol(lines.v[i - 1], NULL, 10) : number > 1)) return false;
+        if (!after_number(lines.v[i]) || (i > first ? number <= strtol(lines.v[i - 1], NULL, 10) : number > 1))
+            return false;
     }
     return true;
+}
+
+/* No count shows that a detector's labels start with a heading, which would put each of them off by one. */
+static bool has_heading(tn_ctx *c, tn_strings lines) {
+    const char *first = lines.v[0];
+    return first[0] == '#' || starts_with(first, "//") || starts_with(first, "sep=") ||
+           first[strlen(first) - 1] == ':' ||
+           is_one_of(c, first, "labels,classes,class,class name,class_name,class names,names,category,categories") ||
+           (lines.len > 2 && !after_number(first) && is_numbered(lines, 1));
 }
 
 cli_label_map cli_read_label_map(tn_ctx *c, const char *path) {
@@ -109,10 +123,14 @@ cli_label_map cli_read_label_map(tn_ctx *c, const char *path) {
             tn_fail(c, TN_BAD_FILE, "%s looks like JSON or a .pbtxt label map; give just the labels, one on each line",
                     tn_quoted(c, path));
         if (is_blank(lines->v[i]))
-            tn_fail(c, TN_BAD_FILE, "line %d of %s is blank; remove it, or write ??? if it stands for an unused class",
-                    i + 1, tn_quoted(c, path));
+            tn_fail(c, TN_BAD_FILE, "line %d of %s is blank; remove it, or write %s if it stands for an unused class",
+                    i + 1, tn_quoted(c, path), i ? "???" : "'unused'");
     }
-    if (!is_numbered(*lines)) return map;
+    if (lines->len && has_heading(c, *lines))
+        tn_fail(c, TN_BAD_FILE,
+                "line 1 of %s, '%s', looks like a heading; remove it or, if it is a class, number the lines",
+                tn_quoted(c, path), cli_printable(c, lines->v[0]));
+    if (!is_numbered(*lines, 0)) return map;
     for (int i = 0; i < lines->len; i++) {
         TN_PUSH(c, map.classes, strtol(lines->v[i], NULL, 10));
         lines->v[i] = after_number(lines->v[i]);
@@ -120,20 +138,33 @@ cli_label_map cli_read_label_map(tn_ctx *c, const char *path) {
     return map;
 }
 
-static bool names_background(const char *label) {
-    size_t start = strspn(label, "_"), length = strlen("background");
-    return strcmp(label, "???") == 0 || (strncasecmp(label + start, "background", length) == 0 &&
-                                         !label[start + length + strspn(label + start + length, "_")]);
+/* A file that is numbered from a background's 0 counts the real classes from 1, whatever the model does. Without that
+ * line, a file that starts elsewhere than the model may lack a class, or may count in another way. */
+static int64_t find_numbered(tn_ctx *c, const cli_label_map *map, int64_t class_id, int first_class) {
+    if (first_class == CLI_CLASS_IS_LINE) return tn_ints_find(map->classes, class_id);
+    int64_t first_number = map->classes.v[0] + names_background(c, map->labels.v[0]);
+    if (first_number != first_class && first_number == map->classes.v[0])
+        tn_fail(c, TN_BAD_FILE,
+                "%s numbers its labels from %" PRId64
+                ", but this model numbers its classes from %d; number them as the "
+                "model does, or remove the numbers",
+                tn_quoted(c, map->path), first_number, first_class);
+    return tn_ints_find(map->classes, class_id - first_class + first_number);
 }
 
 const char *cli_detector_label(tn_ctx *c, const cli_label_map *map, int64_t class_id, int first_class) {
     int64_t line = class_id;
-    if (map->classes.len) line = tn_ints_find(map->classes, class_id);
+    if (map->classes.len) line = find_numbered(c, map, class_id, first_class);
     else if (first_class != CLI_CLASS_IS_LINE && map->labels.len)
-        line += names_background(map->labels.v[0]) - first_class;
+        line += names_background(c, map->labels.v[0]) - first_class;
     if (line < 0 || line >= map->labels.len)
         tn_fail(c, TN_BAD_FILE,
                 "the model found class %" PRId64 ", but %s has no label for it in its %s; give this model's own labels",
                 class_id, tn_quoted(c, map->path), cli_count_text(c, map->labels.len, "line"));
+    if (line == 0 && names_background(c, map->labels.v[0]))
+        tn_fail(c, TN_BAD_FILE,
+                "the model found class %" PRId64 ", which %s calls '%s'; if the model has no background class, remove "
+                "that line, or each label is off by one",
+                class_id, tn_quoted(c, map->path), cli_printable(c, map->labels.v[0]));
     return map->labels.v[line];
 }

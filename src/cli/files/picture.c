@@ -4,15 +4,35 @@
 
 static bool is_png(tn_bytes file) { return CLI_STARTS_WITH(file, "\x89PNG\r\n\x1a\n"); }
 static bool is_jpeg(tn_bytes file) { return CLI_STARTS_WITH(file, "\xff\xd8\xff"); }
+static bool is_gif(tn_bytes file) { return CLI_STARTS_WITH(file, "GIF87a") || CLI_STARTS_WITH(file, "GIF89a"); }
+static bool is_webp(tn_bytes file) {
+    return CLI_STARTS_WITH(file, "RIFF") && file.size >= 12 && memcmp(file.data + 8, "WEBP", 4) == 0;
+}
+/* With + in place of *, it is BigTIFF. */
+static bool is_tiff(tn_bytes file) {
+    return CLI_STARTS_WITH(file, "II*\0") || CLI_STARTS_WITH(file, "MM\0*") || CLI_STARTS_WITH(file, "II+\0") ||
+           CLI_STARTS_WITH(file, "MM\0+");
+}
 
-bool cli_is_picture(tn_bytes file) { return is_png(file) || is_jpeg(file) || CLI_STARTS_WITH(file, "BM"); }
+bool cli_is_picture(tn_bytes file) {
+    return is_png(file) || is_jpeg(file) || is_webp(file) || is_tiff(file) || is_gif(file) ||
+           CLI_STARTS_WITH(file, "BM");
+}
 
-cli_picture cli_new_picture(tn_ctx *c, int64_t width, int64_t height) {
+static uint8_t *new_pixels(tn_ctx *c, int64_t width, int64_t height, size_t pixel_bytes) {
     enum { MOST_PIXELS = 1 << 28 };
     if (width < 1 || height < 1 || width > MOST_PIXELS / height)
         tn_fail(c, TN_BAD_FILE, "a picture cannot be %" PRId64 "x%" PRId64 ": it must have from 1 to %d pixels", width,
                 height, MOST_PIXELS);
-    return (cli_picture){(int)width, (int)height, tn_alloc(c, 3 * (size_t)(width * height))};
+    return tn_alloc(c, pixel_bytes * (size_t)(width * height));
+}
+
+cli_picture cli_new_picture(tn_ctx *c, int64_t width, int64_t height) {
+    return (cli_picture){(int)width, (int)height, new_pixels(c, width, height, 3)};
+}
+
+cli_rgba cli_new_rgba(tn_ctx *c, int64_t width, int64_t height) {
+    return (cli_rgba){(int)width, (int)height, new_pixels(c, width, height, 4)};
 }
 
 /* An EXIF block is a TIFF header and a table of 12-byte entries. One that makes no sense is ignored, as viewers do. */
@@ -45,12 +65,17 @@ static cli_picture turn_upright(tn_ctx *c, cli_picture stored, uint32_t orientat
     return upright;
 }
 
-cli_picture cli_read_picture(tn_ctx *c, tn_bytes file) {
+cli_picture cli_read_picture(tn_ctx *c, tn_bytes file, const uint8_t *background) {
     tn_bytes exif = {0};
-    cli_picture stored = is_png(file)    ? cli_decode_png(c, file, &exif)
-                         : is_jpeg(file) ? cli_decode_jpeg(c, file, &exif)
-                                         : cli_decode_bmp(c, file);
-    return turn_upright(c, stored, exif_orientation(exif));
+    uint32_t orientation = 0;
+    cli_picture stored = is_jpeg(file) ? cli_decode_jpeg(c, file, &exif)
+                                       : cli_flatten(is_png(file)    ? cli_decode_png(c, file, &exif)
+                                                     : is_webp(file) ? cli_decode_webp(c, file, &exif)
+                                                     : is_tiff(file) ? cli_decode_tiff(c, file, &orientation)
+                                                     : is_gif(file)  ? cli_decode_gif(c, file)
+                                                                     : cli_decode_bmp(c, file),
+                                                     background);
+    return turn_upright(c, stored, orientation ? orientation : exif_orientation(exif));
 }
 
 /* ITU-R 601 luma, in 16-bit fixed point. */

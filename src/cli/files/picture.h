@@ -14,9 +14,12 @@ typedef struct {
     int width, height;
 } cli_picture_size;
 
+#define CLI_PICTURE_KINDS "PNG, JPEG, WebP, TIFF, GIF or BMP"
+
 bool cli_is_picture(tn_bytes file);
-/* Upright, by its EXIF orientation. Alpha is dropped, and 16-bit samples keep their high byte. */
-cli_picture cli_read_picture(tn_ctx *c, tn_bytes file);
+/* The first frame or page, upright by its EXIF orientation. 16-bit samples keep their high byte. What is transparent is
+ * laid on the background, which is red, green and blue, or NULL to have one chosen that does not hide the picture. */
+cli_picture cli_read_picture(tn_ctx *c, tn_bytes file, const uint8_t *background);
 /* Puts each pixel's brightness in all of its channels. */
 void cli_make_grey(cli_picture picture);
 /* Bilinear. When shrinking, the filter widens so that every pixel counts. */
@@ -31,9 +34,29 @@ static inline uint8_t *cli_pixel(cli_picture picture, int x, int y) {
     return picture.pixels + 3 * ((size_t)y * (size_t)picture.width + (size_t)x);
 }
 
-/* `exif` is set if the file has such a block. */
-cli_picture cli_decode_png(tn_ctx *c, tn_bytes file, tn_bytes *exif);
+/* The same with a fourth byte, the alpha, by which the colours have not been multiplied. */
+typedef struct {
+    int width, height;
+    uint8_t *pixels;
+} cli_rgba;
+
+cli_rgba cli_new_rgba(tn_ctx *c, int64_t width, int64_t height);
+static inline uint8_t *cli_rgba_pixel(cli_rgba picture, int x, int y) {
+    return picture.pixels + 4 * ((size_t)y * (size_t)picture.width + (size_t)x);
+}
+/* Lays it on a background as cli_read_picture does, in its own memory. */
+cli_picture cli_flatten(cli_rgba picture, const uint8_t *background);
+
+/* One of red, green and blue from CMYK, in which both values are inverted: 255 is no ink. */
+static inline uint8_t cli_under_black_ink(int colour, int black) { return (uint8_t)((colour * black + 127) / 255); }
+
+/* `exif` is set if the file has such a block, and does not have this prefix. */
+#define CLI_EXIF_PREFIX "Exif\0\0"
 cli_picture cli_decode_jpeg(tn_ctx *c, tn_bytes file, tn_bytes *exif);
-cli_picture cli_decode_bmp(tn_ctx *c, tn_bytes file);
+cli_rgba cli_decode_png(tn_ctx *c, tn_bytes file, tn_bytes *exif);
+cli_rgba cli_decode_webp(tn_ctx *c, tn_bytes file, tn_bytes *exif);
+cli_rgba cli_decode_tiff(tn_ctx *c, tn_bytes file, uint32_t *orientation);
+cli_rgba cli_decode_gif(tn_ctx *c, tn_bytes file);
+cli_rgba cli_decode_bmp(tn_ctx *c, tn_bytes file);
 
 #endif

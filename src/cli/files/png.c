@@ -6,7 +6,7 @@
 typedef struct {
     png_structp png;
     png_infop info;
-    tn_bytes unread;
+    cli_stream stream;
 } decoder;
 
 static void release(void *argument) {
@@ -26,32 +26,29 @@ static void on_warning(png_structp png, const char *why) {
 
 static void on_read(png_structp png, png_bytep to, size_t size) {
     decoder *d = png_get_io_ptr(png);
-    if (size > d->unread.size) png_error(png, "it is cut short");
-    memcpy(to, d->unread.data, size);
-    d->unread = (tn_bytes){d->unread.data + size, d->unread.size - size};
+    if (cli_stream_read(&d->stream, to, (int64_t)size) != (int64_t)size) png_error(png, "it is cut short");
 }
 
-cli_picture cli_decode_png(tn_ctx *c, tn_bytes file, tn_bytes *exif) {
+cli_rgba cli_decode_png(tn_ctx *c, tn_bytes file, tn_bytes *exif) {
     decoder *d = TN_NEW(c, decoder, 1);
     tn_defer(c, release, d);
-    d->unread = file;
+    d->stream.file = file;
     d->png = png_create_read_struct(PNG_LIBPNG_VER_STRING, c, on_error, on_warning);
     d->info = png_create_info_struct(d->png);
     if (!d->info) tn_fail(c, TN_NO_MEMORY, "libpng could not start");
     png_set_read_fn(d->png, d, on_read);
     png_read_info(d->png, d->info);
-    cli_picture picture =
-        cli_new_picture(c, png_get_image_width(d->png, d->info), png_get_image_height(d->png, d->info));
+    cli_rgba picture = cli_new_rgba(c, png_get_image_width(d->png, d->info), png_get_image_height(d->png, d->info));
 
     png_set_expand(d->png);
     png_set_strip_16(d->png);
-    png_set_strip_alpha(d->png);
+    png_set_add_alpha(d->png, 0xff, PNG_FILLER_AFTER);
     png_set_gray_to_rgb(d->png);
     int passes = png_set_interlace_handling(d->png);
     png_read_update_info(d->png, d->info);
-    TN_ASSERT(c, png_get_rowbytes(d->png, d->info) == 3 * (size_t)picture.width);
+    TN_ASSERT(c, png_get_rowbytes(d->png, d->info) == 4 * (size_t)picture.width);
     for (int pass = 0; pass < passes; pass++)
-        for (int y = 0; y < picture.height; y++) png_read_row(d->png, cli_pixel(picture, 0, y), NULL);
+        for (int y = 0; y < picture.height; y++) png_read_row(d->png, cli_rgba_pixel(picture, 0, y), NULL);
     png_read_end(d->png, d->info); /* the EXIF block may follow the pixels */
 
     png_uint_32 size;
@@ -79,7 +76,7 @@ tn_bytes cli_encode_png(tn_ctx *c, cli_picture picture) {
     cli_fail_without(c, "PNG pictures", "libpng-dev");
 }
 
-cli_picture cli_decode_png(tn_ctx *c, tn_bytes file, tn_bytes *exif) {
+cli_rgba cli_decode_png(tn_ctx *c, tn_bytes file, tn_bytes *exif) {
     (void)file;
     (void)exif;
     cli_fail_without(c, "PNG pictures", "libpng-dev");
