@@ -65,8 +65,8 @@ struct tn_stmt {
     tn_expr *var, *value, *index, *count;
     tn_buffer *buffer;
     tn_block body, otherwise;
-    /* Of a loop whose turns can run in any order, or together. It holds no `if` or `while`, and the loops in it take as
-     * many turns every time. */
+    /* Of a loop whose turns can run in any order, or together. It holds no `while`, each `if` in it goes the same way
+     * in every iteration, and its loops have as many iterations every time. */
     bool independent;
     /* Of a loop whose turns a device may give to separate threads, each with its own scratch. It may hold anything. */
     bool parallel;

@@ -112,3 +112,11 @@ tn_node *tn_power(tn_ctx *c, tn_node *base, tn_node *exponent) {
     tn_node *power = tn_map2(c, TN_POW, tn_cast_node(c, real, base), tn_cast_node(c, real, exponent));
     return tn_cast_node(c, base->dtype, power);
 }
+
+tn_node *tn_atan2_node(tn_ctx *c, tn_node *y, tn_node *x) {
+    tn_require_same_type(c, y, x);
+    tn_dtype wide = tn_dtypes[y->dtype].wide;
+    tn_expr *angle =
+        tn_atan2(c, tn_cast(c, wide, tn_operand(c, 0, y->dtype)), tn_cast(c, wide, tn_operand(c, 1, x->dtype)));
+    return tn_map_node(c, TN_NODES(c, y, x), tn_cast(c, y->dtype, angle));
+}

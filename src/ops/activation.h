@@ -31,6 +31,8 @@ tn_node *tn_activate(tn_ctx *c, tn_activation kind, tn_node *x, double alpha, do
 tn_node *tn_clip(tn_ctx *c, tn_node *x, tn_node *lo, tn_node *hi);
 /* slope * x below 0. */
 tn_node *tn_prelu(tn_ctx *c, tn_node *x, tn_node *slope);
+/* As C's, of two floats of one type. */
+tn_node *tn_atan2_node(tn_ctx *c, tn_node *y, tn_node *x);
 /* The exponent may have another type. Integers give the exact power, if it fits. */
 tn_node *tn_power(tn_ctx *c, tn_node *base, tn_node *exponent);
 

@@ -12,7 +12,7 @@ typedef struct {
 
 typedef TN_LIST(tn_multiplier) tn_multipliers;
 
-/* The nearest one. It must be below 2^31 in magnitude, and what is below 2^-32 becomes 0. */
+/* The nearest one. What is below 2^-32 in magnitude becomes 0, and there is no upper limit. */
 tn_multiplier tn_multiplier_of(tn_ctx *c, double real);
 
 /* These three take int16 or int32, and keep the type. The first is the product of two fractions from -1 to 1, with ties
@@ -24,8 +24,12 @@ tn_expr *tn_shift_rounding(tn_ctx *c, tn_expr *x, tn_expr *places);
 /* x * 2^exponent, which saturates or is rounded likewise. */
 tn_expr *tn_times_power_of_2(tn_ctx *c, tn_expr *x, int exponent);
 
-/* An int32 or int64 times a multiplier whose parts are int32: rounded after the fraction, and after the exponent. */
+/* An int32 or int64 times a multiplier whose parts are int32: rounded after the fraction, and after the exponent.
+ * The caller makes sure that x * 2^exponent fits x's type. */
 tn_expr *tn_multiply_fixed(tn_ctx *c, tn_expr *x, tn_expr *fraction, tn_expr *exponent);
+/* The same for any exponent. Where that does not fit, the result has the right sign, and a magnitude of at least 2^29.
+ */
+tn_expr *tn_multiply_saturating(tn_ctx *c, tn_expr *x, tn_expr *fraction, tn_expr *exponent);
 /* The same, by the multiplier that is nearest to a number. */
 tn_expr *tn_rescale(tn_ctx *c, tn_expr *x, double real);
 

@@ -129,3 +129,22 @@ tn_node *tn_total_segments(tn_ctx *c, tn_node *x, tn_node *labels, tn_expr *coun
     tn_node *totals = tn_scatter_slices(c, tn_broadcast(c, empty_segment(c, x->dtype, mode), shape), places, x, mode);
     return tn_slice_axis(c, totals, 0, tn_index(c, 0), count);
 }
+
+tn_node *tn_not_negative(tn_ctx *c, tn_node *indices) {
+    if (!tn_is_signed(indices->dtype)) return indices;
+    tn_expr *pick = tn_operand(c, 0, indices->dtype);
+    tn_expr *valid = tn_check(c, pick, tn_le(c, tn_like(c, pick, 0), pick), "index {0} is negative",
+                              tn_cast(c, TN_INDEX, pick), NULL);
+    return tn_map_node(c, TN_NODES(c, indices), valid);
+}
+
+/* A divisor that is made of sizes is checked apart, so that the quotient is still known in terms of them. */
+tn_node *tn_checked_divisor(tn_ctx *c, tn_node *divisor) {
+    if (!tn_is_integer(divisor->dtype)) return divisor;
+    static const char what[] = "it divides an integer by zero";
+    tn_expr *zero = tn_int(c, divisor->dtype, 0), *item = tn_operand(c, 0, divisor->dtype);
+    if (divisor->op != &tn_op_values)
+        return tn_map_node(c, TN_NODES(c, divisor), tn_check(c, item, tn_ne(c, item, zero), what, NULL, NULL));
+    TN_EACH (size, divisor->attr.exprs) tn_require(c, tn_ne(c, size, zero), what, NULL, NULL);
+    return divisor;
+}

@@ -31,4 +31,9 @@ tn_expr *tn_count_segments(tn_ctx *c, tn_node *labels);
  * A segment with nothing in it is 0, 1 for a product, or the far end of the type's finite range. */
 tn_node *tn_total_segments(tn_ctx *c, tn_node *x, tn_node *labels, tn_expr *count, tn_scatter_mode mode);
 
+/* These two give their operand back, with a check on it. An index does not count from the end, so reading a negative
+ * one is an error. So is reading an integer divisor of 0. */
+tn_node *tn_not_negative(tn_ctx *c, tn_node *indices);
+tn_node *tn_checked_divisor(tn_ctx *c, tn_node *divisor);
+
 #endif

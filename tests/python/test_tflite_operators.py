@@ -13,7 +13,7 @@ with tarfile.open(os.environ.get("TFLITE_CASES", ROOT / "tests/cases/tflite/case
     FILES = {member.name: archive.extractfile(member).read() for member in archive}
 CASES = sorted({name.split("/")[0] for name in FILES})
 # TFLite 2.14 has no result to store for these.
-TESTED_ELSEWHERE = {"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
+TESTED_ELSEWHERE = {"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "STABLEHLO_COMPOSITE"}
 QUICK_ON_CPU = ["any_size_int8", "products_int8", "tied_and_absent_detections_regular"]
 
 

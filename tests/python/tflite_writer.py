@@ -15,6 +15,7 @@ TYPES += ["complex128", "uint64", "resource", "variant", "uint32", "uint16", "in
 SAME, VALID = 0, 1
 RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4
 
+SECOND_UNION = 256  # added to the tags of the schema's BuiltinOptions2
 # A tag, and the fields in order, each with its struct code. A capital stands for a vector.
 WINDOW, CLIPS = "padding:b stride_w:i stride_h:i", "activation:b cell_clip:f proj_clip:f"
 OPTIONS = {
@@ -63,6 +64,7 @@ OPTIONS = {
     "SPLIT": (35, "count:i"),
     "SPLIT_V": (79, "count:i"),
     "SQUEEZE": (30, "axes:I"),
+    "STABLEHLO_COMPOSITE": (SECOND_UNION + 21, "name:S decomposition:i attributes:S"),
     "STRIDED_SLICE": (32, "begin:i end:i ellipsis:i new_axis:i shrink:i offset:b"),
     "SUB": (28, "activation:b pot_scale:b"),
     "SVDF": (6, "rank:i activation:b"),
@@ -181,6 +183,17 @@ class Graph:
             data = np.asarray(data, np.float32 if np.asarray(data).dtype.kind == "f" and np.size(data) else np.int32)
         return self.add(Tensor(data.dtype.name, coding, data.shape, data=np.asarray(data)), "constant")
 
+    def in_blocks(self, steps, scales, size=0, *, dtype="int8", zero_points=None, block_shape=None):
+        """Weights with a scale for each `size` elements of their last axis, or for each block of the given shape."""
+        details = {0: ("i", self.tensors.index(self.constant(scales))), 2: ("i", size)}
+        details[1] = ("i", -1 if zero_points is None else self.tensors.index(self.constant(zero_points)))
+        if block_shape:
+            details[3] = ints(block_shape)
+        data = steps.astype(np.int8).ravel()
+        if dtype == "int4":
+            data = data[::2] & 15 | data[1::2] << 4
+        return self.add(Tensor(dtype, None, steps.shape, data=data, fields={4: {4: ("B", 2), 5: details}}), "weights")
+
     def variable(self, dtype, shape, coding=None, name=""):
         return self.add(Tensor(dtype, coding, shape, name, fields={5: ("b", True)}), "state")
 
@@ -228,6 +241,8 @@ class Graph:
             encoded[number] = (
                 value if code == "S" else np.array(value, code.lower()) if code.isupper() else (code, value)
             )
+        if tag > SECOND_UNION:
+            return table | {11: ("B", tag - SECOND_UNION), 12: encoded}
         return table | ({3: ("B", tag), 4: encoded} if tag else {})
 
     def table(self, kinds, buffers):

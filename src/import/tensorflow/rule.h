@@ -80,8 +80,6 @@ tn_node *tn_tf_give_value(tn_ctx *c, tn_tf_call *op, tn_tf_value value);
 
 /* ---- What several families share */
 
-/* TensorFlow's indices do not count from the end, so reading a negative one is an error (rules/slicing.c). */
-tn_node *tn_tf_not_negative(tn_ctx *c, tn_node *indices);
 /* Reads `mode` (rules/slicing.c). */
 tn_node *tn_tf_mirror_pad(tn_ctx *c, tn_tf_call *op, tn_node *x, tn_node *amounts);
 

@@ -8,6 +8,9 @@
 /* A channel whose weights are all zero may have a scale of 0. */
 static tn_dtype check_coding(tn_ctx *c, const tn_tflite_tensor *tensor) {
     tn_dtype dtype = tn_tflite_dtype(c, tensor);
+    if (tensor->blocks)
+        tn_fail(c, TN_UNSUPPORTED,
+                "tensor '%s' is quantized by blocks, which needs float data; quantize only the weights", tensor->name);
     if (!tensor->scales.len || !tn_is_integer(dtype) || tn_dtypes[dtype].bits > 32 || dtype == TN_U32)
         tn_fail(c, TN_BAD_MODEL, "tensor '%s' is %s%s, but must be quantized here; convert the model again",
                 tensor->name, tn_dtypes[dtype].name, tensor->scales.len ? "" : " with no scale");

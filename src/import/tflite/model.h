@@ -9,7 +9,7 @@
 /* The schema's types that get treatment of their own. */
 enum { TN_TFLITE_COMPLEX64 = 8, TN_TFLITE_INT8, TN_TFLITE_RESOURCE = 13 };
 
-typedef struct {
+typedef struct tn_tflite_tensor {
     const char *name; /* in the main graph, no two are the same */
     int index;
     int type;
@@ -22,12 +22,22 @@ typedef struct {
     TN_LIST(float) scales;
     tn_ints zero_points;
     int64_t axis;
+    const struct tn_tflite_blocks *blocks; /* in place of those, or NULL */
 
     tn_fb_table sparsity;
     const char *obstacle; /* why Tenon cannot use it, or NULL */
 } tn_tflite_tensor;
 
 typedef TN_LIST(const tn_tflite_tensor *) tn_tflite_tensors;
+
+/* The schema's BlockwiseQuantization. */
+typedef struct tn_tflite_blocks {
+    tn_ints shape;                                /* of one block; it has not been checked */
+    const tn_tflite_tensor *scales, *zero_points; /* the second is NULL for 0 */
+} tn_tflite_blocks;
+
+/* The schema has two unions of options. This is added to the tags of the second. */
+enum { TN_TFLITE_SECOND_UNION = 256 };
 
 typedef struct {
     const char *kind; /* such as "CONV_2D", or a custom operator's name */
@@ -63,8 +73,9 @@ const char *tn_tflite_builtin_name(tn_ctx *c, int64_t code);
 
 /* ---- tensor.c */
 
-/* The type of the nodes that stand for it. Integers of under 8 bits are widened. A complex64 is a uint64, with its real
- * part in the low half, so that the operators that only move elements need not know. */
+/* The type of the nodes that stand for it. Integers of under 8 bits are widened, and weights in blocks are float32. A
+ * complex64 is a uint64, with its real part in the low half, so that the operators that only move elements need not
+ * know. */
 tn_dtype tn_tflite_dtype(tn_ctx *c, const tn_tflite_tensor *tensor);
 /* Whether it holds codes of up to 16 bits that stand for real numbers. */
 bool tn_tflite_is_quantized(const tn_tflite_tensor *tensor);
@@ -74,6 +85,11 @@ int64_t tn_tflite_count(const tn_tflite_tensor *tensor);
 tn_port tn_tflite_port(const tn_tflite_tensor *tensor);
 void tn_tflite_require_passable(tn_ctx *c, const tn_tflite_tensor *tensor);
 tn_node *tn_tflite_constant(tn_ctx *c, const tn_tflite_tensor *tensor);
+
+/* ---- blocks.c */
+
+/* The values of a tensor that is quantized by blocks: all of them, or the rows that a list of integers picks. */
+tn_node *tn_tflite_dequantize_blocks(tn_ctx *c, const tn_tflite_tensor *tensor, tn_node *rows);
 
 /* ---- sparse.c */
 

@@ -92,6 +92,10 @@ static const layout layouts[] = {
     {" MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM ", 114, {{"seed", TN_I64}, {"seed2", TN_I64}}},
     {" BUCKETIZE ", 115, {FLOAT("boundaries")}},
     {" GELU ", 116, {BYTE("approximate")}},
+    {" STABLEHLO_COMPOSITE ",
+     TN_TFLITE_SECOND_UNION + 21,
+     {BYTE("name"), INT("decomposition_subgraph_index"), BYTE("composite_attributes"),
+      BYTE("composite_attributes_format"), INT("version")}},
 };
 
 static const layout *layout_of(const tn_tflite_operator *source) {

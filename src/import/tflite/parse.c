@@ -11,11 +11,19 @@ enum { GRAPH_TENSORS, GRAPH_INPUTS, GRAPH_OUTPUTS, GRAPH_OPERATORS };
 enum { BUFFER_DATA, BUFFER_OFFSET, BUFFER_SIZE };
 enum { TENSOR_SHAPE, TENSOR_TYPE, TENSOR_BUFFER, TENSOR_NAME, TENSOR_QUANTIZATION, TENSOR_IS_VARIABLE };
 enum { TENSOR_SPARSITY = 6, TENSOR_SIGNATURE, TENSOR_EXTERNAL_BUFFER = 10 };
-enum { QUANTIZATION_SCALES = 2, QUANTIZATION_ZERO_POINTS, QUANTIZATION_DETAILS_TAG, QUANTIZATION_AXIS = 6 };
+enum {
+    QUANTIZATION_SCALES = 2,
+    QUANTIZATION_ZERO_POINTS,
+    QUANTIZATION_DETAILS_TAG,
+    QUANTIZATION_DETAILS,
+    QUANTIZATION_AXIS
+};
+enum { BLOCKS_SCALES, BLOCKS_ZERO_POINTS, BLOCKS_SIZE, BLOCKS_SHAPE };
 enum { OPERATOR_CODE, OPERATOR_INPUTS, OPERATOR_OUTPUTS, OPERATOR_OPTIONS_TAG, OPERATOR_OPTIONS };
 enum { OPERATOR_CUSTOM_OPTIONS = 5, OPERATOR_INTERMEDIATES = 8, OPERATOR_CUSTOM_OFFSET };
+enum { OPERATOR_SECOND_OPTIONS_TAG = 11, OPERATOR_SECOND_OPTIONS };
 
-enum { SCHEMA_VERSION = 3, CUSTOM_CODE = 32 };
+enum { SCHEMA_VERSION = 3, CUSTOM_CODE = 32, BLOCKWISE_DETAILS = 2 };
 
 typedef struct {
     tn_bytes bytes;
@@ -53,8 +61,29 @@ static void read_quantization(tn_ctx *c, tn_tflite_tensor *tensor, tn_fb_table t
     if (tensor->zero_points.len != tensor->scales.len)
         tensor->obstacle = "has more or fewer zero points than scales; convert the model again";
     tensor->axis = tn_fb_int(c, table, QUANTIZATION_AXIS, TN_I32, 0);
-    if (tn_fb_int(c, table, QUANTIZATION_DETAILS_TAG, TN_U8, 0))
-        tensor->obstacle = "is quantized by blocks or in a custom way; quantize the model per tensor or per channel";
+    int64_t details = tn_fb_int(c, table, QUANTIZATION_DETAILS_TAG, TN_U8, 0);
+    if (details && details != BLOCKWISE_DETAILS)
+        tensor->obstacle =
+            "is quantized in a way that Tenon does not know; quantize the model per tensor, per channel or by blocks";
+}
+
+/* It refers to other tensors, so all of the graph's must have been read. */
+static void read_blocks(tn_ctx *c, tn_tflite_tensor *tensor, tn_tflite_tensors all, tn_fb_table quantization) {
+    if (tn_fb_int(c, quantization, QUANTIZATION_DETAILS_TAG, TN_U8, 0) != BLOCKWISE_DETAILS) return;
+    tn_fb_table table = tn_fb_child(c, quantization, QUANTIZATION_DETAILS);
+    tn_tflite_blocks blocks = {tn_fb_ints(c, table, BLOCKS_SHAPE, TN_I32)};
+    if (!blocks.shape.len && tensor->shape.len) {
+        blocks.shape = tn_ints_filled(c, tensor->shape.len, 1);
+        blocks.shape.v[blocks.shape.len - 1] = tn_fb_int(c, table, BLOCKS_SIZE, TN_I32, 0);
+    }
+    blocks.scales = all.v[checked_index(c, tn_fb_int(c, table, BLOCKS_SCALES, TN_I32, 0), all.len, "tensor")];
+    /* No zero points are written as -1. A converter that leaves the field out names tensor 0 by accident. */
+    int64_t zero_points = tn_fb_int(c, table, BLOCKS_ZERO_POINTS, TN_I32, 0);
+    bool first_fits = all.v[0] != blocks.scales && all.v[0] != tensor && all.v[0]->data.size &&
+                      tn_ints_equal(all.v[0]->shape, blocks.scales->shape);
+    if (zero_points > 0 || (zero_points == 0 && first_fits))
+        blocks.zero_points = all.v[checked_index(c, zero_points, all.len, "tensor")];
+    tensor->blocks = tn_copy(c, &blocks, sizeof blocks);
 }
 
 static tn_tflite_tensor read_tensor(tn_ctx *c, const parser *p, tn_fb_table table, int index) {
@@ -105,6 +134,11 @@ static const tn_tflite_operator *read_operator(tn_ctx *c, const parser *p, tn_tf
     op.name = op.outputs.len ? op.outputs.v[0]->name : op.inputs.len && op.inputs.v[0] ? op.inputs.v[0]->name : "";
     op.options_tag = (int)tn_fb_int(c, table, OPERATOR_OPTIONS_TAG, TN_U8, 0);
     if (op.options_tag) op.options = tn_fb_child(c, table, OPERATOR_OPTIONS);
+    int second_tag = (int)tn_fb_int(c, table, OPERATOR_SECOND_OPTIONS_TAG, TN_U8, 0);
+    if (second_tag && !op.options_tag) {
+        op.options_tag = TN_TFLITE_SECOND_UNION + second_tag;
+        op.options = tn_fb_child(c, table, OPERATOR_SECOND_OPTIONS);
+    }
     op.custom_options = read_data(c, p, table, OPERATOR_CUSTOM_OPTIONS, OPERATOR_CUSTOM_OFFSET);
     return tn_copy(c, &op, sizeof op);
 }
@@ -127,6 +161,8 @@ static tn_tflite_graph read_graph(tn_ctx *c, const parser *p, tn_fb_table table)
         all[i] = read_tensor(c, p, tensors.v[i], i);
         TN_PUSH(c, graph.tensors, &all[i]);
     }
+    TN_EACH (tensor, tensors)
+        read_blocks(c, &all[tensor_at], graph.tensors, tn_fb_child(c, tensor, TENSOR_QUANTIZATION));
     graph.inputs = read_references(c, graph.tensors, table, GRAPH_INPUTS, false);
     graph.outputs = read_references(c, graph.tensors, table, GRAPH_OUTPUTS, false);
     if (p->model->graphs.len == 0) {

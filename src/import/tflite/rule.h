@@ -101,6 +101,8 @@ typedef struct {
     tn_code_range range;
 } tn_tflite_coding;
 
+/* Whether the scale is large enough for TFLite's habit of multiplying by its inverse. */
+static inline bool tn_tflite_has_inverse(tn_tflite_coding coding) { return coding.scale > 0x1p-127F; }
 /* It must have one valid scale and zero point. */
 tn_tflite_coding tn_tflite_coding_of(tn_ctx *c, const tn_tflite_tensor *tensor);
 /* The first output's, kept within bounds. */

@@ -59,7 +59,8 @@ tn_node *tn_tflite_interpolate(tn_ctx *c, const tn_tflite_call *op, tn_tflite_fu
     tn_expr *line = tn_plus(c, tn_cast(c, TN_INDEX, tn_binary(c, TN_SHIFT_RIGHT, code, bits)), LINES / 2);
     tn_expr *start = tn_read(c, points, TN_EXPRS(c, line)), *end = tn_read(c, points, TN_EXPRS(c, tn_plus(c, line, 1)));
     tn_expr *along = tn_and(c, code, tn_like(c, code, (1 << LINE_BITS) - 1));
-    tn_expr *rise = tn_plus(c, tn_mul(c, tn_cast(c, TN_I32, tn_sub(c, end, start)), along), 1 << (LINE_BITS - 1));
+    tn_expr *rise = tn_plus(c, tn_mul(c, tn_sub(c, tn_cast(c, TN_I32, end), tn_cast(c, TN_I32, start)), along),
+                            1 << (LINE_BITS - 1));
     d.value = tn_add(c, start, tn_cast(c, TN_I16, tn_binary(c, TN_SHIFT_RIGHT, rise, bits)));
     return tn_compute_node(c, "interpolate", &d);
 }
@@ -73,7 +74,9 @@ tn_node *tn_tflite_map_reals(tn_ctx *c, const tn_tflite_call *op, tn_tflite_func
     }
     tn_node *reals =
         on_reals(c, op, tn_tflite_dequantize(c, tn_tflite_all_codes(c, from.range.dtype), op->declared.v[0]));
-    tn_expr *steps = tn_mul(c, tn_operand(c, 0, TN_F32), tn_number(c, TN_F32, 1 / to.scale));
+    tn_expr *real = tn_operand(c, 0, TN_F32);
+    tn_expr *steps = tn_tflite_has_inverse(to) ? tn_mul(c, real, tn_like(c, real, 1 / to.scale))
+                                               : tn_div(c, real, tn_like(c, real, to.scale));
     tn_node *table = tn_map_node(c, TN_NODES(c, reals), tn_to_code(c, tn_tflite_round(c, steps), to.range));
     return tn_tflite_look_up(c, table, op->in.v[0], from.range.lowest);
 }

@@ -27,6 +27,7 @@ static const type_info types[] = {
 };
 
 static type_info type_of(const tn_tflite_tensor *tensor) {
+    if (tensor->blocks) return types[0];
     return tensor->type < TN_COUNT(types) ? types[tensor->type] : (type_info){"unknown", .held = TN_INDEX};
 }
 
@@ -61,6 +62,11 @@ tn_port tn_tflite_port(const tn_tflite_tensor *tensor) {
 
 void tn_tflite_require_passable(tn_ctx *c, const tn_tflite_tensor *tensor) {
     tn_tflite_dtype(c, tensor);
+    if (tensor->blocks && !tensor->data.size)
+        tn_fail(c, TN_UNSUPPORTED,
+                "tensor '%s' is quantized by blocks, which only constants may be; convert the model with its weights "
+                "inside",
+                tensor->name);
     if (type_of(tensor).foreign)
         tn_fail(c, TN_UNSUPPORTED,
                 "tensor '%s' is %s, which cannot be an input or an output; name another with --outputs or --shape",
@@ -76,6 +82,7 @@ static tn_bytes unpack(tn_ctx *c, tn_bytes packed, tn_dtype dtype) {
 }
 
 tn_node *tn_tflite_constant(tn_ctx *c, const tn_tflite_tensor *tensor) {
+    if (tensor->blocks) return tn_tflite_dequantize_blocks(c, tensor, NULL);
     tn_dtype dtype = tn_tflite_dtype(c, tensor), stored = type_of(tensor).stored;
     size_t item_size = (size_t)tn_dtypes[dtype].bytes;
     tn_bytes data = stored == dtype ? tensor->data : unpack(c, tensor->data, stored);

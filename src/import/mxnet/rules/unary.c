@@ -3,6 +3,7 @@
 
 #include "import/mxnet/rule.h"
 #include "ops/activation.h"
+#include "ops/cast.h"
 #include "ops/formulas.h"
 
 enum {
@@ -121,7 +122,7 @@ static tn_node *import_div_sqrt_dim(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_node *import_cast(tn_ctx *c, tn_mx_call *op) {
-    return tn_cast_node(c, tn_mx_type(c, op, tn_mx_required(c, op, "dtype"), TN_F32), op->in.v[0]);
+    return tn_explicit_cast(c, tn_mx_type(c, op, tn_mx_required(c, op, "dtype"), TN_F32), op->in.v[0]);
 }
 
 /* Mixed precision casts only what is a float already. */
@@ -138,7 +139,7 @@ static tn_node *import_multicast(tn_ctx *c, tn_mx_call *op) {
         tn_as_reals(c, x, "its inputs");
         if (sign * tn_dtypes[x->dtype].bits > sign * tn_dtypes[dtype].bits) dtype = x->dtype;
     }
-    TN_EACH (x, op->in) TN_PUSH(c, op->out, tn_cast_node(c, dtype, x));
+    TN_EACH (x, op->in) TN_PUSH(c, op->out, tn_explicit_cast(c, dtype, x));
     return NULL;
 }
 

@@ -5,6 +5,7 @@
 #include "ops/activation.h"
 #include "ops/cast.h"
 #include "ops/formulas.h"
+#include "ops/indexing.h"
 
 static tn_node *import_unary(tn_ctx *c, tn_tf_call *op) { return tn_map1(c, (tn_opcode)op->variant, op->in.v[0]); }
 
@@ -38,19 +39,9 @@ static tn_node *import_equality(tn_ctx *c, tn_tf_call *op) {
     return import_binary(c, op);
 }
 
-/* A divisor that is made of sizes is checked apart, so that the quotient is still known in terms of them. */
-static tn_node *nonzero(tn_ctx *c, tn_node *divisor) {
-    static const char what[] = "it divides an integer by zero";
-    tn_expr *zero = tn_int(c, divisor->dtype, 0), *item = tn_operand(c, 0, divisor->dtype);
-    if (divisor->op != &tn_op_values)
-        return tn_map_node(c, TN_NODES(c, divisor), tn_check(c, item, tn_ne(c, item, zero), what, NULL, NULL));
-    TN_EACH (size, divisor->attr.exprs) tn_require(c, tn_ne(c, size, zero), what, NULL, NULL);
-    return divisor;
-}
-
 static tn_node *import_division(tn_ctx *c, tn_tf_call *op) {
     if (tn_is_integer(op->in.v[1]->dtype)) {
-        op->in.v[1] = nonzero(c, op->in.v[1]);
+        op->in.v[1] = tn_checked_divisor(c, op->in.v[1]);
     } else if (op->variant == TN_FLOOR_DIV) {
         op->variant = TN_DIV;
         return tn_map1(c, TN_FLOOR, import_binary(c, op));

@@ -9,7 +9,7 @@ static tn_node *scatter(tn_ctx *c, tn_tf_call *op, tn_node *data, tn_node *picks
                         tn_scatter_mode mode) {
     tn_tf_choice(c, op, "bad_indices_policy", "DEFAULT ERROR");
     if (tn_rank(picks) == 1) picks = tn_unsqueeze(c, picks, TN_INTS(c, 1));
-    return tn_scatter_slices(c, data, tn_tf_not_negative(c, picks), updates, mode);
+    return tn_scatter_slices(c, data, tn_not_negative(c, picks), updates, mode);
 }
 
 static tn_node *import_scatter(tn_ctx *c, tn_tf_call *op) {
@@ -56,7 +56,7 @@ static tn_node *import_unsorted_segments(tn_ctx *c, tn_tf_call *op) {
 
 /* An empty segment gives 0, or for a product 1. */
 static tn_node *import_segments(tn_ctx *c, tn_tf_call *op) {
-    tn_node *labels = tn_tf_not_negative(c, tn_with_rank(c, op->in.v[1], 1, 1, "its segments"));
+    tn_node *labels = tn_not_negative(c, tn_with_rank(c, op->in.v[1], 1, 1, "its segments"));
     tn_node *rows = labelled_rows(c, op->in.v[0], labels), *zero = tn_scalar(c, rows->dtype, 0);
     tn_expr *count = tn_count_segments(c, labels);
     tn_scatter_mode mode = (tn_scatter_mode)op->variant;

@@ -95,16 +95,8 @@ static tn_node *import_roll(tn_ctx *c, tn_tf_call *op) {
     return tn_compute_node(c, "roll", &d);
 }
 
-tn_node *tn_tf_not_negative(tn_ctx *c, tn_node *indices) {
-    if (!tn_is_signed(indices->dtype)) return indices;
-    tn_expr *pick = tn_operand(c, 0, indices->dtype);
-    tn_expr *valid = tn_check(c, pick, tn_le(c, tn_like(c, pick, 0), pick), "index {0} is negative",
-                              tn_cast(c, TN_INDEX, pick), NULL);
-    return tn_map_node(c, TN_NODES(c, indices), valid);
-}
-
 static tn_node *import_gather(tn_ctx *c, tn_tf_call *op) {
-    tn_node *data = op->in.v[0], *picks = tn_tf_not_negative(c, op->in.v[1]);
+    tn_node *data = op->in.v[0], *picks = tn_not_negative(c, op->in.v[1]);
     int axis = op->in.len > 2 ? tn_known_axis(c, op->in.v[2], tn_rank(data)) : tn_axis(c, 0, tn_rank(data));
     int batch_axes = (int)tn_tf_int_in(c, op, "batch_dims", 0, -tn_rank(picks), tn_rank(picks));
     return tn_gather_batches(c, data, picks, axis, batch_axes);
@@ -112,7 +104,7 @@ static tn_node *import_gather(tn_ctx *c, tn_tf_call *op) {
 
 static tn_node *import_gather_nd(tn_ctx *c, tn_tf_call *op) {
     tn_tf_choice(c, op, "bad_indices_policy", "DEFAULT ERROR");
-    return tn_gather_nd(c, op->in.v[0], tn_tf_not_negative(c, op->in.v[1]), 0);
+    return tn_gather_nd(c, op->in.v[0], tn_not_negative(c, op->in.v[1]), 0);
 }
 
 const tn_tf_rule tn_tf_slicing_rules[] = {

@@ -66,7 +66,10 @@ static tn_node *sigmoid_points(tn_ctx *c) {
 /* In units of 1 / (3 * 4096). The multiplier is cut to 15 bits. */
 static tn_expr *curve_position(tn_ctx *c, const tn_tflite_call *op, tn_expr *code) {
     double multiplier = input_coding(c, op).scale * 4096.0 * 3;
-    if (multiplier > UINT16_MAX) tn_fail(c, TN_UNSUPPORTED, "its input's scale must be below 5.3; quantize it again");
+    if (multiplier > UINT16_MAX) { /* a few steps then pass the end of the table, and more would overflow */
+        code = tn_clamp(c, code, tn_like(c, code, -4), tn_like(c, code, 4));
+        multiplier = fmin(multiplier, 1 << 18);
+    }
     int places = 0;
     while (ldexp(multiplier, places) <= INT16_MAX / 2.0 && places <= 30) places++;
     tn_expr *product = tn_times(c, tn_cast(c, TN_I32, code), (int64_t)ldexp(multiplier, places));
@@ -152,7 +155,6 @@ static tn_node *hard_swish_of_codes(tn_ctx *c, const tn_tflite_call *op, tn_node
     float fine_scale = input_coding(c, op).scale / 128;
     tn_multiplier to_output = tn_multiplier_of(c, fine_scale / tn_tflite_coding_of(c, op->output).scale);
     tn_multiplier to_gate = tn_multiplier_of(c, fine_scale / (3.0F / 32768));
-    if (to_output.exponent > 0) tn_fail(c, TN_BAD_MODEL, "its input's scale is over 128 times its output's");
     tn_expr *fine = tn_cast(c, TN_I16, tn_times(c, tn_tflite_steps(c, 0, input_coding(c, op)), 128));
     tn_expr *gate = tn_times_power_of_2(c, fine, (int)tn_imax(0, tn_imin(to_gate.exponent - 1, 15)));
     gate = tn_cast(c, TN_I32, tn_high_product(c, gate, short_fraction(c, to_gate)));
@@ -164,14 +166,19 @@ static tn_node *hard_swish_of_codes(tn_ctx *c, const tn_tflite_call *op, tn_node
                    tn_times_power_of_2(c, tn_div(c, product, tn_like(c, product, 1 << 15)), to_output.exponent));
 }
 
+static tn_node *hard_swish(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
+    (void)op;
+    return tn_activate(c, TN_HARD_SWISH, x, 1.0 / 6, 0.5);
+}
+
+/* TFLite's arithmetic cannot scale its result up. */
 static tn_node *import_hard_swish(tn_ctx *c, tn_tflite_call *op) {
-    if (has_codes(op)) return tn_tflite_map_codes(c, op, hard_swish_of_codes);
-    return tn_activate(c, TN_HARD_SWISH, op->in.v[0], 1.0 / 6, 0.5);
+    return apply(c, op, hard_swish, has_codes(op) && scale_ratio(c, op) < 128 ? hard_swish_of_codes : NULL);
 }
 
 /* ---- The rest */
 
-/* On codes, what is not positive gives the highest one. */
+/* On codes, 0 gives the highest one. So does what is negative, which only a table holds. */
 static tn_node *inverse_root(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
     tn_node *y = tn_activate(c, TN_RECIPROCAL, tn_map1(c, TN_SQRT, x), 0, 0);
     if (!has_codes(op)) return y;
@@ -190,7 +197,14 @@ static tn_node *inverse_root_of_codes(tn_ctx *c, const tn_tflite_call *op, tn_no
     return encoded(c, op, x, tn_select(c, tn_lt(c, tn_like(c, y, 0), steps), y, tn_like(c, y, INT32_MAX)));
 }
 
+/* No code stands for NaN, so a negative input is an error, as in TFLite. */
 static tn_node *import_rsqrt(tn_ctx *c, tn_tflite_call *op) {
+    if (has_codes(op)) {
+        tn_expr *code = tn_operand(c, 0, op->in.v[0]->dtype),
+                *zero = tn_int(c, code->dtype, input_coding(c, op).range.zero_point);
+        op->in.v[0] = tn_map_node(
+            c, op->in, tn_check(c, code, tn_le(c, zero, code), "its input is negative, and has no root", NULL, NULL));
+    }
     return apply(c, op, inverse_root, op->in.v[0]->dtype == TN_I16 ? NULL : inverse_root_of_codes);
 }
 

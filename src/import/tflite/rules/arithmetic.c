@@ -4,7 +4,7 @@
 #include "import/tflite/rule.h"
 #include "ops/activation.h"
 #include "ops/fixed_functions.h"
-#include "ops/formulas.h"
+#include "ops/indexing.h"
 
 /* Requires that both inputs have one type. */
 static bool has_codes(tn_ctx *c, const tn_tflite_call *op) {
@@ -28,25 +28,26 @@ static tn_expr *in_units(tn_ctx *c, const tn_tflite_call *op, int nth, double un
 }
 
 static double common_unit(tn_ctx *c, const tn_tflite_call *op) {
-    return 2 * fmaxf(scale_of(c, op, 0), scale_of(c, op, 1));
+    return 2.0 * fmaxf(scale_of(c, op, 0), scale_of(c, op, 1));
 }
 
 static bool is_power_of_2(float scale) { return fabsf(log2f(scale) - roundf(log2f(scale))) < 1e-3F; }
 
-/* Scales of int16 that are all powers of 2 need only shifts. */
+/* Scales of int16 that are all powers of 2 need only shifts to the right. NULL if no such shift will do. */
 static tn_expr *shifted_to_output(tn_ctx *c, const tn_tflite_call *op, int nth) {
     long places = lroundf(log2f(output_scale(c, op))) - lroundf(log2f(scale_of(c, op, nth)));
-    if (places < 0 || places > 31)
-        tn_fail(c, TN_BAD_MODEL, "its scales are powers of 2, so no input's may be above its output's");
+    if (!is_power_of_2(scale_of(c, op, nth)) || !is_power_of_2(output_scale(c, op)) || places < 0 || places > 31)
+        return NULL;
     return tn_times_power_of_2(c, steps_of(c, op, nth), (int)-places);
 }
 
 static tn_expr *sum_of_codes(tn_ctx *c, const tn_tflite_call *op) {
     tn_opcode opcode = (tn_opcode)op->variant;
     bool is_short = op->in.v[0]->dtype == TN_I16;
-    if (is_short && tn_tflite_int(c, op->source, "pot_scale_int16") && is_power_of_2(scale_of(c, op, 0)) &&
-        is_power_of_2(scale_of(c, op, 1)) && is_power_of_2(output_scale(c, op)))
-        return tn_binary(c, opcode, shifted_to_output(c, op, 0), shifted_to_output(c, op, 1));
+    if (is_short && tn_tflite_int(c, op->source, "pot_scale_int16")) {
+        tn_expr *a = shifted_to_output(c, op, 0), *b = shifted_to_output(c, op, 1);
+        if (a && b) return tn_binary(c, opcode, a, b);
+    }
     int bits = is_short ? 15 : 20;
     double unit = common_unit(c, op);
     tn_expr *sum = tn_binary(c, opcode, in_units(c, op, 0, unit, bits), in_units(c, op, 1, unit, bits));
@@ -77,6 +78,7 @@ static tn_expr *quotient_of_codes(tn_ctx *c, const tn_tflite_call *op) {
 static tn_node *import_arithmetic(tn_ctx *c, tn_tflite_call *op) {
     tn_opcode opcode = (tn_opcode)op->variant;
     tn_tflite_bounds bounds = tn_tflite_fused_bounds(c, op);
+    if (opcode == TN_DIV && !has_codes(c, op)) op->in.v[1] = tn_checked_divisor(c, op->in.v[1]);
     if (!has_codes(c, op)) return tn_tflite_clip(c, tn_map2(c, opcode, op->in.v[0], op->in.v[1]), bounds);
     tn_expr *steps = (opcode == TN_MUL ? product_of_codes : opcode == TN_DIV ? quotient_of_codes : sum_of_codes)(c, op);
     return tn_map_node(c, op->in, tn_to_code(c, steps, tn_tflite_bounded_coding(c, op, bounds).range));
@@ -105,9 +107,14 @@ static tn_node *import_prelu(tn_ctx *c, tn_tflite_call *op) {
     return encoded(c, op, tn_select(c, tn_lt(c, x, tn_like(c, x, 0)), below, above));
 }
 
-/* Codes are compared as reals with 8 bits after the point. */
+/* Codes are compared as reals with 8 bits after the point. Where those would overflow, or would all round to 0, the
+ * unit follows the scales. */
 static tn_expr *comparand(tn_ctx *c, const tn_tflite_call *op, int nth) {
-    return has_codes(c, op) ? in_units(c, op, nth, 1, 8) : tn_operand(c, nth, op->in.v[nth]->dtype);
+    enum { BITS = 8 };
+    tn_dtype dtype = op->in.v[nth]->dtype;
+    if (!has_codes(c, op)) return tn_operand(c, nth, dtype);
+    double unit = common_unit(c, op), widest = ldexp(unit, tn_dtypes[dtype].bits + BITS);
+    return in_units(c, op, nth, widest > 1 && widest < 0x1p31 ? 1 : unit, BITS);
 }
 
 static tn_node *import_comparison(tn_ctx *c, tn_tflite_call *op) {
@@ -125,8 +132,13 @@ static tn_node *import_plain(tn_ctx *c, tn_tflite_call *op) {
 }
 
 static tn_node *import_floor_div(tn_ctx *c, tn_tflite_call *op) {
-    if (!tn_is_float(op->in.v[0]->dtype)) return tn_map2(c, TN_FLOOR_DIV, op->in.v[0], op->in.v[1]);
+    if (!tn_is_float(op->in.v[0]->dtype))
+        return tn_map2(c, TN_FLOOR_DIV, op->in.v[0], tn_checked_divisor(c, op->in.v[1]));
     return tn_map1(c, TN_FLOOR, tn_map2(c, TN_DIV, op->in.v[0], op->in.v[1]));
+}
+
+static tn_node *import_floor_mod(tn_ctx *c, tn_tflite_call *op) {
+    return tn_map2(c, TN_MOD, op->in.v[0], tn_checked_divisor(c, op->in.v[1]));
 }
 
 static tn_node *import_pow(tn_ctx *c, tn_tflite_call *op) { return tn_power(c, op->in.v[0], op->in.v[1]); }
@@ -137,10 +149,7 @@ static tn_node *import_right_shift(tn_ctx *c, tn_tflite_call *op) {
 }
 
 static tn_node *import_atan2(tn_ctx *c, tn_tflite_call *op) {
-    tn_require_same_type(c, tn_floating(c, op->in.v[0], "its input"), op->in.v[1]);
-    tn_dtype dtype = op->in.v[0]->dtype, wide = tn_dtypes[dtype].wide;
-    tn_expr *y = tn_cast(c, wide, tn_operand(c, 0, dtype)), *x = tn_cast(c, wide, tn_operand(c, 1, dtype));
-    return tn_map_node(c, op->in, tn_cast(c, dtype, tn_atan2(c, y, x)));
+    return tn_atan2_node(c, tn_floating(c, op->in.v[0], "its input"), op->in.v[1]);
 }
 
 enum { BROADCASTS, CHOOSES_ROWS };
@@ -160,7 +169,7 @@ const tn_tflite_rule tn_tflite_arithmetic_rules[] = {
     {"DIV", 2, 2, 1, import_arithmetic, TN_TFLITE_CODES, TN_DIV},
     {"EQUAL", 2, 2, 1, import_comparison, TN_TFLITE_CODES, TN_EQ},
     {"FLOOR_DIV", 2, 2, 1, import_floor_div},
-    {"FLOOR_MOD", 2, 2, 1, import_plain, 0, TN_MOD},
+    {"FLOOR_MOD", 2, 2, 1, import_floor_mod},
     {"GREATER", 2, 2, 1, import_reversed_comparison, TN_TFLITE_CODES, TN_LT},
     {"GREATER_EQUAL", 2, 2, 1, import_reversed_comparison, TN_TFLITE_CODES, TN_LE},
     {"LESS", 2, 2, 1, import_comparison, TN_TFLITE_CODES, TN_LT},

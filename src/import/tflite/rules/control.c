@@ -1,4 +1,4 @@
-/* Branches, loops and resource variables. */
+/* Branches, loops, composites and resource variables. */
 #include "import/tflite/scope.h"
 
 static tn_tflite_values values_of(tn_ctx *c, const tn_tflite_call *op, int first) {
@@ -49,6 +49,13 @@ static tn_node *import_if(tn_ctx *c, tn_tflite_call *op) {
         tn_graph *then = branch_graph(c, op, true);
         op->out = tn_if_nodes(c, condition, then, branch_graph(c, op, false));
     }
+    return NULL;
+}
+
+/* Its name and attributes only help a delegate to put a kernel of its own in the decomposition's place. */
+static tn_node *import_composite(tn_ctx *c, tn_tflite_call *op) {
+    op->out =
+        tensors_of(c, tn_tflite_import_body(c, op, "decomposition_subgraph_index", values_of(c, op, 0)), op->out.len);
     return NULL;
 }
 
@@ -146,6 +153,7 @@ const tn_tflite_rule tn_tflite_control_rules[] = {
     {"CALL_ONCE", 0, 0, 0, import_call_once, TRAITS},
     {"IF", 1, TN_TFLITE_MANY, TN_TFLITE_MANY, import_if, TRAITS},
     {"READ_VARIABLE", 1, 1, 1, import_read_variable, TRAITS},
+    {"STABLEHLO_COMPOSITE", 0, TN_TFLITE_MANY, TN_TFLITE_MANY, import_composite, TRAITS},
     {"VAR_HANDLE", 0, 0, 1, import_var_handle, TRAITS},
     {"WHILE", 0, TN_TFLITE_MANY, TN_TFLITE_MANY, import_while, TRAITS},
     {0},

@@ -50,6 +50,9 @@ static tn_node *weights(tn_ctx *c, const tn_tflite_call *op, int nth) {
 static tn_expr *wide(tn_ctx *c, int nth, const tn_node *x) { return tn_cast(c, TN_I32, tn_operand(c, nth, x->dtype)); }
 static tn_expr *saturated(tn_ctx *c, tn_expr *x) { return tn_to_code(c, x, tn_all_codes(TN_I16, 0)); }
 
+/* Numbers to which an int16 can be added without overflow. */
+static const tn_code_range addends = {TN_I32, 0, -(1 << 30), 1 << 30};
+
 /* The products of the input or of the hidden state, in the gates' scales. */
 static tn_node *gate_shares(tn_ctx *c, const tn_lstm *l, tn_node *x, bool is_state) {
     int nth = is_state ? l->hidden : 0;
@@ -62,7 +65,7 @@ static tn_node *gate_shares(tn_ctx *c, const tn_lstm *l, tn_node *x, bool is_sta
         tn_multiplier m = tn_multiplier_of(c, scale * scale_of(c, l, nth) / gate_scale(c, l, gate));
         for (int64_t i = 0; i < l->cells->value.i; i++) TN_PUSH(c, multipliers, m);
     }
-    return tn_requantize_fixed(c, sums, (tn_rescaling){multipliers, 1}, tn_all_codes(is_state ? TN_I32 : TN_I16, 0));
+    return tn_requantize_fixed(c, sums, (tn_rescaling){multipliers, 1}, is_state ? addends : tn_all_codes(TN_I16, 0));
 }
 
 static tn_node *project(tn_ctx *c, const tn_lstm *l, tn_node *x) {
@@ -108,7 +111,7 @@ static tn_node *open_gate(tn_ctx *c, const tn_lstm *l, int gate, tn_node *sums, 
             ldexpf(scale_of(c, l, g.peephole), memory_whole_bits(c, l) - FRACTION_BITS) / gate_scale(c, l, gate);
         tn_nodes in = TN_NODES(c, sums, memory, l->op->in.v[g.peephole]);
         tn_expr *peeped = tn_rescale(c, tn_mul(c, wide(c, 1, memory), wide(c, 2, in.v[2])), scale);
-        sums = tn_map_node(c, in, saturated(c, tn_add(c, wide(c, 0, sums), peeped)));
+        sums = tn_map_node(c, in, saturated(c, tn_add(c, wide(c, 0, sums), tn_to_code(c, peeped, addends))));
     }
     if (g.norm) sums = layer_norm(c, l, g, sums);
     tn_expr *opened =

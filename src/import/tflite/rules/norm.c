@@ -33,10 +33,10 @@ typedef struct {
 
 static gap_scaling scale_gaps(tn_ctx *c, const tn_tflite_call *op, double beta) {
     double real = fmin(ldexp(beta * tn_tflite_coding_of(c, op->declared.v[0]).scale, 31 - DIFFERENCE_BITS), INT32_MAX);
-    if (!(real > 1)) tn_fail(c, TN_BAD_MODEL, "its beta times its input's scale must be above 2^-26");
+    if (!(beta >= 0)) tn_fail(c, TN_BAD_MODEL, "its beta is %g, but must not be negative", beta);
     gap_scaling s = {tn_multiplier_of(c, real), tn_cast(c, TN_I32, tn_operand(c, 0, TN_U8))};
     double widest = floor(ldexp((1 << DIFFERENCE_BITS) - 1, 31 - DIFFERENCE_BITS - s.multiplier.exponent));
-    s.counts = tn_le(c, s.gap, tn_like(c, s.gap, widest));
+    s.counts = tn_le(c, s.gap, tn_like(c, s.gap, fmin(widest, UINT8_MAX)));
     s.difference = tn_rescale(c, tn_unary(c, TN_NEG, s.gap), real);
     return s;
 }

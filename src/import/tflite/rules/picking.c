@@ -5,18 +5,22 @@
 #include "ops/indexing.h"
 
 static tn_node *import_gather(tn_ctx *c, tn_tflite_call *op) {
-    tn_node *data = op->in.v[0], *picks = op->in.v[1];
+    tn_node *data = op->in.v[0], *picks = tn_not_negative(c, op->in.v[1]);
     int axis = tn_axis(c, tn_tflite_int(c, op->source, "axis"), tn_rank(data)), rank = tn_rank(picks);
     return tn_gather_batches(c, data, picks, axis, (int)tn_tflite_int_in(c, op->source, "batch_dims", -rank, rank));
 }
 
-static tn_node *import_gather_nd(tn_ctx *c, tn_tflite_call *op) { return tn_gather_nd(c, op->in.v[0], op->in.v[1], 0); }
+static tn_node *import_gather_nd(tn_ctx *c, tn_tflite_call *op) {
+    return tn_gather_nd(c, op->in.v[0], tn_not_negative(c, op->in.v[1]), 0);
+}
 
 /* A quantized table stays so, and only the rows that are read become floats. */
 static tn_node *import_embedding_lookup(tn_ctx *c, tn_tflite_call *op) {
     const tn_tflite_tensor *table = op->declared.v[1];
-    tn_node *ids = tn_with_rank(c, op->in.v[0], 1, 1, "its ids");
+    tn_node *ids = tn_not_negative(c, tn_with_rank(c, op->in.v[0], 1, 1, "its ids"));
     tn_require_axes(c, op->in.v[1], 2, "its table");
+    if (table->blocks && table->data.size)
+        return tn_cast_node(c, tn_tflite_dtype(c, op->output), tn_tflite_dequantize_blocks(c, table, ids));
     tn_node *rows = tn_gather(c, op->in.v[1], ids, 0);
     if (rows->dtype == tn_tflite_dtype(c, op->output)) return rows;
     if (table->scales.len <= 1) {
@@ -34,11 +38,11 @@ static tn_node *import_embedding_lookup(tn_ctx *c, tn_tflite_call *op) {
 
 static tn_node *import_scatter_nd(tn_ctx *c, tn_tflite_call *op) {
     tn_node *zeros = tn_filled(c, op->in.v[1]->dtype, tn_shape_from(c, op->in.v[2]), 0);
-    return tn_scatter_slices(c, zeros, op->in.v[0], op->in.v[1], TN_SCATTER_ADD);
+    return tn_scatter_slices(c, zeros, tn_not_negative(c, op->in.v[0]), op->in.v[1], TN_SCATTER_ADD);
 }
 
 static tn_node *import_sparse_to_dense(tn_ctx *c, tn_tflite_call *op) {
-    tn_node *picks = op->in.v[0], *filler = tn_as_scalar(c, op->in.v[3], "its default value");
+    tn_node *picks = tn_not_negative(c, op->in.v[0]), *filler = tn_as_scalar(c, op->in.v[3], "its default value");
     if (tn_rank(picks) < 2) picks = tn_unsqueeze(c, tn_flattened(c, picks), TN_INTS(c, 1));
     tn_node *values = tn_broadcast(c, op->in.v[2], tn_exprs_slice(c, picks->shape, 0, 1));
     return tn_scatter_slices(c, tn_broadcast(c, filler, tn_shape_from(c, op->in.v[1])), picks, values,

@@ -1,4 +1,6 @@
 /* Shapes, and rearranging, joining and making tensors. */
+#include <math.h>
+
 #include "import/tflite/rule.h"
 #include "ops/blocks.h"
 #include "ops/indexing.h"
@@ -48,7 +50,9 @@ static tn_node *in_output_coding(tn_ctx *c, const tn_tflite_call *op, int nth) {
     if (!tn_tflite_is_quantized(op->output) || !tn_tflite_is_quantized(op->declared.v[nth])) return x;
     tn_tflite_coding from = tn_tflite_coding_of(c, op->declared.v[nth]), to = tn_tflite_coding_of(c, op->output);
     if (from.scale == to.scale && from.range.zero_point == to.range.zero_point) return x;
-    float scale = from.scale * (1 / to.scale), offset = (float)-from.range.zero_point * scale;
+    float scale = tn_tflite_has_inverse(to) ? from.scale * (1 / to.scale) : from.scale / to.scale;
+    scale = fminf(scale, 0x1p24F); /* at which every step saturates, and no product is infinite */
+    float offset = (float)-from.range.zero_point * scale;
     tn_expr *code = tn_cast(c, TN_F32, tn_operand(c, 0, x->dtype));
     tn_expr *steps = tn_add(c, tn_mul(c, code, tn_like(c, code, scale)), tn_like(c, code, offset));
     return tn_map_node(c, TN_NODES(c, x), tn_to_code(c, tn_tflite_round(c, steps), to.range));
