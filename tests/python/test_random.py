@@ -9,7 +9,7 @@ import graphdef
 import mxnet_files
 import numpy as np
 import pytest
-import tflite_writer
+import tflite_recent
 from boards import needs_arm_tools, run_export
 from helpers import COMMAND, ROOT, assert_outputs_close, call, make_model, node, random_floats
 from onnx_cases import INTERP, body, untyped_model
@@ -243,20 +243,12 @@ def test_tensorflow():
         seeded_run(graph + graphdef.node("empty", "RandomUniformInt", "shape high low"), outputs=["empty"])
 
 
-def tflite_noise(**seeds):
-    model = tflite_writer.Model()
-    model.op("RANDOM_UNIFORM", [COUNT], to="float32", **seeds)
-    model.op("RANDOM_STANDARD_NORMAL", [COUNT], to="float32", **seeds)
-    model.op("MULTINOMIAL", LOGITS, COUNT, to="int32", **seeds)
-    return model.bytes()
-
-
 def test_tflite():
-    uniform, normal, classes = seeded_run(tflite_noise())
+    uniform, normal, classes = seeded_run(tflite_recent.noise(COUNT, LOGITS).bytes())
     assert_uniform(uniform)
     assert_normal(normal)
     assert_shares(classes, SHARES[0])
-    seeded = library.compile(tflite_noise(seed2=4), "interp")
+    seeded = library.compile(tflite_recent.noise(seed2=4).bytes(), "interp")
     assert_outputs_close(seeded.run(), seeded.run(), 0)
 
 

@@ -1,4 +1,4 @@
-"""TFLite models with what the schema has gained since TFLite 2.14. Each comes with its result, by NumPy."""
+"""TFLite models that TFLite 2.14 has no result to store for, with their results by NumPy. They also seed the fuzzer."""
 
 import numpy as np
 from tflite_writer import Model
@@ -59,6 +59,15 @@ def composites():
         x = m.op("STABLEHLO_COMPOSITE", x, name="test.layer", decomposition=outer_index, attributes="")
         want = want + np.tanh(want) - want * np.tanh(want)
     return m, [want]
+
+
+def noise(count=8, logits=X, **seeds):
+    """This one has no result to expect."""
+    m = Model()
+    m.op("RANDOM_UNIFORM", [count], to="float32", **seeds)
+    m.op("RANDOM_STANDARD_NORMAL", [count], to="float32", **seeds)
+    m.op("MULTINOMIAL", logits, count, to="int32", **seeds)
+    return m
 
 
 MODELS = {
