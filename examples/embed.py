@@ -6,7 +6,7 @@ python embed.py ARTIFACT TOKENIZER.json SENTENCE SENTENCE...
 import sys
 
 import numpy as np
-from tokenizers import Tokenizer  # type: ignore[import-not-found]
+from tokenizers import Tokenizer
 
 import tenon
 

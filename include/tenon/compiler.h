@@ -40,12 +40,13 @@ typedef struct tn_build_report {
 } tn_build_report;
 
 /* A layer of a quantized model, or one of its outputs. An error is the root mean square of a difference, as a share of
- * that of the float values, on the calibration samples. Later releases may add fields at the end. */
+ * that of the float values, on the calibration samples. If little or none of the model is in int8, a last report of the
+ * kind "warning" says so in its reason. Later releases may add fields at the end. */
 typedef struct tn_layer_report {
     const char *name;
     const char *kind;   /* such as "conv", "matmul", "add" or "output" */
     const char *dtype;  /* that it computes in */
-    const char *reason; /* why it stays float; otherwise "" */
+    const char *reason; /* why it stays float, what was done to keep it in int8, or how an output was measured; or "" */
     double error;       /* that it adds itself; -1 if the layers were not measured */
     double total_error; /* against the float model; -1 if that was not measured, as inside a loop */
 } tn_layer_report;
@@ -75,8 +76,10 @@ TN_API void tn_compiler_free(tn_compiler *compiler);
  * "keep-float"   adds a layer, by name or a shell's pattern, to those that are not converted; "" empties the list
  * "ranges"       for int8: "mse" (the default), "minmax", "percentile" or such as "percentile:99.9"
  * "bias-correction" for int8: "1" (the default) or "0"
- * "max-layer-error" for int8: a layer that would add more error than this stays float; "0" (the default) is no limit
- * "measure-layers"  "1" (the default), or "0" to spare the time that the errors in tn_compiler_layer take
+ * "max-error"    how far off an output may be on the samples: "0.1" (the default), or "0" for no limit. Building fails
+ *                if that cannot be met. "0" also lets a value overflow in a type such as float16, which is else an
+ * error "max-layer-error" for int8: a layer that would add more error than this stays float; "0" (the default) is no
+ * limit "measure-layers"  "1" (the default), or "0" to spare the time that the layers' errors in tn_compiler_layer take
  * "keep-layers"  "1" makes each named tensor that a kernel stores an output too, after the model's own and in the order
  *                that they are computed. The kernels stay the same. */
 TN_API tn_status tn_compiler_set_option(tn_compiler *compiler, const char *key, const char *value, tn_error *err);
@@ -89,7 +92,7 @@ TN_API tn_status tn_compiler_set_constant(tn_compiler *compiler, const char *nam
                                           tn_error *err);
 /* Compiles for inputs like this one. It pins the shape, and gives the type of an inner tensor. If the input is small
  * and decides an operator's axes or a rank, it is compiled in as a constant: see whether the built model still has it.
- */
+ * An example of a tensor that is returned is an expected output, and is passed over. */
 TN_API tn_status tn_compiler_set_example(tn_compiler *compiler, const char *name, const DLTensor *example,
                                          tn_error *err);
 /* The tensors to return, in place of the model's own outputs. A count of 0 restores those. */
@@ -105,14 +108,20 @@ TN_API void tn_compiler_observe(tn_compiler *compiler, tn_progress_observer obse
 /* While the compiler builds, writes or exports, `keep_going` is called on that thread, up to 20 times a second. If it
  * returns 0, the call stops its C compilers, removes its files, and fails with TN_INTERRUPTED. NULL turns it off. */
 TN_API void tn_compiler_watch(tn_compiler *compiler, int (*keep_going)(void *user), void *user);
-/* Of the model that was last compiled, if it was quantized: its layers in order, then its outputs, then NULL. Those of
- * an export or a board's firmware are not measured. */
+/* Of the model that was last compiled, if it was quantized: its layers in order, then its outputs, any warning, then
+ * NULL. For an export or a board's firmware, only the outputs are measured. */
 TN_API const tn_layer_report *tn_compiler_layer(const tn_compiler *compiler, int index);
 
 /* Reports live until the compiler is freed. tn_compiler_describe only reads what the file declares, and is quick;
  * tn_compiler_inspect also imports the graph as adjusted, to work out output shapes, FLOPs and any problem. */
 TN_API tn_status tn_compiler_describe(tn_compiler *compiler, const tn_model_report **report, tn_error *err);
 TN_API tn_status tn_compiler_inspect(tn_compiler *compiler, const tn_model_report **report, tn_error *err);
+
+/* No output, of the compiler or of a model that it builds, may replace a file that the compiler has read. This adds a
+ * file that the caller read for it, such as one of samples. */
+TN_API tn_status tn_compiler_add_dependency(tn_compiler *compiler, const char *path, tn_error *err);
+/* The absolute paths of those files so far, and then NULL. */
+TN_API const char *tn_compiler_dependency(const tn_compiler *compiler, int index);
 
 /* Compiles and loads. The model does not depend on the compiler. */
 TN_API tn_status tn_compiler_build(tn_compiler *compiler, tn_model **model, tn_error *err);

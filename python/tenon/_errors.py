@@ -51,6 +51,7 @@ _KEYWORDS = {
     "--params": "params=path",
     "--calibration": "calibration=samples",
     "--keep-float": "keep_float=[name]",
+    "--max-error": "max_error=share",
     "--tuning": "tuning=path",
     "--no-fallback": "fallback=False",
     "--target-host": "target_host=target",

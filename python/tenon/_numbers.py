@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -27,7 +28,7 @@ class Layer:
     """Such as "conv", "matmul", "add" or "output"."""
     dtype: str
     reason: str | None
-    """Why it stays float."""
+    """Why it stays float, or what was done to keep it in int8. For an output, what its error was measured on."""
     error: float
     """That it adds itself."""
     total_error: float | None
@@ -47,6 +48,7 @@ def _read_file(path: _c.FilePath) -> Mapping[str, Tensor] | Tensor:
 def _add_samples(compiler: ctypes.c_void_p, name: str, samples: Any) -> None:
     if isinstance(samples, str | os.PathLike):
         _add_samples(compiler, name, _read_file(samples))
+        _c.compiler_add_dependency(compiler, _c.encode_path(samples))
     elif isinstance(samples, Mapping):
         for key, value in samples.items():
             _add_samples(compiler, key, value)
@@ -63,7 +65,11 @@ def configure(compiler: ctypes.c_void_p, options: "Options") -> None:
     if (dtype := options.get("dtype")) is not None:
         name = dtype if isinstance(dtype, str | os.PathLike) else np.dtype(dtype).name
         _c.compiler_set_option(compiler, b"dtype", _c.encode_path(name))
-    for key, value in ("ranges", options.get("ranges")), ("max-layer-error", options.get("max_layer_error")):
+    for key, value in (
+        ("ranges", options.get("ranges")),
+        ("max-error", options.get("max_error")),
+        ("max-layer-error", options.get("max_layer_error")),
+    ):
         if value is not None:
             _c.compiler_set_option(compiler, key.encode(), _c.encode(str(value)))
     _c.compiler_set_option(compiler, b"bias-correction", b"1" if options.get("bias_correction", True) else b"0")
@@ -79,6 +85,9 @@ def read_layers(compiler: ctypes.c_void_p) -> tuple[Layer, ...]:
     while pointer := _c.compiler_layer(compiler, len(layers)):
         found = pointer[0]
         name, kind, dtype, reason = map(_c.decode, (found.name, found.kind, found.dtype, found.reason))
+        if kind == "warning":
+            warnings.warn(reason, stacklevel=3)
+            break
         total_error = None if found.total_error < 0 else found.total_error
         layers.append(Layer(name, kind, dtype, reason or None, found.error, total_error))
     return tuple(layers)

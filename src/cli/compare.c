@@ -153,7 +153,8 @@ void cli_compare(tn_ctx *c, const cli_options *given, tn_text *out) {
     contest game = {.labels = options.labels ? read_labels(c, options.labels) : (DLTensor){0}};
 
     enter(c, m, &game, "float32");
-    game.batches = tn_deal_samples(c, samples, game.all.v[0].model, "-i");
+    const tn_model *exact = game.all.v[0].model;
+    game.batches = tn_deal_samples(c, samples, exact, tn_model_input_count(exact), "-i");
     if (options.labels && cli_length(&game.labels) != game.batches.count)
         tn_fail(c, TN_BAD_ARGUMENT, "there are %s, but %s; give one for each",
                 cli_count_text(c, game.batches.count, "sample"), cli_count_text(c, cli_length(&game.labels), "label"));

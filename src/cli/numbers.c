@@ -32,6 +32,7 @@ void cli_set_up_numbers(tn_ctx *c, const cli_model *m) {
     check_call(c, o);
     cli_set_option(c, m, "dtype", o->dtype);
     cli_set_option(c, m, "ranges", o->ranges);
+    cli_set_option(c, m, "max-error", o->max_error);
     cli_set_option(c, m, "max-layer-error", o->max_layer_error);
     if (o->no_bias_correction) cli_set_option(c, m, "bias-correction", "0");
     TN_EACH (pattern, o->keep_float) cli_set_option(c, m, "keep-float", pattern);
@@ -45,14 +46,29 @@ void cli_set_up_numbers(tn_ctx *c, const cli_model *m) {
 
 static const char *percent(tn_ctx *c, double share) { return share < 0 ? "-" : tn_format(c, "%.2f%%", 100 * share); }
 
-static bool is_integer(const tn_layer_report *layer) { return !strstr(layer->dtype, "float"); }
+static bool is_integer(const tn_layer_report *layer) {
+    return strcmp(layer->kind, "output") != 0 && !strstr(layer->dtype, "float");
+}
+
+/* NULL after the last output. */
+static const tn_layer_report *row_at(const cli_model *m, int index) {
+    const tn_layer_report *row = tn_compiler_layer(m->compiler, index);
+    return row && strcmp(row->kind, "warning") != 0 ? row : NULL;
+}
+
+static const char *find_warning(const cli_model *m) {
+    int count = 0;
+    while (row_at(m, count)) count++;
+    const tn_layer_report *warning = tn_compiler_layer(m->compiler, count);
+    return warning ? warning->reason : NULL;
+}
 
 void cli_print_layers(tn_ctx *c, tn_text *out, const cli_model *m) {
-    if (!tn_compiler_layer(m->compiler, 0)) return;
+    if (!row_at(m, 0)) return;
     cli_table table = {"llrrl"};
     cli_table_row(c, &table, "kind", "type", "error", "so far", "layer");
     const tn_layer_report *layer;
-    for (int i = 0; (layer = tn_compiler_layer(m->compiler, i)); i++) {
+    for (int i = 0; (layer = row_at(m, i)); i++) {
         cli_table_row(c, &table, layer->kind, layer->dtype, percent(c, is_integer(layer) ? layer->error : -1),
                       percent(c, layer->total_error),
                       *layer->reason ? tn_format(c, "%s (%s)", layer->name, layer->reason) : layer->name);
@@ -62,35 +78,24 @@ void cli_print_layers(tn_ctx *c, tn_text *out, const cli_model *m) {
 }
 
 void cli_warn_of_layers(tn_ctx *c, const cli_model *m) {
-    static const double worrying = 0.15;
-    const tn_layer_report *layer, *worst = NULL;
-    int count = 0, quantized = 0;
-    for (; (layer = tn_compiler_layer(m->compiler, count)); count++) {
-        quantized += is_integer(layer);
-        if (strcmp(layer->kind, "output") == 0 && layer->total_error > (worst ? worst->total_error : worrying))
-            worst = layer;
-    }
-    if ((count || asks_for_int8(m->options)) && !quantized)
-        cli_tell("warning", "nothing was quantized: the model has no float convolution or dense layer that can be");
-    /* Another command has errors only if `compile` left them in the cache. */
-    if (worst && m->options->command == CLI_COMPILE)
-        cli_tell("warning", tn_format(c,
-                                      "output '%s' is off by %s on the samples; try other --ranges, or keep the layers "
-                                      "that add most to that in float, with --max-layer-error or --keep-float",
-                                      cli_printable(c, worst->name), percent(c, worst->total_error)));
+    (void)c;
+    if (find_warning(m)) cli_tell("warning", find_warning(m));
+    else if (asks_for_int8(m->options) && !row_at(m, 0))
+        cli_tell("warning", "nothing was quantized: the model has no float layer that VTA can compute");
 }
 
 void cli_json_layers(cli_json *json, const cli_model *m) {
-    if (!tn_compiler_layer(m->compiler, 0)) return;
+    if (find_warning(m)) cli_json_string(json, "warning", find_warning(m));
+    if (!row_at(m, 0)) return;
     cli_json_open(json, "layers", '[');
     const tn_layer_report *layer;
-    for (int i = 0; (layer = tn_compiler_layer(m->compiler, i)); i++) {
+    for (int i = 0; (layer = row_at(m, i)); i++) {
         cli_json_open(json, NULL, '{');
         cli_json_string(json, "name", layer->name);
         cli_json_string(json, "kind", layer->kind);
         cli_json_string(json, "dtype", layer->dtype);
         cli_json_string(json, "reason", *layer->reason ? layer->reason : NULL);
-        cli_json_number(json, "error", layer->error);
+        cli_json_number(json, "error", layer->error < 0 ? NAN : layer->error);
         cli_json_number(json, "total_error", layer->total_error < 0 ? NAN : layer->total_error);
         cli_json_close(json, '}');
     }

@@ -8,8 +8,8 @@
 #include "compiler/sampler.h"
 #include "compiler/user_type.h"
 
-const tn_number_options tn_default_number_options = {.numbers.calibration = {NULL, TN_RANGE_MSE, 99.99, true},
-                                                     .numbers.measures = true};
+const tn_number_options tn_default_number_options = {
+    .numbers.calibration = {NULL, TN_RANGE_MSE, 99.99, true}, .numbers.max_error = 0.1, .numbers.measures = true};
 
 static const tn_number_system *find_system(tn_ctx *c, const char *name) {
     size_t length = strlen(name);
@@ -52,9 +52,9 @@ static void set_ranges(tn_ctx *c, tn_calibration *calibration, const char *text)
     calibration->percentile = percentile;
 }
 
-static double error_limit(tn_ctx *c, const char *text) {
+static double error_limit(tn_ctx *c, const char *key, const char *text) {
     if (!(number_in(text) >= 0))
-        tn_fail(c, TN_BAD_ARGUMENT, "--max-layer-error takes a share such as 0.05, or 0 for no limit, not %s",
+        tn_fail(c, TN_BAD_ARGUMENT, "--%s takes a share such as 0.05, or 0 for no limit, not %s", key,
                 tn_quoted(c, text));
     return number_in(text);
 }
@@ -69,7 +69,8 @@ bool tn_set_number_option(tn_ctx *c, tn_number_options *options, const char *key
     if (strcmp(key, "dtype") == 0) set_dtype(c, numbers, value);
     else if (strcmp(key, "ranges") == 0) set_ranges(c, &numbers->calibration, value);
     else if (strcmp(key, "keep-float") == 0) keep_float(c, &numbers->kept, value);
-    else if (strcmp(key, "max-layer-error") == 0) numbers->most_error = error_limit(c, value);
+    else if (strcmp(key, "max-layer-error") == 0) numbers->max_layer_error = error_limit(c, key, value);
+    else if (strcmp(key, "max-error") == 0) numbers->max_error = error_limit(c, key, value);
     else return false;
     return true;
 }
@@ -87,12 +88,32 @@ tn_numbers tn_numbers_for_job(tn_ctx *c, const tn_number_options *options) {
     return numbers;
 }
 
+static int64_t count_of(tn_sample_array array) {
+    int64_t count = 1;
+    TN_EACH (dim, array.shape) count *= dim;
+    return count;
+}
+
+static bool holds_only_zeros(tn_samples samples) {
+    int64_t total = 0;
+    TN_EACH (array, samples) {
+        for (int64_t at = 0, count = count_of(array); at < count; at++)
+            if (tn_convert(TN_F64, array.dtype, tn_get_value(array.dtype, array.data, at)).f != 0) return false;
+        total += count_of(array);
+    }
+    return total > 0;
+}
+
 void tn_check_number_options(tn_ctx *c, const tn_number_options *options, const tn_graph *graph,
                              const tn_import_request *request) {
     if (options->numbers.is_int8 && !options->samples.len)
         tn_fail(c, TN_BAD_ARGUMENT,
                 "int8 needs samples of the inputs, to find each tensor's range; give a hundred or so with "
                 "--calibration, as an .npz or a folder of pictures");
+    if (!options->numbers.system && options->numbers.max_error > 0 && holds_only_zeros(options->samples))
+        tn_fail(c, TN_BAD_ARGUMENT,
+                "the samples are all zeros, which tell nothing of the tensors' ranges or of the error; give "
+                "--calibration typical inputs");
     tn_check_kept_layers(c, graph, &options->numbers);
     tn_strings inputs = {0}, pinned = {0};
     TN_EACH (input, graph->inputs) TN_PUSH(c, inputs, input->name);
@@ -104,19 +125,18 @@ void tn_check_number_options(tn_ctx *c, const tn_number_options *options, const 
 }
 
 static void digest_samples(tn_ctx *c, tn_digest *digest, tn_sample_array array) {
-    size_t size = (size_t)tn_dtypes[array.dtype].bytes;
-    TN_EACH (dim, array.shape) size *= (size_t)dim;
     tn_digest_add_string(digest, array.name);
     tn_digest_add_string(digest, tn_format(c, "%s %s", tn_dtypes[array.dtype].name, tn_ints_text(c, array.shape)));
-    tn_digest_add_field(digest, array.data, size);
+    tn_digest_add_field(digest, array.data, (size_t)(count_of(array) * tn_dtypes[array.dtype].bytes));
 }
 
 void tn_digest_number_options(tn_ctx *c, tn_digest *digest, const tn_number_options *options) {
     const tn_numbers *n = &options->numbers;
     tn_digest_add_string(digest, n->system ? n->system->name : n->is_int8 ? "int8" : "");
-    tn_digest_add_string(digest, tn_format(c, "%d %a %d %a %d %d %d", n->calibration.method, n->calibration.percentile,
-                                           n->calibration.corrects_bias, n->most_error, n->kept.len,
-                                           options->samples.len, n->system ? n->system->bits : 0));
+    tn_digest_add_string(digest,
+                         tn_format(c, "%d %a %d %a %a %d %d %d", n->calibration.method, n->calibration.percentile,
+                                   n->calibration.corrects_bias, n->max_layer_error, n->max_error, n->kept.len,
+                                   options->samples.len, n->system ? n->system->bits : 0));
     if (n->system && n->system->table)
         tn_digest_add_field(digest, n->system->table, (size_t)tn_table_length(n->system) * sizeof(int32_t));
     TN_EACH (pattern, n->kept) tn_digest_add_string(digest, pattern);

@@ -19,17 +19,25 @@ typedef struct {
     tn_session *session;
     tn_batches batches;
     const DLTensor **values;
+    const int32_t *selector;
 } probe;
 
-static void free_model(void *model) { tn_model_free(model); }
-static void free_session(void *session) { tn_session_free(session); }
+static void release(tn_probe *base) {
+    probe *p = (probe *)base;
+    tn_session_free(p->session);
+    tn_model_free(p->model);
+    p->session = NULL;
+    p->model = NULL;
+}
+
+static void release_at_end(void *base) { release(base); }
 
 static tn_compiled compile_probe(tn_ctx *c, const probe *p, const tn_settings *settings) {
     tn_map twins = {0};
     tn_graph *copy = tn_copy_graph(c, p->graph, &twins, NULL, NULL);
     copy->outputs = (tn_nodes){0};
     copy->output_names = (tn_strings){0};
-    TN_EACH (n, p->base.nodes) {
+    TN_EACH (n, p->base.watched.nodes) {
         TN_PUSH(c, copy->outputs, tn_map_get(&twins, n));
         TN_PUSH(c, copy->output_names, tn_format(c, "%d", n_at));
     }
@@ -74,31 +82,41 @@ static void build_model(tn_ctx *c, probe *p, tn_samples samples) {
         tn_compiled compiled = compile_probe(c, p, &(tn_settings){tn_parse_target(c, "interp"), .optimize = true});
         p->model = tn_interpreted_model(c, &compiled, false);
     }
-    tn_defer(c, free_model, p->model);
+    tn_defer(c, release_at_end, p);
 }
 
 static const DLTensor *const *run(tn_ctx *c, tn_probe *base, int nth) {
     probe *p = (probe *)base;
+    tn_error err;
+    DLTensor selector = {(void *)p->selector, {kDLCPU, 0}, 0, tn_dtype_to_dlpack(TN_I32)};
+    if (p->selector && tn_session_set_input(p->session, p->batches.inputs, &selector, &err) != TN_OK)
+        tn_rethrow(c, &err);
+    /* Every probe draws the same random numbers for one batch, so that their results can be compared. */
+    tn_session_set_seed(p->session, &(uint64_t){(uint64_t)nth});
     tn_push_context(c, "calibration");
     tn_run_batch(c, &p->batches, p->model, p->session, nth);
     tn_pop_context(c);
-    for (int i = 0; i < base->nodes.len; i++) p->values[i] = tn_session_output(p->session, i);
+    for (int i = 0; i < base->watched.nodes.len; i++) p->values[i] = tn_session_output(p->session, i);
     return p->values;
 }
 
 /* On one thread, since gathering the statistics takes longer than running does. */
-static tn_probe *prepare(tn_ctx *c, const tn_sampler *base, const tn_graph *graph, tn_nodes nodes) {
+static tn_probe *prepare(tn_ctx *c, const tn_sampler *base, const tn_graph *graph, tn_watchlist nodes,
+                         const int32_t *selector) {
     probe *p = TN_NEW(c, probe, 1);
-    *p = (probe){{nodes, .run = run}, graph, .values = TN_NEW(c, const DLTensor *, nodes.len)};
+    *p = (probe){{nodes, .run = run, .release = release},
+                 graph,
+                 .values = TN_NEW(c, const DLTensor *, nodes.nodes.len),
+                 .selector = selector};
     tn_samples samples = ((const sampler *)base)->samples;
     build_model(c, p, samples);
     tn_push_context(c, "calibration");
-    p->batches = tn_deal_samples(c, samples, p->model, "--calibration");
+    p->batches =
+        tn_deal_samples(c, samples, p->model, tn_model_input_count(p->model) - (selector != NULL), "--calibration");
     tn_pop_context(c);
     p->base.runs = p->batches.runs;
     tn_error err;
     if (tn_session_create(p->model, 1, &p->session, &err) != TN_OK) tn_rethrow(c, &err);
-    tn_defer(c, free_session, p->session);
     return &p->base;
 }
 

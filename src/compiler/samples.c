@@ -92,9 +92,9 @@ static feed feed_for(tn_ctx *c, tn_samples samples, const tn_tensor_info *input,
     return f;
 }
 
-static void refuse_nameless(tn_ctx *c, tn_samples samples, const tn_model *model, const char *flag) {
+static void refuse_nameless(tn_ctx *c, tn_samples samples, const tn_model *model, int inputs, const char *flag) {
     tn_strings needed = {0};
-    for (int i = 0; i < tn_model_input_count(model); i++)
+    for (int i = 0; i < inputs; i++)
         if (tn_model_needs_input(model, i)) TN_PUSH(c, needed, tn_model_input(model, i)->name);
     TN_EACH (array, samples)
         if (!*array.name && needed.len > 1)
@@ -102,11 +102,11 @@ static void refuse_nameless(tn_ctx *c, tn_samples samples, const tn_model *model
                     tn_join(c, needed, "', '"), flag);
 }
 
-tn_batches tn_deal_samples(tn_ctx *c, tn_samples samples, const tn_model *model, const char *flag) {
-    refuse_nameless(c, samples, model, flag);
-    tn_batches batches = {1, 1, 1, TN_NEW(c, feed, tn_model_input_count(model))};
+tn_batches tn_deal_samples(tn_ctx *c, tn_samples samples, const tn_model *model, int inputs, const char *flag) {
+    refuse_nameless(c, samples, model, inputs, flag);
+    tn_batches batches = {1, 1, 1, TN_NEW(c, feed, inputs), inputs};
     const char *leader = NULL;
-    for (int i = 0; i < tn_model_input_count(model); i++) {
+    for (int i = 0; i < inputs; i++) {
         if (!tn_model_needs_input(model, i)) continue;
         const tn_tensor_info *input = tn_model_input(model, i);
         feed f = batches.feeds[i] = feed_for(c, samples, input, flag);
@@ -115,7 +115,7 @@ tn_batches tn_deal_samples(tn_ctx *c, tn_samples samples, const tn_model *model,
             tn_fail(c, TN_BAD_ARGUMENT, "input '%s' has samples for %d runs, but '%s' for %d; give as many of each",
                     leader, batches.runs, input->name, runs);
         if (leader && runs <= batches.runs) continue;
-        batches = (tn_batches){runs, f.rows.len, f.rows_per_run, batches.feeds};
+        batches = (tn_batches){runs, f.rows.len, f.rows_per_run, batches.feeds, inputs};
         leader = input->name;
     }
     return batches;
@@ -149,7 +149,7 @@ static DLTensor batch_of(tn_ctx *c, const feed *f, int run) {
 void tn_run_batch(tn_ctx *c, const tn_batches *batches, const tn_model *model, tn_session *session, int nth) {
     tn_check_watch(c);
     tn_error err;
-    for (int i = 0; i < tn_model_input_count(model); i++) {
+    for (int i = 0; i < batches->inputs; i++) {
         if (!batches->feeds[i].rows.len) continue;
         tn_push_context(c, "input '%s'", tn_model_input(model, i)->name);
         DLTensor value = batch_of(c, &batches->feeds[i], nth);

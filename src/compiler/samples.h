@@ -19,11 +19,13 @@ typedef struct {
     int runs;
     int64_t count, per_run; /* of samples. If the last run has too few, it is filled up from the first ones */
     struct tn_feed *feeds;  /* for each input */
+    int inputs;
 } tn_batches;
 
 /* Fails unless each input that the model needs has samples that fit it: as many as the others have, or one run's worth
- * for all. `flag` is how the user gives them. Arrays for inputs that the model does not have are passed over. */
-tn_batches tn_deal_samples(tn_ctx *c, tn_samples samples, const tn_model *model, const char *flag);
+ * for all. `flag` is how the user gives them. Arrays for inputs that the model does not have are passed over.
+ * Only so many of the first inputs get samples, and the caller sets any others. */
+tn_batches tn_deal_samples(tn_ctx *c, tn_samples samples, const tn_model *model, int inputs, const char *flag);
 /* Sets the session's inputs to one run's samples, and runs it. */
 void tn_run_batch(tn_ctx *c, const tn_batches *batches, const tn_model *model, tn_session *session, int nth);
 

@@ -61,12 +61,11 @@ static void set_option(tn_ctx *c, void *arguments) {
     else if (strcmp(args->name, "bias-correction") == 0)
         job->number_options.numbers.calibration.corrects_bias = switch_value(c, args);
     else if (!tn_set_number_option(c, &job->number_options, args->name, args->text))
-        tn_fail(
-            c, TN_BAD_ARGUMENT,
-            "there is no option '%s'; there are target, target-host, fallback, optimize, params, symbol-prefix, "
-            "dump-code, cache, tuning, dtype, keep-float, ranges, bias-correction, max-layer-error, measure-layers and "
-            "keep-layers",
-            args->name);
+        tn_fail(c, TN_BAD_ARGUMENT,
+                "there is no option '%s'; there are target, target-host, fallback, optimize, params, symbol-prefix, "
+                "dump-code, cache, tuning, dtype, keep-float, ranges, bias-correction, max-error, max-layer-error, "
+                "measure-layers and keep-layers",
+                args->name);
 }
 
 tn_status tn_compiler_set_option(tn_compiler *compiler, const char *key, const char *value, tn_error *err) {

@@ -108,7 +108,7 @@ def test_an_outlier_is_clipped(ranges):
     samples = x.copy()
     samples[0, 0] = 100
     errors = [
-        error_of(quantize(dense(w, 1000), samples, ranges=method).run({"x": x})["y"], x @ w)
+        error_of(quantize(dense(w, 1000), samples, ranges=method, max_error=0).run({"x": x})["y"], x @ w)
         for method in (ranges, "minmax")
     ]
     assert errors[0] < 0.7 * errors[1]
@@ -126,7 +126,9 @@ def test_bias_correction_restores_the_mean(groups):
         x = x[..., None]
         model = make_model([node("Conv", "x w", "y", group=groups)], {"x": x}, ["y"], {"w": w.T[..., None]})
     want = run_onnxruntime(model, {"x": x})["y"]
-    with_it, without = (quantize(model, x, bias_correction=on).run({"x": x})["y"] - want for on in (True, False))
+    with_it, without = (
+        quantize(model, x, bias_correction=on, max_error=0).run({"x": x})["y"] - want for on in (True, False)
+    )
     assert np.abs(without.mean(0)).min() > 0.02
     assert np.abs(with_it.mean(0)).max() < 0.001
 
@@ -136,7 +138,8 @@ def test_named_layers_stay_float():
     assert [(layer.dtype, layer.error) for layer in model.layers[:3]] == [("float32", 0)] * 3
     assert model.layers[0].reason == "--keep-float names it"
     assert (model.layers[-2].name, model.layers[-2].dtype) == ("head", "int8")
-    got = quantize(network(), SAMPLES, keep_float="*").run({"x": SAMPLES})["y"]
+    with pytest.warns(UserWarning, match="nothing was quantized"):
+        got = quantize(network(), SAMPLES, keep_float="*").run({"x": SAMPLES})["y"]
     assert error_of(got, run_onnxruntime(network(), {"x": SAMPLES})["y"]) < 1e-6
 
 
@@ -148,12 +151,11 @@ def test_sensitive_layers_stay_float(tenon):
     nodes = [node("MatMul", "x w", "a", name="first"), node("MatMul", "a v", "y", name="second")]
     model = make_model(nodes, {"x": x}, ["y"], {"w": w, "v": v})
     np.save(tenon.folder / "x.npy", x)
-    done = tenon.call("compile", tenon.save(model), "-o", "m.tenon", *INT8, "x.npy")
+    done = tenon.call("compile", tenon.save(model), "-o", "m.tenon", *INT8, "x.npy", "--max-error", 0)
     kind, dtype, error, _, name = done.stdout.splitlines()[1].split()
     assert (kind, dtype, name) == ("matmul", "int8", "first")
     assert float(error.rstrip("%")) > 50
-    assert "output 'y' is off by" in done.stderr
-    careful = quantize(model, x, max_layer_error=0.05)
+    careful = quantize(model, x, max_layer_error=0.05, max_error=0)
     assert [layer.dtype for layer in careful.layers] == ["float32", "int8", "float32"]
     assert "would add an error" in careful.layers[0].reason
     assert error_of(careful.run({"x": x})["y"], x @ w @ v) < 0.02
@@ -165,14 +167,15 @@ def test_extreme_channels_do_not_overflow():
     constants = {"w": w, "b": np.float32([0, 0, 3, -5]), "v": np.eye(4, dtype=np.float32)}
     model = make_model(nodes, {"x": x}, ["y"], constants)
     for inputs in x, 0 * x:
-        got = quantize(model, inputs).run({"x": inputs})["y"]
+        got = quantize(model, inputs, max_error=0).run({"x": inputs})["y"]
         np.testing.assert_allclose(got, inputs @ w + constants["b"], atol=0.15)
 
 
 def test_what_cannot_be_quantized_says_why():
     x, w = random_floats(2, 40000), random_floats(40000, 2, seed=1)
     nodes = [node("MatMul", "x w", "a", name="deep"), node("MatMul", "a a", "y", name="square")]
-    model = quantize(make_model(nodes, {"x": x}, ["y"], {"w": w}), x)
+    with pytest.warns(UserWarning, match="nothing was quantized"):
+        model = quantize(make_model(nodes, {"x": x}, ["y"], {"w": w}), x)
     assert [layer.reason for layer in model.layers[:2]] == [
         "its sums could overflow 32 bits",
         "its second operand is not constant weights",
@@ -245,6 +248,7 @@ def test_wrong_samples(samples, expected):
         ("--dtype int8 --ranges mse", 2, "--ranges only applies to quantizing"),
         ("--dtype int8 --calibration s.npz --ranges percentile:5", 1, "above 50"),
         ("--dtype int8 --calibration s.npz --max-layer-error lots", 1, "such as 0.05"),
+        ("--dtype int8 --calibration s.npz --max-error -1", 1, "--max-error takes a share"),
         ("--dtype int8 --calibration s.npz --keep-float stem,tail", 1, '"tail", but no layer'),
         ("--dtype int8 --calibration s.npz --scale 2", 2, "only applies to pictures"),
         ("--dtype int8 --calibration model.onnx", 1, "this is none of them"),
@@ -284,7 +288,13 @@ def test_a_folder_of_pictures_with_a_progress_bar(tenon):
         "",
         *(
             pytest.param(options, marks=pytest.mark.full)
-            for options in ("--ranges minmax", "--no-bias-correction", "--keep-float dense", "--max-layer-error 1e-9")
+            for options in (
+                "--max-error 0.5",
+                "--ranges minmax",
+                "--no-bias-correction",
+                "--keep-float dense",
+                "--max-layer-error 1e-9",
+            )
         ),
     ],
 )

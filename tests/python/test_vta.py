@@ -286,7 +286,8 @@ def test_layers_can_be_kept_in_float():
     kept = library.compile(model, "vta", calibration=SAMPLES, keep_float="dense", threads=1)
     assert "--keep-float" in kept.fallbacks["dense"]
     assert_logits_close(kept.run(PICTURE), model, PICTURE)
-    strict = library.compile(model, "vta", calibration=SAMPLES, max_layer_error=1e-9, threads=1)
+    with pytest.warns(UserWarning, match="nothing was quantized"):
+        strict = library.compile(model, "vta", calibration=SAMPLES, max_layer_error=1e-9, threads=1)
     assert "vta" not in strict.placement
     assert any("would add an error" in reason for reason in strict.fallbacks.values())
     assert_outputs_close(strict.run(PICTURE), run_onnxruntime(model, PICTURE))

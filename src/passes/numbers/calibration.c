@@ -11,6 +11,12 @@ int tn_watch(tn_ctx *c, tn_watchlist *list, tn_node *n) {
     return list->nodes.len - 1;
 }
 
+int tn_place_in(tn_ctx *c, const tn_probe *probe, const tn_node *n) {
+    const int *place = tn_map_get(&probe->watched.places, n);
+    TN_ASSERT(c, place);
+    return *place;
+}
+
 static int64_t fixed_size(const tn_node *n, int axis) {
     return axis >= 0 && axis < tn_rank(n) && tn_is_const(n->shape.v[axis]) ? n->shape.v[axis]->value.i : 0;
 }
@@ -64,13 +70,14 @@ static void sums_to_means(double *sums, int64_t size, double count) {
 
 tn_map tn_calibrate(tn_ctx *c, const tn_calibration *calibration, tn_probe *probe) {
     tn_map found = {0};
-    TN_EACH (n, probe->nodes) tn_map_put(c, &found, n, new_statistics(c, n));
+    TN_EACH (n, probe->watched.nodes) tn_map_put(c, &found, n, new_statistics(c, n));
     for (int64_t done = 0, total = 2 * (int64_t)probe->runs; done < total; done++) {
         const DLTensor *const *values = probe->run(c, probe, (int)(done % probe->runs));
-        TN_EACH (n, probe->nodes) (done < probe->runs ? widen_range : fill_bins)(tn_map_get(&found, n), values[n_at]);
+        TN_EACH (n, probe->watched.nodes)
+            (done < probe->runs ? widen_range : fill_bins)(tn_map_get(&found, n), values[n_at]);
         calibration->sampler->tell_progress(calibration->sampler, "calibrating", done + 1, total);
     }
-    TN_EACH (n, probe->nodes) {
+    TN_EACH (n, probe->watched.nodes) {
         tn_statistics *s = tn_map_get(&found, n);
         sums_to_means(s->channel_means, fixed_size(n, 1), s->count);
         sums_to_means(s->column_means, fixed_size(n, tn_rank(n) - 1), s->count);

@@ -5,14 +5,6 @@
 #include "ir/graph.h"
 #include "support/map.h"
 
-/* A graph that was compiled to return some of its tensors, and the samples to run it on. */
-typedef struct tn_probe {
-    tn_nodes nodes;
-    int runs; /* that the samples make up */
-    /* Gives each node's row-major value, until the next run. */
-    const DLTensor *const *(*run)(tn_ctx *c, struct tn_probe *probe, int nth);
-} tn_probe;
-
 /* The nodes to probe, each once. */
 typedef struct {
     tn_nodes nodes;
@@ -22,10 +14,30 @@ typedef struct {
 /* Adds a node if it is new, and gives its place. */
 int tn_watch(tn_ctx *c, tn_watchlist *list, tn_node *n);
 
+/* A graph that was compiled to return some of its tensors, and the samples to run it on. */
+typedef struct tn_probe {
+    tn_watchlist watched;
+    int runs; /* that the samples make up */
+    /* Gives each node's row-major value, until the next run. */
+    const DLTensor *const *(*run)(tn_ctx *c, struct tn_probe *probe, int nth);
+    /* Frees the compiled graph before the compilation ends. The probe cannot run after that. */
+    void (*release)(struct tn_probe *probe);
+} tn_probe;
+
+/* The nth of `count` runs that are spread evenly over all of a probe's. */
+static inline int tn_spread_run(const tn_probe *probe, int nth, int count) {
+    return (int)((int64_t)nth * probe->runs / count);
+}
+
+/* The place of a node that a probe has. */
+int tn_place_in(tn_ctx *c, const tn_probe *probe, const tn_node *n);
+
 /* Has the user's samples. The compiler provides it, since running a graph takes a toolchain. */
 typedef struct tn_sampler {
-    /* The nodes are of the outermost graph, and may be dead. The graph is not changed. */
-    tn_probe *(*prepare)(tn_ctx *c, const struct tn_sampler *sampler, const tn_graph *graph, tn_nodes nodes);
+    /* The nodes are of the outermost graph, and may be dead. The graph is not changed. If `selector` is not NULL, the
+     * graph's last input is an int32 scalar that has no samples, and each run reads its value from there. */
+    tn_probe *(*prepare)(tn_ctx *c, const struct tn_sampler *sampler, const tn_graph *graph, tn_watchlist nodes,
+                         const int32_t *selector);
     void (*tell_progress)(const struct tn_sampler *sampler, const char *stage, int64_t done, int64_t total);
 } tn_sampler;
 

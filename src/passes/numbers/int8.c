@@ -1,11 +1,15 @@
-/* Quantizes a model to int8: plan, calibrate, build, and measure. */
+/* Quantizes a model to int8: plan, calibrate, build and measure. While an output is over its error budget, it tries
+ * the remedies in the order of their cost at run time. */
+#include <math.h>
+
 #include "ir/copy.h"
 #include "passes/numbers/int8_plan.h"
 
 typedef struct {
+    tn_quantizer base;
     tn_graph *graph;
-    tn_measured_layers layers;
-} attempt;
+    tn_map remedies;
+} quantizer;
 
 static bool is_measurable(const tn_node *n) { return n->dtype == TN_F32 && !n->graph->outer; }
 
@@ -18,75 +22,91 @@ static void add_tensor(tn_ctx *c, tn_watchlist *tensors, tn_node *n) {
     if (is_measurable(n)) tn_watch(c, tensors, n);
 }
 
-/* Keeping more layers float never calls for others. */
-static tn_nodes tensors_to_watch(tn_ctx *c, const tn_graph *graph, tn_int8_layers plan) {
+tn_reference tn_calibrate_int8(tn_ctx *c, const tn_graph *graph, const tn_numbers *numbers, tn_int8_layers plan) {
     tn_watchlist tensors = {0};
+    tn_map results = {0};
     TN_EACH (layer, plan) {
-        if (layer->is_integer)
+        if (layer->is_integer) {
+            tn_map_put(c, &results, layer->end, layer);
             TN_EACH (input, layer->in) add_tensor(c, &tensors, input);
+        }
         if (layer->is_integer || is_reported(layer)) add_tensor(c, &tensors, layer->end);
     }
-    TN_EACH (output, graph->outputs) add_tensor(c, &tensors, output);
-    return tensors.nodes;
+    return tn_calibrate_reference(c, graph, numbers, tensors, &results);
 }
 
-static tn_measured_layer describe(const tn_int8_layer *layer) {
+static tn_measured_layer describe(tn_ctx *c, const tn_reference *reference, const tn_int8_layer *layer) {
     const char *name = layer->head->layer ? layer->head->layer : "";
     const char *kind = layer->kind == TN_INT8_SUM       ? "add"
                        : layer->kind == TN_INT8_AVERAGE ? "average"
                                                         : layer->head->op->name;
     const char *dtype = layer->is_integer ? "int8" : tn_dtypes[layer->head->dtype].name;
-    return (tn_measured_layer){{name, kind, dtype, layer->reason ? layer->reason : "", 0, -1},
+    const char *reason = layer->reason ? layer->reason : layer->remedy ? layer->remedy->note : "";
+    return (tn_measured_layer){{name, kind, dtype, reason, -1, -1},
+                               layer->head,
+                               layer->is_integer,
+                               tn_count_multiplications(c, reference, layer->head, layer->end),
                                is_measurable(layer->end) ? layer->end : NULL};
 }
 
-static attempt quantize(tn_ctx *c, const tn_graph *graph, tn_int8_layers plan, const tn_numbers *numbers,
-                        const tn_map *facts) {
-    tn_map twins = {0}, alone = {0};
-    attempt result = {tn_build_int8(c, graph, plan, &numbers->calibration, facts, &twins, &alone)};
-    TN_EACH (layer, plan) {
-        if (!is_reported(layer)) continue;
-        tn_measured_layer row = describe(layer);
-        row.quantized = tn_map_get(&twins, layer->end);
-        row.alone = tn_map_get(&alone, layer->end);
-        TN_PUSH(c, result.layers, row);
-    }
-    TN_EACH (output, graph->outputs) {
-        tn_node *twin = tn_map_get(&twins, output);
-        tn_layer_report report = {graph->output_names.v[output_at], "output", "float32", ""};
-        if (is_measurable(output)) TN_PUSH(c, result.layers, (tn_measured_layer){report, output, twin, twin});
-    }
-    return result;
+static tn_int8_layers current_plan(tn_ctx *c, const quantizer *q) {
+    return tn_plan_int8(c, q->graph, q->base.reference.numbers, &q->base.kept, &q->remedies);
 }
 
-static tn_map find_sensitive(tn_ctx *c, tn_measured_layers layers, tn_layer_reports reports, double most_error) {
-    tn_map sensitive = {0};
-    TN_EACH (report, reports)
-        if (report.error > most_error)
-            tn_map_put(c, &sensitive, layers.v[report_at].exact,
-                       tn_format(c, "in int8 it would add an error of %.3g", report.error));
-    return sensitive;
+static tn_trial try_plan(tn_ctx *c, tn_quantizer *base) {
+    tn_int8_layers plan = current_plan(c, (quantizer *)base);
+    tn_trial trial = {0};
+    tn_map alone = {0};
+    trial.graph = tn_build_int8(c, &base->reference, plan, &trial.twins, &alone);
+    TN_EACH (layer, plan) {
+        if (!is_reported(layer)) continue;
+        tn_measured_layer row = describe(c, &base->reference, layer);
+        row.quantized = tn_map_get(&trial.twins, layer->end);
+        row.alone = tn_map_get(&alone, layer->end);
+        TN_PUSH(c, trial.layers, row);
+    }
+    tn_measure_trial(c, &base->reference, &trial);
+    return trial;
+}
+
+static tn_map find_sensitivities(tn_ctx *c, tn_quantizer *base) {
+    return tn_find_int8_sensitivities(c, &base->reference, current_plan(c, (quantizer *)base));
+}
+
+/* They are kept if they help, or meet the budget. */
+static tn_trial try_remedies(tn_ctx *c, quantizer *q, tn_map remedies, tn_trial best) {
+    tn_map before = q->remedies;
+    q->remedies = remedies;
+    tn_trial trial = try_plan(c, &q->base);
+    if (tn_trial_error(&trial) <= fmax(tn_trial_error(&best), q->base.reference.numbers->max_error)) return trial;
+    q->remedies = before;
+    return best;
+}
+
+static bool is_all_in_integers(tn_int8_layers plan) {
+    int islands = 0;
+    TN_EACH (layer, plan) islands += layer->is_integer && !layer->gives_codes;
+    return islands <= 1;
+}
+
+/* A model that needs remedies has rare large values, of which other inputs will have some that the samples lack. Scales
+ * that are found at run time clip none of those. So they are used until half of the budget is to spare, unless they
+ * would bring floats into a graph that does without. */
+static tn_trial apply_remedies(tn_ctx *c, quantizer *q, tn_int8_layers plan, tn_trial trial) {
+    double budget = q->base.reference.numbers->max_error;
+    tn_int8_remedies remedies = tn_find_int8_remedies(c, &q->base.reference, plan);
+    if (remedies.cheap.count) trial = try_remedies(c, q, remedies.cheap, trial);
+    double aim = is_all_in_integers(plan) ? budget : budget / 2;
+    return remedies.best.count && tn_trial_error(&trial) > aim ? try_remedies(c, q, remedies.best, trial) : trial;
 }
 
 void tn_quantize_to_int8(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers) {
-    const tn_sampler *sampler = numbers->calibration.sampler;
-    tn_map sensitive = {0};
-    tn_int8_layers plan = tn_plan_int8(c, graph, numbers, &sensitive);
-    tn_nodes tensors = tensors_to_watch(c, graph, plan);
-    if (!tensors.len) return;
-    tn_probe *probe = sampler->prepare(c, sampler, graph, tensors);
-    tn_map facts = tn_calibrate(c, &numbers->calibration, probe);
-    attempt result = quantize(c, graph, plan, numbers, &facts);
-
-    tn_layer_reports reports = {0};
-    if (numbers->most_error > 0) {
-        reports = tn_measure_layers(c, sampler, probe, result.graph, result.layers);
-        sensitive = find_sensitive(c, result.layers, reports, numbers->most_error);
-    }
-    if (sensitive.count) result = quantize(c, graph, tn_plan_int8(c, graph, numbers, &sensitive), numbers, &facts);
-    if (!numbers->measures) reports = tn_list_layers(c, result.layers);
-    else if (sensitive.count || !reports.len)
-        reports = tn_measure_layers(c, sampler, probe, result.graph, result.layers);
-    if (numbers->report) *numbers->report = reports;
-    tn_replace_graph(graph, result.graph);
+    quantizer q = {{.reference.numbers = numbers, .try = try_plan, .find_sensitivities = find_sensitivities}, graph};
+    tn_int8_layers plan = current_plan(c, &q);
+    q.base.reference = tn_calibrate_int8(c, graph, numbers, plan);
+    tn_trial trial = try_plan(c, &q.base);
+    if (numbers->max_error > 0 && tn_trial_error(&trial) > numbers->max_error)
+        trial = apply_remedies(c, &q, plan, trial);
+    trial = tn_meet_budget(c, &q.base, trial);
+    tn_replace_graph(graph, trial.graph);
 }

@@ -24,7 +24,7 @@ static const char *why_not_integer(tn_ctx *c, const tn_node *product) {
 }
 
 static bool is_bias(tn_ctx *c, const tn_node *constant, const tn_node *product) {
-    int axis = tn_channel_axis(product) - (tn_rank(product) - tn_rank(constant));
+    int axis = tn_channel_axis(product, product) - (tn_rank(product) - tn_rank(constant));
     int64_t count = tn_static_count(c, constant);
     return (count == 1 || (axis >= 0 && tn_is_int(constant->shape.v[axis], count))) &&
            tn_is_finite_constant(c, constant);
@@ -89,6 +89,18 @@ static tn_map sole_readers(tn_ctx *c, tn_nodes all) {
     return readers;
 }
 
+/* The tensors that must reach their readers as floats, since one scale for all of a tensor would already spoil them. */
+static tn_map find_unquantized(tn_ctx *c, tn_nodes all, const tn_map *kept, const tn_map *remedies) {
+    tn_map tensors = {0};
+    TN_EACH (n, all) {
+        const tn_int8_remedy *remedy = tn_map_get(remedies, n);
+        if (remedy && !remedy->is_fused) tn_map_put(c, &tensors, n, n);
+        if (tn_map_get(kept, n))
+            TN_EACH (input, n->in) tn_map_put(c, &tensors, input, input);
+    }
+    return tensors;
+}
+
 static bool takes_codes(const tn_int8_layer *layer, const tn_map *by_result) {
     if (layer->reason || layer->kind == TN_INT8_PRODUCT) return !layer->reason;
     TN_EACH (input, layer->in) {
@@ -112,21 +124,25 @@ static void keep_wanted_codes(tn_int8_layers plan, const tn_map *by_result) {
     }
 }
 
-tn_int8_layers tn_plan_int8(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers, const tn_map *sensitive) {
+tn_int8_layers tn_plan_int8(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers, const tn_map *kept,
+                            const tn_map *remedies) {
     tn_count_uses(c, graph);
     tn_nodes all = tn_all_nodes(c, graph);
     tn_map readers = sole_readers(c, all), taken = {0}, by_result = {0};
+    tn_map unquantized = find_unquantized(c, all, kept, remedies);
     tn_int8_layers plan = {0};
     TN_EACH (n, all) {
         tn_int8_layer *layer = tn_map_get(&taken, n) ? NULL : match_layer(c, &readers, n);
         if (!layer) continue;
-        if (!layer->reason) layer->reason = tn_map_get(sensitive, layer->end);
+        if (!layer->reason) layer->reason = tn_map_get(kept, n);
         for (tn_node *part = n; part; part = part == layer->end ? NULL : tn_map_get(&readers, part)) {
             tn_map_put(c, &taken, part, layer);
             if (tn_keeps_float(numbers, part)) layer->reason = "--keep-float names it";
         }
         layer->is_integer = takes_codes(layer, &by_result);
-        tn_map_put(c, &by_result, layer->end, layer);
+        if (layer->is_integer && layer->kind == TN_INT8_PRODUCT) layer->remedy = tn_map_get(remedies, layer->in.v[0]);
+        bool gives_floats = tn_map_get(&unquantized, layer->end) || (layer->remedy && layer->remedy->is_per_row);
+        if (!gives_floats) tn_map_put(c, &by_result, layer->end, layer);
         TN_PUSH(c, plan, layer);
     }
     keep_wanted_codes(plan, &by_result);

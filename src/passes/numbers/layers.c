@@ -55,3 +55,12 @@ tn_node *tn_match_clamp(tn_ctx *c, const tn_node *n, tn_interval *bounds) {
     *bounds = found;
     return n->in.v[e->number];
 }
+
+bool tn_only_moves(tn_ctx *c, const tn_node *n) {
+    if (n->op == &tn_op_pool) return n->attr.opcode != TN_ADD;
+    if (n->op == &tn_op_concat || n->op == &tn_op_pad) return true;
+    if (!n->op->define) return false;
+    const tn_expr *value = n->op->define(c, n).value;
+    while (value->op == TN_CHECK) value = value->arg[0];
+    return value->op == TN_READ;
+}

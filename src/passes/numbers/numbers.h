@@ -15,9 +15,10 @@ typedef struct {
     bool is_int8;
     tn_calibration calibration;
     tn_strings kept;          /* the layers that stay float, by name or by a shell's pattern */
-    double most_error;        /* so does a layer that adds more error than this, unless it is 0 */
+    double max_layer_error;   /* so does a layer that adds more error than this, unless it is 0 */
+    double max_error;         /* the error budget of each output; 0 for no limit */
     tn_layer_reports *report; /* to fill in, or NULL */
-    bool measures;            /* the report's errors, which takes another run of the samples */
+    bool measures;            /* the error of each layer in the report, and not only that of the outputs */
 } tn_numbers;
 
 /* It is given a graph in which constants are folded, and scales are in the weights. */
@@ -38,23 +39,7 @@ bool tn_keeps_float(const tn_numbers *numbers, const tn_node *n);
 void tn_check_kept_layers(tn_ctx *c, const tn_graph *graph, const tn_numbers *numbers);
 /* If n only keeps a tensor between constant bounds that have 0 between them, as Relu does, gives the tensor. */
 tn_node *tn_match_clamp(tn_ctx *c, const tn_node *n, tn_interval *bounds);
-
-/* ---- Measuring (errors.c) */
-
-/* Three float32 tensors that would be equal, but for quantization. They are NULL if there is nothing to measure. */
-typedef struct {
-    tn_layer_report report;
-    tn_node *exact;     /* in the float graph */
-    tn_node *quantized; /* in the quantized graph */
-    tn_node *alone;     /* there too: the float layer, on the quantized layer's inputs */
-} tn_measured_layer;
-
-typedef TN_LIST(tn_measured_layer) tn_measured_layers;
-
-/* Gives their reports, with -1 for each error. */
-tn_layer_reports tn_list_layers(tn_ctx *c, tn_measured_layers layers);
-/* Gives their reports, with the errors on the samples. The probe is the float graph's, and has each exact tensor. */
-tn_layer_reports tn_measure_layers(tn_ctx *c, const tn_sampler *sampler, tn_probe *exact, const tn_graph *quantized,
-                                   tn_measured_layers layers);
+/* Whether each of its elements is an element of one of its inputs. */
+bool tn_only_moves(tn_ctx *c, const tn_node *n);
 
 #endif

@@ -58,17 +58,6 @@ static bool is_data(tn_ctx *c, const rounding *r, const tn_node *n) {
     return n->op == &tn_op_input;
 }
 
-/* Whether each element is another tensor's, and so is rounded if that is. */
-static bool only_moves(tn_ctx *c, const tn_node *n) {
-    if (n->op == &tn_op_pool) return n->attr.opcode != TN_ADD;
-    if (n->op == &tn_op_concat || n->op == &tn_op_pad || n->op == &tn_op_parameter || n->op == &tn_op_result)
-        return true;
-    if (!n->op->define) return false;
-    const tn_expr *value = n->op->define(c, n).value;
-    while (value->op == TN_CHECK) value = value->arg[0];
-    return value->op == TN_READ;
-}
-
 /* A product's bias and Relu are part of it, whatever the model calls them. */
 static bool is_same_layer(tn_ctx *c, tn_node *n, const tn_node *input) {
     if (is_product(n) || input->op == &tn_op_input) return false;
@@ -87,7 +76,7 @@ static void find_results(tn_ctx *c, rounding *r, const tn_graph *graph, tn_nodes
         for (int side = 0; side < 2 && n->attr.bodies[side]; side++)
             TN_EACH (output, n->attr.bodies[side]->outputs) add_to(c, &wanted, output);
         bool is_wanted = is_in(&wanted, n) && is_in(&r->data, n) && !tn_keeps_float(r->numbers, n);
-        bool passes_on = is_wanted && only_moves(c, n);
+        bool passes_on = is_wanted && (tn_only_moves(c, n) || n->op == &tn_op_parameter || n->op == &tn_op_result);
         if (is_wanted && !passes_on) add_to(c, &r->rounded, n);
         TN_EACH (input, n->in)
             if (passes_on || !is_same_layer(c, n, input)) add_to(c, &wanted, input);

@@ -129,7 +129,7 @@ static void adopt_form(const finder *f, tn_vta_chain *chain) {
 
 static void visit(tn_ctx *c, finder *f, tn_node *n) {
     tn_vta_chain chain;
-    const char *reason = n->layer ? tn_map_get(f->sensitive, n->layer) : NULL;
+    const char *reason = tn_map_get(f->sensitive, n);
     if (tn_keeps_float(f->mapping->numbers, n)) reason = "--keep-float names it";
     if ((!reason && extend(c, f, n)) || !classify(c, n, &chain)) return;
     if (!reason) reason = refusal(c, f, n, &chain);

@@ -28,7 +28,7 @@ typedef struct {
 } tn_vta_chains;
 
 /* Notes why the other products, pools and sums are not chains. Without samples there are none. `sensitive` maps
- * the layers that must stay float to the reason. */
+ * the first nodes of the chains that must stay float to the reason. */
 tn_vta_chains tn_find_vta_chains(tn_ctx *c, tn_graph *graph, tn_vta_mapping *mapping, const tn_map *sensitive);
 /* What a node is a transpose or a reshape of, however many times over; or itself. */
 tn_node *tn_vta_source(tn_node *n);

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "ir/copy.h"
+#include "passes/numbers/int8_plan.h"
 #include "passes/rewrite.h"
 #include "passes/vta/arithmetic.h"
 #include "support/text.h"
@@ -12,14 +13,20 @@
 /* A result that only the CPU reads has 16 bits, and room for values so many times larger than the samples gave. */
 enum { HEADROOM = 16 };
 
+/* Each trial rewrites a copy of the float graph. The chains and the maps are of the copy's nodes. */
 typedef struct {
+    tn_quantizer base;
+    tn_graph *graph;
     tn_vta_mapping *mapping;
-    tn_map sensitive;
+    tn_map originals; /* the float graph's nodes */
     tn_vta_chains chains;
-    tn_map facts;
     tn_map coded; /* float nodes, to their tn_vta_coded */
-    tn_measured_layers layers;
+    tn_trial trial;
 } quantizer;
+
+static const tn_statistics *facts_of(const quantizer *q, const tn_node *n) {
+    return tn_map_get(&q->base.reference.facts, tn_map_get(&q->originals, n));
+}
 
 static const tn_calibration *calibration_of(const quantizer *q) { return &q->mapping->numbers->calibration; }
 
@@ -34,13 +41,13 @@ static tn_interval range_of_constant(tn_ctx *c, const tn_node *n) {
 
 /* For a tensor that VTA reads. It has the same values as its source. */
 static tn_vta_wish wish_for_input(tn_ctx *c, const quantizer *q, tn_node *n) {
-    tn_interval range = n->op == &tn_op_constant ? range_of_constant(c, n)
-                                                 : tn_choose_range(calibration_of(q), tn_map_get(&q->facts, n));
+    tn_interval range =
+        n->op == &tn_op_constant ? range_of_constant(c, n) : tn_choose_range(calibration_of(q), facts_of(q, n));
     return (tn_vta_wish){range, TN_I8, tn_map_get(&q->chains.padded, tn_vta_source(n)) != NULL};
 }
 
 static tn_vta_wish wish_for_result(tn_ctx *c, const quantizer *q, const tn_vta_chain *chain) {
-    const tn_statistics *facts = tn_map_get(&q->facts, chain->last);
+    const tn_statistics *facts = facts_of(q, chain->last);
     if (chain->feeds_a_chain) return wish_for_input(c, q, chain->last);
     tn_interval range = facts->range.hi > facts->range.lo ? facts->range : tn_choose_range(calibration_of(q), facts);
     return (tn_vta_wish){{HEADROOM * range.lo, HEADROOM * range.hi}, TN_I16, true};
@@ -74,7 +81,7 @@ static void follow_view(tn_ctx *c, quantizer *q, const tn_node *view) {
 }
 
 static const double *input_means(const quantizer *q, const tn_vta_chain *chain) {
-    const tn_statistics *facts = tn_map_get(&q->facts, chain->input);
+    const tn_statistics *facts = facts_of(q, chain->input);
     if (!facts || !calibration_of(q)->corrects_bias) return NULL;
     return chain->site.form == TN_VTA_ROWS ? facts->column_means : facts->channel_means;
 }
@@ -93,75 +100,75 @@ static tn_node *quantize_node(tn_ctx *c, tn_node *n, void *state) {
     tn_node *reals = tn_dequantize(c, coded.codes, quantization_of(c, coded), TN_F32);
     remember(c, q, reals, coded);
     /* The float nodes stay, dead, and now read what the quantized layers give. */
-    tn_layer_report report = {chain->name, chain->site.kind, "int8", "", 0, -1};
-    TN_PUSH(c, q->layers, (tn_measured_layer){report, n, reals, n});
+    tn_node *first = tn_map_get(&q->originals, chain->first), *exact = tn_map_get(&q->originals, n);
+    tn_layer_report report = {chain->name, chain->site.kind, "int8", "", -1, -1};
+    double multiplications = tn_count_multiplications(c, &q->base.reference, first, exact);
+    TN_PUSH(c, q->trial.layers, (tn_measured_layer){report, first, true, multiplications, exact, reals, n});
     return reals;
 }
 
-static void watch(tn_ctx *c, tn_watchlist *tensors, tn_node *n) {
-    if (n && n->op != &tn_op_constant) tn_watch(c, tensors, n);
+static void watch(tn_ctx *c, const quantizer *q, tn_watchlist *tensors, const tn_node *n) {
+    if (n && n->op != &tn_op_constant) tn_watch(c, tensors, tn_map_get(&q->originals, n));
 }
 
-static tn_probe *prepare_probe(tn_ctx *c, const quantizer *q, const tn_graph *graph) {
+/* Again for each trial, since keeping a layer in float may end other chains at other tensors. */
+static void calibrate(tn_ctx *c, quantizer *q) {
     tn_watchlist tensors = {0};
+    tn_map results = {0};
     TN_EACH (chain, q->chains.all) {
-        watch(c, &tensors, chain->input);
-        watch(c, &tensors, chain->operand);
-        watch(c, &tensors, chain->last);
+        watch(c, q, &tensors, chain->input);
+        watch(c, q, &tensors, chain->operand);
+        watch(c, q, &tensors, chain->last);
+        tn_map_put(c, &results, tn_map_get(&q->originals, chain->last), chain);
     }
-    TN_EACH (output, graph->outputs)
-        if (output->dtype == TN_F32) watch(c, &tensors, output);
-    const tn_sampler *sampler = calibration_of(q)->sampler;
-    return sampler->prepare(c, sampler, graph, tensors.nodes);
+    if (q->base.reference.probe) q->base.reference.probe->release(q->base.reference.probe);
+    q->base.reference = tn_calibrate_reference(c, q->graph, q->mapping->numbers, tensors, &results);
+}
+
+static tn_trial try_chains(tn_ctx *c, tn_quantizer *base) {
+    quantizer *q = (quantizer *)base;
+    tn_map copies = {0}, sensitive = {0};
+    q->trial = (tn_trial){tn_copy_graph(c, q->graph, &copies, NULL, NULL)};
+    q->mapping->verdicts = q->originals = q->coded = (tn_map){0};
+    TN_EACH (n, q->graph->nodes) {
+        tn_map_put(c, &q->originals, tn_map_get(&copies, n), n);
+        tn_map_put(c, &sensitive, tn_map_get(&copies, n), tn_map_get(&base->kept, n));
+    }
+    q->chains = tn_find_vta_chains(c, q->trial.graph, q->mapping, &sensitive);
+    calibrate(c, q);
+    tn_rewrite_graph(c, q->trial.graph, quantize_node, q);
+    TN_EACH (n, q->graph->nodes) {
+        tn_node *copy = tn_map_get(&copies, n);
+        tn_map_put(c, &q->trial.twins, n, copy->replacement ? copy->replacement : copy);
+    }
+    tn_measure_trial(c, &base->reference, &q->trial);
+    return q->trial;
+}
+
+/* What harms a layer in the CPU's int8 harms it in VTA's, which only has coarser scales. */
+static tn_map find_sensitivities(tn_ctx *c, tn_quantizer *base) {
+    quantizer *q = (quantizer *)base;
+    tn_int8_layers plan = tn_plan_int8(c, q->graph, q->mapping->numbers, &base->kept, &(tn_map){0});
+    tn_reference reference = tn_calibrate_int8(c, q->graph, q->mapping->numbers, plan);
+    tn_map found = tn_find_int8_sensitivities(c, &reference, plan);
+    if (reference.probe) reference.probe->release(reference.probe);
+    return found;
 }
 
 /* No kernel would otherwise compute the floats that only layers read. */
-static void keep_layers(tn_ctx *c, const quantizer *q, tn_graph *graph) {
-    TN_EACH (layer, q->layers) {
+static void keep_layers(tn_ctx *c, const tn_trial *trial) {
+    tn_graph *graph = trial->graph;
+    TN_EACH (layer, trial->layers) {
         if (!layer.exact->name || tn_has_word(graph->output_names, layer.exact->name)) continue;
         TN_PUSH(c, graph->outputs, layer.quantized);
         TN_PUSH(c, graph->output_names, layer.exact->name);
     }
 }
 
-/* The reports start with one for each of the quantizer's layers. */
-static tn_layer_reports quantize(tn_ctx *c, quantizer *q, tn_graph *graph, bool measures) {
-    q->chains = tn_find_vta_chains(c, graph, q->mapping, &q->sensitive);
-    if (!q->chains.all.len) return (tn_layer_reports){0};
-    tn_probe *probe = prepare_probe(c, q, graph);
-    q->facts = tn_calibrate(c, calibration_of(q), probe);
-    tn_nodes exact = tn_nodes_of(c, graph->outputs.v, graph->outputs.len);
-    tn_rewrite_graph(c, graph, quantize_node, q);
-    tn_measured_layers rows = {0};
-    TN_EACH (layer, q->layers) TN_PUSH(c, rows, layer);
-    TN_EACH (output, graph->outputs) {
-        tn_layer_report report = {graph->output_names.v[output_at], "output", "float32", ""};
-        if (tn_map_get(&q->facts, exact.v[output_at]))
-            TN_PUSH(c, rows, (tn_measured_layer){report, exact.v[output_at], output, output});
-    }
-    return measures ? tn_measure_layers(c, calibration_of(q)->sampler, probe, graph, rows) : tn_list_layers(c, rows);
-}
-
-/* By a trial on a copy, whose nodes have the same layers. */
-static tn_map find_sensitive_layers(tn_ctx *c, const tn_graph *graph, tn_vta_mapping trial) {
-    trial.verdicts = (tn_map){0};
-    quantizer q = {&trial};
-    tn_layer_reports reports = quantize(c, &q, tn_copy_graph(c, graph, &(tn_map){0}, NULL, NULL), true);
-    tn_map sensitive = {0};
-    TN_EACH (layer, q.layers) {
-        const tn_vta_chain *chain = tn_map_get(&q.chains.by_last, layer.exact);
-        double error = reports.v[layer_at].error;
-        if (error > trial.numbers->most_error && chain->first->layer)
-            tn_map_put(c, &sensitive, chain->first->layer, tn_format(c, "on VTA it would add an error of %.3g", error));
-    }
-    return sensitive;
-}
-
 void tn_quantize_for_vta(tn_ctx *c, tn_graph *graph, tn_vta_mapping *mapping) {
-    const tn_numbers *numbers = mapping->numbers;
-    quantizer q = {mapping};
-    if (numbers->most_error > 0) q.sensitive = find_sensitive_layers(c, graph, *mapping);
-    tn_layer_reports reports = quantize(c, &q, graph, numbers->measures);
-    if (numbers->report) *numbers->report = reports;
-    if (mapping->keeps_layers) keep_layers(c, &q, graph);
+    if (!tn_find_vta_chains(c, graph, mapping, &(tn_map){0}).all.len) return;
+    quantizer q = {{.try = try_chains, .find_sensitivities = find_sensitivities}, graph, mapping};
+    tn_trial trial = tn_meet_budget(c, &q.base, try_chains(c, &q.base));
+    if (mapping->keeps_layers) keep_layers(c, &trial);
+    tn_replace_graph(graph, trial.graph);
 }
