@@ -169,8 +169,9 @@ class Backend(base.Backend):
             inputs = dict(zip(names, inputs, strict=True))
         ports = [_declare(name, value) for name, value in inputs.items()]
         results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        is_standard = node.domain in ("", "ai.onnx")
-        version = options.pop("opset_version", onnx.defs.onnx_opset_version() if is_standard else 1)
+        newest = dict.fromkeys(["", "ai.onnx"], onnx.defs.onnx_opset_version())
+        newest["ai.onnx.ml"] = onnx.defs.onnx_ml_opset_version()
+        version = options.pop("opset_version", newest.get(node.domain, 1))
         graph = helper.make_graph([node], node.op_type, ports, results)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid(node.domain, version)])
         return cls.prepare(model, device, **options).run(inputs)

@@ -3,10 +3,12 @@
 import numpy as np
 import onnx
 import pytest
+from boards import run_export
 from helpers import assert_outputs_close, node, random_floats, run_onnxruntime
 from ml_models import FEATURES, labels, ml_node, normal, one_of_each, samples, support_vectors
 from onnx import helper, numpy_helper
 from onnx_cases import INTERP, assert_matches_onnxruntime, untyped_model
+from stand_ins import KINDS, make_gpu
 
 import tenon as library
 from tenon import backend
@@ -32,6 +34,27 @@ def test_each_operator_with_an_open_batch(tenon, op, target):
 @pytest.mark.parametrize("op", EACH)
 def test_each_operator_interpreted(tenon, op):
     assert_matches_onnxruntime(tenon, *EACH[op])
+
+
+# These have loops of their own. The other operators are formulas, which every target runs in the same way.
+WITH_LOOPS = ["SVMClassifier", "TreeEnsemble", "TreeEnsembleClassifier"]
+
+
+@pytest.mark.parametrize("op", [op if op in WITH_LOOPS else pytest.param(op, marks=pytest.mark.full) for op in EACH])
+def test_each_operator_exported_as_plain_c(tenon, op):
+    model, feed = EACH[op]
+    want = run_onnxruntime(model, feed)
+    shapes = [f"--shape={name}={'x'.join(map(str, array.shape))}" for name, array in feed.items()]
+    assert_outputs_close(run_export(tenon, tenon.save(model), feed, want, *shapes), want)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("api", ["cuda", "metal"])
+@pytest.mark.parametrize("op", WITH_LOOPS)
+def test_on_cuda_and_metal(op, api, kind, tmp_path, tmp_path_factory):
+    got = make_gpu(api, kind, tmp_path, tmp_path_factory).run(*EACH[op])
+    assert_outputs_close(got, run_onnxruntime(*EACH[op]))
 
 
 def test_every_numeric_operator_is_tested():
@@ -135,6 +158,23 @@ FEATURE_CASES = [
 @pytest.mark.parametrize(("op", "x", "attributes"), FEATURE_CASES, ids=[case[0] for case in FEATURE_CASES])
 def test_features(tenon, op, x, attributes):
     assert_matches_onnxruntime(tenon, *ml_node(op, x, version=4, **attributes))
+
+
+def test_a_large_offset_is_subtracted_before_the_weights_apply(tenon):
+    x = np.float32(1e6) + X
+    nodes = [
+        node("Scaler", "x", "scaled", domain="ai.onnx.ml", offset=[1e6], scale=normal(FEATURES)),
+        node("LinearRegressor", "scaled", "y", domain="ai.onnx.ml", coefficients=normal(3, FEATURES), targets=3),
+    ]
+    model = untyped_model(nodes, {"x": x}, ["y"])
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    assert_outputs_close(tenon.run(model, {"x": x}), run_onnxruntime(model, {"x": x}))
+
+
+def test_the_backend_runs_a_node_in_the_newest_opset():
+    model, feed = EACH["TreeEnsemble"]
+    (got,) = backend.run_node(model.graph.node[0], feed, target="interp")
+    assert_outputs_close({"y": got}, run_onnxruntime(model, feed))
 
 
 def pipeline(classes):
