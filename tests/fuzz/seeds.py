@@ -126,12 +126,20 @@ def arrays():
 
 
 def other_inputs():
+    from test_cli_sounds import pcm
+
     picture = Image.fromarray(np.arange(60, dtype=np.uint8).reshape(4, 5, 3))
     exif = Image.Exif()
     exif[0x112] = 6
     for mode in ["RGB", "RGBA", "P", "L", "1"]:
-        for kind in ["BMP", "PNG", "JPEG"] if mode in ("RGB", "L") else ["BMP", "PNG"]:
+        for kind in ["BMP", "PNG", "WEBP", "TIFF", "GIF", *["JPEG"] * (mode in ("RGB", "L"))]:
             yield b"\0" + saved(picture.convert(mode).save, kind, exif=exif)
+    for mode, compression in ("CMYK", "packbits"), ("LA", "tiff_lzw"), ("RGB", "jpeg"), ("1", "group4"):
+        yield b"\0" + saved(picture.convert(mode).save, "TIFF", compression=compression)
+    for kind in "WEBP", "GIF":
+        yield b"\0" + saved(picture.save, kind, save_all=True, append_images=[picture.rotate(90)], lossless=True)
+    for width, channels in (1, 1), (2, 2), (3, 1):
+        yield b"\0" + pcm(np.arange(24, dtype=np.uint8), width, channels)
     for save in (np.savez, np.savez_compressed):
         yield b"\1" + saved(save, a=np.arange(3), b=np.ones((2, 2), np.float32))
     for dtype in ["FLOAT", "INT64", "BOOL", "FLOAT16", "INT4"]:
