@@ -163,7 +163,7 @@ def test_features(tenon, op, x, attributes):
 def test_a_large_offset_is_subtracted_before_the_weights_apply(tenon):
     x = np.float32(1e6) + X
     nodes = [
-        node("Scaler", "x", "scaled", domain="ai.onnx.ml", offset=[1e6], scale=normal(FEATURES)),
+        node("Scaler", "x", "scaled", domain="ai.onnx.ml", offset=[1e6] * FEATURES, scale=normal(FEATURES)),
         node("LinearRegressor", "scaled", "y", domain="ai.onnx.ml", coefficients=normal(3, FEATURES), targets=3),
     ]
     model = untyped_model(nodes, {"x": x}, ["y"])
@@ -202,12 +202,15 @@ def test_zip_map_gives_its_tensor(tenon):
     model, want = pipeline([9, 2, 5])
     assert_outputs_close(tenon.run(model, {"x": X}, *INTERP), want)
     assert_outputs_close(dict(zip(want, backend.run_model(model, [X], target="interp"), strict=True)), want)
-    assert [port["name"] for port in tenon.json("inspect", "model.onnx")["outputs"]] == list(want)
+    report = tenon.json("inspect", "model.onnx")
+    assert [port["name"] for port in report["outputs"]] == list(want)
+    assert report["parameters"] == 2 + 3 * FEATURES + 3
 
 
 def test_string_labels_are_refused_with_the_way_to_the_probabilities(tenon):
     model, want = pipeline(["setosa", "virginica", "other"])
-    assert "ask for the scores alone with --outputs probability " in tenon.refusal(model, {"x": X})
+    assert "ask for the rest with --outputs probability " in tenon.refusal(model, {"x": X})
+    assert "its scores alone with --outputs scores," in tenon.refusal(model, {"x": X}, "--outputs", "label")
     got = tenon.run(model, {"x": X}, "--outputs", "probability", *INTERP)
     assert_outputs_close(got, {"probability": want["probability"]})
 

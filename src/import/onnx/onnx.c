@@ -59,6 +59,25 @@ static tn_strings read_request(tn_ctx *c, tn_onnx_import *import) {
     return outputs;
 }
 
+/* A classifier that was trained on named classes has one output of strings, beside its scores. */
+static void check_string_outputs(tn_ctx *c, const tn_onnx_import *import) {
+    enum { STRING = 8 };
+    const tn_onnx_graph *graph = &import->model->graph;
+    if (import->request.outputs.len) return;
+    TN_EACH (port, graph->inputs)
+        if (port->type == STRING && tn_map_get_string(&import->plan->is_read, port->name)) return;
+    tn_strings strings = {0}, others = {0};
+    TN_EACH (port, graph->outputs) {
+        if (port->type == STRING) TN_PUSH(c, strings, port->name);
+        else TN_PUSH(c, others, port->name);
+    }
+    if (strings.len && others.len)
+        tn_fail(c, TN_UNSUPPORTED,
+                "output '%s': strings are not supported; ask for the rest with --outputs %s (a classifier's scores are "
+                "in the order of its classes)",
+                strings.v[0], tn_join(c, others, ","));
+}
+
 static void list_dependencies(tn_ctx *c, tn_model_file *file, const tn_import_request *asked,
                               const tn_onnx_import *import) {
     file->dependencies.len = 0;
@@ -77,6 +96,7 @@ static tn_graph *import(tn_ctx *c, tn_model_file *file, const tn_import_request 
     tn_strings outputs = read_request(c, &state);
     state.plan = tn_onnx_plan_model(c, &state.model->graph, outputs, &state.cuts);
     tn_onnx_check_support(c, state.plan);
+    check_string_outputs(c, &state);
     tn_graph *graph = tn_onnx_build_graph(c, &state, state.plan);
     list_dependencies(c, file, request, &state);
     return graph;

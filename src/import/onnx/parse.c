@@ -130,7 +130,10 @@ static tn_onnx_node *parse_node(tn_ctx *c, parser *in, tn_proto p) {
         default: break;
         }
     }
-    if (strcmp(node->domain, ml_domain) == 0) node->opset = in->ml_opset;
+    if (strcmp(node->domain, ml_domain) == 0) {
+        node->opset = in->ml_opset;
+        TN_EACH (attribute, node->attributes) in->model->parameters += attribute->reals.len; /* these are its weights */
+    }
     TN_PUSH(c, in->model->all_nodes, node);
     return node;
 }

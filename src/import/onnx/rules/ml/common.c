@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "import/onnx/scope.h"
 #include "ops/statistics.h"
 
 tn_node *tn_ml_samples(tn_ctx *c, tn_node *x, tn_dtype dtype) {
@@ -104,17 +103,11 @@ tn_node *tn_ml_binary_class(tn_ctx *c, tn_node *score, double threshold) {
 }
 
 static _Noreturn void fail_string_labels(tn_ctx *c, const tn_onnx_call *op) {
-    const char *scores = tn_onnx_wants(op, 1) ? op->node->outputs.v[1] : NULL;
-    TN_EACH (port, op->scope->import->model->graph.outputs)
-        if (port->is_map) scores = port->name;
-    if (!scores || !op->scope->is_top)
-        tn_fail(c, TN_UNSUPPORTED,
-                "its class labels are strings, which are not supported; train it with integer labels");
-    tn_fail(
-        c, TN_UNSUPPORTED,
-        "its class labels are strings, which cannot be an output; ask for the scores alone with --outputs %s (their "
-        "columns are in the order of the model's classes), or train it with integer labels",
-        scores);
+    const char *cure = tn_onnx_wants(op, 1)
+                           ? tn_format(c, "ask for its scores alone with --outputs %s, or ", op->node->outputs.v[1])
+                           : "";
+    tn_fail(c, TN_UNSUPPORTED, "its class labels are strings, which are not supported; %strain it with integer labels",
+            cure);
 }
 
 tn_node *tn_ml_classified(tn_ctx *c, tn_onnx_call *op, tn_ml_classes classes, tn_node *winners, tn_node *scores) {
