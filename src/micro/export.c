@@ -87,7 +87,6 @@ static void export_model(tn_ctx *c, tn_job_call *call) {
     r->footprint = &e->footprint;
     tn_error err;
     if (tn_try(call->keeper, keep_footprint, r, &err) != TN_OK) tn_rethrow(c, &err);
-    c->reads = NULL; /* it reads the old files to see whose they are, and replaces only its own */
     tn_write_project(c, tn_project_files(c, e), r->folder);
 }
 

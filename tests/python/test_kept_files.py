@@ -16,7 +16,7 @@ from mxnet_files import make_symbol, write_model
 from PIL import Image
 
 import tenon as library
-from tenon.tvm import _files
+from tenon.tvm import _files, relay
 
 X, W = random_floats(1, 32, seed=1), random_floats(32, 32, seed=2)
 INTERP = "--target", "interp"
@@ -111,6 +111,22 @@ def test_python_spares_the_models_files(tenon, external, name):
     assert snapshot(tenon.folder) == before
     for _ in range(2):
         built.save(tenon.folder / "m.tenon")
+
+
+def test_tvms_export_library_spares_them_too(tenon, external):
+    module, params = relay.frontend.from_onnx(str(external))
+    built = relay.build(module, "llvm", params=params)
+    before = snapshot(tenon.folder)
+    with pytest.raises(library.ArgumentError, match="will not overwrite"):
+        built.export_library(tenon.folder / "w")
+    assert snapshot(tenon.folder) == before
+
+
+def test_python_spares_a_file_of_samples(tenon, external):
+    samples = tenon.folder / "x.npy"
+    with pytest.raises(library.ArgumentError, match="will not overwrite"):
+        library.compile_to_file(external, samples, dtype="int8", calibration=samples)
+    np.testing.assert_array_equal(np.load(samples), X)
 
 
 @pytest.mark.parametrize("target", ["cpu", "vta"])

@@ -6,14 +6,14 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import numpy as np
 
-from .. import _compiler, _model
+from .. import _c, _compiler, _model
 from .._c import FilePath
 from .._compiler import Options, Report
 from .._errors import ArgumentError, ModelError, UnsupportedError
@@ -78,9 +78,24 @@ class Recipe:
     source: str | bytes
     target: Target
     options: Options
+    dependencies: list[bytes] = field(default_factory=list)
+    """The files that the compiler read."""
 
     def write(self, path: FilePath) -> None:
-        _compiler.compile_to_file(self.source, path, in_tenons_words(self.target), **self.options)
+        with _compiler._open(self.source, in_tenons_words(self.target), self.options) as compiler:
+            _c.compiler_write(compiler, _c.encode_path(path), None)
+            self.dependencies.clear()
+            while dependency := _c.compiler_dependency(compiler, len(self.dependencies)):
+                self.dependencies.append(dependency)
+
+    def refuse_if_read(self, path: FilePath) -> None:
+        """For an artifact that is written from memory, where the compiler cannot check."""
+        if os.path.exists(path) and any(
+            os.path.exists(read) and os.path.samefile(read, path) for read in self.dependencies
+        ):
+            raise ArgumentError(
+                f"will not overwrite {os.fspath(path)!r}, as the library was compiled from it; choose another name"
+            )
 
 
 def _threads() -> int | None:
@@ -104,6 +119,8 @@ class Module(Advising):
     def export_library(self, file_name: FilePath, *_linker: object, **_linker_options: object) -> None:
         """Writes an artifact under any name, but for "NAME.a", which gets a static library and "NAME.h"."""
         if not os.fspath(file_name).endswith(".a"):
+            if self.recipe:
+                self.recipe.refuse_if_read(file_name)
             with _files.replacing(file_name) as file:
                 file.write(self.artifact)
         elif self.recipe:
