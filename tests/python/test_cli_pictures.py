@@ -82,6 +82,7 @@ def tiff(samples, photometric, more=None, order="<"):
     tags = {256: [width], 257: [height], 258: [8 * samples.itemsize] * count, 262: [photometric], 273: [8]}
     tags |= {277: [count], 279: [len(data)]} | (more or {})
     table = b""
+    tags = {tag: values for tag, values in tags.items() if values}
     for tag, values in sorted(tags.items()):
         packed = struct.pack(f"{order}{len(values)}H", *values)
         if len(packed) > 4:
@@ -186,6 +187,17 @@ def test_ink_on_a_transparent_ground_stays_visible(tenon, kind, pixels, level):
     assert_array_equal(read(tenon, content), np.where(pixels[..., 3:], pixels[..., :3], level))
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("bands", [1, 2, 3, 4])
+def test_a_tiff_whose_tile_reaches_past_its_edge(tenon, bands, dtype):
+    tile = np.zeros((32, 48, bands), dtype)
+    tile[:HEIGHT, :WIDTH] = NOISE[..., :bands].astype(dtype) * (np.iinfo(dtype).max // 255)
+    tags = {256: [WIDTH], 257: [HEIGHT], 273: [], 279: [], 322: [48], 323: [32], 324: [8], 325: [tile.nbytes]}
+    content = tiff(tile, 1 if bands < 3 else 2, tags | {338: [] if bands % 2 else [2]})
+    expected = pillow(encode(Image.fromarray(NOISE[..., :bands].squeeze())))
+    assert_array_equal(read(tenon, content, "--background", 255), expected)
+
+
 def test_a_bmp_whose_alpha_was_never_filled_in(tenon):
     assert_array_equal(read(tenon, bmp_with_alpha(NOISE * np.uint8([1, 1, 1, 0]))), NOISE[..., :3])
 
@@ -195,7 +207,7 @@ def test_a_bmp_whose_alpha_was_never_filled_in(tenon):
     [
         (encode(PICTURE.convert("F"), "TIFF"), "signed or floats"),
         (tiff(NOISE, 1, {338: [0, 0, 0]}), "it has 4 bands"),
-        (tiff(DEEP[..., :2], 1, {338: [2]}), "its alpha goes with"),
+        (encode(RGBA.convert("PA"), "TIFF"), "its alpha goes with"),
         (tiff(NOISE[..., :3], 2, {322: [32768], 323: [32768], 324: [8], 325: [9]}), "far larger than the picture"),
     ],
     ids=["floats", "bands", "alpha", "tiles"],

@@ -1,5 +1,6 @@
 """A sample that holds the expected outputs beside the inputs still gives the model's own answer."""
 
+import graphdef
 import numpy as np
 import pytest
 from helpers import assert_outputs_close, make_model, node, save_arrays
@@ -35,6 +36,8 @@ def test_verify_checks_every_layer(tenon):
 def test_an_output_under_its_other_name(tenon):
     model = write_model(tenon.folder, make_symbol(("y", "broadcast_mul", "data w", {})), {"arg:w": np.float32([2])})
     assert_outputs_close(tenon.run(model, {"data": X, "y": WRONG}, *INTERP), {"y_output": 2 * X})
+    model = graphdef.write(tenon, graphdef.placeholder("x", [1, 3]), graphdef.node("y", "Neg", "x"))
+    assert_outputs_close(tenon.run(model, {"x": X, "y:0": WRONG}, *INTERP), {"y": -X})
 
 
 def test_a_part_of_the_model_still_runs(tenon):

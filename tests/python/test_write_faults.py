@@ -78,6 +78,11 @@ class Trial:
         self.new, self.entries = contents(self.out), contents(tenon.cache)
         self.old = {name: data + b"\n\n" for name, data in self.new.items()}
         assert self.new
+        if name == "dumps":  # which replace only what another dump wrote
+            tenon.save(make_model([node("MatMul", "x w", "y")], {"x": X}, ["y"], {"w": W[:, :3]}))
+            tenon.call(*self.words)
+            self.old = contents(self.out)
+            tenon.save(DENSE)
 
     def each_fault(self, fault):
         """Gives the exit status and the message, for the fault at each call in turn."""
@@ -98,7 +103,7 @@ class Trial:
     def ages(self):
         """Whether there are old files, new ones or both. Each must be one or the other, and whole."""
         found = set()
-        for name in self.new:
+        for name in self.new.keys() - {".tenon-dump"}:  # that index changes with each file
             data = (self.out / name).read_bytes()
             if data != self.old[name]:
                 assert json.loads(data) if name == "trace.json" else data == self.new[name], name

@@ -68,6 +68,27 @@ static uint16_t short_field(TIFF *tiff, uint32_t tag) {
     return value;
 }
 
+static bool is_grey(uint16_t photometric) {
+    return photometric == PHOTOMETRIC_MINISBLACK || photometric == PHOTOMETRIC_MINISWHITE;
+}
+
+/* With 16 bits or with alpha, libtiff's own routines for grey lose their place in a tile that reaches past the
+ * picture's edge. The skews are the pixels to pass over after each row. */
+static void put_grey(TIFFRGBAImage *image, uint32_t *to, uint32_t left, uint32_t top, uint32_t width, uint32_t height,
+                     int32_t from_skew, int32_t to_skew, unsigned char *from) {
+    (void)left;
+    (void)top;
+    ptrdiff_t sample_bytes = image->bitspersample / 8, pixel_bytes = sample_bytes * image->samplesperpixel;
+    ptrdiff_t high_byte = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? sample_bytes - 1 : 0;
+    for (ptrdiff_t y = 0; y < height; y++)
+        for (ptrdiff_t x = 0; x < width; x++) {
+            const unsigned char *pixel = from + (y * ((ptrdiff_t)width + from_skew) + x) * pixel_bytes + high_byte;
+            uint32_t grey = image->photometric == PHOTOMETRIC_MINISWHITE ? 255 - *pixel : *pixel;
+            uint32_t alpha = image->samplesperpixel > 1 ? pixel[sample_bytes] : 255;
+            to[y * ((ptrdiff_t)width + to_skew) + x] = grey * 0x010101 | alpha << 24;
+        }
+}
+
 /* libtiff's own treatment of alpha and of CMYK rounds otherwise than Pillow's. It passes on premultiplied RGBA as it is
  * stored, so the picture is declared to be that. */
 static fourth_sample pass_samples_through(tn_ctx *c, TIFF *tiff) {
@@ -78,10 +99,11 @@ static fourth_sample pass_samples_through(tn_ctx *c, TIFF *tiff) {
     fourth_sample fourth = extra == EXTRASAMPLE_UNASSALPHA   ? STRAIGHT_ALPHA
                            : extra == EXTRASAMPLE_ASSOCALPHA ? PREMULTIPLIED_ALPHA
                                                              : UNUSED;
-    bool is_grey = photometric == PHOTOMETRIC_MINISBLACK || photometric == PHOTOMETRIC_MINISWHITE;
-    if (is_grey && samples > 1 + (fourth != UNUSED)) fail_rare(c, tn_format(c, "it has %d bands", samples));
-    bool keeps_alpha = photometric == PHOTOMETRIC_RGB || (is_grey && short_field(tiff, TIFFTAG_BITSPERSAMPLE) == 8);
-    if (fourth != UNUSED && !keeps_alpha) fail_rare(c, "its alpha goes with neither RGB nor 8-bit grey");
+    if (is_grey(photometric) && samples > 1 + (fourth != UNUSED))
+        fail_rare(c, tn_format(c, "it has %d bands", samples));
+    bool keeps_alpha =
+        photometric == PHOTOMETRIC_RGB || (is_grey(photometric) && short_field(tiff, TIFFTAG_BITSPERSAMPLE) >= 8);
+    if (fourth != UNUSED && !keeps_alpha) fail_rare(c, "its alpha goes with neither RGB nor grey of 8 or 16 bits");
     if (photometric == PHOTOMETRIC_SEPARATED && samples == 4 && short_field(tiff, TIFFTAG_INKSET) == INKSET_CMYK) {
         TIFFSetField(tiff, TIFFTAG_PHOTOMETRIC, PHOTOMETRIC_RGB);
         fourth = BLACK_INK;
@@ -126,6 +148,8 @@ cli_rgba cli_decode_tiff(tn_ctx *c, tn_bytes file, uint32_t *orientation) {
     cli_rgba picture = cli_new_rgba(c, d->image.width, d->image.height);
     check_piece_size(c, d->tiff, picture);
 
+    if (is_grey(d->image.photometric) && d->image.isContig && d->image.bitspersample >= 8)
+        d->image.put.contig = put_grey;
     /* libtiff can mirror a picture but not turn it, so it is asked for the rows as they are stored. */
     *orientation = d->image.req_orientation = d->image.orientation;
     for (int value = 0; d->image.Bitdepth16To8 && value <= UINT16_MAX; value++)
