@@ -96,11 +96,11 @@ void tn_compiler_watch(tn_compiler *compiler, int (*keep_going)(void *user), voi
 
 static void add_dependency(tn_ctx *c, void *path) { tn_note_read(c, path); }
 
-TN_API tn_status tn_compiler_add_dependency(tn_compiler *compiler, const char *path, tn_error *err) {
+tn_status tn_compiler_add_dependency(tn_compiler *compiler, const char *path, tn_error *err) {
     return tn_call_compiler(compiler, add_dependency, (void *)path, path, err);
 }
 
-TN_API const char *tn_compiler_dependency(const tn_compiler *compiler, int index) {
+const char *tn_compiler_dependency(const tn_compiler *compiler, int index) {
     tn_strings paths = compiler ? compiler->c->reads->paths : (tn_strings){0};
     return index >= 0 && index < paths.len ? paths.v[index] : NULL;
 }

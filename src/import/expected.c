@@ -21,7 +21,9 @@ static bool is_among(tn_ctx *c, const tn_model_file *file, tn_strings names, con
 }
 
 tn_port_role tn_role_of(tn_ctx *c, const tn_port_names *ports, const char *name) {
-    if (is_among(c, ports->file, ports->inputs, name)) return TN_ROLE_INPUT;
+    const tn_model_file *file = ports->file;
+    bool is_variable = file && file->format->is_variable && file->format->is_variable(file, name);
+    if (is_variable || is_among(c, file, ports->inputs, name)) return TN_ROLE_INPUT;
     if (is_among(c, ports->file, ports->returned, name)) return TN_ROLE_RETURNED;
     return is_among(c, ports->file, ports->outputs, name) ? TN_ROLE_OUTPUT : TN_ROLE_OTHER;
 }

@@ -15,6 +15,8 @@ typedef struct tn_format {
     tn_strings (*operators)(tn_ctx *c);
     /* Whether two different names are one tensor's. NULL if a tensor has only one name. */
     bool (*is_same_tensor)(tn_ctx *c, const tn_model_file *file, const char *a, const char *b);
+    /* Whether a tensor is a variable, whose value as an output is not the one that it has as an input. May be NULL. */
+    bool (*is_variable)(const tn_model_file *file, const char *name);
 } tn_format_info;
 
 extern const tn_format_info tn_onnx_format, tn_tflite_format, tn_tensorflow_format, tn_mxnet_format;

@@ -79,8 +79,9 @@ def test_sizes_that_are_left_open_may_vary():
 
 def test_timing(lib, tmp_path, capsys):
     executor = debug_executor.create(lib.get_graph_json(), lib.get_lib(), tvm.cpu(), dump_root=tmp_path / "dump")
-    with pytest.warns(UserWarning, match="input 'x' was never set"):
-        timed = executor.module.time_evaluator("run", tvm.cpu(), number=2, repeat=3, min_repeat_ms=1)()
+    timed = executor.module.time_evaluator("run", tvm.cpu(), number=2, repeat=3, min_repeat_ms=1)()
+    with pytest.raises(tenon.ArgumentError, match="input 'x' was never set"):
+        executor.get_output(0)
     assert len(timed.results) == 3
     assert 0 < timed.min <= timed.median <= timed.max
     assert result(executor, x=ONES) == RESULT

@@ -118,6 +118,7 @@ class GraphExecutor(Advising):
         self.model = library.load_on(self.device)
         _check_device(self.model, self.device)
         self._inputs: dict[str, NDArray] = {}
+        self._made_up: list[str] = []  # the inputs that the last run had no value for
         self._outputs = {port.name: _zeros(port, self.device) for port in self.model.outputs}
 
     @property
@@ -173,21 +174,26 @@ class GraphExecutor(Advising):
 
     def get_output(self, index: int | str, out: NDArray | None = None) -> NDArray:
         """The next run overwrites it."""
+        if self._made_up:
+            raise ArgumentError(f"input {self._made_up[0]!r} was never set; call set_input, and run again")
         held = self._outputs[_find("output", self.model.outputs, index).name]
         return held.copyto(out) if out else held
 
     def _values(self) -> dict[str, Array]:
-        """Scripts that only time a model often set no input."""
+        """Scripts that only time a model often set no input. Such a run takes zeros, and its outputs cannot be read."""
+        values = {name: held.values for name, held in self._inputs.items()}
         for _, port in self.model._needed:
             if port.name not in self._inputs and not any(isinstance(size, str) for size in port.shape or ()):
-                warnings.warn(f"input {port.name!r} was never set, so it is all zeros", stacklevel=3)
-                self.get_input(port.name)
-        return {name: held.values for name, held in self._inputs.items()}
+                values[port.name] = _zeros(port, self.device).values
+        return values
 
     def run(self, **input_dict: Any) -> None:
         self.set_input(**input_dict)
-        for name, values in self.model.run(self._values()).items():
-            self._outputs[name].values = values
+        inputs = self._values()
+        self._made_up = [name for name in inputs if name not in self._inputs]
+        for name, values in self.model.run(inputs).items():
+            if not self._made_up:
+                self._outputs[name].values = values
 
     def time_evaluator(
         self, func_name: str, dev: Device | None = None, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0

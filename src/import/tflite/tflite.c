@@ -133,4 +133,10 @@ static tn_strings operators(tn_ctx *c) {
     return names;
 }
 
-const tn_format_info tn_tflite_format = {"TFLite", recognises, parse, describe, import, operators};
+static bool is_variable(const tn_model_file *file, const char *name) {
+    const tn_tflite_model *model = file->parsed;
+    const tn_tflite_tensor *tensor = tn_map_get_string(&model->tensor_named, name);
+    return tensor && (tensor->is_variable || tensor->type == TN_TFLITE_RESOURCE);
+}
+
+const tn_format_info tn_tflite_format = {"TFLite", recognises, parse, describe, import, operators, NULL, is_variable};
