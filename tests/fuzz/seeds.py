@@ -73,6 +73,10 @@ def onnx_oddities():
 
 
 def tflite_models():
+    from tflite_recent import MODELS, noise
+
+    yield noise(seed=1).bytes()
+    yield from (model.bytes() for model, _ in MODELS.values())
     with tarfile.open(TESTS / "cases/tflite/cases.tar.gz") as archive:
         yield from (archive.extractfile(member).read() for member in archive if member.name.endswith(".tflite"))
 
