@@ -1,6 +1,7 @@
 /* Arithmetic, logic and conversion of each element. */
 #include <math.h>
 
+#include "import/onnx/atan2.h"
 #include "import/onnx/rule.h"
 #include "ops/activation.h"
 #include "ops/cast.h"
@@ -73,7 +74,9 @@ static tn_node *import_is_inf(tn_ctx *c, tn_onnx_call *op) {
     return tn_map_node(c, op->in, found);
 }
 
-static tn_node *import_where(tn_ctx *c, tn_onnx_call *op) { return tn_where(c, op->in.v[0], op->in.v[1], op->in.v[2]); }
+static tn_node *import_where(tn_ctx *c, tn_onnx_call *op) {
+    return tn_onnx_recognize_atan2(c, tn_where(c, op->in.v[0], op->in.v[1], op->in.v[2]));
+}
 
 static tn_dtype required_type(tn_ctx *c, tn_onnx_call *op) {
     tn_onnx_require(c, op, "to");
