@@ -73,6 +73,12 @@ def test_latin_1_and_a_label_that_is_a_space(tenon):
     assert [entry["label"] for entry in top] == ["b", "café", " "]
 
 
+def test_lines_in_two_encodings_and_a_latin_1_letter_at_the_end(tenon):
+    content = "Käse\n".encode("utf-8-sig") + "año\ncafé".encode("latin-1")
+    (top,) = tenon.json(*arguments(tenon, SCORES, content))["top"]
+    assert [entry["label"] for entry in top] == ["año", "Käse", "café"]
+
+
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
