@@ -169,10 +169,10 @@ SANDBOXED(sound_checksums_do_not_excuse_nonsense) {
 
     tn_bytes manifest = parts[0].bytes;
     for (parts[0].bytes.size = 0; parts[0].bytes.size < manifest.size; parts[0].bytes.size++) {
-        tn_status status = load_bytes(assemble(c, 1, parts, 3), &err);
+        tn_bytes file = assemble(c, 1, parts, 3);
         bool lacks_only_last_field = parts[0].bytes.size == manifest.size - sizeof(int64_t); /* which is optional */
-        if (lacks_only_last_field) assert_refused(status, TN_UNSUPPORTED, "cannot load the code");
-        else assert_refused(status, TN_BAD_MODEL, "its manifest");
+        if (lacks_only_last_field) assert_refused(load_bytes(file, &err), TN_UNSUPPORTED, "cannot load the code");
+        else assert_refused(load_bytes(file, &err), TN_BAD_MODEL, "its manifest");
     }
     /* With no code, a manifest that still makes sense gets as far as loading. */
     for (size_t i = 0; i < 3 * manifest.size; i++) {
