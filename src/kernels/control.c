@@ -1,4 +1,5 @@
 /* If and Loop in the host program. A size that they define is a symbol, which is assigned here. */
+#include "kernels/appends.h"
 #include "kernels/lowering.h"
 
 static tn_expr *read_condition(tn_ctx *c, tn_lowering *l, tn_node *n) { return tn_source_of(c, l, n).value; }
@@ -9,26 +10,32 @@ static void assign_sizes(tn_ctx *c, tn_exprs sizes, tn_exprs given) {
         if (sizes.v[i] != given.v[i]) tn_assign(c, sizes.v[i], given.v[i]);
 }
 
-static tn_buffer *house(tn_ctx *c, tn_lowering *l, const tn_node *n) {
-    tn_home home = tn_temporary_home(c, n->dtype, n->shape);
-    tn_set_home(c, &l->homes, n, home);
-    return home.room->buffer;
+/* A result has a home already if a loop around it appends to it in place. */
+static const tn_room *house(tn_ctx *c, tn_lowering *l, const tn_node *n) {
+    if (!tn_map_get(&l->homes, n)) tn_set_home(c, &l->homes, n, tn_temporary_home(c, n->dtype, n->shape));
+    return ((const tn_home *)tn_map_get(&l->homes, n))->room;
 }
 
-static void emit_branch(tn_ctx *c, tn_lowering *l, const tn_graph *branch, tn_nodes results, tn_buffers buffers) {
+/* In the buffer of a result, for one of the values that it takes. */
+static tn_home home_in(tn_ctx *c, const tn_room *room, tn_exprs shape) {
+    tn_home home = tn_row_major_home(c, room->buffer, shape);
+    home.room->keeps_data = room->keeps_data;
+    return home;
+}
+
+static void emit_branch(tn_ctx *c, tn_lowering *l, const tn_graph *branch, tn_nodes results) {
     tn_home *targets = TN_NEW(c, tn_home, results.len);
-    for (int i = 0; i < results.len; i++) targets[i] = tn_row_major_home(c, buffers.v[i], branch->outputs.v[i]->shape);
+    for (int i = 0; i < results.len; i++)
+        targets[i] = home_in(c, house(c, l, results.v[i]), branch->outputs.v[i]->shape);
     tn_emit_graph(c, l, branch, targets);
     for (int i = 0; i < results.len; i++) assign_sizes(c, results.v[i]->shape, branch->outputs.v[i]->shape);
 }
 
 void tn_emit_if(tn_ctx *c, tn_lowering *l, const tn_node *owner, tn_nodes results) {
-    tn_buffers buffers = {0};
-    TN_EACH (result, results) TN_PUSH(c, buffers, house(c, l, result));
     tn_if(c, read_condition(c, l, owner->in.v[0]));
-    emit_branch(c, l, owner->attr.bodies[0], results, buffers);
+    emit_branch(c, l, owner->attr.bodies[0], results);
     tn_else(c);
-    emit_branch(c, l, owner->attr.bodies[1], results, buffers);
+    emit_branch(c, l, owner->attr.bodies[1], results);
     tn_end(c);
 }
 
@@ -42,7 +49,7 @@ typedef struct {
 } loop;
 
 static void carry(tn_ctx *c, tn_lowering *l, const loop *at, int i, tn_exprs shape, tn_source from) {
-    tn_emit_copy(c, l, at->owner->layer, shape, from, tn_row_major_home(c, at->buffers.v[i], shape));
+    tn_emit_copy(c, l, at->owner->layer, shape, from, home_in(c, house(c, l, at->results.v[i]), shape));
 }
 
 /* All the new sizes are worked out before any is assigned, since each may depend on the others' old values. */
@@ -80,12 +87,16 @@ static void stack(tn_ctx *c, tn_lowering *l, const loop *at, int i) {
 }
 
 static void begin_loop(tn_ctx *c, tn_lowering *l, loop *at) {
-    TN_EACH (result, at->results) TN_PUSH(c, at->buffers, house(c, l, result));
+    TN_EACH (result, at->results) TN_PUSH(c, at->buffers, house(c, l, result)->buffer);
     for (int i = 0; i < at->body->outputs.len; i++)
         at->next[i] = tn_temporary_home(c, at->body->outputs.v[i]->dtype, at->body->outputs.v[i]->shape);
     for (int i = 0; i < at->body->inputs.len; i++) {
         tn_node *first = at->owner->in.v[i + 1];
         tn_set_home(c, &l->homes, at->body->inputs.v[i], *(tn_home *)tn_map_get(&l->homes, at->results.v[i]));
+        if (tn_append_in_place(c, &l->homes, at->body, i, at->buffers.v[i])) {
+            at->next[i + 1] = tn_row_major_home(c, at->buffers.v[i], at->body->outputs.v[i + 1]->shape);
+            at->next[i + 1].room->keeps_data = true;
+        }
         carry(c, l, at, i, first->shape, tn_source_of(c, l, first));
         assign_sizes(c, at->results.v[i]->shape, first->shape);
     }

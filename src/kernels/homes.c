@@ -107,7 +107,7 @@ void tn_assign_homes(tn_ctx *c, tn_homes *homes, const tn_graph *graph, const tn
         if (end < graph->nodes.len && !tn_defines_symbols(graph->nodes.v[end])) {
             const tn_node *n = graph->nodes.v[end];
             const tn_home *target = tn_map_get(&target_of, n);
-            if (tn_is_root(n)) tn_map_put(c, &h.movable, n, graph);
+            if (tn_is_root(n) && !tn_map_get(homes, n)) tn_map_put(c, &h.movable, n, graph);
             if (target) offer(c, &h, n, *target);
             continue;
         }

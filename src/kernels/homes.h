@@ -11,7 +11,8 @@ typedef struct {
     tn_buffer *buffer;
     tn_exprs shape;
     bool is_ready;
-    tn_expr *rank; /* of an output whose last axes may be absent; otherwise NULL */
+    bool keeps_data; /* what the buffer holds already is the start of this tensor */
+    tn_expr *rank;   /* of an output whose last axes may be absent; otherwise NULL */
 } tn_room;
 
 typedef struct {
@@ -28,7 +29,7 @@ tn_home tn_temporary_home(tn_ctx *c, tn_dtype dtype, tn_exprs shape);
 void tn_set_home(tn_ctx *c, tn_homes *homes, const tn_node *n, tn_home home);
 
 /* Houses a graph's roots, but not those of its bodies. Its outputs are wanted in `targets`, and live there if they can.
- */
+ * A root that has a home already keeps it. */
 void tn_assign_homes(tn_ctx *c, tn_homes *homes, const tn_graph *graph, const tn_home *targets);
 
 /* The home that a concat's part would need, to be in place already. */

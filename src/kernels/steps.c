@@ -1,4 +1,5 @@
 /* From a group to a stage, to a kernel, to the host's call of it. */
+#include "kernels/broadcasts.h"
 #include "kernels/lowering.h"
 #include "ops/ops.h"
 #include "passes/fuse.h"
@@ -69,18 +70,13 @@ void tn_make_room(tn_ctx *c, tn_room *room) {
     if (room->buffer->kind == TN_BUFFER_OUTPUT)
         tn_emit(c, (tn_stmt){TN_STMT_OUTPUT, .buffer = room->buffer, .shape = reported_shape(c, room)});
     else if (!tn_is_const(room->buffer->count))
-        tn_emit(c, (tn_stmt){TN_STMT_RESERVE, .value = count, .buffer = room->buffer});
+        tn_emit(c, (tn_stmt){TN_STMT_RESERVE, .value = count, .count = room->keeps_data ? count : NULL,
+                             .buffer = room->buffer});
 }
 
-static void emit_step(tn_ctx *c, tn_lowering *l, tn_stage *stage, tn_home to, tn_step_info info) {
-    stage->out = to.place;
-    tn_make_room(c, to.room);
-    tn_expr *count = tn_element_count(c, stage->epilogue.shape);
-    if (tn_is_int(count, 0) || (!stage->anchor && stage->epilogue.value == to.place.value)) return;
+static void call_kernels(tn_ctx *c, tn_lowering *l, tn_stage *stage, tn_step_info info) {
     tn_functions kernels = l->backend->repeats_kernels ? tn_build_or_repeat(c, &l->repeats, l->backend, stage)
                                                        : l->backend->build(c, l->backend, stage);
-    /* So templates may count on having something to compute. */
-    tn_if(c, tn_lt(c, tn_index(c, 0), count));
     TN_EACH (kernel, kernels) {
         info.device = kernel->info.device ? kernel->info.device : "cpu";
         if (kernel->info.reason || !info.reason) info.reason = kernel->info.reason ? kernel->info.reason : "";
@@ -93,6 +89,24 @@ static void emit_step(tn_ctx *c, tn_lowering *l, tn_stage *stage, tn_home to, tn
         tn_emit(c, (tn_stmt){TN_STMT_CALL, .callee = kernel});
         info.flops = 0;
     }
+}
+
+static void emit_step(tn_ctx *c, tn_lowering *l, tn_stage *stage, tn_home to, tn_step_info info) {
+    stage->out = to.place;
+    tn_make_room(c, to.room);
+    tn_expr *count = tn_element_count(c, stage->epilogue.shape);
+    if (tn_is_int(count, 0) || (!stage->anchor && stage->epilogue.value == to.place.value)) return;
+    /* So templates may count on having something to compute. */
+    tn_if(c, tn_lt(c, tn_index(c, 0), count));
+    tn_stage *plain = TN_NEW(c, tn_stage, 1);
+    tn_expr *is_plain = tn_version_without_broadcasts(c, stage, plain);
+    if (is_plain) {
+        tn_if(c, is_plain);
+        call_kernels(c, l, plain, info);
+        tn_else(c);
+    }
+    call_kernels(c, l, stage, info);
+    if (is_plain) tn_end(c);
     tn_end(c);
 }
 

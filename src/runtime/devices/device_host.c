@@ -100,7 +100,7 @@ static int output(tn_host *host, int index, const int64_t *shape, tn_place *plac
     tn_device_session *ds = session->device;
     if (tn_host_shape_output(session, index, shape)) return 1;
     tn_port *port = &ds->outputs[index];
-    int64_t bytes = tn_dense_bytes(&session->manifest->outputs[index], shape);
+    int64_t bytes = tn_dense_bytes(&session->manifest->outputs[index], session->outputs[index].shape);
     if (port->given && tn_host_check_bound_shape(session, index, port->given->shape)) return 1;
     if (!port->given) {
         if (!tn_host_output_memory(session, index)) return 1;
