@@ -127,12 +127,11 @@ def test_a_sequence_may_grow_in_a_loop_of_any_length(tenon, joining):
 
 
 @pytest.mark.full
-def test_items_may_differ_in_shape_only_if_the_loop_can_be_unrolled(tenon):
+def test_the_items_of_a_growing_sequence_may_differ_in_shape(tenon):
     steps = [node("Unsqueeze", "turn first", "end"), node("Slice", "x first end", "item")]
     model = collecting_model(steps, ["n", 4], axis=0)
     assert_matches_onnxruntime(tenon, model, {"x": X})
-    tenon.call("compile", "model.onnx", "-o", "model.tenon")
-    assert "a sequence that grows at run time must keep one shape" in tenon.refusal("model.tenon", {"x": X})
+    assert_one_artifact_matches(tenon, model, *rows(1, 3))
 
 
 @pytest.mark.full

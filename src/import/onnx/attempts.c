@@ -1,4 +1,4 @@
-/* Imports a model, again if need be. */
+/* Imports a model, and again for as long as an attempt shows how the next must differ. */
 #include "import/onnx/scope.h"
 
 typedef struct {
@@ -15,13 +15,30 @@ static void build_graph(tn_ctx *c, void *state) {
     a->graph = tn_begin_graph(c);
     tn_onnx_import_inputs(c, &scope, a->plan);
     tn_onnx_values outputs = tn_onnx_import_plan(c, &scope, a->plan);
-    tn_onnx_import_outputs(c, a->import->model, a->plan->outputs, outputs);
+    tn_onnx_import_outputs(c, a->import, a->plan->outputs, outputs);
 }
 
+/* Each round but the last compiles in more examples, or ties more axes. False if the model cannot be imported so. */
+static bool build_in_mode(tn_ctx *c, attempt *a, tn_onnx_mode mode, tn_error *err) {
+    tn_onnx_named_axes *axes = &a->import->axes;
+    a->import->mode = mode;
+    axes->model = mode == TN_ONNX_RIGID ? axes->all : (tn_onnx_ties){0};
+    for (;;) {
+        tn_status status = tn_try(c, build_graph, a, err);
+        if (status == TN_OK && !tn_onnx_find_ties(c, axes, a->graph, &axes->model)) return true;
+        if (status == TN_OK || a->import->must_restart) continue;
+        if (status != TN_UNSUPPORTED && status != TN_BAD_MODEL) tn_rethrow(c, err);
+        return false;
+    }
+}
+
+/* What is left to run time may turn out to be needed when compiling, as the length of an output sequence is. */
 tn_graph *tn_onnx_build_graph(tn_ctx *c, tn_onnx_import *import, const tn_onnx_plan *plan) {
     attempt a = {import, plan};
-    tn_error err;
-    while (tn_try(c, build_graph, &a, &err) != TN_OK)
-        if (!import->must_restart) tn_rethrow(c, &err);
-    return a.graph;
+    tn_error *err = TN_NEW(c, tn_error, 1);
+    if (build_in_mode(c, &a, TN_ONNX_FLEXIBLE, err)) return a.graph;
+    bool may_differ = import->was_flexible || import->axes.all.from.len > 0;
+    if (may_differ && build_in_mode(c, &a, TN_ONNX_RIGID, TN_NEW(c, tn_error, 1))) return a.graph;
+    if (import->was_flexible && build_in_mode(c, &a, TN_ONNX_LAST_RESORT, err)) return a.graph;
+    tn_rethrow(c, err);
 }

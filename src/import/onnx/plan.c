@@ -99,6 +99,7 @@ static void place(tn_ctx *c, planner *p, source *first) {
         if (top->next_read == top->reads.len) {
             top->state = PLACED;
             TN_PUSH(c, p->plan->nodes, top->node);
+            TN_PUSH(c, p->plan->reads, top->reads);
             p->pending.len--;
             continue;
         }
@@ -109,6 +110,16 @@ static void place(tn_ctx *c, planner *p, source *first) {
         from->state = OPEN;
         TN_PUSH(c, p->pending, from);
     }
+}
+
+static void note_reader(tn_ctx *c, tn_onnx_plan *plan, tn_strings names, int position) {
+    const int *kept = tn_copy(c, &position, sizeof position);
+    TN_EACH (name, names) tn_map_put_string(c, &plan->last_readers, name, kept);
+}
+
+int tn_onnx_last_reader(const tn_onnx_plan *plan, const char *name) {
+    const int *position = tn_map_get_string(&plan->last_readers, name);
+    return position ? *position : -1;
 }
 
 tn_onnx_plan *tn_onnx_plan_model(tn_ctx *c, tn_onnx_graph *graph, tn_strings outputs, const tn_map *cuts) {
@@ -123,6 +134,8 @@ tn_onnx_plan *tn_onnx_plan_model(tn_ctx *c, tn_onnx_graph *graph, tn_strings out
     }
     TN_EACH (node, p.nodes)
         if (node->state == NEEDED) place(c, &p, node);
+    TN_EACH (reads, p.plan->reads) note_reader(c, p.plan, reads, reads_at);
+    note_reader(c, p.plan, outputs, p.plan->nodes.len);
     return p.plan;
 }
 

@@ -8,7 +8,7 @@
 
 typedef struct {
     tn_onnx_import *import;
-    tn_map dim_named; /* a dim_param to its symbol, or to the size that a pin gave it */
+    tn_map dim_named; /* a dim_param to the size that a pin gave it */
 } inputs;
 
 static const char *item_name(tn_ctx *c, const char *sequence, int nth) { return tn_format(c, "%s[%d]", sequence, nth); }
@@ -36,9 +36,8 @@ static tn_exprs declared_shape(tn_ctx *c, inputs *in, const tn_onnx_port *port) 
         bool is_named = dim.size < 0 && tn_onnx_is_real_name(dim.name);
         tn_expr *size = is_named ? tn_map_get_string(&in->dim_named, dim.name) : NULL;
         if (!size && dim.size >= 0) size = tn_index(c, dim.size);
-        if (!size)
-            size = tn_symbol(c, is_named ? dim.name : tn_format(c, "%s_%d", port->name, shape.len), 0, TN_MAX_DIM);
-        if (is_named) tn_map_put_string(c, &in->dim_named, dim.name, size);
+        if (!size && is_named) size = tn_onnx_named_size(c, &in->import->axes, port->name, shape.len, dim.name);
+        if (!size) size = tn_symbol(c, tn_format(c, "%s_%d", port->name, shape.len), 0, TN_MAX_DIM);
         TN_PUSH(c, shape, size);
     }
     return shape;
@@ -129,17 +128,52 @@ static void add_output(tn_ctx *c, tn_nodes *outputs, const tn_onnx_port *declare
     TN_PUSH(c, c->graph->output_names, name);
 }
 
-void tn_onnx_import_outputs(tn_ctx *c, const tn_onnx_model *model, tn_strings names, tn_onnx_values values) {
+/* Which outputs a model has is fixed when it is compiled, so one that may be an empty optional is required not to be.
+ */
+static tn_onnx_value without_empty_optional(tn_ctx *c, const tn_onnx_import *import, tn_onnx_value value) {
+    tn_onnx_variant *rest = TN_NEW(c, tn_onnx_variant, 1);
+    tn_expr *tag = rest->tag = value.variant->tag;
+    TN_EACH (alternative, value.variant->alternatives) {
+        if (alternative.kind != TN_ONNX_IS_EMPTY_OPTIONAL) {
+            TN_PUSH(c, rest->alternatives, alternative);
+            continue;
+        }
+        if (import->mode != TN_ONNX_LAST_RESORT) tn_fail(c, TN_UNSUPPORTED, "it may be an empty optional");
+        tn_expr *empty = tn_index(c, alternative_at);
+        tn_require(c, tn_ne(c, tag, empty),
+                   "it is an empty optional for these inputs, and a compiled model always gives all its outputs; leave "
+                   "it out with --outputs",
+                   NULL, NULL);
+        rest->tag = tn_sub(c, tag, tn_cast(c, TN_INDEX, tn_lt(c, empty, tag)));
+    }
+    return rest->alternatives.len == 1 ? rest->alternatives.v[0] : (tn_onnx_value){value.kind, .variant = rest};
+}
+
+static tn_onnx_value without_variant(tn_ctx *c, tn_onnx_import *import, const char *name, tn_onnx_value value) {
+    if (value.variant) value = without_empty_optional(c, import, value);
+    if (!value.variant) return value;
+    TN_EACH (alternative, value.variant->alternatives)
+        if (!alternative.tensor)
+            tn_fail(c, TN_UNSUPPORTED,
+                    "the length of its sequence, and its items' numbers of axes, must be known when compiling; pin the "
+                    "inputs' shapes with --shape, or their values with --const");
+    tn_expr *rank;
+    tn_node *padded = tn_onnx_padded_tensor(c, value.variant, &rank);
+    tn_map_put_string(c, &c->graph->output_ranks, name, rank);
+    return tn_onnx_tensor_value(padded);
+}
+
+void tn_onnx_import_outputs(tn_ctx *c, tn_onnx_import *import, tn_strings names, tn_onnx_values values) {
     tn_map port_of = {0};
-    TN_EACH (port, model->graph.outputs) tn_map_put_string(c, &port_of, port->name, port);
+    TN_EACH (port, import->model->graph.outputs) tn_map_put_string(c, &port_of, port->name, port);
     tn_nodes outputs = {0};
     for (int i = 0; i < names.len; i++) {
         const tn_onnx_port *declared = tn_map_get_string(&port_of, names.v[i]);
-        tn_onnx_value value = values.v[i];
-        if (value.tensor) add_output(c, &outputs, declared, names.v[i], value.tensor);
         tn_push_context(c, "output '%s'", names.v[i]);
+        tn_onnx_value value = without_variant(c, import, names.v[i], values.v[i]);
         tn_nodes items = tn_onnx_items(c, value);
         tn_pop_context(c);
+        if (value.tensor) add_output(c, &outputs, declared, names.v[i], value.tensor);
         for (int j = 0; j < items.len; j++) add_output(c, &outputs, declared, item_name(c, names.v[i], j), items.v[j]);
     }
     tn_end_graph(c, outputs);

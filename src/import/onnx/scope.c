@@ -5,7 +5,7 @@
 
 #include "ir/limits.h"
 
-enum { DEEPEST = 64, MOST_FORKS = 256 };
+enum { DEEPEST = 64 };
 
 void tn_onnx_define(tn_ctx *c, tn_onnx_scope *scope, const char *name, tn_onnx_value value) {
     if (scope->depth == 0 && value.tensor && !value.tensor->name) value.tensor->name = name;
@@ -13,18 +13,20 @@ void tn_onnx_define(tn_ctx *c, tn_onnx_scope *scope, const char *name, tn_onnx_v
 }
 
 static tn_onnx_value look_up(tn_ctx *c, const tn_onnx_scope *scope, const char *name) {
-    for (; scope; scope = scope->outer) {
-        const tn_onnx_value *value = tn_map_get_string(&scope->values, name);
-        if (value) return *value;
+    for (const tn_onnx_scope *in = scope; in; in = in->outer) {
+        const tn_onnx_value *value = tn_map_get_string(&in->values, name);
+        if (!value) continue;
+        bool is_from_outside = value->tensor && in->ties.from.len < scope->ties.from.len;
+        return is_from_outside ? tn_onnx_tensor_value(tn_onnx_apply_ties(c, scope->ties, value->tensor)) : *value;
     }
     tn_fail(c, TN_BAD_MODEL, "it reads '%s', which nothing defines; export the model again", name);
 }
 
-static tn_onnx_scope inner_scope(tn_ctx *c, const tn_onnx_scope *outer) {
+tn_onnx_scope tn_onnx_inner_scope(tn_ctx *c, const tn_onnx_scope *outer) {
     if (outer->depth >= DEEPEST)
         tn_fail(c, TN_UNSUPPORTED, "subgraphs and functions are nested more than %d deep, or a function calls itself",
                 DEEPEST);
-    return (tn_onnx_scope){outer->import, outer, outer->caller, outer->depth + 1};
+    return (tn_onnx_scope){outer->import, outer, outer->caller, outer->depth + 1, outer->facts, outer->ties};
 }
 
 static tn_onnx_attribute *find_attribute(tn_onnx_attributes attributes, const char *name) {
@@ -82,6 +84,7 @@ static void take_inputs(tn_ctx *c, tn_onnx_call *op, const tn_onnx_rule *rule) {
 }
 
 static void apply_rule(tn_ctx *c, tn_onnx_call *op, const tn_onnx_rule *rule) {
+    if (!tn_onnx_resolve_variants(c, op)) return;
     take_inputs(c, op, rule);
     check_count(c, op, "output", op->results.len, 1, rule->most_outputs);
     op->variant = rule->variant;
@@ -94,7 +97,7 @@ static void inline_function(tn_ctx *c, tn_onnx_call *op, tn_onnx_function *f) {
     check_count(c, op, "output", op->results.len, 1, f->body.outputs.len);
     TN_EACH (name, f->attribute_names) tn_onnx_ignore(op, name);
     TN_EACH (attribute, f->defaults) tn_onnx_ignore(op, attribute->name);
-    tn_onnx_scope scope = inner_scope(c, op->scope);
+    tn_onnx_scope scope = tn_onnx_inner_scope(c, op->scope);
     scope.outer = NULL;
     scope.caller = op;
     for (int i = 0; i < f->body.inputs.len; i++)
@@ -116,7 +119,7 @@ static void check_attributes(tn_ctx *c, const tn_onnx_call *op) {
     }
 }
 
-static void define_results(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_node *node, tn_onnx_values results) {
+void tn_onnx_define_results(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_node *node, tn_onnx_values results) {
     for (int i = 0; i < node->outputs.len; i++) {
         const char *name = node->outputs.v[i];
         if (!*name || (scope->is_top && tn_map_get_string(&scope->import->cuts, name))) continue;
@@ -126,62 +129,22 @@ static void define_results(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_node *
     }
 }
 
-static tn_onnx_values import_nodes(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_plan *plan, int first);
-
-typedef struct {
-    const tn_onnx_call *op;
-    const tn_onnx_plan *plan;
-    int next;
-} rest_of_graph;
-
-static tn_onnx_values import_rest(tn_ctx *c, void *state, int side) {
-    const rest_of_graph *rest = state;
-    tn_onnx_scope scope = inner_scope(c, rest->op->scope);
-    scope.is_top = rest->op->scope->is_top;
-    define_results(c, &scope, rest->op->node, rest->op->fork->branches[side].values);
-    return import_nodes(c, &scope, rest->plan, rest->next);
-}
-
-static void push_node_context(tn_ctx *c, const tn_onnx_node *node) {
+void tn_onnx_push_node_context(tn_ctx *c, const tn_onnx_node *node) {
     tn_push_context(c, "node '%s' (%s)", tn_onnx_node_name(node), node->op);
 }
 
-/* Gives the graph's outputs. If even they differ between the branches, the condition has to be known. */
-static tn_onnx_values import_in_branches(tn_ctx *c, tn_onnx_call *op, const tn_onnx_plan *plan, int next) {
-    bool may_fork = ++op->scope->import->forks <= MOST_FORKS;
-    if (may_fork) tn_onnx_extend_fork(c, op->fork, import_rest, &(rest_of_graph){op, plan, next});
-    push_node_context(c, op->node);
-    tn_onnx_values outputs;
-    if (!may_fork || !tn_onnx_join_fork(c, op->fork, &outputs)) {
-        const char *noun = "its branches give different numbers of axes or of items, so its condition";
-        tn_onnx_known(c, op, op->fork->condition, noun);
-        tn_fail(c, TN_UNSUPPORTED, "%s must be a constant; simplify the model", noun);
-    }
-    tn_pop_context(c);
-    return outputs;
-}
-
-static tn_onnx_call import_node(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_node *node) {
-    push_node_context(c, node);
+int tn_onnx_import_step(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_plan *plan, int at, int end) {
+    const tn_onnx_node *node = plan->nodes.v[at];
+    tn_onnx_push_node_context(c, node);
     tn_count_nodes(c, &scope->import->nodes, 1);
     if (!scope->caller) c->graph->layer = tn_onnx_node_name(node);
     tn_onnx_call op = begin_call(c, scope, node);
     if (node->function) inline_function(c, &op, node->function);
     else apply_rule(c, &op, node->rule);
-    check_attributes(c, &op);
-    if (!op.fork) define_results(c, scope, node, op.results);
+    if (!tn_onnx_is_undecided(&op)) check_attributes(c, &op);
+    if (!op.fork) tn_onnx_define_results(c, scope, node, op.results);
     tn_pop_context(c);
-    return op;
-}
-
-static tn_onnx_values import_nodes(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_plan *plan, int first) {
-    for (int i = first; i < plan->nodes.len; i++) {
-        tn_onnx_call op = import_node(c, scope, plan->nodes.v[i]);
-        if (op.fork) return import_in_branches(c, &op, plan, i + 1);
-    }
-    tn_onnx_values outputs = {0};
-    TN_EACH (name, plan->outputs) TN_PUSH(c, outputs, look_up(c, scope, name));
-    return outputs;
+    return op.fork ? tn_onnx_import_fork(c, &op, plan, at, end) : at + 1;
 }
 
 tn_onnx_values tn_onnx_import_plan(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_plan *plan) {
@@ -192,24 +155,17 @@ tn_onnx_values tn_onnx_import_plan(tn_ctx *c, tn_onnx_scope *scope, const tn_onn
         tn_pop_context(c);
     }
     const char *layer = c->graph->layer;
-    tn_onnx_values outputs = import_nodes(c, scope, plan, 0);
+    for (int at = 0; at < plan->nodes.len;) at = tn_onnx_import_step(c, scope, plan, at, plan->nodes.len);
+    tn_onnx_values outputs = {0};
+    TN_EACH (name, plan->outputs) TN_PUSH(c, outputs, look_up(c, scope, name));
     c->graph->layer = layer;
     return outputs;
 }
 
 tn_onnx_values tn_onnx_import_body(tn_ctx *c, const tn_onnx_call *op, tn_onnx_graph *body, tn_onnx_values inputs) {
-    tn_onnx_scope scope = inner_scope(c, op->scope);
+    tn_onnx_scope scope = tn_onnx_inner_scope(c, op->scope);
     if (body->inputs.len < inputs.len || body->inputs.len > inputs.len + body->initializers.len)
         tn_fail(c, TN_BAD_MODEL, "its subgraph has %d inputs, but must have %d", body->inputs.len, inputs.len);
     for (int i = 0; i < inputs.len; i++) tn_onnx_define(c, &scope, body->inputs.v[i]->name, inputs.v[i]);
     return tn_onnx_import_plan(c, &scope, tn_onnx_plan_body(c, body));
-}
-
-tn_nodes tn_onnx_tensors_of(tn_ctx *c, tn_onnx_values values) {
-    tn_nodes tensors = {0};
-    TN_EACH (value, values) {
-        if (!value.tensor) tn_fail(c, TN_UNSUPPORTED, "only tensors can pass into and out of its body");
-        TN_PUSH(c, tensors, value.tensor);
-    }
-    return tensors;
 }

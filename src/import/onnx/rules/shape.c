@@ -1,5 +1,5 @@
 /* Constants, shapes and reshaping. */
-#include "import/onnx/rule.h"
+#include "import/onnx/scope.h"
 
 static tn_node *import_constant(tn_ctx *c, tn_onnx_call *op) {
     if (op->attributes.len != 1) tn_fail(c, TN_BAD_MODEL, "it must have one attribute, but has %d", op->attributes.len);
@@ -68,10 +68,22 @@ static tn_ints read_axes(tn_ctx *c, tn_onnx_call *op) {
     return op->opset < 13 ? tn_onnx_ints(c, op, "axes") : tn_onnx_known_ints(c, op, op->in.v[1], "its axes");
 }
 
+/* Whether an open axis is removed depends on the run, so each case gets a branch. */
+static tn_node *squeeze_all(tn_ctx *c, tn_onnx_call *op, tn_node *x) {
+    if (op->scope->import->mode == TN_ONNX_RIGID) return tn_squeeze_all(c, x);
+    tn_ints axes = {0};
+    TN_EACH (size, x->shape) {
+        int is_one = tn_onnx_decide(c, op, tn_eq(c, size, tn_index(c, 1)));
+        if (is_one == TN_ONNX_UNDECIDED) return NULL;
+        if (is_one) TN_PUSH(c, axes, size_at);
+    }
+    return tn_squeeze(c, x, axes);
+}
+
 static tn_node *import_squeeze(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0];
     bool names_axes = op->opset < 13 ? read_axes(c, op).len > 0 : op->in.v[1] != NULL;
-    return names_axes ? tn_squeeze(c, x, tn_axes(c, read_axes(c, op), tn_rank(x))) : tn_squeeze_all(c, x);
+    return names_axes ? tn_squeeze(c, x, tn_axes(c, read_axes(c, op), tn_rank(x))) : squeeze_all(c, op, x);
 }
 
 static tn_node *import_unsqueeze(tn_ctx *c, tn_onnx_call *op) {

@@ -1,5 +1,6 @@
 /* Taking parts of tensors, and joining and padding them. */
 #include "import/onnx/rule.h"
+#include "ops/joining.h"
 #include "runtime/manifest.h"
 
 /* A required list that later opsets made an input. */
@@ -10,7 +11,14 @@ static tn_node *ints_as_input(tn_ctx *c, tn_onnx_call *op, const char *name) {
 
 static tn_node *import_concat(tn_ctx *c, tn_onnx_call *op) {
     tn_onnx_require(c, op, "axis");
-    return tn_concat(c, op->in, tn_onnx_axis(c, op, "axis", 0, tn_rank(op->in.v[0])));
+    /* PyTorch lets an empty list, of the shape [0], be joined to a tensor of any rank. */
+    tn_nodes parts = {0};
+    TN_EACH (part, op->in) {
+        tn_require_same_type(c, op->in.v[0], part);
+        if (tn_rank(part) != 1 || !tn_is_int(part->shape.v[0], 0)) TN_PUSH(c, parts, part);
+    }
+    if (parts.len == 0) parts = op->in;
+    return tn_concat_skipping_empty(c, parts, tn_onnx_axis(c, op, "axis", 0, tn_rank(parts.v[0])));
 }
 
 /* From opset 18, the last may be smaller. */
