@@ -76,10 +76,10 @@ TN_API void tn_compiler_free(tn_compiler *compiler);
  * "keep-float"   adds a layer, by name or a shell's pattern, to those that are not converted; "" empties the list
  * "ranges"       for int8: "mse" (the default), "minmax", "percentile" or such as "percentile:99.9"
  * "bias-correction" for int8: "1" (the default) or "0"
- * "max-error"    how far off an output may be on the samples: "0.1" (the default), or "0" for no limit. Building fails
- *                if that cannot be met. "0" also lets a value overflow in a type such as float16, which is else an
- * error "max-layer-error" for int8: a layer that would add more error than this stays float; "0" (the default) is no
- * limit "measure-layers"  "1" (the default), or "0" to spare the time that the layers' errors in tn_compiler_layer take
+ * "max-error"    how far off an output may be on the samples: "" (the default) for 0.1, or "0" for no limit. Building
+ * fails if that cannot be met. "0" also lets a value overflow in a type such as float16, which is else an error
+ * "max-layer-error" for int8: a layer that would add more error than this stays float; "0" (the default) is no limit
+ * "measure-layers"  "1" (the default), or "0" to spare the time that the layers' errors in tn_compiler_layer take
  * "keep-layers"  "1" makes each named tensor that a kernel stores an output too, after the model's own and in the order
  *                that they are computed. The kernels stay the same. */
 TN_API tn_status tn_compiler_set_option(tn_compiler *compiler, const char *key, const char *value, tn_error *err);

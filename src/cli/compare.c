@@ -53,6 +53,9 @@ static void enter(tn_ctx *c, const cli_model *m, contest *game, const char *dtyp
     if (cli_is_for_vta(c, m->options))
         cli_set_option(c, m, "target", strcmp(dtype, "int8") ? "cpu" : m->options->target);
     cli_set_option(c, m, "dtype", dtype);
+    /* How much a type loses to overflow is part of what is compared. */
+    const char *max_error = m->options->max_error ? m->options->max_error : strcmp(dtype, "int8") ? "0" : "";
+    cli_set_option(c, m, "max-error", max_error);
     tn_model *built = cli_build_model(c, m);
     if (strcmp(dtype, "int8") == 0) cli_warn_of_layers(c, m);
     TN_PUSH(c, game->all, (contender){dtype, built, cli_new_session(c, m, built)});

@@ -70,7 +70,8 @@ bool tn_set_number_option(tn_ctx *c, tn_number_options *options, const char *key
     else if (strcmp(key, "ranges") == 0) set_ranges(c, &numbers->calibration, value);
     else if (strcmp(key, "keep-float") == 0) keep_float(c, &numbers->kept, value);
     else if (strcmp(key, "max-layer-error") == 0) numbers->max_layer_error = error_limit(c, key, value);
-    else if (strcmp(key, "max-error") == 0) numbers->max_error = error_limit(c, key, value);
+    else if (strcmp(key, "max-error") == 0)
+        numbers->max_error = *value ? error_limit(c, key, value) : tn_default_number_options.numbers.max_error;
     else return false;
     return true;
 }

@@ -56,6 +56,19 @@ tn_expr *tn_decode_number(tn_ctx *c, const tn_number_system *system, tn_source t
     }
 }
 
+tn_source tn_table_source(tn_ctx *c, const tn_number_system *system, int length) {
+    tn_exprs nth = TN_EXPRS(c, tn_new_var(c, TN_VAR_LOCAL, "nth", TN_INDEX, 1));
+    return (tn_source){nth, tn_load(c, tn_weight_buffer(c, TN_I32, length, system->table), nth.v[0])};
+}
+
+const float *tn_round_values(tn_ctx *c, const tn_number_system *system, const float *values, int64_t count) {
+    tn_source table = system->table ? tn_table_source(c, system, tn_table_length(system)) : (tn_source){0};
+    tn_compute d = tn_begin_compute(c, TN_EXPRS(c, tn_index(c, count)));
+    tn_expr *x = tn_load(c, tn_weight_buffer(c, TN_F32, count, values), d.at.v[0]);
+    d.value = tn_decode_number(c, system, table, tn_encode_number(c, system, table, x));
+    return tn_evaluate_compute(c, &d);
+}
+
 tn_node *tn_number_table(tn_ctx *c, const tn_number_system *system) {
     if (!system->table) return NULL;
     return tn_constant(c, TN_I32, TN_EXPRS(c, tn_index(c, tn_table_length(system))), system->table);

@@ -34,6 +34,11 @@ static inline int32_t tn_float_rank(int32_t bits) { return bits < 0 ? bits ^ INT
 tn_expr *tn_encode_number(tn_ctx *c, const tn_number_system *system, tn_source table, tn_expr *x);
 tn_expr *tn_decode_number(tn_ctx *c, const tn_number_system *system, tn_source table, tn_expr *code);
 
+/* Each of some floats, encoded and decoded again, at compile time. */
+const float *tn_round_values(tn_ctx *c, const tn_number_system *system, const float *values, int64_t count);
+
+/* The first `length` entries of the system's table, as weights. */
+tn_source tn_table_source(tn_ctx *c, const tn_number_system *system, int length);
 /* A constant with the system's table, or NULL. */
 tn_node *tn_number_table(tn_ctx *c, const tn_number_system *system);
 /* A float tensor, encoded and decoded again. It keeps its type. */

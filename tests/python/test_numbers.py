@@ -69,7 +69,10 @@ def test_every_value_converts_as_it_does_elsewhere(name, target):
     if target == "opencl" and library.availability("opencl") != "available":
         pytest.skip("needs an OpenCL device")
     x = hard_values(name)
-    got, want = run(identity_model(np.float32, x.shape), {"x": x}, target, dtype=name)["y"], rounded(x, name)
+    got, want = (
+        run(identity_model(np.float32, x.shape), {"x": x}, target, dtype=name, max_error=0)["y"],
+        rounded(x, name),
+    )
     np.testing.assert_array_equal(got, want)
     np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
 
@@ -214,7 +217,10 @@ def test_a_changed_type_is_compiled_again_and_an_artifact_needs_none(tenon):
     model = tenon.save(identity_model(np.float32, x.shape))
     for steps, is_cached in (64, False), (8, False), (8, True):
         (tenon.folder / "fixed.c").write_text(FIXED_POINT.replace("STEPS", str(steps)), "utf-8-sig", newline="\r\n")
-        assert tenon.json("compile", model, "--dtype", "fixed.c", "-o", "m.tenon")["from_cache"] == is_cached
+        assert (
+            tenon.json("compile", model, "--dtype", "fixed.c", "--max-error", 0, "-o", "m.tenon")["from_cache"]
+            == is_cached
+        )
         (tenon.folder / "fixed.c").unlink()
         want = np.clip(np.rint(x * steps), -2048, 2047) / steps
         np.testing.assert_array_equal(tenon.run("m.tenon", {"x": x})["y"], want)

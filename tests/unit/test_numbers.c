@@ -63,8 +63,37 @@ SANDBOXED(int8_stays_near_float) {
     require_near_float(c, "interp", (tn_numbers){.is_int8 = true, .calibration.method = TN_RANGE_MIN_MAX}, 10, 0.1);
 }
 
+typedef struct {
+    int seed;
+    tn_numbers numbers;
+    tensors result;
+} budget_job;
+
+static void run_within_budget(tn_ctx *c, void *argument) {
+    budget_job *job = argument;
+    job->result = run_converted(c, job->seed, "interp", job->numbers);
+}
+
+/* So tight a budget calls for every remedy. A softmax may be half as far off again. */
+SANDBOXED(int8_meets_its_budget_or_fails) {
+    setenv("CC", "no-such-compiler", 1);
+    int met = 0;
+    for (int seed = 0; seed < seeds_to_try(10); seed++) {
+        budget_job job = {seed, {.is_int8 = true, .max_error = 0.005, .calibration.corrects_bias = true}};
+        tn_error err;
+        if (tn_try(c, run_within_budget, &job, &err) != TN_OK) {
+            if (!strstr(err.message, "within the budget")) fail_msg("seed %d: %s", seed, err.message);
+            continue;
+        }
+        double error = error_between(job.result, run_converted(c, seed, "interp", (tn_numbers){0}));
+        if (!(error <= 1.5 * job.numbers.max_error)) fail_msg("seed %d: the error is %g", seed, error);
+        met += error > 1e-5;
+    }
+    assert_true(met > 0);
+}
+
 SANDBOXED(sixteen_bits_stay_near_float) {
-    require_near_float(c, "interp", (tn_numbers){system_called("float16")}, 6, 0.01);
+    require_near_float(c, "interp", (tn_numbers){system_called("float16"), .max_error = 0.1}, 6, 0.01);
     require_near_float(c, "cpu", (tn_numbers){system_called("posit16")}, 1, 0.01);
 }
 
@@ -88,9 +117,8 @@ SANDBOXED(ranges_leave_out_an_outlier) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        SANDBOXED_TEST(int8_stays_near_float),
-        SANDBOXED_TEST(sixteen_bits_stay_near_float),
-        SANDBOXED_TEST(a_users_type_is_tabulated),
+        SANDBOXED_TEST(int8_stays_near_float),        SANDBOXED_TEST(int8_meets_its_budget_or_fails),
+        SANDBOXED_TEST(sixteen_bits_stay_near_float), SANDBOXED_TEST(a_users_type_is_tabulated),
         SANDBOXED_TEST(ranges_leave_out_an_outlier),
     };
     if (argc > 1) cmocka_set_test_filter(argv[1]);

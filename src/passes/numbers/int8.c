@@ -73,30 +73,37 @@ static tn_map find_sensitivities(tn_ctx *c, tn_quantizer *base) {
     return tn_find_int8_sensitivities(c, &base->reference, current_plan(c, (quantizer *)base));
 }
 
-/* They are kept if they help, or meet the budget. */
+/* They are kept if they help, or cost no more than a tenth on the samples, since they suit other inputs better. */
 static tn_trial try_remedies(tn_ctx *c, quantizer *q, tn_map remedies, tn_trial best) {
     tn_map before = q->remedies;
     q->remedies = remedies;
     tn_trial trial = try_plan(c, &q->base);
-    if (tn_trial_error(&trial) <= fmax(tn_trial_error(&best), q->base.reference.numbers->max_error)) return trial;
+    double error = tn_trial_error(&trial), earlier = tn_trial_error(&best);
+    if (error < earlier || error <= fmin(1.1 * earlier, q->base.reference.numbers->max_error)) return trial;
     q->remedies = before;
     return best;
 }
 
-static bool is_all_in_integers(tn_int8_layers plan) {
-    int islands = 0;
-    TN_EACH (layer, plan) islands += layer->is_integer && !layer->gives_codes;
-    return islands <= 1;
+/* Whether floats lie between its matmuls, as in a transformer. */
+static bool quantizes_often(tn_ctx *c, tn_int8_layers plan) {
+    tn_map quantized = {0};
+    int count = 0;
+    TN_EACH (layer, plan) {
+        if (!layer->is_integer) continue;
+        count += layer->head->op == &tn_op_matmul && !tn_map_get(&quantized, layer->in.v[0]);
+        tn_map_put(c, &quantized, layer->in.v[0], layer);
+        tn_map_put(c, &quantized, layer->end, layer);
+    }
+    return count > 1;
 }
 
-/* A model that needs remedies has rare large values, of which other inputs will have some that the samples lack. Scales
- * that are found at run time clip none of those. So they are used until half of the budget is to spare, unless they
- * would bring floats into a graph that does without. */
+/* Other inputs have large values that the samples lack, and so more error. Where there are floats anyway the remedies
+ * cost little, and are used until half of the budget is to spare. */
 static tn_trial apply_remedies(tn_ctx *c, quantizer *q, tn_int8_layers plan, tn_trial trial) {
-    double budget = q->base.reference.numbers->max_error;
+    double budget = q->base.reference.numbers->max_error, aim = quantizes_often(c, plan) ? budget / 2 : budget;
+    if (budget == 0 || tn_trial_error(&trial) <= aim) return trial;
     tn_int8_remedies remedies = tn_find_int8_remedies(c, &q->base.reference, plan);
     if (remedies.cheap.count) trial = try_remedies(c, q, remedies.cheap, trial);
-    double aim = is_all_in_integers(plan) ? budget : budget / 2;
     return remedies.best.count && tn_trial_error(&trial) > aim ? try_remedies(c, q, remedies.best, trial) : trial;
 }
 
@@ -104,9 +111,6 @@ void tn_quantize_to_int8(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers) 
     quantizer q = {{.reference.numbers = numbers, .try = try_plan, .find_sensitivities = find_sensitivities}, graph};
     tn_int8_layers plan = current_plan(c, &q);
     q.base.reference = tn_calibrate_int8(c, graph, numbers, plan);
-    tn_trial trial = try_plan(c, &q.base);
-    if (numbers->max_error > 0 && tn_trial_error(&trial) > numbers->max_error)
-        trial = apply_remedies(c, &q, plan, trial);
-    trial = tn_meet_budget(c, &q.base, trial);
+    tn_trial trial = tn_meet_budget(c, &q.base, apply_remedies(c, &q, plan, try_plan(c, &q.base)));
     tn_replace_graph(graph, trial.graph);
 }

@@ -12,11 +12,6 @@ typedef struct {
     tn_map narrowed;                /* each buffer to its replacement */
 } narrowing;
 
-static tn_source table_source(tn_ctx *c, const tn_number_system *system, int length) {
-    tn_exprs nth = TN_EXPRS(c, tn_new_var(c, TN_VAR_LOCAL, "nth", TN_INDEX, 1));
-    return (tn_source){nth, tn_load(c, tn_weight_buffer(c, TN_I32, length, system->table), nth.v[0])};
-}
-
 static tn_expr *encoded(tn_ctx *c, const narrowing *job, tn_expr *x) {
     return job->system ? tn_encode_number(c, job->system, job->table, x) : tn_cast(c, TN_I8, x);
 }
@@ -77,8 +72,8 @@ void tn_narrow_weights(tn_ctx *c, tn_function *host, tn_functions kernels, const
     if (system && system->bits > 16) return;
     if (system && system->table) {
         if (system->table[0] != 0) return; /* the lanes that a load leaves out must still be zero */
-        job.table = table_source(c, system, tn_table_length(system));
-        job.values = table_source(c, system, 1 << system->bits);
+        job.table = tn_table_source(c, system, tn_table_length(system));
+        job.values = tn_table_source(c, system, 1 << system->bits);
     }
     TN_EACH (buffer, host->buffers) narrow_buffer(c, &job, buffer);
     TN_EACH (kernel, kernels) update_function(c, &job, kernel);
