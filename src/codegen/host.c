@@ -13,7 +13,10 @@ static const char *address(tn_ctx *c, const tn_buffer *b) {
     case TN_BUFFER_OUTPUT: return tn_format(c, "outputs[@%d]", b->port);
     default:
         if (!b->offset) return tn_format(c, "slots[@%d]", b->slot);
-        return tn_format(c, "(host->%s + @%" PRId64 ")", b->kind == TN_BUFFER_WEIGHT ? "weights" : "arena",
+        return tn_format(c, "(host->%s + @%" PRId64 ")",
+                         b->derivation                 ? "derived"
+                         : b->kind == TN_BUFFER_WEIGHT ? "weights"
+                                                       : "arena",
                          b->offset->value.i);
     }
 }

@@ -1,5 +1,6 @@
 #include "codegen/source.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "codegen/device.h"
@@ -63,11 +64,11 @@ static kernel_text print_kernel(tn_ctx *c, tn_prelude *prelude, const tn_functio
     return (kernel_text){tn_join(c, lists[0], ", "), tn_join(c, lists[1], ", "), tn_chars(&p.text)};
 }
 
-static void add_kernel(tn_ctx *c, kernel_set *set, const tn_function *f) {
+static void add_kernel(tn_ctx *c, kernel_set *set, const tn_function *f, const char *new_name) {
     kernel_text k = print_kernel(c, &set->prelude, f);
     const char *key = tn_format(c, "%s\n%s", k.parameters, k.body), *name = tn_map_get_string(&set->by_text, key);
     if (!name) {
-        name = tn_format(c, "step%d", f->step);
+        name = new_name;
         tn_map_put_string(c, &set->by_text, key, name);
         TN_PUSH(c, set->declarations, tn_format(c, "int %s(tn_work *work);\n", name));
         TN_PUSH(c, set->definitions,
@@ -88,21 +89,43 @@ static tn_source_file make_file(tn_ctx *c, const char *name, const tn_prelude *p
     return (tn_source_file){name, text, role};
 }
 
+/* The program's `derive`, or NULL if all its weights are stored. */
+static const char *print_derive(tn_ctx *c, const tn_function *host, const kernel_set *set) {
+    tn_text calls = {0};
+    TN_EACH (derived, host->buffers) {
+        if (!derived->derivation) continue;
+        tn_strings addresses = {0};
+        TN_EACH (b, derived->derivation->buffers)
+            TN_PUSH(c, addresses, tn_format(c, "%s + %" PRId64, b->derivation ? "derived" : "weights", b->offset->lo));
+        tn_print(c, &calls, "    work->buffers = (void *[]){%s};\n    %s(work);\n", tn_join(c, addresses, ", "),
+                 (const char *)tn_map_get(&set->names, derived->derivation));
+    }
+    if (!calls.len) return NULL;
+    return tn_format(c,
+                     "static int derive(tn_work *work) {\n"
+                     "    char *weights = work->buffers[0], *derived = work->buffers[1];\n%s    return 0;\n}\n\n",
+                     tn_chars(&calls));
+}
+
 static tn_source_file print_host(tn_ctx *c, const tn_function *host, const kernel_set *set, const char *device_code) {
     tn_prelude prelude = {&tn_c_dialect, set->prelude.cpu};
     const char *body = tn_c_host(c, &prelude, host, &set->names, device_code != NULL);
-    const char *text = tn_format(
-        c,
-        "\n%s%s\nstatic int run(tn_host *host) {\n%s    return 0;\n}\n\n"
-        "__attribute__((visibility(\"default\"))) const tn_program tenon_program = {run, %s};\n",
-        tn_join(c, set->declarations, ""), device_code ? device_code : "", body, device_code ? "&device_code" : "0");
+    const char *derive = print_derive(c, host, set);
+    const char *text =
+        tn_format(c,
+                  "\n%s%s\nstatic int run(tn_host *host) {\n%s    return 0;\n}\n\n%s"
+                  "__attribute__((visibility(\"default\"))) const tn_program tenon_program = {run, %s, %s};\n",
+                  tn_join(c, set->declarations, ""), device_code ? device_code : "", body, derive ? derive : "",
+                  device_code ? "&device_code" : "0", derive ? "derive" : "0");
     return make_file(c, "host.c", &prelude, text, TN_SOURCE_HOST);
 }
 
 tn_source_files tn_print_program(tn_ctx *c, const tn_function *host, tn_functions kernels, tn_languages in, int jobs) {
     kernel_set set = {{&tn_c_dialect, in.cpu}};
     TN_EACH (kernel, kernels)
-        if (!kernel->group_size && !kernel->original) add_kernel(c, &set, kernel);
+        if (!kernel->group_size && !kernel->original) add_kernel(c, &set, kernel, tn_format(c, "step%d", kernel->step));
+    TN_EACH (b, host->buffers)
+        if (b->derivation) add_kernel(c, &set, b->derivation, tn_format(c, "derive%d", b_at));
     tn_source_files files = {0};
     tn_device_text device = {0};
     if (in.device) {

@@ -56,6 +56,7 @@ static tn_text encode_manifest(tn_ctx *c, const tn_manifest *manifest) {
         put_string(c, &out, manifest->checks[i].what);
     }
     put_number(c, &out, manifest->needs_seed);
+    put_number(c, &out, manifest->derived_bytes);
     return out;
 }
 
@@ -99,11 +100,13 @@ static void write_weights(tn_ctx *c, writer *out, const tn_artifact *artifact) {
 static void write_artifact(tn_ctx *c, tn_sink *sink, void *argument) {
     const tn_artifact *artifact = argument;
     tn_text manifest = encode_manifest(c, &artifact->manifest);
-    tn_section sections[] = {{TN_SECTION_MANIFEST, 0, manifest.len},
-                             {TN_SECTION_CODE, 0, artifact->code.size},
-                             {TN_SECTION_WEIGHTS, 0, (uint64_t)artifact->weight_bytes},
-                             {TN_SECTION_NEEDS_SEED}};
-    uint32_t count = TN_COUNT(sections) - !artifact->manifest.needs_seed;
+    enum { WITH_CONTENTS = 3, EMPTY = 2 };
+    tn_section sections[WITH_CONTENTS + EMPTY] = {{TN_SECTION_MANIFEST, 0, manifest.len},
+                                                  {TN_SECTION_CODE, 0, artifact->code.size},
+                                                  {TN_SECTION_WEIGHTS, 0, (uint64_t)artifact->weight_bytes}};
+    uint32_t count = WITH_CONTENTS;
+    if (artifact->manifest.needs_seed) sections[count++].kind = TN_SECTION_NEEDS_SEED;
+    if (artifact->manifest.derived_bytes) sections[count++].kind = TN_SECTION_DERIVES_WEIGHTS;
     tn_preamble preamble = {.version = TN_FORMAT_VERSION, .section_count = count};
     memcpy(preamble.magic, TN_ARTIFACT_MAGIC, sizeof preamble.magic);
 
@@ -114,7 +117,7 @@ static void write_artifact(tn_ctx *c, tn_sink *sink, void *argument) {
     write_block(c, &out, artifact->code.data, artifact->code.size);
     write_weights(c, &out, artifact);
     end_block(c, &out);
-    if (artifact->manifest.needs_seed) end_block(c, &out);
+    for (uint32_t i = WITH_CONTENTS; i < count; i++) end_block(c, &out);
 }
 
 void tn_write_artifact(tn_ctx *c, const tn_artifact *artifact, const char *path) {

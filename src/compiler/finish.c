@@ -36,7 +36,7 @@ tn_units tn_print_units(tn_ctx *c, const tn_compiled *compiled, const tn_setting
 tn_artifact tn_lay_out_artifact(tn_ctx *c, const tn_compiled *compiled) {
     tn_artifact artifact = {compiled->manifest, .weight_bytes = compiled->memory.weight_bytes};
     TN_EACH (buffer, compiled->program.host->buffers) {
-        if (buffer->kind != TN_BUFFER_WEIGHT) continue;
+        if (buffer->kind != TN_BUFFER_WEIGHT || buffer->derivation) continue;
         size_t size = (size_t)tn_buffer_bytes(buffer);
         TN_PUSH(c, artifact.weights, (tn_weight){buffer->offset->value.i, {buffer->data, size}});
     }

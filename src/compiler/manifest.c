@@ -85,5 +85,6 @@ tn_manifest tn_make_manifest(tn_ctx *c, const tn_host_program *program, tn_memor
                          .arena_bytes = memory.arena_bytes,
                          .scratch_bytes = scratch_bytes,
                          .slot_count = memory.slots,
+                         .derived_bytes = memory.derived_bytes,
                          .needs_seed = reads_seed(program->host)};
 }

@@ -36,7 +36,8 @@ static const struct {
 } passes[] = {
     {"integers", tn_multiply_in_integers, TIDY | OPTIMIZED | TEMPLATES},
     {"expand", tn_expand_nodes, TIDY | PLAIN | OPTIMIZED | TEMPLATES},
-    {"fold", tn_fold_constants, TIDY | OPTIMIZED | TEMPLATES},
+    {"fold", tn_fold_constants, INTERPRETED | TEMPLATES},
+    {"fold", tn_fold_and_decode_constants, TIDY | EXPORTED},
     {"common", tn_merge_common_nodes, TIDY | OPTIMIZED | TEMPLATES},
     {"transposes", tn_sink_transposes, TIDY | OPTIMIZED | TEMPLATES},
     {"simplify", tn_simplify_graph, TIDY | OPTIMIZED | TEMPLATES},

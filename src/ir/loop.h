@@ -23,16 +23,17 @@ typedef struct tn_buffer {
     tn_dtype dtype;
     tn_expr *count;
     int port;         /* which input or output */
-    const void *data; /* of a weight */
-    tn_expr *offset;  /* in bytes: into the weights, the arena or the scratch. NULL until planned */
-    int slot;         /* of a temporary that is reserved at run time, and so has no offset */
-    bool is_bounded;  /* its integers are all known to be from lo to hi */
+    const void *data; /* of a weight that the artifact stores */
+    /* Of any other weight: what computes it from those when the model is loaded. */
+    struct tn_function *derivation;
+    tn_expr *offset; /* in bytes: into the weights, the arena or the scratch. NULL until planned */
+    int slot;        /* of a temporary that is reserved at run time, and so has no offset */
+    bool is_bounded; /* its integers are all known to be from lo to hi */
     int64_t lo, hi;
 
     /* Of weights, for stages that repeat another's kernels. */
     const struct tn_compute *recipe; /* that computed these from others, or NULL */
     tn_map derived;                  /* those that were computed from these, by the keys of their recipes */
-    bool was_inspected;              /* a template that chooses its code by what `data` holds must set this */
 } tn_buffer;
 
 typedef TN_LIST(tn_buffer *) tn_buffers;

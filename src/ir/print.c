@@ -183,5 +183,10 @@ const char *tn_function_text(tn_ctx *c, const tn_function *function) {
                  tn_quoted(c, s->callee->info.layers));
         print_function(c, &out, s->callee);
     }
+    TN_EACH (buffer, function->buffers) {
+        if (!buffer->derivation) continue;
+        tn_print(c, &out, "\nat load:\n");
+        print_function(c, &out, buffer->derivation);
+    }
     return tn_chars(&out);
 }

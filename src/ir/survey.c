@@ -86,7 +86,11 @@ void tn_survey_function(tn_ctx *c, tn_function *f) {
         if (s->kind == TN_STMT_STORE) tn_map_put(c, &f->written, s->buffer, s);
         if (s->buffer) note_buffer(c, f, &seen, s->buffer);
         if (s->callee)
-            TN_EACH (buffer, s->callee->buffers) note_buffer(c, f, &seen, buffer);
+            TN_EACH (buffer, s->callee->buffers) {
+                if (buffer->derivation)
+                    TN_EACH (source, buffer->derivation->buffers) note_buffer(c, f, &seen, source);
+                note_buffer(c, f, &seen, buffer);
+            }
     }
 }
 

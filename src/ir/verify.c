@@ -62,7 +62,8 @@ static void verify_stmt(tn_ctx *c, const tn_stmt *s, const scope *in) {
         break;
     case TN_STMT_STORE:
         TN_ASSERT(c, s->value->dtype == s->buffer->dtype);
-        TN_ASSERT(c, s->buffer->kind == TN_BUFFER_OUTPUT || s->buffer->kind >= TN_BUFFER_TEMPORARY);
+        TN_ASSERT(c, s->buffer->kind == TN_BUFFER_OUTPUT || s->buffer->kind >= TN_BUFFER_TEMPORARY ||
+                         s->buffer->derivation);
         break;
     case TN_STMT_FOR:
         TN_EACH (counter, in->counters) TN_ASSERT(c, !tn_mentions(c, s->value, counter));
@@ -105,4 +106,8 @@ static void verify_function(tn_ctx *c, const tn_function *f, bool is_host) {
     verify_block(c, f->body, &in);
 }
 
-void tn_verify_program(tn_ctx *c, const tn_function *host) { verify_function(c, host, true); }
+void tn_verify_program(tn_ctx *c, const tn_function *host) {
+    verify_function(c, host, true);
+    TN_EACH (buffer, host->buffers)
+        if (buffer->derivation) verify_function(c, buffer->derivation, false);
+}

@@ -136,8 +136,6 @@ static bool has_counterpart(tn_ctx *c, const tn_buffer *b, const tn_map *given) 
 }
 
 static bool suits_any_weights(tn_ctx *c, const precedent *p, const tn_map *given) {
-    TN_EACH (b, p->buffers)
-        if (b->was_inspected) return false;
     TN_EACH (f, p->kernels)
         TN_EACH (b, f->buffers)
             if (!has_counterpart(c, b, given)) return false;

@@ -54,7 +54,7 @@ tn_compute tn_stage_compute(tn_ctx *c, const tn_stage *stage) {
 bool tn_reads_only_weights(tn_ctx *c, tn_expr *e) {
     tn_exprs parts = tn_parts(c, e);
     TN_EACH (part, parts)
-        if (part->op == TN_LOAD && part->buffer->kind != TN_BUFFER_WEIGHT) return false;
+        if (part->op == TN_LOAD && (part->buffer->kind != TN_BUFFER_WEIGHT || part->buffer->derivation)) return false;
     return !(e->has & (TN_HAS_SYMBOL | TN_HAS_CHECK));
 }
 

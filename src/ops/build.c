@@ -3,7 +3,7 @@
 
 #include "ir/limits.h"
 #include "ir/walk.h"
-#include "ops/ops.h"
+#include "ops/encoded.h"
 #include "runtime/manifest.h"
 #include "support/text.h"
 
@@ -85,7 +85,8 @@ static tn_node *fold_if_small(tn_ctx *c, const tn_node *n) {
     if (!tn_is_static(n->shape) || !(n->op->define || n->op->emit) || n->op == &tn_op_values) return NULL;
     int64_t count = tn_static_count(c, n);
     if (count == 0) return tn_constant(c, n->dtype, n->shape, "");
-    if (count <= MOST_FOLDED && tn_can_fold(c, n) && tn_fold_steps(c, n) <= MOST_STEPS) return tn_fold_node(c, n);
+    if (count <= MOST_FOLDED && tn_can_fold(c, n) && tn_fold_steps(c, n) <= MOST_STEPS)
+        return tn_is_encoded_weight(c, n) ? NULL : tn_fold_node(c, n);
     return count <= MOST_TRACKED && n->op->define ? track_values(c, n, count) : NULL;
 }
 

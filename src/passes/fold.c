@@ -1,4 +1,5 @@
 /* Folds the large constants. The builder has folded the small ones. */
+#include "ops/encoded.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -22,17 +23,44 @@ static budget budget_for(tn_ctx *c, const tn_graph *graph) {
     return (budget){SPARE_ELEMENTS + COPIES * given, SPARE_STEPS + STEPS_EACH * given};
 }
 
-static tn_node *fold(tn_ctx *c, tn_node *n, void *state) {
-    budget *left = state;
-    if (!tn_can_fold(c, n) || would_bloat(c, n)) return n;
+/* NULL if the budget does not cover it. Its inputs are constants, or nodes of an encoded weight. */
+static tn_node *evaluate(tn_ctx *c, tn_node *n, budget *left) {
+    if (n->op == &tn_op_constant) return n;
+    tn_node known = *n;
+    known.in = (tn_nodes){0};
+    TN_EACH (input, n->in) {
+        TN_PUSH(c, known.in, evaluate(c, input, left));
+        if (!known.in.v[input_at]) return NULL;
+    }
+    if (!tn_can_fold(c, &known)) return NULL;
     budget after = {left->elements - (double)tn_static_count(c, n), left->steps - tn_fold_steps(c, n)};
-    if (after.elements < 0 || after.steps < 0) return n;
+    if (after.elements < 0 || after.steps < 0) return NULL;
     *left = after;
-    tn_node *folded = tn_fold_node(c, n);
+    return tn_fold_node(c, &known);
+}
+
+static tn_node *fold_and_decode(tn_ctx *c, tn_node *n, void *state) {
+    if (!tn_is_static(n->shape) || (!n->op->define && !n->op->emit)) return n;
+    if (!tn_is_encoded_weight(c, n)) {
+        TN_EACH (input, n->in)
+            if (input->op != &tn_op_constant && !tn_is_encoded_weight(c, input)) return n;
+        if (would_bloat(c, n)) return n;
+    }
+    tn_node *folded = evaluate(c, n, state);
     return folded ? folded : n;
+}
+
+/* What reads an encoded weight and does more than decode it, such as a weight norm, is still computed now. */
+static tn_node *fold(tn_ctx *c, tn_node *n, void *state) {
+    return tn_is_encoded_weight(c, n) ? n : fold_and_decode(c, n, state);
 }
 
 void tn_fold_constants(tn_ctx *c, tn_graph *graph) {
     budget left = budget_for(c, graph);
     tn_rewrite_graph(c, graph, fold, &left);
+}
+
+void tn_fold_and_decode_constants(tn_ctx *c, tn_graph *graph) {
+    budget left = budget_for(c, graph);
+    tn_rewrite_graph(c, graph, fold_and_decode, &left);
 }

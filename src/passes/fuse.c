@@ -2,6 +2,7 @@
 #include "passes/fuse.h"
 
 #include "ir/walk.h"
+#include "ops/encoded.h"
 #include "ops/packed.h"
 #include "support/map.h"
 
@@ -20,6 +21,7 @@ typedef struct {
     node_kind kind;
     tn_compute compute;
     int cost, view_depth;
+    bool is_encoded;        /* a weight, which every reader decodes for itself */
     const tn_node *follows; /* the last anchor whose epilogue it could be in, where it costs no trip through memory */
 
     /* What its readers ask. */
@@ -56,21 +58,33 @@ static bool is_elementwise_in(const tn_node *n, const tn_node *input) {
     return n->op == &tn_op_map && tn_exprs_equal(n->shape, input->shape);
 }
 
+/* The steps of a decoding are views too, whatever they cost. */
+static void inline_sources(tn_ctx *c, tn_map *known, const tn_node *n) {
+    TN_EACH (input, n->in) {
+        facts *source = about(c, known, input);
+        if (source->kind == STORED || source->is_encoded) continue;
+        source->kind = VIEW, source->must_store = false;
+        inline_sources(c, known, input);
+    }
+}
+
 static void study(tn_ctx *c, tn_map *known, const tn_node *n) {
     facts *f = about(c, known, n);
     if (n->op->define && n->op != &tn_op_concat) {
         f->compute = n->op->define(c, n);
         f->cost = tn_cost(c, f->compute.value);
     }
-    f->kind = classify(n, f);
+    f->is_encoded = tn_is_encoded_weight(c, n);
+    f->kind = f->is_encoded ? VIEW : classify(n, f);
     f->follows = f->kind == ANCHOR ? n : NULL;
     TN_EACH (input, n->in) {
         const facts *source = about(c, known, input);
         if (source->follows && is_elementwise_in(n, input) && (!f->follows || f->follows->id < source->follows->id))
             f->follows = source->follows;
-        if (f->kind == VIEW) f->view_depth = source->view_depth % LONGEST_VIEW + 1;
+        if (f->kind == VIEW && !f->is_encoded) f->view_depth = source->view_depth % LONGEST_VIEW + 1;
     }
     f->must_store = f->view_depth == LONGEST_VIEW;
+    if (f->is_encoded) inline_sources(c, known, n);
 }
 
 static tn_source view_source(tn_ctx *c, tn_node *n, void *known) {
@@ -141,7 +155,7 @@ static void assign_group(tn_ctx *c, tn_map *known, tn_node *n, bool copies_opera
     facts *f = about(c, known, n);
     n->group = NULL;
     /* A product's inner loop has no time for division. */
-    if (f->kind == VIEW && f->feeds_product && !copies_operands && !f->must_store &&
+    if (f->kind == VIEW && f->feeds_product && !copies_operands && !f->is_encoded && !f->must_store &&
         !tn_is_strided(c, view_source(c, n, known))) {
         f->must_store = true;
         n->order = tn_ints_range(c, 0, tn_rank(n));

@@ -21,8 +21,9 @@ tn_memory_plan tn_plan_memory(tn_ctx *c, const tn_function *host) {
     TN_EACH (l, reserved) l->buffer->slot = (int)l->offset;
     TN_EACH (buffer, host->buffers) {
         if (buffer->kind != TN_BUFFER_WEIGHT) continue;
-        buffer->offset = tn_index(c, plan.weight_bytes);
-        plan.weight_bytes += aligned_size(buffer);
+        int64_t *bytes = buffer->derivation ? &plan.derived_bytes : &plan.weight_bytes;
+        buffer->offset = tn_index(c, *bytes);
+        *bytes += aligned_size(buffer);
     }
     return plan;
 }

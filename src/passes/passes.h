@@ -9,6 +9,8 @@ void tn_remove_dead_nodes(tn_ctx *c, tn_graph *graph);
 void tn_keep_float32_between_steps(tn_ctx *c, tn_graph *graph);
 void tn_merge_common_nodes(tn_ctx *c, tn_graph *graph);
 void tn_fold_constants(tn_ctx *c, tn_graph *graph);
+/* The same, but encoded weights are decoded too, for passes and templates that need their values. */
+void tn_fold_and_decode_constants(tn_ctx *c, tn_graph *graph);
 /* Moves the transposes that follow windows further down, until they cancel. */
 void tn_sink_transposes(tn_ctx *c, tn_graph *graph);
 /* Cancels movement, drops arithmetic that does nothing, and moves padding into windows. */

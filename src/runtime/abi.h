@@ -93,13 +93,17 @@ struct tn_host {
     int (*fail)(tn_host *host, int check, int64_t detail0, int64_t detail1);
     /* If there is one, it takes the place of inputs, arena, reserve and output. */
     const tn_device_host *device;
-    uint64_t seed; /* from which this run's random numbers follow, if the manifest says that it needs one */
+    uint64_t seed;       /* from which this run's random numbers follow, if the manifest says that it needs one */
+    const char *derived; /* the weights that the program's `derive` computed */
 };
 
 /* The one symbol that generated code exports, as `tenon_program`. */
 typedef struct tn_program {
     int (*run)(tn_host *host);
     const tn_device_code *device; /* NULL if it all runs on the CPU */
+    /* Only there if the manifest has derived weights. It is called once for each thread when the model is loaded, with
+     * two buffers, the stored weights and the derived ones, and with no dims or scratch. It cannot fail. */
+    tn_kernel derive;
 } tn_program;
 
 #endif

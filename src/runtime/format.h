@@ -20,8 +20,9 @@ typedef struct {
     uint32_t version, section_count;
 } tn_preamble;
 
-/* The last is empty. It makes a runtime that has no seed to give refuse a model that needs one. */
-enum { TN_SECTION_MANIFEST = 1, TN_SECTION_CODE = 2, TN_SECTION_WEIGHTS = 3, TN_SECTION_NEEDS_SEED = 4 };
+enum { TN_SECTION_MANIFEST = 1, TN_SECTION_CODE = 2, TN_SECTION_WEIGHTS = 3 };
+/* These are empty. Each makes a runtime refuse a model that needs something which that runtime does not know of. */
+enum { TN_SECTION_NEEDS_SEED = 4, TN_SECTION_DERIVES_WEIGHTS = 5 };
 /* A reader that does not know the section's kind may skip it. */
 enum { TN_SECTION_OPTIONAL = 1 };
 

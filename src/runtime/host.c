@@ -151,7 +151,8 @@ tn_status tn_host_run(tn_session *session, tn_error *err) {
                               .output = output,
                               .fail = fail,
                               .device = session->device ? &session->device->host : NULL,
-                              .seed = session->seed};
+                              .seed = session->seed,
+                              .derived = model->derived.data};
     session->status = TN_OK;
     session->err = err;
     if (session->counters)

@@ -111,5 +111,6 @@ tn_status tn_contents_decode_manifest(tn_contents *contents) {
     manifest->check_count = take_count(&in);
     if (!take_arrays(&in, manifest, &contents->manifest_arrays)) return TN_NO_MEMORY;
     manifest->needs_seed = in.at < in.end && take_number(&in, 0, 1);
+    manifest->derived_bytes = in.at < in.end ? take_number(&in, 0, INT64_MAX) : 0;
     return in.bad ? TN_BAD_MODEL : TN_OK;
 }

@@ -27,7 +27,8 @@ typedef struct {
     int64_t arena_bytes;
     int64_t scratch_bytes; /* per thread: the most that any step of a fixed size asks for */
     int slot_count;
-    bool needs_seed; /* it has a random operator with no seed of its own */
+    bool needs_seed;       /* it has a random operator with no seed of its own */
+    int64_t derived_bytes; /* of the weights that the program computes when it is loaded */
 } tn_manifest;
 
 #endif

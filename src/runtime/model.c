@@ -5,6 +5,8 @@
 
 #include "runtime/error.h"
 #include "runtime/loader.h"
+#include "runtime/platform.h"
+#include "runtime/pool.h"
 
 static tn_status new_model(tn_model **model, tn_error *err) {
     if (!model) return TN_ERROR(err, TN_BAD_ARGUMENT, "there is nowhere to return the model: the pointer is NULL");
@@ -20,11 +22,34 @@ static tn_status abandon(tn_model **model, tn_status status) {
     return status;
 }
 
+static void derive_share(void *argument, int share) {
+    const tn_model *model = ((void **)argument)[0];
+    void *buffers[] = {model->contents.weights.data, model->derived.data};
+    model->program->derive(&(tn_work){buffers, .thread = share, .threads = *(const int *)((void **)argument)[1]});
+}
+
+/* The threads share the first touch of each page, which takes most of the time. */
+static tn_status derive_weights(tn_model *model, tn_error *err) {
+    enum { BYTES_PER_THREAD = 1 << 22 };
+    int64_t bytes = model->contents.manifest.derived_bytes;
+    if (!bytes) return TN_OK;
+    if (!tn_region_reserve(&model->derived, bytes, 0))
+        return TN_ERROR(err, TN_NO_MEMORY, "out of memory for the model's weights");
+    int threads = bytes < BYTES_PER_THREAD ? 1 : tn_platform_cores();
+    if (threads > 1 + bytes / BYTES_PER_THREAD) threads = (int)(1 + bytes / BYTES_PER_THREAD);
+    tn_pool *pool;
+    TN_TRY(tn_pool_create(threads, &pool, err));
+    tn_pool_run(pool, derive_share, (void *[]){model, &threads});
+    tn_pool_free(pool);
+    return TN_OK;
+}
+
 /* Takes over from reading, whose status is passed in. */
 static tn_status finish_loading(tn_status status, const char *path, tn_model **model, tn_error *err) {
     tn_model *m = *model;
     if (status == TN_OK)
         status = tn_library_load(&m->contents, tn_label_artifact(path).text, &m->library, &m->program, err);
+    if (status == TN_OK) status = derive_weights(m, err);
     return status == TN_OK ? TN_OK : abandon(model, status);
 }
 
@@ -61,7 +86,8 @@ tn_status tn_model_load_linked(const void *manifest, size_t manifest_bytes, cons
     contents->weight_bytes = (int64_t)weight_bytes;
     (*model)->program = program;
     (*model)->is_linked = true;
-    return TN_OK;
+    status = derive_weights(*model, err);
+    return status == TN_OK ? TN_OK : abandon(model, status);
 }
 
 static tn_status check_ranks(const char *role, const tn_tensor_info *tensors, int count, tn_error *err) {
@@ -110,6 +136,7 @@ void tn_model_free(tn_model *model) {
     tn_library_unload(model->library);
     if (model->is_linked) model->contents.weights = (tn_region){0};
     tn_contents_free(&model->contents);
+    tn_region_free(&model->derived);
     free(model->source_paths);
     free(model);
 }

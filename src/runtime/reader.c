@@ -124,7 +124,8 @@ static tn_status read_section(reader *in, tn_section section, tn_reading reading
     case TN_SECTION_WEIGHTS:
         contents->weight_bytes = (int64_t)section.size;
         return read_section_into(in, "weights", section, keep ? &contents->weights : NULL);
-    case TN_SECTION_NEEDS_SEED: return read_section_into(in, "extra section", section, NULL);
+    case TN_SECTION_NEEDS_SEED:
+    case TN_SECTION_DERIVES_WEIGHTS: return read_section_into(in, "extra section", section, NULL);
     default:
         if (section.flags & TN_SECTION_OPTIONAL) return read_section_into(in, "extra section", section, NULL);
         return REFUSE(in, TN_UNSUPPORTED, "has a section of kind %" PRIu32 ", which Tenon %s cannot use; upgrade Tenon",

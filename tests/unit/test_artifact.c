@@ -170,8 +170,9 @@ SANDBOXED(sound_checksums_do_not_excuse_nonsense) {
     tn_bytes manifest = parts[0].bytes;
     for (parts[0].bytes.size = 0; parts[0].bytes.size < manifest.size; parts[0].bytes.size++) {
         tn_bytes file = assemble(c, 1, parts, 3);
-        bool lacks_only_last_field = parts[0].bytes.size == manifest.size - sizeof(int64_t); /* which is optional */
-        if (lacks_only_last_field) assert_refused(load_bytes(file, &err), TN_UNSUPPORTED, "cannot load the code");
+        size_t missing = manifest.size - parts[0].bytes.size; /* the last two fields are optional */
+        if (missing == sizeof(int64_t) || missing == 2 * sizeof(int64_t))
+            assert_refused(load_bytes(file, &err), TN_UNSUPPORTED, "cannot load the code");
         else assert_refused(load_bytes(file, &err), TN_BAD_MODEL, "its manifest");
     }
     /* With no code, a manifest that still makes sense gets as far as loading. */

@@ -40,8 +40,7 @@ static tn_expr *element(tn_ctx *c, const tn_stage *stage, int input, const tn_co
 
 static void multiply(tn_ctx *c, const tn_machine *machine, const tn_compute *d, tn_expr *right, tn_product_ends ends,
                      tn_region region) {
-    int rank = d->shape.len;
-    tn_product p = {d->shape, d->at, d->extents, d->over, TN_INTS(c, rank - 2), rank - 1, 1, right, TN_MUL};
+    tn_product p = {tn_inner_gemm(c, d, TN_INTS(c, d->shape.len - 2), right, TN_MUL)};
     tn_prepare_product(c, machine, &p, region.most);
     tn_emit_product(c, &p, ends, region);
 }

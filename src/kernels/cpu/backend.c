@@ -1,8 +1,10 @@
 /* Chooses a stage's method, and emits the loop over its tiles. */
 #include "kernels/cpu/backend.h"
 
+#include "kernels/cpu/derived.h"
 #include "kernels/cpu/forest.h"
 #include "kernels/cpu/plan.h"
+#include "ops/ops.h"
 
 /* Less work than this, in cycles, is done before another thread would have started on it. */
 static const double least_shared_work = 6000;
@@ -89,6 +91,16 @@ static tn_stage stage_for(tn_ctx *c, const tn_template *template, const tn_stage
     return template == &tn_map_template ? tn_flatten_stage(c, given) : *given;
 }
 
+/* A GEMM reads its left side an element at a time, which is too slow a way to decode. */
+static void decode_left_side(tn_ctx *c, const tn_machine *machine, const tn_template *template, tn_stage *stage) {
+    const tn_node *n = stage->anchor;
+    if (template == &tn_map_template || (n->op != &tn_op_matmul && n->op != &tn_op_attention)) return;
+    if (!tn_reads_encoded_weight(c, stage->in[0].value)) return;
+    tn_exprs shape = n->in.v[0]->shape;
+    stage->in = tn_copy(c, stage->in, (size_t)n->in.len * sizeof *stage->in);
+    stage->in[0] = tn_derive_tensor(c, machine, stage->in[0], shape, tn_ints_range(c, 0, shape.len));
+}
+
 tn_knobs tn_chosen_knobs(tn_ctx *c, const tn_machine *machine, const tn_stage *given) {
     if (tn_has_own_loops(given)) return (tn_knobs){0};
     const tn_template *template = tn_template_for(c, given);
@@ -103,6 +115,7 @@ static tn_functions build(tn_ctx *c, const tn_backend *backend, const tn_stage *
     const tn_template *template = tn_template_for(c, given);
     tn_stage stage = stage_for(c, template, given);
     tn_machine machine = *(const tn_machine *)backend->settings;
+    decode_left_side(c, &machine, template, &stage);
     tn_tiling tiling = choose_method(c, &machine, &stage, &template);
     tiling.knobs.v[TN_KNOB_VECTORS] = machine.knobs.v[TN_KNOB_VECTORS];
     machine.knobs = tiling.knobs;

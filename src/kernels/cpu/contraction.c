@@ -2,7 +2,6 @@
  * channels. A padded convolution reads a padded copy of its tile's input, so its inner loop tests nothing. */
 #include <math.h>
 
-#include "ir/walk.h"
 #include "kernels/cpu/panels.h"
 #include "ops/ops.h"
 
@@ -14,46 +13,6 @@ static bool accepts(tn_ctx *c, const tn_stage *stage) {
     if (n->dtype != TN_F32 && n->dtype != TN_F64 && n->dtype != TN_I32) return false;
     /* With one column, the default mapping does better, by putting its vectors along k. */
     return is_conv(stage) || (n->op == &tn_op_matmul && !tn_is_int(n->shape.v[tn_rank(n) - 1], 1));
-}
-
-tn_product tn_describe_product(tn_ctx *c, const tn_stage *stage) {
-    const tn_node *n = stage->anchor;
-    tn_compute d = n->op->define(c, n);
-    tn_product p = {n->shape,
-                    d.at,
-                    d.extents,
-                    d.over,
-                    .column_axis = tn_rank(n) - 1,
-                    .groups = 1,
-                    .multiply = tn_product_opcode(n)};
-    if (is_conv(stage)) {
-        tn_ints channels_last = tn_ints_range(c, 1, d.over.len);
-        TN_PUSH(c, channels_last, 0);
-        p.extents = tn_exprs_pick(c, d.extents, channels_last);
-        p.over = tn_exprs_pick(c, d.over, channels_last);
-        p.column_axis = 1;
-        p.groups = n->attr.integer;
-        p.right = tn_at(c, stage->in[1], tn_exprs_join(c, TN_EXPRS(c, d.at.v[1]), d.over));
-    } else {
-        p.right =
-            tn_at(c, stage->in[1], tn_matrix_position(c, n->in.v[1]->shape, &d, d.over.v[0], d.at.v[p.column_axis]));
-    }
-    for (int axis = 0; axis < tn_rank(n); axis++)
-        if (axis != p.column_axis && !tn_mentions(c, p.right, d.at.v[axis])) TN_PUSH(c, p.row_axes, axis);
-    return p;
-}
-
-tn_expr *tn_left_side(tn_ctx *c, const tn_stage *stage, const tn_product *p) {
-    const tn_node *n = stage->anchor;
-    int rank = tn_rank(n);
-    if (!is_conv(stage))
-        return tn_at(
-            c, stage->in[0],
-            tn_matrix_position(c, n->in.v[0]->shape, &(tn_compute){p->shape, p->at}, p->at.v[rank - 2], p->over.v[0]));
-    tn_expr *channel =
-        tn_add(c, tn_mul(c, tn_conv_group(c, n, p->at.v[1]), p->extents.v[rank - 2]), p->over.v[rank - 2]);
-    tn_exprs pixel = tn_window_position(c, n->attr.window, tn_exprs_slice(c, p->at, 2, rank), p->over);
-    return tn_at(c, stage->in[0], tn_exprs_join(c, TN_EXPRS(c, p->at.v[0], channel), pixel));
 }
 
 /* The left side is read an element at a time, so the copy may as well keep the input's order. */
@@ -98,30 +57,30 @@ static double estimate(const sizes *s, tn_box box, int64_t block, int64_t slices
 }
 
 /* For a block of so many panels, or 0 if it is too wide. */
-static int64_t slices_for(const sizes *s, const tn_product *p, int64_t count, int64_t panels) {
+static int64_t slices_for(const sizes *s, const tn_gemm *p, int64_t count, int64_t panels) {
     double bytes = s->depth * (double)(count * tn_tile_width(s->tile) * s->bytes);
     int64_t slices = s->is_packed ? tn_count_slices(s->machine, p->extents, bytes, count == panels)
                                   : bytes <= (double)s->machine->l2_bytes / (count == panels ? 2 : 4);
     return tn_imax(slices, count == 1 || p->groups > 1);
 }
 
-static sizes measure(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, const tn_product *p) {
+static sizes measure(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, const tn_gemm *p) {
     int64_t rows = tn_imax(tn_likely(c, tn_element_count(c, tn_exprs_pick(c, p->shape, p->row_axes))), 1);
     sizes s = {machine, staging(c, stage).len ? stage->anchor->attr.window : NULL};
     s.columns = tn_imax(tn_likely(c, p->shape.v[p->column_axis]) / p->groups, 1);
-    s.tile = tn_choose_register_tile(machine, p->right->dtype, p->multiply, rows, s.columns, 0);
+    s.tile = tn_choose_register_tile(machine, p->types.accumulator, p->multiply, rows, s.columns, 0);
     s.batches = tn_imin(tn_imax(tn_likely(c, tn_element_count(c, p->shape)) / rows / s.columns, 1), INT32_MAX);
-    s.bytes = tn_dtypes[p->right->dtype].bytes;
+    s.bytes = tn_dtypes[p->types.accumulator].bytes;
     s.depth = (double)tn_imax(tn_likely(c, tn_element_count(c, p->extents)), 1);
     s.left_depth = (double)tn_likely(c, p->extents.v[p->extents.len - 1]);
     s.is_packed = tn_can_pack(c, p);
-    s.is_integer = p->right->dtype == TN_I32;
+    s.is_integer = p->types.accumulator == TN_I32;
     return s;
 }
 
 static tn_tiling tile(tn_ctx *c, const tn_machine *machine, const tn_stage *stage) {
     enum { WIDEST_BOX = 512 };
-    tn_product p = tn_describe_product(c, stage);
+    tn_gemm p = tn_describe_gemm(c, stage);
     sizes s = measure(c, machine, stage, &p);
     tn_boxes boxes = tn_candidate_boxes(c, p.shape, p.row_axes, WIDEST_BOX);
     int64_t width = tn_tile_width(s.tile), panels = tn_ceil_div(s.columns, width);
@@ -145,14 +104,14 @@ static tn_tiling tile(tn_ctx *c, const tn_machine *machine, const tn_stage *stag
 }
 
 static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs most) {
-    tn_product p = tn_describe_product(c, stage);
+    tn_product p = {tn_describe_gemm(c, stage)};
     tn_prepare_product(c, machine, &p, most);
     return tn_copy(c, &p, sizeof p);
 }
 
 static void emit(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, void *prepared, tn_region region) {
     (void)machine;
-    tn_product_ends ends = {tn_left_side(c, stage, prepared), stage->anchored, stage->epilogue.value, stage->out};
+    tn_product_ends ends = {tn_describe_gemm(c, stage).left, stage->anchored, stage->epilogue.value, stage->out};
     tn_emit_product(c, prepared, ends, region);
 }
 

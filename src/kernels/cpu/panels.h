@@ -22,16 +22,17 @@ typedef struct {
 void tn_for_each_piece(tn_ctx *c, const tn_columns *columns,
                        void (*emit)(tn_ctx *, const tn_columns *, tn_piece, void *), void *state);
 
-/* A formula in terms of p->over, with k counted from the start of a slice. */
+/* A formula in terms of p->gemm.over, with k counted from the start of a slice. */
 tn_expr *tn_in_slice(tn_ctx *c, const tn_product *p, tn_expr *e, tn_expr *slice);
-bool tn_can_pack(tn_ctx *c, const tn_product *p);
-/* Sets p->buffer. */
-void tn_make_panels(tn_ctx *c, tn_product *p, tn_exprs most);
+bool tn_can_pack(tn_ctx *c, const tn_gemm *gemm);
+/* Sets the product's buffers. `rereads` is whether a region has several tiles of rows. */
+void tn_make_panels(tn_ctx *c, tn_product *p, tn_exprs most, bool rereads);
 /* Emits what must be done before the columns' panels are read. */
 void tn_fill_panels(tn_ctx *c, const tn_columns *columns);
-/* Where a column's first element is in p->buffer. */
-tn_expr *tn_panel_index(tn_ctx *c, const tn_columns *columns, tn_expr *start);
-/* A piece's vectors, in terms of p->over. */
+/* Where a column's first element is in p->packed, and how many elements a panel has there. */
+tn_expr *tn_packed_index(tn_ctx *c, const tn_columns *columns, tn_expr *start);
+int64_t tn_packed_panel_size(tn_ctx *c, const tn_product *p);
+/* A piece's vectors, in terms of p->gemm.over. */
 tn_exprs tn_read_piece(tn_ctx *c, const tn_columns *columns, tn_piece piece);
 
 #endif

@@ -30,17 +30,8 @@ double tn_boxes_cycles(const tn_machine *machine, const tn_points *p, tn_box box
     return (rest * (double)box.tiles + digest * digests + weights) * tn_imbalance(box.tiles * p->blocks);
 }
 
-void *tn_new_point_weights(tn_ctx *c, const tn_points *p) { return TN_NEW(c, int32_t, weight_count(p)); }
-
-/* They lie as [block, point, k, column]. */
-void tn_set_point_weights(const tn_points *p, void *weights, int64_t point, int64_t k, const double *numbers) {
-    for (int64_t block = 0; block < p->blocks; block++, numbers += p->block) {
-        int64_t first = ((block * p->count + point) * p->depth + k) * p->block;
-        for (int64_t i = 0; i < p->block; i++) {
-            if (p->dtype == TN_I32) ((int32_t *)weights)[first + i] = (int32_t)(numbers[i] + BORROW) ^ BORROW;
-            else ((float *)weights)[first + i] = (float)numbers[i];
-        }
-    }
+tn_exprs tn_points_weight_shape(tn_ctx *c, const tn_points *p) {
+    return tn_exprs_from_ints(c, TN_INTS(c, p->blocks, p->count, p->depth, p->block));
 }
 
 /* Points are an odd number of cache lines apart, or a transform would find them all in one set of the cache. */
@@ -49,15 +40,14 @@ static tn_buffer *scratch_for(tn_ctx *c, const tn_points *p, int64_t each) {
     return tn_scratch(c, p->dtype, tn_index(c, p->count * (tn_ceil_div(each, line) | 1) * line));
 }
 
-void tn_prepare_points(tn_ctx *c, const tn_machine *machine, tn_points *p, int64_t most_patches, const void *weights) {
+void tn_prepare_points(tn_ctx *c, const tn_machine *machine, tn_points *p, int64_t most_patches, tn_source weights) {
     p->values = scratch_for(c, p, most_patches * p->depth);
     p->products = scratch_for(c, p, most_patches * p->block);
     tn_compute d = tn_begin_compute(c, tn_exprs_from_ints(c, TN_INTS(c, p->blocks, p->count, most_patches, p->block)));
     tn_expr *k = tn_reduce_over(c, &d, TN_EXPRS(c, tn_index(c, p->depth))).v[0];
-    tn_expr *index =
-        tn_flat_index(c, tn_exprs_with(c, d.shape, PATCH, d.extents.v[0]), tn_exprs_with(c, d.at, PATCH, k));
-    tn_expr *weight = tn_load(c, tn_weight_buffer(c, p->dtype, weight_count(p), weights), index);
-    p->product = (tn_product){d.shape, d.at, d.extents, d.over, TN_INTS(c, PATCH), COLUMN, 1, weight, multiply_of(p)};
+    tn_expr *weight = tn_at(c, weights, tn_exprs_with(c, d.at, PATCH, k));
+    p->product =
+        (tn_product){tn_inner_gemm(c, &d, TN_INTS(c, PATCH), weight, multiply_of(p)), .packing = TN_PACKED_AT_LOAD};
     tn_prepare_product(c, machine, &p->product, tn_exprs_with(c, d.shape, BLOCK, tn_index(c, 1)));
     p->product.prefetches = true;
 }
@@ -75,18 +65,14 @@ tn_expr *tn_point_product(tn_ctx *c, const tn_points *p, tn_expr *point, tn_expr
 }
 
 void tn_emit_points(tn_ctx *c, const tn_points *p, tn_expr *block, tn_expr *patches) {
-    tn_expr **at = p->product.at.v, *sum = tn_new_var(c, TN_VAR_LOCAL, "sum", p->dtype, 1);
-    tn_exprs most = tn_exprs_with(c, p->product.shape, BLOCK, tn_index(c, 1));
+    tn_expr **at = p->product.gemm.at.v, *sum = tn_new_var(c, TN_VAR_LOCAL, "sum", p->dtype, 1);
+    tn_exprs most = tn_exprs_with(c, p->product.gemm.shape, BLOCK, tn_index(c, 1));
     tn_exprs first = tn_exprs_with(c, tn_exprs_from_ints(c, tn_ints_filled(c, most.len, 0)), BLOCK, block);
     /* With a whole tile of rows, the product need not clamp each one. Those beyond the last are never read back. */
     patches = tn_max(c, patches, tn_min(c, most.v[PATCH], tn_index(c, p->product.tile.rows)));
-    tn_source out = {p->product.at, tn_point_product(c, p, at[POINT], at[PATCH], at[COLUMN])};
-    tn_product_ends ends = {tn_point_value(c, p, at[POINT], at[PATCH], p->product.over.v[0]), sum, sum, out};
+    tn_source out = {p->product.gemm.at, tn_point_product(c, p, at[POINT], at[PATCH], at[COLUMN])};
+    tn_product_ends ends = {tn_point_value(c, p, at[POINT], at[PATCH], p->product.gemm.over.v[0]), sum, sum, out};
     tn_emit_product(c, &p->product, ends, (tn_region){first, tn_exprs_with(c, most, PATCH, patches), most});
-}
-
-double tn_weight_as_number(tn_dtype dtype, const void *weights, int64_t i) {
-    return dtype == TN_I32 ? (double)(((const int32_t *)weights)[i] ^ BORROW) - BORROW : ((const float *)weights)[i];
 }
 
 tn_expr *tn_as_number(tn_ctx *c, tn_expr *operand) {

@@ -1,5 +1,5 @@
 /* What Winograd's and Strassen's methods share. Both turn each patch of a few rows into values at some points, take a
- * matrix product at each point with weights that were transformed at compile time, and combine each patch's products.
+ * matrix product at each point with weights that were transformed at load time, and combine each patch's products.
  * The values and the products stay in scratch, for a box of patches and a block of columns at a time. */
 #ifndef TN_KERNELS_CPU_POINTS_H
 #define TN_KERNELS_CPU_POINTS_H
@@ -20,11 +20,10 @@ double tn_points_cycles(const tn_machine *machine, const tn_points *p, tn_box bo
 /* For the whole kernel, given what one box takes to transform and what the rest of it takes. */
 double tn_boxes_cycles(const tn_machine *machine, const tn_points *p, tn_box box, double digest, double rest);
 
-/* The weights start as zeros. This sets one point's, for one k and every column of every block. */
-void *tn_new_point_weights(tn_ctx *c, const tn_points *p);
-void tn_set_point_weights(const tn_points *p, void *weights, int64_t point, int64_t k, const double *numbers);
-
-void tn_prepare_points(tn_ctx *c, const tn_machine *machine, tn_points *p, int64_t most_patches, const void *weights);
+/* That of the transformed weights: [block, point, k, column]. */
+tn_exprs tn_points_weight_shape(tn_ctx *c, const tn_points *p);
+/* `weights` has that shape, and is a formula over the stored ones. */
+void tn_prepare_points(tn_ctx *c, const tn_machine *machine, tn_points *p, int64_t most_patches, tn_source weights);
 /* The places in scratch. */
 tn_expr *tn_point_value(tn_ctx *c, const tn_points *p, tn_expr *point, tn_expr *patch, tn_expr *k);
 tn_expr *tn_point_product(tn_ctx *c, const tn_points *p, tn_expr *point, tn_expr *patch, tn_expr *column);
@@ -32,7 +31,6 @@ void tn_emit_points(tn_ctx *c, const tn_points *p, tn_expr *block, tn_expr *patc
 
 /* A pair of int16 is transformed as the one number low + high * 2^16, which sums and multiples keep true. These take
  * pairs to such numbers and back, and leave floats as they are. */
-double tn_weight_as_number(tn_dtype dtype, const void *weights, int64_t i);
 tn_expr *tn_as_number(tn_ctx *c, tn_expr *operand);
 tn_expr *tn_as_operand(tn_ctx *c, tn_expr *number);
 

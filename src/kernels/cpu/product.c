@@ -25,31 +25,33 @@ int64_t tn_count_slices(const tn_machine *machine, tn_exprs extents, double pane
 }
 
 static void slice_depth(tn_ctx *c, const tn_machine *machine, tn_product *p, tn_exprs most, bool is_only_block) {
-    int64_t columns = p->block * tn_tile_width(p->tile), last = p->extents.len - 1;
-    double bytes =
-        (double)(columns * tn_dtypes[p->right->dtype].bytes) * (double)tn_element_count(c, p->extents)->value.i;
-    p->slices = tn_imax(tn_count_slices(machine, p->extents, bytes, is_only_block), 1);
+    int64_t columns = p->block * tn_tile_width(p->tile), last = p->gemm.extents.len - 1;
+    double bytes = (double)(columns * tn_dtypes[p->gemm.types.accumulator].bytes) *
+                   (double)tn_element_count(c, p->gemm.extents)->value.i;
+    p->slices = tn_imax(tn_count_slices(machine, p->gemm.extents, bytes, is_only_block), 1);
     if (p->slices == 1) return;
-    p->slice_extents = tn_exprs_with(c, p->extents, (int)last, tn_index(c, p->extents.v[last]->value.i / p->slices));
-    tn_expr *rows = tn_plus(c, tn_element_count(c, tn_exprs_pick(c, most, p->row_axes)), p->tile.rows);
-    p->partial_sums = tn_scratch(c, p->right->dtype, tn_times(c, rows, columns));
+    p->slice_extents =
+        tn_exprs_with(c, p->gemm.extents, (int)last, tn_index(c, p->gemm.extents.v[last]->value.i / p->slices));
+    tn_expr *rows = tn_plus(c, tn_element_count(c, tn_exprs_pick(c, most, p->gemm.row_axes)), p->tile.rows);
+    p->partial_sums = tn_scratch(c, p->gemm.types.accumulator, tn_times(c, rows, columns));
 }
 
 void tn_prepare_product(tn_ctx *c, const tn_machine *machine, tn_product *p, tn_exprs most) {
-    tn_expr *columns = most.v[p->column_axis],
-            *all = tn_floor_div(c, p->shape.v[p->column_axis], tn_index(c, p->groups));
-    int64_t rows = tn_imax(tn_likely(c, tn_element_count(c, tn_exprs_pick(c, most, p->row_axes))), 1);
+    tn_expr *columns = most.v[p->gemm.column_axis],
+            *all = tn_floor_div(c, p->gemm.shape.v[p->gemm.column_axis], tn_index(c, p->gemm.groups));
+    int64_t rows = tn_imax(tn_likely(c, tn_element_count(c, tn_exprs_pick(c, most, p->gemm.row_axes))), 1);
     int64_t count = tn_imax(tn_likely(c, columns), 1);
-    p->tile = tn_choose_register_tile(machine, p->right->dtype, p->multiply, rows, count, columns == all ? 0 : count);
+    p->tile = tn_choose_register_tile(machine, p->gemm.types.accumulator, p->gemm.multiply, rows, count,
+                                      columns == all ? 0 : count);
     bool rereads = rows > p->tile.rows;
-    p->panels = tn_can_pack(c, p) ? TN_PANELS_PACKED : rereads ? TN_PANELS_IN_SCRATCH : TN_PANELS_NONE;
+    if (!p->packing && !p->is_cold && tn_can_pack(c, &p->gemm)) p->packing = TN_PACKED_NOW;
     p->block = tn_ceil_div(count, tn_tile_width(p->tile));
     p->cache_bytes = machine->l2_bytes / 2;
     p->slices = 1;
-    p->slice_extents = p->extents;
-    if (p->panels == TN_PANELS_PACKED && rereads && !p->is_cold) slice_depth(c, machine, p, most, columns == all);
-    tn_make_panels(c, p, most);
-    p->prefetches = p->panels == TN_PANELS_PACKED && rereads && !p->is_cold && (columns != all || p->slices > 1);
+    p->slice_extents = p->gemm.extents;
+    if (p->packing && rereads) slice_depth(c, machine, p, most, columns == all);
+    tn_make_panels(c, p, most, rereads);
+    p->prefetches = p->packing && rereads && (columns != all || p->slices > 1);
 }
 
 /* What is known of a row: formulas in terms of the column, k and the sum, as in tn_product_ends. */
@@ -88,8 +90,8 @@ static void emit_step(tn_ctx *c, const inner_loop *loop, tn_exprs k) {
 
 static void emit_prefetches(tn_ctx *c, const tn_product *p, tn_expr *ahead, int64_t count) {
     if (!ahead) return;
-    for (int64_t at = 0; at < count; at += TN_ALIGNMENT / tn_dtypes[p->buffer->dtype].bytes)
-        tn_prefetch(c, p->buffer, tn_plus(c, ahead, at));
+    for (int64_t at = 0; at < count; at += TN_ALIGNMENT / tn_dtypes[p->packed->dtype].bytes)
+        tn_prefetch(c, p->packed, tn_plus(c, ahead, at));
     tn_assign(c, ahead, tn_plus(c, ahead, count));
 }
 
@@ -117,7 +119,7 @@ static void emit_sums(tn_ctx *c, const tn_product *p, const row_tile *tile, inne
     int rolled = tn_count_rolled(loop.extents, p->is_cold ? 1 : MOST_UNROLLED);
     bool has_long_axis = rolled == loop.over.len;
     if (tile->share <= MOST_AT_ONCE) emit_prefetches(c, p, tile->ahead, tile->share);
-    loop.blocks = tn_begin_blocked_sums(c, TN_ADD, loop.sums, tn_element_count(c, p->extents), TN_GEMM_BLOCK);
+    loop.blocks = tn_begin_blocked_sums(c, TN_ADD, loop.sums, tn_element_count(c, p->gemm.extents), TN_GEMM_BLOCK);
     tn_exprs outer = tn_for_nest(c, "k", tn_exprs_slice(c, loop.extents, 0, rolled - has_long_axis), false);
     tn_exprs short_axes = tn_exprs_slice(c, loop.extents, rolled, loop.extents.len);
     if (has_long_axis) {
@@ -133,7 +135,7 @@ static void emit_sums(tn_ctx *c, const tn_product *p, const row_tile *tile, inne
 }
 
 static tn_expr *in_column(tn_ctx *c, const tn_product *p, tn_expr *formula, tn_expr *column) {
-    return tn_substitute(c, formula, TN_EXPRS(c, p->at.v[p->column_axis]), TN_EXPRS(c, column));
+    return tn_substitute(c, formula, TN_EXPRS(c, p->gemm.at.v[p->gemm.column_axis]), TN_EXPRS(c, column));
 }
 
 static tn_expr *partial_sum_index(tn_ctx *c, const tn_product *p, const row_tile *tile, tn_piece piece, int nth) {
@@ -155,7 +157,7 @@ static void emit_epilogue(tn_ctx *c, const tn_product *p, const row_tile *tile, 
 /* What the epilogue will load and store can be on its way while the sums are taken. */
 static void prefetch_epilogue(tn_ctx *c, const tn_columns *columns, tn_exprs row, tn_piece piece) {
     const tn_product *p = columns->product;
-    tn_expr *first = tn_add(c, columns->position.v[p->column_axis], piece.start);
+    tn_expr *first = tn_add(c, columns->position.v[p->gemm.column_axis], piece.start);
     for (int64_t at = 0; at < (int64_t)piece.vectors.len * p->tile.lanes; at += TN_ALIGNMENT / sizeof(float))
         for (int i = VALUE; i <= PLACE; i++)
             tn_prefetch_loads(c, p->cache_bytes, in_column(c, p, row.v[i], tn_plus(c, first, at)));
@@ -177,7 +179,8 @@ static void emit_piece(tn_ctx *c, const tn_columns *columns, tn_piece piece, voi
                   tn_load_lanes(c, p->partial_sums, partial_sum_index(c, p, tile, piece, i), p->tile.lanes, NULL));
     tn_end(c);
     for (int i = 0; i < tile->rows.len && p->slices == 1; i++) prefetch_epilogue(c, columns, tile->rows.v[i], piece);
-    emit_sums(c, p, tile, (inner_loop){operands, sums, p->over, p->slice_extents, tile->rows.len, p->multiply});
+    emit_sums(c, p, tile,
+              (inner_loop){operands, sums, p->gemm.over, p->slice_extents, tile->rows.len, p->gemm.multiply});
     tn_if(c, tn_lt(c, columns->slice, tn_index(c, p->slices - 1)));
     for (int i = 0; i < sums.len && p->partial_sums; i++)
         tn_store(c, p->partial_sums, partial_sum_index(c, p, tile, piece, i), sums.v[i]);
@@ -188,11 +191,11 @@ static void emit_piece(tn_ctx *c, const tn_columns *columns, tn_piece piece, voi
 
 /* Takes what does not depend on k out of the rows' addresses. Rows that are a fixed distance apart share that. */
 static void hoist_addresses(tn_ctx *c, const tn_product *p, const row_tile *tile) {
-    tn_exprs origin = tn_exprs_from_ints(c, tn_ints_filled(c, p->over.len, 0));
+    tn_exprs origin = tn_exprs_from_ints(c, tn_ints_filled(c, p->gemm.over.len, 0));
     tn_expr *known = NULL, *named = NULL;
     TN_EACH (row, tile->rows) {
         if (row.v[LEFT]->op != TN_LOAD) return;
-        tn_expr *index = row.v[LEFT]->arg[0], *base = tn_substitute(c, index, p->over, origin);
+        tn_expr *index = row.v[LEFT]->arg[0], *base = tn_substitute(c, index, p->gemm.over, origin);
         if (!known || !tn_is_const(tn_sub(c, base, known))) named = tn_let(c, "row", known = base);
         row.v[LEFT] = tn_load(c, row.v[LEFT]->buffer, tn_add(c, named, tn_sub(c, index, known)));
     }
@@ -260,18 +263,18 @@ static bool prefers_one_line(tn_ctx *c, const tn_product *p, const lines *l) {
 static lines arrange_lines(tn_ctx *c, const tn_columns *columns, tn_product_ends ends, tn_region region) {
     const tn_product *p = columns->product;
     lines l = {TN_EXPRS(c, tn_index(c, 0)), TN_EXPRS(c, tn_index(c, 1))};
-    tn_exprs position = tn_exprs_of(c, columns->position.v, p->at.len);
-    TN_EACH (axis, p->row_axes) {
+    tn_exprs position = tn_exprs_of(c, columns->position.v, p->gemm.at.len);
+    TN_EACH (axis, p->gemm.row_axes) {
         if (tn_is_int(region.count.v[axis], 1)) continue;
         TN_PUSH(c, l.counts, region.count.v[axis]);
         TN_PUSH(c, l.vars, tn_new_counter(c, "m", region.count.v[axis]));
         position.v[axis] = tn_add(c, position.v[axis], l.vars.v[l.vars.len - 1]);
     }
     tn_expr *bias = tn_take_bias(c, &ends.value, ends.sum);
-    l.formulas = TN_EXPRS(c, in_column(c, p, ends.left, position.v[p->column_axis]), bias, ends.value,
-                          tn_at(c, ends.out, p->at), tn_flat_index(c, l.counts, l.vars));
-    l.formulas =
-        tn_substitute_each(c, l.formulas, p->at, tn_exprs_with(c, position, p->column_axis, p->at.v[p->column_axis]));
+    l.formulas = TN_EXPRS(c, in_column(c, p, ends.left, position.v[p->gemm.column_axis]), bias, ends.value,
+                          tn_at(c, ends.out, p->gemm.at), tn_flat_index(c, l.counts, l.vars));
+    l.formulas = tn_substitute_each(c, l.formulas, p->gemm.at,
+                                    tn_exprs_with(c, position, p->gemm.column_axis, p->gemm.at.v[p->gemm.column_axis]));
     for (int outer = l.vars.len - 2; outer >= 0; outer--) tn_merge_loops(c, &l.vars, &l.counts, outer, &l.formulas);
     if (l.vars.len == 1 || !prefers_one_line(c, p, &l)) return l;
     tn_expr *all = tn_element_count(c, l.counts), *row = tn_new_counter(c, "m", all);
@@ -286,10 +289,10 @@ static void emit_rows(tn_ctx *c, const tn_columns *columns, tn_product_ends ends
     tn_exprs outer = tn_exprs_slice(c, l.counts, 0, last);
     row_tile tile = {ends.sum};
     if (p->prefetches) {
-        int64_t panel = tn_element_count(c, p->slice_extents)->value.i * tn_tile_width(p->tile);
+        int64_t panel = tn_packed_panel_size(c, p);
         int64_t tiles =
             likely_count(c, tn_element_count(c, outer)) * tn_ceil_div(likely_count(c, line_length(&l)), p->tile.rows);
-        tile.ahead = tn_variable(c, "ahead", tn_plus(c, tn_panel_index(c, columns, tn_index(c, 0)), panel * p->block));
+        tile.ahead = tn_variable(c, "ahead", tn_plus(c, tn_packed_index(c, columns, tn_index(c, 0)), panel * p->block));
         tile.share = tn_ceil_div(panel, tiles);
     }
     l.formulas =
@@ -301,10 +304,10 @@ static void emit_rows(tn_ctx *c, const tn_columns *columns, tn_product_ends ends
 
 void tn_emit_product(tn_ctx *c, const tn_product *p, tn_product_ends ends, tn_region region) {
     if (tn_is_int(tn_element_count(c, region.count), 0)) return;
-    tn_columns columns = {p, tn_exprs_of(c, region.first.v, p->at.len), region.count.v[p->column_axis]};
+    tn_columns columns = {p, tn_exprs_of(c, region.first.v, p->gemm.at.len), region.count.v[p->gemm.column_axis]};
     int depth = 0;
-    for (int axis = 0; axis < p->at.len; axis++) {
-        if (axis == p->column_axis || tn_ints_find(p->row_axes, axis) >= 0) continue;
+    for (int axis = 0; axis < p->gemm.at.len; axis++) {
+        if (axis == p->gemm.column_axis || tn_ints_find(p->gemm.row_axes, axis) >= 0) continue;
         columns.position.v[axis] = tn_add(c, region.first.v[axis], tn_for(c, "batch", region.count.v[axis]));
         depth++;
     }

@@ -19,7 +19,7 @@ static const int8_t result_signs[QUARTERS][POINTS] = {
     {1, 0, 0, 1, -1, 0, 1}, {0, 0, 1, 0, 1, 0, 0}, {0, 1, 0, 1, 0, 0, 0}, {1, -1, 1, 0, 0, 1, 0}};
 
 typedef struct {
-    tn_product whole;
+    tn_gemm whole;
     int paired_axis, lanes;
     int64_t cache_bytes;
     tn_points points;
@@ -35,19 +35,19 @@ static bool accepts(tn_ctx *c, const tn_stage *stage) {
     if (tn_static_count(c, weights) <= 0 || !tn_reads_only_weights(c, stage->in[1].value)) return false;
     const tn_window *window = n->attr.window;
     if (window && (n->attr.integer != 1 || !tn_ints_all(window->size, 1) || tn_has_padding(window))) return false;
-    tn_product p = tn_describe_product(c, stage);
+    tn_gemm p = tn_describe_gemm(c, stage);
     tn_expr *depth = tn_element_count(c, p.extents);
     return p.row_axes.len == tn_rank(n) - 1 && tn_is_const(p.shape.v[p.column_axis]) &&
            tn_is_int(tn_mod(c, depth, tn_index(c, 2)), 0);
 }
 
-static int paired_axis_of(const tn_product *p) { return (int)p->row_axes.v[p->row_axes.len - 1]; }
+static int paired_axis_of(const tn_gemm *p) { return (int)p->row_axes.v[p->row_axes.len - 1]; }
 
-static tn_exprs in_pairs(tn_ctx *c, const tn_product *p, tn_exprs sizes) {
+static tn_exprs in_pairs(tn_ctx *c, const tn_gemm *p, tn_exprs sizes) {
     return tn_exprs_with(c, sizes, paired_axis_of(p), tn_div_up(c, sizes.v[paired_axis_of(p)], tn_index(c, 2)));
 }
 
-static tn_points points_for(tn_ctx *c, const tn_product *p, int64_t columns) {
+static tn_points points_for(tn_ctx *c, const tn_gemm *p, int64_t columns) {
     return (tn_points){p->right->dtype, POINTS, tn_element_count(c, p->extents)->value.i / 2,
                        p->shape.v[p->column_axis]->value.i / columns, columns / 2};
 }
@@ -61,7 +61,7 @@ static double estimate(const tn_machine *machine, const tn_points *p, tn_box box
 
 /* For rows that are not known, a half is best one panel of three vectors: that is the shortest register tile that keeps
  * the multipliers busy, so it wastes the fewest rows. */
-static const tn_machine *with_preferred_columns(tn_ctx *c, const tn_machine *machine, const tn_product *p) {
+static const tn_machine *with_preferred_columns(tn_ctx *c, const tn_machine *machine, const tn_gemm *p) {
     if (machine->knobs.v[TN_KNOB_COLUMNS] || tn_is_const(p->shape.v[paired_axis_of(p)])) return machine;
     tn_machine *narrow = tn_copy(c, machine, sizeof *machine);
     narrow->knobs.v[TN_KNOB_COLUMNS] = 2 * 3 * tn_lanes(machine, p->right->dtype);
@@ -70,7 +70,7 @@ static const tn_machine *with_preferred_columns(tn_ctx *c, const tn_machine *mac
 
 static tn_tiling tile(tn_ctx *c, const tn_machine *machine, const tn_stage *stage) {
     enum { MOST_PAIRS = 256, WIDEST = 512 };
-    tn_product p = tn_describe_product(c, stage);
+    tn_gemm p = tn_describe_gemm(c, stage);
     machine = with_preferred_columns(c, machine, &p);
     tn_ints order = tn_ints_of(c, p.row_axes.v, p.row_axes.len);
     TN_PUSH(c, order, p.column_axis);
@@ -92,47 +92,29 @@ static tn_tiling tile(tn_ctx *c, const tn_machine *machine, const tn_stage *stag
     return search.tiling;
 }
 
-typedef struct {
-    double *v;
-    int64_t rows, columns;
-} matrix;
-
-static matrix read_weights(tn_ctx *c, const tn_product *p) {
-    tn_expr *column = p->at.v[p->column_axis], *k = p->over.v[p->over.len - 1];
-    tn_compute d = tn_begin_compute(c, TN_EXPRS(c, tn_element_count(c, p->extents), p->shape.v[p->column_axis]));
-    d.value = tn_substitute(c, p->right, TN_EXPRS(c, k, column), d.at);
-    const void *given = tn_evaluate_compute(c, &d);
-    matrix m = {.rows = d.shape.v[0]->value.i, .columns = d.shape.v[1]->value.i};
-    int64_t count = m.rows * m.columns;
-    m.v = TN_NEW(c, double, count);
-    for (int64_t i = 0; i < count; i++) m.v[i] = tn_weight_as_number(p->right->dtype, given, i);
-    return m;
-}
-
-static void *transform_weights(tn_ctx *c, const tn_points *p, matrix m) {
-    void *weights = tn_new_point_weights(c, p);
-    double *sums = TN_NEW(c, double, m.columns / 2);
-    for (int64_t k = 0; k < p->depth; k++)
-        for (int point = 0; point < POINTS; point++) {
-            const int8_t *sign = right_signs[point];
-            for (int64_t first = 0; first < m.columns; first += 2 * p->block) {
-                const double *upper = m.v + k * m.columns + first, *lower = upper + p->depth * m.columns;
-                for (int64_t i = 0; i < p->block; i++)
-                    sums[first / 2 + i] = sign[0] * upper[i] + sign[1] * upper[p->block + i] + sign[2] * lower[i] +
-                                          sign[3] * lower[p->block + i];
-            }
-            tn_set_point_weights(p, weights, point, k, sums);
-        }
-    return weights;
+static tn_source transform_weights(tn_ctx *c, const tn_gemm *whole, const tn_points *p) {
+    tn_compute given = tn_begin_compute(c, TN_EXPRS(c, tn_index(c, 2 * p->depth), whole->shape.v[whole->column_axis]));
+    tn_exprs vars = TN_EXPRS(c, whole->over.v[whole->over.len - 1], whole->at.v[whole->column_axis]);
+    given.value = tn_as_number(c, tn_substitute(c, whole->right, vars, given.at));
+    tn_source matrix = tn_row_major(c, tn_precompute(c, &given), given.shape);
+    tn_buffer *signs = tn_weight_buffer(c, TN_I8, sizeof right_signs, right_signs);
+    tn_exprs at = tn_axis_vars(c, tn_points_weight_shape(c, p));
+    tn_expr *block = at.v[0], *point = at.v[1], *k = at.v[2], *column = at.v[3], *sum = tn_int(c, TN_I32, 0);
+    for (int i = 0; i < QUARTERS; i++) {
+        tn_expr *in_half = tn_add(c, tn_times(c, tn_plus(c, tn_times(c, block, 2), i % 2), p->block), column);
+        tn_expr *sign = tn_cast(c, TN_I32, tn_load(c, signs, tn_plus(c, tn_times(c, point, QUARTERS), i)));
+        sum = tn_add(c, sum, tn_mul(c, sign, tn_at(c, matrix, TN_EXPRS(c, tn_plus(c, k, i / 2 * p->depth), in_half))));
+    }
+    return (tn_source){at, tn_as_operand(c, sum)};
 }
 
 static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs most) {
     prepared *p = TN_NEW(c, prepared, 1);
-    tn_product whole = tn_describe_product(c, stage);
+    tn_gemm whole = tn_describe_gemm(c, stage);
     *p = (prepared){whole, paired_axis_of(&whole), tn_lanes(machine, whole.right->dtype), machine->l2_bytes / 2,
                     points_for(c, &whole, machine->knobs.v[TN_KNOB_COLUMNS])};
     int64_t pairs = tn_element_count(c, tn_exprs_pick(c, in_pairs(c, &whole, most), whole.row_axes))->value.i;
-    tn_prepare_points(c, machine, &p->points, pairs, transform_weights(c, &p->points, read_weights(c, &whole)));
+    tn_prepare_points(c, machine, &p->points, pairs, transform_weights(c, &whole, &p->points));
     return p;
 }
 
@@ -174,7 +156,7 @@ static tn_expr *signed_sum(tn_ctx *c, const int8_t *signs, tn_expr *const *terms
 static void digest(tn_ctx *c, const tn_stage *stage, void *state, tn_region region) {
     const prepared *p = state;
     tn_expr *k = p->whole.over.v[p->whole.over.len - 1];
-    tn_expr *left = tn_as_number(c, tn_left_side(c, stage, &p->whole));
+    tn_expr *left = tn_as_number(c, tn_describe_gemm(c, stage).left);
     pair at = open_pairs(c, p, region);
     for (tn_strips s = tn_strips_of(c, tn_index(c, p->points.depth), p->lanes); tn_next_strip(c, &s);) {
         tn_vector v = tn_vector_at(c, p->lanes, s.start, s.count);

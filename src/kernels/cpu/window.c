@@ -2,6 +2,7 @@
  * together, sharing the inputs that their windows have in common. */
 #include "ir/blocked_sums.h"
 #include "ir/walk.h"
+#include "kernels/cpu/derived.h"
 #include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/template.h"
 #include "ops/ops.h"
@@ -22,9 +23,9 @@ static tn_ints staging(tn_ctx *c, const tn_stage *stage) {
     return tn_memory_order(c, stage->in[0]).v[order.len - 1] == 1 ? (tn_ints){0} : order;
 }
 
-/* The weights as [channel, taps...]. Constant ones are stored with their channels last. */
+/* The weights as [channel, taps...]. Constant ones have their channels last, and are decoded at load time. */
 static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs most) {
-    (void)machine, (void)most;
+    (void)most;
     if (stage->anchor->op != &tn_op_conv) return NULL;
     tn_source weights = stage->in[1];
     tn_exprs shape = stage->anchor->in.v[1]->shape;
@@ -32,7 +33,8 @@ static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage
         tn_ints order = tn_ints_range(c, 1, shape.len);
         TN_PUSH(c, order, 0);
         tn_compute d = {tn_exprs_pick(c, shape, order), tn_exprs_pick(c, weights.at, order), .value = weights.value};
-        weights = tn_laid_out(c, tn_precompute(c, &d), shape, order);
+        weights = tn_reads_encoded_weight(c, weights.value) ? tn_derive_tensor(c, machine, weights, shape, order)
+                                                            : tn_laid_out(c, tn_precompute(c, &d), shape, order);
     }
     return tn_copy(c, &weights, sizeof weights);
 }

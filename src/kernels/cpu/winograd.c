@@ -76,12 +76,13 @@ static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage
     p->cache_bytes = machine->l2_bytes / 2;
     p->is_staged = staging(c, stage).len > 0;
     p->points = tn_winograd_points(w, knobs[TN_KNOB_COLUMNS]);
+    tn_source weights = tn_store_winograd_weights(c, stage, &p->points);
     tn_prepare_points(c, machine, &p->points, tn_element_count(c, tn_count_patches(c, w, most))->value.i,
-                      tn_winograd_weights(c, w, &p->points, stage->in[1]));
+                      tn_transform_winograd_weights(c, w, &p->points, weights));
     p->grid = tn_scratch(c, dtype, tn_index(c, w->points * p->lanes));
     if (dtype != TN_F32) return p;
     p->guard = tn_prepare_guard(c, machine, stage, w, tn_count_patches(c, w, most));
-    p->direct = tn_prepare_direct_patch(c, machine, stage, w, &p->points);
+    p->direct = tn_prepare_direct_patch(c, machine, w, &p->points, weights);
     return p;
 }
 

@@ -32,6 +32,9 @@ tn_exprs tn_phase_position(tn_ctx *c, const tn_winograd *w, tn_exprs output, tn_
 
 tn_tiling tn_tile_winograd(tn_ctx *c, const tn_machine *machine, const tn_stage *stage);
 tn_points tn_winograd_points(const tn_winograd *w, int64_t block);
-void *tn_winograd_weights(tn_ctx *c, const tn_winograd *w, const tn_points *points, tn_source weights);
+/* As [block of columns, taps..., channel, column in the block], in the model's own encoding. */
+tn_source tn_store_winograd_weights(tn_ctx *c, const tn_stage *stage, const tn_points *points);
+/* A formula over those, for tn_prepare_points. */
+tn_source tn_transform_winograd_weights(tn_ctx *c, const tn_winograd *w, const tn_points *points, tn_source stored);
 
 #endif

@@ -12,8 +12,8 @@ struct tn_direct_patch {
     tn_source input, sums; /* both with their channels last */
 };
 
-tn_direct_patch *tn_prepare_direct_patch(tn_ctx *c, const tn_machine *machine, const tn_stage *stage,
-                                         const tn_winograd *w, const tn_points *points) {
+tn_direct_patch *tn_prepare_direct_patch(tn_ctx *c, const tn_machine *machine, const tn_winograd *w,
+                                         const tn_points *points, tn_source weights) {
     enum { MAX_REGISTERS = 16 }; /* a smaller register tile is less to compile */
     const tn_window *window = w->conv->attr.window;
     tn_exprs sizes = w->conv->in.v[1]->shape, patch = {0}, span = {0};
@@ -25,16 +25,13 @@ tn_direct_patch *tn_prepare_direct_patch(tn_ctx *c, const tn_machine *machine, c
     TN_PUSH(c, span, sizes.v[1]);
     tn_compute d = tn_begin_compute(c, tn_exprs_join(c, TN_EXPRS(c, tn_index(c, points->blocks)), patch));
     tn_exprs k = tn_reduce_over(c, &d, tn_exprs_join(c, tn_exprs_from_ints(c, window->size), TN_EXPRS(c, sizes.v[1])));
-    tn_expr *column = tn_add(c, tn_times(c, d.at.v[0], points->block), d.at.v[w->axes + 1]);
-    tn_expr *weight =
-        tn_at(c, stage->in[1], tn_exprs_join(c, TN_EXPRS(c, column, k.v[w->axes]), tn_exprs_slice(c, k, 0, w->axes)));
-    weight = tn_when(c, tn_lt(c, column, sizes.v[0]), weight, tn_like(c, weight, 0));
+    tn_expr *weight = tn_at(c, weights, tn_exprs_splice(c, d.at, 1, w->axes, k));
 
     tn_direct_patch *p = TN_NEW(c, tn_direct_patch, 1);
+    tn_gemm gemm = tn_inner_gemm(c, &d, tn_ints_range(c, 1, w->axes + 1), weight, TN_MUL);
     *p = (tn_direct_patch){machine,
                            w,
-                           {d.shape, d.at, d.extents, k, tn_ints_range(c, 1, w->axes + 1), w->axes + 1, 1, weight,
-                            TN_MUL, .is_cold = true},
+                           {gemm, .is_cold = true},
                            span,
                            tn_scratch_tensor(c, TN_F32, span),
                            tn_scratch_tensor(c, TN_F32, patch)};
@@ -57,15 +54,15 @@ static void copy_input(tn_ctx *c, const tn_direct_patch *p, tn_source input, tn_
 }
 
 static void multiply(tn_ctx *c, const tn_direct_patch *p, tn_expr *first_column) {
-    const tn_product *product = &p->product;
-    tn_exprs from = tn_exprs_of(c, product->over.v, product->over.len), at = product->at;
+    const tn_gemm *gemm = &p->product.gemm;
+    tn_exprs from = tn_exprs_of(c, gemm->over.v, gemm->over.len), at = gemm->at;
     for (int i = 0; i < p->w->axes; i++)
         from.v[i] = tn_add(c, from.v[i], tn_times(c, at.v[i + 1], p->w->conv->attr.window->stride.v[i]));
     tn_expr *sum = tn_new_var(c, TN_VAR_LOCAL, "sum", TN_F32, 1);
     tn_source out = {at, tn_at(c, p->sums, tn_exprs_slice(c, at, 1, at.len))};
-    tn_expr *block = tn_floor_div(c, first_column, product->shape.v[at.len - 1]);
-    tn_exprs counts = tn_exprs_with(c, product->shape, 0, tn_index(c, 1));
-    tn_emit_product(c, product, (tn_product_ends){tn_at(c, p->input, from), sum, sum, out},
+    tn_expr *block = tn_floor_div(c, first_column, gemm->shape.v[at.len - 1]);
+    tn_exprs counts = tn_exprs_with(c, gemm->shape, 0, tn_index(c, 1));
+    tn_emit_product(c, &p->product, (tn_product_ends){tn_at(c, p->input, from), sum, sum, out},
                     (tn_region){tn_exprs_with(c, zeros(c, at.len), 0, block), counts, counts});
 }
 

@@ -26,8 +26,8 @@ tn_expr *tn_is_safe_patch(tn_ctx *c, const tn_winograd_guard *g, tn_exprs positi
 
 typedef struct tn_direct_patch tn_direct_patch;
 
-tn_direct_patch *tn_prepare_direct_patch(tn_ctx *c, const tn_machine *machine, const tn_stage *stage,
-                                         const tn_winograd *w, const tn_points *points);
+tn_direct_patch *tn_prepare_direct_patch(tn_ctx *c, const tn_machine *machine, const tn_winograd *w,
+                                         const tn_points *points, tn_source weights);
 /* The region is the part of one patch that is inside the result, with one block of columns. */
 void tn_emit_direct_patch(tn_ctx *c, const tn_direct_patch *p, const tn_stage *stage, tn_region patch);
 

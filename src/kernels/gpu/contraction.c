@@ -23,6 +23,8 @@ typedef struct {
 } errand;
 typedef TN_LIST(errand) errands;
 
+static bool is_float16(const product *p) { return p->m.types.compute == TN_F16; }
+
 static tn_expr *count_of(tn_ctx *c, tn_axis_run run) { return tn_element_count(c, run.extents); }
 
 static tn_expr *innermost(tn_ctx *c, tn_axis_run run) {
@@ -63,7 +65,7 @@ static tn_expr *pair_at(tn_ctx *c, const product *p, tn_expr *formula, tn_expr *
 static void fetch_step(tn_ctx *c, const product *p, errands all, tn_expr *step) {
     TN_EACH (e, all) {
         tn_expr *k = tn_add(c, tn_times(c, step, p->tile.depth), e.k);
-        tn_assign(c, e.held, (p->m.is_float16 ? pair_at : element_at)(c, p, e.formula, k));
+        tn_assign(c, e.held, (is_float16(p) ? pair_at : element_at)(c, p, e.formula, k));
     }
 }
 
@@ -106,7 +108,7 @@ static void find_tile(tn_ctx *c, const tn_gpu_limits *gpu, product *p) {
     for (int side = 0; side < TN_SIDES; side++) {
         p->first[side] = tn_times(c, at.v[batch.len + side], p->tile.size[side]);
         p->m.operand[side] = tn_substitute(c, p->m.operand[side], p->m.batch.vars, batch);
-        p->shared[side] = tn_shared(c, p->m.is_float16 ? TN_U32 : p->stage->anchor->dtype,
+        p->shared[side] = tn_shared(c, is_float16(p) ? TN_U32 : p->stage->anchor->dtype,
                                     p->tile.depth * tn_tile_stride(p->tile, side));
     }
     p->m.position = tn_substitute_each(c, p->m.position, p->m.batch.vars, batch);
@@ -118,7 +120,7 @@ static void emit_product(tn_ctx *c, const product *p) {
     for (int side = 0; side < TN_SIDES; side++) plan_errands(c, p, side, &all);
     tn_tile_sums t = tn_begin_sums(c, p->tile, p->grid.thread, n->dtype);
     fetch_step(c, p, all, tn_index(c, 0));
-    int64_t each = (int64_t)p->tile.depth * (p->m.is_float16 ? 2 : 1);
+    int64_t each = (int64_t)p->tile.depth * (is_float16(p) ? 2 : 1);
     tn_expr *terms = tn_div_up(c, count_of(c, p->m.depth), tn_index(c, p->tile.slices));
     tn_blocked_sums blocks = tn_begin_blocked_sums(c, TN_ADD, t.sums, terms, TN_GEMM_BLOCK);
     tn_expr *step = tn_for(c, "step", tn_div_up(c, count_of(c, p->m.depth), tn_index(c, each)));
@@ -144,10 +146,10 @@ tn_functions tn_gpu_contraction(tn_ctx *c, const tn_gpu_limits *gpu, const tn_st
     product p = {stage, tn_as_matrices(c, stage, gpu->has_tensor_cores)};
     tn_product_sizes sizes = {
         {tn_likely(c, count_of(c, p.m.side[TN_ROWS])), tn_likely(c, count_of(c, p.m.side[TN_COLUMNS]))},
-        tn_ceil_div(tn_likely(c, count_of(c, p.m.depth)), p.m.is_float16 ? 2 : 1),
+        tn_ceil_div(tn_likely(c, count_of(c, p.m.depth)), is_float16(&p) ? 2 : 1),
         tn_imax(tn_likely(c, count_of(c, p.m.batch)), 1),
         tn_dtypes[n->dtype].bytes,
-        p.m.is_float16};
+        is_float16(&p)};
     p.tile = tn_choose_gpu_tile(gpu, sizes);
     if (!p.tile.depth || tn_imin(sizes.size[TN_ROWS], sizes.size[TN_COLUMNS]) < THINNEST) return (tn_functions){0};
     tn_begin_function(c);

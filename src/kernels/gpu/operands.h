@@ -2,6 +2,7 @@
 #ifndef TN_KERNELS_GPU_OPERANDS_H
 #define TN_KERNELS_GPU_OPERANDS_H
 
+#include "kernels/gemm.h"
 #include "kernels/gpu/tile.h"
 
 /* Some axes that are run through as one, the last innermost. */
@@ -13,7 +14,8 @@ typedef struct {
     tn_axis_run batch, side[TN_SIDES], depth;
     tn_expr *operand[TN_SIDES];
     tn_exprs position; /* in the result */
-    bool is_float16;   /* then so are the operands; otherwise they have the result's type */
+    tn_gemm_types
+        types; /* the operands are float16 if that is the compute type; otherwise they have the accumulator's */
 } tn_matrices;
 
 /* Constant weights are laid out anew, with their columns innermost. */

@@ -98,7 +98,7 @@ static void emit_channels(tn_ctx *c, const depthwise *d, tn_exprs position, tn_e
 static depthwise plan(tn_ctx *c, tn_core core, const tn_stage *stage) {
     const tn_node *n = stage->anchor;
     tn_expr *channel = stage->epilogue.at.v[1];
-    tn_patch one = tn_window_patch(c, stage, channel, 1);
+    tn_patch one = tn_depthwise_patch(c, stage, 1);
     int count = one.over.len - 1;
     depthwise d = {.taps = tn_exprs_slice(c, one.over, 0, count), .sizes = tn_exprs_slice(c, one.extents, 0, count)};
     tn_expr *weight = tn_at(c, stage->in[1], tn_exprs_join(c, TN_EXPRS(c, channel, tn_index(c, 0)), d.taps));
@@ -107,7 +107,7 @@ static depthwise plan(tn_ctx *c, tn_core core, const tn_stage *stage) {
     bool is_direct = tn_loads_along(c, one.element, channel) && tn_is_int(tn_is_whole_patch(c, one), true);
     int64_t taps = tn_element_count(c, d.sizes)->value.i;
     d.channels = slice_size(n->attr.integer, is_direct ? 0 : taps * tn_dtypes[one.element->dtype].bytes);
-    d.patch = tn_window_patch(c, stage, channel, d.channels);
+    d.patch = tn_depthwise_patch(c, stage, d.channels);
     d.in_words =
         core == TN_CORE_DSP && one.element->dtype == TN_I8 && tn_fits_type(weight, TN_I16) && d.channels % WIDTH == 0;
     d.lanes = core == TN_CORE_HELIUM ? TN_HELIUM_LANES : 1;

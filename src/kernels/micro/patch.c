@@ -3,12 +3,6 @@
 #include "kernels/micro/template.h"
 #include "ops/ops.h"
 
-static tn_exprs new_positions(tn_ctx *c, tn_exprs extents) {
-    tn_exprs over = {0};
-    TN_EACH (extent, extents) TN_PUSH(c, over, tn_new_position(c, "k", extent));
-    return over;
-}
-
 /* Padding is a factor of 0, so that must have a code too. */
 static tn_patch encoded(tn_ctx *c, tn_patch p) {
     tn_expr *e = p.element;
@@ -28,33 +22,26 @@ static tn_patch encoded(tn_ctx *c, tn_patch p) {
     return p;
 }
 
-tn_patch tn_window_patch(tn_ctx *c, const tn_stage *stage, tn_expr *first_channel, int64_t channels) {
-    const tn_node *n = stage->anchor;
-    int rank = tn_rank(n);
-    tn_exprs at = stage->epilogue.at;
-    tn_patch p = {tn_exprs_from_ints(c, n->attr.window->size)};
-    TN_PUSH(c, p.extents, tn_index(c, channels));
-    p.over = new_positions(c, p.extents);
-    tn_exprs pixel = tn_window_position(c, n->attr.window, tn_exprs_slice(c, at, 2, rank), p.over);
-    tn_expr *channel = tn_add(c, first_channel, p.over.v[rank - 2]);
-    p.element = tn_at(c, stage->in[0], tn_exprs_join(c, TN_EXPRS(c, at.v[0], channel), pixel));
-    for (int axis = 0; axis < pixel.len; axis++) {
-        tn_expr *zero = tn_index(c, 0), *apart = tn_index(c, n->attr.window->dilation.v[axis]);
-        tn_expr *origin = tn_substitute_one(c, pixel.v[axis], p.over.v[axis], zero);
-        tn_expr *room = tn_max(c, tn_sub(c, n->in.v[0]->shape.v[axis + 2], origin), zero);
+tn_patch tn_gemm_patch(tn_ctx *c, const tn_gemm *gemm, const tn_node *anchor) {
+    tn_patch p = {gemm->extents, gemm->over, gemm->left};
+    TN_EACH (pixel, gemm->pixel) {
+        tn_expr *zero = tn_index(c, 0), *apart = tn_index(c, anchor->attr.window->dilation.v[pixel_at]);
+        tn_expr *origin = tn_substitute_one(c, pixel, p.over.v[pixel_at], zero);
+        tn_expr *left = tn_max(c, tn_sub(c, anchor->in.v[0]->shape.v[pixel_at + 2], origin), zero);
         TN_PUSH(c, p.first, tn_div_up(c, tn_max(c, tn_sub(c, zero, origin), zero), apart));
-        TN_PUSH(c, p.end, tn_min(c, tn_div_up(c, room, apart), p.extents.v[axis]));
+        TN_PUSH(c, p.end, tn_min(c, tn_div_up(c, left, apart), p.extents.v[pixel_at]));
     }
     return encoded(c, p);
 }
 
-tn_patch tn_row_patch(tn_ctx *c, const tn_stage *stage) {
-    const tn_node *n = stage->anchor;
-    tn_patch p = {TN_EXPRS(c, n->attr.expr)};
-    p.over = new_positions(c, p.extents);
-    tn_expr *row = stage->epilogue.at.v[tn_rank(n) - 2];
-    p.element = tn_at(c, stage->in[0], tn_matrix_position(c, n->in.v[0]->shape, &stage->epilogue, row, p.over.v[0]));
-    return encoded(c, p);
+tn_patch tn_depthwise_patch(tn_ctx *c, const tn_stage *stage, int64_t channels) {
+    tn_gemm gemm = tn_describe_gemm(c, stage);
+    int last = gemm.over.len - 1;
+    tn_expr *count = tn_index(c, channels), *nth = tn_new_position(c, "k", count), *first = gemm.at.v[gemm.column_axis];
+    gemm.extents = tn_exprs_with(c, gemm.extents, last, count);
+    gemm.over = tn_exprs_with(c, gemm.over, last, nth);
+    gemm.left = tn_substitute_one(c, gemm.left, first, tn_add(c, first, nth));
+    return tn_gemm_patch(c, &gemm, stage->anchor);
 }
 
 tn_patch tn_patch_at(tn_ctx *c, tn_patch patch, tn_exprs vars, tn_exprs values) {

@@ -20,13 +20,10 @@ enum { MOST_SCRATCH = 8192, MOST_HELD_VECTORS = 4 };
 
 typedef struct {
     tn_core core;
-    tn_exprs shape, at;
-    tn_ints row_axes;
-    int column_axis;
-    int64_t rows, groups, depth;
+    tn_gemm gemm;
+    int64_t rows, depth;
     int64_t columns; /* of one group */
     tn_patch patch;
-    tn_expr *weight;
     tn_ending ending;
 
     method how;
@@ -44,24 +41,10 @@ typedef struct {
 } block;
 
 static product describe(tn_ctx *c, tn_core core, const tn_stage *stage) {
-    const tn_node *n = stage->anchor;
-    product p = {core, n->shape, stage->epilogue.at, .column_axis = tn_rank(n) - 1, .groups = 1};
-    tn_exprs from;
-    if (n->op == &tn_op_conv) {
-        int64_t channels = n->in.v[1]->shape.v[1]->value.i;
-        p.column_axis = 1, p.groups = n->attr.integer;
-        p.patch = tn_window_patch(c, stage, tn_times(c, tn_conv_group(c, n, p.at.v[1]), channels), channels);
-        int taps = p.patch.over.len - 1;
-        from = tn_exprs_join(c, TN_EXPRS(c, p.at.v[1], p.patch.over.v[taps]), tn_exprs_slice(c, p.patch.over, 0, taps));
-    } else {
-        p.patch = tn_row_patch(c, stage);
-        from = tn_matrix_position(c, n->in.v[1]->shape, &stage->epilogue, p.patch.over.v[0], p.at.v[p.column_axis]);
-    }
-    p.weight = tn_at(c, stage->in[1], from);
-    for (int axis = 0; axis < tn_rank(n); axis++)
-        if (axis != p.column_axis) TN_PUSH(c, p.row_axes, axis);
-    p.rows = tn_element_count(c, tn_exprs_pick(c, p.shape, p.row_axes))->value.i;
-    p.columns = p.shape.v[p.column_axis]->value.i / p.groups;
+    product p = {core, tn_describe_gemm(c, stage)};
+    p.patch = tn_gemm_patch(c, &p.gemm, stage->anchor);
+    p.rows = tn_element_count(c, tn_exprs_pick(c, p.gemm.shape, p.gemm.row_axes))->value.i;
+    p.columns = p.gemm.shape.v[p.gemm.column_axis]->value.i / p.gemm.groups;
     p.depth = tn_element_count(c, p.patch.extents)->value.i;
     return p;
 }
@@ -76,8 +59,8 @@ static int best_height(const product *p, int most, int64_t row_bytes) {
 
 /* A core has 14 registers for integers, 32 for floats, and 8 for vectors. */
 static void choose_tile(product *p) {
-    bool has_bytes = p->patch.element->dtype == TN_I8 && tn_fits_type(p->weight, TN_I8);
-    bool is_float = p->weight->dtype == TN_F32;
+    bool has_bytes = p->patch.element->dtype == TN_I8 && tn_fits_type(p->gemm.right, TN_I8);
+    bool is_float = p->gemm.right->dtype == TN_F32;
     int64_t row_bytes = p->depth * tn_dtypes[p->patch.element->dtype].bytes;
     p->how = !has_bytes || p->core == TN_CORE_PLAIN ? ONE_BY_ONE : p->core == TN_CORE_DSP ? IN_PAIRS : ALONG_K;
     p->lanes = p->how == ONE_BY_ONE && p->core == TN_CORE_HELIUM ? TN_HELIUM_LANES : 1;
@@ -108,17 +91,17 @@ static void place_in_step(tn_ctx *c, const product *p, tn_expr *nth, tn_expr **c
 /* By group, panel and step. What is beyond the last column or the last k is zero. */
 static tn_source pack_weights(tn_ctx *c, const product *p) {
     int step = step_depths[p->how];
-    tn_ints shape = TN_INTS(c, p->groups, tn_ceil_div(p->columns, p->width), p->steps, step * p->width);
+    tn_ints shape = TN_INTS(c, p->gemm.groups, tn_ceil_div(p->columns, p->width), p->steps, step * p->width);
     tn_compute d = tn_begin_compute(c, tn_exprs_from_ints(c, shape));
     tn_expr *column, *k;
     place_in_step(c, p, d.at.v[3], &column, &k);
     column = tn_add(c, tn_times(c, d.at.v[1], p->width), column);
     k = tn_add(c, tn_times(c, d.at.v[2], step), k);
-    tn_exprs vars = tn_exprs_join(c, TN_EXPRS(c, p->at.v[p->column_axis]), p->patch.over);
+    tn_exprs vars = tn_exprs_join(c, TN_EXPRS(c, p->gemm.at.v[p->gemm.column_axis]), p->patch.over);
     tn_exprs values = tn_exprs_join(c, TN_EXPRS(c, tn_add(c, tn_times(c, d.at.v[0], p->columns), column)),
                                     tn_unflatten(c, p->patch.extents, k));
     tn_expr *is_there = tn_and(c, tn_lt(c, column, tn_index(c, p->columns)), tn_lt(c, k, tn_index(c, p->depth)));
-    d.value = tn_when(c, is_there, tn_substitute(c, p->weight, vars, values), tn_like(c, p->weight, 0));
+    d.value = tn_when(c, is_there, tn_substitute(c, p->gemm.right, vars, values), tn_like(c, p->gemm.right, 0));
     if (p->how != ONE_BY_ONE) d.value = tn_cast(c, TN_I8, d.value);
     return tn_table(c, &d);
 }
@@ -135,13 +118,13 @@ static void plan_scratch(tn_ctx *c, product *p) {
 }
 
 static tn_exprs position_of(tn_ctx *c, const product *p, const block *b, tn_expr *row, tn_expr *column) {
-    tn_exprs rows = tn_unflatten(c, tn_exprs_pick(c, p->shape, p->row_axes), tn_add(c, b->first, row));
-    return tn_exprs_splice(c, rows, p->column_axis, 0,
+    tn_exprs rows = tn_unflatten(c, tn_exprs_pick(c, p->gemm.shape, p->gemm.row_axes), tn_add(c, b->first, row));
+    return tn_exprs_splice(c, rows, p->gemm.column_axis, 0,
                            TN_EXPRS(c, tn_add(c, tn_times(c, b->group, p->columns), column)));
 }
 
 static tn_patch patch_of(tn_ctx *c, const product *p, const block *b, tn_expr *row) {
-    return tn_patch_at(c, p->patch, p->at, position_of(c, p, b, row, tn_index(c, 0)));
+    return tn_patch_at(c, p->patch, p->gemm.at, position_of(c, p, b, row, tn_index(c, 0)));
 }
 
 static tn_expr *gathered_start(tn_ctx *c, const product *p, tn_expr *row) {
@@ -197,7 +180,8 @@ static void step_one_by_one(tn_ctx *c, const product *p, const tile *t, tn_expr 
     tn_exprs weights = {0};
     for (int i = 0; i < t->per_row; i++) TN_PUSH(c, weights, read_weights(c, p, t, step, i * p->lanes, p->lanes));
     for (int row = 0; row < p->height; row++) {
-        tn_expr *x = tn_let(c, "x", tn_cast(c, p->weight->dtype, read_step(c, p, t->block, tn_index(c, row), step)));
+        tn_expr *x =
+            tn_let(c, "x", tn_cast(c, p->gemm.right->dtype, read_step(c, p, t->block, tn_index(c, row), step)));
         TN_EACH (w, weights) {
             tn_expr *sum = t->sums.v[row * t->per_row + w_at];
             tn_assign(c, sum, tn_accumulate(c, TN_ADD, sum, tn_mul(c, w, x)));
@@ -246,7 +230,7 @@ static int unrolled_steps(const product *p) {
 static void emit_tile(tn_ctx *c, const product *p, const block *b, tn_expr *column, int count) {
     tile t = {b, tn_floor_div(c, column, tn_index(c, p->width)), (int)tn_ceil_div(count, p->lanes)};
     for (int i = 0; i < p->height * t.per_row; i++)
-        TN_PUSH(c, t.sums, tn_variable(c, "total", tn_splat(c, tn_like(c, p->weight, 0), p->lanes)));
+        TN_PUSH(c, t.sums, tn_variable(c, "total", tn_splat(c, tn_like(c, p->gemm.right, 0), p->lanes)));
     int unrolled = unrolled_steps(p);
     tn_blocked_sums blocks = tn_begin_blocked_sums(c, TN_ADD, t.sums, tn_index(c, p->steps), TN_GEMM_BLOCK);
     for (tn_strips s = tn_strips_of(c, tn_index(c, p->steps), unrolled); tn_next_strip(c, &s);) {
@@ -269,17 +253,16 @@ static void emit_tile(tn_ctx *c, const product *p, const block *b, tn_expr *colu
 
 bool tn_emit_micro_product(tn_ctx *c, tn_core core, const tn_stage *stage) {
     product p = describe(c, core, stage);
-    TN_EACH (axis, p.row_axes)
-        if (tn_mentions(c, p.weight, p.at.v[axis])) return false;
+    if (p.gemm.row_axes.len < p.gemm.at.len - 1) return false; /* a batch of weight matrices */
     choose_tile(&p);
     p.packed = pack_weights(c, &p);
-    p.ending = tn_plan_ending(c, core, stage, p.column_axis, p.patch, p.weight);
+    p.ending = tn_plan_ending(c, core, stage, p.gemm.column_axis, p.patch, p.gemm.right);
     plan_scratch(c, &p);
 
     tn_expr *first = tn_times(c, tn_for(c, "block", tn_index(c, tn_ceil_div(p.rows, p.height))), p.height);
     tn_expr *last = tn_index(c, p.rows - p.height);
     block b = {tn_let_below(c, "first", tn_min(c, first, last), tn_plus(c, last, 1))};
-    b.group = tn_for(c, "group", tn_index(c, p.groups));
+    b.group = tn_for(c, "group", tn_index(c, p.gemm.groups));
     prepare_rows(c, &p, &b);
     for (tn_strips s = tn_strips_of(c, tn_index(c, p.columns), p.width); tn_next_strip(c, &s);)
         emit_tile(c, &p, &b, s.start, s.count ? (int)s.count->value.i : p.width);

@@ -3,6 +3,7 @@
 #define TN_KERNELS_MICRO_TEMPLATE_H
 
 #include "kernels/cpu/vector.h"
+#include "kernels/gemm.h"
 #include "kernels/micro/backend.h"
 
 enum { TN_WORD_BYTES = 4, TN_HELIUM_BYTES = 16, TN_HELIUM_LANES = 4 };
@@ -50,8 +51,9 @@ typedef struct {
 } tn_patch;
 
 /* Both are in terms of the axis variables of the stage's result. */
-tn_patch tn_window_patch(tn_ctx *c, const tn_stage *stage, tn_expr *first_channel, int64_t channels);
-tn_patch tn_row_patch(tn_ctx *c, const tn_stage *stage);
+tn_patch tn_gemm_patch(tn_ctx *c, const tn_gemm *gemm, const tn_node *anchor);
+/* The windows of so many channels, from the result's own channel on. */
+tn_patch tn_depthwise_patch(tn_ctx *c, const tn_stage *stage, int64_t channels);
 tn_patch tn_patch_at(tn_ctx *c, tn_patch patch, tn_exprs vars, tn_exprs values);
 /* Whether none of it is padding. */
 tn_expr *tn_is_whole_patch(tn_ctx *c, tn_patch patch);

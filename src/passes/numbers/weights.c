@@ -35,7 +35,7 @@ static tn_buffer *narrowed(tn_ctx *c, const narrowing *job, tn_buffer *wide, int
 
 static void narrow_buffer(tn_ctx *c, narrowing *job, tn_buffer *wide) {
     enum { FEWEST = 64, TRIED_FIRST = 1024 }; /* a buffer that does not suit usually shows it at once */
-    if (wide->kind != TN_BUFFER_WEIGHT || wide->dtype != (job->system ? TN_F32 : TN_I32)) return;
+    if (wide->kind != TN_BUFFER_WEIGHT || wide->derivation || wide->dtype != (job->system ? TN_F32 : TN_I32)) return;
     int64_t count = wide->count->value.i;
     if (count >= FEWEST && narrowed(c, job, wide, tn_imin(count, TRIED_FIRST)))
         tn_map_put(c, &job->narrowed, wide, narrowed(c, job, wide, count));
@@ -77,5 +77,7 @@ void tn_narrow_weights(tn_ctx *c, tn_function *host, tn_functions kernels, const
     }
     TN_EACH (buffer, host->buffers) narrow_buffer(c, &job, buffer);
     TN_EACH (kernel, kernels) update_function(c, &job, kernel);
+    TN_EACH (buffer, host->buffers)
+        if (buffer->derivation) update_function(c, &job, buffer->derivation);
     update_function(c, &job, host);
 }
