@@ -127,6 +127,17 @@ def test_rows_get_their_own_scales_and_stay_apart(target):
     np.testing.assert_array_equal(np.delete(poisoned, [2, 3, 4], 0), np.delete(clean, [2, 3, 4], 0))
 
 
+def test_matmuls_with_floats_between_them_get_room_for_other_inputs():
+    """One scale is within the budget on the samples, but would clip inputs that are larger."""
+    x = random_floats(64, 32) * np.float32([7] + [1] * 31)
+    w, v = random_floats(32, 32, seed=1) / np.float32([[7]] + [[1]] * 31), random_floats(32, 32, seed=2)
+    model = dense(x, w, node("Softsign", "a", "h"), node("MatMul", "h v", "y"), v=v)
+    plain, built = quantize(model, x, max_error=0), quantize(model, x)
+    assert 0.05 < plain.layers[-1].total_error < 0.1
+    assert all("per row" in layer.reason for layer in built.layers[:-1])
+    assert error_of(built, model, 20 * x) < 0.1 < error_of(plain, model, 20 * x)
+
+
 @needs_arm_tools
 @full
 @pytest.mark.parametrize("remedy", ["channels", "rows"])

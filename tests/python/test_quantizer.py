@@ -252,7 +252,7 @@ def test_wrong_samples(samples, expected):
         ("--dtype int8 --calibration s.npz --keep-float stem,tail", 1, '"tail", but no layer'),
         ("--dtype int8 --calibration s.npz --scale 2", 2, "only applies to pictures"),
         ("--dtype int8 --calibration model.onnx", 1, "this is none of them"),
-        ("--dtype int8 --calibration .", 1, "holds no PNG, JPEG or BMP"),
+        ("--dtype int8 --calibration .", 1, "holds no PNG, JPEG, WebP"),
         ("--dtype int8 --calibration s.npz -o s.npz", 1, "will not overwrite"),
     ],
 )

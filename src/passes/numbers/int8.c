@@ -97,14 +97,17 @@ static bool quantizes_often(tn_ctx *c, tn_int8_layers plan) {
     return count > 1;
 }
 
-/* Other inputs have large values that the samples lack, and so more error. Where there are floats anyway the remedies
- * cost little, and are used until half of the budget is to spare. */
+/* Other inputs have large values that the samples lack, which fixed scales clip, so their error may be twice as large.
+ * Where there are floats anyway, a scale for each row costs little. There the remedies start at half of the budget, and
+ * are used together. */
 static tn_trial apply_remedies(tn_ctx *c, quantizer *q, tn_int8_layers plan, tn_trial trial) {
-    double budget = q->base.reference.numbers->max_error, aim = quantizes_often(c, plan) ? budget / 2 : budget;
-    if (budget == 0 || tn_trial_error(&trial) <= aim) return trial;
+    bool has_floats = quantizes_often(c, plan);
+    double budget = q->base.reference.numbers->max_error;
+    if (budget == 0 || tn_trial_error(&trial) <= (has_floats ? budget / 2 : budget)) return trial;
     tn_int8_remedies remedies = tn_find_int8_remedies(c, &q->base.reference, plan);
+    if (has_floats && remedies.best.count) return try_remedies(c, q, remedies.best, trial);
     if (remedies.cheap.count) trial = try_remedies(c, q, remedies.cheap, trial);
-    return remedies.best.count && tn_trial_error(&trial) > aim ? try_remedies(c, q, remedies.best, trial) : trial;
+    return remedies.best.count && tn_trial_error(&trial) > budget ? try_remedies(c, q, remedies.best, trial) : trial;
 }
 
 void tn_quantize_to_int8(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers) {
