@@ -38,9 +38,9 @@ file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS src/runtime/*.c)
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 file(GLOB remote_sources CONFIGURE_DEPENDS src/remote/*.c)
 list(FILTER remote_sources EXCLUDE REGEX "/src/remote/build[.]c$") # which is part of the compiler
-file(GLOB tvm_sources CONFIGURE_DEPENDS src/tvm/*.c)
+file(GLOB tvm_sources CONFIGURE_DEPENDS src/compat/tvm/*.c)
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER compiler_sources EXCLUDE REGEX "/src/micro/firmware/(agent|bare_metal|zephyr)[.]c$") # for boards alone
+list(FILTER compiler_sources EXCLUDE REGEX "/src/boards/firmware/(agent|bare_metal|zephyr)[.]c$") # for boards alone
 list(REMOVE_ITEM compiler_sources ${runtime_sources} ${cli_sources} ${remote_sources} ${tvm_sources}
      ${PROJECT_SOURCE_DIR}/src/remote/standalone/main.c)
 include(cmake/drivers.cmake)

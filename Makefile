@@ -39,7 +39,7 @@ SANITIZED = $(BUILD)/sanitized
 SANITIZED_OPTIONS = -DTENON_SANITIZE=address,undefined,fuzzer-no-link -DCMAKE_C_COMPILER=clang
 SANITIZED_OPTIONS += -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="-O1 -gline-tables-only"
 C_FILES = $(shell find include src tests bench examples -name '*.[ch]' -o -name '*.cc' -o -name '*.hpp')
-FIRMWARE_FILES = $(addprefix src/micro/firmware/,agent.c bare_metal.c zephyr.c) tests/rigs/zephyr/kernel.c
+FIRMWARE_FILES = $(addprefix src/boards/firmware/,agent.c bare_metal.c zephyr.c) tests/rigs/zephyr/kernel.c
 FIRMWARE_FLAGS = --target=thumbv7em-none-eabi -isystem /usr/include/newlib -Itests/rigs/zephyr -DCONFIG_MAIN_STACK_SIZE=8
 # The linked examples include a header that only compiling a model makes.
 TIDY_FILES = $(filter-out examples/linked/% $(FIRMWARE_FILES),$(filter %.c,$(C_FILES)))

@@ -11,7 +11,7 @@ function(tenon_read_as_string path variable)
 endfunction()
 
 # generated/firmware_text.h holds the sources that go into every firmware project.
-file(GLOB firmware_files CONFIGURE_DEPENDS src/micro/firmware/*.[ch])
+file(GLOB firmware_files CONFIGURE_DEPENDS src/boards/firmware/*.[ch])
 foreach(path IN LISTS firmware_files)
     get_filename_component(name ${path} NAME)
     tenon_read_as_string(${path} text)

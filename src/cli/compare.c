@@ -7,7 +7,7 @@
 #include "cli/samples.h"
 #include "cli/session.h"
 #include "cli/terminal.h"
-#include "compiler/samples.h"
+#include "compiler/numbers/samples.h"
 #include "runtime/model.h"
 #include "support/file.h"
 

@@ -8,9 +8,9 @@
 #include "cli/terminal.h"
 #include "compiler/artifact.h"
 #include "compiler/handle.h"
-#include "runtime/clock.h"
 #include "runtime/format.h"
 #include "runtime/model.h"
+#include "runtime/os/clock.h"
 #include "support/file.h"
 #include "support/reads.h"
 

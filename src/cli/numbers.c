@@ -4,7 +4,7 @@
 
 #include "cli/samples.h"
 #include "cli/terminal.h"
-#include "compiler/vta_target.h"
+#include "targets/vta/options.h"
 
 static void show_progress(void *user, const char *stage, int64_t done, int64_t total) {
     (void)user;

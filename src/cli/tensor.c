@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "cli/terminal.h"
-#include "ir/dtype.h"
+#include "ir/expr/dtype.h"
 #include "support/map.h"
 
 bool cli_is_plain(DLDataType type) {

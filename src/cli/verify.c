@@ -4,7 +4,7 @@
 #include "cli/commands.h"
 #include "cli/session.h"
 #include "cli/terminal.h"
-#include "compiler/vta_target.h"
+#include "targets/vta/options.h"
 
 typedef struct {
     const char *name;

@@ -1,6 +1,6 @@
 /* Expressions in C. A part gets a variable of its own if it is shared, or if it needs a statement. */
 #include "codegen/printer.h"
-#include "ir/walk.h"
+#include "ir/expr/walk.h"
 
 /* Well within the 63 levels of parentheses that C promises. */
 enum { DEEPEST_INLINE = 8, COSTLY = 12 };

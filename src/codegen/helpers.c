@@ -2,7 +2,7 @@
  * the operation's portable definition, plain C, or a loop over the lanes. */
 #include <math.h>
 
-#include "codegen/portable.h"
+#include "codegen/legalize/portable.h"
 #include "codegen/printer.h"
 
 const char *tn_c_intrinsic(tn_prelude *prelude, tn_intrinsic wanted) {

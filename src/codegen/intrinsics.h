@@ -2,7 +2,7 @@
 #ifndef TN_CODEGEN_INTRINSICS_H
 #define TN_CODEGEN_INTRINSICS_H
 
-#include "ir/expr.h"
+#include "ir/expr/expr.h"
 
 /* The operands are a, b and c. Some more are not opcodes of their own: TN_LOAD reads `count` lanes at `p`, and
  * TN_STORE_SOME writes that many of `a`. TN_LOAD_WIDENED and TN_STORE_NARROWED do so for all the lanes, with a cast

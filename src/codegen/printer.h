@@ -4,7 +4,7 @@
 
 #include "codegen/cpus.h"
 #include "codegen/dialects.h"
-#include "ir/loop.h"
+#include "ir/loop/loop.h"
 #include "support/map.h"
 #include "support/text.h"
 

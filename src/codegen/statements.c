@@ -1,6 +1,6 @@
 /* Statements in C, and what every kind of kernel starts with. */
 #include "codegen/printer.h"
-#include "ir/walk.h"
+#include "ir/expr/walk.h"
 
 /* Inlining pays in an epilogue, where a few functions run on each accumulator, but not in a long chain of them. */
 static bool avoids_inlining(tn_ctx *c, const tn_function *f) {

@@ -2,7 +2,7 @@
 #include <locale.h>
 
 #include "compiler/handle.h"
-#include "compiler/layer_reports.h"
+#include "compiler/numbers/layer_reports.h"
 #include "runtime/error.h"
 #include "runtime/model.h"
 #include "support/reads.h"

@@ -3,11 +3,11 @@
 #include "codegen/source.h"
 #include "compiler/manifest.h"
 #include "compiler/toolchain.h"
-#include "compiler/vta_target.h"
-#include "ir/interpreter.h"
+#include "ir/interpret/interpreter.h"
 #include "runtime/model.h"
-#include "runtime/platform.h"
+#include "runtime/os/platform.h"
 #include "support/file.h"
+#include "targets/vta/options.h"
 
 static tn_strings flags_for(tn_ctx *c, const tn_cpu *cpu, bool is_hot) {
     tn_strings flags = {0};

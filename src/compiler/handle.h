@@ -3,7 +3,7 @@
 #define TN_COMPILER_HANDLE_H
 
 #include "compiler/job.h"
-#include "import/format.h"
+#include "import/common/format.h"
 
 struct tn_compiler {
     tn_ctx *c; /* owns all of this, and the reports */

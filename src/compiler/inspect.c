@@ -4,7 +4,7 @@
 
 #include "compiler/handle.h"
 #include "compiler/manifest.h"
-#include "import/port.h"
+#include "import/common/value_info.h"
 #include "ops/ops.h"
 
 typedef struct {

@@ -6,7 +6,7 @@
 #include "compiler/build_id.h"
 #include "compiler/cache.h"
 #include "compiler/finish.h"
-#include "compiler/layer_reports.h"
+#include "compiler/numbers/layer_reports.h"
 #include "compiler/toolchain.h"
 #include "import/expected.h"
 #include "runtime/model.h"

@@ -2,7 +2,7 @@
 #ifndef TN_COMPILER_JOB_H
 #define TN_COMPILER_JOB_H
 
-#include "compiler/numbers.h"
+#include "compiler/numbers/options.h"
 #include "compiler/pipeline.h"
 #include "import/import.h"
 

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "ir/expr/walk.h"
 #include "ir/print.h"
-#include "ir/walk.h"
 #include "support/map.h"
 
 tn_tensor_info tn_describe_tensor(tn_ctx *c, const char *name, const tn_node *n) {

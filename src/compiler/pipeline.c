@@ -2,18 +2,18 @@
 
 #include <string.h>
 
-#include "compiler/exported.h"
 #include "compiler/manifest.h"
 #include "ir/print.h"
 #include "ir/verify.h"
-#include "kernels/cpu/backend.h"
-#include "kernels/vta/backend.h"
+#include "lower/copies.h"
 #include "ops/ops.h"
-#include "passes/copies.h"
 #include "passes/fuse.h"
 #include "passes/passes.h"
-#include "passes/vta/vta.h"
 #include "support/dump.h"
+#include "targets/cpu/backend.h"
+#include "targets/micro/exported.h"
+#include "targets/vta/backend.h"
+#include "targets/vta/passes/vta.h"
 
 /* When a pass runs. */
 enum {

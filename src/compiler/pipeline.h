@@ -2,13 +2,13 @@
 #ifndef TN_COMPILER_PIPELINE_H
 #define TN_COMPILER_PIPELINE_H
 
-#include "compiler/target.h"
-#include "compiler/tuning.h"
-#include "kernels/program.h"
-#include "passes/arena.h"
-#include "passes/memory.h"
-#include "passes/numbers/numbers.h"
+#include "lower/memory/plan.h"
+#include "lower/program.h"
+#include "passes/quantize/numbers.h"
 #include "runtime/manifest.h"
+#include "targets/cpu/tuning/tuning.h"
+#include "targets/micro/arena/arena.h"
+#include "targets/target.h"
 
 typedef struct {
     tn_target target;

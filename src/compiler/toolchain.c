@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "runtime/cpu.h"
-#include "runtime/platform.h"
+#include "runtime/os/cpu.h"
+#include "runtime/os/platform.h"
 #include "support/file.h"
 #include "support/process.h"
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "import/format.h"
+#include "import/common/format.h"
 
 tn_port_names tn_name_ports(tn_ctx *c, const tn_model_file *file, const tn_model_report *declared, tn_strings asked) {
     tn_port_names ports = {file};

@@ -1,7 +1,7 @@
 /* Tells what kind of file a model is, and hands it to its importer. */
 #include <string.h>
 
-#include "import/format.h"
+#include "import/common/format.h"
 #include "import/onnx/external.h"
 #include "import/tensorflow/relatives.h"
 #include "support/file.h"

@@ -4,7 +4,7 @@
 
 #include <tenon/compiler.h>
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 #include "support/text.h"
 
 /* What the caller said about one tensor. If it is an inner one, the graph is cut there. */

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "ir/walk.h"
+#include "ir/expr/walk.h"
 #include "support/map.h"
 
 static const char *const infix[TN_OPCODE_COUNT] = {

@@ -2,7 +2,7 @@
 #ifndef TN_IR_PRINT_H
 #define TN_IR_PRINT_H
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 #include "support/text.h"
 
 const char *tn_expr_text(tn_ctx *c, tn_expr *e);

@@ -1,6 +1,6 @@
 #include "ir/verify.h"
 
-#include "ir/walk.h"
+#include "ir/expr/walk.h"
 #include "support/map.h"
 
 static void verify_node(tn_ctx *c, const tn_node *n, const tn_map *visible) {

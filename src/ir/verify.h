@@ -2,7 +2,7 @@
 #ifndef TN_IR_VERIFY_H
 #define TN_IR_VERIFY_H
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 /* Every node comes after its inputs, in its own graph or one inside theirs, and has a well-formed shape and layout. */
 void tn_verify_graph(tn_ctx *c, const tn_graph *graph);

@@ -1,5 +1,5 @@
+#include "ir/expr/walk.h"
 #include "ir/verify.h"
-#include "ir/walk.h"
 #include "support/map.h"
 
 static bool differs(tn_ctx *c, tn_expr *e, const tn_map *divergent) {

@@ -6,7 +6,7 @@
 #ifndef TN_OPS_OPS_H
 #define TN_OPS_OPS_H
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 /* ---- Nodes (build.c) */
 

@@ -1,5 +1,5 @@
 /* Merges nodes that do the same thing to the same inputs. */
-#include "ir/key.h"
+#include "ir/graph/key.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 

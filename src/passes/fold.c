@@ -1,5 +1,5 @@
 /* Folds the large constants. The builder has folded the small ones. */
-#include "ops/encoded.h"
+#include "ops/quant/encoded.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 

@@ -1,9 +1,9 @@
 /* Walks from the outputs back, so that all of a node's readers have their groups before it needs one. */
 #include "passes/fuse.h"
 
-#include "ir/walk.h"
-#include "ops/encoded.h"
-#include "ops/packed.h"
+#include "ir/expr/walk.h"
+#include "ops/quant/encoded.h"
+#include "ops/quant/packed.h"
 #include "support/map.h"
 
 /* These bound the size of a kernel's formula, and so the time to compile it and the depth of every walk over it. */

@@ -2,7 +2,7 @@
 #ifndef TN_PASSES_FUSE_H
 #define TN_PASSES_FUSE_H
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 /* The nodes that one kernel computes. Only the root is stored. */
 typedef struct tn_group {

@@ -1,5 +1,5 @@
 /* A product of dequantized operands, as ONNX's QDQ form spells it, becomes an exact product of their codes, scaled. */
-#include "ops/quantize.h"
+#include "ops/quant/quantize.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 

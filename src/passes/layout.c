@@ -1,6 +1,6 @@
 /* Windows want their channels last, so that a vector is one pixel's. Every other node keeps the order of what it reads,
  * which carries that layout through the graph, and makes a transpose free. */
-#include "ir/walk.h"
+#include "ir/expr/walk.h"
 #include "ops/ops.h"
 #include "passes/passes.h"
 

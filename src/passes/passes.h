@@ -2,7 +2,7 @@
 #ifndef TN_PASSES_PASSES_H
 #define TN_PASSES_PASSES_H
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 void tn_remove_dead_nodes(tn_ctx *c, tn_graph *graph);
 /* Has a float16 or bfloat16 model round only where it casts, and at its outputs. */

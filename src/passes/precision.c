@@ -3,8 +3,8 @@
  * Models rely on it: a norm that is spelled out squares values whose squares float16 cannot hold. Each 16-bit tensor
  * that arithmetic produces gets an unrounded twin in float32, which its readers take instead. It is still rounded where
  * the model casts it, and where it leaves the graph or a subgraph. */
-#include "ir/walk.h"
-#include "ops/cast.h"
+#include "ir/expr/walk.h"
+#include "ops/core/cast.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "ir/walk.h"
+#include "ir/expr/walk.h"
 
 static void follow_replacements(tn_nodes nodes) {
     for (int i = 0; i < nodes.len; i++)

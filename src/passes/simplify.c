@@ -1,7 +1,7 @@
 /* Local rewrites that leave less to do. */
 #include <string.h>
 
-#include "ir/walk.h"
+#include "ir/expr/walk.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 

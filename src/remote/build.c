@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "compiler/handle.h"
-#include "compiler/target.h"
-#include "compiler/vta_target.h"
 #include "runtime/devices/driver.h"
 #include "runtime/error.h"
 #include "support/file.h"
+#include "targets/target.h"
+#include "targets/vta/options.h"
 
 #define BLANKS " \t\r\n"
 

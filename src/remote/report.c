@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/cpu.h"
-#include "runtime/platform.h"
+#include "runtime/os/cpu.h"
+#include "runtime/os/platform.h"
 
 #define COPY(field, text) snprintf(field, sizeof field, "%.*s", (int)sizeof field - 1, text)
 #define GET(ch, field) tn_frame_get_string(ch, field, sizeof field)

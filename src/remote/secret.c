@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "remote/files.h"
-#include "runtime/disk.h"
 #include "runtime/error.h"
+#include "runtime/os/disk.h"
 
 enum { SHORTEST = 16, LONGEST = 1024 };
 

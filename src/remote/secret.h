@@ -3,7 +3,7 @@
 #define TN_REMOTE_SECRET_H
 
 #include "remote/tls.h"
-#include "runtime/platform.h"
+#include "runtime/os/platform.h"
 
 typedef struct {
     char path[TN_PLATFORM_PATH_BYTES];

@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/disk.h"
 #include "runtime/error.h"
+#include "runtime/os/disk.h"
 
 #define PARTIAL "partial-"
 #define SUFFIX ".tenon"

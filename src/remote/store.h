@@ -4,7 +4,7 @@
 
 #include "remote/channel.h"
 #include "remote/files.h"
-#include "runtime/platform.h"
+#include "runtime/os/platform.h"
 
 typedef struct {
     char folder[TN_PLATFORM_PATH_BYTES + 16];

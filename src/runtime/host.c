@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/clock.h"
 #include "runtime/error.h"
+#include "runtime/os/clock.h"
 #include "runtime/session.h"
 
 #define RECORD(session, kind, ...) ((session)->status = TN_ERROR((session)->err, kind, __VA_ARGS__))

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "runtime/error.h"
-#include "runtime/loader.h"
-#include "runtime/platform.h"
+#include "runtime/os/loader.h"
+#include "runtime/os/platform.h"
 #include "runtime/pool.h"
 
 static tn_status new_model(tn_model **model, tn_error *err) {

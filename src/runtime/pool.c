@@ -7,11 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/clock.h"
-#include "runtime/cpu.h"
 #include "runtime/error.h"
-#include "runtime/fork.h"
-#include "runtime/platform.h"
+#include "runtime/os/clock.h"
+#include "runtime/os/cpu.h"
+#include "runtime/os/fork.h"
+#include "runtime/os/platform.h"
 
 /* Waking a thread takes some 50 us, which is longer than many steps, so waiting starts as spinning. */
 enum {

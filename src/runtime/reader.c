@@ -11,7 +11,7 @@
 #include "runtime/checksum.h"
 #include "runtime/error.h"
 #include "runtime/format.h"
-#include "runtime/origin.h"
+#include "runtime/os/origin.h"
 
 /* Small enough that a piece is still in the cache when it is summed. */
 enum { PIECE_BYTES = 1 << 17, CHECKSUM_BYTES = sizeof(uint64_t) };

@@ -3,7 +3,7 @@
 #define TN_RUNTIME_READER_H
 
 #include "runtime/manifest.h"
-#include "runtime/memory.h"
+#include "runtime/os/memory.h"
 
 typedef struct {
     tn_manifest manifest;

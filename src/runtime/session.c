@@ -7,7 +7,7 @@
 #include <sys/random.h>
 
 #include "runtime/error.h"
-#include "runtime/platform.h"
+#include "runtime/os/platform.h"
 
 enum { MAX_THREADS = 1024 };
 

@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 #include "runtime/abi.h"
-#include "runtime/memory.h"
+#include "runtime/os/memory.h"
 #include "runtime/pool.h"
 
 typedef struct {

@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "support/litter.h"
 #include "support/reads.h"
+#include "support/temporary.h"
 
 static _Noreturn void fail_to_read(tn_ctx *c, const char *path, int error) {
     tn_fail(c, TN_BAD_FILE, "cannot read %s: %s", tn_quoted(c, path), strerror(error));

@@ -2,7 +2,7 @@
 #ifndef TN_SUPPORT_FILE_H
 #define TN_SUPPORT_FILE_H
 
-#include "runtime/disk.h"
+#include "runtime/os/disk.h"
 #include "support/text.h"
 
 /* Read-only, until the context is freed. The data is never NULL, even for an empty file. No output may replace the file

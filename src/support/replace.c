@@ -10,8 +10,8 @@
 #endif
 
 #include "support/file.h"
-#include "support/litter.h"
 #include "support/reads.h"
+#include "support/temporary.h"
 
 struct tn_sink {
     int fd;             /* -1 once it is closed */

@@ -4,7 +4,7 @@ target_compile_options(fuzz_support PRIVATE -fno-sanitize=fuzzer-no-link) # its 
 
 # Tracing comparisons finds the magic numbers of a format. Past the parsers, it only halves the speed.
 file(GLOB_RECURSE past_parsers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.c)
-list(FILTER past_parsers INCLUDE REGEX "/src/(support|ir|ops|passes|kernels|codegen)/")
+list(FILTER past_parsers INCLUDE REGEX "/src/(support|ir|ops|passes|lower|codegen|targets)/")
 set_property(SOURCE ${past_parsers} DIRECTORY ${PROJECT_SOURCE_DIR} APPEND PROPERTY COMPILE_OPTIONS
                                                                                     -fno-sanitize-coverage=trace-cmp)
 

@@ -1,9 +1,9 @@
 /* Tuning records. Once they have been written, they must be read back and written the same. */
 #include <string.h>
 
-#include "compiler/records.h"
 #include "fuzz.h"
 #include "mutate.h"
+#include "targets/cpu/tuning/records.h"
 
 FUZZ_MUTATE_WITH(mutate_text);
 

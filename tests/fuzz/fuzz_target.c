@@ -4,10 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "compiler/exported.h"
 #include "fuzz.h"
 #include "mutate.h"
 #include "support/file.h"
+#include "targets/micro/exported.h"
 
 FUZZ_MUTATE_WITH(mutate_text);
 

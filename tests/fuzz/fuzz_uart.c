@@ -4,15 +4,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "compiler/exported.h"
+#include "boards/proxy.h"
 #include "compiler/pipeline.h"
 #include "fuzz.h"
-#include "micro/proxy.h"
 #include "mutate.h"
 #include "ops/ops.h"
+#include "targets/micro/exported.h"
 
 /* For its variables, which each input must find as they are after a reset. */
-#include "micro/firmware/agent.c" // NOLINT(bugprone-suspicious-include)
+#include "boards/firmware/agent.c" // NOLINT(bugprone-suspicious-include)
 
 FUZZ_MUTATE_WITH(mutate_words);
 

@@ -3,13 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "codegen/standalone.h"
-#include "compiler/exported.h"
+#include "codegen/standalone/standalone.h"
 #include "compiler/finish.h"
-#include "import/format.h"
+#include "import/common/format.h"
 #include "import/mxnet/rule.h"
 #include "ops/ops.h"
 #include "support/map.h"
+#include "targets/micro/exported.h"
 
 /* The interpreter has most turns, as it is quick, and sees most. */
 static const char *const target_names[] = {"interp",

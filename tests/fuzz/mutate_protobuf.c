@@ -1,7 +1,7 @@
 /* It has no schema: a field whose bytes read as a message is taken for one. */
 #include <string.h>
 
-#include "import/protobuf.h"
+#include "import/common/protobuf.h"
 #include "mutate.h"
 
 enum { MOST_FIELDS = 2048, DEEPEST = 12, MOST_BYTES = 1 << 16, SLACK = 64, NO_PARENT = -1 };

@@ -206,7 +206,7 @@ def conversations():
 
 
 def exchanges():
-    """See src/micro/firmware/protocol.h."""
+    """See src/boards/firmware/protocol.h."""
 
     def pieces(*payloads):
         return b"".join(bytes([len(fields) + 2, kind, i + 1]) + fields for i, (kind, fields) in enumerate(payloads))

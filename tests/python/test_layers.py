@@ -55,7 +55,7 @@ def test_a_folder_includes_only_those_above_it(folder):
         ("ir", '#include "../ops/ops.h"'),
         ("runtime", '#  include "support/list.h"'),
         ("runtime", "#include <tenon/compiler.h>"),
-        ("cli", '#include "tvm/arrays.h"'),
+        ("cli", '#include "compat/tvm/arrays.h"'),
         ("cli", "#include <tenon/tvm_compat.h>"),
     ],
 )

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "ir/walk.h"
-#include "ops/quantize.h"
+#include "ir/expr/walk.h"
+#include "ops/quant/quantize.h"
 
 typedef struct {
     tn_ctx *c;

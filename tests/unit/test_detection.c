@@ -4,8 +4,8 @@
 
 #include "graphs.h"
 #include "harness.h"
-#include "ops/compact.h"
-#include "ops/detect.h"
+#include "ops/shape/compact.h"
+#include "ops/vision/detect.h"
 
 enum { BATCH = 2, CLASSES = 3, MOST_BOXES = 24, MOST_KEPT = 5, SLOTS = 9, PER_BOX = 2 };
 static const float overlap_limit = 0.25F, threshold = 0.25F;

@@ -1,10 +1,10 @@
 /* What firmware's kernels count on: where an output may overlap an input, and that shortened rounding is exact. */
 #include "graphs.h"
 #include "harness.h"
-#include "ir/walk.h"
-#include "kernels/micro/template.h"
-#include "ops/fixed_point.h"
-#include "passes/arena.h"
+#include "ir/expr/walk.h"
+#include "ops/quant/fixed_point.h"
+#include "targets/micro/arena/arena.h"
+#include "targets/micro/template.h"
 
 enum { COUNT = 100 };
 

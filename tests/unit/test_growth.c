@@ -1,11 +1,11 @@
 /* What compiling costs, counted in bytes, grows no faster than the graph. */
 #include <string.h>
 
-#include "compiler/exported.h"
 #include "compiler/finish.h"
 #include "graphs.h"
 #include "harness.h"
-#include "passes/lives.h"
+#include "lower/memory/live_ranges.h"
+#include "targets/micro/exported.h"
 
 enum { WIDTH = 16, LAYERS = 1200 };
 

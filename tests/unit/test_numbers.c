@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/sampler.h"
-#include "compiler/user_type.h"
+#include "compiler/numbers/sampler.h"
+#include "compiler/numbers/user_type.h"
 #include "harness.h"
 #include "random_graphs.h"
 

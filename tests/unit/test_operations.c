@@ -5,7 +5,7 @@
 
 #include "graphs.h"
 #include "harness.h"
-#include "runtime/cpu.h"
+#include "runtime/os/cpu.h"
 
 static const double floats[] = {0,     -0.0,   1,       -1,     0.5,    -0.5, 1.5,      2.5,       -2.5,  3,    0.1,
                                 -7.3,  127.9,  128,     -129,   255.5,  448,  465,      65504,     65520, 6e-8, 3e-8,

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "harness.h"
-#include "runtime/cpu.h"
-#include "runtime/platform.h"
+#include "runtime/os/cpu.h"
+#include "runtime/os/platform.h"
 
 SANDBOXED(features_agree_with_the_c_compiler) {
 #ifdef __x86_64__

@@ -3,8 +3,8 @@
 
 #include "harness.h"
 #include "random_graphs.h"
-#include "runtime/cpu.h"
 #include "runtime/devices/devices.h"
+#include "runtime/os/cpu.h"
 
 static void require_close(tn_ctx *c, tensor got, tensor want, double tolerance) {
     if (!tn_ints_equal(got.shape, want.shape))

@@ -3,8 +3,8 @@
 
 #include "graphs.h"
 #include "harness.h"
+#include "ir/expr/walk.h"
 #include "ir/print.h"
-#include "ir/walk.h"
 
 enum { POINTS = 24, VARS = 5 };
 

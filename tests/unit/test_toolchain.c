@@ -4,7 +4,7 @@
 
 #include "compiler/toolchain.h"
 #include "harness.h"
-#include "runtime/cpu.h"
+#include "runtime/os/cpu.h"
 #include "support/process.h"
 
 static tn_command command_of(tn_ctx *c, const char *program, const char *argument) {

@@ -1,9 +1,9 @@
 /* The frames on a board's serial line. */
 #include <string.h>
 
+#include "boards/firmware/frame.h"
 #include "graphs.h"
 #include "harness.h"
-#include "micro/firmware/frame.h"
 
 typedef struct {
     uint8_t bytes[2 * (TN_UART_MOST_PAYLOAD + TN_UART_CRC_BYTES + 1)];

@@ -2,7 +2,7 @@
 
 #include "compiler/toolchain.h"
 #include "generated/abi_text.h"
-#include "runtime/cpu.h"
+#include "runtime/os/cpu.h"
 #include "support/file.h"
 
 static const char affine_source[] =

@@ -10,8 +10,8 @@
 #include "cli/tuner/tuner.h"
 #include "compiler/finish.h"
 #include "compiler/manifest.h"
+#include "ir/expr/walk.h"
 #include "ir/verify.h"
-#include "ir/walk.h"
 
 typedef struct {
     const cli_tuner *tuner;

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "ops/compact.h"
-#include "ops/sort.h"
+#include "ops/math/sort.h"
+#include "ops/shape/compact.h"
 
 tn_node *tn_mx_column(tn_ctx *c, tn_node *rows, int64_t nth) { return tn_slice_at(c, rows, 2, tn_index(c, nth)); }
 

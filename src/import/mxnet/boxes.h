@@ -3,7 +3,7 @@
 #define TN_IMPORT_MXNET_BOXES_H
 
 #include "import/mxnet/rule.h"
-#include "ops/suppress.h"
+#include "ops/vision/nms.h"
 
 /* Of [batch, boxes, columns]. */
 tn_node *tn_mx_column(tn_ctx *c, tn_node *rows, int64_t nth);

@@ -1,7 +1,7 @@
 /* The MXNet importer, from the top. The weights are read after parsing, since the caller may name them until then. */
 #include <string.h>
 
-#include "import/format.h"
+#include "import/common/format.h"
 #include "import/mxnet/scope.h"
 #include "import/mxnet/variables.h"
 

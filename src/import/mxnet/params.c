@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "import/mxnet/model.h"
-#include "ir/limits.h"
+#include "ir/graph/limits.h"
 #include "ops/ops.h"
 #include "runtime/manifest.h"
 #include "support/file.h"

@@ -5,9 +5,9 @@
 #ifndef TN_IMPORT_MXNET_RULE_H
 #define TN_IMPORT_MXNET_RULE_H
 
-#include "import/checks.h"
+#include "import/common/checks.h"
 #include "import/mxnet/model.h"
-#include "ops/operands.h"
+#include "ops/core/operands.h"
 
 /* One use of an operator. */
 typedef struct {

@@ -1,6 +1,6 @@
 #include "import/mxnet/scope.h"
 
-#include "ir/limits.h"
+#include "ir/graph/limits.h"
 
 tn_mx_scope tn_mx_new_scope(tn_ctx *c, const tn_mx_graph *graph) {
     int count = graph->nodes.len;

@@ -2,8 +2,8 @@
 #ifndef TN_IMPORT_MXNET_SCOPE_H
 #define TN_IMPORT_MXNET_SCOPE_H
 
+#include "import/common/tally.h"
 #include "import/mxnet/rule.h"
-#include "import/tally.h"
 
 /* A tensor that is given from outside, in place of what the graph would compute. */
 typedef struct {

@@ -2,8 +2,8 @@
 #ifndef TN_IMPORT_MXNET_VARIABLES_H
 #define TN_IMPORT_MXNET_VARIABLES_H
 
+#include "import/common/value_info.h"
 #include "import/mxnet/model.h"
-#include "import/port.h"
 
 typedef struct {
     const tn_mx_array *array; /* its value in the weights file, or NULL */

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "ops/activation.h"
+#include "ops/nn/activation.h"
 
 /* A converter to float16 puts casts around the steps that it leaves in float32. */
 static tn_node *uncast(tn_ctx *c, tn_node *n) {

@@ -6,7 +6,7 @@
 #ifndef TN_IMPORT_ONNX_ATAN2_H
 #define TN_IMPORT_ONNX_ATAN2_H
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 /* Gives C's atan2(y, x) if the node is the outer Where of that pattern, and otherwise the node itself. */
 tn_node *tn_onnx_recognize_atan2(tn_ctx *c, tn_node *where);

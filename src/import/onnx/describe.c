@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <strings.h>
 
+#include "import/common/tally.h"
 #include "import/onnx/model.h"
-#include "import/tally.h"
 
 const char *tn_onnx_op_name(tn_ctx *c, const tn_onnx_node *node) {
     return *node->domain ? tn_format(c, "%s.%s", node->domain, node->op) : node->op;

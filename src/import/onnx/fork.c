@@ -6,7 +6,7 @@
 
 #include "import/onnx/scope.h"
 #include "import/onnx/signature.h"
-#include "ir/walk.h"
+#include "ir/expr/walk.h"
 
 /* Forks that nest multiply the code. After the first number, each joins at once; the second is the limit. */
 enum { MOST_LONG_FORKS = 256, MOST_FORKS = 4096 };

@@ -2,8 +2,8 @@
 #ifndef TN_IMPORT_ONNX_MODEL_H
 #define TN_IMPORT_ONNX_MODEL_H
 
+#include "import/common/protobuf.h"
 #include "import/import.h"
-#include "import/protobuf.h"
 #include "support/map.h"
 
 enum { TN_ONNX_OLDEST_OPSET = 1, TN_ONNX_NEWEST_OPSET = 29, TN_ONNX_NEWEST_ML_OPSET = 5 };

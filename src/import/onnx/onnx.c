@@ -1,7 +1,7 @@
 /* The ONNX importer, from the top. */
 #include <string.h>
 
-#include "import/format.h"
+#include "import/common/format.h"
 #include "import/onnx/rule.h"
 #include "import/onnx/scope.h"
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "import/onnx/rule.h"
-#include "ir/limits.h"
+#include "ir/graph/limits.h"
 
 enum { MODEL_IR_VERSION = 1, MODEL_VERSION = 5, MODEL_GRAPH = 7, MODEL_OPSET = 8, MODEL_FUNCTION = 25 };
 

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "import/common/tally.h"
 #include "import/onnx/rule.h"
-#include "import/tally.h"
 
 /* What defines a name: a node, an initializer, or with neither, an input. */
 typedef struct {

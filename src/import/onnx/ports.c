@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "import/common/value_info.h"
 #include "import/onnx/scope.h"
-#include "import/port.h"
 
 typedef struct {
     tn_onnx_import *import;

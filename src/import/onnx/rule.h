@@ -5,10 +5,10 @@
 #ifndef TN_IMPORT_ONNX_RULE_H
 #define TN_IMPORT_ONNX_RULE_H
 
-#include "import/checks.h"
+#include "import/common/checks.h"
 #include "import/onnx/model.h"
 #include "import/onnx/value.h"
-#include "ops/operands.h"
+#include "ops/core/operands.h"
 
 /* One use of an operator. */
 typedef struct tn_onnx_call {

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "ir/limits.h"
+#include "ir/graph/limits.h"
 
 enum { DEEPEST = 64 };
 

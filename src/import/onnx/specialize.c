@@ -1,6 +1,6 @@
 /* Operands that must be known while compiling. */
 #include "import/onnx/scope.h"
-#include "ir/walk.h"
+#include "ir/expr/walk.h"
 
 static void mark_symbols(tn_ctx *c, tn_map *marked, tn_exprs exprs) {
     TN_EACH (e, exprs) {

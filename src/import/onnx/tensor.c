@@ -4,7 +4,7 @@
 
 #include "import/onnx/model.h"
 #include "import/onnx/tensor_file.h"
-#include "ir/limits.h"
+#include "ir/graph/limits.h"
 #include "ops/ops.h"
 
 enum {

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "ir/walk.h"
+#include "ir/expr/walk.h"
 
 typedef struct {
     const char *input;

@@ -2,8 +2,8 @@
 #ifndef TN_IMPORT_ONNX_VALUE_H
 #define TN_IMPORT_ONNX_VALUE_H
 
-#include "ops/operands.h"
-#include "ops/ragged.h"
+#include "ops/core/operands.h"
+#include "ops/shape/ragged.h"
 
 typedef enum {
     TN_ONNX_ABSENT,

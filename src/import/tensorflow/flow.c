@@ -3,7 +3,7 @@
 
 #include "import/tensorflow/list.h"
 #include "import/tensorflow/value.h"
-#include "ops/operands.h"
+#include "ops/core/operands.h"
 
 static const char *noun_for(tn_tf_value value) {
     static const char *const nouns[] = {

@@ -1,10 +1,10 @@
 #include "import/tensorflow/list.h"
 
 #include "ir/print.h"
-#include "ops/compact.h"
-#include "ops/operands.h"
-#include "ops/scatter.h"
-#include "ops/shaping.h"
+#include "ops/core/operands.h"
+#include "ops/shape/compact.h"
+#include "ops/shape/scatter.h"
+#include "ops/shape/shaping.h"
 
 enum { UNWRITTEN = -1 };
 

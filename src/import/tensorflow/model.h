@@ -2,8 +2,8 @@
 #ifndef TN_IMPORT_TENSORFLOW_MODEL_H
 #define TN_IMPORT_TENSORFLOW_MODEL_H
 
+#include "import/common/protobuf.h"
 #include "import/import.h"
-#include "import/protobuf.h"
 #include "support/map.h"
 
 typedef struct {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "import/tensorflow/rule.h"
-#include "ir/limits.h"
+#include "ir/graph/limits.h"
 
 enum { GRAPH_NODE = 1, GRAPH_LIBRARY = 2, GRAPH_VERSIONS = 4, VERSIONS_PRODUCER = 1, LIBRARY_FUNCTION = 1 };
 enum { NODE_NAME = 1, NODE_OP = 2, NODE_INPUT = 3, NODE_ATTRIBUTE = 5 };

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "import/port.h"
+#include "import/common/value_info.h"
 #include "import/tensorflow/rule.h"
 
 bool tn_tf_is_placeholder(const tn_tf_node *node) { return node->rule && node->rule->role == TN_TF_GIVEN; }

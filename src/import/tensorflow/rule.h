@@ -6,10 +6,10 @@
 #ifndef TN_IMPORT_TENSORFLOW_RULE_H
 #define TN_IMPORT_TENSORFLOW_RULE_H
 
-#include "import/checks.h"
+#include "import/common/checks.h"
 #include "import/tensorflow/link.h"
 #include "import/tensorflow/value.h"
-#include "ops/operands.h"
+#include "ops/core/operands.h"
 
 /* One use of an operator. */
 typedef struct {

@@ -1,7 +1,7 @@
 #include "import/tensorflow/scope.h"
 
 #include "import/tensorflow/rule.h"
-#include "ir/limits.h"
+#include "ir/graph/limits.h"
 
 static void define_all(tn_ctx *c, tn_tf_scope *scope, const tn_tf_vertex *v, tn_tf_values values) {
     tn_map_put(c, &scope->values_of, v, tn_copy(c, &values, sizeof values));

@@ -2,7 +2,7 @@
 #ifndef TN_IMPORT_TENSORFLOW_SCOPE_H
 #define TN_IMPORT_TENSORFLOW_SCOPE_H
 
-#include "import/tally.h"
+#include "import/common/tally.h"
 #include "import/tensorflow/plan.h"
 #include "import/tensorflow/value.h"
 

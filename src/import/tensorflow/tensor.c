@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "import/tensorflow/model.h"
-#include "ir/limits.h"
+#include "ir/graph/limits.h"
 #include "ops/ops.h"
 
 enum { TENSOR_TYPE = 1, TENSOR_SHAPE, TENSOR_CONTENT = 4 };

@@ -1,7 +1,7 @@
 /* The TensorFlow importer, from the top. */
 #include <string.h>
 
-#include "import/format.h"
+#include "import/common/format.h"
 #include "import/tensorflow/ports.h"
 #include "import/tensorflow/relatives.h"
 #include "import/tensorflow/rule.h"

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "import/tflite/model.h"
-#include "ops/operands.h"
+#include "ops/core/operands.h"
 
 /* How many blocks there are along each axis. The last of them may be cut short. */
 static tn_ints block_counts(tn_ctx *c, const tn_tflite_tensor *tensor) {

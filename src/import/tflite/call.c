@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "import/tflite/scope.h"
-#include "ops/activation.h"
+#include "ops/nn/activation.h"
 
 void tn_tflite_require_outputs(tn_ctx *c, const tn_tflite_call *op, int64_t count) {
     if (op->out.len != count)

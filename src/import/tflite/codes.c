@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "import/tflite/rule.h"
-#include "ops/quantize.h"
+#include "ops/quant/quantize.h"
 
 /* A channel whose weights are all zero may have a scale of 0. */
 static tn_dtype check_coding(tn_ctx *c, const tn_tflite_tensor *tensor) {

@@ -2,8 +2,8 @@
 #ifndef TN_IMPORT_TFLITE_MODEL_H
 #define TN_IMPORT_TFLITE_MODEL_H
 
-#include "import/flatbuffer.h"
-#include "import/port.h"
+#include "import/common/flatbuffer.h"
+#include "import/common/value_info.h"
 #include "support/map.h"
 
 /* The schema's types that get treatment of their own. */

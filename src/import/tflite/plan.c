@@ -1,5 +1,5 @@
 /* Which operators have to be imported. */
-#include "import/tally.h"
+#include "import/common/tally.h"
 #include "import/tflite/scope.h"
 
 static bool is_resource(const tn_tflite_tensor *tensor) { return tensor->type == TN_TFLITE_RESOURCE; }

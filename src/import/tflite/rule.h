@@ -5,10 +5,10 @@
 #ifndef TN_IMPORT_TFLITE_RULE_H
 #define TN_IMPORT_TFLITE_RULE_H
 
-#include "import/checks.h"
+#include "import/common/checks.h"
 #include "import/tflite/model.h"
-#include "ops/fixed_point.h"
-#include "ops/operands.h"
+#include "ops/core/operands.h"
+#include "ops/quant/fixed_point.h"
 
 /* One use of an operator. */
 typedef struct {

@@ -1,7 +1,7 @@
 /* The walk over a graph's operators. It recurses only into bodies. */
 #include "import/tflite/scope.h"
 
-#include "ir/limits.h"
+#include "ir/graph/limits.h"
 
 enum { DEEPEST = 32 };
 

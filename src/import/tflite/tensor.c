@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "import/tflite/model.h"
-#include "ir/limits.h"
+#include "ir/graph/limits.h"
 #include "ops/ops.h"
 
 typedef struct {

@@ -1,8 +1,8 @@
 /* The TFLite importer, from the top. */
 #include <string.h>
 
-#include "import/format.h"
-#include "import/tally.h"
+#include "import/common/format.h"
+#include "import/common/tally.h"
 #include "import/tflite/scope.h"
 
 static bool recognises(tn_bytes bytes) { return bytes.size >= 8 && memcmp(bytes.data + 4, "TFL3", 4) == 0; }

@@ -9,7 +9,7 @@
 
 #include "runtime/devices/cuda_api.h"
 #include "runtime/error.h"
-#include "runtime/platform.h"
+#include "runtime/os/platform.h"
 
 enum { OLDEST_MAJOR = 11, MOST_ARCHITECTURES = 128 };
 

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/clock.h"
-#include "runtime/devices/residence.h"
+#include "runtime/devices/weights.h"
 #include "runtime/error.h"
+#include "runtime/os/clock.h"
 #include "runtime/session.h"
 
 enum { MOST_COPIES = 1 << 16 };

@@ -3,7 +3,7 @@
 #define TN_RUNTIME_DEVICES_DEVICE_HOST_H
 
 #include "runtime/devices/device_tensor.h"
-#include "runtime/memory.h"
+#include "runtime/os/memory.h"
 
 /* An input or output. */
 typedef struct {

@@ -5,7 +5,7 @@
 #include <tenon/device.h>
 
 #include "runtime/devices/driver.h"
-#include "runtime/fork.h"
+#include "runtime/os/fork.h"
 
 typedef struct {
     const char *name, *title;

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "runtime/checksum.h"
-#include "runtime/disk.h"
+#include "runtime/os/disk.h"
 
 typedef struct {
     char folder[TN_PLATFORM_PATH_BYTES], path[TN_PLATFORM_PATH_BYTES + 64];

@@ -1,8 +1,8 @@
 /* Arithmetic, comparisons and logic, between tensors or with a number. */
 #include "import/mxnet/scope.h"
 #include "ir/print.h"
-#include "ops/activation.h"
-#include "ops/formulas.h"
+#include "ops/core/formulas.h"
+#include "ops/nn/activation.h"
 
 /* A variant is an opcode or one of these, and flags. */
 enum { HYPOT = TN_OPCODE_COUNT, KIND = 0xff };

@@ -1,6 +1,6 @@
 /* Branches and loops. Each has lists of "locs", which say how its inputs reach its subgraphs'. */
 #include "import/mxnet/scope.h"
-#include "ops/compact.h"
+#include "ops/shape/compact.h"
 
 /* Each is below the limit. */
 static tn_ints read_places(tn_ctx *c, tn_mx_call *op, const char *name, int limit) {

@@ -2,9 +2,9 @@
 #include <math.h>
 
 #include "import/mxnet/boxes.h"
-#include "ops/activation.h"
-#include "ops/compact.h"
-#include "ops/statistics.h"
+#include "ops/nn/activation.h"
+#include "ops/nn/statistics.h"
+#include "ops/shape/compact.h"
 
 static tn_box_form read_form(tn_ctx *c, tn_mx_call *op, const char *name, tn_box_form otherwise) {
     if (!tn_mx_has(op, name)) return otherwise;

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "import/mxnet/rule.h"
-#include "ops/activation.h"
-#include "ops/statistics.h"
+#include "ops/nn/activation.h"
+#include "ops/nn/statistics.h"
 
 /* The nth input, which has a value for each position along an axis of x, shaped to broadcast against x. Its type may
  * differ, since a float16 network keeps these in float32. */

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "import/mxnet/boxes.h"
-#include "ops/compact.h"
+#include "ops/shape/compact.h"
 
 static tn_node *proposal_anchors(tn_ctx *c, tn_mx_call *op, tn_exprs shape, double stride) {
     tn_mx_reals scales = tn_mx_reals_or(c, op, "scales", (tn_mx_reals){(double[]){4, 8, 16, 32}, 4});

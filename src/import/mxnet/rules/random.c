@@ -1,5 +1,5 @@
 /* Random numbers. MXNet's operators have no seeds of their own. */
-#include "ops/random.h"
+#include "ops/math/random.h"
 
 #include "import/mxnet/rule.h"
 

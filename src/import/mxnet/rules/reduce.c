@@ -1,9 +1,9 @@
 /* Reductions, running sums and sorting. Positions come out as floats, unless the operator says otherwise. */
 #include "import/mxnet/scope.h"
-#include "ops/compact.h"
-#include "ops/scan.h"
-#include "ops/sort.h"
-#include "ops/statistics.h"
+#include "ops/math/scan.h"
+#include "ops/math/sort.h"
+#include "ops/nn/statistics.h"
+#include "ops/shape/compact.h"
 
 /* A variant is an opcode or MEAN, and flags. */
 enum { MEAN = TN_OPCODE_COUNT, KIND = 0xff, SKIPS_NAN = 1 << 8, AS_NUMPY = 1 << 9 };

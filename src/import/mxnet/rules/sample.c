@@ -1,10 +1,10 @@
 /* Resizing pictures, and reading them at positions that come from the data. */
-#include "ops/sample.h"
+#include "ops/vision/sample.h"
 #include "import/mxnet/rule.h"
-#include "ops/activation.h"
-#include "ops/region.h"
-#include "ops/resize.h"
-#include "ops/sliding.h"
+#include "ops/nn/activation.h"
+#include "ops/nn/sliding.h"
+#include "ops/vision/resize.h"
+#include "ops/vision/roi.h"
 
 /* Each input is enlarged to the size that the scale gives the first. */
 static tn_node *repeat_pixels(tn_ctx *c, tn_mx_call *op, int64_t scale, bool sums) {

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "import/mxnet/scope.h"
-#include "ops/arrange.h"
-#include "ops/recurrent.h"
+#include "ops/nn/recurrent.h"
+#include "ops/shape/arrange.h"
 
 /* ---- Sequences are [steps, batch, ...], or if the axis is 1, [batch, steps, ...]. */
 

@@ -2,9 +2,9 @@
 #include <math.h>
 
 #include "import/mxnet/rule.h"
-#include "ops/activation.h"
-#include "ops/cast.h"
-#include "ops/formulas.h"
+#include "ops/core/cast.h"
+#include "ops/core/formulas.h"
+#include "ops/nn/activation.h"
 
 enum {
     LOG2 = TN_OPCODE_COUNT,

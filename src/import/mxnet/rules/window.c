@@ -1,8 +1,8 @@
 /* Convolution and pooling. */
 #include "import/mxnet/rule.h"
-#include "ops/activation.h"
-#include "ops/sample.h"
-#include "ops/sliding.h"
+#include "ops/nn/activation.h"
+#include "ops/nn/sliding.h"
+#include "ops/vision/sample.h"
 
 static bool has_channels_last(tn_ctx *c, tn_mx_call *op) {
     tn_require_axes(c, op->in.v[0], 3, "its input");

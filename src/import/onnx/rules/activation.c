@@ -2,8 +2,8 @@
 #include <float.h>
 
 #include "import/onnx/rule.h"
-#include "ops/activation.h"
-#include "ops/sliding.h"
+#include "ops/nn/activation.h"
+#include "ops/nn/sliding.h"
 
 /* The attributes that hold a function's parameters, and their defaults. One with no name is fixed. */
 static const struct {

@@ -1,10 +1,10 @@
 /* Sums and products that are neither plain reductions nor plain matrix products. */
 #include "import/onnx/rule.h"
-#include "ops/determinant.h"
-#include "ops/einsum.h"
-#include "ops/loss.h"
-#include "ops/scan.h"
-#include "ops/statistics.h"
+#include "ops/math/determinant.h"
+#include "ops/math/einsum.h"
+#include "ops/math/scan.h"
+#include "ops/nn/loss.h"
+#include "ops/nn/statistics.h"
 
 static tn_node *import_scan(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0];

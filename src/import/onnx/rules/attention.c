@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "import/onnx/rule.h"
-#include "ops/heads.h"
+#include "ops/nn/attention.h"
 
 enum { QUERIES, KEYS, VALUES, MASK, PAST_KEYS, PAST_VALUES, LENGTHS };
 enum { AFTER_PRODUCT, AFTER_SOFTCAP, AFTER_BIAS, AFTER_SOFTMAX, STAGES };

@@ -1,6 +1,6 @@
 /* If, Loop and Scan. */
 #include "import/onnx/scope.h"
-#include "ops/compact.h"
+#include "ops/shape/compact.h"
 
 static tn_onnx_values import_branch(tn_ctx *c, tn_onnx_call *op, int side) {
     tn_onnx_graph *body = tn_onnx_subgraph(c, op, side ? "else_branch" : "then_branch");

@@ -3,8 +3,8 @@
 
 #include "import/onnx/atan2.h"
 #include "import/onnx/rule.h"
-#include "ops/activation.h"
-#include "ops/cast.h"
+#include "ops/core/cast.h"
+#include "ops/nn/activation.h"
 
 static tn_node *import_unary(tn_ctx *c, tn_onnx_call *op) { return tn_map1(c, (tn_opcode)op->variant, op->in.v[0]); }
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "import/onnx/rule.h"
-#include "ops/quantize.h"
+#include "ops/quant/quantize.h"
 #include "runtime/manifest.h"
 
 #define MICROSOFT "com.microsoft."

@@ -1,7 +1,7 @@
 /* Normalisation. */
 #include "import/onnx/rule.h"
-#include "ops/sliding.h"
-#include "ops/statistics.h"
+#include "ops/nn/sliding.h"
+#include "ops/nn/statistics.h"
 
 /* The first input, in the type to compute in. */
 static tn_node *widened_input(tn_ctx *c, const tn_onnx_call *op, int least_rank) {

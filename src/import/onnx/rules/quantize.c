@@ -1,8 +1,8 @@
 /* Quantization, and products of quantized tensors. */
-#include "ops/quantize.h"
+#include "ops/quant/quantize.h"
 
 #include "import/onnx/rule.h"
-#include "ops/sliding.h"
+#include "ops/nn/sliding.h"
 
 static tn_quantization read_quantization(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0], *scale = op->in.v[1], *zero_point = op->in.v[2];

@@ -1,5 +1,5 @@
 /* Random numbers. */
-#include "ops/random.h"
+#include "ops/math/random.h"
 
 #include "import/onnx/rule.h"
 

@@ -1,7 +1,7 @@
 /* Reductions, and the softmax family. */
 #include "import/onnx/rule.h"
-#include "ops/scan.h"
-#include "ops/statistics.h"
+#include "ops/math/scan.h"
+#include "ops/nn/statistics.h"
 
 typedef enum { L1, L2, LOG_SUM, LOG_SUM_EXP, LARGEST, MEAN, SMALLEST, PRODUCT, SUM, SUM_SQUARE } reduction;
 

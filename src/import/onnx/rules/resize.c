@@ -1,5 +1,5 @@
 /* Resize, and Upsample before it. */
-#include "ops/resize.h"
+#include "ops/vision/resize.h"
 #include "import/onnx/rule.h"
 
 static bool is_given(tn_ctx *c, const tn_node *x) { return x && tn_static_count(c, x) != 0; }

@@ -1,9 +1,9 @@
 /* Operators that read pictures at positions that come from the data. */
-#include "ops/sample.h"
+#include "ops/vision/sample.h"
 
 #include "import/onnx/rule.h"
-#include "ops/region.h"
-#include "ops/sliding.h"
+#include "ops/nn/sliding.h"
+#include "ops/vision/roi.h"
 
 static tn_node *import_grid_sample(tn_ctx *c, tn_onnx_call *op) {
     tn_sampling how = {

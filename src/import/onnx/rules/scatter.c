@@ -1,9 +1,9 @@
 /* Operators that put values in places: by indices, or by a rule. */
-#include "ops/scatter.h"
+#include "ops/shape/scatter.h"
 
 #include "import/onnx/rule.h"
-#include "ops/arrange.h"
-#include "ops/sliding.h"
+#include "ops/nn/sliding.h"
+#include "ops/shape/arrange.h"
 #include "runtime/manifest.h"
 
 static tn_scatter_mode read_mode(tn_ctx *c, tn_onnx_call *op) {

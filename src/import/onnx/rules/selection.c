@@ -1,9 +1,9 @@
 /* Operators that choose elements by their values. */
 #include "import/onnx/rule.h"
-#include "ops/activation.h"
-#include "ops/compact.h"
-#include "ops/sort.h"
-#include "ops/suppress.h"
+#include "ops/math/sort.h"
+#include "ops/nn/activation.h"
+#include "ops/shape/compact.h"
+#include "ops/vision/nms.h"
 
 static tn_node *import_top_k(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0];

@@ -1,6 +1,6 @@
 /* Fourier transforms, and their windows. */
 #include "import/onnx/rule.h"
-#include "ops/fourier.h"
+#include "ops/math/fourier.h"
 #include "runtime/manifest.h"
 
 static tn_expr *read_size(tn_ctx *c, tn_node *size, int64_t least, const char *noun) {

@@ -1,8 +1,8 @@
 /* Sequence layers that carry a state from one call to the next. */
 #include "import/onnx/rule.h"
-#include "ops/activation.h"
-#include "ops/heads.h"
-#include "ops/sliding.h"
+#include "ops/nn/activation.h"
+#include "ops/nn/attention.h"
+#include "ops/nn/sliding.h"
 
 static tn_node *widened(tn_ctx *c, const tn_onnx_call *op, int nth, int rank, const char *noun) {
     tn_node *x = tn_floating(c, tn_with_rank(c, op->in.v[nth], rank, rank, noun), noun);

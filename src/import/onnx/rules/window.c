@@ -3,8 +3,8 @@
 
 #include "import/onnx/rule.h"
 #include "ir/print.h"
-#include "ops/activation.h"
-#include "ops/sliding.h"
+#include "ops/nn/activation.h"
+#include "ops/nn/sliding.h"
 #include "runtime/manifest.h"
 
 typedef enum { EXPLICIT, VALID, SAME_UPPER, SAME_LOWER } padding;

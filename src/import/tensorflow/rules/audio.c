@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "import/tensorflow/rule.h"
-#include "ops/activation.h"
-#include "ops/fourier.h"
+#include "ops/math/fourier.h"
+#include "ops/nn/activation.h"
 
 /* From [samples, channels] to [channels, frames, frequencies]. TensorFlow computes both features in float64. */
 static tn_node *import_spectrogram(tn_ctx *c, tn_tf_call *op) {

@@ -1,8 +1,8 @@
 /* Casts, complex numbers and Fourier transforms: enough for the spectra that audio models start with. */
 #include "import/tensorflow/rule.h"
-#include "ops/cast.h"
-#include "ops/formulas.h"
-#include "ops/fourier.h"
+#include "ops/core/cast.h"
+#include "ops/core/formulas.h"
+#include "ops/math/fourier.h"
 
 enum { TYPE_COMPLEX64 = 8, TYPE_COMPLEX128 = 18 };
 enum { REAL, IMAGINARY };

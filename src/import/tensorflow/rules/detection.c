@@ -1,7 +1,7 @@
 /* Non-maximum suppression, and cropping boxes out of pictures. */
 #include "import/tensorflow/rule.h"
-#include "ops/activation.h"
-#include "ops/detect.h"
+#include "ops/nn/activation.h"
+#include "ops/vision/detect.h"
 
 static tn_node *scalar_input(tn_ctx *c, const tn_tf_call *op, int nth, const char *noun) {
     return nth < op->in.len ? tn_as_scalar(c, op->in.v[nth], noun) : NULL;

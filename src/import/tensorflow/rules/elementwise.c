@@ -2,10 +2,10 @@
 #include <math.h>
 
 #include "import/tensorflow/rule.h"
-#include "ops/activation.h"
-#include "ops/cast.h"
-#include "ops/formulas.h"
-#include "ops/indexing.h"
+#include "ops/core/cast.h"
+#include "ops/core/formulas.h"
+#include "ops/nn/activation.h"
+#include "ops/shape/indexing.h"
 
 static tn_node *import_unary(tn_ctx *c, tn_tf_call *op) { return tn_map1(c, (tn_opcode)op->variant, op->in.v[0]); }
 

@@ -1,8 +1,8 @@
 /* Products, and the diagonals of matrices. */
 #include "import/tensorflow/rule.h"
-#include "ops/determinant.h"
-#include "ops/einsum.h"
-#include "ops/indexing.h"
+#include "ops/math/determinant.h"
+#include "ops/math/einsum.h"
+#include "ops/shape/indexing.h"
 #include "runtime/manifest.h"
 
 static tn_node *factor(tn_ctx *c, tn_tf_call *op, int nth, const char *flag, int most_axes) {

@@ -1,6 +1,6 @@
 /* Normalisation. */
 #include "import/tensorflow/rule.h"
-#include "ops/statistics.h"
+#include "ops/nn/statistics.h"
 
 static tn_node *parameter(tn_ctx *c, tn_node *values, const tn_node *x, int axis) {
     return tn_along_axis(c, tn_cast_node(c, x->dtype, values), x, axis, "a parameter");

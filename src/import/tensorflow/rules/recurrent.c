@@ -1,7 +1,7 @@
 /* The fused LSTM and GRU cells. Each has one matrix of weights, for its input and its state side by side. */
 #include "import/tensorflow/rule.h"
-#include "ops/activation.h"
-#include "ops/compact.h"
+#include "ops/nn/activation.h"
+#include "ops/shape/compact.h"
 
 static tn_node *sum(tn_ctx *c, tn_node *a, tn_node *b) { return tn_map2(c, TN_ADD, a, b); }
 static tn_node *product(tn_ctx *c, tn_node *a, tn_node *b) { return tn_map2(c, TN_MUL, a, b); }

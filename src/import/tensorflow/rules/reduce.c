@@ -1,9 +1,9 @@
 /* Reductions, running totals, and ranking. */
 #include "import/tensorflow/rule.h"
-#include "ops/indexing.h"
-#include "ops/scan.h"
-#include "ops/sort.h"
-#include "ops/statistics.h"
+#include "ops/math/scan.h"
+#include "ops/math/sort.h"
+#include "ops/nn/statistics.h"
+#include "ops/shape/indexing.h"
 
 static tn_ints read_axes(tn_ctx *c, const tn_tf_call *op) {
     return tn_axes(c, tn_known_ints(c, op->in.v[1], "its axes"), tn_rank(op->in.v[0]));

@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "import/tensorflow/rule.h"
-#include "ops/formulas.h"
-#include "ops/pixels.h"
+#include "ops/core/formulas.h"
+#include "ops/vision/pixels.h"
 
 static tn_expr *real(tn_ctx *c, tn_expr *e) { return tn_cast(c, TN_F32, e); }
 static tn_expr *number(tn_ctx *c, double value) { return tn_number(c, TN_F32, value); }

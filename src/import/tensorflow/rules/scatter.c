@@ -1,9 +1,9 @@
 /* Operators in which the data decides where elements go, or how many there are. */
-#include "ops/scatter.h"
+#include "ops/shape/scatter.h"
 #include "import/tensorflow/rule.h"
-#include "ops/compact.h"
-#include "ops/indexing.h"
-#include "ops/sort.h"
+#include "ops/math/sort.h"
+#include "ops/shape/compact.h"
+#include "ops/shape/indexing.h"
 
 static tn_node *scatter(tn_ctx *c, tn_tf_call *op, tn_node *data, tn_node *picks, tn_node *updates,
                         tn_scatter_mode mode) {

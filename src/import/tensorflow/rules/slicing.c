@@ -1,8 +1,8 @@
 /* Cutting, padding, reordering and gathering. */
 #include "import/tensorflow/rule.h"
-#include "ops/arrange.h"
-#include "ops/indexing.h"
-#include "ops/strided.h"
+#include "ops/shape/arrange.h"
+#include "ops/shape/indexing.h"
+#include "ops/shape/strided.h"
 
 enum { MOST_PARTS = 1 << 14 };
 

@@ -1,9 +1,9 @@
 /* Convolution, pooling, and moving blocks of pixels. The builders want the channels after the batch, so a tensor that
  * has them last is transposed on the way in and out, which the choice of layouts makes free. */
 #include "import/tensorflow/rule.h"
-#include "ops/blocks.h"
-#include "ops/pixels.h"
-#include "ops/sliding.h"
+#include "ops/nn/sliding.h"
+#include "ops/shape/blocks.h"
+#include "ops/vision/pixels.h"
 
 static tn_node *to_planes(tn_ctx *c, tn_tf_call *op, tn_node *x, int least_axes, int most_axes) {
     tn_with_rank(c, x, least_axes + 2, most_axes + 2, "its input");

@@ -1,11 +1,11 @@
 /* Functions of one element. On codes, most are tables of the real function; the rest have arithmetic of their own. */
-#include "ops/activation.h"
+#include "ops/nn/activation.h"
 
 #include <math.h>
 
 #include "import/tflite/rule.h"
-#include "ops/fixed_functions.h"
-#include "ops/formulas.h"
+#include "ops/core/formulas.h"
+#include "ops/quant/fixed_functions.h"
 
 static bool has_codes(const tn_tflite_call *op) { return tn_tflite_is_quantized(op->declared.v[0]); }
 static tn_tflite_coding input_coding(tn_ctx *c, const tn_tflite_call *op) {

@@ -2,9 +2,9 @@
 #include <math.h>
 
 #include "import/tflite/rule.h"
-#include "ops/activation.h"
-#include "ops/fixed_functions.h"
-#include "ops/indexing.h"
+#include "ops/nn/activation.h"
+#include "ops/quant/fixed_functions.h"
+#include "ops/shape/indexing.h"
 
 /* Requires that both inputs have one type. */
 static bool has_codes(tn_ctx *c, const tn_tflite_call *op) {

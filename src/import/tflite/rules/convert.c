@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "import/tflite/rule.h"
-#include "ops/cast.h"
+#include "ops/core/cast.h"
 
 static tn_node *import_cast(tn_ctx *c, tn_tflite_call *op) {
     bool from_complex = op->declared.v[0]->type == TN_TFLITE_COMPLEX64,

@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "import/tflite/rule.h"
-#include "ops/compact.h"
-#include "ops/detect.h"
+#include "ops/shape/compact.h"
+#include "ops/vision/detect.h"
 
 static tn_node *import_suppression(tn_ctx *c, tn_tflite_call *op) {
     tn_node **in = op->in.v;

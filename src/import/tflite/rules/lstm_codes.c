@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "import/tflite/rules/lstm.h"
-#include "ops/fixed_functions.h"
-#include "ops/quantize.h"
+#include "ops/quant/fixed_functions.h"
+#include "ops/quant/quantize.h"
 
 enum { GATE_WHOLE_BITS = 3, FRACTION_BITS = 15, UNPROJECTED = TN_GATE_COUNT };
 

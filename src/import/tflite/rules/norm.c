@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "import/tflite/rule.h"
-#include "ops/fixed_functions.h"
-#include "ops/statistics.h"
+#include "ops/nn/statistics.h"
+#include "ops/quant/fixed_functions.h"
 
 /* The whole bits of a difference from the largest input, of the sum of exponentials, and of a log-softmax. */
 enum { DIFFERENCE_BITS = 5, SUM_BITS = 12, LOG_BITS = 4 };

@@ -1,5 +1,5 @@
 /* Plain recurrent layers, and SVDF. */
-#include "ops/recurrent.h"
+#include "ops/nn/recurrent.h"
 
 #include <math.h>
 

@@ -1,10 +1,10 @@
 /* Reductions, scans and sorting. */
 #include "import/tflite/rule.h"
-#include "ops/fixed_functions.h"
-#include "ops/indexing.h"
-#include "ops/scan.h"
-#include "ops/sort.h"
-#include "ops/statistics.h"
+#include "ops/math/scan.h"
+#include "ops/math/sort.h"
+#include "ops/nn/statistics.h"
+#include "ops/quant/fixed_functions.h"
+#include "ops/shape/indexing.h"
 
 /* An axis may be named twice, and a scalar has none whatever is named. */
 static tn_ints read_axes(tn_ctx *c, const tn_tflite_call *op) {

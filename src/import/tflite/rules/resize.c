@@ -1,7 +1,7 @@
 /* Resizing pictures. Where a position is rounded, the result depends on how TFLite works it out, so that is followed.
  */
 #include "import/tflite/rule.h"
-#include "ops/pixels.h"
+#include "ops/vision/pixels.h"
 
 static tn_picture_resize read_resize(tn_ctx *c, const tn_tflite_call *op) {
     return tn_plan_picture_resize(c, op->in.v[0], op->in.v[1], tn_tflite_int(c, op->source, "align_corners"),

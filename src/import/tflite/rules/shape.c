@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "import/tflite/rule.h"
-#include "ops/blocks.h"
-#include "ops/indexing.h"
+#include "ops/shape/blocks.h"
+#include "ops/shape/indexing.h"
 
 static tn_node *list_of(tn_ctx *c, const tn_tflite_call *op, tn_exprs sizes) {
     return tn_tflite_as_declared(c, op, 0, tn_shape_node(c, sizes));

@@ -1,7 +1,7 @@
 /* The Fourier transform, and what audio models do with its complex result. */
 #include "import/tflite/rule.h"
-#include "ops/formulas.h"
-#include "ops/fourier.h"
+#include "ops/core/formulas.h"
+#include "ops/math/fourier.h"
 
 enum { PART_BITS = 32 };
 

@@ -1,8 +1,8 @@
 /* Cutting, padding and reversing. */
 #include "import/tflite/rule.h"
-#include "ops/arrange.h"
-#include "ops/indexing.h"
-#include "ops/strided.h"
+#include "ops/shape/arrange.h"
+#include "ops/shape/indexing.h"
+#include "ops/shape/strided.h"
 
 static tn_node *import_slice(tn_ctx *c, tn_tflite_call *op) {
     return tn_slice_sized(c, op->in.v[0], op->in.v[1], op->in.v[2]);

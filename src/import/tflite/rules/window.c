@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "import/tflite/rule.h"
-#include "ops/sliding.h"
+#include "ops/nn/sliding.h"
 
 static tn_node *channels_first(tn_ctx *c, tn_node *x, int axes) {
     return tn_move_axis(c, tn_with_rank(c, x, axes + 2, axes + 2, "its input"), axes + 1, 1);

@@ -9,7 +9,7 @@
 
 #include "runtime/devices/vta/simulator.h"
 #include "runtime/error.h"
-#include "runtime/memory.h"
+#include "runtime/os/memory.h"
 
 typedef struct {
     tn_vta_config config;

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "ops/statistics.h"
+#include "ops/nn/statistics.h"
 
 tn_node *tn_ml_samples(tn_ctx *c, tn_node *x, tn_dtype dtype) {
     x = tn_with_rank(c, x, 1, 2, "its input");

@@ -1,7 +1,7 @@
 /* Linear models and support vector machines. */
 #include "import/onnx/rules/ml/common.h"
-#include "ops/activation.h"
-#include "ops/coupling.h"
+#include "ops/ml/coupling.h"
+#include "ops/nn/activation.h"
 
 /* Each sample's dot product with each row of a matrix. */
 static tn_node *dot_rows(tn_ctx *c, tn_node *x, tn_node *matrix) {

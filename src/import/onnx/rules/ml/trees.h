@@ -3,7 +3,7 @@
 #define TN_IMPORT_ONNX_RULES_ML_TREES_H
 
 #include "import/onnx/rules/ml/common.h"
-#include "ops/forest.h"
+#include "ops/ml/forest.h"
 
 typedef struct {
     tn_forest forest;

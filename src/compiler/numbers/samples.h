@@ -1,0 +1,32 @@
+/* Arrays of sample inputs, and how they are dealt out to a model's runs. */
+#ifndef TN_COMPILER_NUMBERS_SAMPLES_H
+#define TN_COMPILER_NUMBERS_SAMPLES_H
+
+#include "ir/expr/dtype.h"
+#include "support/list.h"
+
+/* One input's samples, joined along their first axis, or stacked on a new one. */
+typedef struct {
+    const char *name; /* "" for the one input that the model needs */
+    tn_dtype dtype;
+    tn_ints shape;
+    const void *data;
+} tn_sample_array;
+
+typedef TN_LIST(tn_sample_array) tn_samples;
+
+typedef struct {
+    int runs;
+    int64_t count, per_run; /* of samples. If the last run has too few, it is filled up from the first ones */
+    struct tn_feed *feeds;  /* for each input */
+    int inputs;
+} tn_batches;
+
+/* Fails unless each input that the model needs has samples that fit it: as many as the others have, or one run's worth
+ * for all. `flag` is how the user gives them. Arrays for inputs that the model does not have are passed over.
+ * Only so many of the first inputs get samples, and the caller sets any others. */
+tn_batches tn_deal_samples(tn_ctx *c, tn_samples samples, const tn_model *model, int inputs, const char *flag);
+/* Sets the session's inputs to one run's samples, and runs it. */
+void tn_run_batch(tn_ctx *c, const tn_batches *batches, const tn_model *model, tn_session *session, int nth);
+
+#endif

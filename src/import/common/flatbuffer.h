@@ -1,0 +1,35 @@
+/* Reads FlatBuffers in place. Fields are numbered from 0, in the order of the schema, where a union takes two: its tag
+ * and its table. Nothing is read outside the file. Damage is TN_BAD_MODEL. */
+#ifndef TN_IMPORT_COMMON_FLATBUFFER_H
+#define TN_IMPORT_COMMON_FLATBUFFER_H
+
+#include "ir/expr/dtype.h"
+#include "support/text.h"
+
+/* A zeroed table is one that is absent, and has no fields. */
+typedef struct {
+    struct tn_fb_file *file;
+    size_t at, directory;
+    int field_count;
+} tn_fb_table;
+
+typedef TN_LIST(tn_fb_table) tn_fb_tables;
+
+tn_fb_table tn_fb_root(tn_ctx *c, tn_bytes bytes);
+bool tn_fb_has(tn_fb_table table, int field);
+
+/* A field, as each type. One that is absent is `otherwise`, or else zero or empty. */
+int64_t tn_fb_int(tn_ctx *c, tn_fb_table table, int field, tn_dtype dtype, int64_t otherwise);
+float tn_fb_float(tn_ctx *c, tn_fb_table table, int field);
+tn_fb_table tn_fb_child(tn_ctx *c, tn_fb_table table, int field);
+/* The bytes of a vector of numbers, where they lie. */
+tn_bytes tn_fb_array(tn_ctx *c, tn_fb_table table, int field, tn_dtype dtype);
+/* These three copy. */
+tn_ints tn_fb_ints(tn_ctx *c, tn_fb_table table, int field, tn_dtype dtype);
+const char *tn_fb_string(tn_ctx *c, tn_fb_table table, int field);
+tn_fb_tables tn_fb_children(tn_ctx *c, tn_fb_table table, int field);
+
+/* Looks up a number or a bool in a FlexBuffer whose root is a map. False if the key is not there. */
+bool tn_flex_number(tn_ctx *c, tn_bytes bytes, const char *key, double *number);
+
+#endif

@@ -1,0 +1,26 @@
+/* What each importer provides. import.c lists them. */
+#ifndef TN_IMPORT_COMMON_FORMAT_H
+#define TN_IMPORT_COMMON_FORMAT_H
+
+#include "import/import.h"
+
+typedef struct tn_format {
+    const char *name;
+    /* Also true of a file that is cut short or damaged after its start, so that `parse` can say so. */
+    bool (*recognises)(tn_bytes bytes);
+    void *(*parse)(tn_ctx *c, const tn_model_file *file);
+    tn_model_report (*describe)(tn_ctx *c, tn_model_file *file);
+    tn_graph *(*import)(tn_ctx *c, tn_model_file *file, const tn_import_request *request);
+    /* The operators that it has rules for, in any order. A name may repeat. */
+    tn_strings (*operators)(tn_ctx *c);
+    /* Whether two different names are one tensor's. NULL if a tensor has only one name. */
+    bool (*is_same_tensor)(tn_ctx *c, const tn_model_file *file, const char *a, const char *b);
+    /* Whether a tensor is a variable, whose value as an output is not the one that it has as an input. May be NULL. */
+    bool (*is_variable)(const tn_model_file *file, const char *name);
+} tn_format_info;
+
+extern const tn_format_info tn_onnx_format, tn_tflite_format, tn_tensorflow_format, tn_mxnet_format;
+/* In the order that they are tried, and then NULL. */
+extern const tn_format_info *const tn_formats[];
+
+#endif

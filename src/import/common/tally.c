@@ -1,0 +1,49 @@
+#include "import/common/tally.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct tn_tally_row {
+    const char *name, *first_unsupported;
+    int count, unsupported;
+} row;
+
+void tn_tally_operator(tn_ctx *c, tn_tally *tally, const char *name, const char *node, bool supported) {
+    row *r = tn_map_get_string(&tally->row_of, name);
+    if (!r) {
+        r = tn_copy(c, &(row){name}, sizeof *r);
+        tn_map_put_string(c, &tally->row_of, name, r);
+        TN_PUSH(c, tally->rows, r);
+    }
+    r->count++;
+    if (!supported && r->unsupported++ == 0) r->first_unsupported = node;
+}
+
+static int compare_uses(const void *a, const void *b) {
+    return strcmp(((const tn_operator_use *)a)->name, ((const tn_operator_use *)b)->name);
+}
+
+void tn_report_operators(tn_ctx *c, const tn_tally *tally, tn_model_report *report) {
+    tn_operator_use *uses = TN_NEW(c, tn_operator_use, tally->rows.len);
+    report->operators = uses;
+    report->operator_count = 0;
+    TN_EACH (r, tally->rows) uses[report->operator_count++] = (tn_operator_use){r->name, r->count, !r->unsupported};
+    qsort(uses, (size_t)report->operator_count, sizeof *uses, compare_uses);
+}
+
+void tn_require_supported(tn_ctx *c, const tn_tally *tally) {
+    enum { MOST_WITH_PLACES = 10 }; /* more would not fit in a message */
+    tn_strings names = {0}, placed = {0};
+    TN_EACH (r, tally->rows) {
+        if (!r->unsupported) continue;
+        const char *more = r->unsupported > 1 ? tn_format(c, " and %d more", r->unsupported - 1) : "";
+        TN_PUSH(c, names, r->name);
+        TN_PUSH(c, placed, tn_format(c, "%s (node '%.60s'%s)", r->name, r->first_unsupported, more));
+    }
+    if (names.len == 0) return;
+    const char *them = names.len > 1 ? "them" : "it";
+    tn_fail(c, TN_UNSUPPORTED,
+            "unsupported operator%s: %s; export the model without %s, or cut %s off with --outputs, or with --shape on "
+            "an inner tensor",
+            names.len > 1 ? "s" : "", tn_join(c, names.len > MOST_WITH_PLACES ? names : placed, ", "), them, them);
+}

@@ -1,0 +1,117 @@
+/* The graph IR. A node is one tensor; a graph lists its nodes in the order that they run. */
+#ifndef TN_IR_GRAPH_GRAPH_H
+#define TN_IR_GRAPH_GRAPH_H
+
+#include "ir/loop/compute.h"
+
+typedef struct tn_node tn_node;
+typedef TN_LIST(tn_node *) tn_nodes;
+
+/* An operator. One that computes something has exactly one of the three functions, from which its folding, its fusion
+ * and its code for every target all follow. */
+typedef struct tn_op {
+    const char *name;
+    /* As a formula over tn_read of its inputs. */
+    tn_compute (*define)(tn_ctx *c, const tn_node *n);
+    /* As loops, for what no formula says well: sorting, scanning, scattering. They run on one thread. */
+    void (*emit)(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out);
+    /* As other nodes. */
+    tn_node *(*expand)(tn_ctx *c, const tn_node *n);
+    /* Roughly the most steps that `emit` takes on constants, if that can be far more than its tensors' sizes. */
+    double (*work)(tn_ctx *c, const tn_node *n);
+    bool has_effect; /* it must run even if nothing reads it */
+    /* It has none of the three: one back end has its own code for it, over buffers that are whole and row-major. */
+    bool is_foreign;
+} tn_op;
+
+/* How a convolution or a pool moves over its input. Each list has an item for each spatial axis. */
+typedef struct {
+    tn_ints size, stride, dilation;
+    tn_exprs pad_before, pad_after;
+} tn_window;
+
+/* Each operator says which of these it uses. The rest stay zero. */
+typedef struct {
+    int64_t integer;
+    tn_ints ints;
+    tn_opcode opcode;
+    tn_expr *expr;
+    tn_exprs exprs;
+    const tn_window *window;
+    const tn_compute *compute;
+    const void *data;
+    const char *label;
+    struct tn_graph *bodies[2];
+} tn_attr;
+
+struct tn_node {
+    const tn_op *op;
+    tn_dtype dtype;
+    tn_exprs shape; /* in terms of symbols alone */
+    tn_nodes in;
+    tn_attr attr;
+
+    int id;
+    struct tn_graph *graph;
+    const char *name;  /* of the model's tensor that has exactly this value, or NULL */
+    const char *layer; /* the model's name for what it came from, or NULL */
+    /* A transpose of it that has a name, or NULL. That node may be dead. */
+    const tn_node *named_view;
+
+    /* Passes keep these. */
+    int uses; /* by nodes and as an output, when the pass began */
+    tn_node *replacement;
+    tn_ints order; /* its axes, from the outermost in memory to the innermost */
+    struct tn_group *group;
+};
+
+/* A model, or the body of an If or a Loop, whose nodes may also read those of the graphs around it. */
+typedef struct tn_graph {
+    tn_nodes nodes, inputs, outputs;
+    /* By name, the rank of each output for which it depends on the run. Its node has further axes of size 1. */
+    tn_map output_ranks;
+    tn_strings output_names; /* a model's */
+    struct tn_graph *outer;
+    const char *layer; /* what new nodes take as theirs */
+    tn_map folded;     /* the data that folding has computed in it, by the keys of the nodes */
+    tn_map draws;      /* in a model's graph: how many random operators each layer has built, by the layer's name */
+} tn_graph;
+
+/* A list of the given nodes. */
+#define TN_NODES(c, ...) tn_nodes_of(c, (tn_node *[]){__VA_ARGS__}, TN_COUNT(((tn_node *[]){__VA_ARGS__})))
+tn_nodes tn_nodes_of(tn_ctx *c, tn_node *const *items, int count);
+int tn_nodes_find(tn_nodes list, const tn_node *item);
+
+/* New nodes go into c->graph. These start a graph inside the current one, if there is one, and return to that. */
+tn_graph *tn_begin_graph(tn_ctx *c);
+void tn_end_graph(tn_ctx *c, tn_nodes outputs);
+/* Adds a node exactly as described. */
+tn_node *tn_append_node(tn_ctx *c, const tn_node *description);
+/* With those of every body, each before the node that owns it. */
+tn_nodes tn_all_nodes(tn_ctx *c, const tn_graph *graph);
+void tn_count_uses(tn_ctx *c, tn_graph *graph);
+
+/* For a node that takes another's place. */
+static inline void tn_inherit_names(tn_node *heir, const tn_node *n) {
+    if (!heir->name) heir->name = n->name;
+    if (!heir->named_view) heir->named_view = n->named_view;
+}
+
+static inline int tn_rank(const tn_node *n) { return n->shape.len; }
+/* The number of elements, or -1 if it depends on a symbol. */
+int64_t tn_static_count(tn_ctx *c, const tn_node *n);
+
+/* An element, for use in a definition. The position must be inside the node wherever the read is evaluated. */
+tn_expr *tn_read(tn_ctx *c, tn_node *n, tn_exprs position);
+/* Replaces every read by what `source` gives for its node. */
+typedef tn_source (*tn_source_finder)(tn_ctx *c, tn_node *n, void *state);
+tn_compute tn_bind_reads(tn_ctx *c, tn_compute compute, tn_source_finder source, void *state);
+/* A node's definition, with a source for each of its inputs. */
+tn_compute tn_bind_inputs(tn_ctx *c, const tn_node *n, const tn_source *in);
+/* Gives the definition of a matmul or a convolution, and binds the two factors that it sums the products of. */
+tn_compute tn_bind_factors(tn_ctx *c, const tn_node *n, const tn_source *in, tn_expr *factors[2]);
+
+/* Emits a node's plainest loops. */
+void tn_emit_plain(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out);
+
+#endif

@@ -1,0 +1,180 @@
+/* The loop IR: statements over scalar expressions and flat buffers. Kernels are written in it, and so is the host
+ * program that calls them. */
+#ifndef TN_IR_LOOP_LOOP_H
+#define TN_IR_LOOP_LOOP_H
+
+#include "ir/expr/expr.h"
+#include "support/map.h"
+
+typedef enum {
+    TN_BUFFER_INPUT,
+    TN_BUFFER_INPUT_SHAPE,
+    TN_BUFFER_SEED, /* the run's, as one uint64. Only the host program reads it */
+    TN_BUFFER_OUTPUT,
+    TN_BUFFER_WEIGHT,
+    TN_BUFFER_TEMPORARY, /* between kernels */
+    TN_BUFFER_SCRATCH,   /* within one thread of one kernel, or on a device, one group */
+    TN_BUFFER_SHARED     /* in a device's fast memory, within one group */
+} tn_buffer_kind;
+
+typedef struct tn_buffer {
+    tn_buffer_kind kind;
+    int id;
+    tn_dtype dtype;
+    tn_expr *count;
+    int port;         /* which input or output */
+    const void *data; /* of a weight that the artifact stores */
+    /* Of any other weight: what computes it from those when the model is loaded. */
+    struct tn_function *derivation;
+    tn_expr *offset; /* in bytes: into the weights, the arena or the scratch. NULL until planned */
+    int slot;        /* of a temporary that is reserved at run time, and so has no offset */
+    bool is_bounded; /* its integers are all known to be from lo to hi */
+    int64_t lo, hi;
+
+    /* Of weights, for stages that repeat another's kernels. */
+    const struct tn_compute *recipe; /* that computed these from others, or NULL */
+    tn_map derived;                  /* those that were computed from these, by the keys of their recipes */
+} tn_buffer;
+
+typedef TN_LIST(tn_buffer *) tn_buffers;
+
+typedef enum {
+    TN_STMT_LET,      /* declares `var` as `value` */
+    TN_STMT_ASSIGN,   /* to a mutable variable; the host also assigns to symbols */
+    TN_STMT_STORE,    /* `value` at buffer[index]; with a `count`, only that many of its lanes */
+    TN_STMT_PREFETCH, /* buffer[index], which may be out of bounds */
+    TN_STMT_EVALUATE, /* `value`, for the checks in it */
+    TN_STMT_FOR,      /* `var` from 0 up to `value` */
+    TN_STMT_WHILE,
+    TN_STMT_IF,
+    /* Only on a device: */
+    TN_STMT_BARRIER, /* waits for the whole group, whose stores it then sees */
+    TN_STMT_MMA,     /* a warp's 16x8x8 product of float16 pairs. `shape` is four sums to add to, two of A, one of B */
+    /* Only in the host program: */
+    TN_STMT_CALL,
+    TN_STMT_RESERVE, /* gives a temporary room for `value` elements, keeping the first `count` */
+    TN_STMT_OUTPUT,  /* fixes an output's `shape`, which gives its buffer an address */
+    TN_STMT_FETCH,   /* copies a buffer from the device to the host's copy number `index`, for the CPU to use */
+    TN_STMT_SEND     /* and back */
+} tn_stmt_kind;
+
+typedef struct tn_stmt tn_stmt;
+typedef TN_LIST(tn_stmt *) tn_block;
+
+struct tn_stmt {
+    tn_stmt_kind kind;
+    tn_expr *var, *value, *index, *count;
+    tn_buffer *buffer;
+    tn_block body, otherwise;
+    /* Of a loop whose turns can run in any order, or together. It holds no `while`, each `if` in it goes the same way
+     * in every iteration, and its loops have as many iterations every time. */
+    bool independent;
+    /* Of a loop whose turns a device may give to separate threads, each with its own scratch. It may hold anything. */
+    bool parallel;
+    struct tn_function *callee;
+    tn_exprs shape;
+};
+
+typedef struct tn_function {
+    tn_block body;
+    tn_buffers buffers; /* that it or its callees use, but for scratch, in order of first use */
+    tn_buffers scratch; /* with their offsets */
+    tn_exprs symbols;   /* that it or its callees use */
+    tn_map written;     /* the buffers that it stores to itself */
+    bool has_checks, has_float64, has_long_indices; /* among its own expressions. A long index may not fit int32 */
+    tn_expr *scratch_bytes;
+    tn_expr *thread, *threads; /* NULL unless the kernel shares its work among threads */
+    tn_expr *pieces, *resumes; /* then, as in tn_host's launch and tn_work */
+    int step;                  /* its place in the manifest */
+    tn_step_info info;
+    /* If not NULL, it has no body: it runs this earlier kernel's code, on its own buffers in the same order. */
+    const struct tn_function *original;
+
+    /* A device's kernel runs as so many groups of threads. Then `thread` counts within a group. */
+    int group_size; /* 0 on a CPU */
+    tn_expr *group, *groups;
+    tn_buffers shared;
+    bool scratch_is_per_thread;
+
+    /* A kernel whose code is not loop IR has no statements to show what it uses. These do: see tn_use_operands. */
+    tn_buffers operands;
+    const tn_buffer *result;
+} tn_function;
+
+typedef TN_LIST(tn_function *) tn_functions;
+
+tn_buffer *tn_new_buffer(tn_ctx *c, tn_buffer_kind kind, tn_dtype dtype, tn_expr *count);
+tn_buffer *tn_weight_buffer(tn_ctx *c, tn_dtype dtype, int64_t count, const void *data);
+/* Of a buffer whose size is fixed. */
+static inline int64_t tn_buffer_bytes(const tn_buffer *b) { return b->count->value.i * tn_dtypes[b->dtype].bytes; }
+tn_expr *tn_load(tn_ctx *c, tn_buffer *buffer, tn_expr *index);
+/* Reads `count` of the lanes, or all of them if it is NULL. */
+tn_expr *tn_load_lanes(tn_ctx *c, tn_buffer *buffer, tn_expr *index, int lanes, tn_expr *count);
+
+/* A new counter, or the constant 0 if the limit is 1. */
+tn_expr *tn_new_position(tn_ctx *c, const char *name, tn_expr *limit);
+
+/* Statements are added to the function being written. Functions may be written one inside another. */
+void tn_begin_function(tn_ctx *c);
+tn_function *tn_end_function(tn_ctx *c);
+
+tn_buffer *tn_scratch(tn_ctx *c, tn_dtype dtype, tn_expr *count);
+/* For a function that takes its statements from another. */
+void tn_use_scratch_of(tn_ctx *c, const tn_function *other);
+/* Has the threads share the kernel, in at most so many pieces or else one each. Gives it, for its variables. */
+const tn_function *tn_use_threads(tn_ctx *c, tn_expr *pieces);
+
+/* Makes it a device's kernel. The number of groups is in terms of symbols. */
+typedef struct {
+    tn_expr *group, *thread;
+    int size;
+} tn_grid;
+tn_grid tn_use_grid(tn_ctx *c, tn_expr *groups, int group_size);
+/* For a kernel with no statements. Its buffers are these, in this order, even if some repeat; it writes `result`. */
+void tn_use_operands(tn_ctx *c, tn_buffers operands, const tn_buffer *result);
+tn_buffer *tn_shared(tn_ctx *c, tn_dtype dtype, int64_t count);
+int64_t tn_shared_bytes(const tn_function *f);
+void tn_barrier(tn_ctx *c);
+
+/* Evaluates a value here, once. Without this, a load or a mutable variable is read anew by each statement. */
+tn_expr *tn_let(tn_ctx *c, const char *name, tn_expr *value);
+/* The same, for an index that the caller knows to be below a limit wherever it is used. */
+tn_expr *tn_let_below(tn_ctx *c, const char *name, tn_expr *value, tn_expr *limit);
+tn_expr *tn_variable(tn_ctx *c, const char *name, tn_expr *initial);
+void tn_assign(tn_ctx *c, tn_expr *var, tn_expr *value);
+void tn_store(tn_ctx *c, tn_buffer *buffer, tn_expr *index, tn_expr *value);
+void tn_store_lanes(tn_ctx *c, tn_buffer *buffer, tn_expr *index, tn_expr *value, tn_expr *count);
+void tn_prefetch(tn_ctx *c, tn_buffer *buffer, tn_expr *index);
+void tn_evaluate(tn_ctx *c, tn_expr *value);
+/* For the host's statements. */
+void tn_emit(tn_ctx *c, tn_stmt stmt);
+
+/* Each of these opens a block that tn_end closes. A loop gives its counter; its extent is evaluated once. */
+tn_expr *tn_for(tn_ctx *c, const char *name, tn_expr *extent);
+tn_expr *tn_for_independent(tn_ctx *c, const char *name, tn_expr *extent);
+void tn_while(tn_ctx *c, tn_expr *condition);
+void tn_if(tn_ctx *c, tn_expr *condition);
+void tn_else(tn_ctx *c);
+void tn_end(tn_ctx *c);
+/* A loop for each extent, the last innermost; tn_end_nest closes as many. */
+tn_exprs tn_for_nest(tn_ctx *c, const char *name, tn_exprs extents, bool independent);
+/* The same, for parallel loops: over the lists, signals or matrices that an operator treats one by one. */
+tn_exprs tn_for_lists(tn_ctx *c, const char *name, tn_exprs extents);
+void tn_end_nest(tn_ctx *c, int depth);
+
+/* The expressions that a statement evaluates itself, leaving out its blocks. */
+tn_exprs tn_stmt_exprs(tn_ctx *c, const tn_stmt *s);
+/* The buffers that it reads, writes or passes on, likewise. Some may repeat. */
+tn_buffers tn_stmt_buffers(tn_ctx *c, const tn_stmt *s);
+/* Of those, the tensors whose memory the CPU itself touches in a statement of the host's, each once. In a program for a
+ * device they are what must be fetched: the host has its own weights, shapes and seed. */
+tn_buffers tn_host_buffers(tn_ctx *c, const tn_stmt *s);
+/* Records what a function uses, in its own fields. tn_end_function does; so must a pass that then changes that. */
+void tn_survey_function(tn_ctx *c, tn_function *f);
+static inline bool tn_writes(const tn_function *f, const tn_buffer *buffer) { return tn_map_get(&f->written, buffer); }
+/* prune.c: removes the variables that nothing reads, of which a C compiler would warn. */
+void tn_prune_variables(tn_ctx *c, tn_function *f);
+/* Every statement in a block, however deep, in the order written. */
+tn_block tn_all_stmts(tn_ctx *c, tn_block block);
+
+#endif

@@ -1,0 +1,43 @@
+#include "lower/appends.h"
+
+#include "ops/ops.h"
+
+static bool only_appends(tn_ctx *c, tn_nodes *steps, const tn_graph *body, int nth);
+
+/* Lists the steps by which a graph makes `n` by appending. Returns the tensor that they start from, which comes
+ * from outside that graph or is not made by appending. Both branches of an If must lead to the same one. */
+static tn_node *trace(tn_ctx *c, tn_nodes *steps, const tn_graph *graph, tn_node *n) {
+    while (n->graph == graph) {
+        tn_node *owner = n->op == &tn_op_result ? n->in.v[0] : NULL, *start = NULL;
+        int nth = (int)n->attr.integer;
+        if (n->op == &tn_op_concat && nth == 0) {
+            start = n->in.v[0];
+        } else if (owner && owner->op == &tn_op_if) {
+            tn_graph **bodies = owner->attr.bodies;
+            tn_node *first = trace(c, steps, bodies[0], bodies[0]->outputs.v[nth]);
+            if (first == trace(c, steps, bodies[1], bodies[1]->outputs.v[nth])) start = first;
+        } else if (owner && nth < owner->attr.bodies[0]->inputs.len) {
+            if (only_appends(c, steps, owner->attr.bodies[0], nth)) start = owner->in.v[1 + nth];
+        }
+        if (!start) break;
+        TN_PUSH(c, *steps, n);
+        n = start;
+    }
+    return n;
+}
+
+/* Each step starts with the one before it, so they can all be in one buffer, and none overwrites what another holds. */
+static bool only_appends(tn_ctx *c, tn_nodes *steps, const tn_graph *body, int nth) {
+    return trace(c, steps, body, body->outputs.v[1 + nth]) == body->inputs.v[nth];
+}
+
+bool tn_append_in_place(tn_ctx *c, tn_homes *homes, const tn_graph *body, int nth, tn_buffer *buffer) {
+    tn_nodes steps = {0};
+    if (tn_is_const(buffer->count) || !only_appends(c, &steps, body, nth)) return false;
+    TN_EACH (step, steps) {
+        tn_home home = tn_row_major_home(c, buffer, step->shape);
+        home.room->keeps_data = true;
+        tn_set_home(c, homes, step, home);
+    }
+    return true;
+}

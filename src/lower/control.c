@@ -1,0 +1,128 @@
+/* If and Loop in the host program. A size that they define is a symbol, which is assigned here. */
+#include "lower/appends.h"
+#include "lower/lowering.h"
+
+static tn_expr *read_condition(tn_ctx *c, tn_lowering *l, tn_node *n) { return tn_source_of(c, l, n).value; }
+
+/* Where a size differs from the one that is given, it is a symbol that was made for the purpose. */
+static void assign_sizes(tn_ctx *c, tn_exprs sizes, tn_exprs given) {
+    for (int i = 0; i < sizes.len; i++)
+        if (sizes.v[i] != given.v[i]) tn_assign(c, sizes.v[i], given.v[i]);
+}
+
+/* A result has a home already if a loop around it appends to it in place. */
+static const tn_room *house(tn_ctx *c, tn_lowering *l, const tn_node *n) {
+    if (!tn_map_get(&l->homes, n)) tn_set_home(c, &l->homes, n, tn_temporary_home(c, n->dtype, n->shape));
+    return ((const tn_home *)tn_map_get(&l->homes, n))->room;
+}
+
+/* In the buffer of a result, for one of the values that it takes. */
+static tn_home home_in(tn_ctx *c, const tn_room *room, tn_exprs shape) {
+    tn_home home = tn_row_major_home(c, room->buffer, shape);
+    home.room->keeps_data = room->keeps_data;
+    return home;
+}
+
+static void emit_branch(tn_ctx *c, tn_lowering *l, const tn_graph *branch, tn_nodes results) {
+    tn_home *targets = TN_NEW(c, tn_home, results.len);
+    for (int i = 0; i < results.len; i++)
+        targets[i] = home_in(c, house(c, l, results.v[i]), branch->outputs.v[i]->shape);
+    tn_emit_graph(c, l, branch, targets);
+    for (int i = 0; i < results.len; i++) assign_sizes(c, results.v[i]->shape, branch->outputs.v[i]->shape);
+}
+
+void tn_emit_if(tn_ctx *c, tn_lowering *l, const tn_node *owner, tn_nodes results) {
+    tn_if(c, read_condition(c, l, owner->in.v[0]));
+    emit_branch(c, l, owner->attr.bodies[0], results);
+    tn_else(c);
+    emit_branch(c, l, owner->attr.bodies[1], results);
+    tn_end(c);
+}
+
+typedef struct {
+    const tn_node *owner;
+    const tn_graph *body;
+    tn_nodes results;
+    tn_buffers buffers; /* of the results. A carried value's is also the body's parameter */
+    tn_home *next; /* where a turn leaves its outputs, as it may still read the carried values while it writes those */
+    tn_expr *turn;
+} loop;
+
+static void carry(tn_ctx *c, tn_lowering *l, const loop *at, int i, tn_exprs shape, tn_source from) {
+    tn_emit_copy(c, l, at->owner->layer, shape, from, home_in(c, house(c, l, at->results.v[i]), shape));
+}
+
+/* All the new sizes are worked out before any is assigned, since each may depend on the others' old values. */
+static void carry_on(tn_ctx *c, tn_lowering *l, const loop *at) {
+    tn_exprs sizes = {0}, given = {0};
+    for (int i = 0; i < at->body->inputs.len; i++) {
+        tn_exprs shape = at->body->outputs.v[i + 1]->shape;
+        carry(c, l, at, i, shape, at->next[i + 1].place);
+        for (int axis = 0; axis < shape.len; axis++) {
+            if (shape.v[axis] == at->results.v[i]->shape.v[axis]) continue;
+            TN_PUSH(c, sizes, at->results.v[i]->shape.v[axis]);
+            TN_PUSH(c, given, tn_variable(c, "size", shape.v[axis]));
+        }
+    }
+    assign_sizes(c, sizes, given);
+}
+
+static void stack(tn_ctx *c, tn_lowering *l, const loop *at, int i) {
+    tn_exprs shape = at->body->outputs.v[i + 1]->shape, position = tn_axis_vars(c, shape);
+    tn_exprs sizes = tn_exprs_slice(c, at->results.v[i]->shape, 1, shape.len + 1);
+    tn_if(c, tn_eq(c, at->turn, tn_index(c, 0)));
+    assign_sizes(c, sizes, shape);
+    tn_end(c);
+    for (int axis = 0; axis < shape.len; axis++)
+        tn_evaluate(c,
+                    tn_check(c, at->turn, tn_eq(c, sizes.v[axis], shape.v[axis]),
+                             "a value that the loop stacks had size {0} on its first turn, and has {1} on a later one",
+                             sizes.v[axis], shape.v[axis]));
+    tn_buffer *buffer = at->buffers.v[i];
+    tn_expr *each = tn_element_count(c, shape), *before = tn_mul(c, at->turn, each);
+    if (!tn_is_const(buffer->count))
+        tn_emit(c, (tn_stmt){TN_STMT_RESERVE, .value = tn_add(c, before, each), .count = before, .buffer = buffer});
+    tn_source place = {position, tn_load(c, buffer, tn_add(c, before, tn_flat_index(c, shape, position)))};
+    tn_emit_copy(c, l, at->owner->layer, shape, at->next[i + 1].place, (tn_home){&(tn_room){.is_ready = true}, place});
+}
+
+static void begin_loop(tn_ctx *c, tn_lowering *l, loop *at) {
+    TN_EACH (result, at->results) TN_PUSH(c, at->buffers, house(c, l, result)->buffer);
+    for (int i = 0; i < at->body->outputs.len; i++)
+        at->next[i] = tn_temporary_home(c, at->body->outputs.v[i]->dtype, at->body->outputs.v[i]->shape);
+    for (int i = 0; i < at->body->inputs.len; i++) {
+        tn_node *first = at->owner->in.v[i + 1];
+        tn_set_home(c, &l->homes, at->body->inputs.v[i], *(tn_home *)tn_map_get(&l->homes, at->results.v[i]));
+        if (tn_append_in_place(c, &l->homes, at->body, i, at->buffers.v[i])) {
+            at->next[i + 1] = tn_row_major_home(c, at->buffers.v[i], at->body->outputs.v[i + 1]->shape);
+            at->next[i + 1].room->keeps_data = true;
+        }
+        carry(c, l, at, i, first->shape, tn_source_of(c, l, first));
+        assign_sizes(c, at->results.v[i]->shape, first->shape);
+    }
+    for (int i = at->body->inputs.len; i < at->results.len; i++) {
+        tn_exprs shape = at->body->outputs.v[i + 1]->shape, sizes = at->results.v[i]->shape;
+        for (int axis = 0; axis < shape.len; axis++)
+            if (sizes.v[axis + 1] != shape.v[axis]) tn_assign(c, sizes.v[axis + 1], tn_index(c, 0));
+        tn_make_room(c, &(tn_room){at->buffers.v[i], TN_EXPRS(c, tn_index(c, 0))});
+    }
+    tn_assign(c, at->turn, tn_index(c, 0));
+}
+
+void tn_emit_loop(tn_ctx *c, tn_lowering *l, const tn_node *owner, tn_nodes results) {
+    const tn_graph *body = owner->attr.bodies[0];
+    loop at = {owner, body, results, .next = TN_NEW(c, tn_home, body->outputs.len), .turn = owner->attr.exprs.v[0]};
+    tn_expr *most = owner->attr.expr, *turns = owner->attr.exprs.v[1];
+    tn_push_context(c, "loop '%s'", owner->layer ? owner->layer : "");
+    begin_loop(c, l, &at);
+    tn_expr *goes_on = tn_variable(c, "goes_on", read_condition(c, l, owner->in.v[0]));
+    tn_while(c, tn_and(c, goes_on, tn_lt(c, at.turn, most)));
+    tn_emit_graph(c, l, body, at.next);
+    tn_assign(c, goes_on, at.next[0].place.value);
+    for (int i = body->inputs.len; i < results.len; i++) stack(c, l, &at, i);
+    carry_on(c, l, &at);
+    tn_assign(c, at.turn, tn_plus(c, at.turn, 1));
+    tn_end(c);
+    if (turns != most) tn_assign(c, turns, at.turn);
+    tn_pop_context(c);
+}

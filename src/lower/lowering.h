@@ -1,0 +1,35 @@
+/* What the parts of the lowering share: program.c for the whole, steps.c for kernels, control.c for If and Loop. */
+#ifndef TN_LOWER_LOWERING_H
+#define TN_LOWER_LOWERING_H
+
+#include "lower/assignment.h"
+#include "lower/program.h"
+#include "lower/repeats.h"
+
+typedef struct {
+    const tn_backend *backend;
+    tn_host_program program;
+    tn_homes homes;
+    tn_map inlined; /* nodes, to their sources */
+    tn_repeats repeats;
+    bool keep_layers;
+    tn_map is_output;    /* by name */
+    tn_exprs iterations; /* the counters of the loops around the node that is being lowered */
+} tn_lowering;
+
+/* How to read a node: from its home, or by its formula. */
+tn_source tn_source_of(tn_ctx *c, tn_lowering *l, tn_node *n);
+/* Emits what gives a room its memory, the first time. */
+void tn_make_room(tn_ctx *c, tn_room *room);
+/* Emits the call that computes a root, if it is not in its home already. */
+void tn_emit_root(tn_ctx *c, tn_lowering *l, tn_node *root);
+/* Emits the call that copies a tensor, likewise. */
+void tn_emit_copy(tn_ctx *c, tn_lowering *l, const char *layer, tn_exprs shape, tn_source from, tn_home to);
+
+/* Emits a graph's nodes, and leaves its outputs in the targets. */
+void tn_emit_graph(tn_ctx *c, tn_lowering *l, const tn_graph *graph, const tn_home *targets);
+/* `results` are the owner's result nodes. */
+void tn_emit_if(tn_ctx *c, tn_lowering *l, const tn_node *owner, tn_nodes results);
+void tn_emit_loop(tn_ctx *c, tn_lowering *l, const tn_node *owner, tn_nodes results);
+
+#endif

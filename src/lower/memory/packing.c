@@ -1,0 +1,83 @@
+/* Best fit, in the order of birth. */
+#include <stdlib.h>
+
+#include "lower/memory/live_ranges.h"
+
+/* So many gaps are tried for each, the latest first. A model has to be very wide to have more. */
+enum { MOST_TRIED = 256 };
+
+/* Those that are alive form a ring, in order of offset. */
+typedef struct block {
+    tn_life *life;
+    struct block *below, *above; /* NULL once it is dead */
+    bool is_listed;
+} block;
+
+typedef TN_LIST(block *) blocks;
+
+typedef struct {
+    block ends;       /* above the highest, and below the lowest */
+    blocks over_gaps; /* each that has a gap below it, and some that once had */
+} memory;
+
+static int by_birth(const void *left, const void *right) {
+    const tn_life *a = (*(block *const *)left)->life, *b = (*(block *const *)right)->life;
+    return a->first != b->first ? a->first - b->first : a->buffer->id - b->buffer->id;
+}
+
+static int by_death(const void *left, const void *right) {
+    const tn_life *a = (*(block *const *)left)->life, *b = (*(block *const *)right)->life;
+    return a->last != b->last ? a->last - b->last : by_birth(left, right);
+}
+
+static int64_t end_of(const block *b) { return b->life->offset + b->life->size; }
+static int64_t gap_below(const block *b) { return b->below ? b->life->offset - end_of(b->below) : 0; }
+
+static void release(tn_ctx *c, memory *m, block *b) {
+    block *above = b->above;
+    above->below = b->below, b->below->above = above;
+    b->below = b->above = NULL;
+    if (above != &m->ends && !above->is_listed) TN_PUSH(c, m->over_gaps, above);
+    above->is_listed = true;
+}
+
+static bool is_snugger(const block *a, const block *b) {
+    return gap_below(a) != gap_below(b) ? gap_below(a) < gap_below(b) : a->life->offset < b->life->offset;
+}
+
+/* What is above the smallest gap that is large enough. */
+static block *find_room(memory *m, int64_t size) {
+    block *best = NULL;
+    for (int i = m->over_gaps.len - 1, tried = 0; i >= 0 && tried < MOST_TRIED; i--) {
+        block *b = m->over_gaps.v[i];
+        b->is_listed = gap_below(b) > 0;
+        tried += b->is_listed;
+        if (!b->is_listed) m->over_gaps.v[i] = m->over_gaps.v[--m->over_gaps.len];
+        else if (gap_below(b) >= size && (!best || is_snugger(b, best))) best = b;
+    }
+    return best ? best : &m->ends;
+}
+
+static void place(memory *m, block *b) {
+    b->above = find_room(m, b->life->size);
+    b->below = b->above->below;
+    b->above->below = b->below->above = b;
+    b->life->offset = end_of(b->below);
+}
+
+int64_t tn_pack_lives(tn_ctx *c, tn_lives lives) {
+    if (!lives.len) return 0;
+    blocks births = {0};
+    TN_EACH (l, lives) TN_PUSH(c, births, tn_copy(c, &(block){l}, sizeof(block)));
+    block **deaths = tn_copy(c, births.v, (size_t)births.len * sizeof(block *));
+    qsort(births.v, (size_t)births.len, sizeof(block *), by_birth);
+    qsort(deaths, (size_t)births.len, sizeof(block *), by_death);
+    memory m = {{&(tn_life){0}, &m.ends, &m.ends}};
+    int64_t total = 0;
+    TN_EACH (b, births) {
+        while ((*deaths)->life->last < b->life->first) release(c, &m, *deaths++);
+        place(&m, b);
+        total = tn_imax(total, end_of(b));
+    }
+    return total;
+}

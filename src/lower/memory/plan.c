@@ -1,0 +1,29 @@
+#include "lower/memory/plan.h"
+
+#include "lower/memory/live_ranges.h"
+#include "runtime/abi.h"
+
+static int64_t aligned_size(const tn_buffer *buffer) {
+    return tn_round_up(buffer->count->value.i * tn_dtypes[buffer->dtype].bytes, TN_ALIGNMENT);
+}
+
+tn_memory_plan tn_plan_memory(tn_ctx *c, const tn_function *host) {
+    tn_lives all = tn_trace_lives(c, host, false, 0).lives;
+    tn_lives fixed = {0}, reserved = {0};
+    TN_EACH (l, all) {
+        bool is_fixed = tn_is_const(l->buffer->count);
+        l->size = is_fixed ? aligned_size(l->buffer) : 1; /* slots are packed as an arena of one byte each */
+        if (is_fixed) TN_PUSH(c, fixed, l);
+        else TN_PUSH(c, reserved, l);
+    }
+    tn_memory_plan plan = {.arena_bytes = tn_pack_lives(c, fixed), .slots = (int)tn_pack_lives(c, reserved)};
+    TN_EACH (l, fixed) l->buffer->offset = tn_index(c, l->offset);
+    TN_EACH (l, reserved) l->buffer->slot = (int)l->offset;
+    TN_EACH (buffer, host->buffers) {
+        if (buffer->kind != TN_BUFFER_WEIGHT) continue;
+        int64_t *bytes = buffer->derivation ? &plan.derived_bytes : &plan.weight_bytes;
+        buffer->offset = tn_index(c, *bytes);
+        *bytes += aligned_size(buffer);
+    }
+    return plan;
+}

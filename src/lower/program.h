@@ -1,0 +1,19 @@
+/* Turns a fused graph into a host program: loop IR that works out sizes, checks them, and calls a kernel for each
+ * group. */
+#ifndef TN_LOWER_PROGRAM_H
+#define TN_LOWER_PROGRAM_H
+
+#include "lower/stage.h"
+
+typedef struct {
+    tn_function *host;
+    tn_functions kernels; /* by step */
+    tn_nodes inputs, outputs;
+    tn_strings output_names;
+    bool *input_needed;
+} tn_host_program;
+
+/* With `keep_layers`, each named tensor that is stored is also copied to an output, after the graph's own. */
+tn_host_program tn_lower_graph(tn_ctx *c, tn_graph *graph, const tn_backend *backend, bool keep_layers);
+
+#endif

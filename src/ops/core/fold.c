@@ -1,0 +1,125 @@
+/* Computing nodes at compile time, with the interpreter. */
+#include <string.h>
+
+#include "ir/expr/walk.h"
+#include "ir/graph/key.h"
+#include "ir/interpret/interpreter.h"
+#include "ops/ops.h"
+
+/* Beyond this many steps, a node is quicker left to generated code. */
+static const double most_work = 0x1p28;
+
+static bool has_symbols(tn_exprs exprs) {
+    TN_EACH (e, exprs)
+        if (e->has & TN_HAS_SYMBOL) return true;
+    return false;
+}
+
+static bool is_known(tn_ctx *c, const tn_node *n) {
+    TN_EACH (input, n->in)
+        if (input->op != &tn_op_constant) return false;
+    if (!tn_is_static(n->shape)) return false;
+    if (n->op->emit) return !has_symbols(n->attr.exprs) && !(n->attr.expr && n->attr.expr->has & TN_HAS_SYMBOL);
+    if (!n->op->define) return false;
+    tn_compute compute = n->op->define(c, n);
+    return !has_symbols(tn_compute_exprs(c, &compute)) && tn_is_static(compute.extents);
+}
+
+double tn_fold_steps(tn_ctx *c, const tn_node *n) {
+    if (n->op->work) return n->op->work(c, n);
+    tn_compute compute = n->op->define ? n->op->define(c, n) : (tn_compute){0};
+    double steps = compute.folds.len ? (double)tn_static_count(c, n) : 0;
+    TN_EACH (extent, compute.extents) steps *= (double)extent->value.i;
+    return steps;
+}
+
+bool tn_can_fold(tn_ctx *c, const tn_node *n) { return is_known(c, n) && tn_fold_steps(c, n) <= most_work; }
+
+static tn_source begin_result(tn_ctx *c, tn_dtype dtype, tn_exprs shape) {
+    tn_begin_function(c);
+    return tn_row_major(c, tn_new_buffer(c, TN_BUFFER_TEMPORARY, dtype, tn_element_count(c, shape)), shape);
+}
+
+static void *finish_result(tn_ctx *c, tn_source result) {
+    const tn_buffer *out = result.value->buffer;
+    void *data = tn_alloc(c, (size_t)tn_buffer_bytes(out));
+    return tn_interpret(c, tn_end_function(c), out, data) ? data : NULL;
+}
+
+/* The interpreter would try every part for every element. */
+static const void *join_constants(tn_ctx *c, const tn_node *concat) {
+    int64_t rows = tn_element_count(c, tn_exprs_slice(c, concat->shape, 0, (int)concat->attr.integer))->value.i;
+    size_t each = (size_t)tn_dtypes[concat->dtype].bytes, total = (size_t)tn_static_count(c, concat) * each;
+    char *data = tn_alloc(c, total), *to = data;
+    for (int i = 0; i < concat->in.len && rows; i++) {
+        const tn_node *part = concat->in.v[i];
+        size_t bytes = (size_t)(tn_static_count(c, part) / rows) * each;
+        for (size_t row = 0; row < (size_t)rows && bytes; row++)
+            memcpy(to + row * (total / (size_t)rows), (const char *)part->attr.data + row * bytes, bytes);
+        to += bytes;
+    }
+    return data;
+}
+
+static const void *compute_node(tn_ctx *c, const tn_node *n) {
+    if (n->op == &tn_op_concat) return join_constants(c, n);
+    tn_source *in = TN_NEW(c, tn_source, n->in.len);
+    for (int i = 0; i < n->in.len; i++) {
+        const tn_node *input = n->in.v[i];
+        in[i] = tn_row_major(c, tn_weight_buffer(c, input->dtype, tn_static_count(c, input), input->attr.data),
+                             input->shape);
+    }
+    tn_source result = begin_result(c, n->dtype, n->shape);
+    tn_emit_plain(c, n, in, result);
+    return finish_result(c, result);
+}
+
+/* An unrolled loop transposes or scales the same weights at every step. */
+tn_node *tn_fold_node(tn_ctx *c, const tn_node *n) {
+    tn_key key = {0};
+    tn_key_add_operation(c, &key, n);
+    TN_EACH (input, n->in) tn_key_add_constant(c, &key, input);
+    const void *data = tn_key_get(&c->graph->folded, key);
+    if (!data) tn_key_put(c, &c->graph->folded, key, data = compute_node(c, n));
+    return data ? tn_constant(c, n->dtype, n->shape, data) : NULL;
+}
+
+static void copy_row(char *to, const char *from, int64_t count, int64_t step, size_t size) {
+    for (int64_t i = 0; i < count; i++, to += size, from += step) {
+        if (size == sizeof(float)) memcpy(to, from, sizeof(float));
+        else memcpy(to, from, size);
+    }
+}
+
+/* Packing weights mostly only moves them, which needs no interpreter. Gives NULL for anything else. */
+static void *rearranged(tn_ctx *c, const tn_compute *d) {
+    if (d->folds.len || !d->shape.len || !tn_is_strided(c, (tn_source){d->at, d->value})) return NULL;
+    tn_expr *index = d->value->arg[0];
+    tn_expr *first = tn_substitute(c, index, d->at, tn_exprs_from_ints(c, tn_ints_filled(c, d->at.len, 0)));
+    int64_t size = tn_dtypes[d->value->dtype].bytes, count = tn_element_count(c, d->shape)->value.i;
+    tn_ints steps = {0};
+    TN_EACH (var, d->at) {
+        tn_expr *step = tn_is_const(var) ? var : tn_stride(c, index, var);
+        if (!tn_is_const(step) || !tn_is_const(first) || d->value->dtype == TN_BOOL) return NULL;
+        TN_PUSH(c, steps, step->value.i * size);
+    }
+    int last = d->shape.len - 1;
+    int64_t length = d->shape.v[last]->value.i;
+    char *result = tn_alloc(c, (size_t)(count * size));
+    for (int64_t row = 0; row * length < count; row++) {
+        int64_t offset = first->value.i * size;
+        for (int64_t axis = last - 1, rest = row; axis >= 0; rest /= d->shape.v[axis--]->value.i)
+            offset += rest % d->shape.v[axis]->value.i * steps.v[axis];
+        copy_row(result + row * length * size, (const char *)d->value->buffer->data + offset, length, steps.v[last],
+                 (size_t)size);
+    }
+    return result;
+}
+
+void *tn_evaluate_compute(tn_ctx *c, const tn_compute *compute) {
+    void *moved = rearranged(c, compute);
+    if (moved) return moved;
+    tn_source result = begin_result(c, compute->value->dtype, compute->shape);
+    tn_emit_compute(c, compute, result);
+    return finish_result(c, result);
+}

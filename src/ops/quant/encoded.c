@@ -1,0 +1,48 @@
+#include "ops/quant/encoded.h"
+
+#include "ir/expr/walk.h"
+
+enum {
+    SMALL = 1024, /* elements. Decoding so few on every run would cost more than their bytes are worth */
+    SHORTEST_BLOCK = 8,
+    MAX_NODES = 12 /* in a decoding, which bounds the time that each question takes */
+};
+
+/* The constants under a node. */
+typedef struct {
+    int nodes;
+    const tn_node *largest;
+    int64_t elements; /* of them all */
+} sources;
+
+/* Whether each of its elements is one of its input's, at a position that is known when compiling. */
+static bool only_moves(tn_ctx *c, const tn_node *n) {
+    if (tn_is_rearrangement(n)) return true;
+    if (n->op != &tn_op_compute || n->in.len != 1) return false;
+    tn_compute d = n->op->define(c, n);
+    return !d.folds.len && d.value->op == TN_READ && !(d.value->has & (TN_HAS_SYMBOL | TN_HAS_CHECK)) &&
+           tn_cost(c, d.value) == 1;
+}
+
+static bool find_sources(tn_ctx *c, const tn_node *n, sources *found) {
+    if (++found->nodes > MAX_NODES || !tn_is_static(n->shape)) return false;
+    if (n->op == &tn_op_constant) {
+        if (!found->largest || tn_static_count(c, n) > tn_static_count(c, found->largest)) found->largest = n;
+        found->elements += tn_static_count(c, n);
+        return true;
+    }
+    if (!n->in.len) return false;
+    TN_EACH (input, n->in)
+        if (!find_sources(c, input, found)) return false;
+    return n->op == &tn_op_map ? !(n->attr.expr->has & (TN_HAS_SYMBOL | TN_HAS_CHECK)) : only_moves(c, n);
+}
+
+bool tn_is_encoded_weight(tn_ctx *c, const tn_node *n) {
+    sources found = {0};
+    if (tn_static_count(c, n) <= SMALL || !find_sources(c, n, &found)) return false;
+    int64_t values = tn_static_count(c, found.largest), scales = found.elements - values;
+    /* The scales and zero points of blocks, as they are spread over their values. */
+    if (n->op == &tn_op_compute && values <= tn_static_count(c, n) / SHORTEST_BLOCK) return true;
+    return tn_is_float(n->dtype) && tn_dtypes[found.largest->dtype].bytes < tn_dtypes[n->dtype].bytes &&
+           values >= tn_static_count(c, n) && scales <= values / 4;
+}

@@ -1,0 +1,51 @@
+/* A check in the rounding formula itself would make a whole kernel's epilogue scalar. So the formula lets a value that
+ * is too large pass unchanged, and a reduction then looks for any such value in the result. */
+#include "ops/quant/overflow.h"
+
+#include <float.h>
+#include <math.h>
+
+/* Models mask a score by adding a number from -10,000 (as BERT does) down to the lowest float. */
+static const double highest_mask = -9000;
+
+tn_number_limits tn_limits_of_system(tn_ctx *c, const tn_number_system *system) {
+    if (system->kind != TN_SYSTEM_FLOAT) {
+        const float *ends = tn_round_values(c, system, (const float[]){-FLT_MAX, FLT_MAX}, 2);
+        return (tn_number_limits){isfinite(ends[0]) ? ends[0] : -INFINITY, isfinite(ends[1]) ? ends[1] : INFINITY};
+    }
+    double highest = tn_highest(system->storage).f;
+    return highest > FLT_MAX / 2 ? (tn_number_limits){-INFINITY, INFINITY} : (tn_number_limits){-highest, highest};
+}
+
+/* expr: a check, whose condition becomes that no element of the input is above 0 */
+static tn_compute define_guard(tn_ctx *c, const tn_node *n) {
+    tn_compute d = tn_begin_compute(c, n->shape);
+    tn_node *faults = n->in.v[0];
+    tn_expr *any = tn_add_fold(c, &d, TN_MAX, tn_read(c, faults, tn_reduce_over(c, &d, faults->shape)));
+    tn_expr **check = n->attr.expr->arg;
+    d.value = tn_rebuild(c, n->attr.expr, (tn_expr *[]){any, tn_le(c, any, tn_like(c, any, 0)), check[2], check[3]});
+    return d;
+}
+
+static const tn_op guard = {"overflow check", define_guard, .has_effect = true};
+
+static tn_expr *is_beyond(tn_ctx *c, tn_expr *x, tn_number_limits limits) {
+    return tn_or(c, tn_lt(c, x, tn_like(c, x, limits.lowest)), tn_lt(c, tn_like(c, x, limits.highest), x));
+}
+
+tn_node *tn_round_or_fail(tn_ctx *c, const tn_number_system *system, tn_node *table, tn_number_limits limits,
+                          tn_node *x, const char *message) {
+    tn_node *rounded = tn_round_to_system(c, system, table, x);
+    if (isinf(limits.lowest) && isinf(limits.highest)) return rounded;
+    tn_expr *given = tn_operand(c, 0, x->dtype), *wide = tn_cast(c, tn_dtypes[x->dtype].wide, given);
+    tn_expr *kept = tn_select(c, is_beyond(c, wide, limits), wide, tn_cast(c, wide->dtype, tn_operand(c, 1, x->dtype)));
+    tn_node *result = tn_map_node(c, TN_NODES(c, x, rounded), tn_cast(c, x->dtype, kept));
+
+    tn_expr *is_number =
+        tn_and(c, tn_lt(c, tn_like(c, wide, highest_mask), wide), tn_lt(c, wide, tn_like(c, wide, INFINITY)));
+    tn_expr *fault = tn_cast(c, TN_F32, tn_and(c, is_beyond(c, wide, limits), is_number));
+    tn_expr *check = tn_check(c, fault, tn_operand(c, 0, TN_BOOL), message, NULL, NULL);
+    tn_append_node(c, &(tn_node){&guard, TN_F32, .in = TN_NODES(c, tn_map_node(c, TN_NODES(c, result), fault)),
+                                 .attr.expr = check});
+    return result;
+}

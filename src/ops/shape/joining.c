@@ -1,0 +1,76 @@
+#include "ops/shape/joining.h"
+
+#include "ops/core/operands.h"
+
+static tn_expr *is_empty(tn_ctx *c, const tn_node *part, int axis) {
+    return tn_eq(c, part->shape.v[axis], tn_index(c, 0));
+}
+
+tn_node *tn_conform_unless_empty(tn_ctx *c, tn_node *part, int axis, tn_exprs shape) {
+    shape = tn_exprs_with(c, shape, axis, part->shape.v[axis]);
+    if (tn_exprs_equal(shape, part->shape)) return part;
+    for (int i = 0; i < shape.len; i++)
+        tn_require(c, tn_or(c, is_empty(c, part, axis), tn_eq(c, shape.v[i], part->shape.v[i])),
+                   "sizes {0} and {1} must match to be joined", shape.v[i], part->shape.v[i]);
+    tn_compute d = tn_begin_compute(c, shape);
+    d.value = tn_read(c, part, d.at);
+    return tn_compute_node(c, "reshape", &d);
+}
+
+/* The result's size on another axis, which is that of the first part that is not empty. A choice between sizes burdens
+ * every later shape, so a constant is taken even from a part that may be empty. So is a formula, if all the parts have
+ * one: a placeholder comes from an input, a constant or a loop, and its sizes are not computed. */
+static tn_expr *joined_size(tn_ctx *c, tn_nodes parts, int axis, int other) {
+    TN_EACH (part, parts)
+        if (tn_is_const(part->shape.v[other]) && part->shape.v[other]->lo > 0) return part->shape.v[other];
+    tn_expr *oldest = parts.v[0]->shape.v[other];
+    bool is_filled = false, are_computed = true;
+    TN_EACH (part, parts) {
+        tn_expr *own = part->shape.v[other];
+        bool is_surely_filled = part->shape.v[axis]->lo > 0;
+        if (is_surely_filled > is_filled || (is_surely_filled == is_filled && own->id < oldest->id)) oldest = own;
+        is_filled |= is_surely_filled;
+        are_computed &= own->arity > 0;
+    }
+    if (is_filled || are_computed) return oldest;
+    tn_expr *size = parts.v[0]->shape.v[other], *all_empty = is_empty(c, parts.v[0], axis);
+    for (int i = 1; i < parts.len; i++) {
+        tn_expr *is_first = tn_and(c, all_empty, tn_not(c, is_empty(c, parts.v[i], axis)));
+        size = tn_select(c, is_first, parts.v[i]->shape.v[other], size);
+        all_empty = tn_and(c, all_empty, is_empty(c, parts.v[i], axis));
+    }
+    return size;
+}
+
+/* Whether two parts differ in rank or in a fixed size, which is a mistake that tn_concat has the words for. */
+static bool clash(tn_nodes parts, int axis) {
+    TN_EACH (part, parts)
+        if (tn_rank(part) != tn_rank(parts.v[0])) return true;
+    for (int i = 0; i < tn_rank(parts.v[0]); i++) {
+        const tn_expr *fixed = NULL;
+        TN_EACH (part, parts) {
+            const tn_expr *size = part->shape.v[i];
+            if (i == axis || !tn_is_const(size) || size->lo == 0) continue;
+            if (fixed && fixed != size) return true;
+            fixed = size;
+        }
+    }
+    return false;
+}
+
+tn_node *tn_concat_skipping_empty(tn_ctx *c, tn_nodes parts, int axis) {
+    enum { MOST_CHOICES = 16 }; /* among more parts, choosing each size would make formulas too deep */
+    tn_nodes kept = {0}, fitted = {0};
+    TN_EACH (part, parts) {
+        tn_require_same_type(c, parts.v[0], part);
+        if (axis >= tn_rank(part) || !tn_is_int(part->shape.v[axis], 0)) TN_PUSH(c, kept, part);
+    }
+    if (kept.len == 0) return parts.v[0];
+    if (axis >= tn_rank(kept.v[0]) || clash(kept, axis)) return tn_concat(c, parts, axis);
+    tn_nodes choices = {kept.v, (int)tn_imin(kept.len, MOST_CHOICES)};
+    tn_exprs shape = {0};
+    for (int i = 0; i < tn_rank(kept.v[0]); i++) TN_PUSH(c, shape, i == axis ? NULL : joined_size(c, choices, axis, i));
+    TN_EACH (part, kept)
+        TN_PUSH(c, fitted, part->shape.v[axis]->lo > 0 ? part : tn_conform_unless_empty(c, part, axis, shape));
+    return tn_concat(c, fitted, axis);
+}

@@ -1,0 +1,132 @@
+#include "ops/shape/scatter.h"
+
+#include "ir/loop/blocked_sums.h"
+#include "ops/core/operands.h"
+
+static tn_expr *updated(tn_ctx *c, tn_scatter_mode mode, tn_expr *old, tn_expr *update) {
+    bool is_bool = old->dtype == TN_BOOL;
+    switch (mode) {
+    case TN_SCATTER_ADD: return tn_binary(c, is_bool ? TN_OR : TN_ADD, old, update);
+    case TN_SCATTER_MUL: return tn_binary(c, is_bool ? TN_AND : TN_MUL, old, update);
+    case TN_SCATTER_MAX: return tn_binary(c, TN_MAXIMUM, old, update);
+    case TN_SCATTER_MIN: return tn_binary(c, TN_MINIMUM, old, update);
+    default: return update;
+    }
+}
+
+/* Kahan's summation: what rounding took from an element's last addition goes into its next. */
+static tn_expr *add_compensated(tn_ctx *c, tn_source errors, tn_exprs at, tn_expr *old, tn_expr *update) {
+    update = tn_let(c, "update", tn_add(c, update, tn_at(c, errors, at)));
+    tn_expr *sum = tn_let(c, "sum", tn_add(c, old, update));
+    tn_put(c, errors, at, tn_addition_error(c, old, update, sum));
+    return sum;
+}
+
+static void emit_scatter(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
+    tn_scatter_mode mode = (tn_scatter_mode)n->attr.integer;
+    /* All the updates may go to one element. */
+    bool is_long =
+        mode == TN_SCATTER_ADD && tn_is_long_reduction(n->dtype, tn_element_count(c, n->in.v[1]->shape), TN_GEMM_BLOCK);
+    tn_source errors = is_long ? tn_scratch_tensor(c, n->dtype, n->shape) : (tn_source){0};
+    tn_exprs at = tn_for_nest(c, "i", n->shape, true);
+    if (is_long) tn_put(c, errors, at, tn_number(c, n->dtype, 0));
+    tn_put(c, out, at, tn_at(c, in[0], at));
+    tn_end_nest(c, at.len);
+
+    int rank = tn_rank(n), picked = rank - (tn_rank(n->in.v[2]) - tn_rank(n->in.v[1]));
+    tn_exprs which = tn_for_nest(c, "update", n->in.v[1]->shape, false);
+    tn_expr *place = tn_let(c, "place", tn_cast(c, TN_INDEX, tn_at(c, in[1], which)));
+    tn_exprs within = tn_for_nest(c, "i", tn_exprs_slice(c, n->shape, picked, rank), true);
+    at = tn_exprs_join(c, tn_unflatten(c, tn_exprs_slice(c, n->shape, 0, picked), place), within);
+    tn_expr *update = tn_at(c, in[2], tn_exprs_join(c, which, within));
+    tn_expr *old = tn_at(c, out, at);
+    tn_put(c, out, at, is_long ? add_compensated(c, errors, at, old, update) : updated(c, mode, old, update));
+    tn_end_nest(c, which.len + within.len);
+}
+
+/* (data [a, b], places [j], updates [j, b]). A place is a flat position in the axes a, and has been checked.
+ * integer: the mode */
+static const tn_op op_scatter = {"scatter", .emit = emit_scatter};
+
+static tn_node *add_scatter(tn_ctx *c, tn_node *data, tn_node *places, tn_node *updates, tn_scatter_mode mode) {
+    tn_nodes in = TN_NODES(c, data, places, updates);
+    return tn_add_node(c, (tn_node){&op_scatter, data->dtype, data->shape, in, .attr.integer = mode});
+}
+
+static tn_node *scatter(tn_ctx *c, tn_node *data, tn_node *places, tn_node *updates, tn_scatter_mode mode) {
+    tn_require_same_type(c, data, updates);
+    if (mode != TN_SCATTER_MEAN) return add_scatter(c, data, places, updates, mode);
+    if (data->dtype == TN_BOOL) tn_fail(c, TN_BAD_MODEL, "bool values have no mean");
+    tn_dtype total = tn_is_float(data->dtype) ? TN_F64 : tn_is_signed(data->dtype) ? TN_I64 : TN_U64;
+    tn_node *sums =
+        add_scatter(c, tn_cast_node(c, total, data), places, tn_cast_node(c, total, updates), TN_SCATTER_ADD);
+    tn_node *counts = add_scatter(c, tn_filled(c, total, data->shape, 1), places,
+                                  tn_filled(c, total, updates->shape, 1), TN_SCATTER_ADD);
+    return tn_cast_node(c, data->dtype, tn_map2(c, total == TN_F64 ? TN_DIV : TN_FLOOR_DIV, sums, counts));
+}
+
+tn_node *tn_scatter_elements(tn_ctx *c, tn_node *data, tn_node *picks, tn_node *updates, int axis,
+                             tn_scatter_mode mode) {
+    tn_check_element_picks(c, data, picks, axis);
+    updates = tn_conform(c, updates, picks->shape, "its updates");
+    tn_compute d = tn_begin_compute(c, picks->shape);
+    tn_expr *pick = tn_read(c, picks, d.at), *size = data->shape.v[axis];
+    tn_expr *place = tn_flat_index(c, data->shape, tn_exprs_with(c, d.at, axis, tn_from_end(c, pick, size)));
+    d.value = tn_check_index(c, tn_cast(c, TN_I64, place), pick, size);
+    return scatter(c, data, tn_compute_node(c, "places", &d), updates, mode);
+}
+
+static tn_node *slice_places(tn_ctx *c, tn_node *picks, tn_exprs sizes) {
+    tn_compute d = tn_begin_compute(c, tn_exprs_slice(c, picks->shape, 0, tn_rank(picks) - 1));
+    tn_exprs given = {0}, position = {0};
+    for (int i = 0; i < sizes.len; i++) {
+        TN_PUSH(c, given, tn_read(c, picks, tn_exprs_join(c, d.at, TN_EXPRS(c, tn_index(c, i)))));
+        TN_PUSH(c, position, tn_from_end(c, given.v[i], sizes.v[i]));
+    }
+    d.value = tn_cast(c, TN_I64, tn_flat_index(c, sizes, position));
+    for (int i = sizes.len - 1; i >= 0; i--) d.value = tn_check_index(c, d.value, given.v[i], sizes.v[i]);
+    return tn_compute_node(c, "places", &d);
+}
+
+/* How many axes each of the picks selects on, which the ranks tell even if the picks' last size is a symbol. */
+static int picked_axes(tn_ctx *c, const tn_node *data, const tn_node *picks, const tn_node *updates) {
+    tn_require_axes(c, picks, 1, "its indices");
+    int picked = tn_rank(picks) - 1 + tn_rank(data) - tn_rank(updates);
+    if (picked < 0 || picked > tn_rank(data))
+        tn_fail(c, TN_BAD_MODEL, "its updates have %d axes, which cannot fit data with %d and indices with %d",
+                tn_rank(updates), tn_rank(data), tn_rank(picks));
+    tn_same_dim(c, picks->shape.v[tn_rank(picks) - 1], tn_index(c, picked),
+                "each of its indices has {0} parts, but the shape of its updates calls for {1}");
+    return picked;
+}
+
+tn_node *tn_scatter_slices(tn_ctx *c, tn_node *data, tn_node *picks, tn_node *updates, tn_scatter_mode mode) {
+    int picked = picked_axes(c, data, picks, updates);
+    tn_node *places = slice_places(c, picks, tn_exprs_slice(c, data->shape, 0, picked));
+    updates = tn_conform(c, updates, tn_exprs_splice(c, data->shape, 0, picked, places->shape), "its updates");
+    return scatter(c, data, places, updates, mode);
+}
+
+tn_node *tn_scatter_runs(tn_ctx *c, tn_node *data, tn_node *starts, tn_node *updates, int axis, bool wraps) {
+    tn_require_same_type(c, data, updates);
+    updates = tn_conform(c, updates, tn_exprs_with(c, data->shape, axis, NULL), "its updates");
+    starts = tn_conform(c, starts, TN_EXPRS(c, data->shape.v[0]), "its write indices");
+    tn_expr *size = data->shape.v[axis], *length = updates->shape.v[axis];
+    tn_require(c, tn_le(c, length, size), "its {0} updates do not fit an axis of size {1}", length, size);
+    starts = wraps ? tn_map2(c, TN_MOD, tn_cast_node(c, TN_I64, starts), tn_scalar_of(c, TN_I64, size))
+                   : tn_as_bounded(c, starts, tn_sub(c, size, length),
+                                   "a write index is {0}, but must be from 0 to {1} for its updates to fit");
+    tn_compute d = tn_begin_compute(c, data->shape);
+    tn_expr *step = tn_sub(c, d.at.v[axis], tn_read_index(c, starts, TN_EXPRS(c, d.at.v[0])));
+    if (wraps) step = tn_mod(c, step, size);
+    d.value = tn_when(c, tn_in_range(c, step, length), tn_read(c, updates, tn_exprs_with(c, d.at, axis, step)),
+                      tn_read(c, data, d.at));
+    return tn_compute_node(c, "scatter", &d);
+}
+
+tn_node *tn_unpool(tn_ctx *c, tn_node *x, tn_node *positions, tn_exprs shape) {
+    tn_node *zeros = tn_filled(c, x->dtype, shape, 0);
+    tn_node *places = tn_as_bounded(c, tn_conform(c, positions, x->shape, "its indices"),
+                                    tn_plus(c, tn_element_count(c, shape), -1), "index {0} is not from 0 to {1}");
+    return scatter(c, zeros, places, x, TN_SCATTER_REPLACE);
+}

@@ -1,0 +1,45 @@
+/* Converting a float model to other arithmetic. Its inputs and outputs keep their types. */
+#ifndef TN_PASSES_QUANTIZE_NUMBERS_H
+#define TN_PASSES_QUANTIZE_NUMBERS_H
+
+#include <tenon/compiler.h>
+
+#include "ops/quant/numbers.h"
+#include "passes/quantize/calibration.h"
+
+typedef TN_LIST(tn_layer_report) tn_layer_reports;
+
+/* What the user asked for. All zeros leave a model as it is. */
+typedef struct {
+    const tn_number_system *system; /* or NULL */
+    bool is_int8;
+    tn_calibration calibration;
+    tn_strings kept;          /* the layers that stay float, by name or by a shell's pattern */
+    double max_layer_error;   /* so does a layer that adds more error than this, unless it is 0 */
+    double max_error;         /* the error budget of each output; 0 for no limit */
+    tn_layer_reports *report; /* to fill in, or NULL */
+    bool measures;            /* the error of each layer in the report, and not only that of the outputs */
+} tn_numbers;
+
+/* It is given a graph in which constants are folded, and scales are in the weights. */
+typedef void (*tn_scheme)(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers);
+
+/* Rounds the weights and each layer's result to the number system. */
+void tn_round_layers(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers);
+void tn_quantize_to_int8(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers);
+/* Once the templates have laid the weights out, stores those that it can in the system's own bits, or as int8 if that
+ * is NULL. Kernels then widen them as they load them. */
+void tn_narrow_weights(tn_ctx *c, tn_function *host, tn_functions kernels, const tn_number_system *system);
+
+/* ---- For schemes (layers.c) */
+
+/* Whether the user named its layer, or its tensor. */
+bool tn_keeps_float(const tn_numbers *numbers, const tn_node *n);
+/* Fails for a name that fits nothing in the model. */
+void tn_check_kept_layers(tn_ctx *c, const tn_graph *graph, const tn_numbers *numbers);
+/* If n only keeps a tensor between constant bounds that have 0 between them, as Relu does, gives the tensor. */
+tn_node *tn_match_clamp(tn_ctx *c, const tn_node *n, tn_interval *bounds);
+/* Whether each of its elements is an element of one of its inputs. */
+bool tn_only_moves(tn_ctx *c, const tn_node *n);
+
+#endif

@@ -1,0 +1,13 @@
+#ifndef TN_RUNTIME_OS_CLOCK_H
+#define TN_RUNTIME_OS_CLOCK_H
+
+#include <stdint.h>
+#include <time.h>
+
+static inline int64_t tn_clock_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+#endif

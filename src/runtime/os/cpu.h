@@ -1,0 +1,32 @@
+/* What this machine's processor is and can do. */
+#ifndef TN_RUNTIME_OS_CPU_H
+#define TN_RUNTIME_OS_CPU_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* "x86_64", "aarch64", "armv7", or "unknown". */
+const char *tn_cpu_arch(void);
+/* Whether both the processor and the system support a feature. Any other name gives false.
+ *   x86_64:  sse2 sse4.1 avx avx2 fma f16c avx512f avx512vl avx512bw avx512dq avx512vnni avxvnni
+ *   aarch64: neon dotprod
+ *   armv7:   neon vfpv4 */
+bool tn_cpu_has(const char *feature);
+typedef struct {
+    char text[192];
+} tn_feature_list;
+/* All that it has of those, with commas between. */
+tn_feature_list tn_cpu_features(void);
+/* Of one core. If the system does not say, a size that nearly every processor has. */
+int64_t tn_cpu_l2_bytes(void);
+
+/* Tells the processor that this thread is spinning. */
+static inline void tn_cpu_pause(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb"); /* `yield` takes no time at all on most cores */
+#endif
+}
+
+#endif

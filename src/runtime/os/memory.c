@@ -1,0 +1,64 @@
+#include "runtime/os/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "runtime/abi.h"
+#include "runtime/os/platform.h"
+
+enum {
+    SLACK = TN_ALIGNMENT,  /* so that a whole vector can be loaded at the last element */
+    MAPPED_FROM = 1 << 17, /* smaller regions come from the heap */
+    PAGE = 1 << 16,        /* a multiple of every system's page */
+};
+
+static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+/* A last huge page is worth its waste when it would be at least half full. */
+static size_t mapped_size(int64_t bytes) {
+    size_t size = (size_t)bytes + SLACK;
+    return round_up(size, size % TN_HUGE_PAGE >= TN_HUGE_PAGE / 2 ? TN_HUGE_PAGE : PAGE);
+}
+
+/* Huge pages must be aligned to their size: map too much, and give back both ends. */
+static char *map(size_t size) {
+    char *mapping = mmap(NULL, size + TN_HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) return NULL;
+    size_t before = round_up((uintptr_t)mapping, TN_HUGE_PAGE) - (uintptr_t)mapping;
+    if (before) munmap(mapping, before);
+    munmap(mapping + before + size, TN_HUGE_PAGE - before);
+    tn_platform_advise_huge_pages(mapping + before, size);
+    return mapping + before;
+}
+
+static char *allocate(int64_t bytes) {
+    if (bytes > PTRDIFF_MAX / 2) return NULL;
+    if (bytes >= MAPPED_FROM) return map(mapped_size(bytes));
+    size_t size = round_up((size_t)bytes + SLACK, TN_ALIGNMENT);
+    char *data = aligned_alloc(TN_ALIGNMENT, size);
+    return data ? memset(data, 0, size) : NULL;
+}
+
+bool tn_region_reserve(tn_region *region, int64_t bytes, int64_t keep_bytes) {
+    if (bytes < 0) return false;
+    if (region->data && bytes <= region->bytes) return true;
+    /* Growing by at least half keeps a loop that appends to a tensor linear. */
+    int64_t roomy = region->bytes + region->bytes / 2;
+    tn_region larger = {roomy > bytes ? allocate(roomy) : NULL, roomy};
+    if (!larger.data) larger = (tn_region){allocate(bytes), bytes};
+    if (!larger.data) return false;
+    if (keep_bytes > region->bytes) keep_bytes = region->bytes;
+    if (region->data && keep_bytes > 0) memcpy(larger.data, region->data, (size_t)keep_bytes);
+    tn_region_free(region);
+    *region = larger;
+    return true;
+}
+
+void tn_region_free(tn_region *region) {
+    if (region->bytes >= MAPPED_FROM) munmap(region->data, mapped_size(region->bytes));
+    else free(region->data);
+    *region = (tn_region){0};
+}
+
+void *tn_new_array(int count, size_t item_bytes) { return calloc((size_t)count + 1, item_bytes); }

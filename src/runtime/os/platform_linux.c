@@ -1,0 +1,132 @@
+#include "runtime/os/platform.h"
+
+#ifdef __linux__
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct {
+    char text[64];
+} setting;
+
+/* The start of a small file; empty if it cannot be read. */
+static setting read_setting(const char *folder, const char *name) {
+    setting value = {""};
+    char path[PATH_MAX];
+    int fd = snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (fd < 0) return value;
+    if (read(fd, value.text, sizeof value.text - 1) < 0) value.text[0] = '\0';
+    close(fd);
+    return value;
+}
+
+static int64_t read_number(const char *folder, const char *name) {
+    return strtoll(read_setting(folder, name).text, NULL, 10);
+}
+
+/* Version 2 has "QUOTA PERIOD" in one file and version 1 a file for each. No limit is "max" or -1. */
+static int quota_cores(const char *folder) {
+    setting both = read_setting(folder, "cpu.max");
+    char *rest;
+    int64_t quota = strtoll(both.text, &rest, 10), period = strtoll(rest, NULL, 10);
+    if (!both.text[0]) {
+        quota = read_number(folder, "cpu.cfs_quota_us");
+        period = read_number(folder, "cpu.cfs_period_us");
+    }
+    if (quota <= 0 || period <= 0 || quota / period >= INT_MAX) return INT_MAX;
+    return (int)((quota - 1) / period + 1);
+}
+
+/* In a container the group's own folder may be mounted as the root, so the walk goes on past folders that are missing.
+ */
+static int tightest_quota(const char *root, const char *controllers, const char *group) {
+    char folder[PATH_MAX];
+    if (snprintf(folder, sizeof folder, "%s/%s%s", root, controllers, group) >= PATH_MAX) return INT_MAX;
+    char *below_root = folder + strlen(root) + 1 + strlen(controllers);
+    for (int cores = INT_MAX;;) {
+        int here = quota_cores(folder);
+        if (here < cores) cores = here;
+        char *slash = strrchr(below_root, '/');
+        if (!slash) return cores;
+        *slash = '\0';
+    }
+}
+
+static bool lists_cpu(const char *controllers) {
+    char padded[256];
+    return snprintf(padded, sizeof padded, ",%s,", controllers) < (int)sizeof padded && strstr(padded, ",cpu,");
+}
+
+int tn_cgroup_cores(const char *membership, const char *root) {
+    FILE *file = fopen(membership, "re");
+    if (!file) return INT_MAX;
+    int cores = INT_MAX;
+    for (char line[PATH_MAX]; fgets(line, sizeof line, file);) {
+        char *rest = line; /* "ID:CONTROLLERS:GROUP", with no controllers in version 2 */
+        strsep(&rest, ":");
+        const char *controllers = strsep(&rest, ":"), *group = strsep(&rest, "\n");
+        if (!group || (*controllers && !lists_cpu(controllers))) continue;
+        int here = tightest_quota(root, *controllers ? "cpu" : "", group);
+        if (here < cores) cores = here;
+    }
+    fclose(file);
+    return cores;
+}
+
+int tn_platform_cores(void) {
+    cpu_set_t allowed[8]; /* one holds 1024 CPUs, and the call fails if the kernel has more */
+    long cores = sched_getaffinity(0, sizeof allowed, allowed) == 0 ? CPU_COUNT_S(sizeof allowed, allowed)
+                                                                    : sysconf(_SC_NPROCESSORS_ONLN);
+    int quota = tn_cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup");
+    if (cores > quota) return quota;
+    return cores < 1 ? 1 : (int)cores;
+}
+
+int64_t tn_platform_l2_bytes(void) {
+    for (int index = 0; index < 8; index++) {
+        char folder[64];
+        snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu0/cache/index%d", index);
+        bool for_instructions = read_setting(folder, "type").text[0] == 'I';
+        if (read_number(folder, "level") == 2 && !for_instructions) return read_number(folder, "size") * 1024;
+    }
+    return 0;
+}
+
+bool tn_platform_has_dotprod(void) {
+#ifdef __aarch64__
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+    return false;
+#endif
+}
+
+void tn_platform_advise_huge_pages(void *start, size_t size) { madvise(start, size, MADV_HUGEPAGE); }
+
+/* dlopen knows a library by its path, and descriptors are reused, so a second /proc/self/fd/3 would give the first
+ * model's code. The file's inode number is unique for as long as the code is mapped: spell it in the path, in binary,
+ * as "./" and "//". The process goes by its number, because a debugger would take "self" to mean the debugger. */
+int tn_platform_memory_file(char path[TN_PLATFORM_PATH_BYTES]) {
+    char process[32] = "";
+    if (readlink("/proc/self", process, sizeof process - 1) <= 0) return -1;
+    int fd = memfd_create("tenon-model", MFD_CLOEXEC);
+    if (fd < 0) return -1;
+    struct stat info;
+    if (fstat(fd, &info) != 0) {
+        close(fd);
+        return -1;
+    }
+    char spelling[2 * 64 + 1] = "", *at = spelling;
+    for (uint64_t bits = info.st_ino; bits; bits >>= 1) at = stpcpy(at, bits & 1 ? "./" : "//");
+    snprintf(path, TN_PLATFORM_PATH_BYTES, "/proc/%s/fd/%s%d", process, spelling, fd);
+    return fd;
+}
+
+#endif

@@ -1,0 +1,143 @@
+/* Chooses a stage's method, and emits the loop over its tiles. */
+#include "targets/cpu/backend.h"
+
+#include "ops/ops.h"
+#include "targets/cpu/derived.h"
+#include "targets/cpu/forest.h"
+#include "targets/cpu/plan.h"
+
+/* Less work than this, in cycles, is done before another thread would have started on it. */
+static const double least_shared_work = 6000;
+/* And less than this is not worth moving from one thread to another. */
+static const double least_piece = 40000;
+
+/* Other ways to do a contraction. They cannot feed another stage, as they need regions of their own choosing. */
+static const struct {
+    const tn_template *template;
+    double margin;         /* how far it must win, to be worth its larger weights and errors */
+    int64_t largest_model; /* in bytes of weights. Past that, the memory is worth more than the time */
+} shortcuts[] = {{&tn_winograd_template, 0.85, INT64_MAX}, {&tn_strassen_template, 0.99, 192 << 20}};
+
+/* Gives the tiling of the quickest way, or of the one that is wanted, and leaves its template in `*template`. */
+static tn_tiling choose_method(tn_ctx *c, const tn_machine *machine, const tn_stage *stage,
+                               const tn_template **template) {
+    tn_tiling best = (*template)->tile(c, machine, stage);
+    int64_t wanted = machine->knobs.v[TN_KNOB_METHOD];
+    if (*template != &tn_contraction_template || wanted == TN_METHOD_DIRECT) return best;
+    for (int i = 0; i < TN_COUNT(shortcuts); i++) {
+        if ((!wanted && machine->model_bytes > shortcuts[i].largest_model) || !shortcuts[i].template->accepts(c, stage))
+            continue;
+        tn_tiling other = shortcuts[i].template->tile(c, machine, stage);
+        if (wanted ? other.knobs.v[TN_KNOB_METHOD] != wanted : other.cycles >= shortcuts[i].margin * best.cycles)
+            continue;
+        best = other;
+        *template = shortcuts[i].template;
+    }
+    return best;
+}
+
+/* Opens the loop over this piece's run of tiles. */
+static tn_expr *open_tile_loop(tn_ctx *c, tn_expr *tiles, double cycles, tn_expr **is_first) {
+    tn_expr *first = tn_index(c, 0), *count = tiles, *resumes = tn_bool(c, false);
+    if (!tn_is_const(tiles) || (cycles >= least_shared_work && tiles->lo > 1)) {
+        double worthwhile = tn_is_const(tiles) ? fmin(cycles / least_piece, INT32_MAX) : INT32_MAX;
+        const tn_function *f = tn_use_threads(c, tn_min(c, tiles, tn_index(c, (int64_t)worthwhile)));
+        first = tn_let(c, "first", tn_floor_div(c, tn_mul(c, tiles, f->thread), f->threads));
+        count = tn_sub(c, tn_floor_div(c, tn_mul(c, tiles, tn_plus(c, f->thread, 1)), f->threads), first);
+        resumes = f->resumes;
+    }
+    tn_expr *nth = tn_for(c, "nth", count);
+    *is_first = tn_and(c, tn_eq(c, nth, tn_index(c, 0)), tn_not(c, resumes));
+    return tn_let(c, "tile", tn_add(c, first, nth));
+}
+
+/* The tile's coordinate along each axis, as a variable that is known to be in range. */
+static tn_exprs tile_coordinates(tn_ctx *c, tn_exprs counts, tn_ints order, tn_expr *tile) {
+    tn_exprs coordinates = tn_exprs_of(c, counts.v, counts.len),
+             parts = tn_unflatten(c, tn_exprs_pick(c, counts, order), tile);
+    for (int i = 0; i < order.len; i++)
+        coordinates.v[order.v[i]] = tn_let_below(c, "t", parts.v[i], counts.v[order.v[i]]);
+    return coordinates;
+}
+
+static tn_region tile_region(tn_ctx *c, tn_exprs shape, tn_tiling tiling, tn_exprs coordinates) {
+    tn_region region = {.most = tiling.size};
+    for (int axis = 0; axis < shape.len; axis++) {
+        tn_expr *size = tiling.size.v[axis], *first = tn_mul(c, coordinates.v[axis], size);
+        bool is_full = tn_is_int(tn_mod(c, shape.v[axis], size), 0);
+        TN_PUSH(c, region.first, first);
+        TN_PUSH(c, region.count,
+                is_full ? size
+                        : tn_let(c, "count", tn_clamp(c, tn_sub(c, shape.v[axis], first), tn_index(c, 1), size)));
+    }
+    return region;
+}
+
+static void emit_tile(tn_ctx *c, const tn_plan *p, tn_region region, int exact_axis, tn_fastest_axis fastest) {
+    tn_expr *extent = exact_axis < 0 ? NULL : p->stage.epilogue.shape.v[exact_axis];
+    if (!extent || !tn_is_const(extent) || tn_is_const(region.count.v[exact_axis])) {
+        tn_emit_plan(c, p, p->stage.out, region, fastest);
+        return;
+    }
+    tn_expr *first = region.first.v[exact_axis], *size = region.most.v[exact_axis];
+    tn_if(c, tn_eq(c, region.count.v[exact_axis], size));
+    tn_emit_plan(c, p, p->stage.out, tn_narrowed(c, region, exact_axis, first, size), fastest);
+    tn_else(c);
+    tn_emit_plan(c, p, p->stage.out, tn_narrowed(c, region, exact_axis, first, tn_mod(c, extent, size)), fastest);
+    tn_end(c);
+}
+
+static tn_stage stage_for(tn_ctx *c, const tn_template *template, const tn_stage *given) {
+    return template == &tn_map_template ? tn_flatten_stage(c, given) : *given;
+}
+
+/* A GEMM reads its left side an element at a time, which is too slow a way to decode. */
+static void decode_left_side(tn_ctx *c, const tn_machine *machine, const tn_template *template, tn_stage *stage) {
+    const tn_node *n = stage->anchor;
+    if (template == &tn_map_template || (n->op != &tn_op_matmul && n->op != &tn_op_attention)) return;
+    if (!tn_reads_encoded_weight(c, stage->in[0].value)) return;
+    tn_exprs shape = n->in.v[0]->shape;
+    stage->in = tn_copy(c, stage->in, (size_t)n->in.len * sizeof *stage->in);
+    stage->in[0] = tn_derive_tensor(c, machine, stage->in[0], shape, tn_ints_range(c, 0, shape.len));
+}
+
+tn_knobs tn_chosen_knobs(tn_ctx *c, const tn_machine *machine, const tn_stage *given) {
+    if (tn_has_own_loops(given)) return (tn_knobs){0};
+    const tn_template *template = tn_template_for(c, given);
+    tn_stage stage = stage_for(c, template, given);
+    return choose_method(c, machine, &stage, &template).knobs;
+}
+
+static tn_functions build(tn_ctx *c, const tn_backend *backend, const tn_stage *given) {
+    if (tn_is_forest_stage(given)) return tn_cpu_forest(c, given);
+    if (tn_has_own_loops(given)) return tn_plain_backend.build(c, &tn_plain_backend, given);
+    tn_begin_function(c);
+    const tn_template *template = tn_template_for(c, given);
+    tn_stage stage = stage_for(c, template, given);
+    tn_machine machine = *(const tn_machine *)backend->settings;
+    decode_left_side(c, &machine, template, &stage);
+    tn_tiling tiling = choose_method(c, &machine, &stage, &template);
+    tiling.knobs.v[TN_KNOB_VECTORS] = machine.knobs.v[TN_KNOB_VECTORS];
+    machine.knobs = tiling.knobs;
+    tn_exprs shape = stage.epilogue.shape, counts = {0};
+    for (int axis = 0; axis < shape.len; axis++) {
+        if (tn_is_const(shape.v[axis])) tiling.size.v[axis] = tn_min(c, tiling.size.v[axis], shape.v[axis]);
+        TN_PUSH(c, counts,
+                tiling.size.v[axis] == shape.v[axis] ? tn_index(c, 1)
+                                                     : tn_div_up(c, shape.v[axis], tiling.size.v[axis]));
+    }
+    tn_plan *p = tn_make_plan(c, &machine, template, &stage, tiling.size);
+
+    tn_expr *is_first, *tiles = tn_element_count(c, counts);
+    tn_expr *tile = open_tile_loop(c, tiles, tiling.cycles, &is_first);
+    tn_exprs coordinates = tile_coordinates(c, counts, tiling.order, tile);
+    tn_expr *fastest = shape.len ? coordinates.v[tiling.order.v[shape.len - 1]] : tn_index(c, 0);
+    emit_tile(c, p, tile_region(c, shape, tiling, coordinates), tiling.exact_axis,
+              (tn_fastest_axis){fastest, tn_or(c, is_first, tn_eq(c, fastest, tn_index(c, 0)))});
+    tn_end(c);
+    tn_functions kernels = tn_only_kernel(c);
+    kernels.v[0]->info.kind = template->method;
+    return kernels;
+}
+
+tn_backend tn_cpu_backend(const tn_machine *machine) { return (tn_backend){build, machine}; }

@@ -1,0 +1,21 @@
+/* Kernels for CPUs: tiled, threaded, and with explicit vectors. */
+#ifndef TN_TARGETS_CPU_BACKEND_H
+#define TN_TARGETS_CPU_BACKEND_H
+
+#include "lower/stage.h"
+#include "targets/cpu/knobs.h"
+
+/* All that the templates know of a processor. */
+typedef struct {
+    int vector_bytes, registers;
+    int64_t l2_bytes;
+    tn_knobs knobs;      /* that are wanted for the kernel at hand */
+    int64_t model_bytes; /* of all the weights */
+} tn_machine;
+
+/* The machine must outlive it. */
+tn_backend tn_cpu_backend(const tn_machine *machine);
+/* What it would choose for a stage, given the machine's wishes. It leaves the vectors to be chosen later, at 0. */
+tn_knobs tn_chosen_knobs(tn_ctx *c, const tn_machine *machine, const tn_stage *stage);
+
+#endif

@@ -1,0 +1,118 @@
+/* Matrix products, and convolutions as products whose rows are pixels and whose k runs over the window and the
+ * channels. A padded convolution reads a padded copy of its tile's input, so its inner loop tests nothing. */
+#include <math.h>
+
+#include "ops/ops.h"
+#include "targets/cpu/gemm/panels.h"
+
+static bool is_conv(const tn_stage *stage) { return stage->anchor->op == &tn_op_conv; }
+
+static bool accepts(tn_ctx *c, const tn_stage *stage) {
+    (void)c;
+    const tn_node *n = stage->anchor;
+    if (n->dtype != TN_F32 && n->dtype != TN_F64 && n->dtype != TN_I32) return false;
+    /* With one column, the default mapping does better, by putting its vectors along k. */
+    return is_conv(stage) || (n->op == &tn_op_matmul && !tn_is_int(n->shape.v[tn_rank(n) - 1], 1));
+}
+
+/* The left side is read an element at a time, so the copy may as well keep the input's order. */
+static tn_ints staging(tn_ctx *c, const tn_stage *stage) {
+    if (!is_conv(stage) || (!tn_has_padding(stage->anchor->attr.window) && tn_is_strided(c, stage->in[0])))
+        return (tn_ints){0};
+    return stage->in[0].value->op == TN_LOAD ? tn_memory_order(c, stage->in[0])
+                                             : tn_channels_last(c, tn_rank(stage->anchor));
+}
+
+/* A product's sizes, as far as they bear on its tiles. */
+typedef struct {
+    const tn_machine *machine;
+    const tn_window *window; /* if the input is staged */
+    tn_register_tile tile;
+    int64_t columns, batches, bytes;
+    double depth, left_depth;   /* of k; and of each row of the left side, which a window reads several times */
+    bool is_packed, is_integer; /* integers are packed as they are staged */
+} sizes;
+
+/* A thread keeps a block of panels in L2 while it runs down a box of rows. The box stays there too, if it can, for the
+ * next block. */
+static double estimate(const sizes *s, tn_box box, int64_t block, int64_t slices) {
+    const double from_l2 = 100, from_l3 = 16; /* bytes that cost a cycle, beside the arithmetic */
+    const double per_slice = 5;               /* steps of k that putting sums aside is worth */
+    const double per_row = 8, per_tile = 100; /* cycles to start on a run of memory */
+    double l2 = (double)s->machine->l2_bytes, blocks = (double)tn_ceil_div(s->columns, block);
+    double left =
+        (double)(s->window ? tn_window_span(s->window, box.size) : box.elements) * s->left_depth * (double)s->bytes;
+    double right = (double)s->columns * s->depth * (double)s->bytes;
+    double panels = (double)(block * s->bytes) * s->depth / (double)slices;
+    double partial = slices > 1 ? (double)(box.elements * block * s->bytes) : 0;
+    double steps = tn_cut_cycles(s->tile, box, s->columns);
+    double cycles = (s->depth + per_slice * (double)(slices - 1)) * steps / (double)box.cuts +
+                    blocks * (per_tile + per_row * (double)box.elements);
+    if (partial > l2 / 4) return INFINITY;
+    if (s->window) cycles += left / (left > l2 / 2 || s->is_integer ? 6 : from_l3);
+    cycles += blocks * left * (1 / from_l2 + tn_miss_share(s->machine, left + partial + 2 * panels) / from_l3);
+    int64_t tiles = tn_imin(box.tiles * s->batches, INT32_MAX);
+    double weights = s->is_packed ? tn_weight_cycles(s->machine, right, tiles, cycles) : (double)tiles * right / 4;
+    return (cycles * (double)tiles + weights) * tn_imbalance(tiles * (int64_t)blocks);
+}
+
+/* For a block of so many panels, or 0 if it is too wide. */
+static int64_t slices_for(const sizes *s, const tn_gemm *p, int64_t count, int64_t panels) {
+    double bytes = s->depth * (double)(count * tn_tile_width(s->tile) * s->bytes);
+    int64_t slices = s->is_packed ? tn_count_slices(s->machine, p->extents, bytes, count == panels)
+                                  : bytes <= (double)s->machine->l2_bytes / (count == panels ? 2 : 4);
+    return tn_imax(slices, count == 1 || p->groups > 1);
+}
+
+static sizes measure(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, const tn_gemm *p) {
+    int64_t rows = tn_imax(tn_likely(c, tn_element_count(c, tn_exprs_pick(c, p->shape, p->row_axes))), 1);
+    sizes s = {machine, staging(c, stage).len ? stage->anchor->attr.window : NULL};
+    s.columns = tn_imax(tn_likely(c, p->shape.v[p->column_axis]) / p->groups, 1);
+    s.tile = tn_choose_register_tile(machine, p->types.accumulator, p->multiply, rows, s.columns, 0);
+    s.batches = tn_imin(tn_imax(tn_likely(c, tn_element_count(c, p->shape)) / rows / s.columns, 1), INT32_MAX);
+    s.bytes = tn_dtypes[p->types.accumulator].bytes;
+    s.depth = (double)tn_imax(tn_likely(c, tn_element_count(c, p->extents)), 1);
+    s.left_depth = (double)tn_likely(c, p->extents.v[p->extents.len - 1]);
+    s.is_packed = tn_can_pack(c, p);
+    s.is_integer = p->types.accumulator == TN_I32;
+    return s;
+}
+
+static tn_tiling tile(tn_ctx *c, const tn_machine *machine, const tn_stage *stage) {
+    enum { WIDEST_BOX = 512 };
+    tn_gemm p = tn_describe_gemm(c, stage);
+    sizes s = measure(c, machine, stage, &p);
+    tn_boxes boxes = tn_candidate_boxes(c, p.shape, p.row_axes, WIDEST_BOX);
+    int64_t width = tn_tile_width(s.tile), panels = tn_ceil_div(s.columns, width);
+    tn_search search = tn_begin_search(tn_ints_range(c, 0, p.column_axis), p.column_axis);
+    for (int64_t count = p.groups > 1 ? panels : 1; count <= panels; count++) {
+        int64_t slices = count > 8 && panels % count ? 0 : slices_for(&s, &p, count, panels);
+        if (slices == 0) continue;
+        TN_EACH (box, boxes) {
+            double cycles =
+                estimate(&s, box, count * width, slices) * (double)tn_round_up(panels, count) / (double)panels;
+            if (tn_improves(machine, &search, cycles, (tn_knobs){{TN_METHOD_DIRECT, box.elements, count * width}}))
+                search.tiling.size =
+                    tn_exprs_with(c, tn_exprs_from_ints(c, box.size), p.column_axis, tn_index(c, count * width));
+        }
+    }
+    tn_tiling best = search.tiling;
+    if (p.groups > 1) best.size.v[1] = tn_floor_div(c, p.shape.v[1], tn_index(c, p.groups));
+    for (int axis = p.column_axis + 1; axis < p.shape.len; axis++) TN_PUSH(c, best.order, axis);
+    TN_PUSH(c, best.order, p.column_axis);
+    return best;
+}
+
+static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs most) {
+    tn_product p = {tn_describe_gemm(c, stage)};
+    tn_prepare_product(c, machine, &p, most);
+    return tn_copy(c, &p, sizeof p);
+}
+
+static void emit(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, void *prepared, tn_region region) {
+    (void)machine;
+    tn_product_ends ends = {tn_describe_gemm(c, stage).left, stage->anchored, stage->epilogue.value, stage->out};
+    tn_emit_product(c, prepared, ends, region);
+}
+
+const tn_template tn_contraction_template = {accepts, tile, staging, prepare, emit};

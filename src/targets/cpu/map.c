@@ -1,0 +1,239 @@
+/* The default mapping, which can run any formula: elementwise work, movement, and reductions of rows (softmax, norms).
+ *
+ * The axes along which the folds vary are the outer ones; the folds are computed inside those, and then the inner axes
+ * are run. Vectors go either across one outer axis throughout, or along a reduced axis and then an inner one. */
+#include <math.h>
+
+#include "ir/expr/walk.h"
+#include "ir/loop/blocked_sums.h"
+#include "targets/cpu/template.h"
+#include "targets/cpu/vector.h"
+
+enum { NO_AXIS = -1 };
+
+typedef struct {
+    tn_compute d;
+    tn_expr *place; /* where the value is stored */
+    tn_region region;
+    int lanes;
+    tn_ints outer, inner;
+    int across, along, within; /* the vector's outer, reduced and inner axes */
+    double cycles;             /* for each position on the outer axes */
+    tn_exprs vars, values;     /* what is bound so far */
+} mapping;
+
+/* The cost of each element, with a vector along `var`, or with none if that is NULL. */
+static double price(tn_ctx *c, const mapping *m, tn_expr *e, tn_expr *place, tn_expr *var, tn_expr *extent) {
+    if (!var) return 1 + tn_cost(c, e) + (place != NULL);
+    if (tn_is_const(var)) return INFINITY;
+    int64_t length = tn_imax(tn_likely(c, extent), 1);
+    tn_expr *start = tn_times(c, tn_new_counter(c, "s", tn_div_up(c, extent, tn_index(c, m->lanes))), m->lanes);
+    tn_vector v = tn_vector_at(c, m->lanes, start, NULL);
+    int cost = 1 + tn_cost(c, tn_widen(c, &v, tn_substitute_one(c, e, var, v.position)));
+    if (place) cost += tn_widen(c, &v, tn_substitute_one(c, place, var, v.position))->op == TN_LOAD ? 1 : 2 * m->lanes;
+    return cost * (double)tn_ceil_div(length, m->lanes) / (double)length;
+}
+
+static double price_folds(tn_ctx *c, const mapping *m, tn_expr *var, tn_expr *extent) {
+    double cost = 0;
+    TN_EACH (fold, m->d.folds) cost += price(c, m, fold.value, NULL, var, extent);
+    return cost * (double)tn_likely(c, tn_element_count(c, m->d.extents));
+}
+
+static double price_value(tn_ctx *c, const mapping *m, int axis) {
+    double count = (double)tn_likely(c, tn_element_count(c, tn_exprs_pick(c, m->region.most, m->inner)));
+    if (axis == NO_AXIS) return count * price(c, m, m->d.value, m->place, NULL, NULL);
+    return count * price(c, m, m->d.value, m->place, m->d.at.v[axis], m->region.most.v[axis]);
+}
+
+static void consider(double cost, int axis, double *best, int *choice) {
+    if (cost >= *best) return;
+    *best = cost;
+    *choice = axis;
+}
+
+static void choose_vector_axes(tn_ctx *c, mapping *m) {
+    double reducing_lanes = 10.0 * m->d.folds.len;
+    double folds = price_folds(c, m, NULL, NULL), value = price_value(c, m, NO_AXIS);
+    for (int i = m->d.over.len - 1; i >= 0; i--)
+        consider(price_folds(c, m, m->d.over.v[i], m->d.extents.v[i]) + reducing_lanes, i, &folds, &m->along);
+    for (int i = m->inner.len - 1; i >= 0; i--)
+        consider(price_value(c, m, (int)m->inner.v[i]), (int)m->inner.v[i], &value, &m->within);
+    m->cycles = folds + value;
+    for (int i = m->outer.len - 1; i >= 0; i--) {
+        int axis = (int)m->outer.v[i];
+        consider(price_folds(c, m, m->d.at.v[axis], m->region.most.v[axis]) + price_value(c, m, axis), axis, &m->cycles,
+                 &m->across);
+    }
+    if (m->across != NO_AXIS) m->along = m->within = NO_AXIS;
+}
+
+static mapping plan_mapping(tn_ctx *c, const tn_machine *machine, const tn_compute *d, tn_source out,
+                            tn_region region) {
+    /* Every type has as many lanes as float32, so that one formula can mix them. */
+    mapping m = {*d,
+                 tn_at(c, out, d->at),
+                 region,
+                 tn_lanes(machine, TN_F32),
+                 .across = NO_AXIS,
+                 .along = NO_AXIS,
+                 .within = NO_AXIS};
+    tn_ints order = tn_memory_order(c, out);
+    TN_EACH (axis, order) {
+        if (tn_folds_vary(c, d, (int)axis)) TN_PUSH(c, m.outer, axis);
+        else TN_PUSH(c, m.inner, axis);
+    }
+    choose_vector_axes(c, &m);
+    return m;
+}
+
+/* A copy of a mapping keeps its own bindings, so each strip can have one. */
+static void bind(tn_ctx *c, mapping *m, tn_expr *var, tn_expr *value) {
+    m->vars = tn_exprs_join(c, m->vars, TN_EXPRS(c, var));
+    m->values = tn_exprs_join(c, m->values, TN_EXPRS(c, value));
+}
+
+static tn_expr *bound(tn_ctx *c, const mapping *m, tn_expr *e) { return tn_substitute(c, e, m->vars, m->values); }
+
+/* Gives how many loops it opened. */
+static int open_loops(tn_ctx *c, mapping *m, tn_ints axes, int but) {
+    int opened = 0;
+    TN_EACH (axis, axes) {
+        if (axis == but) continue;
+        bind(c, m, m->d.at.v[axis], tn_add(c, m->region.first.v[axis], tn_for(c, "i", m->region.count.v[axis])));
+        opened++;
+    }
+    return opened;
+}
+
+static int open_reduction(tn_ctx *c, mapping *m) {
+    for (int i = 0; i < m->d.over.len; i++)
+        if (i != m->along) bind(c, m, m->d.over.v[i], tn_for(c, "r", m->d.extents.v[i]));
+    return m->d.over.len - (m->along != NO_AXIS);
+}
+
+static tn_expr *new_total(tn_ctx *c, tn_fold fold, int lanes) {
+    return tn_variable(c, "total", tn_splat(c, tn_fold_start(c, fold.combine, fold.result->dtype), lanes));
+}
+
+static void accumulate_along(tn_ctx *c, mapping m, tn_fold fold, tn_expr *total, tn_expr *start, tn_expr *count) {
+    tn_vector v = tn_vector_at(c, m.lanes, start, count);
+    bind(c, &m, m.d.over.v[m.along], v.position);
+    tn_expr *value = tn_widen(c, &v, bound(c, &m, fold.value));
+    value = tn_fill_unused(c, &v, value, tn_fold_start(c, fold.combine, value->dtype));
+    tn_assign(c, total, tn_accumulate(c, fold.combine, total, value));
+}
+
+/* A long row takes several totals, so that no addition waits for the one before. */
+static tn_expr *fold_along(tn_ctx *c, mapping m, tn_fold fold) {
+    tn_expr *extent = m.d.extents.v[m.along];
+    int chains = tn_likely(c, extent) >= INT64_C(8) * m.lanes ? 4 : 1;
+    tn_exprs totals = {0};
+    for (int i = 0; i < chains; i++) TN_PUSH(c, totals, new_total(c, fold, m.lanes));
+    tn_expr *strips = tn_div_up(c, extent, tn_index(c, (int64_t)chains * m.lanes));
+    tn_expr *terms = tn_element_count(c, tn_exprs_with(c, m.d.extents, m.along, strips));
+    tn_blocked_sums blocks = tn_begin_blocked_sums(c, fold.combine, totals, terms, TN_REDUCTION_BLOCK);
+    int depth = open_reduction(c, &m);
+    for (tn_strips s = tn_strips_of(c, extent, chains * m.lanes); tn_next_strip(c, &s);) {
+        if (s.count)
+            for (tn_strips rest = tn_strips_of(c, s.count, m.lanes); tn_next_strip(c, &rest);)
+                accumulate_along(c, m, fold, totals.v[0], tn_add(c, s.start, rest.start), rest.count);
+        else
+            for (int i = 0; i < chains; i++)
+                accumulate_along(c, m, fold, totals.v[i], tn_plus(c, s.start, (int64_t)i * m.lanes), NULL);
+        if (!s.count || m.d.over.len > 1) tn_count_terms(c, &blocks, 1);
+    }
+    tn_end_nest(c, depth);
+    tn_end_blocked_sums(c, &blocks);
+    tn_expr *total = totals.v[0];
+    for (int i = 1; i < chains; i++) total = tn_binary(c, fold.combine, total, totals.v[i]);
+    return tn_reduce_lanes(c, fold.combine, total);
+}
+
+static tn_expr *fold_across(tn_ctx *c, mapping m, tn_fold fold, const tn_vector *v) {
+    tn_expr *total = new_total(c, fold, v->lanes);
+    tn_blocked_sums blocks = tn_begin_blocked_sums(c, fold.combine, TN_EXPRS(c, total),
+                                                   tn_element_count(c, m.d.extents), TN_REDUCTION_BLOCK);
+    int depth = open_reduction(c, &m);
+    tn_assign(c, total, tn_accumulate(c, fold.combine, total, tn_widen(c, v, bound(c, &m, fold.value))));
+    tn_count_terms(c, &blocks, 1);
+    tn_end_nest(c, depth);
+    tn_end_blocked_sums(c, &blocks);
+    return total;
+}
+
+static void store(tn_ctx *c, const mapping *m, const tn_vector *v) {
+    tn_store_vector(c, v, bound(c, m, m->place), tn_widen(c, v, bound(c, m, m->d.value)));
+}
+
+/* Emits the folds and the inner axes, for the outer position that `v` is at, or for a single one. */
+static void emit_rows(tn_ctx *c, mapping m, tn_vector v) {
+    TN_EACH (fold, m.d.folds) {
+        tn_expr *result = m.along == NO_AXIS ? fold_across(c, m, fold, &v) : fold_along(c, m, fold);
+        if (v.lanes > 1) tn_vector_bind(c, &v, fold.result, result);
+        else bind(c, &m, fold.result, result);
+    }
+    int depth = open_loops(c, &m, m.inner, m.within);
+    if (m.within == NO_AXIS) store(c, &m, &v);
+    else
+        for (tn_strips s = tn_strips_of(c, m.region.count.v[m.within], m.lanes); tn_next_strip(c, &s);) {
+            mapping strip = m;
+            v = tn_vector_at(c, m.lanes, tn_add(c, m.region.first.v[m.within], s.start), s.count);
+            bind(c, &strip, m.d.at.v[m.within], v.position);
+            store(c, &strip, &v);
+        }
+    tn_end_nest(c, depth);
+}
+
+void tn_emit_map(tn_ctx *c, const tn_machine *machine, const tn_compute *compute, tn_source out, tn_region region) {
+    TN_EACH (count, region.count)
+        if (count->hi <= 0) return;
+    mapping m = plan_mapping(c, machine, compute, out, region);
+    int depth = open_loops(c, &m, m.outer, m.across);
+    if (m.across == NO_AXIS) emit_rows(c, m, tn_vector_at(c, 1, NULL, NULL));
+    else
+        for (tn_strips s = tn_strips_of(c, region.count.v[m.across], m.lanes); tn_next_strip(c, &s);) {
+            mapping strip = m;
+            tn_vector v = tn_vector_at(c, m.lanes, tn_add(c, region.first.v[m.across], s.start), s.count);
+            bind(c, &strip, m.d.at.v[m.across], v.position);
+            emit_rows(c, strip, v);
+        }
+    tn_end_nest(c, depth);
+}
+
+/* About `wanted`, as a multiple of the granule, and a divisor of the extent if there is one near. */
+static int64_t cut_size(const tn_expr *extent, int64_t wanted, int64_t granule) {
+    wanted = tn_round_up(wanted, granule);
+    for (int64_t size = wanted; tn_is_const(extent) && 2 * size > wanted; size -= granule)
+        if (extent->value.i % size == 0) return size;
+    return wanted;
+}
+
+static tn_tiling tile_map(tn_ctx *c, const tn_machine *machine, const tn_stage *stage) {
+    const double least_cycles = 500, most_cycles = 20000, wanted_tiles = 32;
+    tn_exprs shape = stage->epilogue.shape;
+    mapping m = plan_mapping(c, machine, &stage->epilogue, stage->out, (tn_region){.most = shape});
+    tn_ints cut = m.d.folds.len ? m.outer : m.inner;
+    double positions = (double)tn_imax(tn_likely(c, tn_element_count(c, tn_exprs_pick(c, shape, cut))), 1);
+    double cycles = fmax(m.d.folds.len ? m.cycles * positions : m.cycles, 1);
+    tn_tiling tiling = {tn_exprs_of(c, shape.v, shape.len), tn_ints_range(c, 0, shape.len), NO_AXIS, cycles};
+    if (cycles < 4 * least_cycles && tn_is_static(shape)) return tiling;
+    double wanted = fmin(fmax(cycles / wanted_tiles, least_cycles), most_cycles) * positions / cycles;
+    for (int i = cut.len - 1; i >= 0; i--) {
+        int axis = (int)cut.v[i];
+        int64_t granule = axis == m.across || axis == m.within ? 2 * m.lanes : 1,
+                extent = tn_imax(tn_likely(c, shape.v[axis]), 1);
+        int64_t size = cut_size(shape.v[axis], (int64_t)fmax(wanted, 1), granule);
+        if (size < extent || !tn_is_const(shape.v[axis])) tiling.size.v[axis] = tn_index(c, size);
+        wanted /= (double)tn_imin(size, extent);
+    }
+    return tiling;
+}
+
+static void emit_map(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, void *prepared, tn_region region) {
+    (void)prepared;
+    tn_compute compute = tn_stage_compute(c, stage);
+    tn_emit_map(c, machine, &compute, stage->out, region);
+}
+
+const tn_template tn_map_template = {.tile = tile_map, .emit = emit_map};

@@ -1,0 +1,60 @@
+/* Finds the convolutions whose results are compared, rounded or cast to integers, and has them computed directly.
+ *
+ * A direct sum is exact when its terms are short, and gives equal windows equal results. Winograd's method does
+ * neither, and a comparison would turn its rounding error into a different answer. */
+#include "ir/expr/walk.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+/* As in leaky ReLU and ELU, whose two sides meet at zero, so that it does not matter which is taken there. */
+static bool is_rectifier(tn_ctx *c, const tn_expr *e) {
+    tn_expr *x = e->op == TN_SELECT ? e->arg[2] : NULL;
+    return x && tn_is_float(x->dtype) && e->arg[0] == tn_lt(c, x, tn_like(c, x, 0));
+}
+
+static bool is_discontinuous(tn_ctx *c, const tn_expr *e) {
+    if (!tn_is_float(e->dtype) || !(e->has & TN_HAS_READ)) return false;
+    switch (e->op) {
+    case TN_FLOOR:
+    case TN_CEIL:
+    case TN_ROUND:
+    case TN_FLOOR_DIV:
+    case TN_REM:
+    case TN_MOD: return true;
+    case TN_SELECT: return (e->arg[0]->has & TN_HAS_READ) && e->arg[0]->op != TN_OPERAND && !is_rectifier(c, e);
+    case TN_CAST: return !tn_is_float(e->arg[0]->dtype) && e->arg[0]->op != TN_OPERAND;
+    default: return false;
+    }
+}
+
+static bool decides(tn_ctx *c, const tn_node *n) {
+    if (!tn_is_float(n->dtype)) return true;
+    tn_exprs parts = n->op == &tn_op_map ? tn_parts(c, n->attr.expr) : (tn_exprs){0};
+    TN_EACH (part, parts)
+        if (is_discontinuous(c, part)) return true;
+    return false;
+}
+
+/* These round so much themselves that no method before them gives an exact result. */
+static bool blurs(const tn_node *n) {
+    return n->op == &tn_op_conv || n->op == &tn_op_matmul || n->op == &tn_op_attention || n->op == &tn_op_softmax ||
+           n->op == &tn_op_normalize;
+}
+
+static void mark(tn_ctx *c, tn_map *decided, tn_nodes nodes) {
+    TN_EACH (n, nodes)
+        if (tn_is_float(n->dtype) || n->attr.bodies[0]) tn_map_put(c, decided, n, n);
+}
+
+void tn_compute_decisions_directly(tn_ctx *c, tn_graph *graph) {
+    tn_map decided = {0};
+    tn_nodes all = tn_all_nodes(c, graph);
+    for (int i = all.len - 1; i >= 0; i--) {
+        tn_node *n = all.v[i];
+        bool is_decided = tn_map_get(&decided, n);
+        if (is_decided && n->op == &tn_op_conv) n->attr.ints = TN_INTS(c, true);
+        if (is_decided ? blurs(n) : n->attr.bodies[0] || !decides(c, n)) continue;
+        mark(c, &decided, n->in);
+        for (int body = 0; body < 2 && n->attr.bodies[body]; body++) mark(c, &decided, n->attr.bodies[body]->outputs);
+    }
+}

@@ -1,0 +1,127 @@
+/* A processor multiplies and adds pairs of int16, and perhaps quads of int8, far faster than it multiplies int32, and
+ * just as exactly. So a product of quantized codes has both its operands packed along what it sums. */
+#include <string.h>
+
+#include "ops/quant/packed.h"
+#include "passes/fuse.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+typedef struct {
+    int64_t lo, hi;
+} range;
+
+/* There are millions, which makes tn_get_value too slow. */
+static int64_t element(const tn_node *constant, int64_t i) {
+    int32_t value;
+    memcpy(&value, (const char *)constant->attr.data + i * (int64_t)sizeof value, sizeof value);
+    return value;
+}
+
+/* It includes zero, which is what padding is. */
+static range range_of(tn_ctx *c, const tn_node *n) {
+    while (tn_is_rearrangement(n)) n = n->in.v[0];
+    if (n->op == &tn_op_map) return (range){tn_imin(n->attr.expr->lo, 0), tn_imax(n->attr.expr->hi, 0)};
+    if (n->op != &tn_op_constant) return (range){INT32_MIN, INT32_MAX};
+    range r = {0};
+    for (int64_t i = tn_static_count(c, n) - 1; i >= 0; i--) {
+        int64_t value = element(n, i);
+        r = (range){tn_imin(r.lo, value), tn_imax(r.hi, value)};
+    }
+    return r;
+}
+
+static bool fits(range r, tn_dtype t) { return r.lo >= tn_lowest(t).i && r.hi <= tn_highest(t).i; }
+
+static int summed_axis(const tn_node *n, int side) {
+    return n->op == &tn_op_conv ? 1 : tn_rank(n->in.v[side]) - 1 - side;
+}
+
+/* The fixed number of channels or columns that each sum takes, or 0. */
+static int64_t depth_of(const tn_node *n) {
+    if ((n->op != &tn_op_conv && n->op != &tn_op_matmul) || n->dtype != TN_I32 || tn_product_opcode(n) != TN_MUL)
+        return 0;
+    tn_expr *left = n->in.v[0]->shape.v[summed_axis(n, 0)], *right = n->in.v[1]->shape.v[summed_axis(n, 1)];
+    return tn_is_const(left) && tn_is_const(right) ? right->value.i : 0;
+}
+
+static tn_node *folded(tn_ctx *c, tn_node *n) { return tn_can_fold(c, n) ? tn_fold_node(c, n) : n; }
+
+/* A depthwise convolution has nothing to pair its codes with. Its weights' high halves are zero, so it can take them as
+ * they are, and the product that makes them need not narrow them first. */
+static tn_node *unpaired(tn_ctx *c, tn_node *codes) {
+    tn_nodes in = {0};
+    tn_expr *formula = codes->op == &tn_op_map && tn_used_once(codes) ? tn_spell_out(c, codes, &in) : NULL;
+    tn_node *whole = formula && tn_reads_product(in) ? tn_map_node(c, in, formula) : codes;
+    return tn_exprs_equal(whole->shape, codes->shape) ? whole : codes;
+}
+
+/* The product with `offset` taken from its left side, padding and all. */
+static tn_node *packed_product(tn_ctx *c, const tn_node *n, tn_opcode dot, int64_t offset) {
+    bool is_conv = n->op == &tn_op_conv;
+    tn_node *left = tn_is_channelwise_window(n)
+                        ? unpaired(c, n->in.v[0])
+                        : tn_pack_for_dot(c, dot, n->in.v[0], summed_axis(n, 0), is_conv ? n->attr.integer : 1, offset);
+    tn_node *right = tn_pack_for_dot(c, dot, n->in.v[1], summed_axis(n, 1), 1, 0);
+    tn_node product = {n->op, TN_I32, n->shape, TN_NODES(c, folded(c, left), folded(c, right)), n->attr};
+    product.attr.opcode = dot;
+    product.attr.expr =
+        is_conv ? tn_int(c, TN_I32, (-offset & UINT8_MAX) * 0x01010101) : right->shape.v[summed_axis(n, 1)];
+    return tn_add_node(c, product);
+}
+
+static int64_t magnitude(range r) { return tn_imax(-r.lo, r.hi); }
+
+/* The most that any of a convolution's sums can be, either way, with these constant weights. */
+static int64_t largest_sum(tn_ctx *c, range codes, const tn_node *weights) {
+    int64_t largest = 0, count = tn_static_count(c, weights), each = count / tn_imax(weights->shape.v[0]->value.i, 1);
+    for (int64_t first = 0; first < count; first += each) {
+        range sum = {0};
+        for (int64_t i = first; i < first + each; i++) {
+            int64_t weight = element(weights, i);
+            sum.lo += tn_imin(weight * codes.lo, weight * codes.hi);
+            sum.hi += tn_imax(weight * codes.lo, weight * codes.hi);
+        }
+        largest = tn_imax(largest, magnitude(sum));
+    }
+    return largest;
+}
+
+static tn_node *use_pairs(tn_ctx *c, tn_node *n, void *state) {
+    (void)state;
+    if (!depth_of(n)) return n;
+    range left = range_of(c, n->in.v[0]), right = range_of(c, n->in.v[1]);
+    if (!fits(left, TN_I16) || !fits(right, TN_I16)) return n;
+    tn_node bounded = *n;
+    bool has_known_sums = n->op == &tn_op_conv && n->in.v[1]->op == &tn_op_constant;
+    bounded.attr.ints =
+        TN_INTS(c, magnitude(left), magnitude(right), has_known_sums ? largest_sum(c, left, n->in.v[1]) : INT64_MAX);
+    return packed_product(c, &bounded, TN_DOT_PAIRS, 0);
+}
+
+/* Codes less their zero point span 256 values, but not those of int8 or uint8. They are moved there, and what that
+ * takes from each sum, the offset times the sum of its weights, is added back. */
+static tn_node *use_quads(tn_ctx *c, tn_node *n, void *state) {
+    tn_opcode dot = *(tn_opcode *)state;
+    if (depth_of(n) <= 2 || n->in.v[1]->op != &tn_op_constant) return n;
+    tn_node *weights = n->in.v[1];
+    range codes = range_of(c, n->in.v[0]);
+    if (codes.hi - codes.lo > UINT8_MAX || !fits(range_of(c, weights), TN_I8)) return n;
+    int64_t offset = codes.lo - (dot == TN_DOT_MIXED ? 0 : INT8_MIN);
+    bool is_conv = n->op == &tn_op_conv;
+    tn_ints summed = is_conv ? tn_ints_range(c, 1, tn_rank(weights)) : TN_INTS(c, summed_axis(n, 1));
+    tn_node *totals = folded(c, tn_reduce(c, TN_ADD, weights, summed));
+    if (is_conv) totals = tn_reshape(c, totals, tn_exprs_slice(c, totals->shape, 0, tn_rank(totals) - 1));
+    tn_node *taken = tn_map2(c, TN_MUL, totals, tn_scalar(c, TN_I32, (double)offset));
+    return tn_map2(c, TN_ADD, packed_product(c, n, dot, offset), taken);
+}
+
+void tn_multiply_in_quads(tn_ctx *c, tn_graph *graph) {
+    tn_rewrite_graph(c, graph, use_quads, &(tn_opcode){TN_DOT_QUADS});
+}
+
+void tn_multiply_in_mixed_quads(tn_ctx *c, tn_graph *graph) {
+    tn_rewrite_graph(c, graph, use_quads, &(tn_opcode){TN_DOT_MIXED});
+}
+
+void tn_multiply_in_pairs(tn_ctx *c, tn_graph *graph) { tn_rewrite_graph(c, graph, use_pairs, NULL); }

@@ -1,0 +1,115 @@
+#include "targets/cpu/tuning/tuning.h"
+
+#include <string.h>
+
+#include "ir/expr/walk.h"
+#include "ir/print.h"
+
+typedef struct {
+    tn_machine machine;
+    tn_map kept; /* from keys to records */
+    tn_sites *sites;
+} tuning;
+
+void tn_require_knobs(tn_ctx *c, const tn_target *target, bool optimize) {
+    if (!target->cpu || target->gpu || target->has_vta)
+        tn_fail(c, TN_UNSUPPORTED, "the target %s has nothing to tune: only kernels for CPUs have knobs to search",
+                tn_quoted(c, target->text));
+    if (!optimize) tn_fail(c, TN_BAD_ARGUMENT, "-O 0 uses no templates, so it has nothing to tune; leave it out");
+}
+
+tn_machine tn_machine_with(tn_machine machine, tn_knobs knobs) {
+    for (int knob = 0; knob < TN_KNOB_COUNT; knob++)
+        if (!machine.knobs.v[knob]) machine.knobs.v[knob] = knobs.v[knob];
+    return machine;
+}
+
+static bool has_fixed_sizes(const tn_stage *stage) {
+    const tn_node *n = stage->anchor;
+    const tn_window *window = n->attr.window;
+    bool is_fixed = tn_is_static(n->shape) && (!stage->feeder || has_fixed_sizes(stage->feeder));
+    TN_EACH (input, n->in) is_fixed &= tn_is_static(input->shape);
+    return is_fixed && (!window || (tn_is_static(window->pad_before) && tn_is_static(window->pad_after)));
+}
+
+static void describe_place(tn_ctx *c, tn_text *key, tn_source source) {
+    if (tn_reads_only_weights(c, source.value)) tn_print(c, key, " constant");
+    else if (!tn_is_strided(c, source)) tn_print(c, key, " computed");
+    else tn_print(c, key, " in order %s", tn_ints_text(c, tn_memory_order(c, source)));
+}
+
+/* Roughly, so that layers which differ only in their constants share a record. */
+static void describe_epilogue(tn_ctx *c, tn_text *key, tn_expr *value) {
+    tn_exprs parts = tn_parts(c, value);
+    int tensors = 0;
+    TN_EACH (part, parts) tensors += part->op == TN_LOAD && part->buffer->kind != TN_BUFFER_WEIGHT;
+    tn_print(c, key, " then %d operations and %d loads to %s", tn_cost(c, value), tensors,
+             tn_dtypes[value->dtype].name);
+}
+
+static void describe_stage(tn_ctx *c, tn_text *key, const tn_stage *stage) {
+    const tn_node *n = stage->anchor;
+    tn_print(c, key, "%s %s%s of (", n->op->name, tn_dtypes[n->dtype].name, tn_shape_text(c, n->shape));
+    TN_EACH (input, n->in) {
+        if (input_at == 0 && stage->feeder) {
+            describe_stage(c, key, stage->feeder);
+            continue;
+        }
+        tn_print(c, key, "%s%s%s", input_at ? ", " : "", tn_dtypes[input->dtype].name, tn_shape_text(c, input->shape));
+        describe_place(c, key, stage->in[input_at]);
+    }
+    tn_print(c, key, ")");
+    if (n->attr.opcode) tn_print(c, key, " by %s", tn_opcodes[n->attr.opcode].name);
+    const tn_window *w = n->attr.window;
+    if (w)
+        tn_print(c, key, " window %s stride %s dilation %s pads %s %s", tn_ints_text(c, w->size),
+                 tn_ints_text(c, w->stride), tn_ints_text(c, w->dilation), tn_shape_text(c, w->pad_before),
+                 tn_shape_text(c, w->pad_after));
+    describe_epilogue(c, key, stage->epilogue.value);
+}
+
+static tn_functions build(tn_ctx *c, const tn_backend *backend, const tn_stage *stage) {
+    const tuning *t = backend->settings;
+    tn_machine machine = t->machine;
+    tn_backend cpu = tn_cpu_backend(&machine);
+    if (!stage->anchor || !has_fixed_sizes(stage)) return cpu.build(c, &cpu, stage);
+
+    tn_text key = {0};
+    describe_stage(c, &key, stage);
+    describe_place(c, &key, stage->out);
+    const tn_record *record = tn_map_get_string(&t->kept, tn_chars(&key));
+    if (record) {
+        machine = tn_machine_with(machine, record->knobs);
+        machine.l2_bytes = record->l2_bytes;
+    }
+    tn_functions kernels = cpu.build(c, &cpu, stage);
+    TN_PUSH(c, *t->sites, (tn_site){tn_chars(&key), *stage, t->machine, kernels, record != NULL});
+    return kernels;
+}
+
+/* Of several for one kernel, as in files that were joined, the last counts. */
+tn_map tn_kept_records(tn_ctx *c, const tn_records *records, const tn_target *target) {
+    tn_map kept = {0};
+    bool is_foreign = records->list.len > 0;
+    TN_EACH (record, records->list) {
+        if (strcmp(record->target, target->text) != 0) continue;
+        is_foreign = false;
+        if (record->verdict == TN_KEPT) tn_map_put_string(c, &kept, record->kernel, record);
+    }
+    if (is_foreign)
+        tn_fail(c, TN_BAD_ARGUMENT,
+                "the tuning records %s were measured on %s, but the target is %s; run `tenon tune` for this one, or "
+                "leave the records out",
+                tn_quoted(c, records->path), tn_quoted(c, records->list.v[0]->target), tn_quoted(c, target->text));
+    return kept;
+}
+
+tn_host_program tn_lower_tuned(tn_ctx *c, tn_graph *graph, const tn_machine *machine, tn_map kept, bool keep_layers,
+                               tn_sites *sites) {
+    tuning t = {*machine, kept, sites};
+    tn_host_program program = tn_lower_graph(c, graph, &(tn_backend){build, &t}, keep_layers);
+    TN_EACH (site, *sites)
+        TN_EACH (kernel, site.kernels)
+            if (site.is_tuned) kernel->info.kind = tn_format(c, TN_TUNED_PREFIX "%s", kernel->info.kind);
+    return program;
+}

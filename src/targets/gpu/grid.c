@@ -1,0 +1,50 @@
+/* Handing items out to threads. */
+#include "ir/expr/walk.h"
+#include "targets/gpu/template.h"
+
+int tn_power_of_2(int64_t wanted, int64_t most) {
+    int power = 1;
+    while (power < wanted && power < most) power *= 2;
+    return power;
+}
+
+static tn_expr *open_if_below(tn_ctx *c, tn_expr *item, tn_expr *count) {
+    tn_if(c, tn_lt(c, item, count));
+    return tn_let_below(c, "item", item, count);
+}
+
+tn_expr *tn_for_each_thread(tn_ctx *c, tn_expr *count, int most_in_group) {
+    int size = tn_power_of_2(count->hi, most_in_group);
+    tn_grid grid = tn_use_grid(c, tn_div_up(c, count, tn_index(c, size)), size);
+    return open_if_below(c, tn_add(c, tn_times(c, grid.group, size), grid.thread), count);
+}
+
+tn_expr *tn_for_share(tn_ctx *c, tn_expr *member, int team, tn_expr *count) {
+    tn_expr *turn = tn_for(c, "turn", tn_div_up(c, count, tn_index(c, team)));
+    return open_if_below(c, tn_add(c, tn_times(c, turn, team), member), count);
+}
+
+void tn_end_share(tn_ctx *c) { tn_end_nest(c, 2); }
+
+tn_exprs tn_let_position(tn_ctx *c, tn_exprs shape, tn_expr *index) {
+    tn_exprs position = tn_unflatten(c, shape, index);
+    for (int i = 0; i < shape.len; i++) position.v[i] = tn_let_below(c, "at", position.v[i], shape.v[i]);
+    return position;
+}
+
+tn_expr *tn_let_clamped(tn_ctx *c, const char *name, tn_expr *item, tn_expr *count) {
+    return tn_let_below(c, name, tn_min(c, item, tn_plus(c, count, -1)), count);
+}
+
+bool tn_runs_along(tn_ctx *c, tn_expr *e, tn_expr *var) {
+    tn_exprs parts = tn_is_const(var) ? (tn_exprs){0} : tn_parts(c, e);
+    TN_EACH (part, parts)
+        if (tn_loads_along(c, part, var)) return true;
+    return false;
+}
+
+void tn_put_result(tn_ctx *c, const tn_stage *stage, tn_exprs position, tn_expr *anchored) {
+    tn_exprs vars = tn_exprs_join(c, stage->epilogue.at, TN_EXPRS(c, stage->anchored));
+    tn_exprs values = tn_exprs_join(c, position, TN_EXPRS(c, anchored));
+    tn_put(c, stage->out, position, tn_substitute(c, stage->epilogue.value, vars, values));
+}

@@ -1,0 +1,127 @@
+/* Non-maximum suppression. A group sorts one list's candidates, and judges them 32 at a time. All its threads test
+ * those against the boxes kept so far and against each other, which leaves only a walk over 32 bit masks to be done in
+ * order. */
+#include "ops/vision/nms.h"
+
+#include "targets/gpu/template.h"
+
+enum { BATCH = 32, SCORES = 1 };
+
+typedef struct {
+    tn_box_list of;
+    tn_grid grid;
+    tn_source out;
+    tn_buffer *ranked;
+    /* A candidate's mask has the bits of the earlier ones that it yields to, and its own bit if it is out already. */
+    tn_buffer *parts, *masks;
+    tn_expr *seat, *helper; /* which candidate this thread tests, and which of its testers this is */
+    tn_expr *count, *most, *kept;
+} contest;
+
+static tn_expr *is_worse(tn_ctx *c, tn_expr *a, tn_expr *b, const void *of) {
+    return tn_box_is_better(c, *(const tn_box_list *)of, b, a);
+}
+
+static tn_expr *rank_candidates(tn_ctx *c, const contest *at, tn_expr *boxes) {
+    tn_expr *own = tn_variable(c, "own", tn_int(c, TN_I32, 0)), *all;
+    tn_expr *box = tn_for_share(c, at->grid.thread, at->grid.size, boxes);
+    tn_assign(c, own, tn_add(c, own, tn_cast(c, TN_I32, tn_box_competes(c, at->of, box))));
+    tn_end_share(c);
+    tn_expr *slot = tn_count_before(c, at->grid, own, &all);
+    box = tn_for_share(c, at->grid.thread, at->grid.size, boxes);
+    tn_if(c, tn_box_competes(c, at->of, box));
+    tn_store(c, at->ranked, tn_cast(c, TN_INDEX, slot), tn_cast(c, TN_I32, box));
+    tn_assign(c, slot, tn_plus(c, slot, 1));
+    tn_end(c);
+    tn_end_share(c);
+    tn_expr *count = tn_let(c, "count", tn_cast(c, TN_INDEX, all));
+    tn_sort_in_group(c, at->grid, at->ranked, count, is_worse, &at->of);
+    return count;
+}
+
+static tn_expr *bit(tn_ctx *c, tn_expr *place) {
+    return tn_binary(c, TN_SHIFT_LEFT, tn_int(c, TN_U32, 1), tn_cast(c, TN_U32, place));
+}
+
+static tn_expr *candidate(tn_ctx *c, const contest *at, tn_expr *rank) {
+    return tn_let(c, "box", tn_cast(c, TN_INDEX, tn_load(c, at->ranked, rank)));
+}
+
+static tn_exprs slot_position(tn_ctx *c, const contest *at, tn_expr *slot) {
+    return tn_exprs_join(c, at->of.list, TN_EXPRS(c, slot));
+}
+
+static void mark_if_yields(tn_ctx *c, const contest *at, tn_expr *mask, tn_expr *box, tn_expr *rival, tn_expr *place) {
+    tn_assign(c, mask, tn_select(c, tn_box_yields(c, at->of, box, rival), tn_or(c, mask, bit(c, place)), mask));
+}
+
+static void test_batch(tn_ctx *c, const contest *at, tn_expr *first) {
+    int helpers = at->grid.size / BATCH;
+    tn_expr *mask = tn_variable(c, "mask", bit(c, at->seat)), *rank = tn_add(c, first, at->seat);
+    tn_if(c, tn_lt(c, rank, at->count));
+    tn_assign(c, mask, tn_like(c, mask, 0));
+    tn_expr *box = candidate(c, at, rank), *slot = tn_for_share(c, at->helper, helpers, tn_let(c, "kept", at->kept));
+    tn_expr *rival = tn_let(c, "rival", tn_cast(c, TN_INDEX, tn_at(c, at->out, slot_position(c, at, slot))));
+    mark_if_yields(c, at, mask, box, rival, at->seat);
+    tn_end_share(c);
+    tn_expr *earlier = tn_for_share(c, at->helper, helpers, at->seat);
+    mark_if_yields(c, at, mask, box, candidate(c, at, tn_add(c, first, earlier)), earlier);
+    tn_end_share(c);
+    tn_end(c);
+    tn_store(c, at->parts, at->grid.thread, mask);
+    tn_barrier(c);
+    tn_if(c, tn_eq(c, at->helper, tn_index(c, 0)));
+    for (int64_t i = 1; i < helpers; i++)
+        tn_assign(c, mask, tn_or(c, mask, tn_load(c, at->parts, tn_plus(c, at->seat, i * BATCH))));
+    tn_store(c, at->masks, at->seat, mask);
+    tn_end(c);
+    tn_barrier(c);
+}
+
+/* Every thread does the same walk, which is how they all come to know how many are kept. */
+static void keep_survivors(tn_ctx *c, const contest *at, tn_expr *first) {
+    tn_expr *staying = tn_variable(c, "staying", tn_int(c, TN_U32, 0)), *seat = tn_for(c, "seat", tn_index(c, BATCH));
+    tn_expr *with_it = tn_let(c, "with_it", tn_or(c, staying, bit(c, seat)));
+    tn_expr *is_clear = tn_eq(c, tn_and(c, tn_load(c, at->masks, seat), with_it), tn_like(c, staying, 0));
+    tn_if(c, tn_and(c, is_clear, tn_lt(c, at->kept, at->most)));
+    tn_if(c, tn_eq(c, at->grid.thread, seat));
+    tn_put(c, at->out, slot_position(c, at, at->kept), tn_cast(c, TN_I64, candidate(c, at, tn_add(c, first, seat))));
+    tn_end(c);
+    tn_assign(c, staying, with_it);
+    tn_assign(c, at->kept, tn_plus(c, at->kept, 1));
+    tn_end_nest(c, 2);
+    tn_barrier(c);
+}
+
+tn_functions tn_gpu_suppress(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *stage) {
+    const tn_node *n = stage->anchor;
+    if (n->op != &tn_op_suppress || tn_suppresses_softly(n)) return (tn_functions){0};
+    tn_exprs lists = tn_exprs_slice(c, n->shape, 0, 2);
+    tn_expr *boxes = n->in.v[SCORES]->shape.v[2];
+    tn_begin_function(c);
+    tn_grid grid = tn_use_grid(c, tn_element_count(c, lists), gpu->group_size);
+    tn_exprs place = tn_let_position(c, tn_exprs_from_ints(c, TN_INTS(c, grid.size / BATCH, BATCH)), grid.thread);
+    contest at = {{n, stage->in, tn_let_position(c, lists, grid.group)},
+                  grid,
+                  stage->out,
+                  tn_room_for_items(c, gpu, boxes),
+                  tn_shared(c, TN_U32, grid.size),
+                  tn_shared(c, TN_U32, BATCH),
+                  place.v[1],
+                  place.v[0],
+                  .most = n->shape.v[2]};
+    at.count = rank_candidates(c, &at, boxes);
+    at.kept = tn_variable(c, "kept", tn_index(c, 0));
+    tn_expr *first = tn_variable(c, "first", tn_index(c, 0));
+    tn_while(c, tn_and(c, tn_lt(c, first, at.count), tn_lt(c, at.kept, at.most)));
+    test_batch(c, &at, first);
+    keep_survivors(c, &at, first);
+    tn_assign(c, first, tn_plus(c, first, BATCH));
+    tn_end(c);
+    tn_expr *slot = tn_for_share(c, grid.thread, grid.size, at.most);
+    tn_if(c, tn_le(c, at.kept, slot));
+    tn_put(c, at.out, slot_position(c, &at, slot), tn_int(c, TN_I64, -1));
+    tn_end(c);
+    tn_end_share(c);
+    return tn_only_kernel(c);
+}

@@ -1,0 +1,75 @@
+#include "targets/gpu/sums.h"
+
+/* A warp's lanes are 8 quads. With a tensor core, each quad has a row of every 8 and a column of B, and each lane in it
+ * a k, and two neighbouring columns of the sums. */
+enum { QUAD = 4 };
+
+static void add_sum(tn_ctx *c, tn_tile_sums *t, tn_dtype dtype, tn_expr *row, tn_expr *column) {
+    TN_PUSH(c, t->sums, tn_variable(c, "sum", tn_int(c, dtype, 0)));
+    TN_PUSH(c, t->at[TN_ROWS], tn_add(c, t->first[TN_ROWS], row));
+    TN_PUSH(c, t->at[TN_COLUMNS], tn_add(c, t->first[TN_COLUMNS], column));
+}
+
+static tn_exprs quad_and_member(tn_ctx *c, tn_expr *lane) {
+    return tn_unflatten(c, tn_exprs_from_ints(c, TN_INTS(c, TN_WARP / QUAD, QUAD)), lane);
+}
+
+static void begin_core_sums(tn_ctx *c, tn_tile_sums *t) {
+    tn_exprs lane = quad_and_member(c, t->lane);
+    for (int row = 0; row < t->tile.part[TN_ROWS]; row += TN_MMA_ROWS)
+        for (int column = 0; column < t->tile.part[TN_COLUMNS]; column += TN_MMA_COLUMNS)
+            for (int i = 0; i < 4; i++)
+                add_sum(c, t, TN_F32, tn_plus(c, lane.v[0], row + i / 2 * TN_MMA_ROWS / 2),
+                        tn_plus(c, tn_times(c, lane.v[1], 2), column + i % 2));
+}
+
+tn_tile_sums tn_begin_sums(tn_ctx *c, tn_gpu_tile tile, tn_expr *thread, tn_dtype dtype) {
+    tn_ints seats = TN_INTS(c, tile.slices, tile.size[TN_ROWS] / tile.part[TN_ROWS],
+                            tile.size[TN_COLUMNS] / tile.part[TN_COLUMNS], tile.uses_tensor_cores ? TN_WARP : 1);
+    tn_exprs seat = tn_let_position(c, tn_exprs_from_ints(c, seats), thread);
+    tn_tile_sums t = {tile, seat.v[0], seat.v[3]};
+    for (int side = 0; side < TN_SIDES; side++) t.first[side] = tn_times(c, seat.v[1 + side], tile.part[side]);
+    if (tile.uses_tensor_cores) begin_core_sums(c, &t);
+    for (int i = 0; i < tile.part[TN_ROWS] * tile.part[TN_COLUMNS] && !tile.uses_tensor_cores; i++)
+        add_sum(c, &t, dtype, tn_index(c, i / tile.part[TN_COLUMNS]), tn_index(c, i % tile.part[TN_COLUMNS]));
+    return t;
+}
+
+/* This thread's elements of one side at k: all of its part, or for a tensor core, its quad's one in every 8. */
+static tn_exprs load_part(tn_ctx *c, const tn_tile_sums *t, tn_buffer *operand, int side, tn_expr *k) {
+    tn_exprs lane = quad_and_member(c, t->lane), elements = {0};
+    tn_expr *first = tn_add(c, tn_times(c, tn_add(c, k, lane.v[1]), tn_tile_stride(t->tile, side)),
+                            tn_add(c, t->first[side], lane.v[0]));
+    for (int i = 0; i < t->tile.part[side]; i += t->tile.uses_tensor_cores ? TN_WARP / QUAD : 1)
+        TN_PUSH(c, elements, tn_let(c, side == TN_ROWS ? "a" : "b", tn_load(c, operand, tn_plus(c, first, i))));
+    return elements;
+}
+
+static void multiply_in_registers(tn_ctx *c, tn_exprs sums, tn_exprs a, tn_exprs b, tn_opcode multiply) {
+    tn_expr **sum = sums.v;
+    TN_EACH (left, a)
+        TN_EACH (right, b) {
+            tn_assign(c, *sum, tn_accumulate(c, TN_ADD, *sum, tn_multiply(c, multiply, left, right)));
+            sum++;
+        }
+}
+
+static void multiply_in_cores(tn_ctx *c, tn_exprs sums, tn_exprs a, tn_exprs b) {
+    for (int row = 0, first = 0; row < a.len; row += 2)
+        TN_EACH (right, b) {
+            tn_exprs inputs = TN_EXPRS(c, a.v[row], a.v[row + 1], right);
+            tn_emit(c, (tn_stmt){TN_STMT_MMA,
+                                 .shape = tn_exprs_join(c, tn_exprs_slice(c, sums, first, first + 4), inputs)});
+            first += 4;
+        }
+}
+
+void tn_add_to_sums(tn_ctx *c, const tn_tile_sums *t, tn_buffer *const operands[TN_SIDES], tn_opcode multiply) {
+    int share = t->tile.depth / t->tile.slices, step = t->tile.uses_tensor_cores ? TN_MMA_DEPTH : 1;
+    tn_expr *k = tn_add(c, tn_times(c, t->slice, share), tn_times(c, tn_for(c, "k", tn_index(c, share / step)), step));
+    tn_exprs a = load_part(c, t, operands[TN_ROWS], TN_ROWS, k),
+             b = load_part(c, t, operands[TN_COLUMNS], TN_COLUMNS, k);
+    if (t->tile.uses_tensor_cores) multiply_in_cores(c, t->sums, a, b);
+    else multiply_in_registers(c, t->sums, a, b, multiply);
+    tn_end(c);
+}

@@ -1,0 +1,49 @@
+#include "targets/gpu/tile.h"
+
+#include <math.h>
+
+static int64_t tile_bytes(tn_gpu_tile t, int element_bytes) {
+    int64_t partial = t.slices > 1 ? (int64_t)t.slices * t.size[TN_ROWS] * t.size[TN_COLUMNS] : 0;
+    return element_bytes * (t.depth * (tn_tile_stride(t, TN_ROWS) + tn_tile_stride(t, TN_COLUMNS)) + partial);
+}
+
+/* In cycles. A step waits for memory unless a unit has other groups to run meanwhile. */
+static double estimate(const tn_gpu_limits *gpu, tn_product_sizes p, tn_gpu_tile t) {
+    const double lanes = 128, latency = 500, per_load = 10, per_shared_load = 2;
+    enum { RESIDENT = 4 };
+    double rows = t.size[TN_ROWS], columns = t.size[TN_COLUMNS];
+    double each = 1 + per_shared_load * (1.0 / t.part[TN_ROWS] + 1.0 / t.part[TN_COLUMNS]);
+    double work =
+        t.depth * (rows * columns * each / (t.uses_tensor_cores ? 4 : 1) + (rows + columns) * per_load) / lanes;
+    double groups =
+        (double)p.batches * ceil((double)p.size[TN_ROWS] / rows) * ceil((double)p.size[TN_COLUMNS] / columns);
+    double step = fmax(ceil(groups / gpu->units) * work, ceil(groups / gpu->units / RESIDENT) * (latency + work / 2));
+    return step * (ceil((double)p.depth / t.depth) + 1 + (t.slices > 1));
+}
+
+static bool fits(const tn_gpu_limits *gpu, tn_product_sizes p, tn_gpu_tile t) {
+    enum { MOST_SLICES = 8, MOST_LOADS = 16 /* which each wait in a register */ };
+    int rows = t.size[TN_ROWS], columns = t.size[TN_COLUMNS], loads = t.depth * (rows + columns) / gpu->group_size;
+    return rows >= t.part[TN_ROWS] && columns >= t.part[TN_COLUMNS] && t.slices >= 1 && t.slices <= MOST_SLICES &&
+           t.depth >= t.slices * TN_MMA_DEPTH && t.depth * tn_imin(rows, columns) >= gpu->group_size &&
+           loads * p.element_bytes <= MOST_LOADS * 4 && tile_bytes(t, p.element_bytes) <= gpu->shared_bytes;
+}
+
+tn_gpu_tile tn_choose_gpu_tile(const tn_gpu_limits *gpu, tn_product_sizes product) {
+    static const int parts[2][3][TN_SIDES] = {{{2, 2}, {4, 4}, {8, 4}}, {{16, 16}, {32, 16}, {32, 32}}};
+    enum { SMALLEST = 8, LARGEST = 128, DEEPEST = 64 };
+    int workers = gpu->group_size / (product.uses_tensor_cores ? TN_WARP : 1);
+    tn_gpu_tile best = {0};
+    double least = INFINITY;
+    for (int i = 0; i < TN_COUNT(parts[0]); i++)
+        for (int rows = SMALLEST; rows <= LARGEST; rows *= 2)
+            for (int columns = SMALLEST; columns <= LARGEST; columns *= 2)
+                for (int depth = SMALLEST; depth <= DEEPEST; depth *= 2) {
+                    const int *part = parts[product.uses_tensor_cores][i];
+                    int slices = workers * part[TN_ROWS] * part[TN_COLUMNS] / (rows * columns);
+                    tn_gpu_tile t = {{rows, columns}, {part[0], part[1]}, depth, slices, product.uses_tensor_cores};
+                    double cycles = fits(gpu, product, t) ? estimate(gpu, product, t) : INFINITY;
+                    if (cycles < least) least = cycles, best = t;
+                }
+    return best;
+}

@@ -1,0 +1,226 @@
+#include "targets/micro/arena/arena.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "support/map.h"
+
+static const int64_t most_bytes = INT32_MAX;
+
+static bool is_call(const tn_stmt *s) { return s && s->kind == TN_STMT_CALL; }
+
+static _Noreturn void fail_unbounded(tn_ctx *c, const tn_function *kernel) {
+    tn_fail(c, TN_UNSUPPORTED,
+            "layer '%s' needs memory that depends on the data, or is over 2 GiB, but exported code has one fixed "
+            "arena; pin what decides its size with --const or --shape, or end the model before it with --outputs",
+            kernel ? kernel->info.layers : "");
+}
+
+/* Notes the most elements that each buffer is ever asked to hold. */
+static tn_block without_requests(tn_ctx *c, tn_block block, tn_map *most) {
+    tn_block kept = {0};
+    TN_EACH (s, block) {
+        const tn_expr *before = s->kind == TN_STMT_RESERVE ? tn_map_get(most, s->buffer) : NULL;
+        if (s->kind == TN_STMT_RESERVE && (!before || before->hi < s->value->hi))
+            tn_map_put(c, most, s->buffer, s->value);
+        if (s->kind == TN_STMT_RESERVE || s->kind == TN_STMT_OUTPUT) continue;
+        s->body = without_requests(c, s->body, most);
+        s->otherwise = without_requests(c, s->otherwise, most);
+        TN_PUSH(c, kept, s);
+    }
+    return kept;
+}
+
+static const tn_function *first_kernel(tn_timeline line, const tn_life *l) {
+    for (int time = l->first; time <= l->last; time++)
+        if (is_call(line.stmts.v[time])) return line.stmts.v[time]->callee;
+    return NULL;
+}
+
+static tn_timeline measure_lives(tn_ctx *c, const tn_function *host, int lasting, const tn_map *most) {
+    tn_timeline line = tn_trace_lives(c, host, true, lasting);
+    TN_EACH (s, line.stmts) {
+        if (!is_call(s)) continue;
+        TN_EACH (scratch, s->callee->scratch)
+            TN_PUSH(c, line.lives, tn_copy(c, &(tn_life){scratch, s_at, s_at, s, s}, sizeof(tn_life)));
+    }
+    TN_EACH (l, line.lives) {
+        const tn_expr *count = tn_map_get(most, l->buffer);
+        int64_t elements = tn_imax((count ? count : l->buffer->count)->hi, 0), each = tn_dtypes[l->buffer->dtype].bytes;
+        if (elements > most_bytes / each) fail_unbounded(c, first_kernel(line, l));
+        l->size = tn_round_up(elements * each, TN_ARENA_ALIGNMENT);
+    }
+    return line;
+}
+
+/* Another life that is alive at the same time. The two must start `above` or `below` bytes apart, by which is first. */
+typedef struct {
+    int other;
+    int64_t above, below;
+} conflict;
+
+typedef struct {
+    tn_lives lives;
+    TN_LIST(conflict) * conflicts;
+    bool *is_placed;
+    int64_t steps; /* taken so far */
+} puzzle;
+
+/* How far after the start of `low` that `high` can start. A C compiler may take it that a float is not where an int32
+ * is, so only like types and bytes overlap. */
+static int64_t least_distance(tn_ctx *c, const tn_life *low, const tn_life *high, int64_t *steps_left) {
+    const tn_buffer *out = low->buffer, *in = high->buffer;
+    if (low->first != high->last || !is_call(low->maker) || out->kind == TN_BUFFER_SCRATCH) return low->size;
+    bool may_alias = in->dtype == out->dtype || tn_dtypes[in->dtype].bytes == 1 || tn_dtypes[out->dtype].bytes == 1;
+    if (!may_alias || in->kind == TN_BUFFER_SCRATCH || tn_writes(low->maker->callee, in)) return low->size;
+    int64_t lead = tn_overlap_lead(c, low->maker->callee, in, out, steps_left);
+    return tn_imin(tn_round_up(lead, TN_ARENA_ALIGNMENT), low->size);
+}
+
+/* The largest lives come first, so they get their overlaps even if a huge model uses up the steps. */
+static puzzle pose(tn_ctx *c, tn_lives lives) {
+    int64_t steps_left = 1 << 22; /* MLPerf Tiny's models need under a tenth of this */
+    puzzle p = {lives, tn_alloc(c, (size_t)lives.len * sizeof *p.conflicts), TN_NEW(c, bool, lives.len)};
+    for (int i = 0; i < lives.len; i++)
+        for (int j = 0; j < i; j++) {
+            const tn_life *a = lives.v[i], *b = lives.v[j];
+            if (a->last < b->first || b->last < a->first) continue;
+            int64_t above = least_distance(c, b, a, &steps_left), below = least_distance(c, a, b, &steps_left);
+            TN_PUSH(c, p.conflicts[i], (conflict){j, above, below});
+            TN_PUSH(c, p.conflicts[j], (conflict){i, below, above});
+        }
+    return p;
+}
+
+/* Puts each in turn as low as it can go, and gives the size of the whole. */
+static int64_t place(puzzle *p, tn_ints order) {
+    int64_t total = 0;
+    memset(p->is_placed, 0, (size_t)order.len);
+    TN_EACH (i, order) {
+        tn_life *l = p->lives.v[i];
+        l->offset = 0;
+        for (bool has_moved = true; has_moved;) {
+            has_moved = false;
+            p->steps += p->conflicts[i].len;
+            TN_EACH (with, p->conflicts[i]) {
+                int64_t start = p->lives.v[with.other]->offset;
+                if (!p->is_placed[with.other] || l->offset + with.below <= start || l->offset >= start + with.above)
+                    continue;
+                l->offset = start + with.above;
+                has_moved = true;
+            }
+        }
+        p->is_placed[i] = true;
+        total = tn_imax(total, l->offset + l->size);
+    }
+    return total;
+}
+
+static int largest_first(const void *left, const void *right) {
+    const tn_life *a = *(tn_life *const *)left, *b = *(tn_life *const *)right;
+    if (a->size != b->size) return a->size > b->size ? -1 : 1;
+    if (a->first != b->first) return b->first - a->first;
+    return a->buffer->id - b->buffer->id;
+}
+
+static tn_ints moved(tn_ctx *c, tn_ints order, int from, int to) {
+    tn_ints result = tn_ints_of(c, order.v, order.len);
+    for (int step = from < to ? 1 : -1; from != to; from += step) {
+        int64_t item = result.v[from];
+        result.v[from] = result.v[from + step], result.v[from + step] = item;
+    }
+    return result;
+}
+
+/* Starts with the largest, and the latest among equals, since an output goes below its input. Then it keeps whichever
+ * changes to that order do no harm. They are seeded, so a model always gets the same plan. */
+static int64_t solve(tn_ctx *c, tn_lives lives) {
+    enum { EFFORT = 200000, MOST_TRIALS = 4000, MOST_STEPS = 1 << 25 };
+    if (!lives.len) return 0;
+    qsort(lives.v, (size_t)lives.len, sizeof(tn_life *), largest_first);
+    puzzle p = pose(c, lives);
+    tn_ints best = tn_ints_range(c, 0, lives.len);
+    int64_t least = place(&p, best);
+    for (int64_t trial = tn_imin(EFFORT / lives.len, MOST_TRIALS); trial > 0 && p.steps < MOST_STEPS; trial--) {
+        uint64_t random = tn_hash_mix(tn_hash_mix(1, (uint64_t)trial), 0), count = (uint64_t)lives.len;
+        tn_ints order = moved(c, best, (int)(random % count), (int)(random / count % count));
+        int64_t total = place(&p, order);
+        if (total <= least) least = total, best = order;
+    }
+    return place(&p, best);
+}
+
+static int lowest_first(const void *left, const void *right) {
+    const tn_life *a = *(tn_life *const *)left, *b = *(tn_life *const *)right;
+    return a->offset != b->offset ? (a->offset > b->offset) - (a->offset < b->offset) : largest_first(left, right);
+}
+
+static tn_lives alive_at(tn_ctx *c, tn_lives lives, int time) {
+    tn_lives alive = {0};
+    TN_EACH (l, lives)
+        if (l->first <= time && time <= l->last) TN_PUSH(c, alive, l);
+    return alive;
+}
+
+/* In bytes. The lives are in order of offset, and may overlap. */
+static int64_t used_at(tn_lives lives, int time) {
+    int64_t used = 0, end = 0;
+    TN_EACH (l, lives) {
+        if (l->first > time || l->last < time) continue;
+        used += tn_imax(l->offset + l->size - tn_imax(end, l->offset), 0);
+        end = tn_imax(end, l->offset + l->size);
+    }
+    return used;
+}
+
+/* At each time, how many are alive, or their bytes. */
+static tn_ints census(tn_ctx *c, tn_timeline line, bool in_bytes) {
+    tn_ints totals = tn_ints_filled(c, line.stmts.len + 1, 0);
+    TN_EACH (l, line.lives) {
+        totals.v[l->first] += in_bytes ? l->size : 1;
+        totals.v[l->last + 1] -= in_bytes ? l->size : 1;
+    }
+    for (int time = 1; time < totals.len; time++) totals.v[time] += totals.v[time - 1];
+    return totals;
+}
+
+/* The search weighs every pair of tensors, so a model that is far larger than any firmware's is only packed. */
+static bool is_worth_searching(tn_ctx *c, tn_timeline line) {
+    enum { MOST_LIVES = 4096, MOST_CONFLICTS = 1 << 17 };
+    tn_ints alive = census(c, line, false);
+    int64_t conflicts = 0;
+    TN_EACH (l, line.lives) conflicts += alive.v[l->first];
+    return line.lives.len <= MOST_LIVES && conflicts <= MOST_CONFLICTS;
+}
+
+static tn_arena plan(tn_ctx *c, tn_timeline line, bool searches) {
+    tn_arena arena = {(searches ? solve : tn_pack_lives)(c, line.lives), line.lives};
+    if (line.lives.len) qsort(line.lives.v, (size_t)line.lives.len, sizeof(tn_life *), lowest_first);
+    tn_ints side_by_side = census(c, line, true);
+    int64_t most = -1;
+    int peak = -1;
+    TN_EACH (s, line.stmts) {
+        if (!is_call(s)) continue;
+        int64_t used = searches ? used_at(line.lives, s_at) : side_by_side.v[s_at];
+        if (used > most) most = used, peak = s_at, arena.peak = s->callee;
+    }
+    arena.at_peak = alive_at(c, line.lives, peak);
+    return arena;
+}
+
+tn_arena tn_plan_arena(tn_ctx *c, tn_function *host, int lasting) {
+    tn_map most = {0};
+    host->body = without_requests(c, host->body, &most);
+    tn_timeline line = measure_lives(c, host, lasting, &most);
+    bool searches = is_worth_searching(c, line);
+    tn_function reordered = *host;
+    reordered.body = searches ? tn_order_calls(c, host->body, line) : (tn_block){0};
+    tn_arena arena = plan(c, line, searches);
+    if (reordered.body.len) {
+        tn_arena other = plan(c, measure_lives(c, &reordered, lasting, &most), true);
+        if (other.bytes < arena.bytes) arena = other, *host = reordered;
+    }
+    if (arena.bytes > most_bytes) fail_unbounded(c, arena.peak);
+    TN_EACH (l, arena.lives) l->buffer->offset = tn_index(c, l->offset);
+    return arena;
+}

@@ -1,0 +1,76 @@
+#include "targets/micro/exported.h"
+
+#include <string.h>
+
+#include "ir/print.h"
+#include "targets/cpu/options.h"
+
+static const tn_cpu *named_core(tn_ctx *c, const char *name) {
+    tn_strings known = {0};
+    for (const tn_cpu *cpu = tn_microcontrollers; cpu->name; cpu++) {
+        tn_strings names = tn_words(c, tn_format(c, "%s %s", cpu->name, cpu->aliases), " ");
+        if (tn_has_word(names, name)) return cpu;
+        TN_EACH (each, names) TN_PUSH(c, known, each);
+    }
+    tn_fail(c, TN_BAD_ARGUMENT,
+            "exported code has no kernels for '%s'; -mcpu takes %s, of which the first runs anywhere", name,
+            tn_join(c, known, ", "));
+}
+
+tn_target tn_parse_exported_target(tn_ctx *c, const char *text) {
+    tn_strings words = tn_words(c, text, " \t\r\n");
+    tn_push_context(c, "target '%s'", text);
+    if (!words.len || !tn_has_word(tn_words(c, "c cpu llvm", " "), words.v[0]))
+        tn_fail(c, TN_UNSUPPORTED,
+                "exported code is for 'c', or such as \"c -mcpu=cortex-m4\"; for others use `tenon compile`");
+    const tn_cpu *cpu = tn_microcontrollers;
+    for (int i = 1; i < words.len; i++) {
+        const char *name = tn_option_value(words.v[i], "mcpu");
+        if (name) cpu = named_core(c, name);
+        else if (!tn_option_value(words.v[i], "model") && !tn_option_value(words.v[i], "keys")) /* which TVM's have */
+            tn_fail(c, TN_BAD_ARGUMENT, "'%s' is not an option of exported code, which takes only -mcpu=NAME",
+                    words.v[i]);
+    }
+    tn_pop_context(c);
+    tn_core core = strstr(cpu->features, "mve")   ? TN_CORE_HELIUM
+                   : strstr(cpu->features, "dsp") ? TN_CORE_DSP
+                                                  : TN_CORE_PLAIN;
+    const char *full = cpu == tn_microcontrollers ? "c" : tn_format(c, "c -mcpu=%s", cpu->name);
+    return (tn_target){full, cpu, .is_exported = true, .core = core};
+}
+
+static void require_fixed_ports(tn_ctx *c, const tn_host_program *program) {
+    TN_EACH (input, program->inputs) {
+        if (!program->input_needed[input_at] || tn_is_static(input->shape)) continue;
+        tn_text example = {0};
+        TN_EACH (dim, input->shape)
+            tn_print(c, &example, "%s%lld", dim_at ? "x" : "", tn_is_const(dim) ? (long long)dim->value.i : 1);
+        tn_fail(c, TN_UNSUPPORTED,
+                "input '%s' has the shape %s, but exported code has one fixed arena; pin it, as in --shape %s=%s",
+                input->name, tn_shape_text(c, input->shape), input->name, tn_chars(&example));
+    }
+    TN_EACH (output, program->outputs)
+        if (!tn_is_static(output->shape))
+            tn_fail(c, TN_UNSUPPORTED,
+                    "layer '%s' gives '%s' a shape that depends on the data, but the outputs of exported code have "
+                    "fixed shapes; pin what decides it with --const, or end the model before it with --outputs",
+                    output->layer ? output->layer : "", program->output_names.v[output_at]);
+}
+
+tn_arena tn_plan_exported(tn_ctx *c, tn_host_program *program, int lasting) {
+    require_fixed_ports(c, program);
+    TN_EACH (kernel, program->kernels) {
+        kernel->scratch_bytes = tn_index(c, 0); /* each part of it gets a place in the arena */
+        tn_prune_variables(c, kernel);
+    }
+    tn_arena arena = tn_plan_arena(c, program->host, lasting);
+    tn_prune_variables(c, program->host);
+    tn_block stmts = tn_all_stmts(c, program->host->body);
+    program->kernels = (tn_functions){0};
+    TN_EACH (s, stmts) {
+        if (!s->callee) continue;
+        s->callee->step = program->kernels.len;
+        TN_PUSH(c, program->kernels, s->callee);
+    }
+    return arena;
+}

@@ -1,0 +1,271 @@
+/* Matrix products, and convolutions as products whose rows are pixels. A few rows at a time are multiplied by all the
+ * weights, a panel of columns after another, so the weights are read straight through, and an output is finished soon
+ * after the inputs that it needs, which lets the two overlap in memory. */
+#include "ir/expr/walk.h"
+#include "ir/loop/blocked_sums.h"
+#include "ops/ops.h"
+#include "targets/micro/template.h"
+
+/* How a register tile multiplies. */
+typedef enum {
+    ONE_BY_ONE, /* scalars, or vectors along the columns */
+    IN_PAIRS,   /* a word of weights holds two steps of k for two columns, and the rows are widened to int16 first */
+    ALONG_K     /* a vector of each holds 16 steps, and their products are summed into a scalar */
+} method;
+
+/* How far along k a step goes. */
+static const int step_depths[] = {[ONE_BY_ONE] = 1, [IN_PAIRS] = TN_WORD_BYTES, [ALONG_K] = TN_HELIUM_BYTES};
+
+enum { MOST_SCRATCH = 8192, MOST_HELD_VECTORS = 4 };
+
+typedef struct {
+    tn_core core;
+    tn_gemm gemm;
+    int64_t rows, depth;
+    int64_t columns; /* of one group */
+    tn_patch patch;
+    tn_ending ending;
+
+    method how;
+    int height, width, lanes; /* of the tile */
+    int64_t steps;
+    tn_source packed;
+    tn_buffer *gathered; /* or NULL, if the rows are read where they are */
+    tn_buffer *pairs;    /* the tile's rows as int16, interleaved; or NULL, if they are widened as they are read */
+} product;
+
+/* The rows that a tile is at. */
+typedef struct {
+    tn_expr *first, *group;
+    tn_exprs held; /* the whole of its one row, if that fits in registers */
+} block;
+
+static product describe(tn_ctx *c, tn_core core, const tn_stage *stage) {
+    product p = {core, tn_describe_gemm(c, stage)};
+    p.patch = tn_gemm_patch(c, &p.gemm, stage->anchor);
+    p.rows = tn_element_count(c, tn_exprs_pick(c, p.gemm.shape, p.gemm.row_axes))->value.i;
+    p.columns = p.gemm.shape.v[p.gemm.column_axis]->value.i / p.gemm.groups;
+    p.depth = tn_element_count(c, p.patch.extents)->value.i;
+    return p;
+}
+
+/* The last tile goes back over rows that are done, so a height that divides them well can beat a greater one. */
+static int best_height(const product *p, int most, int64_t row_bytes) {
+    int best = 1;
+    for (int height = 2; height <= most && height <= p->rows && height * row_bytes <= MOST_SCRATCH; height++)
+        if (tn_ceil_div(p->rows, height) * (height + 1) <= tn_ceil_div(p->rows, best) * (best + 1)) best = height;
+    return best;
+}
+
+/* A core has 14 registers for integers, 32 for floats, and 8 for vectors. */
+static void choose_tile(product *p) {
+    bool has_bytes = p->patch.element->dtype == TN_I8 && tn_fits_type(p->gemm.right, TN_I8);
+    bool is_float = p->gemm.right->dtype == TN_F32;
+    int64_t row_bytes = p->depth * tn_dtypes[p->patch.element->dtype].bytes;
+    p->how = !has_bytes || p->core == TN_CORE_PLAIN ? ONE_BY_ONE : p->core == TN_CORE_DSP ? IN_PAIRS : ALONG_K;
+    p->lanes = p->how == ONE_BY_ONE && p->core == TN_CORE_HELIUM ? TN_HELIUM_LANES : 1;
+    if (p->how == ALONG_K) {
+        p->height = 1, p->width = TN_HELIUM_LANES;
+    } else if (p->how == IN_PAIRS) {
+        p->height = best_height(p, 4, 2 * row_bytes), p->width = p->height > 2 ? 2 : 4;
+    } else {
+        p->height = best_height(p, is_float && p->lanes == 1 ? 4 : 2, row_bytes);
+        p->width = p->lanes > 1 || (is_float && p->height == 1) ? 8 : 4;
+    }
+    p->width = (int)tn_imin(p->width, tn_round_up(p->columns, p->how == IN_PAIRS ? 2 : p->lanes));
+    p->steps = tn_ceil_div(p->depth, step_depths[p->how]);
+}
+
+/* Which of a step's columns, and which of its k, the nth of its weights is for. */
+static void place_in_step(tn_ctx *c, const product *p, tn_expr *nth, tn_expr **column, tn_expr **k) {
+    if (p->how == IN_PAIRS) {
+        tn_exprs part = tn_unflatten(c, tn_exprs_from_ints(c, TN_INTS(c, 2, p->width / 2, 2, 2)), nth);
+        *column = tn_add(c, tn_times(c, part.v[1], 2), part.v[3]);
+        *k = tn_add(c, tn_times(c, part.v[2], 2), part.v[0]);
+    } else {
+        tn_exprs part = tn_unflatten(c, tn_exprs_from_ints(c, TN_INTS(c, p->width, step_depths[p->how])), nth);
+        *column = part.v[0], *k = part.v[1];
+    }
+}
+
+/* By group, panel and step. What is beyond the last column or the last k is zero. */
+static tn_source pack_weights(tn_ctx *c, const product *p) {
+    int step = step_depths[p->how];
+    tn_ints shape = TN_INTS(c, p->gemm.groups, tn_ceil_div(p->columns, p->width), p->steps, step * p->width);
+    tn_compute d = tn_begin_compute(c, tn_exprs_from_ints(c, shape));
+    tn_expr *column, *k;
+    place_in_step(c, p, d.at.v[3], &column, &k);
+    column = tn_add(c, tn_times(c, d.at.v[1], p->width), column);
+    k = tn_add(c, tn_times(c, d.at.v[2], step), k);
+    tn_exprs vars = tn_exprs_join(c, TN_EXPRS(c, p->gemm.at.v[p->gemm.column_axis]), p->patch.over);
+    tn_exprs values = tn_exprs_join(c, TN_EXPRS(c, tn_add(c, tn_times(c, d.at.v[0], p->columns), column)),
+                                    tn_unflatten(c, p->patch.extents, k));
+    tn_expr *is_there = tn_and(c, tn_lt(c, column, tn_index(c, p->columns)), tn_lt(c, k, tn_index(c, p->depth)));
+    d.value = tn_when(c, is_there, tn_substitute(c, p->gemm.right, vars, values), tn_like(c, p->gemm.right, 0));
+    if (p->how != ONE_BY_ONE) d.value = tn_cast(c, TN_I8, d.value);
+    return tn_table(c, &d);
+}
+
+static void plan_scratch(tn_ctx *c, product *p) {
+    int step = step_depths[p->how];
+    tn_expr *k = tn_new_counter(c, "k", tn_index(c, p->depth)), *element = tn_patch_element(c, p->patch, k);
+    tn_expr *stride = element->op == TN_LOAD ? tn_stride(c, element->arg[0], k) : NULL;
+    bool is_direct = stride && tn_is_int(tn_is_whole_patch(c, p->patch), true) && p->depth % step == 0 &&
+                     (p->how == ONE_BY_ONE || tn_is_int(stride, 1));
+    int64_t rows = p->how == IN_PAIRS ? 1 : p->height;
+    if (!is_direct) p->gathered = tn_scratch(c, element->dtype, tn_index(c, rows * p->steps * step));
+    if (p->how == IN_PAIRS && p->height > 1) p->pairs = tn_scratch(c, TN_I32, tn_index(c, p->height * p->steps * 2));
+}
+
+static tn_exprs position_of(tn_ctx *c, const product *p, const block *b, tn_expr *row, tn_expr *column) {
+    tn_exprs rows = tn_unflatten(c, tn_exprs_pick(c, p->gemm.shape, p->gemm.row_axes), tn_add(c, b->first, row));
+    return tn_exprs_splice(c, rows, p->gemm.column_axis, 0,
+                           TN_EXPRS(c, tn_add(c, tn_times(c, b->group, p->columns), column)));
+}
+
+static tn_patch patch_of(tn_ctx *c, const product *p, const block *b, tn_expr *row) {
+    return tn_patch_at(c, p->patch, p->gemm.at, position_of(c, p, b, row, tn_index(c, 0)));
+}
+
+static tn_expr *gathered_start(tn_ctx *c, const product *p, tn_expr *row) {
+    return p->pairs ? tn_index(c, 0) : tn_times(c, row, p->steps * step_depths[p->how]);
+}
+
+/* A step's elements of one of the tile's rows. */
+static tn_expr *read_step(tn_ctx *c, const product *p, const block *b, tn_expr *row, tn_expr *step) {
+    int depth = step_depths[p->how];
+    tn_vector v = tn_vector_at(c, depth, tn_times(c, step, depth), NULL);
+    return tn_widen(c, &v,
+                    p->gathered ? tn_load(c, p->gathered, tn_add(c, gathered_start(c, p, row), v.position))
+                                : tn_patch_element(c, patch_of(c, p, b, row), v.position));
+}
+
+static tn_expr *pair_index(tn_ctx *c, const product *p, tn_expr *row, tn_expr *step, int which) {
+    return tn_add(c, tn_times(c, tn_plus(c, tn_times(c, step, 2), which), p->height), row);
+}
+
+static void widen_row(tn_ctx *c, const product *p, const block *b, tn_expr *row) {
+    for (tn_strips s = tn_strips_of(c, tn_index(c, p->steps), 2); tn_next_strip(c, &s);)
+        for (int i = 0; i < (s.count ? 1 : 2); i++) {
+            tn_expr *step = tn_plus(c, s.start, i), *word = tn_let(c, "word", read_step(c, p, b, row, step));
+            for (int which = 0; which < 2; which++)
+                tn_store(c, p->pairs, pair_index(c, p, row, step, which), tn_pair_of(c, word, which));
+        }
+}
+
+static void prepare_rows(tn_ctx *c, const product *p, block *b) {
+    tn_expr *row = tn_for(c, "row", tn_index(c, p->height));
+    if (p->gathered) tn_gather_patch(c, p->core, patch_of(c, p, b, row), p->gathered, gathered_start(c, p, row));
+    if (p->pairs) widen_row(c, p, b, row);
+    tn_end(c);
+    for (int step = 0; p->how == ALONG_K && p->steps <= MOST_HELD_VECTORS && step < p->steps; step++)
+        TN_PUSH(c, b->held, tn_let(c, "x", read_step(c, p, b, tn_index(c, 0), tn_index(c, step))));
+}
+
+/* A tile's sums, row by row, as it goes along k. */
+typedef struct {
+    const block *block;
+    tn_expr *panel;
+    int per_row;
+    tn_exprs sums;
+} tile;
+
+static tn_expr *read_weights(tn_ctx *c, const product *p, const tile *t, tn_expr *step, int first, int lanes) {
+    tn_vector v = tn_vector_at(c, lanes, tn_index(c, first), NULL);
+    return tn_let(c, "w",
+                  tn_widen(c, &v, tn_at(c, p->packed, TN_EXPRS(c, t->block->group, t->panel, step, v.position))));
+}
+
+static void step_one_by_one(tn_ctx *c, const product *p, const tile *t, tn_expr *step) {
+    tn_exprs weights = {0};
+    for (int i = 0; i < t->per_row; i++) TN_PUSH(c, weights, read_weights(c, p, t, step, i * p->lanes, p->lanes));
+    for (int row = 0; row < p->height; row++) {
+        tn_expr *x =
+            tn_let(c, "x", tn_cast(c, p->gemm.right->dtype, read_step(c, p, t->block, tn_index(c, row), step)));
+        TN_EACH (w, weights) {
+            tn_expr *sum = t->sums.v[row * t->per_row + w_at];
+            tn_assign(c, sum, tn_accumulate(c, TN_ADD, sum, tn_mul(c, w, x)));
+        }
+    }
+}
+
+static void step_in_pairs(tn_ctx *c, const product *p, const tile *t, tn_expr *step) {
+    tn_expr *word = p->pairs ? NULL : tn_let(c, "word", read_step(c, p, t->block, tn_index(c, 0), step));
+    for (int which = 0; which < 2; which++)
+        for (int first = 0; first < t->per_row; first += 2) {
+            tn_expr *both = read_weights(c, p, t, step, 2 * (which * p->width + first), TN_WORD_BYTES);
+            tn_exprs weights = {0};
+            for (int i = 0; i < 2 && first + i < t->per_row; i++)
+                TN_PUSH(c, weights, tn_let(c, "w", tn_pair_of(c, both, i)));
+            for (int row = 0; row < p->height; row++) {
+                tn_expr *x = tn_let(c, "x",
+                                    word ? tn_pair_of(c, word, which)
+                                         : tn_load(c, p->pairs, pair_index(c, p, tn_index(c, row), step, which)));
+                TN_EACH (w, weights) {
+                    tn_expr *sum = t->sums.v[row * t->per_row + first + w_at];
+                    tn_assign(c, sum, tn_dot(c, TN_DOT_PAIRS, x, w, sum));
+                }
+            }
+        }
+}
+
+static void step_along_k(tn_ctx *c, const product *p, const tile *t, tn_expr *step) {
+    tn_exprs held = t->block->held;
+    tn_expr *x = held.len ? held.v[step->value.i] : tn_let(c, "x", read_step(c, p, t->block, tn_index(c, 0), step));
+    TN_EACH (sum, t->sums) {
+        tn_expr *w = read_weights(c, p, t, step, sum_at * TN_HELIUM_BYTES, TN_HELIUM_BYTES);
+        tn_assign(c, sum, tn_join_lanes(c, TN_DOT_LANES, TN_EXPRS(c, x, w, sum)));
+    }
+}
+
+/* Enough that counting turns costs little, and if it can be, a number that leaves no steps over. */
+static int unrolled_steps(const product *p) {
+    if (p->core == TN_CORE_PLAIN) return 1;
+    int most = p->how == ALONG_K ? 9 : p->how == IN_PAIRS ? 4 : 2;
+    for (int steps = most; 2 * steps > most; steps--)
+        if (p->steps % steps == 0) return steps;
+    return most;
+}
+
+static void emit_tile(tn_ctx *c, const product *p, const block *b, tn_expr *column, int count) {
+    tile t = {b, tn_floor_div(c, column, tn_index(c, p->width)), (int)tn_ceil_div(count, p->lanes)};
+    for (int i = 0; i < p->height * t.per_row; i++)
+        TN_PUSH(c, t.sums, tn_variable(c, "total", tn_splat(c, tn_like(c, p->gemm.right, 0), p->lanes)));
+    int unrolled = unrolled_steps(p);
+    tn_blocked_sums blocks = tn_begin_blocked_sums(c, TN_ADD, t.sums, tn_index(c, p->steps), TN_GEMM_BLOCK);
+    for (tn_strips s = tn_strips_of(c, tn_index(c, p->steps), unrolled); tn_next_strip(c, &s);) {
+        for (int i = 0; i < (s.count ? s.count->value.i : unrolled); i++)
+            (p->how == ALONG_K    ? step_along_k
+             : p->how == IN_PAIRS ? step_in_pairs
+                                  : step_one_by_one)(c, p, &t, tn_plus(c, s.start, i));
+        if (!s.count) tn_count_terms(c, &blocks, unrolled);
+    }
+    tn_end_blocked_sums(c, &blocks);
+    /* Down the rows first, while a column's bias and scale are in registers. */
+    int together = (int)tn_imax(p->lanes, p->ending.lanes);
+    for (int done = 0; done < count; done += together)
+        for (int row = 0; row < p->height; row++) {
+            tn_exprs sums = tn_exprs_slice(c, t.sums, row * t.per_row + done / p->lanes, (row + 1) * t.per_row);
+            tn_emit_ending(c, &p->ending, position_of(c, p, b, tn_index(c, row), tn_plus(c, column, done)), sums,
+                           (int)tn_imin(together, count - done));
+        }
+}
+
+bool tn_emit_micro_product(tn_ctx *c, tn_core core, const tn_stage *stage) {
+    product p = describe(c, core, stage);
+    if (p.gemm.row_axes.len < p.gemm.at.len - 1) return false; /* a batch of weight matrices */
+    choose_tile(&p);
+    p.packed = pack_weights(c, &p);
+    p.ending = tn_plan_ending(c, core, stage, p.gemm.column_axis, p.patch, p.gemm.right);
+    plan_scratch(c, &p);
+
+    tn_expr *first = tn_times(c, tn_for(c, "block", tn_index(c, tn_ceil_div(p.rows, p.height))), p.height);
+    tn_expr *last = tn_index(c, p.rows - p.height);
+    block b = {tn_let_below(c, "first", tn_min(c, first, last), tn_plus(c, last, 1))};
+    b.group = tn_for(c, "group", tn_index(c, p.gemm.groups));
+    prepare_rows(c, &p, &b);
+    for (tn_strips s = tn_strips_of(c, tn_index(c, p.columns), p.width); tn_next_strip(c, &s);)
+        emit_tile(c, &p, &b, s.start, s.count ? (int)s.count->value.i : p.width);
+    tn_end_nest(c, 2);
+    return true;
+}

@@ -1,0 +1,37 @@
+/* What VTA computes in one go: a convolution, a pool or a plain copy of int8 images into int32 sums, and then steps of
+ * its ALU. The result is the lowest 1, 2 or 4 bytes of each sum. */
+#ifndef TN_TARGETS_VTA_PASSES_LAYER_H
+#define TN_TARGETS_VTA_PASSES_LAYER_H
+
+#include "ops/ops.h"
+#include "runtime/devices/vta/isa.h"
+
+/* sum = sum (opcode) value. SHR by a negative amount shifts left. */
+typedef struct {
+    tn_vta_alu_opcode opcode;
+    tn_ints values;   /* one, or one for each channel */
+    bool is_a_factor; /* what the sum is combined with is the layer's second input times the value */
+} tn_vta_step;
+
+typedef struct {
+    /* Of a convolution: [outputs, channels / groups, height, width]. Otherwise NULL. */
+    const int8_t *weights;
+    int64_t groups;
+    /* Of a pool: ADD or MAX, and what it starts from. */
+    tn_vta_alu_opcode combine;
+    int64_t start;
+    TN_LIST(tn_vta_step) steps;
+    bool stays_on_cpu;
+} tn_vta_layer;
+
+/* (images, perhaps a second input with the result's shape), as [batch, channels, height, width]. Only the batch may be
+ * symbolic. data: the tn_vta_layer. window, unless it is a copy: its padding reads as 0. label: what it is, for people.
+ * It expands to the ordinary integer operators that say what it means. */
+extern const tn_op tn_op_vta_layer;
+
+void tn_vta_add_step(tn_ctx *c, tn_vta_layer *layer, tn_vta_alu_opcode opcode, int64_t value);
+/* These leave out a step that would do nothing. */
+void tn_vta_add_channel_step(tn_ctx *c, tn_vta_layer *layer, tn_vta_alu_opcode opcode, tn_ints values);
+void tn_vta_add_operand_step(tn_ctx *c, tn_vta_layer *layer, tn_vta_alu_opcode opcode, int64_t factor);
+
+#endif

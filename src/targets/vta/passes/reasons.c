@@ -1,0 +1,35 @@
+/* Why each kernel that is not VTA's is the CPU's. */
+#include "ops/ops.h"
+#include "passes/fuse.h"
+#include "targets/vta/passes/vta.h"
+
+void tn_vta_note(tn_ctx *c, tn_vta_mapping *mapping, const char *layer, const char *verdict) {
+    const char *earlier = layer ? tn_map_get(&mapping->verdicts, layer) : NULL;
+    if (layer && (!earlier || !*earlier)) tn_map_put(c, &mapping->verdicts, layer, verdict);
+}
+
+static const char *general_reason(tn_ctx *c, const tn_node *n) {
+    if (n->graph->outer) return "it is inside a loop or a branch";
+    if (n->op == &tn_op_map) return "its formula is not one that VTA's ALU can compute exactly, or in 8 bits";
+    return tn_format(c, "VTA has no instruction for %s", n->attr.label ? n->attr.label : n->op->name);
+}
+
+/* The earliest member speaks for a group, but a view only if nothing else does. */
+static const char *reason_for(tn_ctx *c, const tn_vta_mapping *mapping, const tn_group *group) {
+    if (group->feeder) return reason_for(c, mapping, group->feeder);
+    bool converts = false;
+    for (int i = group->members.len; i >= 0; i--) {
+        const tn_node *n = i == group->members.len ? group->anchor : group->members.v[i];
+        if (!n || tn_is_rearrangement(n)) continue;
+        const char *verdict = n->layer ? tn_map_get(&mapping->verdicts, n->layer) : NULL;
+        if (!verdict || *verdict) return verdict ? verdict : general_reason(c, n);
+        converts = true;
+    }
+    return converts ? "" : general_reason(c, group->root);
+}
+
+void tn_explain_vta_fallbacks(tn_ctx *c, tn_graph *graph, const tn_vta_mapping *mapping) {
+    tn_nodes all = tn_all_nodes(c, graph);
+    TN_EACH (n, all)
+        if (tn_is_root(n) && n->op != &tn_op_vta_stream) n->group->reason = reason_for(c, mapping, n->group);
+}

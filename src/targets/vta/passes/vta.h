@@ -1,0 +1,33 @@
+/* The passes that map a graph to VTA, in their order. The first two take a tidied graph, and leave layers (layer.h) in
+ * it, which any target can compute. Only the outermost graph is mapped. */
+#ifndef TN_TARGETS_VTA_PASSES_VTA_H
+#define TN_TARGETS_VTA_PASSES_VTA_H
+
+#include "passes/quantize/numbers.h"
+#include "runtime/devices/vta/isa.h"
+
+typedef struct {
+    tn_vta_config config;
+    const tn_numbers *numbers;
+    bool takes_all;    /* even layers that are better off on the CPU */
+    bool keeps_layers; /* each named result that is quantized becomes an output, as floats */
+    tn_map verdicts;   /* from the nodes' `layer` to the reason for staying on the CPU, or to "" if it does not */
+} tn_vta_mapping;
+
+/* Quantizes float layers to the arithmetic that VTA has. */
+void tn_quantize_for_vta(tn_ctx *c, tn_graph *graph, tn_vta_mapping *mapping);
+/* Finds the integer layers that VTA computes exactly. */
+void tn_find_vta_integers(tn_ctx *c, tn_graph *graph, tn_vta_mapping *mapping);
+/* Turns layers into streams, with their tensors in blocks. The CPU packs and unpacks those where it uses them. */
+void tn_block_for_vta(tn_ctx *c, tn_graph *graph, tn_vta_mapping *mapping);
+/* After fusion: gives each group that is left to the CPU its reason. Those that only convert tensors get none. */
+void tn_explain_vta_fallbacks(tn_ctx *c, tn_graph *graph, const tn_vta_mapping *mapping);
+
+/* A layer whose tensors are int8 [batch blocks, bytes of each number, channel blocks, height, width, batch, block]. Its
+ * attributes are the layer's. ints: the channels of its input and its result. */
+extern const tn_op tn_op_vta_stream;
+
+/* A layer of the model may be several nodes. A reason for any of them stands. */
+void tn_vta_note(tn_ctx *c, tn_vta_mapping *mapping, const char *layer, const char *verdict);
+
+#endif
