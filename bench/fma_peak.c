@@ -16,7 +16,7 @@ enum { LANES = 4, CHAINS = 24 };
 enum { LANES = 4, CHAINS = 12 };
 #endif
 
-enum { STEPS = 20000000, TRIALS = 7, MOST_THREADS = 1024 };
+enum { STEPS = 20000000, TRIALS = 7, MAX_THREADS = 1024 };
 
 typedef float vector __attribute__((vector_size(LANES * sizeof(float))));
 
@@ -42,13 +42,13 @@ static double seconds(void) {
 
 int main(int argc, char **argv) {
     long count = argc == 2 ? strtol(argv[1], NULL, 10) : 0;
-    if (count < 1 || count > MOST_THREADS) {
+    if (count < 1 || count > MAX_THREADS) {
         fprintf(stderr, "usage: fma_peak THREADS\n");
         return 2;
     }
     double best = 0;
     for (int trial = 0; trial < TRIALS; trial++) {
-        pthread_t threads[MOST_THREADS];
+        pthread_t threads[MAX_THREADS];
         double start = seconds();
         for (int i = 0; i < count; i++)
             if (pthread_create(&threads[i], NULL, multiply_add, NULL) != 0) {

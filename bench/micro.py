@@ -20,8 +20,8 @@ MODELS = {
     "mlperf_vww_int8": ({"M4": 22_569_520, "M55": 5_945_500}, 58_000),
     "mlperf_anomaly_int8": ({"M4": 569_720, "M55": 59_969}, 2_000),
 }
-MOST_CODE = 40_000
-MOST_MEAN_RATIO = 0.85
+MAX_CODE = 40_000
+MAX_MEAN_RATIO = 0.85
 
 
 def measure(tenon: str, model: Path, board: str) -> dict[str, int]:
@@ -42,18 +42,18 @@ def main() -> int:
     print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
     for core, board in BOARDS.items():
         ratios = []
-        for name, (theirs, most_ram) in MODELS.items():
+        for name, (theirs, max_ram) in MODELS.items():
             ours = measure(options.tenon, options.folder / f"{name}.tflite", board)
             code = ours["firmware_flash_bytes"] - ours["weight_bytes"]  # with the agent and the C library
             ratios.append(ours["instructions"] / theirs[core])
             sizes = " | ".join(f"{n:,}" for n in (ours["ram_bytes"], ours["stack_bytes"], code, ours["weight_bytes"]))
             counts = f"{ours['instructions']:,} | {theirs[core]:,} | {ratios[-1]:.2f}"
             print(f"| `{name}` | {core} | {counts} | {sizes} |", flush=True)
-            met = {"instructions": ratios[-1] < 1, "RAM": ours["ram_bytes"] <= most_ram, "code": code < MOST_CODE}
+            met = {"instructions": ratios[-1] < 1, "RAM": ours["ram_bytes"] <= max_ram, "code": code < MAX_CODE}
             misses += [f"{what} of {name} on the {core}" for what, is_met in met.items() if not is_met]
         mean = statistics.geometric_mean(ratios)
         print(f"| geometric mean | {core} | | | {mean:.2f} | | | | |")
-        if mean > MOST_MEAN_RATIO:
+        if mean > MAX_MEAN_RATIO:
             misses.append(f"the mean on the {core}")
     for miss in misses:
         print(f"missed: {miss}", file=sys.stderr)

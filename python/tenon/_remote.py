@@ -19,7 +19,7 @@ from ._tensors import Tensor
 if TYPE_CHECKING:
     from typing import Unpack
 
-MOST_RUNS = 10_000  # that a server times at once
+MAX_RUNS = 10_000  # that a server times at once
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class RemoteModel(Model):
     def time(self, inputs: Mapping[str, Tensor] | None = None, runs: int = 10) -> list[float]:
         """Sends the inputs once, and gives the seconds of each run by the server's own clock."""
         runs = _c.integer(runs, 0)
-        nanoseconds = (ctypes.c_int64 * max(1, min(runs, MOST_RUNS)))()
+        nanoseconds = (ctypes.c_int64 * max(1, min(runs, MAX_RUNS)))()
         self._run(inputs, None, lambda session: _c.remote_time_runs(session, runs, nanoseconds))
         return [each / 1e9 for each in nanoseconds]
 

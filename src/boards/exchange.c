@@ -11,7 +11,7 @@
 enum { FIRST_WAIT_MS = 250, LONGEST_WAIT_MS = 2000, SETTLING_MS = 40 };
 
 typedef struct {
-    uint8_t bytes[2 * (TN_UART_MOST_PAYLOAD + TN_UART_CRC_BYTES) + 2];
+    uint8_t bytes[2 * (TN_UART_MAX_PAYLOAD + TN_UART_CRC_BYTES) + 2];
     size_t size;
 } frame;
 
@@ -76,15 +76,15 @@ static verdict await_answer(tn_ctx *c, tn_line *line, tn_board_message asked, in
     return so_far;
 }
 
-tn_answer tn_ask(tn_ctx *c, tn_line *line, tn_board_message type, const uint8_t *fields, int size, tn_patience most) {
+tn_answer tn_ask(tn_ctx *c, tn_line *line, tn_board_message type, const uint8_t *fields, int size, tn_patience max) {
     line->sequence = (uint8_t)(line->sequence % UINT8_MAX + 1);
-    uint8_t payload[TN_UART_MOST_PAYLOAD] = {(uint8_t)type, line->sequence};
+    uint8_t payload[TN_UART_MAX_PAYLOAD] = {(uint8_t)type, line->sequence};
     if (size) memcpy(payload + TN_BOARD_HEADER, fields, (size_t)size);
     frame f = {0};
     tn_uart_send(payload, TN_BOARD_HEADER + (size_t)size, append, &f);
 
-    int64_t end = now_ms() + INT64_C(1000) * most.seconds, wait = FIRST_WAIT_MS, damaged = 0;
-    while (now_ms() < end && damaged < most.damaged_tries) {
+    int64_t end = now_ms() + INT64_C(1000) * max.seconds, wait = FIRST_WAIT_MS, damaged = 0;
+    while (now_ms() < end && damaged < max.damaged_tries) {
         int64_t deadline = tn_imin(now_ms() + wait, end);
         transmit(c, line, &f, deadline);
         verdict v = await_answer(c, line, type, deadline);
@@ -95,6 +95,6 @@ tn_answer tn_ask(tn_ctx *c, tn_line *line, tn_board_message type, const uint8_t 
         if (v == IGNORED) wait = tn_imin(2 * wait, LONGEST_WAIT_MS);
     }
     /* A board with other firmware, or at another speed, may send bytes and never a flag. */
-    bool is_noisy = type == TN_ASK_HELLO ? damaged || line->reader.held : damaged == most.damaged_tries;
+    bool is_noisy = type == TN_ASK_HELLO ? damaged || line->reader.held : damaged == max.damaged_tries;
     return (tn_answer){is_noisy ? TN_SAY_DAMAGED : 0};
 }

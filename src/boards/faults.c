@@ -56,7 +56,7 @@ int64_t tn_check_greeting(tn_ctx *c, const tn_exported *e, const tn_line *line, 
     if (!is_understood)
         tn_fail(c, TN_REMOTE, "%s has stale firmware, from another version of Tenon; %s", line->name, cure);
     /* Not in the arena, which would then grow with every run. */
-    char hash[TN_BOARD_HASH_LENGTH + 1] = "", name[TN_UART_MOST_PAYLOAD] = "";
+    char hash[TN_BOARD_HASH_LENGTH + 1] = "", name[TN_UART_MAX_PAYLOAD] = "";
     memcpy(hash, greeting.fields + HASH_AT, TN_BOARD_HASH_LENGTH);
     memcpy(name, greeting.fields + NAME_AT, (size_t)(greeting.size - NAME_AT));
     if (strcmp(name, e->board->name) != 0)

@@ -4,7 +4,7 @@
 
 #include "boards/export.h"
 
-enum { STACK_MARGIN = 1024, UNMEASURED_STACK = 4096, MOST_LISTED = 6 };
+enum { STACK_MARGIN = 1024, UNMEASURED_STACK = 4096, MAX_LISTED = 6 };
 
 /* What the firmware needs besides the model and the stack: the agent, its port, and what the kernels may call in the C
  * library. Zephyr's figures allow for its kernel, its drivers and its other stacks. */
@@ -38,9 +38,9 @@ static int largest_first(const void *left, const void *right) {
 
 static void print_largest(tn_ctx *c, tn_text *out, shares all) {
     if (all.len) qsort(all.v, (size_t)all.len, sizeof *all.v, largest_first);
-    for (int i = 0; i < all.len && i < MOST_LISTED; i++)
+    for (int i = 0; i < all.len && i < MAX_LISTED; i++)
         tn_print(c, out, "\n  %9" PRId64 "  %s", all.v[i].bytes, all.v[i].what);
-    if (all.len > MOST_LISTED) tn_print(c, out, "\n  and %d smaller", all.len - MOST_LISTED);
+    if (all.len > MAX_LISTED) tn_print(c, out, "\n  and %d smaller", all.len - MAX_LISTED);
 }
 
 /* Short enough that the whole message fits a tn_error. */
@@ -48,7 +48,7 @@ static const char *layer_of(tn_ctx *c, const tn_function *kernel) {
     return tn_format(c, "'%.90s'", *kernel->info.layers ? kernel->info.layers : kernel->info.kind);
 }
 
-static const char *describe(tn_ctx *c, const tn_exported *e, const tn_life *l) {
+static const char *describe(tn_ctx *c, const tn_exported *e, const tn_live_range *l) {
     const tn_buffer *b = l->buffer;
     if (b->kind == TN_BUFFER_SCRATCH) return "its scratch";
     if (b->kind == TN_BUFFER_INPUT) return tn_format(c, "the input '%.90s'", e->manifest.inputs[b->port].name);
@@ -91,7 +91,7 @@ static void explain_flash(tn_ctx *c, tn_text *out, const tn_exported *e) {
 
 static bool is_mostly_float(const tn_exported *e) {
     int64_t balance = 0;
-    TN_EACH (l, e->arena.lives) balance += tn_is_float(l->buffer->dtype) ? l->size : -l->size;
+    TN_EACH (l, e->arena.live_ranges) balance += tn_is_float(l->buffer->dtype) ? l->size : -l->size;
     return balance > 0;
 }
 

@@ -42,6 +42,6 @@ typedef struct {
 
 /* exchange.c: asks until it is answered. When its patience ends, the type is TN_SAY_DAMAGED if that was for noise, and
  * 0 if for silence. */
-tn_answer tn_ask(tn_ctx *c, tn_line *line, tn_board_message type, const uint8_t *fields, int size, tn_patience most);
+tn_answer tn_ask(tn_ctx *c, tn_line *line, tn_board_message type, const uint8_t *fields, int size, tn_patience max);
 
 #endif

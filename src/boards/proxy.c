@@ -12,7 +12,7 @@
 #include "runtime/session.h"
 
 enum { DEFAULT_RUN_SECONDS = 120, ANSWER_SECONDS = 10, EMULATOR_SECONDS = 60 /* which a busy machine may hold up */ };
-enum { FEW_TRIES = 2, MOST_TRIES = 40, LEAST_DATA = 16 };
+enum { FEW_TRIES = 2, MAX_TRIES = 40, LEAST_DATA = 16 };
 
 typedef struct {
     tn_ctx *c; /* owns all of this */
@@ -22,13 +22,13 @@ typedef struct {
     int run_seconds;
     tn_board_report report;
     tn_session *session; /* that is running */
-    int most_data;       /* in a frame */
+    int max_data;        /* in a frame */
 } proxy;
 
 static tn_patience patience_for(const proxy *p, tn_board_message type) {
     bool runs = type == TN_ASK_RUN || type == TN_ASK_RESUME;
     int usual = tn_is_emulated(p->line) ? EMULATOR_SECONDS : ANSWER_SECONDS;
-    return (tn_patience){runs ? p->run_seconds : (int)tn_imin(usual, p->run_seconds), MOST_TRIES};
+    return (tn_patience){runs ? p->run_seconds : (int)tn_imin(usual, p->run_seconds), MAX_TRIES};
 }
 
 static tn_answer checked(tn_ctx *c, const proxy *p, tn_answer answer) {
@@ -61,14 +61,14 @@ static tn_answer ask_to_run(tn_ctx *c, const proxy *p, tn_board_message type, bo
 
 /* Gives how many of the bytes it moved. Frames shrink until one gets through the noise. */
 static int move_bytes(tn_ctx *c, proxy *p, tn_board_message type, int64_t offset, uint8_t *data, int64_t bytes) {
-    bool is_write = type == TN_ASK_WRITE, can_shrink = p->most_data > LEAST_DATA;
-    int count = (int)tn_imin(bytes, p->most_data);
-    uint8_t fields[4 + TN_BOARD_MOST_DATA], *rest = tn_uart_put(fields, (uint64_t)offset, 4);
+    bool is_write = type == TN_ASK_WRITE, can_shrink = p->max_data > LEAST_DATA;
+    int count = (int)tn_imin(bytes, p->max_data);
+    uint8_t fields[4 + TN_BOARD_MAX_DATA], *rest = tn_uart_put(fields, (uint64_t)offset, 4);
     if (is_write) memcpy(rest, data, (size_t)count);
     else tn_uart_put(rest, (uint64_t)count, 2);
-    tn_patience patience = {patience_for(p, type).seconds, can_shrink ? FEW_TRIES : MOST_TRIES};
+    tn_patience patience = {patience_for(p, type).seconds, can_shrink ? FEW_TRIES : MAX_TRIES};
     tn_answer answer = tn_ask(c, p->line, type, fields, 4 + (is_write ? count : 2), patience);
-    if (answer.type == TN_SAY_DAMAGED && can_shrink) return p->most_data /= 2, 0;
+    if (answer.type == TN_SAY_DAMAGED && can_shrink) return p->max_data /= 2, 0;
     if (!checked(c, p, answer).type)
         tn_fail(c, TN_REMOTE, "%s has stopped answering; check the cable, and reset it", p->line->name);
     if (answer.type != TN_SAY_DONE || answer.size != (is_write ? 0 : count)) fail_senseless(c, p);
@@ -86,7 +86,7 @@ static void move_tensor(tn_ctx *c, proxy *p, const tn_buffer *buffer, uint8_t *d
 /* A layer that is kept is read as soon as its step ends, so the board needs no room for them all. The model's own
  * outputs have no such step. */
 static void read_outputs(tn_ctx *c, proxy *p, int step) {
-    TN_EACH (l, p->model->arena.lives) {
+    TN_EACH (l, p->model->arena.live_ranges) {
         int ready_after = l->last_user && l->last_user->callee ? l->last_user->callee->step : -1;
         if (l->buffer->kind == TN_BUFFER_OUTPUT && ready_after == step)
             move_tensor(c, p, l->buffer, p->session->outputs[l->buffer->port].result.data);
@@ -94,7 +94,7 @@ static void read_outputs(tn_ctx *c, proxy *p, int step) {
 }
 
 static bool must_pause(const proxy *p) {
-    TN_EACH (l, p->model->arena.lives)
+    TN_EACH (l, p->model->arena.live_ranges)
         if (l->buffer->kind == TN_BUFFER_OUTPUT && l->last_user) return true;
     return p->session->observer != NULL;
 }
@@ -150,7 +150,7 @@ static tn_status use_board(proxy *p, tn_session *session, tn_error *err) {
         flock(p->line->fd, LOCK_EX);
         tcflush(p->line->fd, TCIFLUSH);
     }
-    p->session = session, p->most_data = TN_BOARD_MOST_DATA;
+    p->session = session, p->max_data = TN_BOARD_MAX_DATA;
     tn_status status = tn_try(p->c, take_turn, p, err);
     if (status != TN_OK || !session) p->report.nanoseconds = p->report.instructions = -1;
     p->report.damaged_frames = p->line->damaged_frames;

@@ -8,10 +8,10 @@
 
 /* From the line of the first error on, or else the end. */
 static const char *telling_lines(const char *output) {
-    enum { MOST_LINES = 8 };
+    enum { MAX_LINES = 8 };
     const char *error = strcasestr(output, "error:"), *at = error ? error : output + strlen(output);
-    for (int lines = error ? MOST_LINES : 0; at > output; at--)
-        if (at[-1] == '\n' && ++lines > MOST_LINES) break;
+    for (int lines = error ? MAX_LINES : 0; at > output; at--)
+        if (at[-1] == '\n' && ++lines > MAX_LINES) break;
     return at;
 }
 

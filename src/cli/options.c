@@ -66,10 +66,10 @@ static int64_t parse_natural(const char **at) {
 }
 
 static void store_count(tn_ctx *c, const option *o, const char *text, void *field) {
-    enum { MOST = 10000000 };
+    enum { MAX = 10000000 };
     const char *at = text;
     int64_t count = parse_natural(&at);
-    if (*at || count < 1 || count > MOST) fail_value(c, o, text, tn_format(c, "a whole number from 1 to %d", MOST));
+    if (*at || count < 1 || count > MAX) fail_value(c, o, text, tn_format(c, "a whole number from 1 to %d", MAX));
     *(int *)field = (int)count;
 }
 

@@ -7,7 +7,7 @@
 #include "cli/timing.h"
 #include "support/file.h"
 
-enum { MOST_REMOTE_RUNS = 50 }; /* by default, since each one crosses the network */
+enum { MAX_REMOTE_RUNS = 50 }; /* by default, since each one crosses the network */
 
 typedef struct {
     int step;
@@ -205,7 +205,7 @@ void cli_profile(tn_ctx *c, const cli_options *options, tn_text *out) {
     cli_check_npz_destination(c, options->dump_tensors);
     cli_subject subject = cli_start_subject(c, m);
     int runs = cli_warm_up(c, &subject, options->runs);
-    if (m->remote && !options->runs) runs = (int)tn_imin(runs, MOST_REMOTE_RUNS);
+    if (m->remote && !options->runs) runs = (int)tn_imin(runs, MAX_REMOTE_RUNS);
     profile p = measure(c, &subject, runs);
     results found = {options, &p, options->dump_tensors ? inner_tensors(c, m) : (cli_arrays){0}};
     tn_write_together(c, write_results, &found);

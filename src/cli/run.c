@@ -10,7 +10,7 @@
 #include "cli/terminal.h"
 #include "support/file.h"
 
-enum { DEFAULT_TOP = 5, MOST_VALUES_SHOWN = 10 };
+enum { DEFAULT_TOP = 5, MAX_VALUES_SHOWN = 10 };
 
 /* Of the values that are not NaN. If there are none, all three are NaN. */
 typedef struct {
@@ -34,7 +34,7 @@ static summary summarise(const DLTensor *t) {
 
 static const char *values_text(tn_ctx *c, const DLTensor *t) {
     if (!cli_is_plain(t->dtype)) return "";
-    if (cli_length(t) <= MOST_VALUES_SHOWN) {
+    if (cli_length(t) <= MAX_VALUES_SHOWN) {
         tn_strings values = {0};
         for (int64_t at = 0; at < cli_length(t); at++) TN_PUSH(c, values, cli_value_text(c, t, at));
         return tn_join(c, values, " ");

@@ -71,11 +71,11 @@ static integer load_integer(const DLTensor *t, int64_t at) {
 }
 
 static bool store_integer(const DLTensor *t, int64_t at, integer value) {
-    uint64_t most = t->dtype.code == kDLBool ? 1 : UINT64_MAX >> (64 - t->dtype.bits);
-    if (t->dtype.code == kDLInt) most = most / 2 + value.negative;
+    uint64_t max = t->dtype.code == kDLBool ? 1 : UINT64_MAX >> (64 - t->dtype.bits);
+    if (t->dtype.code == kDLInt) max = max / 2 + value.negative;
     else if (value.negative) return false;
     store_bits(t, at, value.negative ? -value.magnitude : value.magnitude);
-    return value.magnitude <= most;
+    return value.magnitude <= max;
 }
 
 double cli_value(const DLTensor *t, int64_t at) {

@@ -6,7 +6,7 @@
 #include "cli/terminal.h"
 #include "runtime/os/clock.h"
 
-enum { WARM_UP_MS = 200, MEASURE_MS = 2000, FEWEST_RUNS = 3, MOST_RUNS = 1000 };
+enum { WARM_UP_MS = 200, MEASURE_MS = 2000, FEWEST_RUNS = 3, MAX_RUNS = 1000 };
 
 static void time_each(tn_ctx *c, const cli_subject *s, int runs, int64_t *nanoseconds) {
     for (int i = 0; i < runs; i++) {
@@ -18,9 +18,9 @@ static void time_each(tn_ctx *c, const cli_subject *s, int runs, int64_t *nanose
 
 /* A server makes a batch of runs with no wait for the network between them. */
 void cli_time_runs(tn_ctx *c, const cli_subject *s, int runs, double *times) {
-    int64_t nanoseconds[MOST_RUNS];
-    for (int done = 0; done < runs; done += MOST_RUNS) {
-        int batch = (int)tn_imin(runs - done, MOST_RUNS);
+    int64_t nanoseconds[MAX_RUNS];
+    for (int done = 0; done < runs; done += MAX_RUNS) {
+        int batch = (int)tn_imin(runs - done, MAX_RUNS);
         if (s->source->remote) CLI_CALL(c, tn_remote_time_runs, s->session, batch, nanoseconds);
         else time_each(c, s, batch, nanoseconds);
         for (int i = 0; i < batch; i++) times[done + i] = (double)nanoseconds[i] / 1e6;
@@ -30,13 +30,13 @@ void cli_time_runs(tn_ctx *c, const cli_subject *s, int runs, double *times) {
 int cli_warm_up(tn_ctx *c, const cli_subject *s, int runs) {
     /* Each run sends a board its inputs again, which is slow, and an emulator's runs are all alike. */
     if (s->board) return runs ? runs : s->source->options->serial ? FEWEST_RUNS : 1;
-    double spent = 0, fastest = INFINITY, times[MOST_RUNS];
-    for (int done = 0, batch; done < MOST_RUNS && spent < WARM_UP_MS; done += batch) {
+    double spent = 0, fastest = INFINITY, times[MAX_RUNS];
+    for (int done = 0, batch; done < MAX_RUNS && spent < WARM_UP_MS; done += batch) {
         batch = 1 + done / 2;
         cli_time_runs(c, s, batch, times);
         for (int i = 0; i < batch; i++) spent += times[i], fastest = fmin(fastest, times[i]);
     }
-    return runs ? runs : (int)fmax(MEASURE_MS / fmax(fastest, (double)MEASURE_MS / MOST_RUNS), FEWEST_RUNS);
+    return runs ? runs : (int)fmax(MEASURE_MS / fmax(fastest, (double)MEASURE_MS / MAX_RUNS), FEWEST_RUNS);
 }
 
 static int compare_times(const void *first, const void *second) {

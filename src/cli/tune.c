@@ -34,10 +34,10 @@ static void save(tn_ctx *c, const cli_tuner *t) {
 static cli_kernel *neediest_kernel(const cli_tuner *t) {
     const double least_share = 0.002;
     cli_kernel *neediest = NULL;
-    double most = 0;
+    double max = 0;
     TN_EACH (k, t->kernels) {
-        double need = k->ms / (CLI_MOST_RUNNERS + k->tried.len);
-        if (!k->is_exhausted && k->ms >= least_share * t->untuned_ms && need > most) neediest = k, most = need;
+        double need = k->ms / (CLI_MAX_RUNNERS + k->tried.len);
+        if (!k->is_exhausted && k->ms >= least_share * t->untuned_ms && need > max) neediest = k, max = need;
     }
     return neediest;
 }

@@ -8,7 +8,7 @@ const tn_intrinsic tn_sse2_intrinsics[] = {
     {TN_MIN, TN_F32, 4, "_mm_min_ps(a, b)"},
     {TN_MAX, TN_F32, 4, "_mm_max_ps(a, b)"},
     {TN_SQRT, TN_F32, 4, "_mm_sqrt_ps(a)"},
-    {TN_DOT_PAIRS, TN_I32, 4, IN_TURN("x", "c + (i32x4)_mm_madd_epi16((__m128i)a, (__m128i)b)")},
+    {TN_DOT2, TN_I32, 4, IN_TURN("x", "c + (i32x4)_mm_madd_epi16((__m128i)a, (__m128i)b)")},
     {0},
 };
 
@@ -39,7 +39,7 @@ const tn_intrinsic tn_avx2_intrinsics[] = {
     {TN_MAX, TN_I32, 8, "_mm256_max_epi32(" A_B(256) ")"},
     {TN_SHIFT_LEFT, TN_I32, 8, "_mm256_sllv_epi32(" A_B(256) ")"},
     {TN_SHIFT_RIGHT, TN_I32, 8, "_mm256_srav_epi32(" A_B(256) ")"},
-    {TN_DOT_PAIRS, TN_I32, 8, IN_TURN("x", "c + (i32x8)_mm256_madd_epi16(" A_B(256) ")")},
+    {TN_DOT2, TN_I32, 8, IN_TURN("x", "c + (i32x8)_mm256_madd_epi16(" A_B(256) ")")},
     {TN_MUL_Q31, TN_I32, 8, "_mm256_blend_epi32(" EVEN_Q31(256) ", " ODD_Q31(256) ", 0xaa)"},
     {TN_CAST, TN_I32, 8, "_mm256_cvtepi8_epi32(_mm_cvtsi64_si128((long long)a))", TN_I8},
     {TN_CAST, TN_I32, 8, "_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((long long)a))", TN_U8},
@@ -69,7 +69,7 @@ const tn_intrinsic tn_avx512_intrinsics[] = {
     {TN_MAX, TN_I32, 16, "_mm512_max_epi32(" A_B(512) ")"},
     {TN_SHIFT_LEFT, TN_I32, 16, "_mm512_sllv_epi32(" A_B(512) ")"},
     {TN_SHIFT_RIGHT, TN_I32, 16, "_mm512_srav_epi32(" A_B(512) ")"},
-    {TN_DOT_PAIRS, TN_I32, 16, IN_TURN("v", "c + (i32x16)_mm512_madd_epi16(" A_B(512) ")")},
+    {TN_DOT2, TN_I32, 16, IN_TURN("v", "c + (i32x16)_mm512_madd_epi16(" A_B(512) ")")},
     {TN_MUL_Q31, TN_I32, 16, "_mm512_mask_blend_epi32(0xaaaa, " EVEN_Q31(512) ", " ODD_Q31(512) ")"},
     {TN_CAST, TN_I32, 16, "_mm512_cvtepi8_epi32((__m128i)a)", TN_I8},
     {TN_CAST, TN_I32, 16, "_mm512_cvtepu8_epi32((__m128i)a)", TN_U8},
@@ -82,14 +82,14 @@ const tn_intrinsic tn_avx512_intrinsics[] = {
 
 /* These are the kinds that wrap. Those with an s in their names saturate. */
 const tn_intrinsic tn_avx_vnni_intrinsics[] = {
-    {TN_DOT_PAIRS, TN_I32, 8, IN_TURN("x", "(i32x8)_mm256_dpwssd_avx_epi32((__m256i)c, " A_B(256) ")")},
-    {TN_DOT_MIXED, TN_I32, 8, IN_TURN("x", "(i32x8)_mm256_dpbusd_avx_epi32((__m256i)c, " A_B(256) ")")},
+    {TN_DOT2, TN_I32, 8, IN_TURN("x", "(i32x8)_mm256_dpwssd_avx_epi32((__m256i)c, " A_B(256) ")")},
+    {TN_DOT4_MIXED, TN_I32, 8, IN_TURN("x", "(i32x8)_mm256_dpbusd_avx_epi32((__m256i)c, " A_B(256) ")")},
     {0},
 };
 
 const tn_intrinsic tn_avx512_vnni_intrinsics[] = {
-    {TN_DOT_PAIRS, TN_I32, 16, IN_TURN("v", "(i32x16)_mm512_dpwssd_epi32((__m512i)c, " A_B(512) ")")},
-    {TN_DOT_MIXED, TN_I32, 16, IN_TURN("v", "(i32x16)_mm512_dpbusd_epi32((__m512i)c, " A_B(512) ")")},
+    {TN_DOT2, TN_I32, 16, IN_TURN("v", "(i32x16)_mm512_dpwssd_epi32((__m512i)c, " A_B(512) ")")},
+    {TN_DOT4_MIXED, TN_I32, 16, IN_TURN("v", "(i32x16)_mm512_dpbusd_epi32((__m512i)c, " A_B(512) ")")},
     {0},
 };
 
@@ -106,7 +106,7 @@ const tn_intrinsic tn_neon_intrinsics[] = {
     {TN_CAST, TN_F16, 4, "vcvt_f16_f32(a)", TN_F32},
     {TN_MIN, TN_I32, 4, "vminq_s32(a, b)"},
     {TN_MAX, TN_I32, 4, "vmaxq_s32(a, b)"},
-    {TN_DOT_PAIRS, TN_I32, 4,
+    {TN_DOT2, TN_I32, 4,
      IN_TURN("w", "c + vpaddq_s32(vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b)), "
                   "vmull_high_s16((int16x8_t)a, (int16x8_t)b))")},
     {TN_MUL_Q31, TN_I32, 4,
@@ -115,7 +115,7 @@ const tn_intrinsic tn_neon_intrinsics[] = {
 };
 
 const tn_intrinsic tn_dotprod_intrinsics[] = {
-    {TN_DOT_QUADS, TN_I32, 4, "vdotq_s32(c, (int8x16_t)a, (int8x16_t)b)"},
+    {TN_DOT4, TN_I32, 4, "vdotq_s32(c, (int8x16_t)a, (int8x16_t)b)"},
     {0},
 };
 
@@ -132,7 +132,7 @@ const tn_intrinsic tn_armv7_intrinsics[] = {
     {TN_MAXIMUM, TN_F32, 4, "vmaxq_f32(a, b)"},
     {TN_MIN, TN_I32, 4, "vminq_s32(a, b)"},
     {TN_MAX, TN_I32, 4, "vmaxq_s32(a, b)"},
-    {TN_DOT_PAIRS, TN_I32, 4,
+    {TN_DOT2, TN_I32, 4,
      "({ int32x4x2_t p = vuzpq_s32(" ARMV7_DOT_HALF("low") ", " ARMV7_DOT_HALF("high") "); " IN_TURN(
          "w", "c + p.val[0] + p.val[1]") "; })"},
     {TN_MUL_Q31, TN_I32, 4, "vcombine_s32(" ARMV7_Q31_HALF("low") ", " ARMV7_Q31_HALF("high") ")"},

@@ -5,7 +5,7 @@
 #define INSTRUCTION(text, ...) "__extension__({ int32_t r; __asm__(\"" text "\" : \"=r\"(r) : " #__VA_ARGS__ "); r; })"
 
 static const tn_intrinsic dsp[] = {
-    {TN_DOT_PAIRS, TN_I32, 1, INSTRUCTION("smlad %0, %1, %2, %3", "r"(a), "r"(b), "r"(c))},
+    {TN_DOT2, TN_I32, 1, INSTRUCTION("smlad %0, %1, %2, %3", "r"(a), "r"(b), "r"(c))},
     {TN_MUL_HIGH, TN_I32, 1, INSTRUCTION("smmlar %0, %1, %2, %3", "r"(a), "r"(b), "r"(c))},
     {TN_EVEN_PAIR, TN_I32, 1, INSTRUCTION("sxtb16 %0, %1", "r"((int32_t)a))},
     {TN_ODD_PAIR, TN_I32, 1, INSTRUCTION("sxtb16 %0, %1, ror #8", "r"((int32_t)a))},

@@ -4,10 +4,10 @@
 
 /* Inlining pays in an epilogue, where a few functions run on each accumulator, but not in a long chain of them. */
 static bool avoids_inlining(tn_ctx *c, const tn_function *f) {
-    enum { MOST_INLINED = 64 };
+    enum { MAX_INLINED = 64 };
     tn_block stmts = tn_all_stmts(c, f->body);
     TN_EACH (s, stmts)
-        if (s->value && tn_cost(c, s->value) > MOST_INLINED) return true;
+        if (s->value && tn_cost(c, s->value) > MAX_INLINED) return true;
     return false;
 }
 

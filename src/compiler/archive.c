@@ -140,8 +140,8 @@ static void write_both(tn_ctx *c, void *argument) {
 }
 
 void tn_write_archive(tn_ctx *c, const tn_archive *archive, const tn_artifact *artifact, tn_units units) {
-    enum { MOST_WEIGHT_BYTES = 2000000000 }; /* code reaches its data by 32-bit offsets */
-    if (artifact->weight_bytes > MOST_WEIGHT_BYTES)
+    enum { MAX_WEIGHT_BYTES = 2000000000 }; /* code reaches its data by 32-bit offsets */
+    if (artifact->weight_bytes > MAX_WEIGHT_BYTES)
         tn_fail(c, TN_UNSUPPORTED, "a program cannot have over 2 GB of weights linked in; use -o OUT.tenon");
     const char *renaming = renaming_text(c, archive->prefix, artifact->manifest.step_count);
     tn_units all = {0};

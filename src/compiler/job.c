@@ -174,7 +174,7 @@ const tn_build_report *tn_write_model(tn_ctx *c, const tn_job *job, const char *
     return report;
 }
 
-static tn_bytes bytes_of(tn_region region) { return (tn_bytes){(const uint8_t *)region.data, (size_t)region.bytes}; }
+static tn_bytes bytes_of(tn_memory region) { return (tn_bytes){(const uint8_t *)region.data, (size_t)region.bytes}; }
 
 void tn_write_loaded_model(tn_ctx *c, const tn_model *model, const char *path) {
     const tn_contents *contents = &model->contents;

@@ -22,8 +22,8 @@ enum {
     EXPORTED = 1 << 2,
     CPU = 1 << 3,
     GPU = 1 << 4,
-    BYTE_DOTS = 1 << 5,  /* a CPU with TN_DOT_QUADS */
-    MIXED_DOTS = 1 << 6, /* or with TN_DOT_MIXED */
+    BYTE_DOTS = 1 << 5,  /* a CPU with TN_DOT4 */
+    MIXED_DOTS = 1 << 6, /* or with TN_DOT4_MIXED */
     TIDY = 1 << 7, /* also before a model is converted to other numbers, so that every target converts the same graph */
     TEMPLATES = CPU | GPU,
     OPTIMIZED = INTERPRETED | EXPORTED /* without those templates */
@@ -46,9 +46,9 @@ static const struct {
     {"wide-attention", tn_expand_wide_attention, GPU},
     {"scales", tn_fold_scales, TIDY | OPTIMIZED | TEMPLATES},
     {"requantize", tn_merge_requantization, OPTIMIZED | TEMPLATES},
-    {"quads", tn_multiply_in_quads, BYTE_DOTS},
-    {"quads", tn_multiply_in_mixed_quads, MIXED_DOTS},
-    {"pairs", tn_multiply_in_pairs, CPU},
+    {"quads", tn_use_dot4, BYTE_DOTS},
+    {"quads", tn_use_mixed_dot4, MIXED_DOTS},
+    {"pairs", tn_use_dot2, CPU},
     {"decisions", tn_compute_decisions_directly, CPU},
     {"layout", tn_choose_layouts, OPTIMIZED | TEMPLATES},
     {"fuse", tn_fuse, INTERPRETED | CPU},
@@ -144,7 +144,7 @@ static int mode_of(const tn_settings *settings) {
     if (!settings->optimize) return PLAIN;
     if (settings->target.is_exported) return EXPORTED;
     if (!cpu || settings->target.gpu) return cpu ? GPU : INTERPRETED;
-    return CPU | (has_dot(cpu, TN_DOT_QUADS) ? BYTE_DOTS : 0) | (has_dot(cpu, TN_DOT_MIXED) ? MIXED_DOTS : 0);
+    return CPU | (has_dot(cpu, TN_DOT4) ? BYTE_DOTS : 0) | (has_dot(cpu, TN_DOT4_MIXED) ? MIXED_DOTS : 0);
 }
 
 static void run_passes(tn_ctx *c, tn_graph *graph, const tn_settings *settings, int mode, int *number) {

@@ -100,9 +100,9 @@ static void print_attributes(tn_ctx *c, tn_text *out, const tn_attr *a) {
                  tn_ints_text(c, a->window->stride), tn_ints_text(c, a->window->dilation),
                  tn_shape_text(c, a->window->pad_before), tn_shape_text(c, a->window->pad_after));
     if (!a->compute) return;
-    TN_EACH (fold, a->compute->folds)
-        tn_print(c, out, " {%s = %s over %s of %s}", leaf_text(c, fold.result), tn_opcodes[fold.combine].name,
-                 tn_shape_text(c, a->compute->extents), tn_expr_text(c, fold.value));
+    TN_EACH (reduction, a->compute->reductions)
+        tn_print(c, out, " {%s = %s over %s of %s}", leaf_text(c, reduction.result), tn_opcodes[reduction.combine].name,
+                 tn_shape_text(c, a->compute->extents), tn_expr_text(c, reduction.value));
     tn_print(c, out, " {%s}", tn_expr_text(c, a->compute->value));
 }
 

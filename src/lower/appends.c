@@ -31,13 +31,13 @@ static bool only_appends(tn_ctx *c, tn_nodes *steps, const tn_graph *body, int n
     return trace(c, steps, body, body->outputs.v[1 + nth]) == body->inputs.v[nth];
 }
 
-bool tn_append_in_place(tn_ctx *c, tn_homes *homes, const tn_graph *body, int nth, tn_buffer *buffer) {
+bool tn_append_in_place(tn_ctx *c, tn_buffer_assignment *assignment, const tn_graph *body, int nth, tn_buffer *buffer) {
     tn_nodes steps = {0};
     if (tn_is_const(buffer->count) || !only_appends(c, &steps, body, nth)) return false;
     TN_EACH (step, steps) {
-        tn_home home = tn_row_major_home(c, buffer, step->shape);
-        home.room->keeps_data = true;
-        tn_set_home(c, homes, step, home);
+        tn_buffer_slice slice = tn_row_major_slice(c, buffer, step->shape);
+        slice.allocation->keeps_data = true;
+        tn_assign_slice(c, assignment, step, slice);
     }
     return true;
 }

@@ -7,6 +7,6 @@
 
 /* If a loop's body only appends to its nth carried value, gives each step of that a home in the value's own buffer, and
  * returns true. The steps may be in branches and in inner loops. */
-bool tn_append_in_place(tn_ctx *c, tn_homes *homes, const tn_graph *body, int nth, tn_buffer *buffer);
+bool tn_append_in_place(tn_ctx *c, tn_buffer_assignment *assignment, const tn_graph *body, int nth, tn_buffer *buffer);
 
 #endif

@@ -5,113 +5,115 @@
 #include "ops/ops.h"
 #include "passes/fuse.h"
 
-static tn_home laid_out_home(tn_ctx *c, tn_buffer *buffer, tn_exprs shape, tn_ints order) {
-    return (tn_home){tn_copy(c, &(tn_room){buffer, shape}, sizeof(tn_room)), tn_laid_out(c, buffer, shape, order)};
+static tn_buffer_slice laid_out_slice(tn_ctx *c, tn_buffer *buffer, tn_exprs shape, tn_ints order) {
+    return (tn_buffer_slice){tn_copy(c, &(tn_allocation){buffer, shape}, sizeof(tn_allocation)),
+                             tn_laid_out(c, buffer, shape, order)};
 }
 
-tn_home tn_row_major_home(tn_ctx *c, tn_buffer *buffer, tn_exprs shape) {
-    return laid_out_home(c, buffer, shape, tn_ints_range(c, 0, shape.len));
+tn_buffer_slice tn_row_major_slice(tn_ctx *c, tn_buffer *buffer, tn_exprs shape) {
+    return laid_out_slice(c, buffer, shape, tn_ints_range(c, 0, shape.len));
 }
 
 static tn_buffer *temporary(tn_ctx *c, tn_dtype dtype, tn_exprs shape) {
     return tn_new_buffer(c, TN_BUFFER_TEMPORARY, dtype, tn_element_count(c, shape));
 }
 
-tn_home tn_temporary_home(tn_ctx *c, tn_dtype dtype, tn_exprs shape) {
-    return tn_row_major_home(c, temporary(c, dtype, shape), shape);
+tn_buffer_slice tn_temporary_slice(tn_ctx *c, tn_dtype dtype, tn_exprs shape) {
+    return tn_row_major_slice(c, temporary(c, dtype, shape), shape);
 }
 
-void tn_set_home(tn_ctx *c, tn_homes *homes, const tn_node *n, tn_home home) {
-    tn_map_put(c, homes, n, tn_copy(c, &home, sizeof home));
+void tn_assign_slice(tn_ctx *c, tn_buffer_assignment *assignment, const tn_node *n, tn_buffer_slice slice) {
+    tn_map_put(c, assignment, n, tn_copy(c, &slice, sizeof slice));
 }
 
 bool tn_defines_symbols(const tn_node *n) { return n->op == &tn_op_bind || n->attr.bodies[0]; }
 
-tn_home tn_part_home(tn_ctx *c, const tn_node *concat, tn_home home, int part, tn_expr *start) {
+tn_buffer_slice tn_part_slice(tn_ctx *c, const tn_node *concat, tn_buffer_slice slice, int part, tn_expr *start) {
     int axis = (int)concat->attr.integer;
     tn_exprs at = tn_axis_vars(c, concat->in.v[part]->shape);
-    tn_expr *place = tn_at(c, home.place, tn_exprs_with(c, at, axis, tn_add(c, at.v[axis], start)));
-    return (tn_home){home.room, {at, place}};
+    tn_expr *place = tn_at(c, slice.place, tn_exprs_with(c, at, axis, tn_add(c, at.v[axis], start)));
+    return (tn_buffer_slice){slice.allocation, {at, place}};
 }
 
 /* The home in which a transpose's or a reshape's input is its result already. */
-static tn_home inverted(tn_ctx *c, const tn_node *view, tn_home home) {
+static tn_buffer_slice inverted(tn_ctx *c, const tn_node *view, tn_buffer_slice slice) {
     tn_exprs shape = view->in.v[0]->shape, at = tn_axis_vars(c, shape);
     tn_exprs position = view->op == &tn_op_transpose ? tn_exprs_pick(c, at, view->attr.ints)
                                                      : tn_reshaped_position(c, shape, at, view->shape);
-    return (tn_home){home.room, {at, tn_at(c, home.place, position)}};
+    return (tn_buffer_slice){slice.allocation, {at, tn_at(c, slice.place, position)}};
 }
 
 typedef struct {
-    tn_homes *homes;
+    tn_buffer_assignment *assignment;
     tn_map movable; /* the roots that have no home yet, and whose symbols are those of the node being housed */
 } housing;
 
-static bool keeps_innermost_axis(tn_ctx *c, const tn_node *n, tn_home home) {
-    tn_ints order = tn_memory_order(c, home.place);
+static bool keeps_innermost_axis(tn_ctx *c, const tn_node *n, tn_buffer_slice slice) {
+    tn_ints order = tn_memory_order(c, slice.place);
     for (int i = n->order.len - 1; i >= 0; i--)
         if (!tn_is_int(n->shape.v[n->order.v[i]], 1)) return n->order.v[i] == order.v[order.len - 1];
     return true;
 }
 
 /* If others read the node too, they must not find it laid out worse. */
-static bool offer(tn_ctx *c, housing *h, const tn_node *n, tn_home home) {
-    if (!tn_map_get(&h->movable, n) || (n->uses > 1 && !keeps_innermost_axis(c, n, home))) return false;
-    tn_set_home(c, h->homes, n, home);
+static bool offer(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_slice slice) {
+    if (!tn_map_get(&h->movable, n) || (n->uses > 1 && !keeps_innermost_axis(c, n, slice))) return false;
+    tn_assign_slice(c, h->assignment, n, slice);
     tn_map_put(c, &h->movable, n, NULL);
     return true;
 }
 
 /* Each reshape that a home is handed back through may add divisions to it, so a long chain of views is cut. */
-static void offer_to_inputs(tn_ctx *c, housing *h, const tn_node *n, tn_home *own) {
-    enum { MOST_DIVISIONS = 4 };
-    tn_home home = *own;
+static void offer_to_inputs(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_slice *own) {
+    enum { MAX_DIVISIONS = 4 };
+    tn_buffer_slice slice = *own;
     if (n->group->anchor) return;
     if (n->op == &tn_op_concat) {
         tn_expr *start = tn_index(c, 0);
         for (int i = 0; i < n->in.len; i++) {
-            offer(c, h, n->in.v[i], tn_part_home(c, n, home, i, start));
+            offer(c, h, n->in.v[i], tn_part_slice(c, n, slice, i, start));
             start = tn_add(c, start, n->in.v[i]->shape.v[n->attr.integer]);
         }
         return;
     }
     while (tn_is_rearrangement(n) && n->in.v[0]->uses == 1) {
-        if (tn_count_divisions(c, home.place.value) > MOST_DIVISIONS) return;
-        home = inverted(c, n, home);
+        if (tn_count_divisions(c, slice.place.value) > MAX_DIVISIONS) return;
+        slice = inverted(c, n, slice);
         n = n->in.v[0];
         if (!tn_is_root(n)) continue;
-        own->is_filled = offer(c, h, n, home);
+        own->is_filled = offer(c, h, n, slice);
         return;
     }
 }
 
 /* Houses the nodes from `first` up to `end`, among which no symbol is defined, the last first. */
-static void house_run(tn_ctx *c, housing *h, const tn_graph *graph, int first, int end) {
+static void assign_run(tn_ctx *c, housing *h, const tn_graph *graph, int first, int end) {
     for (int i = end - 1; i >= first; i--) {
         const tn_node *n = graph->nodes.v[i];
-        if (!tn_is_root(n) || n->group->is_feeder) continue;
+        if (!tn_is_root(n) || n->group->is_fused_producer) continue;
         if (tn_map_get(&h->movable, n)) {
             tn_ints order = n->order.len ? n->order : tn_ints_range(c, 0, tn_rank(n));
-            tn_set_home(c, h->homes, n, laid_out_home(c, temporary(c, n->dtype, n->shape), n->shape, order));
+            tn_assign_slice(c, h->assignment, n, laid_out_slice(c, temporary(c, n->dtype, n->shape), n->shape, order));
             tn_map_put(c, &h->movable, n, NULL);
         }
-        offer_to_inputs(c, h, n, tn_map_get(h->homes, n));
+        offer_to_inputs(c, h, n, tn_map_get(h->assignment, n));
     }
 }
 
-void tn_assign_homes(tn_ctx *c, tn_homes *homes, const tn_graph *graph, const tn_home *targets) {
-    housing h = {homes};
+void tn_assign_buffers(tn_ctx *c, tn_buffer_assignment *assignment, const tn_graph *graph,
+                       const tn_buffer_slice *targets) {
+    housing h = {assignment};
     tn_map target_of = {0};
     for (int i = graph->outputs.len - 1; i >= 0; i--) tn_map_put(c, &target_of, graph->outputs.v[i], &targets[i]);
     for (int first = 0, end = 0; end <= graph->nodes.len; end++) {
         if (end < graph->nodes.len && !tn_defines_symbols(graph->nodes.v[end])) {
             const tn_node *n = graph->nodes.v[end];
-            const tn_home *target = tn_map_get(&target_of, n);
-            if (tn_is_root(n) && !tn_map_get(homes, n)) tn_map_put(c, &h.movable, n, graph);
+            const tn_buffer_slice *target = tn_map_get(&target_of, n);
+            if (tn_is_root(n) && !tn_map_get(assignment, n)) tn_map_put(c, &h.movable, n, graph);
             if (target) offer(c, &h, n, *target);
             continue;
         }
-        house_run(c, &h, graph, first, end);
+        assign_run(c, &h, graph, first, end);
         first = end;
     }
 }

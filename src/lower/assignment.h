@@ -13,27 +13,28 @@ typedef struct {
     bool is_ready;
     bool keeps_data; /* what the buffer holds already is the start of this tensor */
     tn_expr *rank;   /* of an output whose last axes may be absent; otherwise NULL */
-} tn_room;
+} tn_allocation;
 
 typedef struct {
-    tn_room *room; /* NULL if it is never written */
+    tn_allocation *allocation; /* NULL if it is never written */
     tn_source place;
     bool is_filled; /* by the kernel of the node that this one only moves */
-} tn_home;
+} tn_buffer_slice;
 
 /* From nodes to their homes. */
-typedef tn_map tn_homes;
+typedef tn_map tn_buffer_assignment;
 
-tn_home tn_row_major_home(tn_ctx *c, tn_buffer *buffer, tn_exprs shape);
-tn_home tn_temporary_home(tn_ctx *c, tn_dtype dtype, tn_exprs shape);
-void tn_set_home(tn_ctx *c, tn_homes *homes, const tn_node *n, tn_home home);
+tn_buffer_slice tn_row_major_slice(tn_ctx *c, tn_buffer *buffer, tn_exprs shape);
+tn_buffer_slice tn_temporary_slice(tn_ctx *c, tn_dtype dtype, tn_exprs shape);
+void tn_assign_slice(tn_ctx *c, tn_buffer_assignment *assignment, const tn_node *n, tn_buffer_slice slice);
 
 /* Houses a graph's roots, but not those of its bodies. Its outputs are wanted in `targets`, and live there if they can.
  * A root that has a home already keeps it. */
-void tn_assign_homes(tn_ctx *c, tn_homes *homes, const tn_graph *graph, const tn_home *targets);
+void tn_assign_buffers(tn_ctx *c, tn_buffer_assignment *assignment, const tn_graph *graph,
+                       const tn_buffer_slice *targets);
 
 /* The home that a concat's part would need, to be in place already. */
-tn_home tn_part_home(tn_ctx *c, const tn_node *concat, tn_home home, int part, tn_expr *start);
+tn_buffer_slice tn_part_slice(tn_ctx *c, const tn_node *concat, tn_buffer_slice slice, int part, tn_expr *start);
 
 /* Whether a node gives symbols their values. No size that is needed before it can depend on those. */
 bool tn_defines_symbols(const tn_node *n);

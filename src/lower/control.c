@@ -11,22 +11,23 @@ static void assign_sizes(tn_ctx *c, tn_exprs sizes, tn_exprs given) {
 }
 
 /* A result has a home already if a loop around it appends to it in place. */
-static const tn_room *house(tn_ctx *c, tn_lowering *l, const tn_node *n) {
-    if (!tn_map_get(&l->homes, n)) tn_set_home(c, &l->homes, n, tn_temporary_home(c, n->dtype, n->shape));
-    return ((const tn_home *)tn_map_get(&l->homes, n))->room;
+static const tn_allocation *assign(tn_ctx *c, tn_lowering *l, const tn_node *n) {
+    if (!tn_map_get(&l->assignment, n))
+        tn_assign_slice(c, &l->assignment, n, tn_temporary_slice(c, n->dtype, n->shape));
+    return ((const tn_buffer_slice *)tn_map_get(&l->assignment, n))->allocation;
 }
 
 /* In the buffer of a result, for one of the values that it takes. */
-static tn_home home_in(tn_ctx *c, const tn_room *room, tn_exprs shape) {
-    tn_home home = tn_row_major_home(c, room->buffer, shape);
-    home.room->keeps_data = room->keeps_data;
-    return home;
+static tn_buffer_slice home_in(tn_ctx *c, const tn_allocation *allocation, tn_exprs shape) {
+    tn_buffer_slice slice = tn_row_major_slice(c, allocation->buffer, shape);
+    slice.allocation->keeps_data = allocation->keeps_data;
+    return slice;
 }
 
 static void emit_branch(tn_ctx *c, tn_lowering *l, const tn_graph *branch, tn_nodes results) {
-    tn_home *targets = TN_NEW(c, tn_home, results.len);
+    tn_buffer_slice *targets = TN_NEW(c, tn_buffer_slice, results.len);
     for (int i = 0; i < results.len; i++)
-        targets[i] = home_in(c, house(c, l, results.v[i]), branch->outputs.v[i]->shape);
+        targets[i] = home_in(c, assign(c, l, results.v[i]), branch->outputs.v[i]->shape);
     tn_emit_graph(c, l, branch, targets);
     for (int i = 0; i < results.len; i++) assign_sizes(c, results.v[i]->shape, branch->outputs.v[i]->shape);
 }
@@ -44,12 +45,13 @@ typedef struct {
     const tn_graph *body;
     tn_nodes results;
     tn_buffers buffers; /* of the results. A carried value's is also the body's parameter */
-    tn_home *next; /* where a turn leaves its outputs, as it may still read the carried values while it writes those */
+    tn_buffer_slice
+        *next; /* where a turn leaves its outputs, as it may still read the carried values while it writes those */
     tn_expr *turn;
 } loop;
 
 static void carry(tn_ctx *c, tn_lowering *l, const loop *at, int i, tn_exprs shape, tn_source from) {
-    tn_emit_copy(c, l, at->owner->layer, shape, from, home_in(c, house(c, l, at->results.v[i]), shape));
+    tn_emit_copy(c, l, at->owner->layer, shape, from, home_in(c, assign(c, l, at->results.v[i]), shape));
 }
 
 /* All the new sizes are worked out before any is assigned, since each may depend on the others' old values. */
@@ -83,19 +85,21 @@ static void stack(tn_ctx *c, tn_lowering *l, const loop *at, int i) {
     if (!tn_is_const(buffer->count))
         tn_emit(c, (tn_stmt){TN_STMT_RESERVE, .value = tn_add(c, before, each), .count = before, .buffer = buffer});
     tn_source place = {position, tn_load(c, buffer, tn_add(c, before, tn_flat_index(c, shape, position)))};
-    tn_emit_copy(c, l, at->owner->layer, shape, at->next[i + 1].place, (tn_home){&(tn_room){.is_ready = true}, place});
+    tn_emit_copy(c, l, at->owner->layer, shape, at->next[i + 1].place,
+                 (tn_buffer_slice){&(tn_allocation){.is_ready = true}, place});
 }
 
 static void begin_loop(tn_ctx *c, tn_lowering *l, loop *at) {
-    TN_EACH (result, at->results) TN_PUSH(c, at->buffers, house(c, l, result)->buffer);
+    TN_EACH (result, at->results) TN_PUSH(c, at->buffers, assign(c, l, result)->buffer);
     for (int i = 0; i < at->body->outputs.len; i++)
-        at->next[i] = tn_temporary_home(c, at->body->outputs.v[i]->dtype, at->body->outputs.v[i]->shape);
+        at->next[i] = tn_temporary_slice(c, at->body->outputs.v[i]->dtype, at->body->outputs.v[i]->shape);
     for (int i = 0; i < at->body->inputs.len; i++) {
         tn_node *first = at->owner->in.v[i + 1];
-        tn_set_home(c, &l->homes, at->body->inputs.v[i], *(tn_home *)tn_map_get(&l->homes, at->results.v[i]));
-        if (tn_append_in_place(c, &l->homes, at->body, i, at->buffers.v[i])) {
-            at->next[i + 1] = tn_row_major_home(c, at->buffers.v[i], at->body->outputs.v[i + 1]->shape);
-            at->next[i + 1].room->keeps_data = true;
+        tn_assign_slice(c, &l->assignment, at->body->inputs.v[i],
+                        *(tn_buffer_slice *)tn_map_get(&l->assignment, at->results.v[i]));
+        if (tn_append_in_place(c, &l->assignment, at->body, i, at->buffers.v[i])) {
+            at->next[i + 1] = tn_row_major_slice(c, at->buffers.v[i], at->body->outputs.v[i + 1]->shape);
+            at->next[i + 1].allocation->keeps_data = true;
         }
         carry(c, l, at, i, first->shape, tn_source_of(c, l, first));
         assign_sizes(c, at->results.v[i]->shape, first->shape);
@@ -104,25 +108,26 @@ static void begin_loop(tn_ctx *c, tn_lowering *l, loop *at) {
         tn_exprs shape = at->body->outputs.v[i + 1]->shape, sizes = at->results.v[i]->shape;
         for (int axis = 0; axis < shape.len; axis++)
             if (sizes.v[axis + 1] != shape.v[axis]) tn_assign(c, sizes.v[axis + 1], tn_index(c, 0));
-        tn_make_room(c, &(tn_room){at->buffers.v[i], TN_EXPRS(c, tn_index(c, 0))});
+        tn_emit_allocation(c, &(tn_allocation){at->buffers.v[i], TN_EXPRS(c, tn_index(c, 0))});
     }
     tn_assign(c, at->turn, tn_index(c, 0));
 }
 
 void tn_emit_loop(tn_ctx *c, tn_lowering *l, const tn_node *owner, tn_nodes results) {
     const tn_graph *body = owner->attr.bodies[0];
-    loop at = {owner, body, results, .next = TN_NEW(c, tn_home, body->outputs.len), .turn = owner->attr.exprs.v[0]};
-    tn_expr *most = owner->attr.expr, *turns = owner->attr.exprs.v[1];
+    loop at = {owner, body, results, .next = TN_NEW(c, tn_buffer_slice, body->outputs.len),
+               .turn = owner->attr.exprs.v[0]};
+    tn_expr *max = owner->attr.expr, *turns = owner->attr.exprs.v[1];
     tn_push_context(c, "loop '%s'", owner->layer ? owner->layer : "");
     begin_loop(c, l, &at);
     tn_expr *goes_on = tn_variable(c, "goes_on", read_condition(c, l, owner->in.v[0]));
-    tn_while(c, tn_and(c, goes_on, tn_lt(c, at.turn, most)));
+    tn_while(c, tn_and(c, goes_on, tn_lt(c, at.turn, max)));
     tn_emit_graph(c, l, body, at.next);
     tn_assign(c, goes_on, at.next[0].place.value);
     for (int i = body->inputs.len; i < results.len; i++) stack(c, l, &at, i);
     carry_on(c, l, &at);
     tn_assign(c, at.turn, tn_plus(c, at.turn, 1));
     tn_end(c);
-    if (turns != most) tn_assign(c, turns, at.turn);
+    if (turns != max) tn_assign(c, turns, at.turn);
     tn_pop_context(c);
 }

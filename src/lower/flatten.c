@@ -20,7 +20,7 @@ bool tn_merge_loops(tn_ctx *c, tn_exprs *vars, tn_exprs *extents, int outer, tn_
 
 /* The reduced axes, in the order that the first fold's first load moves through memory. */
 static tn_ints reduction_order(tn_ctx *c, const tn_compute *d) {
-    tn_exprs parts = d->folds.len ? tn_parts(c, d->folds.v[0].value) : (tn_exprs){0};
+    tn_exprs parts = d->reductions.len ? tn_parts(c, d->reductions.v[0].value) : (tn_exprs){0};
     TN_EACH (part, parts)
         if (part->op == TN_LOAD) return tn_memory_order(c, (tn_source){d->over, part});
     return tn_ints_range(c, 0, d->over.len);
@@ -28,7 +28,7 @@ static tn_ints reduction_order(tn_ctx *c, const tn_compute *d) {
 
 static bool can_merge(tn_ctx *c, const tn_compute *d, int outer) {
     if (tn_is_const(d->at.v[outer]) || tn_is_const(d->at.v[outer + 1])) return true;
-    return tn_folds_vary(c, d, outer) == tn_folds_vary(c, d, outer + 1);
+    return tn_reductions_vary(c, d, outer) == tn_reductions_vary(c, d, outer + 1);
 }
 
 tn_stage tn_flatten_stage(tn_ctx *c, const tn_stage *stage) {

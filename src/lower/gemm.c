@@ -59,7 +59,7 @@ tn_gemm tn_describe_gemm(tn_ctx *c, const tn_stage *stage) {
     (n->op == &tn_op_conv ? describe_conv : describe_matmul)(c, stage, &d, &g);
     for (int axis = 0; axis < tn_rank(n); axis++)
         if (axis != g.column_axis && !tn_mentions(c, g.right, d.at.v[axis])) TN_PUSH(c, g.row_axes, axis);
-    g.multiply = tn_product_opcode(n);
+    g.multiply = tn_multiply_opcode(n);
     g.types = types_of(c, g.right, g.multiply);
     return g;
 }

@@ -9,7 +9,7 @@
 typedef struct {
     const tn_backend *backend;
     tn_host_program program;
-    tn_homes homes;
+    tn_buffer_assignment assignment;
     tn_map inlined; /* nodes, to their sources */
     tn_repeats repeats;
     bool keep_layers;
@@ -20,14 +20,14 @@ typedef struct {
 /* How to read a node: from its home, or by its formula. */
 tn_source tn_source_of(tn_ctx *c, tn_lowering *l, tn_node *n);
 /* Emits what gives a room its memory, the first time. */
-void tn_make_room(tn_ctx *c, tn_room *room);
+void tn_emit_allocation(tn_ctx *c, tn_allocation *allocation);
 /* Emits the call that computes a root, if it is not in its home already. */
 void tn_emit_root(tn_ctx *c, tn_lowering *l, tn_node *root);
 /* Emits the call that copies a tensor, likewise. */
-void tn_emit_copy(tn_ctx *c, tn_lowering *l, const char *layer, tn_exprs shape, tn_source from, tn_home to);
+void tn_emit_copy(tn_ctx *c, tn_lowering *l, const char *layer, tn_exprs shape, tn_source from, tn_buffer_slice to);
 
 /* Emits a graph's nodes, and leaves its outputs in the targets. */
-void tn_emit_graph(tn_ctx *c, tn_lowering *l, const tn_graph *graph, const tn_home *targets);
+void tn_emit_graph(tn_ctx *c, tn_lowering *l, const tn_graph *graph, const tn_buffer_slice *targets);
 /* `results` are the owner's result nodes. */
 void tn_emit_if(tn_ctx *c, tn_lowering *l, const tn_node *owner, tn_nodes results);
 void tn_emit_loop(tn_ctx *c, tn_lowering *l, const tn_node *owner, tn_nodes results);

@@ -3,13 +3,13 @@
 #include "ops/math/random.h"
 #include "passes/fuse.h"
 
-static tn_home add_output(tn_ctx *c, tn_lowering *l, tn_node *n, const char *name) {
+static tn_buffer_slice add_output(tn_ctx *c, tn_lowering *l, tn_node *n, const char *name) {
     tn_buffer *buffer = tn_new_buffer(c, TN_BUFFER_OUTPUT, n->dtype, tn_element_count(c, n->shape));
     buffer->port = l->program.outputs.len;
     TN_PUSH(c, l->program.outputs, n);
     TN_PUSH(c, l->program.output_names, name);
     tn_map_put_string(c, &l->is_output, name, n);
-    return tn_row_major_home(c, buffer, n->shape);
+    return tn_row_major_slice(c, buffer, n->shape);
 }
 
 static bool is_yet_to_keep(const tn_lowering *l, const tn_node *n) {
@@ -73,8 +73,8 @@ static tn_nodes results_after(tn_ctx *c, const tn_graph *graph, int owner) {
     return results;
 }
 
-void tn_emit_graph(tn_ctx *c, tn_lowering *l, const tn_graph *graph, const tn_home *targets) {
-    tn_assign_homes(c, &l->homes, graph, targets);
+void tn_emit_graph(tn_ctx *c, tn_lowering *l, const tn_graph *graph, const tn_buffer_slice *targets) {
+    tn_assign_buffers(c, &l->assignment, graph, targets);
     emit_asserts(c, graph, 0);
     for (int i = 0; i < graph->nodes.len; i++) {
         tn_node *n = graph->nodes.v[i];
@@ -83,7 +83,7 @@ void tn_emit_graph(tn_ctx *c, tn_lowering *l, const tn_graph *graph, const tn_ho
         if (n->op == &tn_op_if) tn_emit_if(c, l, n, results_after(c, graph, i));
         if (n->op == &tn_op_loop) emit_loop(c, l, n, results_after(c, graph, i));
         if (tn_defines_symbols(n)) emit_asserts(c, graph, i + 1);
-        if (!tn_is_root(n) || n->group->is_feeder) continue;
+        if (!tn_is_root(n) || n->group->is_fused_producer) continue;
         tn_emit_root(c, l, n);
         if (l->keep_layers && !graph->outer) keep_layer(c, l, n);
     }
@@ -104,9 +104,9 @@ static void read_input_sizes(tn_ctx *c, const tn_node *input, tn_map *known) {
             tn_evaluate(c, tn_check(c, size, tn_eq(c, size, symbol),
                                     "its size is {0}, but an earlier axis of that name has {1}", size, symbol));
         } else {
-            tn_expr *most = tn_index(c, symbol->hi);
+            tn_expr *max = tn_index(c, symbol->hi);
             tn_assign(c, symbol,
-                      tn_check(c, size, tn_le(c, size, most), "its size is {0}, and the limit is {1}", size, most));
+                      tn_check(c, size, tn_le(c, size, max), "its size is {0}, and the limit is {1}", size, max));
             tn_map_put(c, known, symbol, symbol);
         }
         tn_pop_context(c);
@@ -138,12 +138,12 @@ tn_host_program tn_lower_graph(tn_ctx *c, tn_graph *graph, const tn_backend *bac
     TN_EACH (input, graph->inputs) {
         tn_buffer *buffer = tn_new_buffer(c, TN_BUFFER_INPUT, input->dtype, tn_element_count(c, input->shape));
         buffer->port = (int)input->attr.integer;
-        tn_set_home(c, &l.homes, input, (tn_home){.place = tn_row_major(c, buffer, input->shape)});
+        tn_assign_slice(c, &l.assignment, input, (tn_buffer_slice){.place = tn_row_major(c, buffer, input->shape)});
     }
-    tn_home *targets = TN_NEW(c, tn_home, graph->outputs.len);
+    tn_buffer_slice *targets = TN_NEW(c, tn_buffer_slice, graph->outputs.len);
     for (int i = 0; i < graph->outputs.len; i++) {
         targets[i] = add_output(c, &l, graph->outputs.v[i], graph->output_names.v[i]);
-        targets[i].room->rank = tn_map_get_string(&graph->output_ranks, graph->output_names.v[i]);
+        targets[i].allocation->rank = tn_map_get_string(&graph->output_ranks, graph->output_names.v[i]);
     }
 
     tn_begin_function(c);

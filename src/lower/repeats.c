@@ -25,15 +25,15 @@ static void describe_buffer(tn_ctx *c, description *d, tn_buffer *b) {
     TN_PUSH(c, d->buffers, b);
 }
 
-/* `anchored` is a new variable in every stage. */
-static void describe_expr(tn_ctx *c, description *d, tn_expr *e, const tn_expr *anchored) {
-    bool is_own = e->has & TN_HAS_LOAD || (anchored && tn_mentions(c, e, anchored));
+/* `accumulator` is a new variable in every stage. */
+static void describe_expr(tn_ctx *c, description *d, tn_expr *e, const tn_expr *accumulator) {
+    bool is_own = e->has & TN_HAS_LOAD || (accumulator && tn_mentions(c, e, accumulator));
     TN_PUSH(c, *d->key, is_own ? -1 : e->id);
     if (!is_own || !is_new(c, d, e)) return;
-    int64_t facts[] = {e->op, e->dtype, e->lanes, e->arity, e->op == TN_LOAD || e == anchored ? 0 : e->number};
+    int64_t facts[] = {e->op, e->dtype, e->lanes, e->arity, e->op == TN_LOAD || e == accumulator ? 0 : e->number};
     tn_key_add_ints(c, d->key, (tn_ints){facts, TN_COUNT(facts)});
     if (e->op == TN_LOAD) describe_buffer(c, d, e->buffer);
-    for (int i = 0; i < e->arity; i++) describe_expr(c, d, e->arg[i], anchored);
+    for (int i = 0; i < e->arity; i++) describe_expr(c, d, e->arg[i], accumulator);
 }
 
 static void describe_source(tn_ctx *c, description *d, tn_source source) {
@@ -43,11 +43,11 @@ static void describe_source(tn_ctx *c, description *d, tn_source source) {
 }
 
 static void describe_stage(tn_ctx *c, description *d, const tn_stage *stage) {
-    TN_ASSERT(c, stage->epilogue.folds.len == 0);
+    TN_ASSERT(c, stage->epilogue.reductions.len == 0);
     tn_key_add_exprs(c, d->key, stage->epilogue.shape);
-    describe_expr(c, d, stage->epilogue.value, stage->anchored);
+    describe_expr(c, d, stage->epilogue.value, stage->accumulator);
     describe_source(c, d, stage->out);
-    TN_PUSH(c, *d->key, (stage->anchor != NULL) + (stage->feeder != NULL));
+    TN_PUSH(c, *d->key, (stage->anchor != NULL) + (stage->producer != NULL));
     if (!stage->anchor) return;
     tn_key_add_operation(c, d->key, stage->anchor);
     TN_EACH (input, stage->anchor->in) {
@@ -55,7 +55,7 @@ static void describe_stage(tn_ctx *c, description *d, const tn_stage *stage) {
         tn_key_add_exprs(c, d->key, input->shape);
         describe_source(c, d, stage->in[input_at]);
     }
-    if (stage->feeder) describe_stage(c, d, stage->feeder);
+    if (stage->producer) describe_stage(c, d, stage->producer);
 }
 
 /* Sets known->key, and gives the stage's buffers. */
@@ -177,11 +177,11 @@ static tn_expr *open_offset(tn_ctx *c, tn_expr *e, void *state) {
     offsets *found = state;
     if (e->op != TN_LOAD || e->buffer->kind == TN_BUFFER_WEIGHT) return e;
     tn_expr *index = e->arg[0], *offset = index->op == TN_ADD ? index->arg[1] : index;
-    int64_t most = e->buffer->count->hi;
-    if (!tn_is_const(offset) || offset->value.i <= 0 || offset->value.i > most) return e;
-    tn_key key = TN_INTS(c, found->symbols.len, most);
+    int64_t max = e->buffer->count->hi;
+    if (!tn_is_const(offset) || offset->value.i <= 0 || offset->value.i > max) return e;
+    tn_key key = TN_INTS(c, found->symbols.len, max);
     tn_expr *symbol = tn_key_get(found->known, key);
-    if (!symbol) tn_key_put(c, found->known, key, symbol = tn_symbol(c, "offset", 0, most));
+    if (!symbol) tn_key_put(c, found->known, key, symbol = tn_symbol(c, "offset", 0, max));
     TN_PUSH(c, found->symbols, symbol);
     TN_PUSH(c, found->values, offset);
     return tn_load(c, e->buffer, tn_add(c, tn_sub(c, index, offset), symbol));
@@ -198,7 +198,7 @@ static tn_stage *with_open_offsets(tn_ctx *c, const tn_stage *given, offsets *fo
     int inputs = given->anchor ? given->anchor->in.len : 0;
     stage->in = tn_copy(c, given->in, (size_t)inputs * sizeof *stage->in);
     for (int i = 0; i < inputs; i++) stage->in[i].value = opened(c, given->in[i].value, found);
-    if (given->feeder) stage->feeder = with_open_offsets(c, given->feeder, found);
+    if (given->producer) stage->producer = with_open_offsets(c, given->producer, found);
     return stage;
 }
 

@@ -8,11 +8,11 @@
 #include "ir/graph/key.h"
 #include "ops/ops.h"
 
-int tn_count_rolled(tn_exprs extents, int64_t most_unrolled) {
+int tn_count_rolled(tn_exprs extents, int64_t max_unrolled) {
     int rolled = extents.len;
     for (int64_t turns = 1; rolled > 0 && tn_is_const(extents.v[rolled - 1]); rolled--) {
         turns *= extents.v[rolled - 1]->value.i;
-        if (turns > most_unrolled) break;
+        if (turns > max_unrolled) break;
     }
     return rolled;
 }
@@ -25,7 +25,7 @@ tn_functions tn_only_kernel(tn_ctx *c) {
 
 static tn_functions build_plain(tn_ctx *c, const tn_backend *backend, const tn_stage *stage) {
     (void)backend;
-    TN_ASSERT(c, !stage->feeder);
+    TN_ASSERT(c, !stage->producer);
     tn_begin_function(c);
     if (tn_has_own_loops(stage)) {
         tn_emit_plain(c, stage->anchor, stage->in, stage->out);
@@ -47,7 +47,7 @@ tn_stage tn_copy_stage(tn_ctx *c, tn_exprs shape, tn_source from, tn_source to) 
 tn_compute tn_stage_compute(tn_ctx *c, const tn_stage *stage) {
     if (!stage->anchor) return stage->epilogue;
     tn_compute compute = tn_bind_inputs(c, stage->anchor, stage->in);
-    compute.value = tn_substitute_one(c, stage->epilogue.value, stage->anchored, compute.value);
+    compute.value = tn_substitute_one(c, stage->epilogue.value, stage->accumulator, compute.value);
     return compute;
 }
 
@@ -98,7 +98,7 @@ static tn_expr *guess(tn_ctx *c, tn_expr *e, tn_expr **args) {
     return tn_rebuild(c, e, args);
 }
 
-int64_t tn_likely(tn_ctx *c, tn_expr *size) {
+int64_t tn_estimate_size(tn_ctx *c, tn_expr *size) {
     tn_exprs parts = size->has & TN_HAS_SYMBOL ? tn_parts(c, size) : (tn_exprs){0};
     tn_map guesses = {0};
     TN_EACH (part, parts) {
@@ -119,7 +119,7 @@ tn_ints tn_memory_order(tn_ctx *c, tn_source source) {
     tn_exprs origin = tn_exprs_from_ints(c, tn_ints_filled(c, rank, 0));
     for (int axis = 0; axis < rank; axis++) {
         tn_expr *next = tn_at(c, index, tn_exprs_with(c, origin, axis, tn_index(c, 1)));
-        int64_t step = llabs(tn_likely(c, tn_sub(c, next, tn_at(c, index, origin))));
+        int64_t step = llabs(tn_estimate_size(c, tn_sub(c, next, tn_at(c, index, origin))));
         if (step) steps.v[axis] = step;
         int at = axis;
         for (; at > 0 && steps.v[order.v[at - 1]] < steps.v[axis]; at--) order.v[at] = order.v[at - 1];

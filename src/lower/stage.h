@@ -8,12 +8,12 @@
 typedef struct tn_stage {
     const tn_node *anchor; /* or NULL */
     tn_source *in;         /* the anchor's inputs */
-    tn_expr *anchored;     /* a variable that stands for the anchor's element in the epilogue */
+    tn_expr *accumulator;  /* a variable that stands for the anchor's element in the epilogue */
     /* The stored value at each position. With an anchor it has no folds; without one it may. */
     tn_compute epilogue;
     tn_source out;
     /* Computes in[0], a tile at a time. Its own `out` is left for the kernel to choose. */
-    struct tn_stage *feeder;
+    struct tn_stage *producer;
 } tn_stage;
 
 /* How a target turns a stage into kernels, which run in turn. It may name a method in a kernel's info.kind. */
@@ -39,7 +39,7 @@ tn_stage tn_flatten_stage(tn_ctx *c, const tn_stage *stage);
 bool tn_merge_loops(tn_ctx *c, tn_exprs *vars, tn_exprs *extents, int outer, tn_exprs *exprs);
 
 /* How many of a nest's outer loops must stay loops, if at most so many turns of the inner ones are written out. */
-int tn_count_rolled(tn_exprs extents, int64_t most_unrolled);
+int tn_count_rolled(tn_exprs extents, int64_t max_unrolled);
 
 /* Ends the function being written, as a stage's only kernel. */
 tn_functions tn_only_kernel(tn_ctx *c);
@@ -51,7 +51,7 @@ tn_buffer *tn_precompute(tn_ctx *c, const tn_compute *compute);
 tn_expr *tn_accumulate(tn_ctx *c, tn_opcode combine, tn_expr *total, tn_expr *value);
 
 /* What a size is likely to be, for choosing between ways to compute. Symbols are taken to be of a middling size. */
-int64_t tn_likely(tn_ctx *c, tn_expr *size);
+int64_t tn_estimate_size(tn_ctx *c, tn_expr *size);
 /* A tensor's axes from the outermost in memory to the innermost; row-major if it is not in memory. */
 tn_ints tn_memory_order(tn_ctx *c, tn_source source);
 

@@ -26,8 +26,8 @@ static tn_source remember(tn_ctx *c, tn_lowering *l, const tn_node *n, tn_source
 
 /* Fusion bounds how deep this goes. */
 tn_source tn_source_of(tn_ctx *c, tn_lowering *l, tn_node *n) {
-    const tn_home *home = tn_map_get(&l->homes, n);
-    const tn_source *known = home ? &home->place : tn_map_get(&l->inlined, n);
+    const tn_buffer_slice *slice = tn_map_get(&l->assignment, n);
+    const tn_source *known = slice ? &slice->place : tn_map_get(&l->inlined, n);
     if (known) return *known;
     return remember(c, l, n, n->op == &tn_op_constant ? constant_source(c, n) : formula_of(c, l, n));
 }
@@ -37,41 +37,42 @@ static tn_stage *stage_of(tn_ctx *c, tn_lowering *l, const tn_group *group) {
     const tn_node *anchor = stage->anchor = group->anchor;
     stage->epilogue = tn_begin_compute(c, group->root->shape);
     if (anchor) {
-        stage->feeder = group->feeder ? stage_of(c, l, group->feeder) : NULL;
+        stage->producer = group->producer ? stage_of(c, l, group->producer) : NULL;
         stage->in = TN_NEW(c, tn_source, anchor->in.len);
-        for (int i = stage->feeder ? 1 : 0; i < anchor->in.len; i++) stage->in[i] = tn_source_of(c, l, anchor->in.v[i]);
-        stage->anchored = tn_new_var(c, TN_VAR_LOCAL, "anchored", anchor->dtype, 1);
-        remember(c, l, anchor, (tn_source){stage->epilogue.at, stage->anchored});
+        for (int i = stage->producer ? 1 : 0; i < anchor->in.len; i++)
+            stage->in[i] = tn_source_of(c, l, anchor->in.v[i]);
+        stage->accumulator = tn_new_var(c, TN_VAR_LOCAL, "accumulator", anchor->dtype, 1);
+        remember(c, l, anchor, (tn_source){stage->epilogue.at, stage->accumulator});
     }
-    stage->epilogue.value = anchor == group->root ? stage->anchored : formula_of(c, l, group->root).value;
+    stage->epilogue.value = anchor == group->root ? stage->accumulator : formula_of(c, l, group->root).value;
     return stage;
 }
 
-static tn_exprs reported_shape(tn_ctx *c, const tn_room *room) {
-    if (!room->rank) return room->shape;
+static tn_exprs reported_shape(tn_ctx *c, const tn_allocation *allocation) {
+    if (!allocation->rank) return allocation->shape;
     tn_exprs shape = {0};
-    TN_EACH (dim, room->shape) {
-        tn_expr *is_present = tn_lt(c, tn_index(c, dim_at), room->rank);
+    TN_EACH (dim, allocation->shape) {
+        tn_expr *is_present = tn_lt(c, tn_index(c, dim_at), allocation->rank);
         TN_PUSH(c, shape, tn_is_const(dim) ? dim : tn_select(c, is_present, dim, tn_index(c, TN_ABSENT_AXIS)));
     }
     return shape;
 }
 
-void tn_make_room(tn_ctx *c, tn_room *room) {
-    static const double most_elements = 0x1p40;
-    if (room->is_ready) return;
-    room->is_ready = true;
-    tn_expr *count = tn_element_count(c, room->shape), *rough = tn_number(c, TN_F64, 1);
-    if ((double)count->hi > most_elements) {
-        TN_EACH (dim, room->shape) rough = tn_mul(c, rough, tn_cast(c, TN_F64, dim));
-        tn_evaluate(c, tn_check(c, rough, tn_le(c, rough, tn_like(c, rough, most_elements)),
+void tn_emit_allocation(tn_ctx *c, tn_allocation *allocation) {
+    static const double max_elements = 0x1p40;
+    if (allocation->is_ready) return;
+    allocation->is_ready = true;
+    tn_expr *count = tn_element_count(c, allocation->shape), *rough = tn_number(c, TN_F64, 1);
+    if ((double)count->hi > max_elements) {
+        TN_EACH (dim, allocation->shape) rough = tn_mul(c, rough, tn_cast(c, TN_F64, dim));
+        tn_evaluate(c, tn_check(c, rough, tn_le(c, rough, tn_like(c, rough, max_elements)),
                                 "at these sizes, a tensor would have more than 2^40 elements", NULL, NULL));
     }
-    if (room->buffer->kind == TN_BUFFER_OUTPUT)
-        tn_emit(c, (tn_stmt){TN_STMT_OUTPUT, .buffer = room->buffer, .shape = reported_shape(c, room)});
-    else if (!tn_is_const(room->buffer->count))
-        tn_emit(c, (tn_stmt){TN_STMT_RESERVE, .value = count, .count = room->keeps_data ? count : NULL,
-                             .buffer = room->buffer});
+    if (allocation->buffer->kind == TN_BUFFER_OUTPUT)
+        tn_emit(c, (tn_stmt){TN_STMT_OUTPUT, .buffer = allocation->buffer, .shape = reported_shape(c, allocation)});
+    else if (!tn_is_const(allocation->buffer->count))
+        tn_emit(c, (tn_stmt){TN_STMT_RESERVE, .value = count, .count = allocation->keeps_data ? count : NULL,
+                             .buffer = allocation->buffer});
 }
 
 static void call_kernels(tn_ctx *c, tn_lowering *l, tn_stage *stage, tn_step_info info) {
@@ -91,9 +92,9 @@ static void call_kernels(tn_ctx *c, tn_lowering *l, tn_stage *stage, tn_step_inf
     }
 }
 
-static void emit_step(tn_ctx *c, tn_lowering *l, tn_stage *stage, tn_home to, tn_step_info info) {
+static void emit_step(tn_ctx *c, tn_lowering *l, tn_stage *stage, tn_buffer_slice to, tn_step_info info) {
     stage->out = to.place;
-    tn_make_room(c, to.room);
+    tn_emit_allocation(c, to.allocation);
     tn_expr *count = tn_element_count(c, stage->epilogue.shape);
     if (tn_is_int(count, 0) || (!stage->anchor && stage->epilogue.value == to.place.value)) return;
     /* So templates may count on having something to compute. */
@@ -110,13 +111,13 @@ static void emit_step(tn_ctx *c, tn_lowering *l, tn_stage *stage, tn_home to, tn
     tn_end(c);
 }
 
-void tn_emit_copy(tn_ctx *c, tn_lowering *l, const char *layer, tn_exprs shape, tn_source from, tn_home to) {
+void tn_emit_copy(tn_ctx *c, tn_lowering *l, const char *layer, tn_exprs shape, tn_source from, tn_buffer_slice to) {
     tn_stage stage = tn_copy_stage(c, shape, from, to.place);
     emit_step(c, l, &stage, to, (tn_step_info){layer ? layer : "", "copy"});
 }
 
 static void add_layers(tn_ctx *c, const tn_group *group, tn_strings *layers) {
-    if (group->feeder) add_layers(c, group->feeder, layers);
+    if (group->producer) add_layers(c, group->producer, layers);
     for (int i = group->members.len - 1; i >= 0; i--) {
         const char *layer = group->members.v[i]->layer;
         TN_EACH (earlier, *layers)
@@ -134,19 +135,19 @@ static tn_step_info describe(tn_ctx *c, const tn_group *group) {
     if (main->op == &tn_op_conv && tn_is_channelwise_window(main)) info.kind = "depthwise";
     if ((main->op == &tn_op_conv || main->op == &tn_op_matmul) && main->dtype == TN_I32)
         info.kind = tn_format(c, "integer %s", info.kind);
-    if (group->feeder) {
-        info.kind = tn_format(c, "%s+%s", group->feeder->anchor->op->name, info.kind);
-        info.flops += tn_flops(c, group->feeder->anchor);
+    if (group->producer) {
+        info.kind = tn_format(c, "%s+%s", group->producer->anchor->op->name, info.kind);
+        info.flops += tn_flops(c, group->producer->anchor);
     }
     if (info.flops < 0) info.flops = 0;
     return info;
 }
 
-static void emit_concat(tn_ctx *c, tn_lowering *l, const tn_node *n, tn_home home) {
+static void emit_concat(tn_ctx *c, tn_lowering *l, const tn_node *n, tn_buffer_slice slice) {
     tn_expr *start = tn_index(c, 0);
     for (int i = 0; i < n->in.len; i++) {
         tn_node *part = n->in.v[i];
-        tn_home to = tn_part_home(c, n, home, i, start);
+        tn_buffer_slice to = tn_part_slice(c, n, slice, i, start);
         tn_stage stage = tn_copy_stage(c, part->shape, tn_source_of(c, l, part), to.place);
         emit_step(c, l, &stage, to, (tn_step_info){n->layer ? n->layer : "", "copy", .reason = n->group->reason});
         start = tn_add(c, start, part->shape.v[n->attr.integer]);
@@ -154,7 +155,7 @@ static void emit_concat(tn_ctx *c, tn_lowering *l, const tn_node *n, tn_home hom
 }
 
 void tn_emit_root(tn_ctx *c, tn_lowering *l, tn_node *root) {
-    tn_home home = *(tn_home *)tn_map_get(&l->homes, root);
-    if (root->op == &tn_op_concat && !root->group->anchor) emit_concat(c, l, root, home);
-    else if (!home.is_filled) emit_step(c, l, stage_of(c, l, root->group), home, describe(c, root->group));
+    tn_buffer_slice slice = *(tn_buffer_slice *)tn_map_get(&l->assignment, root);
+    if (root->op == &tn_op_concat && !root->group->anchor) emit_concat(c, l, root, slice);
+    else if (!slice.is_filled) emit_step(c, l, stage_of(c, l, root->group), slice, describe(c, root->group));
 }

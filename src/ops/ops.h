@@ -142,7 +142,7 @@ tn_node *tn_gather(tn_ctx *c, tn_node *data, tn_node *picks, int axis);
 
 /* ---- Reductions (reduce.c) */
 
-extern const tn_op tn_op_reduce;    /* opcode: as in tn_fold. ints: the axes, in order */
+extern const tn_op tn_op_reduce;    /* opcode: as in tn_reduction. ints: the axes, in order */
 extern const tn_op tn_op_softmax;   /* ints: the axes. integer: 1 if a row that would be NaN is zeros instead */
 extern const tn_op tn_op_normalize; /* ints: the axes. expr: epsilon */
 
@@ -157,7 +157,7 @@ tn_expr *tn_read_along(tn_ctx *c, tn_compute *compute, tn_node *x, tn_ints axes)
 
 /* ---- Products (linear.c). A narrow type is multiplied in its wide one, and the result rounded once. */
 
-extern const tn_op tn_op_matmul; /* expr: the size that is summed over. opcode: see tn_product_opcode */
+extern const tn_op tn_op_matmul; /* expr: the size that is summed over. opcode: see tn_multiply_opcode */
 /* (queries, keys, values, perhaps a bias): softmax(queries @ keys * expr + bias) @ values. The keys come transposed.
  * integer: as for softmax */
 extern const tn_op tn_op_attention;
@@ -165,7 +165,7 @@ extern const tn_op tn_op_attention;
 /* As NumPy's. */
 tn_node *tn_matmul(tn_ctx *c, tn_node *a, tn_node *b);
 /* How a matmul or a convolution multiplies two elements. */
-static inline tn_opcode tn_product_opcode(const tn_node *n) {
+static inline tn_opcode tn_multiply_opcode(const tn_node *n) {
     return tn_dot_ways(n->attr.opcode) > 1 ? n->attr.opcode : TN_MUL;
 }
 /* For definitions: an element of the operand of this shape that goes with the result's batch position. */
@@ -176,8 +176,8 @@ double tn_flops(tn_ctx *c, const tn_node *n);
 
 /* ---- Windows (window.c), on [batch, channels, spatial axes...] */
 
-extern const tn_op tn_op_conv; /* (x, weights). window. integer: groups. opcode: see tn_product_opcode */
-extern const tn_op tn_op_pool; /* window. opcode: as in tn_fold */
+extern const tn_op tn_op_conv; /* (x, weights). window. integer: groups. opcode: see tn_multiply_opcode */
+extern const tn_op tn_op_pool; /* window. opcode: as in tn_reduction */
 
 /* The weights are [outputs, channels / groups, spatial axes...], and give the window's size. Padding reads as zero. */
 tn_node *tn_conv(tn_ctx *c, tn_node *x, tn_node *weights, tn_window window, int64_t groups);
@@ -221,7 +221,7 @@ tn_nodes tn_if_nodes(tn_ctx *c, tn_node *condition, tn_graph *then, tn_graph *ot
 /* Builds a turn of a loop. It gives whether to go on, the next carried values, and then any values to stack. It is
  * called again, with more symbols in the carried shapes, until those hold for every turn. */
 typedef tn_nodes (*tn_loop_body)(tn_ctx *c, tn_expr *turn, tn_nodes carried, void *state);
-/* Gives the last carried values, then the stacks. `most` (in terms of symbols) and `condition` may be NULL. */
-tn_nodes tn_loop_nodes(tn_ctx *c, tn_expr *most, tn_node *condition, tn_nodes initial, tn_loop_body body, void *state);
+/* Gives the last carried values, then the stacks. `max` (in terms of symbols) and `condition` may be NULL. */
+tn_nodes tn_loop_nodes(tn_ctx *c, tn_expr *max, tn_node *condition, tn_nodes initial, tn_loop_body body, void *state);
 
 #endif

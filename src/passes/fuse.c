@@ -7,7 +7,7 @@
 #include "support/map.h"
 
 /* These bound the size of a kernel's formula, and so the time to compile it and the depth of every walk over it. */
-enum { MOST_COST = 96, MOST_MEMBERS = 48, LONGEST_VIEW = 8, CHEAP = 4 };
+enum { MAX_COST = 96, MAX_MEMBERS = 48, LONGEST_VIEW = 8, CHEAP = 4 };
 
 typedef enum {
     STORED,  /* computes nothing: it is in memory already, or is control flow */
@@ -29,7 +29,7 @@ typedef struct {
     bool has_many_readers, must_store;
     bool is_reread; /* some reader takes its elements more than once, so it is not worth inlining unless it is a view */
     bool is_displaced; /* some reader takes it at another position than its group's root is at */
-    bool feeds_product;
+    bool feeds_gemm;
 } facts;
 
 static facts *about(tn_ctx *c, tn_map *known, const tn_node *n) {
@@ -48,7 +48,7 @@ static node_kind classify(const tn_node *n, const facts *f) {
     if (n->op->expand) return ANCHOR;
     if (n->op->emit || n->op->is_foreign || n->op == &tn_op_concat) return SEPARATE;
     if (!n->op->define) return STORED;
-    if (f->compute.folds.len) return ANCHOR;
+    if (f->compute.reductions.len) return ANCHOR;
     bool only_moves = f->compute.value->op == TN_READ && f->cost == 1 && n->in.len == 1;
     bool is_made_up = n->in.len == 0 && (f->cost <= CHEAP || n->op == &tn_op_values);
     return only_moves || is_made_up || widens(n, f) ? VIEW : FORMULA;
@@ -101,7 +101,7 @@ static bool can_join(tn_ctx *c, tn_map *known, const tn_node *n) {
     if (f->kind == VIEW) return true;
     if (f->is_reread || group->root->graph != n->graph) return false;
     if (f->kind == ANCHOR) return !f->is_displaced && !group->anchor;
-    if (group->cost + f->cost > MOST_COST || group->members.len >= MOST_MEMBERS) return false;
+    if (group->cost + f->cost > MAX_COST || group->members.len >= MAX_MEMBERS) return false;
     if (!f->follows) return true;
     /* A kernel has one anchor. Another's result is best stored once it has been narrowed. */
     bool narrows = tn_dtypes[n->dtype].bytes < tn_dtypes[f->follows->dtype].bytes;
@@ -131,8 +131,8 @@ static bool reads_once(tn_ctx *c, const facts *f, const tn_node *input) {
 
 static void pass_on_demands(tn_ctx *c, tn_map *known, const tn_node *n) {
     const facts *f = about(c, known, n);
-    bool is_product = n->op == &tn_op_matmul || n->op == &tn_op_attention;
-    bool has_template = is_product || n->op == &tn_op_conv || n->op == &tn_op_pool;
+    bool is_gemm = n->op == &tn_op_matmul || n->op == &tn_op_attention;
+    bool has_template = is_gemm || n->op == &tn_op_conv || n->op == &tn_op_pool;
     bool is_inlined = !tn_is_root(n);
     TN_EACH (input, n->in) {
         facts *source = about(c, known, input);
@@ -142,7 +142,7 @@ static void pass_on_demands(tn_ctx *c, tn_map *known, const tn_node *n) {
         source->is_reread |= has_template || (is_inlined && f->kind == VIEW && f->is_reread) ||
                              !(is_elementwise_in(n, input) || reads_once(c, f, input));
         source->is_displaced |= (is_inlined && f->is_displaced) || !is_elementwise_in(n, input);
-        source->feeds_product |= is_product;
+        source->feeds_gemm |= is_gemm;
         /* So that it can be computed straight into its place. */
         source->must_store |= n->op == &tn_op_concat || n->op->is_foreign;
         if (n->op->is_foreign) input->order = tn_ints_range(c, 0, tn_rank(input));
@@ -155,7 +155,7 @@ static void assign_group(tn_ctx *c, tn_map *known, tn_node *n, bool copies_opera
     facts *f = about(c, known, n);
     n->group = NULL;
     /* A product's inner loop has no time for division. */
-    if (f->kind == VIEW && f->feeds_product && !copies_operands && !f->is_encoded && !f->must_store &&
+    if (f->kind == VIEW && f->feeds_gemm && !copies_operands && !f->is_encoded && !f->must_store &&
         !tn_is_strided(c, view_source(c, n, known))) {
         f->must_store = true;
         n->order = tn_ints_range(c, 0, tn_rank(n));
@@ -182,9 +182,9 @@ void tn_fuse_through_views(tn_ctx *c, tn_graph *graph) { fuse(c, graph, true); }
 
 /* As an anchor, a concat is computed by its formula, for which the interpreter tries every part at every element. */
 void tn_fuse_nothing(tn_ctx *c, tn_graph *graph) {
-    enum { MOST_PARTS = 64 };
+    enum { MAX_PARTS = 64 };
     tn_nodes all = tn_all_nodes(c, graph);
     TN_EACH (n, all)
         if (n->op->define || n->op->emit || n->op->is_foreign)
-            join(c, n, NULL, n->op != &tn_op_concat || n->in.len <= MOST_PARTS);
+            join(c, n, NULL, n->op != &tn_op_concat || n->in.len <= MAX_PARTS);
 }

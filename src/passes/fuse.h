@@ -12,8 +12,8 @@ typedef struct tn_group {
     tn_nodes members; /* the last to run first */
     int cost;
     /* A group whose root is the anchor's first input, and is computed a tile at a time instead of being stored. */
-    struct tn_group *feeder;
-    bool is_feeder;
+    struct tn_group *producer;
+    bool is_fused_producer;
     const char *reason; /* that the CPU computes it, in a model for an accelerator; or NULL */
 } tn_group;
 

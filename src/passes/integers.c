@@ -4,7 +4,7 @@
 #include "passes/rewrite.h"
 
 /* Past this many products of 8-bit codes, an int32 sum could overflow. */
-enum { MOST_TERMS = INT32_MAX / (UINT8_MAX * UINT8_MAX), MOST_MOVES = 4 };
+enum { MAX_TERMS = INT32_MAX / (UINT8_MAX * UINT8_MAX), MAX_MOVES = 4 };
 
 /* A float tensor as centered * scale. The scale has as many axes. */
 typedef struct {
@@ -21,10 +21,10 @@ static factors factorize(tn_ctx *c, tn_node *n, int moves) {
         tn_node *codes = n->in.v[0];
         if (!tn_is_integer(codes->dtype) || tn_dtypes[codes->dtype].bits > 8 || !tn_exprs_equal(codes->shape, n->shape))
             return (factors){0};
-        return (factors){tn_centered_codes(c, codes, n->in.len > 2 ? n->in.v[2] : NULL),
+        return (factors){tn_subtract_zero_point(c, codes, n->in.len > 2 ? n->in.v[2] : NULL),
                          with_rank(c, tn_cast_node(c, TN_F32, n->in.v[1]), tn_rank(n))};
     }
-    factors f = tn_is_rearrangement(n) && moves < MOST_MOVES ? factorize(c, n->in.v[0], moves + 1) : (factors){0};
+    factors f = tn_is_rearrangement(n) && moves < MAX_MOVES ? factorize(c, n->in.v[0], moves + 1) : (factors){0};
     if (!f.scale) return f;
     if (n->op == &tn_op_transpose)
         return (factors){tn_transpose(c, f.centered, n->attr.ints), tn_transpose(c, f.scale, n->attr.ints)};
@@ -48,7 +48,7 @@ static tn_node *multiply_codes(tn_ctx *c, tn_node *n, void *state) {
     (void)state;
     if ((n->op != &tn_op_conv && n->op != &tn_op_matmul) || n->dtype != TN_F32) return n;
     factors left = factorize(c, n->in.v[0], 0), right = factorize(c, n->in.v[1], 0);
-    if (!left.scale || !right.scale || tn_element_count(c, n->op->define(c, n).extents)->hi > MOST_TERMS) return n;
+    if (!left.scale || !right.scale || tn_element_count(c, n->op->define(c, n).extents)->hi > MAX_TERMS) return n;
     tn_node *scale = product_scale(c, n, left.scale, right.scale);
     if (!scale) return n;
     tn_node *sums =

@@ -25,9 +25,9 @@ void tn_multiply_in_integers(tn_ctx *c, tn_graph *graph);
 /* Merges the scales between an integer product and the codes that it is rounded to. */
 void tn_merge_requantization(tn_ctx *c, tn_graph *graph);
 /* Has products of small integers take four, or two, at a time. */
-void tn_multiply_in_quads(tn_ctx *c, tn_graph *graph);
-void tn_multiply_in_mixed_quads(tn_ctx *c, tn_graph *graph);
-void tn_multiply_in_pairs(tn_ctx *c, tn_graph *graph);
+void tn_use_dot4(tn_ctx *c, tn_graph *graph);
+void tn_use_mixed_dot4(tn_ctx *c, tn_graph *graph);
+void tn_use_dot2(tn_ctx *c, tn_graph *graph);
 /* Replaces each node that is defined as other nodes by those. */
 void tn_expand_nodes(tn_ctx *c, tn_graph *graph);
 /* Keeps Winograd's method away from results that are compared, rounded or cast to integers. */

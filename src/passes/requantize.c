@@ -85,7 +85,7 @@ static tn_node *requantize(tn_ctx *c, tn_node *n, void *state) {
         return n;
     tn_nodes in = {0};
     requantization r = {.lo = -INFINITY, .hi = INFINITY, .step = 1};
-    if (!match(tn_spell_out(c, n, &in), in, &r) || !tn_reads_product(in)) return n;
+    if (!match(tn_spell_out(c, n, &in), in, &r) || !tn_reads_gemm(in)) return n;
     tn_expr *factor = in_steps(c, r.factor, r.step, &in);
     tn_expr *bias = r.bias ? in_steps(c, r.bias, r.step, &in) : tn_number(c, TN_F32, 0);
     if (!factor || !bias) return n;

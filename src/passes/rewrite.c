@@ -107,11 +107,11 @@ static tn_expr *spell_out(tn_ctx *c, const tn_node *map, tn_nodes *operands, int
 }
 
 tn_expr *tn_spell_out(tn_ctx *c, const tn_node *map, tn_nodes *operands) {
-    enum { MOST_MAPS = 12 };
-    return spell_out(c, map, operands, &(int){MOST_MAPS});
+    enum { MAX_MAPS = 12 };
+    return spell_out(c, map, operands, &(int){MAX_MAPS});
 }
 
-bool tn_reads_product(tn_nodes operands) {
+bool tn_reads_gemm(tn_nodes operands) {
     TN_EACH (n, operands)
         if (n->op == &tn_op_conv || n->op == &tn_op_matmul) return true;
     return false;

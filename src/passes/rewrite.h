@@ -27,6 +27,6 @@ tn_node *tn_match_with_constant(tn_ctx *c, tn_node *n, tn_opcode op, tn_node **c
 /* A map as one formula, with the maps that only it reads spelled out in it. What is left is added to `operands`. */
 tn_expr *tn_spell_out(tn_ctx *c, const tn_node *map, tn_nodes *operands);
 /* Whether any of them is a convolution or a matmul. */
-bool tn_reads_product(tn_nodes operands);
+bool tn_reads_gemm(tn_nodes operands);
 
 #endif

@@ -210,9 +210,9 @@ int64_t tn_frame_get_number(tn_channel *ch) {
     return number;
 }
 
-int tn_frame_get_int(tn_channel *ch, int least, int most) {
+int tn_frame_get_int(tn_channel *ch, int least, int max) {
     int64_t number = tn_frame_get_number(ch);
-    if (number < least || number > most) tn_channel_reject(ch, "a number that is out of range");
+    if (number < least || number > max) tn_channel_reject(ch, "a number that is out of range");
     return tn_channel_ok(ch) ? (int)number : least;
 }
 

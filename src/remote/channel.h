@@ -48,7 +48,7 @@ tn_frame_type tn_next_frame(tn_channel *ch);
 void tn_frame_get(tn_channel *ch, void *bytes, int64_t size);
 int64_t tn_frame_get_number(tn_channel *ch);
 /* A number outside the range is a failure, and gives the least. */
-int tn_frame_get_int(tn_channel *ch, int least, int most);
+int tn_frame_get_int(tn_channel *ch, int least, int max);
 void tn_frame_get_string(tn_channel *ch, char *text, size_t room);
 void tn_frame_skip_rest(tn_channel *ch);
 

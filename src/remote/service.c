@@ -17,7 +17,7 @@ typedef struct {
     const char *flag, *value;
     int commands;
     size_t field;
-    int least, most; /* both 0 for text */
+    int least, max; /* both 0 for text */
     const char *help;
 } option;
 
@@ -85,11 +85,11 @@ static tn_status store(const option *o, const char *value, tn_service *service, 
     void *field = (char *)service + o->field;
     char *end;
     long number = strtol(value, &end, 10);
-    if (!o->most) *(const char **)field = value;
-    else if (!*end && number >= o->least && number <= o->most) *(int *)field = (int)number;
+    if (!o->max) *(const char **)field = value;
+    else if (!*end && number >= o->least && number <= o->max) *(int *)field = (int)number;
     else
         return TN_ERROR(err, TN_BAD_ARGUMENT, "%s takes a whole number from %d to %d, not '%.300s'", o->flag, o->least,
-                        o->most, value);
+                        o->max, value);
     return TN_OK;
 }
 

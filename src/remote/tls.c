@@ -13,7 +13,7 @@
 /* A key from the callbacks below goes with SHA-256. ChaCha20 is for the boards that have no AES instructions. */
 #define CIPHERS "TLS_CHACHA20_POLY1305_SHA256:TLS_AES_128_GCM_SHA256"
 
-enum { MOST_AT_ONCE = 1 << 30 };
+enum { MAX_AT_ONCE = 1 << 30 };
 
 struct tn_tls_context {
     SSL_CTX *ssl;
@@ -143,11 +143,11 @@ tn_tls_outcome tn_tls_handshake(tn_tls *tls, bool dialled) {
 }
 
 ssize_t tn_tls_receive(tn_tls *tls, void *bytes, size_t size) {
-    return SSL_read(tls->ssl, bytes, size < MOST_AT_ONCE ? (int)size : MOST_AT_ONCE);
+    return SSL_read(tls->ssl, bytes, size < MAX_AT_ONCE ? (int)size : MAX_AT_ONCE);
 }
 
 ssize_t tn_tls_send(tn_tls *tls, const void *bytes, size_t size) {
-    return SSL_write(tls->ssl, bytes, size < MOST_AT_ONCE ? (int)size : MOST_AT_ONCE);
+    return SSL_write(tls->ssl, bytes, size < MAX_AT_ONCE ? (int)size : MAX_AT_ONCE);
 }
 
 bool tn_tls_has_pending(const tn_tls *tls) { return SSL_has_pending(tls->ssl); }

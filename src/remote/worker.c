@@ -10,7 +10,7 @@
 
 typedef struct {
     tn_session *session; /* NULL if the slot is free */
-    tn_region inputs;    /* their data, one after another */
+    tn_memory inputs;    /* their data, one after another */
 } loaded;
 
 typedef struct {
@@ -23,7 +23,7 @@ typedef struct {
     tn_progress *progress;
     loaded models[TN_MAX_MODELS];
     int64_t times_ns[TN_MAX_RUNS];
-    tn_region launches;
+    tn_memory launches;
     int64_t launch_count; /* -1 once there are too many */
 } worker;
 
@@ -90,7 +90,7 @@ static loaded *get_model(worker *w) {
 
 static void free_slot(loaded *m) {
     tn_session_free(m->session);
-    tn_region_free(&m->inputs);
+    tn_memory_free(&m->inputs);
     m->session = NULL;
 }
 
@@ -103,7 +103,7 @@ static tn_status unload(worker *w) {
 
 static tn_status get_inputs(tn_channel *ch, loaded *m, tn_error *err) {
     const tn_manifest *manifest = m->session->manifest;
-    if (!tn_region_reserve(&m->inputs, ch->unread + (int64_t)manifest->input_count * TN_ALIGNMENT, 0))
+    if (!tn_memory_reserve(&m->inputs, ch->unread + (int64_t)manifest->input_count * TN_ALIGNMENT, 0))
         return TN_ERROR(err, TN_NO_MEMORY, "out of memory for %" PRId64 " bytes of inputs", ch->unread);
     char *data = m->inputs.data;
     for (int i = 0; i < manifest->input_count; i++) {
@@ -126,7 +126,7 @@ static void record(void *user, int step, int64_t start_ns, int64_t end_ns) {
     worker *w = user;
     int64_t used = w->launch_count * (int64_t)sizeof(launch);
     if (used >= 0 && w->launch_count < TN_MAX_LAUNCHES &&
-        tn_region_reserve(&w->launches, used + (int64_t)sizeof(launch), used))
+        tn_memory_reserve(&w->launches, used + (int64_t)sizeof(launch), used))
         ((launch *)w->launches.data)[w->launch_count++] = (launch){step, start_ns, end_ns};
     else w->launch_count = -1;
 }
@@ -204,5 +204,5 @@ void tn_work_for(tn_channel *keeper, const tn_store *store, tn_progress *progres
     }
     tn_close_with(keeper, keeper->failure, TN_NO_STEP);
     for (int slot = 0; slot < TN_MAX_MODELS; slot++) free_slot(&w.models[slot]);
-    tn_region_free(&w.launches);
+    tn_memory_free(&w.launches);
 }

@@ -48,7 +48,7 @@ static int fail(tn_host *host, int check, int64_t detail0, int64_t detail1) {
 
 bool tn_host_reserve_scratch(tn_session *session, int64_t bytes) {
     for (int i = 0; i < session->threads; i++)
-        if (!tn_region_reserve(&session->shares[i].scratch, bytes, 0)) return false;
+        if (!tn_memory_reserve(&session->shares[i].scratch, bytes, 0)) return false;
     session->scratch_bytes = bytes;
     return true;
 }
@@ -68,8 +68,8 @@ static int launch(tn_host *host, int step, tn_kernel kernel, void *const *buffer
     return 0;
 }
 
-static void *reserve_in(tn_session *session, tn_region *region, int64_t bytes, int64_t keep_bytes) {
-    if (tn_region_reserve(region, bytes, keep_bytes)) return region->data;
+static void *reserve_in(tn_session *session, tn_memory *region, int64_t bytes, int64_t keep_bytes) {
+    if (tn_memory_reserve(region, bytes, keep_bytes)) return region->data;
     tn_host_lacks_memory(session, bytes);
     return NULL;
 }

@@ -23,17 +23,17 @@ static void take_word(cursor *in, void *word) {
     in->at += 8;
 }
 
-static int64_t take_number(cursor *in, int64_t least, int64_t most) {
+static int64_t take_number(cursor *in, int64_t least, int64_t max) {
     int64_t number = 0;
     take_word(in, &number);
-    in->bad |= number < least || number > most;
+    in->bad |= number < least || number > max;
     return in->bad ? 0 : number;
 }
 
 /* Each item takes at least two bytes, so a count cannot ask for much more memory than the file fills. */
 static int take_count(cursor *in) {
-    int64_t most = (in->end - in->at) / 2;
-    return (int)take_number(in, 0, most < INT_MAX / 2 ? most : INT_MAX / 2);
+    int64_t max = (in->end - in->at) / 2;
+    return (int)take_number(in, 0, max < INT_MAX / 2 ? max : INT_MAX / 2);
 }
 
 static const char *take_string(cursor *in) {
@@ -60,12 +60,12 @@ static void take_tensor(cursor *in, tn_tensor_info *info, axes *storage) {
     }
 }
 
-static bool take_arrays(cursor *in, tn_manifest *manifest, tn_region *memory) {
+static bool take_arrays(cursor *in, tn_manifest *manifest, tn_memory *memory) {
     int tensor_count = manifest->input_count + manifest->output_count;
     int64_t bytes = tensor_count * (int64_t)(sizeof(axes) + sizeof(tn_tensor_info) + sizeof(bool)) +
                     manifest->step_count * (int64_t)sizeof(tn_step_info) +
                     manifest->check_count * (int64_t)sizeof(tn_check_info);
-    if (!tn_region_reserve(memory, bytes, 0)) return false;
+    if (!tn_memory_reserve(memory, bytes, 0)) return false;
     /* The most strictly aligned come first. */
     axes *storage = (axes *)memory->data;
     tn_step_info *steps = (tn_step_info *)(storage + tensor_count);
@@ -95,7 +95,7 @@ static bool take_arrays(cursor *in, tn_manifest *manifest, tn_region *memory) {
 }
 
 tn_status tn_contents_decode_manifest(tn_contents *contents) {
-    tn_region bytes = contents->manifest_bytes;
+    tn_memory bytes = contents->manifest_bytes;
     if (!bytes.data) return TN_BAD_MODEL;
     cursor in = {bytes.data, bytes.data + bytes.bytes};
     tn_manifest *manifest = &contents->manifest;

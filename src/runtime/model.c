@@ -33,7 +33,7 @@ static tn_status derive_weights(tn_model *model, tn_error *err) {
     enum { BYTES_PER_THREAD = 1 << 22 };
     int64_t bytes = model->contents.manifest.derived_bytes;
     if (!bytes) return TN_OK;
-    if (!tn_region_reserve(&model->derived, bytes, 0))
+    if (!tn_memory_reserve(&model->derived, bytes, 0))
         return TN_ERROR(err, TN_NO_MEMORY, "out of memory for the model's weights");
     int threads = bytes < BYTES_PER_THREAD ? 1 : tn_platform_cores();
     if (threads > 1 + bytes / BYTES_PER_THREAD) threads = (int)(1 + bytes / BYTES_PER_THREAD);
@@ -81,8 +81,8 @@ tn_status tn_model_load_linked(const void *manifest, size_t manifest_bytes, cons
                            : TN_ERROR(err, TN_BAD_ARGUMENT, "tn_model_load_linked was given NULL");
     if (status == TN_OK) status = tn_check_processor(&contents->manifest, "the model that is linked in", err);
     if (status != TN_OK) return abandon(model, status);
-    tn_region_free(&contents->weights);
-    contents->weights = (tn_region){(char *)weights, (int64_t)weight_bytes};
+    tn_memory_free(&contents->weights);
+    contents->weights = (tn_memory){(char *)weights, (int64_t)weight_bytes};
     contents->weight_bytes = (int64_t)weight_bytes;
     (*model)->program = program;
     (*model)->is_linked = true;
@@ -101,7 +101,7 @@ static tn_status check_ranks(const char *role, const tn_tensor_info *tensors, in
 /* The compiler leaves out a step's device and reason where they are the usual ones. */
 static bool complete_steps(tn_contents *contents) {
     tn_manifest *manifest = &contents->manifest;
-    if (!tn_region_reserve(&contents->manifest_arrays, manifest->step_count * (int64_t)sizeof(tn_step_info), 0))
+    if (!tn_memory_reserve(&contents->manifest_arrays, manifest->step_count * (int64_t)sizeof(tn_step_info), 0))
         return false;
     tn_step_info *steps = (tn_step_info *)contents->manifest_arrays.data;
     for (int i = 0; i < manifest->step_count; i++) {
@@ -131,12 +131,12 @@ void tn_model_retain(tn_model *model) { atomic_fetch_add(&model->references, 1);
 
 void tn_model_free(tn_model *model) {
     if (!model || atomic_fetch_sub(&model->references, 1) > 1) return;
-    tn_residences_free(model->residences);
+    tn_device_weights_free(model->device_weights);
     if (model->release) model->release(model->program_state);
     tn_library_unload(model->library);
-    if (model->is_linked) model->contents.weights = (tn_region){0};
+    if (model->is_linked) model->contents.weights = (tn_memory){0};
     tn_contents_free(&model->contents);
-    tn_region_free(&model->derived);
+    tn_memory_free(&model->derived);
     free(model->source_paths);
     free(model);
 }

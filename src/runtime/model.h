@@ -15,11 +15,11 @@ struct tn_model {
     void *program_state;
     void (*release)(void *state); /* ends the program's life */
     void *library;
-    tn_region derived;  /* the weights that the program computed when it was loaded */
+    tn_memory derived;  /* the weights that the program computed when it was loaded */
     char *source_paths; /* the files that it was compiled from in this process (support/reads.h), or NULL */
     bool is_linked;     /* its code and weights are part of the program */
     tn_lock lock;       /* of the residences, which are all that changes */
-    tn_residence *_Atomic residences;
+    tn_device_weights *_Atomic device_weights;
     struct {
         const char *api; /* NULL unless the program only passes runs on to a server */
         int threads;

@@ -107,12 +107,12 @@ static tn_status check_sizes(reader *in, const tn_section *sections, uint32_t co
 }
 
 /* With no region, the section is only checked. */
-static tn_status read_section_into(reader *in, const char *what, tn_section section, tn_region *region) {
-    tn_region piece = {0}, *into = region ? region : &piece;
+static tn_status read_section_into(reader *in, const char *what, tn_section section, tn_memory *region) {
+    tn_memory piece = {0}, *into = region ? region : &piece;
     if (into->data) return REFUSE(in, TN_BAD_MODEL, "is damaged: it holds its %s twice" CURE, what);
-    if (!tn_region_reserve(into, region ? (int64_t)section.size : PIECE_BYTES, 0)) return no_memory(in);
+    if (!tn_memory_reserve(into, region ? (int64_t)section.size : PIECE_BYTES, 0)) return no_memory(in);
     tn_status status = read_block(in, what, into->data, section.size, region != NULL);
-    tn_region_free(&piece);
+    tn_memory_free(&piece);
     return status;
 }
 
@@ -169,8 +169,8 @@ tn_status tn_contents_read_memory(tn_contents *contents, const void *bytes, size
 }
 
 void tn_contents_free(tn_contents *contents) {
-    tn_region_free(&contents->code);
-    tn_region_free(&contents->weights);
-    tn_region_free(&contents->manifest_bytes);
-    tn_region_free(&contents->manifest_arrays);
+    tn_memory_free(&contents->code);
+    tn_memory_free(&contents->weights);
+    tn_memory_free(&contents->manifest_bytes);
+    tn_memory_free(&contents->manifest_arrays);
 }

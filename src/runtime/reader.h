@@ -7,9 +7,9 @@
 
 typedef struct {
     tn_manifest manifest;
-    tn_region code, weights;
+    tn_memory code, weights;
     int64_t weight_bytes;
-    tn_region manifest_bytes, manifest_arrays; /* what the manifest points into */
+    tn_memory manifest_bytes, manifest_arrays; /* what the manifest points into */
 } tn_contents;
 
 typedef enum { TN_READ_ALL, TN_READ_MANIFEST /* the other sections are checked, but not kept */ } tn_reading;

@@ -17,12 +17,12 @@ static bool allocate_tables(tn_session *session) {
     session->input_data = tn_new_array(manifest->input_count, sizeof(void *));
     session->input_shapes = tn_new_array(manifest->input_count, sizeof(int64_t *));
     session->outputs = tn_new_array(manifest->output_count, sizeof(tn_session_result));
-    session->slots = tn_new_array(manifest->slot_count, sizeof(tn_region));
+    session->slots = tn_new_array(manifest->slot_count, sizeof(tn_memory));
     if (tn_api_counts(tn_model_device_api(session->model))) {
         session->counters = tn_new_array(1 + manifest->step_count, sizeof(tn_counters));
         if (!session->counters) return false;
     }
-    if (tn_region_reserve(&session->share_memory, session->threads * (int64_t)sizeof(tn_share), 0))
+    if (tn_memory_reserve(&session->share_memory, session->threads * (int64_t)sizeof(tn_share), 0))
         session->shares = (tn_share *)session->share_memory.data;
     return session->inputs && session->input_data && session->input_shapes && session->outputs && session->slots &&
            session->shares;
@@ -33,7 +33,7 @@ static tn_status allocate(tn_session *session, tn_error *err) {
     const tn_manifest *manifest = session->manifest;
     if (!allocate_tables(session)) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a session");
     bool is_on_cpu = !session->model->program->device;
-    if (!tn_region_reserve(&session->arena, is_on_cpu ? manifest->arena_bytes : 0, 0) ||
+    if (!tn_memory_reserve(&session->arena, is_on_cpu ? manifest->arena_bytes : 0, 0) ||
         !tn_host_reserve_scratch(session, is_on_cpu ? manifest->scratch_bytes : 0))
         return TN_ERROR(err, TN_NO_MEMORY,
                         "out of memory: the model needs %" PRId64 " bytes for activations, and %" PRId64
@@ -42,7 +42,7 @@ static tn_status allocate(tn_session *session, tn_error *err) {
     for (int i = 0; i < manifest->output_count; i++) {
         const tn_tensor_info *info = &manifest->outputs[i];
         int64_t bytes = tn_dense_bytes(info, info->shape);
-        if (bytes >= 0 && !tn_region_reserve(&session->outputs[i].own, bytes, 0))
+        if (bytes >= 0 && !tn_memory_reserve(&session->outputs[i].own, bytes, 0))
             return TN_ERROR(err, TN_NO_MEMORY, "out of memory: output '%.300s' needs %" PRId64 " bytes", info->name,
                             bytes);
     }
@@ -107,12 +107,12 @@ void tn_session_free(tn_session *session) {
     if (!session) return;
     tn_pool_free(session->pool);
     tn_device_session_free(session);
-    for (int i = 0; session->shares && i < session->threads; i++) tn_region_free(&session->shares[i].scratch);
-    for (int i = 0; session->slots && i < session->manifest->slot_count; i++) tn_region_free(&session->slots[i]);
+    for (int i = 0; session->shares && i < session->threads; i++) tn_memory_free(&session->shares[i].scratch);
+    for (int i = 0; session->slots && i < session->manifest->slot_count; i++) tn_memory_free(&session->slots[i]);
     for (int i = 0; session->outputs && i < session->manifest->output_count; i++)
-        tn_region_free(&session->outputs[i].own);
-    tn_region_free(&session->share_memory);
-    tn_region_free(&session->arena);
+        tn_memory_free(&session->outputs[i].own);
+    tn_memory_free(&session->share_memory);
+    tn_memory_free(&session->arena);
     free(session->counters);
     free(session->slots);
     free(session->outputs);
@@ -205,7 +205,7 @@ tn_status tn_session_bind_device_output(tn_session *session, int index, tn_devic
 
 /* Whether a tensor lies in the memory that a run will write an output to. */
 static bool overlaps(const tn_dense *tensor, const tn_session_result *out) {
-    tn_region written = out->bound.data ? (tn_region){out->bound.data, out->bound.bytes} : out->own;
+    tn_memory written = out->bound.data ? (tn_memory){out->bound.data, out->bound.bytes} : out->own;
     uintptr_t a = (uintptr_t)tensor->data, b = (uintptr_t)written.data;
     return a && tensor->bytes && written.bytes && a < b + (uintptr_t)written.bytes && b < a + (uintptr_t)tensor->bytes;
 }
@@ -218,7 +218,7 @@ static int find_overlap(const tn_session *session, const tn_dense *tensor) {
 }
 
 /* The same, for a port that may have been given a device tensor. */
-static int find_same_tensor(const tn_session *session, const tn_port *port) {
+static int find_same_tensor(const tn_session *session, const tn_device_binding *port) {
     for (int i = 0; port->given && i < session->manifest->output_count; i++)
         if (port != &session->device->outputs[i] && port->given == session->device->outputs[i].given) return i;
     return -1;
@@ -230,7 +230,8 @@ static tn_status check_bindings(const tn_session *session, tn_error *err) {
     for (int i = 0; i < manifest->input_count; i++) {
         const tn_tensor_info *info = &manifest->inputs[i];
         if (!manifest->input_needed[i]) continue;
-        const tn_port *port = session->device && session->device->inputs[i].given ? &session->device->inputs[i] : NULL;
+        const tn_device_binding *port =
+            session->device && session->device->inputs[i].given ? &session->device->inputs[i] : NULL;
         if (!session->inputs[i].data && !port)
             return TN_ERROR(err, TN_BAD_ARGUMENT, "input '%.300s' has no value; it takes %s of the shape %s",
                             info->name, tn_dtype_name(info->dtype),
@@ -284,13 +285,13 @@ const DLTensor *tn_session_output(const tn_session *session, int index) {
 
 typedef struct {
     DLManagedTensor tensor;
-    tn_region memory;
+    tn_memory memory;
     int64_t shape[TN_MAX_RANK], strides[TN_MAX_RANK];
 } taken_output;
 
 static void free_taken_output(DLManagedTensor *tensor) {
     taken_output *taken = tensor->manager_ctx;
-    tn_region_free(&taken->memory);
+    tn_memory_free(&taken->memory);
     free(taken);
 }
 
@@ -311,7 +312,7 @@ tn_status tn_session_take_output(tn_session *session, int index, DLManagedTensor
     *taken = (taken_output){{out->result, taken, free_taken_output}, out->own};
     taken->tensor.dl_tensor.shape = memcpy(taken->shape, out->shape, sizeof taken->shape);
     taken->tensor.dl_tensor.strides = memcpy(taken->strides, out->strides, sizeof taken->strides);
-    out->own = (tn_region){0};
+    out->own = (tn_memory){0};
     out->result.data = NULL;
     *output = &taken->tensor;
     return TN_OK;

@@ -9,7 +9,7 @@
 
 typedef struct {
     tn_dense bound; /* the caller's memory, if its data is not NULL */
-    tn_region own;
+    tn_memory own;
     bool is_shaped;  /* the program has asked for the output */
     DLTensor result; /* its data is NULL until then, and if it stays on a device */
     int64_t shape[TN_MAX_RANK], strides[TN_MAX_RANK];
@@ -22,7 +22,7 @@ struct tn_session {
     int threads;
     tn_pool *pool;
     tn_device_session *device; /* NULL if the model runs on the CPU */
-    tn_region arena, share_memory, *slots;
+    tn_memory arena, share_memory, *slots;
     tn_share *shares;
     int64_t scratch_bytes; /* that every share has */
 

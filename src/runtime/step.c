@@ -2,7 +2,7 @@
 
 #include <stdbool.h>
 
-enum { MOST_PIECES_EACH = 16, FROM_FRONT = 1, FROM_BACK = 1 << 16 };
+enum { MAX_PIECES_EACH = 16, FROM_FRONT = 1, FROM_BACK = 1 << 16 };
 
 /* A share's failure is only written when there is one, so its cache line usually stays where it is. */
 static bool run_piece(const tn_step *step, tn_share *share, int piece, bool resumes) {
@@ -44,7 +44,7 @@ static void run_share(void *argument, int index) {
 
 tn_failure tn_run_step(tn_pool *pool, tn_step step) {
     if (step.threads == 1 || step.pieces < step.threads) step.pieces = step.threads;
-    if (step.pieces / MOST_PIECES_EACH >= step.threads) step.pieces = MOST_PIECES_EACH * step.threads;
+    if (step.pieces / MAX_PIECES_EACH >= step.threads) step.pieces = MAX_PIECES_EACH * step.threads;
     if (step.threads > 1) tn_pool_run(pool, run_share, &step);
     else run_share(&step, 0);
     tn_failure first = {0};

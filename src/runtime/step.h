@@ -17,7 +17,7 @@ typedef struct {
 
 /* What one thread keeps to itself. It has its own cache line, so that threads do not contend. */
 typedef struct {
-    _Alignas(TN_ALIGNMENT) tn_region scratch;
+    _Alignas(TN_ALIGNMENT) tn_memory scratch;
     atomic_uint taken; /* from the front of its run, in the low half, and from the back; 0 between steps */
     tn_failure failure;
 } tn_share;

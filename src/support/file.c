@@ -67,13 +67,13 @@ void tn_make_folders(tn_ctx *c, const char *path) {
     }
 }
 
-static void remove_temp_folder(void *folder) { tn_remove_litter(folder); }
+static void remove_temp_folder(void *folder) { tn_remove_temporary(folder); }
 
 const char *tn_temp_folder(tn_ctx *c) {
-    tn_litter *folder = TN_NEW(c, tn_litter, 1);
+    tn_temporary *folder = TN_NEW(c, tn_temporary, 1);
     tn_defer(c, remove_temp_folder, folder);
     /* Absolute, so that it is still found after a change of folder. */
-    int error = tn_make_litter(c, folder, TN_TEMPORARY_FOLDER, tn_real_path(c, tn_temp_root()) ?: tn_temp_root());
+    int error = tn_make_temporary(c, folder, TN_TEMPORARY_FOLDER, tn_real_path(c, tn_temp_root()) ?: tn_temp_root());
     if (error)
         tn_fail(c, TN_BAD_FILE, "cannot make a temporary folder in %s: %s%s", tn_quoted(c, tn_temp_root()),
                 strerror(error), tn_cure_for_temp(error));

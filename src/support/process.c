@@ -197,12 +197,12 @@ static void run_in_group(tn_ctx *c, child *jobs, int count, int at_once) {
 }
 
 const char *tn_first_lines(tn_ctx *c, const char *output) {
-    enum { MOST_LINES = 8, MOST_COLUMNS = 160 };
+    enum { MAX_LINES = 8, MAX_COLUMNS = 160 };
     tn_text text = {0};
-    for (int line = 0; *output && line < MOST_LINES; line++) {
+    for (int line = 0; *output && line < MAX_LINES; line++) {
         size_t length = strcspn(output, "\n");
         tn_print(c, &text, "\n    ");
-        for (size_t i = 0; i < length && i < MOST_COLUMNS; i++) {
+        for (size_t i = 0; i < length && i < MAX_COLUMNS; i++) {
             unsigned char letter = (unsigned char)output[i];
             if (letter >= 0xc0) tn_append(c, &text, "'", 1); /* gcc's only letters beyond ASCII are its quotes */
             else if (letter < 0x80) tn_print(c, &text, "%c", isprint(letter) ? letter : ' ');

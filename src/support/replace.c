@@ -19,7 +19,7 @@ struct tn_sink {
     const char *target; /* without links, so that a link stays a link */
     bool is_new;
     bool is_durable;    /* it must survive a power cut, as the files of a cache and temporary ones need not */
-    tn_litter draft;    /* none for a device or a pipe, which a rename would destroy */
+    tn_temporary draft; /* none for a device or a pipe, which a rename would destroy */
     const char *backup; /* a second name for the old file, while others are put in place */
 };
 
@@ -61,7 +61,7 @@ static void open_draft(tn_ctx *c, tn_sink *sink) {
     sink->target = target;
     sink->is_durable = !c->drafts->are_private && !tn_is_temporary(target);
     bool starts_private = c->drafts->are_private || !sink->is_new;
-    int error = tn_make_litter(c, &sink->draft, starts_private ? TN_PRIVATE_FILE : TN_UNFINISHED_FILE, folder);
+    int error = tn_make_temporary(c, &sink->draft, starts_private ? TN_PRIVATE_FILE : TN_UNFINISHED_FILE, folder);
     if (error == ENOENT)
         tn_fail(c, TN_BAD_FILE, "cannot write %s: there is no folder %s", tn_quoted(c, sink->path),
                 tn_quoted(c, folder));
@@ -175,7 +175,7 @@ static void write_drafts(tn_ctx *c, bool are_private, void (*body)(tn_ctx *, voi
     if (status == TN_OK) status = tn_try(c, put_all_in_place, &drafts, &err);
     TN_EACH (sink, drafts.sinks) {
         if (sink->fd >= 0) close(sink->fd);
-        tn_remove_litter(&sink->draft);
+        tn_remove_temporary(&sink->draft);
     }
     if (status != TN_OK) tn_rethrow(c, &err);
 }

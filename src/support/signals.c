@@ -49,10 +49,10 @@ void tn_untrack(tn_leftover *leftover) {
 
 /* A handler may not list a folder, as that allocates. It may start another program in this one's place. */
 static _Noreturn void remove_paths_and_exit(void) {
-    enum { FIRST_PATH = 4, MOST_WORDS = 256 };
-    const char *words[MOST_WORDS + 1] = {"sh", "-c", "command -p rm -rf -- \"$@\"; exit 1", "sh"};
+    enum { FIRST_PATH = 4, MAX_WORDS = 256 };
+    const char *words[MAX_WORDS + 1] = {"sh", "-c", "command -p rm -rf -- \"$@\"; exit 1", "sh"};
     int count = FIRST_PATH;
-    for (const tn_leftover *l = leftovers; l && count < MOST_WORDS; l = l->next)
+    for (const tn_leftover *l = leftovers; l && count < MAX_WORDS; l = l->next)
         if (l->path) words[count++] = l->path;
     if (count > FIRST_PATH) execve("/bin/sh", (char *const *)words, (char *const[]){NULL});
     _exit(1);

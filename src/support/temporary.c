@@ -61,7 +61,7 @@ static uint32_t machine_number(void) {
 }
 
 /* Not mkstemp, which ignores the umask. EEXIST also means that another process collected it before it was locked. */
-static int create_locked(tn_litter_kind kind, const char *path, int *fd) {
+static int create_locked(tn_temporary_kind kind, const char *path, int *fd) {
     if (kind == TN_TEMPORARY_FOLDER && mkdir(path, 0700) != 0) return errno;
     mode_t mode = kind == TN_UNFINISHED_FILE ? 0666 : 0600;
     *fd = kind == TN_TEMPORARY_FOLDER ? open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
@@ -76,29 +76,29 @@ static int create_locked(tn_litter_kind kind, const char *path, int *fd) {
     return EEXIST;
 }
 
-int tn_make_litter(tn_ctx *c, tn_litter *litter, tn_litter_kind kind, const char *folder) {
-    enum { MOST_ATTEMPTS = 100 };
+int tn_make_temporary(tn_ctx *c, tn_temporary *temporary, tn_temporary_kind kind, const char *folder) {
+    enum { MAX_ATTEMPTS = 100 };
     const char *prefix = tn_format(c, "%s%08" PRIx32 "-", prefixes[kind], machine_number());
     collect(folder, prefixes[kind], prefix);
     int error = EEXIST;
-    for (int attempt = 0; attempt < MOST_ATTEMPTS && error == EEXIST; attempt++) {
+    for (int attempt = 0; attempt < MAX_ATTEMPTS && error == EEXIST; attempt++) {
         uint64_t number = tn_hash_mix(tn_hash_mix((uint64_t)getpid(), (uint64_t)tn_clock_ns()), (uint64_t)attempt);
         const char *path = tn_format(c, "%s/%s%016" PRIx64, folder, prefix, number);
         sigset_t held = tn_hold_signals();
-        error = create_locked(kind, path, &litter->fd);
+        error = create_locked(kind, path, &temporary->fd);
         if (!error) {
-            litter->path = litter->leftover.path = path;
-            tn_track(&litter->leftover);
+            temporary->path = temporary->leftover.path = path;
+            tn_track(&temporary->leftover);
         }
         tn_release_signals(held);
     }
     return error;
 }
 
-void tn_remove_litter(tn_litter *litter) {
-    if (!litter->path) return;
-    remove_tree(AT_FDCWD, litter->path);
-    tn_untrack(&litter->leftover);
-    close(litter->fd);
-    litter->path = NULL;
+void tn_remove_temporary(tn_temporary *temporary) {
+    if (!temporary->path) return;
+    remove_tree(AT_FDCWD, temporary->path);
+    tn_untrack(&temporary->leftover);
+    close(temporary->fd);
+    temporary->path = NULL;
 }

@@ -83,14 +83,14 @@ void fuzz_touch(const void *data, size_t size) {
 }
 
 bool fuzz_set_inputs(tn_ctx *c, tn_session *session, int64_t open_size) {
-    enum { MOST_BYTES = 1 << 16 };
+    enum { MAX_BYTES = 1 << 16 };
     for (int i = 0; i < session->manifest->input_count; i++) {
         const tn_tensor_info *info = &session->manifest->inputs[i];
         int64_t *shape = TN_NEW(c, int64_t, info->rank);
         for (int axis = 0; axis < info->rank; axis++)
             shape[axis] = info->shape[axis] < 0 ? open_size : info->shape[axis];
         int64_t bytes = tn_dense_bytes(info, shape), item = (info->dtype.bits + 7) / 8;
-        if (bytes < 0 || bytes > MOST_BYTES) return false;
+        if (bytes < 0 || bytes > MAX_BYTES) return false;
         uint8_t *data = tn_alloc(c, (size_t)bytes);
         for (int64_t at = 0; at < bytes; at += 2 * item) data[at] = 1;
         tn_error err;

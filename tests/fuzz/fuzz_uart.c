@@ -24,11 +24,11 @@ typedef struct {
 static void put_on_wire(void *line, uint8_t byte) { tn_append(((wire *)line)->c, &((wire *)line)->bytes, &byte, 1); }
 
 static tn_bytes framed(tn_ctx *c, tn_bytes input) {
-    enum { RAW = 0x80, MOST_PIECES = 100 /* whose answers all fit in a socket that is not read */ };
+    enum { RAW = 0x80, MAX_PIECES = 100 /* whose answers all fit in a socket that is not read */ };
     wire line = {c};
-    for (int i = 0; i < MOST_PIECES && input.size; i++) {
+    for (int i = 0; i < MAX_PIECES && input.size; i++) {
         uint8_t length = fuzz_take_byte(&input);
-        size_t size = (size_t)tn_imin(length == RAW - 1 ? TN_UART_MOST_PAYLOAD : length % RAW, (int64_t)input.size);
+        size_t size = (size_t)tn_imin(length == RAW - 1 ? TN_UART_MAX_PAYLOAD : length % RAW, (int64_t)input.size);
         if (length & RAW || !size) tn_append(c, &line.bytes, input.data, size);
         else tn_uart_send(input.data, size, put_on_wire, &line);
         input = (tn_bytes){input.data + size, input.size - size};

@@ -53,20 +53,20 @@ static tn_import_request pin_inputs(tn_ctx *c, const tn_model_file *file, const 
     return request;
 }
 
-static double most_elements(tn_exprs shape) {
-    double most = 1;
-    TN_EACH (dim, shape) most *= (double)tn_imax(dim->hi, 1);
-    return most;
+static double max_elements(tn_exprs shape) {
+    double max = 1;
+    TN_EACH (dim, shape) max *= (double)tn_imax(dim->hi, 1);
+    return max;
 }
 
 /* A model may rightly run for as long as it likes, which must not be taken for a hang. */
 static bool is_quick(tn_ctx *c, const tn_graph *graph) {
-    enum { MOST_ELEMENTS = 1 << 12, MOST_STEPS = 1 << 16 };
+    enum { MAX_ELEMENTS = 1 << 12, MAX_STEPS = 1 << 16 };
     tn_nodes all = tn_all_nodes(c, graph);
     TN_EACH (n, all) {
-        double elements = most_elements(n->shape);
-        if (n->op == &tn_op_loop || elements > MOST_ELEMENTS) return false;
-        if (n->op->define && elements * most_elements(n->op->define(c, n).extents) > MOST_STEPS) return false;
+        double elements = max_elements(n->shape);
+        if (n->op == &tn_op_loop || elements > MAX_ELEMENTS) return false;
+        if (n->op->define && elements * max_elements(n->op->define(c, n).extents) > MAX_STEPS) return false;
     }
     return true;
 }
@@ -98,8 +98,8 @@ static void compile(tn_ctx *c, void *argument) {
 /* A model of few nodes, which was imported in little memory, has no reason to need much afterwards. */
 static void compile_in_proportion(tn_ctx *c, job j) {
     static const char too_much[] = "compiling takes far more memory than importing did";
-    enum { MOST_NODES = 1000 };
-    if (tn_all_nodes(c, j.graph).len > MOST_NODES) return;
+    enum { MAX_NODES = 1000 };
+    if (tn_all_nodes(c, j.graph).len > MAX_NODES) return;
     c->cap = (tn_memory_cap){1 << 29, too_much};
     tn_error err;
     if (!fuzz_passed(tn_try(c, compile, &j, &err), &err) && strstr(err.message, too_much)) fuzz_report(err.message);

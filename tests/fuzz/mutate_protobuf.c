@@ -4,7 +4,7 @@
 #include "import/common/protobuf.h"
 #include "mutate.h"
 
-enum { MOST_FIELDS = 2048, DEEPEST = 12, MOST_BYTES = 1 << 16, SLACK = 64, NO_PARENT = -1 };
+enum { MAX_FIELDS = 2048, DEEPEST = 12, MAX_BYTES = 1 << 16, SLACK = 64, NO_PARENT = -1 };
 
 typedef struct {
     tn_proto read;
@@ -15,12 +15,12 @@ typedef struct {
 } field;
 
 typedef struct {
-    field v[MOST_FIELDS];
+    field v[MAX_FIELDS];
     int len;
 } fields;
 
 typedef struct {
-    uint8_t data[MOST_BYTES + SLACK];
+    uint8_t data[MAX_BYTES + SLACK];
     size_t size;
 } buffer;
 
@@ -35,7 +35,7 @@ static bool reads_as_message(tn_bytes bytes) {
 
 static void list_fields(fields *all, tn_bytes message, int parent, int depth) {
     tn_proto p = tn_proto_open(message);
-    for (const uint8_t *start = message.data; all->len < MOST_FIELDS && tn_proto_step(&p) == TN_PROTO_FIELD;
+    for (const uint8_t *start = message.data; all->len < MAX_FIELDS && tn_proto_step(&p) == TN_PROTO_FIELD;
          start = p.rest.data) {
         uint64_t path = (parent == NO_PARENT ? 0 : all->v[parent].path) * 31 + p.number;
         bool is_message = p.wire == TN_WIRE_BYTES && depth < DEEPEST && reads_as_message(p.payload);
@@ -64,7 +64,7 @@ static void put_field(buffer *b, const field *like, const buffer *payload) {
 /* A name, the raw data of a tensor, or a packed list. */
 static void change_bytes(mutation *m, tn_bytes old, buffer *b) {
     put(b, old.data, old.size);
-    mutation inner = {b->data, b->size, MOST_BYTES, .random = ++m->random};
+    mutation inner = {b->data, b->size, MAX_BYTES, .random = ++m->random};
     size_t how = mutation_below(m, 4);
     if (how == 0 || !old.size) inner.size = LLVMFuzzerMutate(b->data, b->size, b->size + 8);
     else if (how == 1 || old.size % 4) b->data[mutation_below(m, b->size)] = (uint8_t)mutation_below(m, 6);
@@ -115,7 +115,7 @@ void mutate_protobuf(mutation *m) {
     static buffer changed, payload;
     all.len = 0;
     list_fields(&all, (tn_bytes){m->data, m->size}, NO_PARENT, 0);
-    if (!all.len || m->size > MOST_BYTES) return;
+    if (!all.len || m->size > MAX_BYTES) return;
     const field *f = &all.v[mutation_below(m, (size_t)all.len)];
     if (f->is_message) f = &all.v[mutation_below(m, (size_t)all.len)]; /* most such changes only break a link */
     changed.size = 0;

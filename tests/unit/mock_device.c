@@ -6,7 +6,7 @@
 #include "harness.h"
 #include "runtime/error.h"
 
-enum { N = MOCK_SIZE, MOST_RECORDED = 8, SCALE = 0, COUNT_UP = 1 };
+enum { N = MOCK_SIZE, MAX_RECORDED = 8, SCALE = 0, COUNT_UP = 1 };
 
 typedef struct {
     int kernel;
@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     bool is_recording;
     int recorded_count;
-    call recorded[MOST_RECORDED];
+    call recorded[MAX_RECORDED];
 } queue;
 
 mock_counts mock_seen;
@@ -178,7 +178,7 @@ tn_model *mock_model(tn_ctx *c, tn_device_code code) {
     tn_model *model;
     assert_ok(tn_model_adopt(&manifest, tn_copy(c, &program, sizeof program), NULL, NULL, &model, &err));
     tn_defer(c, free_model, model);
-    assert_true(tn_region_reserve(&model->contents.weights, sizeof mock_weights, 0));
+    assert_true(tn_memory_reserve(&model->contents.weights, sizeof mock_weights, 0));
     memcpy(model->contents.weights.data, mock_weights, sizeof mock_weights);
     model->contents.weight_bytes = sizeof mock_weights;
     mock_seen.builds = mock_seen.allocations = mock_seen.launches = mock_seen.recordings = mock_seen.replays = 0;

@@ -293,7 +293,7 @@ tn_graph *random_graph(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *inpu
     static tn_node *(*const steps[])(maker *, tn_node *) = {
         conv,   conv,   conv,   conv,      conv,    pool,    pool,  matmul, matmul, attention, unary,  unary,
         binary, binary, binary, transpose, reshape, reshape, slice, concat, pad,    gather,    reduce, rows};
-    enum { STEPS = 12, MOST_ELEMENTS = 40000 };
+    enum { STEPS = 12, MAX_ELEMENTS = 40000 };
     *inputs = (tensors){0};
     maker m = {c, seed, is_symbolic, inputs};
     tn_begin_graph(c);
@@ -303,7 +303,7 @@ tn_graph *random_graph(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *inpu
         TN_PUSH(c, m.made, x);
         if (one_in(&m, 8)) TN_PUSH(c, outputs, x);
         tn_node *next = steps[draw(&m.seed, TN_COUNT(steps))](&m, x);
-        if (count_of(&m, next->shape) <= MOST_ELEMENTS) x = next;
+        if (count_of(&m, next->shape) <= MAX_ELEMENTS) x = next;
     }
     TN_PUSH(c, outputs, x);
     return finish_graph(c, outputs);
@@ -311,7 +311,7 @@ tn_graph *random_graph(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *inpu
 
 tn_graph *quantized_graph(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *inputs) {
     static tn_node *(*const steps[])(maker *, tn_node *) = {conv, conv, conv, conv, matmul, pool, transpose};
-    enum { STEPS = 5, MOST_ELEMENTS = 40000 };
+    enum { STEPS = 5, MAX_ELEMENTS = 40000 };
     *inputs = (tensors){0};
     maker m = {c, seed, is_symbolic, inputs, .is_quantized = true};
     tn_begin_graph(c);
@@ -319,7 +319,7 @@ tn_graph *quantized_graph(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *i
     tn_nodes outputs = {0};
     for (int i = 0; i < STEPS; i++) {
         tn_node *next = steps[draw(&m.seed, TN_COUNT(steps))](&m, through_codes(&m, x, 0x1p-6));
-        if (count_of(&m, next->shape) <= MOST_ELEMENTS) x = next;
+        if (count_of(&m, next->shape) <= MAX_ELEMENTS) x = next;
         if (i == STEPS - 1 || one_in(&m, 3)) TN_PUSH(c, outputs, x);
     }
     return finish_graph(c, outputs);

@@ -156,13 +156,14 @@ static void recover(tn_status status, const tn_error *err) {
     } while (0)
 
 /* Lives once for each of the life's requests, with only that one refused, and once with all from then on. */
-static void refuse_each_request(tn_ctx *c, void (*life)(tn_ctx *, void *), const void *argument, int least_failures) {
+static void refuse_each_request(tn_ctx *c, void (*live_range)(tn_ctx *, void *), const void *argument,
+                                int least_failures) {
     failures = 0;
     for (int64_t nth = 1, total = 1; nth <= total + 1; nth++) {
         for (int lasts = 0; lasts < 2; lasts++) {
             holdings before = count_holdings();
             nth_refused = nth, refusals_in_a_row = lasts ? INT32_MAX : 1;
-            tn_work_apart(c, life, NULL, (void *)argument);
+            tn_work_apart(c, live_range, NULL, (void *)argument);
             last_refused = 0;
             total = tn_imax(total, requests);
             assert_holds_no_more_than(before);

@@ -7,7 +7,7 @@
 #include "ops/shape/compact.h"
 #include "ops/vision/detect.h"
 
-enum { BATCH = 2, CLASSES = 3, MOST_BOXES = 24, MOST_KEPT = 5, SLOTS = 9, PER_BOX = 2 };
+enum { BATCH = 2, CLASSES = 3, MAX_BOXES = 24, MAX_KEPT = 5, SLOTS = 9, PER_BOX = 2 };
 static const float overlap_limit = 0.25F, threshold = 0.25F;
 
 typedef struct {
@@ -40,7 +40,7 @@ static float *add_input(tn_ctx *c, scene *s, tn_ints shape, uint64_t *seed, int 
 }
 
 static scene random_scene(tn_ctx *c, uint64_t seed) {
-    scene s = {(int)(seed % (MOST_BOXES + 1))};
+    scene s = {(int)(seed % (MAX_BOXES + 1))};
     s.boxes = add_input(c, &s, TN_INTS(c, BATCH, s.count, 4), &seed, 5, 1);
     s.scores = add_input(c, &s, TN_INTS(c, BATCH, CLASSES, s.count), &seed, 9, 0.125F);
     s.labels = add_input(c, &s, TN_INTS(c, BATCH, s.count), &seed, 2, 1);
@@ -69,17 +69,17 @@ static float overlap_of(const float *a, const float *b, tn_box_form form) {
 }
 
 typedef struct {
-    int count, boxes[MOST_KEPT];
-    float scores[MOST_KEPT];
+    int count, boxes[MAX_KEPT];
+    float scores[MAX_KEPT];
 } outcome;
 
 /* Takes the best, has it strike or soften all the others at once, and repeats. */
 static outcome suppress_plainly(const scene *s, int picture, const float *given, rules r) {
-    float scores[MOST_BOXES];
+    float scores[MAX_BOXES];
     const float *labels = s->labels + (ptrdiff_t)picture * s->count;
     for (int i = 0; i < s->count; i++) scores[i] = given[i];
     outcome kept = {0};
-    while (kept.count < MOST_KEPT) {
+    while (kept.count < MAX_KEPT) {
         int best = -1;
         for (int i = 0; i < s->count; i++) {
             bool counts = scores[i] > threshold || (r.admits_threshold && scores[i] == threshold);
@@ -103,7 +103,7 @@ static outcome suppress_plainly(const scene *s, int picture, const float *given,
 static tn_suppression begin_model(tn_ctx *c, rules r) {
     tn_begin_graph(c);
     tn_expr *batch = tn_index(c, BATCH), *count = tn_symbol(c, "count", 0, TN_MAX_DIM);
-    tn_suppression of = {.form = r.form, .most = tn_index(c, MOST_KEPT), .softens_only = r.softens_only};
+    tn_suppression of = {.form = r.form, .max = tn_index(c, MAX_KEPT), .softens_only = r.softens_only};
     of.boxes = tn_input(c, "boxes", TN_F32, TN_EXPRS(c, batch, count, tn_index(c, 4)));
     of.scores = tn_input(c, "scores", TN_F32, TN_EXPRS(c, batch, tn_index(c, CLASSES), count));
     tn_node *labels = tn_input(c, "labels", TN_F32, TN_EXPRS(c, batch, count));
@@ -126,18 +126,18 @@ typedef void (*checker)(const scene *s, rules r, tensors got);
 
 static void try_scenes(tn_ctx *c, tn_nodes outputs, const char *target, rules r, checker check) {
     tn_model *model = compile_graph(c, finish_graph(c, outputs), target, true);
-    for (int seed = 0; seed < seeds_to_try(2 * MOST_BOXES); seed++) {
+    for (int seed = 0; seed < seeds_to_try(2 * MAX_BOXES); seed++) {
         scene s = random_scene(c, (uint64_t)seed);
         check(&s, r, run_model(c, model, s.inputs, 2));
     }
 }
 
 static void check_lists(const scene *s, rules r, tensors got) {
-    int64_t slots = tn_imin(s->count, MOST_KEPT);
+    int64_t slots = tn_imin(s->count, MAX_KEPT);
     assert_int_equal(got.v[0].shape.v[2], slots);
     for (int list = 0; list < BATCH * CLASSES; list++) {
         outcome want = suppress_plainly(s, list / CLASSES, scores_of(s, 0, list), r);
-        bool is_kept[MOST_BOXES] = {0};
+        bool is_kept[MAX_BOXES] = {0};
         for (int i = 0; i < slots; i++) {
             expect(got.v[0], list * slots + i, i < want.count ? want.boxes[i] : -1);
             expect(got.v[1], list * slots + i, want.scores[i]);
@@ -167,8 +167,8 @@ SANDBOXED(generated_code_follows_them_too) {
 static void check_selection(const scene *s, rules r, tensors got) {
     outcome want = suppress_plainly(s, 0, s->scores, r);
     assert_int_equal(got.v[0].shape.v[0], want.count);
-    assert_int_equal(got.v[1].shape.v[0], MOST_KEPT);
-    for (int i = 0; i < MOST_KEPT; i++) {
+    assert_int_equal(got.v[1].shape.v[0], MAX_KEPT);
+    for (int i = 0; i < MAX_KEPT; i++) {
         if (i < want.count) expect(got.v[0], i, want.boxes[i]);
         expect(got.v[1], i, want.boxes[i]);
         expect(got.v[2], i, want.scores[i]);
@@ -224,11 +224,11 @@ static int best_class(const scene *s, int picture, int box, int other_than) {
 
 static void check_by_box(const scene *s, rules r, tensors got) {
     for (int picture = 0; picture < BATCH; picture++) {
-        float best[MOST_BOXES];
+        float best[MAX_BOXES];
         for (int i = 0; i < s->count; i++) best[i] = scores_of(s, picture, best_class(s, picture, i, -1))[i];
         outcome want = suppress_plainly(s, picture, best, r);
-        for (int i = 0, k = -1; i < MOST_KEPT * PER_BOX; i++) {
-            int slot = picture * MOST_KEPT * PER_BOX + i, box = want.boxes[i / PER_BOX];
+        for (int i = 0, k = -1; i < MAX_KEPT * PER_BOX; i++) {
+            int slot = picture * MAX_KEPT * PER_BOX + i, box = want.boxes[i / PER_BOX];
             if (i / PER_BOX >= want.count) {
                 expect_detection(got, slot, NULL, 0, 0);
                 continue;

@@ -78,9 +78,9 @@ static int64_t value_at(tn_ctx *c, tn_expr *e, tn_exprs vars, int64_t x, int64_t
 SANDBOXED(shortened_rounding_is_exact) {
     uint64_t seed = 3;
     for (int trial = 0; trial < seeds_to_try(120); trial++) {
-        int64_t most = (INT64_C(1) << (4 + draw(&seed, 27))) - 1, least_places = draw(&seed, 3);
+        int64_t max = (INT64_C(1) << (4 + draw(&seed, 27))) - 1, least_places = draw(&seed, 3);
         tn_exprs vars =
-            TN_EXPRS(c, tn_new_alias(c, "x", &(tn_expr){.dtype = TN_I32, .lanes = 1, .lo = -most, .hi = most}),
+            TN_EXPRS(c, tn_new_alias(c, "x", &(tn_expr){.dtype = TN_I32, .lanes = 1, .lo = -max, .hi = max}),
                      tn_new_alias(c, "e", &(tn_expr){.dtype = TN_I32, .lanes = 1, .lo = -31, .hi = -least_places}));
         tn_expr *fraction = tn_int(c, TN_I32, (1 << 30) + (trial % 2 ? draw(&seed, 1 << 30) : 0));
         tn_expr *steps = tn_shift_rounding(c, tn_high_product(c, vars.v[0], fraction), tn_unary(c, TN_NEG, vars.v[1]));
@@ -90,8 +90,8 @@ SANDBOXED(shortened_rounding_is_exact) {
         assert_true(forms[0] != plain && forms[1] != plain);
         for (int i = 0; i < 60; i++) {
             int64_t places = least_places + draw(&seed, i % 2 ? 4 : 32 - least_places);
-            int64_t reach = i % 3 ? tn_imin(most, INT64_C(300) << places) : most;
-            int64_t x = i < 2 ? (i ? most : -most) : draw(&seed, 2 * reach + 1) - reach;
+            int64_t reach = i % 3 ? tn_imin(max, INT64_C(300) << places) : max;
+            int64_t x = i < 2 ? (i ? max : -max) : draw(&seed, 2 * reach + 1) - reach;
             for (int form = 0; form < 2; form++)
                 assert_int_equal(value_at(c, forms[form], vars, x, -places), value_at(c, plain, vars, x, -places));
         }

@@ -90,12 +90,12 @@ static trial measure(tn_ctx *c, trial t) {
 }
 
 SANDBOXED(further_layers_cost_little_memory_and_no_code) {
-    enum { MOST_FOR_A_LAYER = 48 << 10 };
+    enum { MAX_FOR_A_LAYER = 48 << 10 };
     const trial trials[] = {{deep, "cpu"}, {wide, "cpu"}, {joined, "cpu"}, {deep, "opencl"}, {joined, "opencl"}};
     for (int i = 0; i < TN_COUNT(trials); i++) {
         trial few = measure(c, (trial){trials[i].build, trials[i].target, LAYERS});
         trial many = measure(c, (trial){trials[i].build, trials[i].target, 3 * LAYERS});
-        assert_in_range((many.arena_bytes - few.arena_bytes) / (2 * (uint64_t)LAYERS), 1, MOST_FOR_A_LAYER);
+        assert_in_range((many.arena_bytes - few.arena_bytes) / (2 * (uint64_t)LAYERS), 1, MAX_FOR_A_LAYER);
         assert_in_range(many.code_bytes, 1, few.code_bytes + few.code_bytes / 10);
     }
 }
@@ -119,25 +119,25 @@ SANDBOXED(a_long_chain_of_scales_does_not_copy_the_weights_for_each) {
     assert_in_range(many.arena_bytes, few.arena_bytes, 3 * few.arena_bytes / 2);
 }
 
-static tn_lives random_lives(tn_ctx *c, uint64_t seed, int count, int longest) {
-    tn_lives lives = {0};
+static tn_live_ranges random_live_ranges(tn_ctx *c, uint64_t seed, int count, int longest) {
+    tn_live_ranges live_ranges = {0};
     for (int i = 0; i < count; i++) {
         int first = (int)draw(&seed, count);
-        tn_life life = {tn_new_buffer(c, TN_BUFFER_TEMPORARY, TN_I8, NULL), first, first + (int)draw(&seed, longest),
-                        .size = draw(&seed, 9)};
-        TN_PUSH(c, lives, tn_copy(c, &life, sizeof life));
+        tn_live_range live_range = {tn_new_buffer(c, TN_BUFFER_TEMPORARY, TN_I8, NULL), first,
+                                    first + (int)draw(&seed, longest), .size = draw(&seed, 9)};
+        TN_PUSH(c, live_ranges, tn_copy(c, &live_range, sizeof live_range));
     }
-    return lives;
+    return live_ranges;
 }
 
 SANDBOXED(packed_tensors_never_meet_and_waste_little) {
     enum { COUNT = 3000 };
     for (int longest = 3; longest <= COUNT; longest *= 10) {
-        tn_lives lives = random_lives(c, (uint64_t)longest, COUNT, longest);
-        int64_t total = tn_pack_lives(c, lives), fullest = 0, meetings = 0;
-        TN_EACH (a, lives) {
+        tn_live_ranges live_ranges = random_live_ranges(c, (uint64_t)longest, COUNT, longest);
+        int64_t total = tn_pack_live_ranges(c, live_ranges), fullest = 0, meetings = 0;
+        TN_EACH (a, live_ranges) {
             int64_t alive = 0;
-            TN_EACH (b, lives) {
+            TN_EACH (b, live_ranges) {
                 if (b->first > a->first || b->last < a->first) continue;
                 alive += b->size;
                 meetings += a != b && tn_imax(a->offset, b->offset) < tn_imin(a->offset + a->size, b->offset + b->size);

@@ -41,13 +41,13 @@ static tensors run_converted(tn_ctx *c, int seed, const char *target, tn_numbers
     return run_model(c, compile_graph_with(c, graph, settings), inputs, 1);
 }
 
-static void require_near_float(tn_ctx *c, const char *target, tn_numbers numbers, int seeds, double most) {
+static void require_near_float(tn_ctx *c, const char *target, tn_numbers numbers, int seeds, double max) {
     int changed = 0;
     for (int seed = 0; seed < seeds_to_try(seeds); seed++) {
         double error =
             error_between(run_converted(c, seed, target, numbers), run_converted(c, seed, "interp", (tn_numbers){0}));
-        if (!(error <= most)) fail_msg("seed %d: the error is %g", seed, error);
-        changed += error > most / 1000;
+        if (!(error <= max)) fail_msg("seed %d: the error is %g", seed, error);
+        changed += error > max / 1000;
     }
     assert_true(changed > 0);
 }

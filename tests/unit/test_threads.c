@@ -8,12 +8,12 @@
 #include "runtime/step.h"
 #include "toy_models.h"
 
-enum { MOST_SHARES = 16 };
+enum { MAX_SHARES = 16 };
 
 /* Each share reads what its neighbour wrote in the last step, with no ordering but the pool's. */
 typedef struct {
     int shares, step;
-    int rows[2][MOST_SHARES], calls[MOST_SHARES];
+    int rows[2][MAX_SHARES], calls[MAX_SHARES];
 } relay;
 
 static void pass_on(void *argument, int share) {
@@ -25,7 +25,7 @@ static void pass_on(void *argument, int share) {
 
 SANDBOXED(each_share_runs_once_and_steps_do_not_overlap) {
     enum { STEPS = 4000 };
-    for (int shares = 1; shares <= MOST_SHARES; shares *= 2) {
+    for (int shares = 1; shares <= MAX_SHARES; shares *= 2) {
         tn_pool *pool;
         assert_ok(tn_pool_create(shares, &pool, &err));
         relay r = {shares};

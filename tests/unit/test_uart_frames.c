@@ -6,7 +6,7 @@
 #include "harness.h"
 
 typedef struct {
-    uint8_t bytes[2 * (TN_UART_MOST_PAYLOAD + TN_UART_CRC_BYTES + 1)];
+    uint8_t bytes[2 * (TN_UART_MAX_PAYLOAD + TN_UART_CRC_BYTES + 1)];
     size_t size;
 } wire;
 
@@ -46,8 +46,8 @@ static void every_size_gets_through(void **state) {
     (void)state;
     uint64_t seed = 1;
     tn_uart_reader reader = {0};
-    for (size_t size = 1; size <= TN_UART_MOST_PAYLOAD; size++) {
-        uint8_t payload[TN_UART_MOST_PAYLOAD];
+    for (size_t size = 1; size <= TN_UART_MAX_PAYLOAD; size++) {
+        uint8_t payload[TN_UART_MAX_PAYLOAD];
         for (size_t i = 0; i < size; i++) payload[i] = (uint8_t)(size % 2 ? draw(&seed, 256) : 0x7c + draw(&seed, 3));
         wire w = framed(payload, size);
         assert_int_equal(feed(&reader, &w, payload, size), 1);

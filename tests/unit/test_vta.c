@@ -80,13 +80,13 @@ static void what_does_not_fit_is_refused(void **state) {
 }
 
 /* Two rows of inputs, each times one block of weights, plus 3: first one and then the other, in the same places. */
-enum { BLOCK = 16, ROWS = 2, MOST = 1400 };
+enum { BLOCK = 16, ROWS = 2, MAX = 1400 };
 enum { UOPS, WEIGHTS, INPUT_0, RESET_0, GEMM_0, ADD_0, STORE_0, INPUT_1, RESET_1, GEMM_1, ADD_1, STORE_1, END, COUNT };
 
 typedef struct {
     int8_t inputs[ROWS][BLOCK], weights[BLOCK][BLOCK], results[ROWS][BLOCK];
     uint32_t uop;
-    tn_vta_instruction code[MOST];
+    tn_vta_instruction code[MAX];
     int count;
     tn_counters counters;
 } bench;
@@ -177,14 +177,14 @@ SANDBOXED(deadlocks_are_found) {
 /* With queues that had no end, the first of these would get through. */
 SANDBOXED(full_queues_block) {
     bench *b = new_bench(c);
-    b->count = MOST;
-    for (int i = 0; i < MOST; i++) b->code[i] = (tn_vta_instruction){TN_VTA_GEMM};
+    b->count = MAX;
+    for (int i = 0; i < MAX; i++) b->code[i] = (tn_vta_instruction){TN_VTA_GEMM};
     b->code[0].pops[TN_VTA_PREVIOUS] = true;
-    b->code[MOST - 2] = (tn_vta_instruction){TN_VTA_LOAD, .pushes[TN_VTA_NEXT] = true, .memory = TN_VTA_INP};
-    b->code[MOST - 1] = (tn_vta_instruction){TN_VTA_FINISH};
+    b->code[MAX - 2] = (tn_vta_instruction){TN_VTA_LOAD, .pushes[TN_VTA_NEXT] = true, .memory = TN_VTA_INP};
+    b->code[MAX - 1] = (tn_vta_instruction){TN_VTA_FINISH};
     assert_refused(simulate(c, b, &err), TN_RUN_FAILED, "instruction 0 (GEMM): deadlock");
-    b->code[0] = b->code[MOST - 2];
-    for (int i = 1; i < MOST - 1; i++) b->code[i] = b->code[0];
+    b->code[0] = b->code[MAX - 2];
+    for (int i = 1; i < MAX - 1; i++) b->code[i] = b->code[0];
     assert_refused(simulate(c, b, &err), TN_RUN_FAILED, "instruction 512 (LOAD): deadlock: the queue for its token");
 }
 

@@ -16,7 +16,7 @@ import numpy as np
 from .. import _c, _tensors
 from .._errors import ArgumentError
 from .._model import Model
-from .._remote import MOST_RUNS, RemoteModel
+from .._remote import MAX_RUNS, RemoteModel
 from .._tensors import Array, TensorInfo
 from . import _files
 from ._advice import Advising
@@ -49,7 +49,7 @@ def _time_steps(model: Model, inputs: Mapping[str, Array]) -> list[float]:
 def _time_runs(model: Model, inputs: Mapping[str, Array], count: int) -> float:
     """The seconds of that many runs, by the clock of the machine that runs them."""
     if isinstance(model, RemoteModel):
-        return sum(sum(model.time(inputs, min(left, MOST_RUNS))) for left in range(count, 0, -MOST_RUNS))
+        return sum(sum(model.time(inputs, min(left, MAX_RUNS))) for left in range(count, 0, -MAX_RUNS))
     if isinstance(model, BoardModel):
         return sum(sum(_time_steps(model, inputs)) for _ in range(count))
     moments = []

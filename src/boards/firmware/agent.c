@@ -6,7 +6,7 @@
 #include "frame.h"
 
 static tn_uart_reader request;
-static uint8_t answer[TN_UART_MOST_PAYLOAD], sequence;
+static uint8_t answer[TN_UART_MAX_PAYLOAD], sequence;
 static size_t answer_size;
 static bool is_greeted, is_stepping, is_abandoned;
 static volatile int running_step = -1;
@@ -57,7 +57,7 @@ static bool move_data(void) {
     if (request.size < TN_BOARD_HEADER + (is_write ? 4 : 6)) return false;
     size_t offset = (size_t)tn_uart_get(fields, 4);
     size_t count = is_write ? request.size - TN_BOARD_HEADER - 4U : (size_t)tn_uart_get(fields + 4, 2);
-    if (count > TN_BOARD_MOST_DATA || offset > TN_MODEL_ARENA_BYTES || count > TN_MODEL_ARENA_BYTES - offset)
+    if (count > TN_BOARD_MAX_DATA || offset > TN_MODEL_ARENA_BYTES || count > TN_MODEL_ARENA_BYTES - offset)
         return false;
     uint8_t *place = (uint8_t *)TN_MODEL(arena)() + offset, *at = begin_answer(TN_SAY_DONE);
     memcpy(is_write ? place : at, is_write ? fields + 4 : place, count);

@@ -9,11 +9,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { TN_UART_MOST_PAYLOAD = 264, TN_UART_CRC_BYTES = 4 };
+enum { TN_UART_MAX_PAYLOAD = 264, TN_UART_CRC_BYTES = 4 };
 
 /* Zeroed, it is ready. */
 typedef struct {
-    uint8_t payload[TN_UART_MOST_PAYLOAD + TN_UART_CRC_BYTES];
+    uint8_t payload[TN_UART_MAX_PAYLOAD + TN_UART_CRC_BYTES];
     uint16_t size; /* of a whole frame's payload, until the next byte is fed */
     uint16_t held;
     bool is_escaped, is_overlong;
@@ -23,7 +23,7 @@ typedef enum { TN_UART_MORE, TN_UART_WHOLE, TN_UART_DAMAGED } tn_uart_progress;
 
 /* Takes the line's next byte, which may be anything. */
 tn_uart_progress tn_uart_feed(tn_uart_reader *reader, uint8_t byte);
-/* Passes a frame to `put`, a byte at a time. The payload has 1 to TN_UART_MOST_PAYLOAD bytes. */
+/* Passes a frame to `put`, a byte at a time. The payload has 1 to TN_UART_MAX_PAYLOAD bytes. */
 void tn_uart_send(const uint8_t *payload, size_t size, void (*put)(void *line, uint8_t byte), void *line);
 
 /* Numbers in a payload have their lowest byte first. */

@@ -6,7 +6,7 @@
 #ifndef TN_BOARDS_FIRMWARE_PROTOCOL_H
 #define TN_BOARDS_FIRMWARE_PROTOCOL_H
 
-enum { TN_BOARD_PROTOCOL = 1, TN_BOARD_HEADER = 2, TN_BOARD_MOST_DATA = 256, TN_BOARD_HASH_LENGTH = 16 };
+enum { TN_BOARD_PROTOCOL = 1, TN_BOARD_HEADER = 2, TN_BOARD_MAX_DATA = 256, TN_BOARD_HASH_LENGTH = 16 };
 
 typedef enum {
     TN_ASK_HELLO = 1, /* ends any run, and restarts a board that has faulted */

@@ -214,13 +214,13 @@ static cli_detections collect(tn_ctx *c, const cli_convention *convention, const
 }
 
 static const char *list_outputs(tn_ctx *c, cli_arrays outputs) {
-    enum { MOST = 8 };
+    enum { MAX = 8 };
     tn_strings parts = {0};
-    for (int i = 0; i < outputs.len && i < MOST; i++) {
+    for (int i = 0; i < outputs.len && i < MAX; i++) {
         tn_tensor_info info = cli_tensor_info(outputs.v[i].name, &outputs.v[i].tensor);
         TN_PUSH(c, parts, tn_format(c, "'%.60s' %s", cli_printable(c, info.name), cli_type_text(c, &info)));
     }
-    if (outputs.len > MOST) TN_PUSH(c, parts, "...");
+    if (outputs.len > MAX) TN_PUSH(c, parts, "...");
     return tn_join(c, parts, ", ");
 }
 

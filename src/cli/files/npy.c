@@ -8,7 +8,7 @@
 
 #define NATIVE_ORDER (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<')
 
-enum { MAGIC_BYTES = 6, MOST_AXES = 64 };
+enum { MAGIC_BYTES = 6, MAX_AXES = 64 };
 
 static const struct {
     const char *code;
@@ -72,7 +72,7 @@ static tn_ints parse_shape(tn_ctx *c, const char **at) {
     tn_ints shape = {0};
     expect(c, at, "(");
     while (!accept(at, ")")) {
-        if (!isdigit((uint8_t) * *at) || shape.len == MOST_AXES) fail_damaged(c);
+        if (!isdigit((uint8_t) * *at) || shape.len == MAX_AXES) fail_damaged(c);
         char *end;
         TN_PUSH(c, shape, strtoll(*at, &end, 10));
         *at = end + (*end == 'L'); /* as Python 2 wrote it */

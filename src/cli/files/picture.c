@@ -20,10 +20,10 @@ bool cli_is_picture(tn_bytes file) {
 }
 
 static uint8_t *new_pixels(tn_ctx *c, int64_t width, int64_t height, size_t pixel_bytes) {
-    enum { MOST_PIXELS = 1 << 28 };
-    if (width < 1 || height < 1 || width > MOST_PIXELS / height)
+    enum { MAX_PIXELS = 1 << 28 };
+    if (width < 1 || height < 1 || width > MAX_PIXELS / height)
         tn_fail(c, TN_BAD_FILE, "a picture cannot be %" PRId64 "x%" PRId64 ": it must have from 1 to %d pixels", width,
-                height, MOST_PIXELS);
+                height, MAX_PIXELS);
     return tn_alloc(c, pixel_bytes * (size_t)(width * height));
 }
 

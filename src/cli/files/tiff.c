@@ -126,9 +126,9 @@ static void unpack_pixel(uint8_t *p, fourth_sample fourth) {
 
 /* libtiff allocates a whole strip or tile, whose size a small file can set at will. */
 static void check_piece_size(tn_ctx *c, TIFF *tiff, cli_rgba picture) {
-    enum { MOST_BYTES_PER_PIXEL = 16, SPARE_BYTES = 1 << 26 };
+    enum { MAX_BYTES_PER_PIXEL = 16, SPARE_BYTES = 1 << 26 };
     uint64_t bytes = TIFFIsTiled(tiff) ? TIFFTileSize64(tiff) : TIFFStripSize64(tiff);
-    if (bytes > SPARE_BYTES + MOST_BYTES_PER_PIXEL * (uint64_t)picture.width * (uint64_t)picture.height)
+    if (bytes > SPARE_BYTES + MAX_BYTES_PER_PIXEL * (uint64_t)picture.width * (uint64_t)picture.height)
         fail_rare(c, "its strips or tiles are far larger than the picture");
 }
 

@@ -35,16 +35,16 @@ static void check_length(tn_ctx *c, SNDFILE *wav, const cli_stream *stream) {
 }
 
 cli_sound cli_read_wav(tn_ctx *c, tn_bytes file) {
-    enum { MOST_SAMPLES = 1 << 28 };
+    enum { MAX_SAMPLES = 1 << 28 };
     SF_INFO info = {0};
     cli_stream *stream = tn_copy(c, &(cli_stream){file}, sizeof *stream);
     SNDFILE *wav = sf_open_virtual(&(SF_VIRTUAL_IO){on_size, on_seek, on_read, NULL, on_tell}, SFM_READ, &info, stream);
     if (!wav) fail_damaged(c, sf_strerror(NULL));
     tn_defer(c, release, wav);
     check_length(c, wav, stream);
-    if (info.frames < 1 || info.frames > MOST_SAMPLES / info.channels)
+    if (info.frames < 1 || info.frames > MAX_SAMPLES / info.channels)
         tn_fail(c, TN_BAD_FILE, "a sound must have from 1 to %d samples, but this has %" PRId64 " in each channel",
-                MOST_SAMPLES, (int64_t)info.frames);
+                MAX_SAMPLES, (int64_t)info.frames);
     cli_sound sound = {info.frames, info.channels, info.samplerate, TN_NEW(c, double, info.frames *info.channels)};
     if (sf_readf_double(wav, sound.samples, info.frames) != info.frames) fail_damaged(c, "its samples end early");
     return sound;

@@ -19,7 +19,7 @@ typedef struct {
     const char *path;
     cli_heat heat;
     tn_error err;
-    tn_functions code[CLI_MOST_RUNNERS]; /* of each runner, and of the one that is being made */
+    tn_functions code[CLI_MAX_RUNNERS]; /* of each runner, and of the one that is being made */
     tn_ints fingerprints;
     int64_t weight_bytes;
     tn_host_program program;
@@ -74,14 +74,14 @@ static void enter_runner(tn_ctx *c, builder *b, tn_knobs knobs, bool is_known) {
 }
 
 static void choose_runners(tn_ctx *c, builder *b) {
-    enum { MOST_WEIGHT_BYTES = 64 << 20 };
+    enum { MAX_WEIGHT_BYTES = 64 << 20 };
     const cli_heat *heat = &b->heat;
     enter_runner(c, b, (tn_knobs){0}, true);
     if (cli_leader(b->kernel)) enter_runner(c, b, cli_leader(b->kernel)->knobs, true);
     cli_search search = {b->tuner, b->kernel};
     tn_knobs knobs;
-    while (heat->runners < CLI_MOST_RUNNERS && heat->scratched < CLI_MOST_SCRATCHED &&
-           (heat->runners == heat->known || b->weight_bytes < MOST_WEIGHT_BYTES) &&
+    while (heat->runners < CLI_MAX_RUNNERS && heat->scratched < CLI_MAX_SCRATCHED &&
+           (heat->runners == heat->known || b->weight_bytes < MAX_WEIGHT_BYTES) &&
            cli_next_candidate(c, &search, &knobs))
         enter_runner(c, b, knobs, false);
 }
@@ -125,7 +125,7 @@ static void take_over_buffers(tn_ctx *c, tn_functions kernels) {
 
 static void add_steps(tn_ctx *c, builder *b, tn_functions kernels, int owner) {
     TN_EACH (kernel, kernels) {
-        TN_ASSERT(c, b->program.kernels.len < CLI_MOST_HEAT_STEPS);
+        TN_ASSERT(c, b->program.kernels.len < CLI_MAX_HEAT_STEPS);
         kernel->step = b->program.kernels.len;
         kernel->info = (tn_step_info){"", "candidate"};
         b->heat.owners[kernel->step] = owner;
@@ -162,8 +162,8 @@ static void emit_checked_run(tn_ctx *c, builder *b, int runner) {
 }
 
 static int count_laps(const builder *b) {
-    const double wanted_ms = 200, fewest = 7, most = 101;
-    return (int)fmin(fmax(wanted_ms * b->kernel->places / b->kernel->ms / b->heat.runners, fewest), most);
+    const double wanted_ms = 200, fewest = 7, max = 101;
+    return (int)fmin(fmax(wanted_ms * b->kernel->places / b->kernel->ms / b->heat.runners, fewest), max);
 }
 
 static void build_heat(tn_ctx *c, void *argument) {

@@ -1,9 +1,9 @@
 /* Which knobs to try next: one move away from the leader, the smallest moves first, and then a few moves at random. */
 #include "cli/tuner/tuner.h"
 
-static const double factors[TN_MOST_CHOICES] = {2, 0.5, 4, 0.25, 1.5, 0.67, 8, 0.125};
+static const double factors[TN_MAX_CHOICES] = {2, 0.5, 4, 0.25, 1.5, 0.67, 8, 0.125};
 
-enum { SINGLE_MOVES = TN_MOST_CHOICES * TN_KNOB_COUNT, RANDOM_MOVES = 60 };
+enum { SINGLE_MOVES = TN_MAX_CHOICES * TN_KNOB_COUNT, RANDOM_MOVES = 60 };
 
 static tn_record *last_of_at_least(const cli_kernel *k, tn_verdict least) {
     for (int i = k->tried.len - 1; i >= 0; i--)
@@ -22,7 +22,7 @@ bool cli_changes_sums(const cli_kernel *k, tn_knobs knobs) {
 
 /* A choice that changes the sums leaves the sizes, and the choices that come under it, to the cost model again. */
 static tn_knobs moved(tn_knobs knobs, uint64_t move) {
-    int knob = (int)(move % TN_KNOB_COUNT), nth = (int)(move / TN_KNOB_COUNT % TN_MOST_CHOICES);
+    int knob = (int)(move % TN_KNOB_COUNT), nth = (int)(move / TN_KNOB_COUNT % TN_MAX_CHOICES);
     const tn_knob_info *info = &tn_knob_infos[knob];
     if (!info->choices[0]) knobs.v[knob] = (int64_t)ceil((double)knobs.v[knob] * factors[nth]);
     if (!info->choices[nth] || info->choices[nth] == knobs.v[knob] || !(knobs.v[knob] || info->is_chosen_late))

@@ -4,8 +4,8 @@
 
 typedef struct {
     const cli_heat *heat;
-    int launches[CLI_MOST_HEAT_STEPS];
-    double *ms[CLI_MOST_RUNNERS]; /* of each lap */
+    int launches[CLI_MAX_HEAT_STEPS];
+    double *ms[CLI_MAX_RUNNERS]; /* of each lap */
 } stopwatch;
 
 static void note_launch(void *user, int step, int64_t start_ns, int64_t end_ns) {

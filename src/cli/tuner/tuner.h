@@ -61,17 +61,17 @@ bool cli_next_candidate(tn_ctx *c, cli_search *search, tn_knobs *knobs);
 
 /* ---- heat.c: the program of a trial */
 
-enum { CLI_MOST_RUNNERS = 10, CLI_MOST_SCRATCHED = 16, CLI_MOST_HEAT_STEPS = 256 };
+enum { CLI_MAX_RUNNERS = 10, CLI_MAX_SCRATCHED = 16, CLI_MAX_HEAT_STEPS = 256 };
 
 /* It has no inputs. It runs each runner once, and returns its result as an output; then all in turn, `laps` times. */
 typedef struct {
     int runners, known; /* the first are known: the default, and then the leader if there is one */
-    tn_knobs knobs[CLI_MOST_RUNNERS];
-    int owners[CLI_MOST_HEAT_STEPS]; /* each step's runner, or -1 */
+    tn_knobs knobs[CLI_MAX_RUNNERS];
+    int owners[CLI_MAX_HEAT_STEPS]; /* each step's runner, or -1 */
     int laps;
     /* Candidates that do not run, as their code is another's or could not be made. */
     int scratched;
-    tn_record scratches[CLI_MOST_SCRATCHED];
+    tn_record scratches[CLI_MAX_SCRATCHED];
 } cli_heat;
 
 /* Writes the artifact, unless no runner is new. */

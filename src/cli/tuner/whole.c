@@ -5,7 +5,7 @@
 #include "runtime/os/clock.h"
 #include "support/file.h"
 
-enum { DUELS = 2, DUEL_MS = 1200, FEWEST_TURNS = 9, MOST_TURNS = 201, MOST_REMOTE_TURNS = 31, SHORT_RUN_MS = 40 };
+enum { DUELS = 2, DUEL_MS = 1200, FEWEST_TURNS = 9, MAX_TURNS = 201, MAX_REMOTE_TURNS = 31, SHORT_RUN_MS = 40 };
 
 /* ---- Building */
 
@@ -109,7 +109,7 @@ void cli_survey_model(cli_tuner *t) {
 static double turn_ms(const cli_tuner *t) { return t->untuned_ms * (t->untuned_ms < SHORT_RUN_MS ? 4 : 2); }
 
 static int count_turns(const cli_tuner *t) {
-    return (int)fmin(fmax(DUEL_MS / turn_ms(t), FEWEST_TURNS), t->model->remote ? MOST_REMOTE_TURNS : MOST_TURNS);
+    return (int)fmin(fmax(DUEL_MS / turn_ms(t), FEWEST_TURNS), t->model->remote ? MAX_REMOTE_TURNS : MAX_TURNS);
 }
 
 double cli_seconds_to_confirm(const cli_tuner *t) {

@@ -46,7 +46,7 @@ static tn_expr *signed_field(tn_ctx *c, tn_expr *a, int first, int bits) {
 static tn_expr *dot(tn_ctx *c, tn_opcode op, tn_expr *a, tn_expr *b, tn_expr *sum) {
     for (int at = 0, bits = 32 / tn_dot_ways(op); at < 32; at += bits) {
         tn_expr *left = signed_field(c, a, at, bits);
-        if (op == TN_DOT_MIXED) left = tn_and(c, left, tn_like(c, left, UINT8_MAX));
+        if (op == TN_DOT4_MIXED) left = tn_and(c, left, tn_like(c, left, UINT8_MAX));
         sum = tn_add(c, sum, tn_mul(c, left, signed_field(c, b, at, bits)));
     }
     return sum;
@@ -92,9 +92,9 @@ tn_expr *tn_portable(tn_ctx *c, const tn_expr *e) {
     case TN_MAX: return tn_select(c, tn_lt(c, b, a), a, b);
     case TN_MINIMUM: return tn_select(c, tn_ne(c, a, a), a, tn_min(c, a, b));
     case TN_MAXIMUM: return tn_select(c, tn_ne(c, a, a), a, tn_max(c, a, b));
-    case TN_DOT_PAIRS:
-    case TN_DOT_MIXED:
-    case TN_DOT_QUADS: return dot(c, e->op, a, b, e->arg[2]);
+    case TN_DOT2:
+    case TN_DOT4_MIXED:
+    case TN_DOT4: return dot(c, e->op, a, b, e->arg[2]);
     case TN_MUL_Q31: return mul_q31(c, a, b);
     case TN_MUL_HIGH: return mul_high(c, a, b, e->arg[2]);
     case TN_HALVE: return halved(c, a, b);

@@ -12,7 +12,7 @@ typedef struct {
     DLTensor tensor; /* first, so that its address is the array's */
     atomic_int references;
     tn_device_tensor on_device;
-    tn_region memory;
+    tn_memory memory;
     int64_t shape[TN_MAX_RANK];
 } array;
 
@@ -65,7 +65,7 @@ static tn_status check_outline(const DLTensor *tensor, tn_error *err) {
 static tn_status allocate(array *a, tn_device *device, tn_error *err) {
     DLTensor *tensor = &a->tensor;
     if (device) return tn_device_tensor_create(device, tensor->dtype, tensor->ndim, a->shape, &a->on_device, err);
-    if (!tn_region_reserve(&a->memory, bytes_of(tensor), 0))
+    if (!tn_memory_reserve(&a->memory, bytes_of(tensor), 0))
         return TN_ERROR(err, TN_NO_MEMORY, "out of memory for an array of the shape %s",
                         tn_shape_in_words(tensor->ndim, a->shape, NULL).text);
     tensor->data = a->memory.data;
@@ -109,7 +109,7 @@ int TVMArrayFree(TVMArrayHandle handle) {
     array *a = (array *)handle;
     if (!a || atomic_fetch_sub(&a->references, 1) > 1) return 0;
     tn_device_tensor_free(a->on_device);
-    tn_region_free(&a->memory);
+    tn_memory_free(&a->memory);
     free(a);
     return 0;
 }

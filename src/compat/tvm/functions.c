@@ -29,13 +29,13 @@ static const parameter parameters[] = {
 };
 
 /* TVM's global functions need not be freed, so these are made once. */
-enum { MOST_GLOBALS = 16 };
-static bound_function globals[MOST_GLOBALS];
-static const char *global_names[MOST_GLOBALS];
+enum { MAX_GLOBALS = 16 };
+static bound_function globals[MAX_GLOBALS];
+static const char *global_names[MAX_GLOBALS];
 static int global_count;
 
 static void list_globals(void) {
-    for (const tn_tvm_function *f = tn_tvm_global_functions; f->name && global_count < MOST_GLOBALS; f++) {
+    for (const tn_tvm_function *f = tn_tvm_global_functions; f->name && global_count < MAX_GLOBALS; f++) {
         globals[global_count].function = f;
         global_names[global_count++] = f->name;
     }
@@ -106,10 +106,10 @@ static bool takes(const parameter *p, TVMValue value, int code) {
 }
 
 static tn_status check_arguments(const tn_tvm_function *f, const tn_tvm_call *call) {
-    int least = (int)strcspn(f->parameters, "|"), most = (int)strlen(f->parameters) - (f->parameters[least] == '|');
-    if (call->count < least || call->count > most)
+    int least = (int)strcspn(f->parameters, "|"), max = (int)strlen(f->parameters) - (f->parameters[least] == '|');
+    if (call->count < least || call->count > max)
         return TN_ERROR(call->err, TN_BAD_ARGUMENT, "%s was given %d arguments, and takes at %s %d", f->name,
-                        call->count, call->count < least ? "least" : "most", call->count < least ? least : most);
+                        call->count, call->count < least ? "least" : "most", call->count < least ? least : max);
     for (int i = 0; i < call->count; i++) {
         const parameter *p = parameters;
         while (p->letter != f->parameters[i + (i >= least)]) p++;

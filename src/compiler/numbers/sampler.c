@@ -62,7 +62,7 @@ static double count_of(tn_exprs shape) {
 
 /* Whether interpreting all the runs takes less time than a C compiler would. */
 static bool is_small_job(tn_ctx *c, const tn_graph *graph, tn_samples samples) {
-    static const double most_steps = 3e7;
+    static const double max_steps = 3e7;
     double steps = 0, taken = 0, given = 0;
     TN_EACH (n, graph->nodes) {
         if (n->attr.bodies[0]) return false;
@@ -71,7 +71,7 @@ static bool is_small_job(tn_ctx *c, const tn_graph *graph, tn_samples samples) {
     }
     TN_EACH (input, graph->inputs) taken += count_of(input->shape);
     TN_EACH (array, samples) given += count_of(tn_exprs_from_ints(c, array.shape));
-    return steps * given / taken <= most_steps;
+    return steps * given / taken <= max_steps;
 }
 
 static void build_model(tn_ctx *c, probe *p, tn_samples samples) {

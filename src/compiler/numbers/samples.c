@@ -85,9 +85,9 @@ static feed feed_for(tn_ctx *c, tn_samples samples, const tn_tensor_info *input,
     for (const tn_sample_array *array = samples.v; array < samples.v + samples.len; array++)
         if (!*array->name || strcmp(array->name, input->name) == 0) add_rows(c, &f, input, array);
     if (!f.rows.len) tn_fail(c, TN_BAD_ARGUMENT, "it has no samples; give %s an array of that name", flag);
-    int64_t most = 0;
-    TN_EACH (r, f.rows) most = tn_imax(most, r.count);
-    f.memory = tn_alloc(c, (size_t)(most * f.rows_per_run + 1) * (size_t)tn_dtypes[f.dtype].bytes);
+    int64_t max = 0;
+    TN_EACH (r, f.rows) max = tn_imax(max, r.count);
+    f.memory = tn_alloc(c, (size_t)(max * f.rows_per_run + 1) * (size_t)tn_dtypes[f.dtype].bytes);
     tn_pop_context(c);
     return f;
 }

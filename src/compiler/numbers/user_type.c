@@ -16,7 +16,7 @@
 #include "support/file.h"
 #include "support/signals.h"
 
-enum { MOST_BITS = 16, MOST_CODES = 1 << MOST_BITS, MOST_PIECES = 2 * MOST_CODES, LANDMARKS = 6, MOST_SECONDS = 60 };
+enum { MAX_BITS = 16, MAX_CODES = 1 << MAX_BITS, MAX_PIECES = 2 * MAX_CODES, LANDMARKS = 6, MAX_SECONDS = 60 };
 
 /* It follows the user's text, so `width` may be any kind of constant, and the functions may take doubles. */
 static const char adapter[] = "\n#line 1 \"(what Tenon calls)\"\n"
@@ -39,8 +39,8 @@ typedef struct {
     bool is_done;
     char problem[256];
     int bits, pieces;
-    int32_t values[MOST_CODES], starts[MOST_PIECES], codes[MOST_PIECES];
-    int32_t landmarks[MOST_CODES + LANDMARKS];
+    int32_t values[MAX_CODES], starts[MAX_PIECES], codes[MAX_PIECES];
+    int32_t landmarks[MAX_CODES + LANDMARKS];
 } survey;
 
 static int32_t bits_of(float x) { return (int32_t)tn_to_bits(TN_F32, (tn_value){.f = x}); }
@@ -84,7 +84,7 @@ static void add_pieces(survey *s, int64_t lo, int64_t hi) {
             int64_t middle = lo + (other - lo) / 2;
             *(code_at(s, middle) == s->codes[s->pieces - 1] ? &lo : &other) = middle;
         }
-        if (s->pieces >= tn_imin((2 << s->bits) + LANDMARKS, MOST_PIECES)) refuse_disorder(s, other);
+        if (s->pieces >= tn_imin((2 << s->bits) + LANDMARKS, MAX_PIECES)) refuse_disorder(s, other);
         s->starts[s->pieces] = (int32_t)(lo = other);
         s->codes[s->pieces] = code_at(s, other);
     }
@@ -120,13 +120,13 @@ static void check_pieces(survey *s) {
 
 static _Noreturn void tabulate(survey *s, const char *library_path) {
     signal(SIGALRM, SIG_DFL);
-    alarm(MOST_SECONDS);
+    alarm(MAX_SECONDS);
     void *library = dlopen(library_path, RTLD_NOW | RTLD_LOCAL);
     const user_type *type = library ? dlsym(library, "tn_user_type") : NULL;
     if (!type) give_up(s, "it cannot be loaded: %s", dlerror());
     s->type = *type;
     s->bits = type->width();
-    if (s->bits < 1 || s->bits > MOST_BITS) give_up(s, "its width is %d, but must be from 1 to %d", s->bits, MOST_BITS);
+    if (s->bits < 1 || s->bits > MAX_BITS) give_up(s, "its width is %d, but must be from 1 to %d", s->bits, MAX_BITS);
     for (unsigned code = 0; code < 1U << s->bits; code++) s->values[code] = bits_of(type->decode(code));
     find_pieces(s);
     check_pieces(s);
@@ -171,12 +171,12 @@ typedef struct {
     tn_bytes library;
     survey *survey;
     int status; /* as waitpid gives it */
-} errand;
+} staged_load;
 
 static void kill_child(void *child) { kill(*(pid_t *)child, SIGKILL); }
 
 static void send_child(tn_ctx *c, void *argument) {
-    errand *e = argument;
+    staged_load *e = argument;
     const char *path = tn_path_join(c, tn_temp_folder(c), "type.so");
     tn_write_file(c, path, e->library.data, e->library.size);
     pid_t child = fork();
@@ -192,14 +192,14 @@ static const survey *run_survey(tn_ctx *c, tn_bytes library) {
     survey *s = mmap(NULL, sizeof *s, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (s == MAP_FAILED) tn_fail(c, TN_NO_MEMORY, "out of memory");
     tn_defer(c, unmap, s);
-    errand e = {library, s};
+    staged_load e = {library, s};
     tn_work_apart(c, send_child, NULL, &e);
     int status = e.status;
     if (s->is_done) return s;
     if (*s->problem) tn_fail(c, TN_BAD_ARGUMENT, "%s", s->problem);
     if (WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM)
         tn_fail(c, TN_BAD_ARGUMENT, "it was still running after %d seconds; encode and decode must always return",
-                MOST_SECONDS);
+                MAX_SECONDS);
     tn_fail(c, TN_BAD_ARGUMENT, "it %s; encode must take any float, even NaN, and decode any code",
             WIFSIGNALED(status) ? tn_format(c, "crashed (%s)", strsignal(WTERMSIG(status))) : "called exit");
 }

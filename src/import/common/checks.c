@@ -5,11 +5,11 @@
 
 #include "ops/core/operands.h"
 
-void tn_check_count(tn_ctx *c, const char *noun, int count, int least, int most, const char *when) {
-    if (least <= count && count <= most) return;
-    const char *bound = least == most ? "" : count < least ? "at least " : "at most ";
+void tn_check_count(tn_ctx *c, const char *noun, int count, int least, int max, const char *when) {
+    if (least <= count && count <= max) return;
+    const char *bound = least == max ? "" : count < least ? "at least " : "at most ";
     tn_fail(c, TN_BAD_MODEL, "it has %d %s%s, but %smust have %s%d", count, noun, count == 1 ? "" : "s", when, bound,
-            count < least ? least : most);
+            count < least ? least : max);
 }
 
 void tn_fail_missing_attribute(tn_ctx *c, const char *name) {
@@ -30,9 +30,9 @@ int tn_attribute_choice(tn_ctx *c, const char *name, const char *value, const ch
 }
 
 void tn_check_integer_list(tn_ctx *c, const tn_node *x, const char *noun) {
-    enum { MOST = 1 << 10 };
+    enum { MAX = 1 << 10 };
     if (tn_is_float(x->dtype)) tn_fail(c, TN_BAD_MODEL, "%s must be integers, not %s", noun, tn_dtypes[x->dtype].name);
-    if (tn_static_count(c, x) > MOST) tn_fail(c, TN_BAD_MODEL, "%s cannot have over %d values", noun, MOST);
+    if (tn_static_count(c, x) > MAX) tn_fail(c, TN_BAD_MODEL, "%s cannot have over %d values", noun, MAX);
 }
 
 tn_ints tn_known_ints(tn_ctx *c, const tn_node *x, const char *noun) {

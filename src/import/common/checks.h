@@ -6,7 +6,7 @@
 #include "support/text.h"
 
 /* `noun` is "input" or "output". `when` ends with a space, as "in opset 13 " does, or is empty. */
-void tn_check_count(tn_ctx *c, const char *noun, int count, int least, int most, const char *when);
+void tn_check_count(tn_ctx *c, const char *noun, int count, int least, int max, const char *when);
 
 _Noreturn void tn_fail_missing_attribute(tn_ctx *c, const char *name);
 _Noreturn void tn_fail_attribute_range(tn_ctx *c, const char *name, int64_t value, int64_t lo, int64_t hi);

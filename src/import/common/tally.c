@@ -32,7 +32,7 @@ void tn_report_operators(tn_ctx *c, const tn_tally *tally, tn_model_report *repo
 }
 
 void tn_require_supported(tn_ctx *c, const tn_tally *tally) {
-    enum { MOST_WITH_PLACES = 10 }; /* more would not fit in a message */
+    enum { MAX_WITH_PLACES = 10 }; /* more would not fit in a message */
     tn_strings names = {0}, placed = {0};
     TN_EACH (r, tally->rows) {
         if (!r->unsupported) continue;
@@ -45,5 +45,5 @@ void tn_require_supported(tn_ctx *c, const tn_tally *tally) {
     tn_fail(c, TN_UNSUPPORTED,
             "unsupported operator%s: %s; export the model without %s, or cut %s off with --outputs, or with --shape on "
             "an inner tensor",
-            names.len > 1 ? "s" : "", tn_join(c, names.len > MOST_WITH_PLACES ? names : placed, ", "), them, them);
+            names.len > 1 ? "s" : "", tn_join(c, names.len > MAX_WITH_PLACES ? names : placed, ", "), them, them);
 }

@@ -19,7 +19,7 @@ static const char *shape_text(tn_ctx *c, tn_ints shape) {
     return tn_format(c, "[%s]", tn_join(c, sizes, ", "));
 }
 
-static void check_pin(tn_ctx *c, tn_port port, const tn_pin *pin) {
+static void check_pin(tn_ctx *c, tn_value_info port, const tn_pin *pin) {
     bool fits = pin->shape.len == port.shape.len;
     for (int i = 0; fits && i < port.shape.len; i++) fits = port.shape.v[i] < 0 || port.shape.v[i] == pin->shape.v[i];
     if (port.has_shape && !fits)
@@ -30,7 +30,7 @@ static void check_pin(tn_ctx *c, tn_port port, const tn_pin *pin) {
                 tn_dtypes[pin->dtype].name);
 }
 
-static tn_exprs declared_shape(tn_ctx *c, tn_port port) {
+static tn_exprs declared_shape(tn_ctx *c, tn_value_info port) {
     if (!port.has_shape) tn_fail(c, TN_BAD_ARGUMENT, "%s", tn_unknown_rank);
     tn_exprs shape = {0};
     TN_EACH (size, port.shape) {
@@ -42,7 +42,7 @@ static tn_exprs declared_shape(tn_ctx *c, tn_port port) {
     return shape;
 }
 
-tn_node *tn_import_port(tn_ctx *c, tn_port port, const tn_pin *pin) {
+tn_node *tn_import_port(tn_ctx *c, tn_value_info port, const tn_pin *pin) {
     tn_push_context(c, "input '%s'", port.name);
     if (pin) check_pin(c, port, pin);
     tn_dtype dtype = port.has_dtype ? port.dtype : pin && pin->has_dtype ? pin->dtype : TN_F32;
@@ -53,7 +53,7 @@ tn_node *tn_import_port(tn_ctx *c, tn_port port, const tn_pin *pin) {
     return n;
 }
 
-const tn_tensor_info *tn_describe_port(tn_ctx *c, tn_port port) {
+const tn_tensor_info *tn_describe_port(tn_ctx *c, tn_value_info port) {
     tn_ints shape = {0};
     tn_strings names = {0};
     TN_EACH (size, port.shape) {

@@ -9,7 +9,7 @@ typedef struct {
     bool has_dtype, has_shape;
     tn_dtype dtype;
     tn_ints shape; /* a negative size is not known */
-} tn_port;
+} tn_value_info;
 
 /* The words of the TN_BAD_ARGUMENT for an input that has no declared shape and no pin. */
 extern const char tn_unknown_rank[];
@@ -18,7 +18,7 @@ extern const char tn_unknown_rank[];
 const tn_pin *tn_find_pin(const tn_import_request *request, const char *name);
 /* An input, or a constant if the pin says so. A size that neither gives becomes a symbol, and a type float32. The pin
  * may be NULL; otherwise it must agree with what is declared. */
-tn_node *tn_import_port(tn_ctx *c, tn_port port, const tn_pin *pin);
-const tn_tensor_info *tn_describe_port(tn_ctx *c, tn_port port);
+tn_node *tn_import_port(tn_ctx *c, tn_value_info port, const tn_pin *pin);
+const tn_tensor_info *tn_describe_port(tn_ctx *c, tn_value_info port);
 
 #endif

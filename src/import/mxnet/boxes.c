@@ -11,8 +11,8 @@ tn_node *tn_mx_columns(tn_ctx *c, tn_node *rows, int64_t first, int64_t count) {
     return tn_slice_axis(c, rows, 2, tn_index(c, first), tn_index(c, count));
 }
 
-tn_node *tn_mx_pick_best(tn_ctx *c, tn_node *scores, tn_node *counts, int64_t most) {
-    tn_expr *k = most > 0 ? tn_min(c, tn_index(c, most), scores->shape.v[1]) : scores->shape.v[1];
+tn_node *tn_mx_pick_best(tn_ctx *c, tn_node *scores, tn_node *counts, int64_t max) {
+    tn_expr *k = max > 0 ? tn_min(c, tn_index(c, max), scores->shape.v[1]) : scores->shape.v[1];
     tn_node *order =
         tn_top_k(c, tn_where(c, counts, scores, tn_scalar(c, scores->dtype, -INFINITY)), 1, k, true).indices;
     return tn_where(c, tn_take_picks(c, counts, order, false), order, tn_scalar(c, TN_I64, -1));
@@ -22,7 +22,7 @@ tn_node *tn_mx_suppress_picks(tn_ctx *c, tn_suppression of, tn_node *picks) {
     of.boxes = tn_take_picks(c, of.boxes, picks, 0);
     of.scores = tn_unsqueeze(c, tn_take_picks(c, of.scores, picks, NAN), TN_INTS(c, 1));
     if (of.labels) of.labels = tn_take_picks(c, of.labels, picks, 0);
-    if (!of.most) of.most = picks->shape.v[1];
+    if (!of.max) of.max = picks->shape.v[1];
     return tn_squeeze(c, tn_suppress(c, of), TN_INTS(c, 1));
 }
 

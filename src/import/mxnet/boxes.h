@@ -9,10 +9,10 @@
 tn_node *tn_mx_column(tn_ctx *c, tn_node *rows, int64_t nth);
 tn_node *tn_mx_columns(tn_ctx *c, tn_node *rows, int64_t first, int64_t count);
 
-/* Picks the boxes that count by falling score: at most `most`, if that is positive. Both are [batch, boxes]. */
-tn_node *tn_mx_pick_best(tn_ctx *c, tn_node *scores, tn_node *counts, int64_t most);
+/* Picks the boxes that count by falling score: at most `max`, if that is positive. Both are [batch, boxes]. */
+tn_node *tn_mx_pick_best(tn_ctx *c, tn_node *scores, tn_node *counts, int64_t max);
 /* Runs one contest among the picked boxes of each picture, and picks from those. The scores are [batch, boxes], and
- * `most` may be NULL. */
+ * `max` may be NULL. */
 tn_node *tn_mx_suppress_picks(tn_ctx *c, tn_suppression of, tn_node *picks);
 
 /* An attribute that lists the anchors' sizes or ratios, and cannot be empty. */

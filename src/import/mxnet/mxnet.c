@@ -33,7 +33,7 @@ static tn_model_report describe(tn_ctx *c, tn_model_file *file) {
         if (v.array) parameters += v.array->count;
     }
     tn_strings names = tn_mx_head_names(c, graph);
-    TN_EACH (name, names) TN_PUSH(c, outputs, tn_describe_port(c, (tn_port){name}));
+    TN_EACH (name, names) TN_PUSH(c, outputs, tn_describe_port(c, (tn_value_info){name}));
     tn_model_report report = {
         format_name(c, graph->version), inputs.len, outputs.len, .inputs = inputs.v, .outputs = outputs.v,
         .parameters = parameters,       .flops = -1};
@@ -106,9 +106,9 @@ static void import_pin(tn_ctx *c, importer *m, int nth) {
     tn_mx_cut *cut = &m->scope.cuts.v[nth];
     const tn_pin *pin = &m->request->pins.v[nth];
     const tn_mx_variable *v = &m->variables[cut->tensor.node->id];
-    tn_port port = {pin->name};
+    tn_value_info port = {pin->name};
     if (!pin->has_dtype && (v->array || v->port.has_dtype))
-        port = (tn_port){pin->name, .has_dtype = true, .dtype = v->array ? v->array->dtype : v->port.dtype};
+        port = (tn_value_info){pin->name, .has_dtype = true, .dtype = v->array ? v->array->dtype : v->port.dtype};
     cut->value = tn_import_port(c, port, pin);
 }
 

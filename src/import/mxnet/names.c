@@ -20,13 +20,13 @@ const char *tn_mx_tensor_name(tn_ctx *c, tn_mx_tensor tensor) {
 
 /* Which of a node's outputs has the name, or -1. */
 static int output_named(tn_ctx *c, tn_mx_node *node, const char *name) {
-    enum { MOST_LISTED = 3 };
+    enum { MAX_LISTED = 3 };
     size_t length = strlen(node->name);
     if (!node->op || strncmp(name, node->name, length) != 0 || name[length] != '_') return -1;
     const char *suffix = name + length + 1;
     long number = strtol(suffix + strcspn(suffix, "0123456789"), NULL, 10);
-    for (int i = 0; i <= MOST_LISTED; i++) {
-        int index = i < MOST_LISTED ? i : (int)tn_imin(number, INT32_MAX);
+    for (int i = 0; i <= MAX_LISTED; i++) {
+        int index = i < MAX_LISTED ? i : (int)tn_imin(number, INT32_MAX);
         if (strcmp(suffix, suffix_of(c, (tn_mx_tensor){node, index})) == 0) return index;
     }
     return -1;

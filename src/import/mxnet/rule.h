@@ -29,7 +29,7 @@ enum {
 
 typedef struct tn_mx_rule {
     const char *names; /* with spaces between: most operators have had several */
-    int least_inputs, most_inputs;
+    int least_inputs, max_inputs;
     tn_node *(*import)(tn_ctx *c, tn_mx_call *op);
     int variant; /* for a function that serves several rows */
     int traits;

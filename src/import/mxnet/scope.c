@@ -64,9 +64,9 @@ static tn_node *value_of(tn_ctx *c, const tn_mx_scope *scope, tn_mx_tensor tenso
 
 static void take_inputs(tn_ctx *c, tn_mx_call *op) {
     const tn_mx_rule *rule = op->node->rule;
-    int count = inputs_read(op->node), most = rule->most_inputs;
-    tn_check_count(c, "input", count, rule->least_inputs, most, "");
-    for (int i = 0; i < (most == TN_MX_MANY ? count : most); i++)
+    int count = inputs_read(op->node), max = rule->max_inputs;
+    tn_check_count(c, "input", count, rule->least_inputs, max, "");
+    for (int i = 0; i < (max == TN_MX_MANY ? count : max); i++)
         TN_PUSH(c, op->in, i < count ? value_of(c, op->scope, op->node->inputs.v[i]) : NULL);
     op->in.len = count;
     tn_mx_ignore(op, "num_args");

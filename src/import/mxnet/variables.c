@@ -11,11 +11,11 @@ typedef struct {
 
 static bool is_op(const tn_mx_node *node, const char *names) { return tn_mx_word_number(names, node->op) >= 0; }
 
-static tn_port input_of_convolution(tn_ctx *c, tn_mx_call *op, const tn_mx_array *weights) {
+static tn_value_info input_of_convolution(tn_ctx *c, tn_mx_call *op, const tn_mx_array *weights) {
     const char *layout = tn_mx_peek(op->node, "layout");
     int rank = (int)tn_imin(tn_mx_ints(c, op, "kernel").len, 3) + 2;
     int channels = layout && strncmp(layout, "NC", 2) != 0 ? rank - 1 : 1;
-    tn_port port = {.has_shape = true, .shape = tn_ints_filled(c, rank, -1)};
+    tn_value_info port = {.has_shape = true, .shape = tn_ints_filled(c, rank, -1)};
     if (!weights || weights->shape.len != rank) return port;
     port.shape.v[channels] = weights->shape.v[channels] * tn_mx_int_from(c, op, "num_group", 1, 1);
     port.has_dtype = true;
@@ -23,9 +23,9 @@ static tn_port input_of_convolution(tn_ctx *c, tn_mx_call *op, const tn_mx_array
     return port;
 }
 
-static tn_port input_of_transpose(tn_ctx *c, tn_mx_call *op, tn_port result) {
+static tn_value_info input_of_transpose(tn_ctx *c, tn_mx_call *op, tn_value_info result) {
     tn_ints axes = tn_mx_ints(c, op, "axes"), shape = tn_ints_filled(c, axes.len, -1);
-    if (axes.len != result.shape.len) return (tn_port){0};
+    if (axes.len != result.shape.len) return (tn_value_info){0};
     for (int i = 0; i < axes.len; i++) shape.v[tn_axis(c, axes.v[i], axes.len)] = result.shape.v[i];
     result.shape = shape;
     return result;
@@ -43,21 +43,22 @@ static void pass_back(tn_ctx *c, void *argument) {
     const study *s = argument;
     const tn_mx_node *node = s->node;
     tn_mx_call op = tn_mx_begin_call(c, node);
-    tn_port result = s->all[node->id].port, input = {0};
+    tn_value_info result = s->all[node->id].port, input = {0};
     if (is_op(node, "Convolution Convolution_v1") && node->inputs.len > 1)
         input = input_of_convolution(c, &op, s->all[node->inputs.v[1].node->id].array);
     else if (is_op(node, "transpose _np_transpose _npi_transpose")) input = input_of_transpose(c, &op, result);
-    else if (is_op(node, "Cast amp_cast")) input = (tn_port){.has_shape = result.has_shape, .shape = result.shape};
+    else if (is_op(node, "Cast amp_cast"))
+        input = (tn_value_info){.has_shape = result.has_shape, .shape = result.shape};
     else if ((node->rule->traits & TN_MX_KEEPS_SHAPE) && has_one_operand(s)) input = result;
     if (input.has_shape) s->all[node->inputs.v[0].node->id].port = input;
 }
 
 /* A saved shape is that of training, and MXNet does not hold the caller to it. So only its rank is kept. */
-static void read_declaration(tn_ctx *c, const tn_mx_node *node, tn_port *port) {
+static void read_declaration(tn_ctx *c, const tn_mx_node *node, tn_value_info *port) {
     tn_push_context(c, "input '%s'", node->name);
     tn_mx_call op = tn_mx_begin_call(c, node);
     int rank = tn_mx_ints(c, &op, "__shape__").len;
-    if (rank && !port->has_shape) *port = (tn_port){.has_shape = true, .shape = tn_ints_filled(c, rank, -1)};
+    if (rank && !port->has_shape) *port = (tn_value_info){.has_shape = true, .shape = tn_ints_filled(c, rank, -1)};
     int64_t code = tn_mx_int(c, &op, "__dtype__", -1);
     if (code >= 0) {
         port->has_dtype = true;

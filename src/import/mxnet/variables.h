@@ -8,7 +8,7 @@
 typedef struct {
     const tn_mx_array *array; /* its value in the weights file, or NULL */
     bool is_weight;           /* it has such a value, or should have */
-    tn_port port;             /* of an input, as far as its readers tell */
+    tn_value_info port;       /* of an input, as far as its readers tell */
 } tn_mx_variable;
 
 /* By node. */

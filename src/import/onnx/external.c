@@ -89,11 +89,11 @@ static _Noreturn void fail_outside(tn_ctx *c, const char *location) {
 
 /* If the model is a link, its data may be beside the link, or beside any file that the link leads through. */
 static const char *find_file(tn_ctx *c, const char *model_path, const char *location) {
-    enum { MOST_LINKS = 40 };
+    enum { MAX_LINKS = 40 };
     if (location[0] == '/' || strstr(tn_format(c, "/%s/", location), "/../")) fail_outside(c, location);
     const char *path = NULL;
     bool is_allowed = false;
-    for (int links = 0; model_path && !is_allowed && links < MOST_LINKS; links++) {
+    for (int links = 0; model_path && !is_allowed && links < MAX_LINKS; links++) {
         const char *folder = tn_real_path(c, tn_path_folder(c, model_path));
         const char *named = folder ? tn_path_join(c, folder, location) : NULL;
         const char *real = named ? tn_real_path(c, named) : NULL;

@@ -9,7 +9,7 @@
 #include "ir/expr/walk.h"
 
 /* Forks that nest multiply the code. After the first number, each joins at once; the second is the limit. */
-enum { MOST_LONG_FORKS = 256, MOST_FORKS = 4096 };
+enum { MAX_LONG_FORKS = 256, MAX_FORKS = 4096 };
 
 typedef struct {
     tn_graph *graph;
@@ -57,11 +57,11 @@ static void begin_fork(tn_ctx *c, tn_onnx_call *op, tn_node *condition, tn_onnx_
 int tn_onnx_decide(tn_ctx *c, tn_onnx_call *op, tn_expr *condition) {
     int value = known_value(op->scope, condition);
     if (value != TN_ONNX_UNDECIDED) return value;
-    if (++op->scope->import->forks > MOST_FORKS)
+    if (++op->scope->import->forks > MAX_FORKS)
         tn_fail(
             c, TN_UNSUPPORTED,
             "the model's numbers of axes depend on the run in more than %d ways; pin the inputs' shapes with --shape",
-            MOST_FORKS);
+            MAX_FORKS);
     op->scope->import->was_flexible = true;
     begin_fork(c, op, tn_scalar_of(c, TN_BOOL, condition), NULL);
     return value;
@@ -303,7 +303,7 @@ static branch *extend_until_alike(tn_ctx *c, tn_onnx_fork *f) {
         bool is_own = at == f->first && f->build;
         if (can_join(c, f, !is_own)) break;
         if (is_own) scope->import->forks++;
-        if (scope->import->forks > MOST_LONG_FORKS) break;
+        if (scope->import->forks > MAX_LONG_FORKS) break;
     }
     return NULL;
 }

@@ -3,7 +3,7 @@
 #include "import/onnx/signature.h"
 
 /* The second applies where sizes come from data in every iteration, so that unrolling cannot make them known. */
-enum { MOST_UNROLLED = 4096, MOST_UNROLLED_IN_VAIN = 16 };
+enum { MAX_UNROLLED = 4096, MAX_UNROLLED_IN_VAIN = 16 };
 
 typedef struct {
     tn_expr *max_iterations;
@@ -147,7 +147,7 @@ static bool depends_on_data(const tn_graph *graph, int first) {
 
 static void unroll(tn_ctx *c, void *state) {
     loop *l = state;
-    int64_t count = INT64_MAX, limit = MOST_UNROLLED;
+    int64_t count = INT64_MAX, limit = MAX_UNROLLED;
     if (l->trip_count)
         count = tn_onnx_known_ints(c, l->op, l->trip_count, "the trip count of a loop that is unrolled").v[0];
     tn_onnx_values carried = l->initial;
@@ -160,7 +160,7 @@ static void unroll(tn_ctx *c, void *state) {
         int first_node = c->graph->nodes.len;
         tn_onnx_values outputs = import_iteration(c, tn_index(c, iteration), carried, l);
         if (l->may_widen && l->op->scope->import->mode != TN_ONNX_RIGID && depends_on_data(c->graph, first_node))
-            limit = MOST_UNROLLED_IN_VAIN;
+            limit = MAX_UNROLLED_IN_VAIN;
         condition = outputs.v[0];
         carried.v = outputs.v + 1;
         for (int i = 0; i < stack_count; i++) {

@@ -79,12 +79,12 @@ static tn_strings names_read(tn_ctx *c, const tn_onnx_node *node) {
 }
 
 static _Noreturn void fail_cycle(tn_ctx *c, sources path, const source *again) {
-    enum { MOST_SHOWN = 12 };
+    enum { MAX_SHOWN = 12 };
     const char *name = tn_onnx_node_name(again->node);
     tn_text text = {0};
     for (int i = path.len - 1; path.v[i] != again; i--) {
-        if (path.len - i <= MOST_SHOWN) tn_print(c, &text, " -> '%s'", tn_onnx_node_name(path.v[i]->node));
-        else if (path.len - i == MOST_SHOWN + 1) tn_print(c, &text, " -> ...");
+        if (path.len - i <= MAX_SHOWN) tn_print(c, &text, " -> '%s'", tn_onnx_node_name(path.v[i]->node));
+        else if (path.len - i == MAX_SHOWN + 1) tn_print(c, &text, " -> ...");
     }
     tn_fail(c, TN_BAD_MODEL, "the graph has a cycle, through the nodes '%s'%s -> '%s'; export the model again", name,
             tn_chars(&text), name);

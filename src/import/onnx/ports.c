@@ -95,7 +95,8 @@ static tn_node *import_cut(tn_ctx *c, const tn_onnx_graph *graph, const tn_pin *
     int64_t type = declared ? declared->type : 0;
     TN_EACH (tensor, graph->initializers)
         if (strcmp(tensor->name, pin->name) == 0) type = tensor->type;
-    return tn_import_port(c, (tn_port){pin->name, type != 0, .dtype = type ? tn_onnx_dtype(c, type) : TN_F32}, pin);
+    return tn_import_port(c, (tn_value_info){pin->name, type != 0, .dtype = type ? tn_onnx_dtype(c, type) : TN_F32},
+                          pin);
 }
 
 void tn_onnx_import_inputs(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_plan *plan) {

@@ -33,7 +33,7 @@ enum { TN_ONNX_MANY = INT32_MAX, TN_ONNX_ANY_OPSET = -1, TN_NOW = TN_ONNX_NEWEST
 typedef struct tn_onnx_rule {
     const char *name;            /* as tn_onnx_op_name gives it */
     int first_opset, last_opset; /* inclusive. An operator may have several rows */
-    int least_inputs, most_inputs, most_outputs;
+    int least_inputs, max_inputs, max_outputs;
     /* Returns the first output, or NULL if it has set that too. */
     tn_node *(*import)(tn_ctx *c, tn_onnx_call *op);
     int variant;    /* for a function that serves several rows */

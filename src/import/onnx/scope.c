@@ -61,16 +61,16 @@ static tn_onnx_call begin_call(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_no
     return op;
 }
 
-static void check_count(tn_ctx *c, const tn_onnx_call *op, const char *noun, int count, int least, int most) {
-    if (count < least || count > most)
-        tn_check_count(c, noun, count, least, most, tn_format(c, "in opset %d it ", op->opset));
+static void check_count(tn_ctx *c, const tn_onnx_call *op, const char *noun, int count, int least, int max) {
+    if (count < least || count > max)
+        tn_check_count(c, noun, count, least, max, tn_format(c, "in opset %d it ", op->opset));
 }
 
 static void take_inputs(tn_ctx *c, tn_onnx_call *op, const tn_onnx_rule *rule) {
     int count = op->values.len;
-    bool is_variadic = rule->most_inputs == TN_ONNX_MANY;
-    check_count(c, op, "input", count, rule->least_inputs, rule->most_inputs);
-    while (!is_variadic && op->values.len < rule->most_inputs) TN_PUSH(c, op->values, (tn_onnx_value){0});
+    bool is_variadic = rule->max_inputs == TN_ONNX_MANY;
+    check_count(c, op, "input", count, rule->least_inputs, rule->max_inputs);
+    while (!is_variadic && op->values.len < rule->max_inputs) TN_PUSH(c, op->values, (tn_onnx_value){0});
     TN_EACH (value, op->values) TN_PUSH(c, op->in, value.tensor);
     op->in.len = op->values.len = count;
     for (int i = 0; i < count && !rule->takes_any; i++) {
@@ -86,7 +86,7 @@ static void take_inputs(tn_ctx *c, tn_onnx_call *op, const tn_onnx_rule *rule) {
 static void apply_rule(tn_ctx *c, tn_onnx_call *op, const tn_onnx_rule *rule) {
     if (!tn_onnx_resolve_variants(c, op)) return;
     take_inputs(c, op, rule);
-    check_count(c, op, "output", op->results.len, 1, rule->most_outputs);
+    check_count(c, op, "output", op->results.len, 1, rule->max_outputs);
     op->variant = rule->variant;
     tn_node *first = rule->import(c, op);
     if (first) tn_onnx_set_output(op, 0, first);

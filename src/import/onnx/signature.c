@@ -89,7 +89,7 @@ static void check_dtype(tn_ctx *c, const tn_onnx_signature *signature, const typ
 }
 
 bool tn_onnx_widen_signature(tn_ctx *c, tn_onnx_signature *signature, tn_onnx_value value) {
-    enum { MOST_TYPES = TN_MAX_RANK + 2 }; /* every rank, and an empty optional */
+    enum { MAX_TYPES = TN_MAX_RANK + 2 }; /* every rank, and an empty optional */
     tn_onnx_values alternatives = tn_onnx_alternatives(c, value);
     bool changed = false;
     TN_EACH (alternative, alternatives) {
@@ -99,7 +99,7 @@ bool tn_onnx_widen_signature(tn_ctx *c, tn_onnx_signature *signature, tn_onnx_va
         if (at < 0) TN_PUSH(c, signature->types, t);
         changed |= at < 0 || widen_type(c, &signature->types.v[at], &t);
     }
-    if (signature->types.len > MOST_TYPES)
+    if (signature->types.len > MAX_TYPES)
         tn_fail(c, TN_UNSUPPORTED,
                 "a sequence whose length is only known at run time has items with different numbers of axes; reshape "
                 "the items to one number of axes");

@@ -71,12 +71,12 @@ static tn_nodes choose_padded(tn_ctx *c, const tn_onnx_variant *variant, int fir
 }
 
 tn_node *tn_onnx_padded_tensor(tn_ctx *c, const tn_onnx_variant *variant, tn_expr **rank) {
-    int most = tn_rank(variant->alternatives.v[highest_rank(c, variant->alternatives)].tensor), least = most;
+    int max = tn_rank(variant->alternatives.v[highest_rank(c, variant->alternatives)].tensor), least = max;
     TN_EACH (value, variant->alternatives) least = (int)tn_imin(least, tn_rank(value.tensor));
-    tn_nodes results = choose_padded(c, variant, 0, most);
+    tn_nodes results = choose_padded(c, variant, 0, max);
     /* An axis that may be absent has no fixed size, even if that is always 1. The If assigns the new symbol. */
     tn_node *result = results.v[0];
-    for (int axis = least; axis < most; axis++)
+    for (int axis = least; axis < max; axis++)
         result->shape.v[axis] = tn_symbol(c, tn_format(c, "axis_%d_if_any", axis), 0, TN_MAX_DIM);
     *rank = results.v[1]->shape.v[1];
     return result;

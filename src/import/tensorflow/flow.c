@@ -175,7 +175,7 @@ static tn_nodes build_turn(tn_ctx *c, tn_expr *turn, tn_nodes carried, void *sta
                 is_carried(v)  ? take_tensors(c, &carried.v, v->first)
                 : is_sealed(v) ? sealed(c, v)
                                : v->first);
-    tn_tf_values next = l->body(c, l->state, TN_TF_TURN, values);
+    tn_tf_values next = l->body(c, l->state, TN_TF_ITERATION, values);
     if (next.len != values.len)
         tn_fail(c, TN_BAD_MODEL, "it has %d variables, but its body gives %d", values.len, next.len);
     check_lists(c, l, next);

@@ -15,10 +15,10 @@ typedef struct {
 
 /* What follows the last colon, or -1 if that is not a small number. */
 static int numeric_suffix(const char *name) {
-    enum { MOST_DIGITS = 6 };
+    enum { MAX_DIGITS = 6 };
     const char *colon = strrchr(name, ':');
     size_t digits = colon ? strspn(colon + 1, "0123456789") : 0;
-    return digits && digits <= MOST_DIGITS && !colon[digits + 1] ? (int)strtol(colon + 1, NULL, 10) : -1;
+    return digits && digits <= MAX_DIGITS && !colon[digits + 1] ? (int)strtol(colon + 1, NULL, 10) : -1;
 }
 
 static const char *without_suffix(tn_ctx *c, const char *name) {

@@ -16,7 +16,7 @@ static void plan_loop(tn_ctx *c, tn_tf_construct *loop) {
         tn_fail(c, TN_BAD_MODEL, "the loop that node '%s' leaves has no condition", loop->results.v[0]->node->name);
     tn_tf_plan *bodies = TN_NEW(c, tn_tf_plan, TN_TF_LOOP_BODIES);
     bodies[TN_TF_TEST] = plan_region(c, loop->region, (tn_tf_edges){&loop->condition, 1}, &loop->needs);
-    bodies[TN_TF_TURN] = plan_region(c, loop->region, nth_inputs(c, loop->variables, 1), &loop->needs);
+    bodies[TN_TF_ITERATION] = plan_region(c, loop->region, nth_inputs(c, loop->variables, 1), &loop->needs);
     bodies[TN_TF_LEAVE] = plan_region(c, loop->region, nth_inputs(c, loop->results, 0), &loop->needs);
     TN_EACH (v, loop->variables) TN_PUSH(c, loop->needs, v->in.v[0].from);
     loop->bodies = bodies;

@@ -9,7 +9,7 @@ typedef struct tn_tf_plan {
     tn_tf_edges outputs;
 } tn_tf_plan;
 
-/* A loop has this body after TN_TF_TEST and TN_TF_TURN: from its variables' last values to its results. */
+/* A loop has this body after TN_TF_TEST and TN_TF_ITERATION: from its variables' last values to its results. */
 enum { TN_TF_LEAVE = 2, TN_TF_LOOP_BODIES };
 
 tn_tf_plan tn_tf_plan_outputs(tn_ctx *c, tn_tf_edges outputs);

@@ -72,9 +72,9 @@ static int64_t declared_type(const tn_tf_node *node) {
     return 0;
 }
 
-static tn_port port_of(const tn_tf_model *model, const tn_tf_node *placeholder) {
+static tn_value_info port_of(const tn_tf_model *model, const tn_tf_node *placeholder) {
     enum { FIRST_WITH_SCALARS = 22 }; /* before this version, a shape with no sizes also stood for an unknown one */
-    tn_port port = {placeholder->name};
+    tn_value_info port = {placeholder->name};
     port.has_dtype = tn_tf_find_dtype(declared_type(placeholder), &port.dtype);
     const tn_tf_attribute *declared = tn_tf_find_attribute(placeholder, "shape", TN_TF_SHAPE);
     if (!declared) return port;
@@ -98,7 +98,7 @@ tn_model_report tn_tf_describe(tn_ctx *c, const tn_tf_model *model) {
     TN_EACH (node, model->graph.nodes)
         if (tn_tf_is_placeholder(node)) TN_PUSH(c, inputs, tn_describe_port(c, port_of(model, node)));
     tn_strings names = tn_tf_infer_outputs(c, &model->graph);
-    TN_EACH (name, names) TN_PUSH(c, outputs, tn_describe_port(c, (tn_port){name}));
+    TN_EACH (name, names) TN_PUSH(c, outputs, tn_describe_port(c, (tn_value_info){name}));
     tn_model_report report = {.format = "TensorFlow GraphDef",
                               .input_count = inputs.len,
                               .output_count = outputs.len,
@@ -114,7 +114,7 @@ tn_model_report tn_tf_describe(tn_ctx *c, const tn_tf_model *model) {
 
 static tn_tf_value import_placeholder(tn_ctx *c, const tn_tf_model *model, const tn_tf_node *node, const tn_pin *pin,
                                       bool is_needed) {
-    tn_port port = port_of(model, node);
+    tn_value_info port = port_of(model, node);
     if (!port.has_dtype) {
         const char *type = tn_tf_type_name(c, declared_type(node));
         if (pin)
@@ -135,7 +135,7 @@ static tn_tf_value import_cut(tn_ctx *c, const tn_tf_model *model, const tn_pin 
     if (slot >= tn_tf_output_count(c, node) && node->rule && !node->rule->outputs)
         tn_fail(c, TN_BAD_ARGUMENT, "the model has no input or tensor named '%s'", pin->name);
     if (tn_tf_is_placeholder(node)) return import_placeholder(c, model, node, pin, true);
-    tn_port port = {pin->name};
+    tn_value_info port = {pin->name};
     port.has_dtype = !pin->has_dtype && slot == 0 && tn_tf_find_dtype(declared_type(node), &port.dtype);
     return tn_tf_tensor_value(tn_import_port(c, port, pin));
 }

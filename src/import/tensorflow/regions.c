@@ -60,12 +60,12 @@ static tn_tf_construct *loop_around(tn_ctx *c, const tn_tf_region *region) {
 }
 
 static void place_switch(tn_ctx *c, tn_tf_regions *found, tn_tf_vertex *v) {
-    enum { MOST_SIDES = 1024 };
+    enum { MAX_SIDES = 1024 };
     tn_tf_edge predicate = tn_tf_origin(v->in.v[1]);
     if (predicate.from->role == TN_TF_LOOP_CONDITION) return;
     const tn_tf_attribute *declared = tn_tf_find_attribute(v->node, "num_outs", TN_TF_INT);
     int64_t count = declared ? declared->integer : 2;
-    if (count < 1 || count > MOST_SIDES) tn_fail(c, TN_BAD_MODEL, "it must have from 1 to %d outputs", MOST_SIDES);
+    if (count < 1 || count > MAX_SIDES) tn_fail(c, TN_BAD_MODEL, "it must have from 1 to %d outputs", MAX_SIDES);
     predicated *first = tn_map_get(&found->forks_of, predicate.from);
     for (v->fork = first; v->fork; v->fork = v->fork->next)
         if (v->fork->predicate.slot == predicate.slot && v->fork->outer == v->region && v->fork->count == count) return;

@@ -27,7 +27,7 @@ enum { TN_TF_MANY = INT32_MAX };
 
 typedef struct tn_tf_rule {
     const char *name;
-    int least_inputs, most_inputs;
+    int least_inputs, max_inputs;
     /* Returns the only output, or NULL if it has given its outputs itself. */
     tn_node *(*import)(tn_ctx *c, tn_tf_call *op);
     int variant; /* for a function that serves several rows */

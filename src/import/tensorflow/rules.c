@@ -46,7 +46,7 @@ const tn_tf_rule *tn_tf_find_rule(const char *name) {
 
 void tn_tf_check_input_count(tn_ctx *c, const tn_tf_node *node) {
     const tn_tf_rule *rule = node->rule;
-    if (rule) tn_check_count(c, "input", node->inputs.len, rule->least_inputs, rule->most_inputs, "");
+    if (rule) tn_check_count(c, "input", node->inputs.len, rule->least_inputs, rule->max_inputs, "");
 }
 
 int tn_tf_output_position(tn_ctx *c, const tn_tf_node *node, const char *name) {
@@ -58,14 +58,14 @@ int tn_tf_output_position(tn_ctx *c, const tn_tf_node *node, const char *name) {
 }
 
 int tn_tf_output_count(tn_ctx *c, const tn_tf_node *node) {
-    enum { MOST = 1024 };
+    enum { MAX = 1024 };
     static const char *const counts[] = {"num", "num_split", "num_partitions"}, *const type_lists[] = {"Tout", "T"};
     if (node->callee) return node->callee->results.len;
     const char *names = node->rule ? node->rule->outputs : NULL;
     if (names) return tn_words(c, tn_format(c, "%.*s", (int)strcspn(names, "|"), names), " ").len;
     for (int i = 0; i < TN_COUNT(counts); i++) {
         const tn_tf_attribute *count = tn_tf_find_attribute(node, counts[i], TN_TF_INT);
-        if (count) return (int)tn_imin(tn_imax(count->integer, 0), MOST);
+        if (count) return (int)tn_imin(tn_imax(count->integer, 0), MAX);
     }
     for (int i = 0; i < TN_COUNT(type_lists); i++) {
         const tn_tf_attribute *types = tn_tf_find_attribute(node, type_lists[i], TN_TF_LIST);

@@ -29,7 +29,7 @@ typedef tn_tf_values (*tn_tf_body)(tn_ctx *c, void *state, int nth, tn_tf_values
 /* The results of the body that the selector, an integer or a bool, picks. If it is out of range, those of the last. */
 tn_tf_values tn_tf_choose(tn_ctx *c, tn_node *selector, int count, tn_tf_body body, void *state);
 
-enum { TN_TF_TEST, TN_TF_TURN }; /* a loop's bodies */
+enum { TN_TF_TEST, TN_TF_ITERATION }; /* a loop's bodies */
 
 /* Gives the last values. Those for which `is_invariant` is set are not carried, so that weights stay constants. */
 tn_tf_values tn_tf_loop(tn_ctx *c, tn_tf_values initial, const bool *is_invariant, tn_tf_body body, void *state);

@@ -30,7 +30,7 @@ tn_tflite_coding tn_tflite_coding_of(tn_ctx *c, const tn_tflite_tensor *tensor) 
     if (tensor->scales.len > 1)
         tn_fail(c, TN_UNSUPPORTED, "tensor '%s' has a scale for each channel, but here must have just one",
                 tensor->name);
-    return (tn_tflite_coding){tensor->scales.v[0], tn_all_codes(dtype, tensor->zero_points.v[0])};
+    return (tn_tflite_coding){tensor->scales.v[0], tn_all_quantized_values(dtype, tensor->zero_points.v[0])};
 }
 
 static int64_t nearest_code(tn_tflite_coding coding, float real) {
@@ -56,7 +56,7 @@ tn_node *tn_tflite_centered(tn_ctx *c, tn_node *codes, const tn_tflite_tensor *t
     if (!tn_ints_all(tensor->zero_points, zero_point))
         tn_fail(c, TN_UNSUPPORTED, "the channels of tensor '%s' differ in their zero points; quantize it symmetrically",
                 tensor->name);
-    return tn_centered_codes(c, codes, zero_point ? tn_scalar(c, codes->dtype, (double)zero_point) : NULL);
+    return tn_subtract_zero_point(c, codes, zero_point ? tn_scalar(c, codes->dtype, (double)zero_point) : NULL);
 }
 
 /* Adding a half would carry the float just below it up to 1. The cast truncates and saturates. */

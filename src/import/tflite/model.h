@@ -82,7 +82,7 @@ bool tn_tflite_is_quantized(const tn_tflite_tensor *tensor);
 /* The product of its shape, which stops growing at 2^48. */
 int64_t tn_tflite_count(const tn_tflite_tensor *tensor);
 /* As callers see it. It has no type if that is one that they cannot pass. */
-tn_port tn_tflite_port(const tn_tflite_tensor *tensor);
+tn_value_info tn_tflite_port(const tn_tflite_tensor *tensor);
 void tn_tflite_require_passable(tn_ctx *c, const tn_tflite_tensor *tensor);
 tn_node *tn_tflite_constant(tn_ctx *c, const tn_tflite_tensor *tensor);
 

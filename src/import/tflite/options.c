@@ -10,12 +10,12 @@ typedef struct {
     int otherwise;
 } field;
 
-enum { MOST_FIELDS = 8 };
+enum { MAX_FIELDS = 8 };
 
 typedef struct {
     const char *operators; /* with a space on each side of each */
     int tag;
-    field fields[MOST_FIELDS];
+    field fields[MAX_FIELDS];
 } layout;
 
 /* clang-format off */
@@ -112,7 +112,7 @@ void tn_tflite_check_options(tn_ctx *c, const tn_tflite_operator *source) {
     if (source->options_tag != l->tag)
         tn_fail(c, TN_BAD_MODEL, "its options are those of another kind of operator; export the model again");
     for (int i = 0; i < source->options.field_count; i++)
-        if (tn_fb_has(source->options, i) && (i >= MOST_FIELDS || !l->fields[i].name))
+        if (tn_fb_has(source->options, i) && (i >= MAX_FIELDS || !l->fields[i].name))
             tn_fail(c, TN_UNSUPPORTED,
                     "it sets option %d, which is newer than those that Tenon knows; convert the model with an older "
                     "converter",
@@ -122,8 +122,8 @@ void tn_tflite_check_options(tn_ctx *c, const tn_tflite_operator *source) {
 static int number_of(tn_ctx *c, const tn_tflite_operator *source, const char *name) {
     const layout *l = layout_of(source);
     int i = 0;
-    while (l && i < MOST_FIELDS && l->fields[i].name && strcmp(l->fields[i].name, name) != 0) i++;
-    TN_ASSERT(c, l && i < MOST_FIELDS && l->fields[i].name);
+    while (l && i < MAX_FIELDS && l->fields[i].name && strcmp(l->fields[i].name, name) != 0) i++;
+    TN_ASSERT(c, l && i < MAX_FIELDS && l->fields[i].name);
     return i;
 }
 
@@ -160,7 +160,7 @@ const char *tn_tflite_string(tn_ctx *c, const tn_tflite_operator *source, const 
 tn_ints tn_tflite_bodies(tn_ctx *c, const tn_tflite_operator *source) {
     const layout *l = layout_of(source);
     tn_ints bodies = {0};
-    for (int i = 0; l && source->options_tag == l->tag && i < MOST_FIELDS && l->fields[i].name; i++)
+    for (int i = 0; l && source->options_tag == l->tag && i < MAX_FIELDS && l->fields[i].name; i++)
         if (strstr(l->fields[i].name, "subgraph")) TN_PUSH(c, bodies, tn_tflite_int(c, source, l->fields[i].name));
     return bodies;
 }

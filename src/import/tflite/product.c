@@ -1,19 +1,19 @@
 /* What convolutions and dense layers share. An integer one is a product of centered codes, a bias, and one map. */
 #include "import/tflite/rule.h"
 
-static tn_dtype sum_type(const tn_tflite_call *op, tn_tflite_product of) {
+static tn_dtype sum_type(const tn_tflite_call *op, tn_tflite_gemm of) {
     tn_dtype input = op->in.v[of.input]->dtype;
     if (tn_is_float(input)) return TN_F32;
     return input == TN_I16 ? TN_I64 : TN_I32;
 }
 
-tn_node *tn_tflite_input_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_node *x) {
+tn_node *tn_tflite_input_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite_gemm of, tn_node *x) {
     if (x->dtype == TN_F64) tn_fail(c, TN_UNSUPPORTED, "its input cannot be float64; convert the model to float32");
     if (!tn_is_float(x->dtype)) x = tn_tflite_centered(c, x, op->declared.v[of.input]);
     return tn_cast_node(c, sum_type(op, of), x);
 }
 
-tn_node *tn_tflite_weights_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_ints permutation) {
+tn_node *tn_tflite_weights_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite_gemm of, tn_ints permutation) {
     tn_node *weights = tn_with_rank(c, op->in.v[of.weights], permutation.len, permutation.len, "its weights");
     if (sum_type(op, of) == TN_F32) return tn_transpose(c, tn_tflite_real_weights(c, op, of.weights), permutation);
     weights = tn_tflite_centered(c, tn_transpose(c, weights, permutation), op->declared.v[of.weights]);
@@ -30,7 +30,7 @@ static tn_node *with_bias(tn_ctx *c, tn_node *sums, tn_node *bias, int axis) {
     return tn_map2(c, TN_ADD, sums, tn_along_axis(c, tn_flattened(c, bias), sums, axis, "its bias"));
 }
 
-static tn_multipliers multipliers_of(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_expr *channels) {
+static tn_multipliers multipliers_of(tn_ctx *c, const tn_tflite_call *op, tn_tflite_gemm of, tn_expr *channels) {
     const tn_tflite_tensor *weights = op->declared.v[of.weights];
     float input = tn_tflite_coding_of(c, op->declared.v[of.input]).scale;
     float output = tn_tflite_coding_of(c, op->output).scale;
@@ -46,7 +46,7 @@ static tn_multipliers multipliers_of(tn_ctx *c, const tn_tflite_call *op, tn_tfl
     return multipliers;
 }
 
-tn_node *tn_tflite_finish_product(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_node *sums, int axis) {
+tn_node *tn_tflite_finish_gemm(tn_ctx *c, const tn_tflite_call *op, tn_tflite_gemm of, tn_node *sums, int axis) {
     tn_node *bias = of.bias < 0 ? NULL : op->in.v[of.bias];
     sums = with_bias(c, sums, bias, axis);
     if (sums->dtype == TN_F32) return tn_cast_node(c, op->in.v[of.input]->dtype, tn_tflite_clip(c, sums, of.bounds));

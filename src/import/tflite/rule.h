@@ -27,16 +27,16 @@ enum { TN_TFLITE_MANY = INT32_MAX };
 
 /* A rule is given quantized or complex inputs only if it says that it takes them. */
 enum {
-    TN_TFLITE_CODES = 1,
+    TN_TFLITE_QUANTIZED = 1,
     TN_TFLITE_COMPLEX = 2,
-    TN_TFLITE_ANY = TN_TFLITE_CODES | TN_TFLITE_COMPLEX,
+    TN_TFLITE_ANY = TN_TFLITE_QUANTIZED | TN_TFLITE_COMPLEX,
     TN_TFLITE_RESOURCES = 4, /* it may read or write resource variables. An input that names one has no node */
     TN_TFLITE_CUSTOM = 8     /* it is not a builtin */
 };
 
 typedef struct tn_tflite_rule {
     const char *name;
-    int least_inputs, most_inputs;
+    int least_inputs, max_inputs;
     int outputs; /* exactly so many, or TN_TFLITE_MANY for a number that the rule checks */
     /* Returns the first output, or NULL if it has set that too. */
     tn_node *(*import)(tn_ctx *c, tn_tflite_call *op);
@@ -128,24 +128,24 @@ typedef struct {
     bool rounds_scales;       /* the product of the input's scale and the weights' only one is a float32 */
     tn_tflite_bounds bounds;
     bool rounds_once; /* sums of int16 inputs are, even without the int64 bias that otherwise says so */
-} tn_tflite_product;
+} tn_tflite_gemm;
 
 /* The two factors, from the inputs after any moving of their axes, in the type that they are multiplied in. */
-tn_node *tn_tflite_input_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_node *x);
-tn_node *tn_tflite_weights_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_ints permutation);
+tn_node *tn_tflite_input_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite_gemm of, tn_node *x);
+tn_node *tn_tflite_weights_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite_gemm of, tn_ints permutation);
 /* From sums with the output channels along an axis: adds the bias, requantizes and clips. */
-tn_node *tn_tflite_finish_product(tn_ctx *c, const tn_tflite_call *op, tn_tflite_product of, tn_node *sums, int axis);
+tn_node *tn_tflite_finish_gemm(tn_ctx *c, const tn_tflite_call *op, tn_tflite_gemm of, tn_node *sums, int axis);
 
 /* ---- Functions of one code (table.c) */
 
 typedef tn_node *(*tn_tflite_function)(tn_ctx *c, const tn_tflite_call *op, tn_node *x);
 
 /* A list of every code of an 8-bit type, ascending. */
-tn_node *tn_tflite_all_codes(tn_ctx *c, tn_dtype dtype);
+tn_node *tn_tflite_all_quantized_values(tn_ctx *c, tn_dtype dtype);
 /* The entry of a list at each of some integers, less `first`. The caller keeps that in bounds. */
 tn_node *tn_tflite_look_up(tn_ctx *c, tn_node *table, tn_node *keys, int64_t first);
 /* A function from codes to codes, of the first input. For 8 bits, it is worked out now for every code. */
-tn_node *tn_tflite_map_codes(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_codes);
+tn_node *tn_tflite_map_quantized(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_codes);
 /* A function from float32 to float32, between the codings of the first input and output. */
 tn_node *tn_tflite_map_reals(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_reals);
 /* A function of int16 codes, by straight lines between 513 points. It is sampled in `precision`. */

@@ -36,7 +36,7 @@ static tn_node *take_input(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_te
     if (tensor->type == TN_TFLITE_COMPLEX64 && !(traits & TN_TFLITE_COMPLEX))
         tn_fail(c, TN_UNSUPPORTED, "its input '%s' is complex, which Tenon does not support for this operator",
                 tensor->name);
-    if (tn_tflite_is_quantized(tensor) && !(traits & TN_TFLITE_CODES))
+    if (tn_tflite_is_quantized(tensor) && !(traits & TN_TFLITE_QUANTIZED))
         tn_fail(
             c, TN_UNSUPPORTED,
             "its input '%s' is quantized %s, which Tenon does not support for this operator; convert the model with "
@@ -49,12 +49,12 @@ static tn_node *take_input(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_te
 
 static tn_tflite_call begin_call(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_operator *source) {
     const tn_tflite_rule *rule = source->rule;
-    bool is_variadic = rule->most_inputs == TN_TFLITE_MANY;
+    bool is_variadic = rule->max_inputs == TN_TFLITE_MANY;
     int count = source->inputs.len, outputs = source->outputs.len;
-    tn_check_count(c, "input", count, rule->least_inputs, rule->most_inputs, "");
+    tn_check_count(c, "input", count, rule->least_inputs, rule->max_inputs, "");
     tn_check_count(c, "output", outputs, rule->outputs == TN_TFLITE_MANY ? 0 : rule->outputs, rule->outputs, "");
     tn_tflite_call op = {source, rule->variant, .output = outputs ? source->outputs.v[0] : NULL, .scope = scope};
-    for (int i = 0; i < (is_variadic ? count : rule->most_inputs); i++) {
+    for (int i = 0; i < (is_variadic ? count : rule->max_inputs); i++) {
         const tn_tflite_tensor *tensor = i < count ? source->inputs.v[i] : NULL;
         if (!tensor && (is_variadic || i < rule->least_inputs))
             tn_fail(c, TN_BAD_MODEL, "its input %d is left out, but is required", i + 1);

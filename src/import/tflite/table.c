@@ -9,15 +9,15 @@ tn_node *tn_tflite_look_up(tn_ctx *c, tn_node *table, tn_node *keys, int64_t fir
     return tn_compute_node(c, "look up", &d);
 }
 
-tn_node *tn_tflite_all_codes(tn_ctx *c, tn_dtype dtype) {
+tn_node *tn_tflite_all_quantized_values(tn_ctx *c, tn_dtype dtype) {
     tn_exprs codes = tn_exprs_from_ints(c, tn_ints_range(c, (int)tn_lowest(dtype).i, (int)tn_highest(dtype).i + 1));
     return tn_values(c, dtype, TN_EXPRS(c, tn_index(c, codes.len)), codes);
 }
 
-tn_node *tn_tflite_map_codes(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_codes) {
+tn_node *tn_tflite_map_quantized(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_codes) {
     tn_node *x = op->in.v[0];
     if (tn_dtypes[x->dtype].bits > 8) return on_codes(c, op, x);
-    return tn_tflite_look_up(c, on_codes(c, op, tn_tflite_all_codes(c, x->dtype)), x, tn_lowest(x->dtype).i);
+    return tn_tflite_look_up(c, on_codes(c, op, tn_tflite_all_quantized_values(c, x->dtype)), x, tn_lowest(x->dtype).i);
 }
 
 enum { LINES = 512, LINE_BITS = 7 };
@@ -72,8 +72,8 @@ tn_node *tn_tflite_map_reals(tn_ctx *c, const tn_tflite_call *op, tn_tflite_func
             tn_fail(c, TN_BAD_MODEL, "codes of 16 bits must be signed, with a zero point of 0");
         return tn_tflite_interpolate(c, op, on_reals, op->in.v[0], from, to.scale, TN_F32);
     }
-    tn_node *reals =
-        on_reals(c, op, tn_tflite_dequantize(c, tn_tflite_all_codes(c, from.range.dtype), op->declared.v[0]));
+    tn_node *reals = on_reals(
+        c, op, tn_tflite_dequantize(c, tn_tflite_all_quantized_values(c, from.range.dtype), op->declared.v[0]));
     tn_expr *real = tn_operand(c, 0, TN_F32);
     tn_expr *steps = tn_tflite_has_inverse(to) ? tn_mul(c, real, tn_like(c, real, 1 / to.scale))
                                                : tn_div(c, real, tn_like(c, real, to.scale));

@@ -56,8 +56,8 @@ int64_t tn_tflite_count(const tn_tflite_tensor *tensor) {
     return (int64_t)count;
 }
 
-tn_port tn_tflite_port(const tn_tflite_tensor *tensor) {
-    return (tn_port){tensor->name, !type_of(tensor).foreign, true, type_of(tensor).held, tensor->signature};
+tn_value_info tn_tflite_port(const tn_tflite_tensor *tensor) {
+    return (tn_value_info){tensor->name, !type_of(tensor).foreign, true, type_of(tensor).held, tensor->signature};
 }
 
 void tn_tflite_require_passable(tn_ctx *c, const tn_tflite_tensor *tensor) {

@@ -43,7 +43,7 @@ static tn_model_report describe(tn_ctx *c, tn_model_file *file) {
     return report;
 }
 
-static void import_input(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_tensor *tensor, tn_port port,
+static void import_input(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_tensor *tensor, tn_value_info port,
                          const tn_pin *pin) {
     if (tensor->type != TN_TFLITE_RESOURCE) tn_tflite_require_passable(c, tensor);
     scope->values[tensor->index] = (tn_tflite_value){tn_import_port(c, port, pin), .is_cut = true};
@@ -51,21 +51,21 @@ static void import_input(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_tens
 
 /* What the file says of an inner tensor's shape holds only for the inputs' usual ones. A resource variable has the type
  * that is read from it. */
-static tn_port cut_port(const tn_tflite_graph *graph, const tn_tflite_tensor *tensor) {
-    tn_port port = tn_tflite_port(tensor);
+static tn_value_info cut_port(const tn_tflite_graph *graph, const tn_tflite_tensor *tensor) {
+    tn_value_info port = tn_tflite_port(tensor);
     for (int i = 0; i < graph->operators.len && tensor->type == TN_TFLITE_RESOURCE; i++) {
         const tn_tflite_operator *op = graph->operators.v[i];
         if (strcmp(op->kind, "READ_VARIABLE") == 0 && op->inputs.len && op->inputs.v[0] == tensor && op->outputs.len)
             port = tn_tflite_port(op->outputs.v[0]);
     }
-    return (tn_port){tensor->name, port.has_dtype, .dtype = port.dtype};
+    return (tn_value_info){tensor->name, port.has_dtype, .dtype = port.dtype};
 }
 
 /* An input of a type that cannot be passed is left out. It is an error only if something reads it. */
 static void import_inputs(tn_ctx *c, tn_tflite_scope *scope, const tn_import_request *request) {
     tn_tflite_tensors inputs = without_repeats(c, scope->graph->inputs);
     TN_EACH (tensor, inputs) {
-        tn_port port = tn_tflite_port(tensor);
+        tn_value_info port = tn_tflite_port(tensor);
         const tn_pin *pin = tn_find_pin(request, tensor->name);
         if (port.has_dtype || pin) import_input(c, scope, tensor, port, pin);
     }

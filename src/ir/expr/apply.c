@@ -53,7 +53,7 @@ static int64_t leftover(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a
 static bool rounds_up(int64_t a, int64_t b) { return leftover(a, b) != 0 && (a < 0) != (b < 0); }
 
 static int64_t dot(tn_opcode op, int64_t a, int64_t b) {
-    tn_dtype right = op == TN_DOT_PAIRS ? TN_I16 : TN_I8, left = op == TN_DOT_MIXED ? TN_U8 : right;
+    tn_dtype right = op == TN_DOT2 ? TN_I16 : TN_I8, left = op == TN_DOT4_MIXED ? TN_U8 : right;
     int64_t sum = 0;
     for (int at = 0; at < 32; at += tn_dtypes[right].bits) sum += tn_wrap(left, a >> at) * tn_wrap(right, b >> at);
     return sum;
@@ -77,9 +77,9 @@ static void apply_to_signed(const tn_expr *e, const tn_row *args, tn_value *out,
     case TN_MAX:
     case TN_MAXIMUM: SIGNED(tn_imax(a, b));
     case TN_SHIFT_RIGHT: SIGNED(a >> (b >= 0 && b < bits ? b : 63));
-    case TN_DOT_PAIRS:
-    case TN_DOT_MIXED:
-    case TN_DOT_QUADS: SIGNED(dot(e->op, a, b) + args[2].v[(ptrdiff_t)k * args[2].step].i);
+    case TN_DOT2:
+    case TN_DOT4_MIXED:
+    case TN_DOT4: SIGNED(dot(e->op, a, b) + args[2].v[(ptrdiff_t)k * args[2].step].i);
     case TN_MUL_HIGH: SIGNED(((a * b + (INT64_C(1) << 31)) >> 32) + args[2].v[(ptrdiff_t)k * args[2].step].i);
     case TN_MUL_Q31: SIGNED((a * b + (1 << 30)) >> 31);
     case TN_HALVE: SIGNED(halved(a, b));

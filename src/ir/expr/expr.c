@@ -52,7 +52,7 @@ tn_expr *tn_new_alias(tn_ctx *c, const char *name, const tn_expr *value) {
 }
 
 tn_expr *tn_numbered_var(tn_ctx *c, tn_var_role role, int number, tn_dtype dtype, tn_expr *limit) {
-    const char *name = role == TN_VAR_AXIS ? "i" : role == TN_VAR_REDUCE ? "r" : "fold";
+    const char *name = role == TN_VAR_AXIS ? "i" : role == TN_VAR_REDUCED_AXIS ? "r" : "reduction";
     return tn_intern(c, &(tn_expr){TN_VAR, dtype, 1, .number = number, .role = role, .limit = limit, .name = name,
                                    .lo = INT64_MIN, .hi = INT64_MAX});
 }
@@ -224,9 +224,9 @@ tn_expr *tn_build(tn_ctx *c, const tn_expr *e) {
     case TN_EVEN_PAIR:
     case TN_ODD_PAIR: return tn_join_lanes(c, e->op, (tn_exprs){e->arg, e->arity});
     case TN_MUL_HIGH:
-    case TN_DOT_PAIRS:
-    case TN_DOT_MIXED:
-    case TN_DOT_QUADS: return tn_dot(c, e->op, e->arg[0], e->arg[1], e->arg[2]);
+    case TN_DOT2:
+    case TN_DOT4_MIXED:
+    case TN_DOT4: return tn_dot(c, e->op, e->arg[0], e->arg[1], e->arg[2]);
     case TN_FMA: return tn_fma(c, e->arg[0], e->arg[1], e->arg[2]);
     default: return e->arity == 1 ? tn_unary(c, e->op, e->arg[0]) : tn_binary(c, e->op, e->arg[0], e->arg[1]);
     }

@@ -20,16 +20,16 @@ typedef enum {
     TN_LANE,    /* the nth lane of a vector */
     TN_CAST,    /* as tn_convert */
     TN_BITCAST,
-    TN_SELECT,    /* (condition, a, b) */
-    TN_WHEN,      /* the same, but the side that is not taken is not evaluated, so it may read out of bounds */
-    TN_FMA,       /* a * b + c, rounded once where the target can */
-    TN_DOT_PAIRS, /* the same for int32, where a and b hold two int16 each: low * low + high * high + c */
-    TN_DOT_QUADS, /* likewise, with four int8 each */
-    TN_DOT_MIXED, /* likewise, with four uint8 in a and four int8 in b */
-    TN_MUL_HIGH,  /* (a * b + 2^31 >> 32) + c, of int32 */
+    TN_SELECT,     /* (condition, a, b) */
+    TN_WHEN,       /* the same, but the side that is not taken is not evaluated, so it may read out of bounds */
+    TN_FMA,        /* a * b + c, rounded once where the target can */
+    TN_DOT2,       /* the same for int32, where a and b hold two int16 each: low * low + high * high + c */
+    TN_DOT4,       /* likewise, with four int8 each */
+    TN_DOT4_MIXED, /* likewise, with four uint8 in a and four int8 in b */
+    TN_MUL_HIGH,   /* (a * b + 2^31 >> 32) + c, of int32 */
     /* These three make one int32 of vectors of int8. */
     TN_DOT_LANES, /* the sum of a * b over all the lanes, + c */
-    TN_EVEN_PAIR, /* lanes 0 and 2 of four, as the two int16 that TN_DOT_PAIRS takes */
+    TN_EVEN_PAIR, /* lanes 0 and 2 of four, as the two int16 that TN_DOT2 takes */
     TN_ODD_PAIR,  /* lanes 1 and 3 */
 
     TN_ADD, /* integers wrap */
@@ -103,19 +103,17 @@ static inline bool tn_accepts(tn_opcode op, tn_dtype t) {
     return tn_opcodes[op].accepts & (kind | (t == TN_I32 ? TN_ON_INT32 : 0));
 }
 /* How many numbers each operand holds, if it is a dot product; otherwise 1. */
-static inline int tn_dot_ways(tn_opcode op) {
-    return op == TN_DOT_QUADS || op == TN_DOT_MIXED ? 4 : op == TN_DOT_PAIRS ? 2 : 1;
-}
+static inline int tn_dot_ways(tn_opcode op) { return op == TN_DOT4 || op == TN_DOT4_MIXED ? 4 : op == TN_DOT2 ? 2 : 1; }
 static inline bool tn_joins_lanes(tn_opcode op) { return op >= TN_DOT_LANES && op <= TN_ODD_PAIR; }
 static inline bool tn_is_comparison(tn_opcode op) { return op >= TN_EQ && op <= TN_LE; }
 
 typedef enum {
-    TN_VAR_SYMBOL, /* a size that is known at run time, and is the same throughout a kernel */
-    TN_VAR_AXIS,   /* a position along an axis of a definition's result */
-    TN_VAR_REDUCE, /* a position along an axis that a definition reduces */
-    TN_VAR_FOLD,   /* the result of one of a definition's reductions */
-    TN_VAR_LOCAL,  /* a loop counter, or a value that was given a name */
-    TN_VAR_MUTABLE /* assigned to as a kernel runs */
+    TN_VAR_SYMBOL,       /* a size that is known at run time, and is the same throughout a kernel */
+    TN_VAR_AXIS,         /* a position along an axis of a definition's result */
+    TN_VAR_REDUCED_AXIS, /* a position along an axis that a definition reduces */
+    TN_VAR_REDUCTION,    /* the result of one of a definition's reductions */
+    TN_VAR_LOCAL,        /* a loop counter, or a value that was given a name */
+    TN_VAR_MUTABLE       /* assigned to as a kernel runs */
 } tn_var_role;
 
 /* What an expression contains, anywhere inside. */

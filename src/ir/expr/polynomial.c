@@ -5,7 +5,7 @@
 #include "ir/expr/intern.h"
 
 /* Multiplying out is exponential at worst, so a larger product stays as it is, as an atom. */
-enum { MOST_TERMS = 64, MOST_PRODUCT_DEPTH = 32 };
+enum { MAX_TERMS = 64, MAX_PRODUCT_DEPTH = 32 };
 
 static int64_t checked(tn_ctx *c, bool overflowed, const int64_t *result) {
     if (overflowed) tn_fail(c, TN_BAD_MODEL, "a size or position does not fit in 64 bits");
@@ -117,7 +117,7 @@ static tn_terms wrapped(tn_ctx *c, tn_expr *sum) { return tn_terms_of(c, tn_inte
 tn_expr *tn_polynomial_product(tn_ctx *c, tn_expr *a, tn_expr *b) {
     if (tn_is_const(a) && tn_is_const(b)) return tn_index(c, times(c, a->value.i, b->value.i));
     tn_terms left = tn_terms_of(c, a), right = tn_terms_of(c, b), terms = {0};
-    if (left.len > 1 && right.len > 1 && (left.len * right.len > MOST_TERMS || a->depth > MOST_PRODUCT_DEPTH)) {
+    if (left.len > 1 && right.len > 1 && (left.len * right.len > MAX_TERMS || a->depth > MAX_PRODUCT_DEPTH)) {
         left = wrapped(c, a);
         right = wrapped(c, b);
     }

@@ -109,7 +109,7 @@ tn_compute tn_bind_inputs(tn_ctx *c, const tn_node *n, const tn_source *in) {
 tn_compute tn_bind_factors(tn_ctx *c, const tn_node *n, const tn_source *in, tn_expr *factors[2]) {
     tn_compute d = n->op->define(c, n);
     for (int i = 0; i < 2; i++) {
-        tn_compute factor = {d.shape, d.at, .value = d.folds.v[0].value->arg[i]};
+        tn_compute factor = {d.shape, d.at, .value = d.reductions.v[0].value->arg[i]};
         factors[i] = bind_given(c, factor, n, in).value;
     }
     return d;

@@ -17,7 +17,7 @@ void tn_key_add_compute(tn_ctx *c, tn_key *key, const tn_compute *compute) {
     const tn_exprs lists[] = {compute->shape, compute->at, compute->extents, compute->over,
                               tn_compute_exprs(c, compute)};
     for (int i = 0; i < TN_COUNT(lists); i++) tn_key_add_exprs(c, key, lists[i]);
-    TN_EACH (fold, compute->folds) TN_PUSH(c, *key, fold.combine);
+    TN_EACH (reduction, compute->reductions) TN_PUSH(c, *key, reduction.combine);
 }
 
 void tn_key_add_operation(tn_ctx *c, tn_key *key, const tn_node *n) {

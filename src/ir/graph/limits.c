@@ -21,10 +21,10 @@ void tn_check_tensor_size(tn_ctx *c, tn_dtype dtype, tn_exprs shape) {
                     tn_shape_text(c, shape), TN_MAX_DIM);
         bytes *= (double)tn_imax(dim->lo, 1);
     }
-    if (bytes > fmin(ldexp(TN_MOST_TENSOR_GIB, 30), (double)(SIZE_MAX / 2)))
+    if (bytes > fmin(ldexp(TN_MAX_TENSOR_GIB, 30), (double)(SIZE_MAX / 2)))
         tn_fail(c, TN_UNSUPPORTED,
                 "a tensor of %s%s is too large: Tenon allows %d GiB; check the sizes, or split the tensor",
-                tn_dtypes[dtype].name, tn_shape_text(c, shape), TN_MOST_TENSOR_GIB);
+                tn_dtypes[dtype].name, tn_shape_text(c, shape), TN_MAX_TENSOR_GIB);
 }
 
 size_t tn_checked_count(tn_ctx *c, tn_dtype dtype, tn_ints shape) {
@@ -37,9 +37,9 @@ size_t tn_checked_count(tn_ctx *c, tn_dtype dtype, tn_ints shape) {
 
 void tn_count_nodes(tn_ctx *c, int64_t *count, int64_t more) {
     *count += more;
-    if (*count > TN_MOST_NODES)
+    if (*count > TN_MAX_NODES)
         tn_fail(c, TN_UNSUPPORTED,
                 "the model has over %d nodes, counting each use of a function or a subgraph, and Tenon allows no more; "
                 "write what repeats as a loop, or compile it in parts with --outputs",
-                TN_MOST_NODES);
+                TN_MAX_NODES);
 }

@@ -4,7 +4,7 @@
 
 #include "ir/expr/expr.h"
 
-enum { TN_MOST_NODES = 1 << 21, TN_MOST_TENSOR_GIB = 256 };
+enum { TN_MAX_NODES = 1 << 21, TN_MAX_TENSOR_GIB = 256 };
 
 /* Fails if a tensor has too many axes or bytes, or an impossible size. An open size counts as its least, and an empty
  * axis as 1, so that no stride of a tensor that passes can overflow. */

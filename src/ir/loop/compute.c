@@ -49,19 +49,19 @@ tn_compute tn_begin_compute(tn_ctx *c, tn_exprs shape) { return (tn_compute){sha
 
 tn_exprs tn_reduce_over(tn_ctx *c, tn_compute *compute, tn_exprs extents) {
     compute->extents = extents;
-    compute->over = position_vars(c, TN_VAR_REDUCE, extents);
+    compute->over = position_vars(c, TN_VAR_REDUCED_AXIS, extents);
     return compute->over;
 }
 
-tn_expr *tn_add_fold(tn_ctx *c, tn_compute *compute, tn_opcode combine, tn_expr *value) {
+tn_expr *tn_add_reduction(tn_ctx *c, tn_compute *compute, tn_opcode combine, tn_expr *value) {
     value = tn_cast(c, tn_dtypes[value->dtype].wide, value);
-    tn_expr *result = tn_numbered_var(c, TN_VAR_FOLD, compute->folds.len, value->dtype, NULL);
+    tn_expr *result = tn_numbered_var(c, TN_VAR_REDUCTION, compute->reductions.len, value->dtype, NULL);
     tn_binary(c, combine, result, value); /* fails now if the type does not suit */
-    TN_PUSH(c, compute->folds, (tn_fold){combine, value, result});
+    TN_PUSH(c, compute->reductions, (tn_reduction){combine, value, result});
     return result;
 }
 
-tn_expr *tn_fold_start(tn_ctx *c, tn_opcode combine, tn_dtype dtype) {
+tn_expr *tn_reduction_identity(tn_ctx *c, tn_opcode combine, tn_dtype dtype) {
     switch (combine) {
     case TN_MUL: return tn_int(c, dtype, 1);
     case TN_AND: return tn_int(c, dtype, -1);
@@ -75,22 +75,22 @@ tn_expr *tn_fold_start(tn_ctx *c, tn_opcode combine, tn_dtype dtype) {
 
 tn_exprs tn_compute_exprs(tn_ctx *c, const tn_compute *compute) {
     tn_exprs exprs = {0};
-    TN_EACH (fold, compute->folds) TN_PUSH(c, exprs, fold.value);
+    TN_EACH (reduction, compute->reductions) TN_PUSH(c, exprs, reduction.value);
     TN_PUSH(c, exprs, compute->value);
     return exprs;
 }
 
 tn_compute tn_with_exprs(tn_ctx *c, tn_compute compute, tn_exprs exprs) {
-    compute.folds.v = tn_copy(c, compute.folds.v, (size_t)compute.folds.len * sizeof(tn_fold));
-    compute.folds.cap = compute.folds.len;
-    for (int i = 0; i < compute.folds.len; i++) compute.folds.v[i].value = exprs.v[i];
-    compute.value = exprs.v[compute.folds.len];
+    compute.reductions.v = tn_copy(c, compute.reductions.v, (size_t)compute.reductions.len * sizeof(tn_reduction));
+    compute.reductions.cap = compute.reductions.len;
+    for (int i = 0; i < compute.reductions.len; i++) compute.reductions.v[i].value = exprs.v[i];
+    compute.value = exprs.v[compute.reductions.len];
     return compute;
 }
 
-bool tn_folds_vary(tn_ctx *c, const tn_compute *compute, int axis) {
-    TN_EACH (fold, compute->folds)
-        if (tn_mentions(c, fold.value, compute->at.v[axis])) return true;
+bool tn_reductions_vary(tn_ctx *c, const tn_compute *compute, int axis) {
+    TN_EACH (reduction, compute->reductions)
+        if (tn_mentions(c, reduction.value, compute->at.v[axis])) return true;
     return false;
 }
 
@@ -129,20 +129,21 @@ void tn_put(tn_ctx *c, tn_source memory, tn_exprs position, tn_expr *value) {
 static int open_axes(tn_ctx *c, const tn_compute *compute, bool varying, tn_exprs position) {
     int opened = 0;
     for (int axis = 0; axis < compute->shape.len; axis++) {
-        if (tn_folds_vary(c, compute, axis) != varying) continue;
+        if (tn_reductions_vary(c, compute, axis) != varying) continue;
         position.v[axis] = tn_for_independent(c, "i", compute->shape.v[axis]);
         opened++;
     }
     return opened;
 }
 
-static tn_expr *emit_fold(tn_ctx *c, const tn_compute *compute, tn_fold fold, tn_exprs vars, tn_exprs values) {
-    tn_dtype dtype = fold.value->dtype, kept = fold.combine == TN_ADD && dtype == TN_F32 ? TN_F64 : dtype;
-    tn_expr *total = tn_variable(c, "total", tn_fold_start(c, fold.combine, kept));
+static tn_expr *emit_reduction(tn_ctx *c, const tn_compute *compute, tn_reduction reduction, tn_exprs vars,
+                               tn_exprs values) {
+    tn_dtype dtype = reduction.value->dtype, kept = reduction.combine == TN_ADD && dtype == TN_F32 ? TN_F64 : dtype;
+    tn_expr *total = tn_variable(c, "total", tn_reduction_identity(c, reduction.combine, kept));
     tn_exprs over = tn_for_nest(c, "r", compute->extents, false);
     tn_expr *value =
-        tn_substitute(c, fold.value, tn_exprs_join(c, vars, compute->over), tn_exprs_join(c, values, over));
-    tn_assign(c, total, tn_binary(c, fold.combine, total, tn_cast(c, kept, value)));
+        tn_substitute(c, reduction.value, tn_exprs_join(c, vars, compute->over), tn_exprs_join(c, values, over));
+    tn_assign(c, total, tn_binary(c, reduction.combine, total, tn_cast(c, kept, value)));
     tn_end_nest(c, over.len);
     return tn_let(c, "folded", tn_cast(c, dtype, total));
 }
@@ -151,9 +152,9 @@ void tn_emit_compute(tn_ctx *c, const tn_compute *compute, tn_source out) {
     int rank = compute->shape.len;
     tn_exprs vars = tn_exprs_of(c, compute->at.v, rank), values = tn_exprs_of(c, compute->at.v, rank);
     int depth = open_axes(c, compute, true, values);
-    TN_EACH (fold, compute->folds) {
-        TN_PUSH(c, values, emit_fold(c, compute, fold, vars, values));
-        TN_PUSH(c, vars, fold.result);
+    TN_EACH (reduction, compute->reductions) {
+        TN_PUSH(c, values, emit_reduction(c, compute, reduction, vars, values));
+        TN_PUSH(c, vars, reduction.result);
     }
     depth += open_axes(c, compute, false, values);
     tn_put(c, out, tn_exprs_slice(c, values, 0, rank), tn_substitute(c, compute->value, vars, values));

@@ -14,13 +14,13 @@ typedef struct {
 typedef struct {
     tn_opcode combine; /* TN_ADD, TN_MUL, TN_MIN, TN_MAX, TN_MINIMUM, TN_MAXIMUM, TN_AND or TN_OR */
     tn_expr *value, *result;
-} tn_fold;
+} tn_reduction;
 
 /* out[at] = value, in which the folds' results may appear. */
 typedef struct tn_compute {
     tn_exprs shape, at;
     tn_exprs extents, over; /* the reduced axes */
-    TN_LIST(tn_fold) folds;
+    TN_LIST(tn_reduction) reductions;
     tn_expr *value;
 } tn_compute;
 
@@ -38,14 +38,14 @@ tn_compute tn_begin_compute(tn_ctx *c, tn_exprs shape);
 /* Sets the reduced axes, and gives a position in them. */
 tn_exprs tn_reduce_over(tn_ctx *c, tn_compute *compute, tn_exprs extents);
 /* Adds a fold, and gives its result. A narrow type is reduced in its wide one, and the result has that type. */
-tn_expr *tn_add_fold(tn_ctx *c, tn_compute *compute, tn_opcode combine, tn_expr *value);
+tn_expr *tn_add_reduction(tn_ctx *c, tn_compute *compute, tn_opcode combine, tn_expr *value);
 /* What a fold of no values gives. */
-tn_expr *tn_fold_start(tn_ctx *c, tn_opcode combine, tn_dtype dtype);
+tn_expr *tn_reduction_identity(tn_ctx *c, tn_opcode combine, tn_dtype dtype);
 /* Each fold's value, and then the compute's own: where to look, or what to rewrite. */
 tn_exprs tn_compute_exprs(tn_ctx *c, const tn_compute *compute);
 tn_compute tn_with_exprs(tn_ctx *c, tn_compute compute, tn_exprs exprs);
 /* Whether any fold differs along an axis of the result. */
-bool tn_folds_vary(tn_ctx *c, const tn_compute *compute, int axis);
+bool tn_reductions_vary(tn_ctx *c, const tn_compute *compute, int axis);
 
 tn_expr *tn_at(tn_ctx *c, tn_source source, tn_exprs position);
 /* A tensor that fills a buffer. `order` lists its axes from the outermost in memory to the innermost. */

@@ -74,12 +74,12 @@ void tn_use_scratch_of(tn_ctx *c, const tn_function *other) {
 }
 
 const tn_function *tn_use_threads(tn_ctx *c, tn_expr *pieces) {
-    enum { MOST_PIECES = 1 << 20 };
+    enum { MAX_PIECES = 1 << 20 };
     tn_function *f = c->code->function;
     TN_ASSERT(c, !f->thread && (pieces->has & ~TN_HAS_SYMBOL) == 0);
-    f->threads = tn_new_alias(c, "threads", tn_symbol(c, "threads", 1, MOST_PIECES));
+    f->threads = tn_new_alias(c, "threads", tn_symbol(c, "threads", 1, MAX_PIECES));
     f->thread = tn_new_counter(c, "thread", f->threads);
-    f->pieces = tn_clamp(c, pieces, tn_index(c, 1), tn_index(c, MOST_PIECES));
+    f->pieces = tn_clamp(c, pieces, tn_index(c, 1), tn_index(c, MAX_PIECES));
     f->resumes = tn_new_var(c, TN_VAR_LOCAL, "resumes", TN_BOOL, 1);
     return f;
 }
@@ -209,7 +209,7 @@ tn_exprs tn_for_nest(tn_ctx *c, const char *name, tn_exprs extents, bool indepen
     return counters;
 }
 
-tn_exprs tn_for_lists(tn_ctx *c, const char *name, tn_exprs extents) {
+tn_exprs tn_parallel_for(tn_ctx *c, const char *name, tn_exprs extents) {
     tn_exprs counters = {0};
     TN_EACH (extent, extents) {
         TN_PUSH(c, counters, tn_for(c, name, extent));

@@ -159,7 +159,7 @@ void tn_end(tn_ctx *c);
 /* A loop for each extent, the last innermost; tn_end_nest closes as many. */
 tn_exprs tn_for_nest(tn_ctx *c, const char *name, tn_exprs extents, bool independent);
 /* The same, for parallel loops: over the lists, signals or matrices that an operator treats one by one. */
-tn_exprs tn_for_lists(tn_ctx *c, const char *name, tn_exprs extents);
+tn_exprs tn_parallel_for(tn_ctx *c, const char *name, tn_exprs extents);
 void tn_end_nest(tn_ctx *c, int depth);
 
 /* The expressions that a statement evaluates itself, leaving out its blocks. */

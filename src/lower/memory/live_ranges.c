@@ -8,7 +8,7 @@ typedef struct loop {
 } loop;
 
 typedef struct {
-    tn_life life;
+    tn_live_range live_range;
     const loop *first_in, *last_in;
 } traced;
 
@@ -24,9 +24,9 @@ static void note_use(tn_ctx *c, tracer *t, tn_buffer *buffer, const loop *inside
     if (!l) {
         l = tn_copy(c, &(traced){{buffer, now}, inside}, sizeof *l);
         tn_map_put(c, &t->by_buffer, buffer, l);
-        TN_PUSH(c, t->line.lives, &l->life);
+        TN_PUSH(c, t->line.live_ranges, &l->live_range);
     }
-    l->life.last = now;
+    l->live_range.last = now;
     l->last_in = inside;
 }
 
@@ -50,24 +50,24 @@ static void trace(tn_ctx *c, tracer *t, tn_block block, loop *inside) {
 
 /* What lives both inside a loop and outside it must last through every turn. */
 static void cover_loops(traced *l) {
-    int first = l->life.first, last = l->life.last;
-    for (const loop *in = l->first_in; in && in->end < last; in = in->outer) l->life.first = in->start;
-    for (const loop *in = l->last_in; in && in->start > first; in = in->outer) l->life.last = in->end;
+    int first = l->live_range.first, last = l->live_range.last;
+    for (const loop *in = l->first_in; in && in->end < last; in = in->outer) l->live_range.first = in->start;
+    for (const loop *in = l->last_in; in && in->start > first; in = in->outer) l->live_range.last = in->end;
 }
 
-tn_timeline tn_trace_lives(tn_ctx *c, const tn_function *host, bool ports, int lasting) {
+tn_timeline tn_find_live_ranges(tn_ctx *c, const tn_function *host, bool ports, int lasting) {
     tracer t = {.ports = ports};
     TN_PUSH(c, t.line.stmts, NULL);
     trace(c, &t, host->body, NULL);
     TN_PUSH(c, t.line.stmts, NULL);
-    TN_EACH (life, t.line.lives) {
-        traced *l = (traced *)life;
-        if (life->buffer->kind == TN_BUFFER_INPUT) life->first = 0, l->first_in = NULL;
-        if (life->buffer->kind == TN_BUFFER_OUTPUT && life->buffer->port < lasting)
-            life->last = t.line.stmts.len - 1, l->last_in = NULL;
+    TN_EACH (live_range, t.line.live_ranges) {
+        traced *l = (traced *)live_range;
+        if (live_range->buffer->kind == TN_BUFFER_INPUT) live_range->first = 0, l->first_in = NULL;
+        if (live_range->buffer->kind == TN_BUFFER_OUTPUT && live_range->buffer->port < lasting)
+            live_range->last = t.line.stmts.len - 1, l->last_in = NULL;
         cover_loops(l);
-        life->maker = t.line.stmts.v[life->first];
-        life->last_user = t.line.stmts.v[life->last];
+        live_range->maker = t.line.stmts.v[live_range->first];
+        live_range->last_user = t.line.stmts.v[live_range->last];
     }
     return t.line;
 }

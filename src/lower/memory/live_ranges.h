@@ -10,19 +10,19 @@ typedef struct {
     /* The statements at those times. NULL if the buffer must last from before the first or until after the last. */
     const tn_stmt *maker, *last_user;
     int64_t offset, size; /* for a planner to fill in */
-} tn_life;
+} tn_live_range;
 
-typedef TN_LIST(tn_life *) tn_lives;
+typedef TN_LIST(tn_live_range *) tn_live_ranges;
 
 typedef struct {
-    tn_lives lives;
+    tn_live_ranges live_ranges;
     tn_block stmts; /* by time. NULL where a loop ends, and at the program's two ends */
 } tn_timeline;
 
 /* Of the temporaries, and with `ports`, of the inputs and outputs too. Outputs from number `lasting` on are taken
  * away as soon as they are written. */
-tn_timeline tn_trace_lives(tn_ctx *c, const tn_function *host, bool ports, int lasting);
+tn_timeline tn_find_live_ranges(tn_ctx *c, const tn_function *host, bool ports, int lasting);
 /* packing.c: gives each an offset at which it meets no other that is alive with it. Returns the size of the whole. */
-int64_t tn_pack_lives(tn_ctx *c, tn_lives lives);
+int64_t tn_pack_live_ranges(tn_ctx *c, tn_live_ranges live_ranges);
 
 #endif

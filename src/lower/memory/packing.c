@@ -4,11 +4,11 @@
 #include "lower/memory/live_ranges.h"
 
 /* So many gaps are tried for each, the latest first. A model has to be very wide to have more. */
-enum { MOST_TRIED = 256 };
+enum { MAX_TRIED = 256 };
 
 /* Those that are alive form a ring, in order of offset. */
 typedef struct block {
-    tn_life *life;
+    tn_live_range *live_range;
     struct block *below, *above; /* NULL once it is dead */
     bool is_listed;
 } block;
@@ -21,17 +21,17 @@ typedef struct {
 } memory;
 
 static int by_birth(const void *left, const void *right) {
-    const tn_life *a = (*(block *const *)left)->life, *b = (*(block *const *)right)->life;
+    const tn_live_range *a = (*(block *const *)left)->live_range, *b = (*(block *const *)right)->live_range;
     return a->first != b->first ? a->first - b->first : a->buffer->id - b->buffer->id;
 }
 
 static int by_death(const void *left, const void *right) {
-    const tn_life *a = (*(block *const *)left)->life, *b = (*(block *const *)right)->life;
+    const tn_live_range *a = (*(block *const *)left)->live_range, *b = (*(block *const *)right)->live_range;
     return a->last != b->last ? a->last - b->last : by_birth(left, right);
 }
 
-static int64_t end_of(const block *b) { return b->life->offset + b->life->size; }
-static int64_t gap_below(const block *b) { return b->below ? b->life->offset - end_of(b->below) : 0; }
+static int64_t end_of(const block *b) { return b->live_range->offset + b->live_range->size; }
+static int64_t gap_below(const block *b) { return b->below ? b->live_range->offset - end_of(b->below) : 0; }
 
 static void release(tn_ctx *c, memory *m, block *b) {
     block *above = b->above;
@@ -42,13 +42,13 @@ static void release(tn_ctx *c, memory *m, block *b) {
 }
 
 static bool is_snugger(const block *a, const block *b) {
-    return gap_below(a) != gap_below(b) ? gap_below(a) < gap_below(b) : a->life->offset < b->life->offset;
+    return gap_below(a) != gap_below(b) ? gap_below(a) < gap_below(b) : a->live_range->offset < b->live_range->offset;
 }
 
 /* What is above the smallest gap that is large enough. */
 static block *find_room(memory *m, int64_t size) {
     block *best = NULL;
-    for (int i = m->over_gaps.len - 1, tried = 0; i >= 0 && tried < MOST_TRIED; i--) {
+    for (int i = m->over_gaps.len - 1, tried = 0; i >= 0 && tried < MAX_TRIED; i--) {
         block *b = m->over_gaps.v[i];
         b->is_listed = gap_below(b) > 0;
         tried += b->is_listed;
@@ -59,23 +59,23 @@ static block *find_room(memory *m, int64_t size) {
 }
 
 static void place(memory *m, block *b) {
-    b->above = find_room(m, b->life->size);
+    b->above = find_room(m, b->live_range->size);
     b->below = b->above->below;
     b->above->below = b->below->above = b;
-    b->life->offset = end_of(b->below);
+    b->live_range->offset = end_of(b->below);
 }
 
-int64_t tn_pack_lives(tn_ctx *c, tn_lives lives) {
-    if (!lives.len) return 0;
+int64_t tn_pack_live_ranges(tn_ctx *c, tn_live_ranges live_ranges) {
+    if (!live_ranges.len) return 0;
     blocks births = {0};
-    TN_EACH (l, lives) TN_PUSH(c, births, tn_copy(c, &(block){l}, sizeof(block)));
+    TN_EACH (l, live_ranges) TN_PUSH(c, births, tn_copy(c, &(block){l}, sizeof(block)));
     block **deaths = tn_copy(c, births.v, (size_t)births.len * sizeof(block *));
     qsort(births.v, (size_t)births.len, sizeof(block *), by_birth);
     qsort(deaths, (size_t)births.len, sizeof(block *), by_death);
-    memory m = {{&(tn_life){0}, &m.ends, &m.ends}};
+    memory m = {{&(tn_live_range){0}, &m.ends, &m.ends}};
     int64_t total = 0;
     TN_EACH (b, births) {
-        while ((*deaths)->life->last < b->life->first) release(c, &m, *deaths++);
+        while ((*deaths)->live_range->last < b->live_range->first) release(c, &m, *deaths++);
         place(&m, b);
         total = tn_imax(total, end_of(b));
     }

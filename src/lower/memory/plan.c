@@ -8,15 +8,16 @@ static int64_t aligned_size(const tn_buffer *buffer) {
 }
 
 tn_memory_plan tn_plan_memory(tn_ctx *c, const tn_function *host) {
-    tn_lives all = tn_trace_lives(c, host, false, 0).lives;
-    tn_lives fixed = {0}, reserved = {0};
+    tn_live_ranges all = tn_find_live_ranges(c, host, false, 0).live_ranges;
+    tn_live_ranges fixed = {0}, reserved = {0};
     TN_EACH (l, all) {
         bool is_fixed = tn_is_const(l->buffer->count);
         l->size = is_fixed ? aligned_size(l->buffer) : 1; /* slots are packed as an arena of one byte each */
         if (is_fixed) TN_PUSH(c, fixed, l);
         else TN_PUSH(c, reserved, l);
     }
-    tn_memory_plan plan = {.arena_bytes = tn_pack_lives(c, fixed), .slots = (int)tn_pack_lives(c, reserved)};
+    tn_memory_plan plan = {.arena_bytes = tn_pack_live_ranges(c, fixed),
+                           .slots = (int)tn_pack_live_ranges(c, reserved)};
     TN_EACH (l, fixed) l->buffer->offset = tn_index(c, l->offset);
     TN_EACH (l, reserved) l->buffer->slot = (int)l->offset;
     TN_EACH (buffer, host->buffers) {

@@ -8,10 +8,10 @@
 #include "support/text.h"
 
 enum {
-    MOST_TRACKED = 64,     /* elements that are followed as formulas of symbols */
-    DEEPEST_TRACKED = 48,  /* and how deep those may grow */
-    MOST_FOLDED = 1 << 16, /* larger constants wait for the pass, which knows which are used */
-    MOST_STEPS = 1 << 22,  /* as do longer reductions */
+    MAX_TRACKED = 64,     /* elements that are followed as formulas of symbols */
+    DEEPEST_TRACKED = 48, /* and how deep those may grow */
+    MAX_FOLDED = 1 << 16, /* larger constants wait for the pass, which knows which are used */
+    MAX_STEPS = 1 << 22,  /* as do longer reductions */
 };
 
 int tn_axis(tn_ctx *c, int64_t axis, int rank) {
@@ -52,15 +52,15 @@ static tn_expr *read_known(tn_ctx *c, tn_expr *e, void *state) {
 static tn_expr *spell_out(tn_ctx *c, const tn_compute *compute, int64_t element, int64_t turns) {
     tn_exprs vars = tn_exprs_of(c, compute->at.v, compute->at.len);
     tn_exprs values = tn_unflatten(c, compute->shape, tn_index(c, element));
-    TN_EACH (fold, compute->folds) {
-        tn_expr *total = tn_fold_start(c, fold.combine, fold.result->dtype),
-                *term = tn_substitute(c, fold.value, vars, values);
+    TN_EACH (reduction, compute->reductions) {
+        tn_expr *total = tn_reduction_identity(c, reduction.combine, reduction.result->dtype),
+                *term = tn_substitute(c, reduction.value, vars, values);
         for (int64_t i = 0; i < turns; i++) {
             tn_expr *item = tn_substitute(c, term, compute->over, tn_unflatten(c, compute->extents, tn_index(c, i)));
             item = tn_rewrite(c, item, TN_HAS_READ, read_known, NULL);
-            total = i ? tn_binary(c, fold.combine, total, item) : item;
+            total = i ? tn_binary(c, reduction.combine, total, item) : item;
         }
-        TN_PUSH(c, vars, fold.result);
+        TN_PUSH(c, vars, reduction.result);
         TN_PUSH(c, values, total);
     }
     tn_expr *item = tn_rewrite(c, tn_substitute(c, compute->value, vars, values), TN_HAS_READ, read_known, NULL);
@@ -85,9 +85,9 @@ static tn_node *fold_if_small(tn_ctx *c, const tn_node *n) {
     if (!tn_is_static(n->shape) || !(n->op->define || n->op->emit) || n->op == &tn_op_values) return NULL;
     int64_t count = tn_static_count(c, n);
     if (count == 0) return tn_constant(c, n->dtype, n->shape, "");
-    if (count <= MOST_FOLDED && tn_can_fold(c, n) && tn_fold_steps(c, n) <= MOST_STEPS)
+    if (count <= MAX_FOLDED && tn_can_fold(c, n) && tn_fold_steps(c, n) <= MAX_STEPS)
         return tn_is_encoded_weight(c, n) ? NULL : tn_fold_node(c, n);
-    return count <= MOST_TRACKED && n->op->define ? track_values(c, n, count) : NULL;
+    return count <= MAX_TRACKED && n->op->define ? track_values(c, n, count) : NULL;
 }
 
 tn_node *tn_add_node(tn_ctx *c, tn_node description) {

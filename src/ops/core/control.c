@@ -81,8 +81,7 @@ static bool always_true(tn_ctx *c, const tn_node *condition) {
     return value && value->value.i;
 }
 
-tn_nodes tn_loop_nodes(tn_ctx *c, tn_expr *most, tn_node *condition, tn_nodes initial, tn_loop_body build,
-                       void *state) {
+tn_nodes tn_loop_nodes(tn_ctx *c, tn_expr *max, tn_node *condition, tn_nodes initial, tn_loop_body build, void *state) {
     tn_nodes in = TN_NODES(c, condition ? as_condition(c, condition) : tn_scalar(c, TN_BOOL, true)), carried = {0},
              results = {0};
     TN_EACH (n, initial) {
@@ -93,10 +92,10 @@ tn_nodes tn_loop_nodes(tn_ctx *c, tn_expr *most, tn_node *condition, tn_nodes in
     tn_graph *body = NULL;
     while (!body) body = try_body(c, turn, carried, build, state);
 
-    bool is_counted = most && always_true(c, in.v[0]) && always_true(c, body->outputs.v[0]);
-    most = most ? tn_clamp(c, most, tn_index(c, 0), limit) : limit;
-    tn_expr *turns = is_counted ? most : new_dim(c);
-    tn_attr attr = {.expr = most, .exprs = TN_EXPRS(c, turn, turns), .bodies = {body}};
+    bool is_counted = max && always_true(c, in.v[0]) && always_true(c, body->outputs.v[0]);
+    max = max ? tn_clamp(c, max, tn_index(c, 0), limit) : limit;
+    tn_expr *turns = is_counted ? max : new_dim(c);
+    tn_attr attr = {.expr = max, .exprs = TN_EXPRS(c, turn, turns), .bodies = {body}};
     tn_node *owner = tn_add_node(c, (tn_node){&tn_op_loop, TN_BOOL, .in = in, .attr = attr});
     TN_EACH (n, carried) add_result(c, &results, owner, n->dtype, n->shape);
     for (int i = carried.len + 1; i < body->outputs.len; i++) {

@@ -7,7 +7,7 @@
 #include "ops/ops.h"
 
 /* Beyond this many steps, a node is quicker left to generated code. */
-static const double most_work = 0x1p28;
+static const double max_work = 0x1p28;
 
 static bool has_symbols(tn_exprs exprs) {
     TN_EACH (e, exprs)
@@ -28,12 +28,12 @@ static bool is_known(tn_ctx *c, const tn_node *n) {
 double tn_fold_steps(tn_ctx *c, const tn_node *n) {
     if (n->op->work) return n->op->work(c, n);
     tn_compute compute = n->op->define ? n->op->define(c, n) : (tn_compute){0};
-    double steps = compute.folds.len ? (double)tn_static_count(c, n) : 0;
+    double steps = compute.reductions.len ? (double)tn_static_count(c, n) : 0;
     TN_EACH (extent, compute.extents) steps *= (double)extent->value.i;
     return steps;
 }
 
-bool tn_can_fold(tn_ctx *c, const tn_node *n) { return is_known(c, n) && tn_fold_steps(c, n) <= most_work; }
+bool tn_can_fold(tn_ctx *c, const tn_node *n) { return is_known(c, n) && tn_fold_steps(c, n) <= max_work; }
 
 static tn_source begin_result(tn_ctx *c, tn_dtype dtype, tn_exprs shape) {
     tn_begin_function(c);
@@ -93,7 +93,7 @@ static void copy_row(char *to, const char *from, int64_t count, int64_t step, si
 
 /* Packing weights mostly only moves them, which needs no interpreter. Gives NULL for anything else. */
 static void *rearranged(tn_ctx *c, const tn_compute *d) {
-    if (d->folds.len || !d->shape.len || !tn_is_strided(c, (tn_source){d->at, d->value})) return NULL;
+    if (d->reductions.len || !d->shape.len || !tn_is_strided(c, (tn_source){d->at, d->value})) return NULL;
     tn_expr *index = d->value->arg[0];
     tn_expr *first = tn_substitute(c, index, d->at, tn_exprs_from_ints(c, tn_ints_filled(c, d->at.len, 0)));
     int64_t size = tn_dtypes[d->value->dtype].bytes, count = tn_element_count(c, d->shape)->value.i;

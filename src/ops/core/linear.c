@@ -16,7 +16,7 @@ static tn_compute define_matmul(tn_ctx *c, const tn_node *n) {
     tn_expr *row = d.at.v[d.at.len - 2], *column = d.at.v[d.at.len - 1];
     tn_expr *left = tn_read(c, a, tn_matrix_position(c, a->shape, &d, row, k));
     tn_expr *right = tn_read(c, b, tn_matrix_position(c, b->shape, &d, k, column));
-    d.value = tn_add_fold(c, &d, TN_ADD, tn_multiply(c, tn_product_opcode(n), left, right));
+    d.value = tn_add_reduction(c, &d, TN_ADD, tn_multiply(c, tn_multiply_opcode(n), left, right));
     return d;
 }
 
@@ -67,7 +67,7 @@ double tn_flops(tn_ctx *c, const tn_node *n) {
     } else {
         return 0;
     }
-    double flops = tn_is_int(loops.v[tn_rank(n)], 1) ? 2 : 2 * tn_dot_ways(tn_product_opcode(n));
+    double flops = tn_is_int(loops.v[tn_rank(n)], 1) ? 2 : 2 * tn_dot_ways(tn_multiply_opcode(n));
     TN_EACH (extent, loops) flops *= (double)extent->value.i;
     return tn_is_static(loops) ? flops : -1;
 }

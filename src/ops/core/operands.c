@@ -2,10 +2,10 @@
 
 #include "ir/print.h"
 
-static void require_rank(tn_ctx *c, const tn_node *x, int least, int most, const char *noun) {
-    if (least <= tn_rank(x) && tn_rank(x) <= most) return;
-    const char *bound = least == most ? "" : tn_rank(x) < least ? "at least " : "at most ";
-    int rank = tn_rank(x) < least ? least : most;
+static void require_rank(tn_ctx *c, const tn_node *x, int least, int max, const char *noun) {
+    if (least <= tn_rank(x) && tn_rank(x) <= max) return;
+    const char *bound = least == max ? "" : tn_rank(x) < least ? "at least " : "at most ";
+    int rank = tn_rank(x) < least ? least : max;
     tn_fail(c, TN_BAD_MODEL, "%s must have %s%d ax%cs, not the shape %s", noun, bound, rank, rank == 1 ? 'i' : 'e',
             tn_shape_text(c, x->shape));
 }
@@ -30,8 +30,8 @@ void tn_require_axes(tn_ctx *c, const tn_node *x, int least, const char *noun) {
     require_rank(c, x, least, INT32_MAX, noun);
 }
 
-tn_node *tn_with_rank(tn_ctx *c, tn_node *x, int least, int most, const char *noun) {
-    require_rank(c, x, least, most, noun);
+tn_node *tn_with_rank(tn_ctx *c, tn_node *x, int least, int max, const char *noun) {
+    require_rank(c, x, least, max, noun);
     return x;
 }
 
@@ -92,12 +92,12 @@ tn_node *tn_stretch(tn_ctx *c, tn_node *x, tn_exprs shape, const char *noun) {
     return tn_compute_node(c, "broadcast", &d);
 }
 
-tn_node *tn_as_bounded(tn_ctx *c, tn_node *x, tn_expr *most, const char *what) {
+tn_node *tn_as_bounded(tn_ctx *c, tn_node *x, tn_expr *max, const char *what) {
     if (!tn_is_integer(x->dtype))
         tn_fail(c, TN_BAD_MODEL, "its indices and lengths must be integers, not %s", tn_dtypes[x->dtype].name);
     tn_expr *value = tn_cast(c, TN_I64, tn_operand(c, 0, x->dtype)), *index = tn_cast(c, TN_INDEX, value);
     return tn_map_node(c, TN_NODES(c, x),
-                       tn_check(c, value, tn_in_range(c, index, tn_plus(c, most, 1)), what, index, most));
+                       tn_check(c, value, tn_in_range(c, index, tn_plus(c, max, 1)), what, index, max));
 }
 
 tn_node *tn_filled(tn_ctx *c, tn_dtype dtype, tn_exprs shape, double value) {

@@ -13,7 +13,7 @@ void tn_require_stretches(tn_ctx *c, const tn_node *x, tn_exprs shape, const cha
 /* The sizes of the axes from `first` up to `end`, which must be constants, and not 0. */
 tn_ints tn_fixed_sizes(tn_ctx *c, const tn_node *weights, int first, int end);
 /* Each of these checks a tensor and gives it back. The last gives it with rank 0, and passes NULL through. */
-tn_node *tn_with_rank(tn_ctx *c, tn_node *x, int least, int most, const char *noun);
+tn_node *tn_with_rank(tn_ctx *c, tn_node *x, int least, int max, const char *noun);
 tn_node *tn_floating(tn_ctx *c, tn_node *x, const char *noun);
 tn_node *tn_as_scalar(tn_ctx *c, tn_node *x, const char *noun);
 
@@ -24,8 +24,8 @@ tn_node *tn_as_reals(tn_ctx *c, tn_node *x, const char *noun);
 tn_node *tn_along_axis(tn_ctx *c, tn_node *values, const tn_node *x, int axis, const char *noun);
 /* Broadcasts x to exactly this shape. */
 tn_node *tn_stretch(tn_ctx *c, tn_node *x, tn_exprs shape, const char *noun);
-/* An integer tensor as int64. Reading a value that is not from 0 to `most` is an error; `what` is as for tn_check. */
-tn_node *tn_as_bounded(tn_ctx *c, tn_node *x, tn_expr *most, const char *what);
+/* An integer tensor as int64. Reading a value that is not from 0 to `max` is an error; `what` is as for tn_check. */
+tn_node *tn_as_bounded(tn_ctx *c, tn_node *x, tn_expr *max, const char *what);
 
 tn_node *tn_filled(tn_ctx *c, tn_dtype dtype, tn_exprs shape, double value);
 /* Of rank 0, from a formula of symbols. */

@@ -22,7 +22,7 @@ static tn_compute define_reduce(tn_ctx *c, const tn_node *n) {
     /* Templates keep a long sum accurate by blocks. Every factor's rounding stays in a product, in any order. */
     if (n->attr.opcode == TN_MUL && tn_is_long_reduction(tn_dtypes[n->dtype].wide, count, TN_REDUCTION_BLOCK))
         item = tn_cast(c, TN_F64, item);
-    d.value = tn_cast(c, n->dtype, tn_add_fold(c, &d, n->attr.opcode, item));
+    d.value = tn_cast(c, n->dtype, tn_add_reduction(c, &d, n->attr.opcode, item));
     return d;
 }
 
@@ -55,8 +55,8 @@ static tn_node *add_row_node(tn_ctx *c, const tn_op *op, tn_node *x, tn_attr att
 static tn_compute define_softmax(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
     tn_expr *item = tn_read_along(c, &d, n->in.v[0], n->attr.ints);
-    tn_expr *top = tn_add_fold(c, &d, TN_MAX, item);
-    tn_expr *sum = tn_add_fold(c, &d, TN_ADD, tn_unary(c, TN_EXP, tn_sub(c, item, top)));
+    tn_expr *top = tn_add_reduction(c, &d, TN_MAX, item);
+    tn_expr *sum = tn_add_reduction(c, &d, TN_ADD, tn_unary(c, TN_EXP, tn_sub(c, item, top)));
     d.value = tn_div(c, tn_unary(c, TN_EXP, tn_sub(c, tn_read(c, n->in.v[0], d.at), top)), sum);
     if (n->attr.integer) d.value = tn_select(c, tn_eq(c, sum, sum), d.value, tn_like(c, sum, 0));
     return d;
@@ -73,8 +73,8 @@ static tn_compute define_normalize(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
     tn_expr *item = tn_read_along(c, &d, n->in.v[0], n->attr.ints);
     tn_expr *count = tn_cast(c, n->dtype, tn_element_count(c, d.extents));
-    tn_expr *mean = tn_div(c, tn_add_fold(c, &d, TN_ADD, item), count), *apart = tn_sub(c, item, mean);
-    tn_expr *variance = tn_div(c, tn_add_fold(c, &d, TN_ADD, tn_mul(c, apart, apart)), count);
+    tn_expr *mean = tn_div(c, tn_add_reduction(c, &d, TN_ADD, item), count), *apart = tn_sub(c, item, mean);
+    tn_expr *variance = tn_div(c, tn_add_reduction(c, &d, TN_ADD, tn_mul(c, apart, apart)), count);
     tn_expr *scale = tn_div(c, tn_like(c, count, 1), tn_unary(c, TN_SQRT, tn_add(c, variance, n->attr.expr)));
     d.value = tn_mul(c, tn_sub(c, tn_read(c, n->in.v[0], d.at), mean), scale);
     return d;

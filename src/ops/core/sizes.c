@@ -7,7 +7,7 @@
 #include "ops/nn/activation.h"
 #include "runtime/manifest.h"
 
-enum { MOST_PARTS = 256, MOST_SYMBOLS = 1024 };
+enum { MAX_PARTS = 256, MAX_SYMBOLS = 1024 };
 
 const tn_op tn_op_bind = {"bind", .has_effect = true};
 
@@ -19,7 +19,7 @@ static tn_nodes joined_parts(tn_ctx *c, tn_node *n) {
         bool is_joined = next->op == &tn_op_reshape || (next->op == &tn_op_concat && next->attr.integer == 0);
         if (!is_joined) TN_PUSH(c, parts, next);
         for (int i = next->in.len - 1; is_joined && i >= 0; i--) TN_PUSH(c, pending, next->in.v[i]);
-        if (parts.len > MOST_PARTS || tn_static_count(c, next) < 0) return TN_NODES(c, n);
+        if (parts.len > MAX_PARTS || tn_static_count(c, next) < 0) return TN_NODES(c, n);
     }
     return parts;
 }
@@ -40,8 +40,8 @@ static tn_exprs bind_symbols(tn_ctx *c, tn_node *n, int64_t lo, int64_t hi, cons
 
 tn_expr *tn_shorten_sum(tn_ctx *c, tn_expr *sum, int parts) {
     /* A symbol hides how sizes are related, so few parts get none. Among many, every kernel pays for every term. */
-    enum { FEW_PARTS = 64, MOST_TERMS = 8 };
-    if (parts <= FEW_PARTS || tn_terms_of(c, sum).len <= MOST_TERMS) return sum;
+    enum { FEW_PARTS = 64, MAX_TERMS = 8 };
+    if (parts <= FEW_PARTS || tn_terms_of(c, sum).len <= MAX_TERMS) return sum;
     tn_node *value = tn_values(c, TN_I64, (tn_exprs){0}, TN_EXPRS(c, sum));
     return bind_symbols(c, value, 0, tn_imin(sum->hi, TN_MAX_DIM), "its parts add up to {0}, which is too long an axis")
         .v[0];
@@ -62,7 +62,7 @@ static tn_exprs indices_of_part(tn_ctx *c, tn_node *n, int64_t lo, int64_t hi, c
         return items;
     }
     int64_t count = tn_static_count(c, n);
-    if (count < 0 || count > MOST_SYMBOLS)
+    if (count < 0 || count > MAX_SYMBOLS)
         tn_fail(c, TN_UNSUPPORTED,
                 "%s comes from a tensor of shape %s, which must have a small, fixed size; pin the "
                 "shapes of the model's inputs",

@@ -5,7 +5,7 @@
 #include "ops/core/operands.h"
 
 /* No tensor has these sizes, so nothing else bounds them. */
-static const double most_padded = 0x1p40, most_pooled = 0x1p26;
+static const double max_padded = 0x1p40, max_pooled = 0x1p26;
 
 static double least_count(tn_exprs sizes) {
     double count = 1;
@@ -49,7 +49,7 @@ static tn_exprs count_windows(tn_ctx *c, const tn_window *window, const tn_node 
         tn_expr *size = tn_plus(c, tn_floor_div(c, tn_sub(c, padded.v[i], span), tn_index(c, window->stride.v[i])), 1);
         TN_PUSH(c, sizes, tn_max(c, size, tn_index(c, 0)));
     }
-    if (least_count(padded) > most_padded)
+    if (least_count(padded) > max_padded)
         tn_fail(c, TN_UNSUPPORTED, "its padding makes a picture of %s, and Tenon allows 2^40 elements",
                 tn_shape_text(c, padded));
     return sizes;
@@ -78,7 +78,7 @@ tn_ints tn_channels_last(tn_ctx *c, int rank) {
 tn_opcode tn_window_combine(const tn_node *n) { return n->op == &tn_op_conv ? TN_ADD : n->attr.opcode; }
 
 tn_expr *tn_window_padding(tn_ctx *c, const tn_node *n) {
-    return n->attr.expr ? n->attr.expr : tn_fold_start(c, tn_window_combine(n), n->dtype);
+    return n->attr.expr ? n->attr.expr : tn_reduction_identity(c, tn_window_combine(n), n->dtype);
 }
 
 tn_expr *tn_conv_group(tn_ctx *c, const tn_node *conv, tn_expr *channel) {
@@ -100,7 +100,7 @@ static tn_compute define_conv(tn_ctx *c, const tn_node *n) {
     tn_expr *channel = tn_add(c, tn_mul(c, tn_conv_group(c, n, d.at.v[1]), weights->shape.v[1]), over.v[0]);
     tn_expr *element = read_tap(c, n, d.at, channel, tn_exprs_slice(c, over, 1, over.len));
     tn_expr *weight = tn_read(c, weights, tn_exprs_join(c, TN_EXPRS(c, d.at.v[1]), over));
-    d.value = tn_add_fold(c, &d, TN_ADD, tn_multiply(c, tn_product_opcode(n), element, weight));
+    d.value = tn_add_reduction(c, &d, TN_ADD, tn_multiply(c, tn_multiply_opcode(n), element, weight));
     return d;
 }
 
@@ -137,7 +137,7 @@ static tn_compute define_pool(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
     tn_exprs tap = tn_reduce_over(c, &d, tn_exprs_from_ints(c, n->attr.window->size));
     tn_expr *element = read_tap(c, n, d.at, d.at.v[1], tap);
-    d.value = tn_add_fold(c, &d, n->attr.opcode, element);
+    d.value = tn_add_reduction(c, &d, n->attr.opcode, element);
     return d;
 }
 
@@ -145,7 +145,7 @@ const tn_op tn_op_pool = {"pool", define_pool};
 
 tn_node *tn_pool(tn_ctx *c, tn_opcode combine, tn_node *x, tn_window window) {
     tn_exprs sizes = count_windows(c, &window, x, true);
-    if (least_count(tn_exprs_from_ints(c, window.size)) > most_pooled)
+    if (least_count(tn_exprs_from_ints(c, window.size)) > max_pooled)
         tn_fail(c, TN_UNSUPPORTED, "its window is %s, and Tenon allows 2^26 elements", tn_ints_text(c, window.size));
     tn_exprs shape = tn_exprs_join(c, tn_exprs_slice(c, x->shape, 0, 2), sizes);
     tn_node *wide = tn_widened(c, x);

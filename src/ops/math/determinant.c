@@ -39,7 +39,7 @@ static void emit_determinant(tn_ctx *c, const tn_node *n, const tn_source *in, t
     tn_expr *size = n->in.v[0]->shape.v[tn_rank(n)];
     tn_exprs square = TN_EXPRS(c, size, size);
     tn_source matrix = tn_row_major(c, tn_scratch(c, TN_F64, tn_mul(c, size, size)), square);
-    tn_exprs which = tn_for_lists(c, "matrix", n->shape), at = tn_for_nest(c, "i", square, false);
+    tn_exprs which = tn_parallel_for(c, "matrix", n->shape), at = tn_for_nest(c, "i", square, false);
     tn_put(c, matrix, at, tn_cast(c, TN_F64, tn_at(c, in[0], tn_exprs_join(c, which, at))));
     tn_end_nest(c, at.len);
 

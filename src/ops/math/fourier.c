@@ -77,7 +77,7 @@ static void emit_fourier(tn_ctx *c, const tn_node *n, const tn_source *in, tn_so
     tn_exprs rows = TN_EXPRS(c, tn_index(c, 2), length, tn_index(c, PARTS));
     stages s = {tn_scratch_tensor(c, n->dtype, rows), in[1], length};
     tn_exprs at =
-        tn_for_lists(c, "signal", tn_exprs_slice(c, tn_exprs_with(c, n->shape, axis, one), 0, tn_rank(n) - 1));
+        tn_parallel_for(c, "signal", tn_exprs_slice(c, tn_exprs_with(c, n->shape, axis, one), 0, tn_rank(n) - 1));
     tn_expr *i = tn_for(c, "i", length);
     put(c, s.work, TN_EXPRS(c, zero, i), get(c, in[0], tn_exprs_with(c, at, axis, i)));
     tn_end(c);

@@ -127,6 +127,6 @@ tn_node *tn_random_classes(tn_ctx *c, tn_node *logits, tn_expr *count, tn_seed s
     tn_expr *draw = tn_mul(c, tn_read(c, fractions(c, TN_F64, d.shape, new_key(c, seed)), d.at),
                            tn_read(c, totals, TN_EXPRS(c, d.at.v[0], last)));
     tn_expr *total = tn_read(c, totals, TN_EXPRS(c, d.at.v[0], tn_reduce_over(c, &d, TN_EXPRS(c, last)).v[0]));
-    d.value = tn_add_fold(c, &d, TN_ADD, tn_cast(c, TN_I64, tn_le(c, total, draw)));
+    d.value = tn_add_reduction(c, &d, TN_ADD, tn_cast(c, TN_I64, tn_le(c, total, draw)));
     return tn_compute_node(c, "random classes", &d);
 }

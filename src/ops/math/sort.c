@@ -44,7 +44,7 @@ static void emit_sort(tn_ctx *c, const tn_node *n, const tn_source *in, tn_sourc
     int lists = tn_rank(n) - 1;
     tn_exprs shape = n->in.v[0]->shape;
     tn_expr *k = n->shape.v[lists];
-    ordering by = {in[0], tn_for_lists(c, "list", tn_exprs_slice(c, shape, 0, lists)), shape.v[lists + 1],
+    ordering by = {in[0], tn_parallel_for(c, "list", tn_exprs_slice(c, shape, 0, lists)), shape.v[lists + 1],
                    n->attr.integer};
     tn_heap heap = {tn_scratch(c, TN_I64, k), follows, &by};
     tn_expr *item = tn_for(c, "item", k);
@@ -92,7 +92,7 @@ static tn_node *starts_run(tn_ctx *c, tn_node *keys) {
     tn_expr *item = d.at.v[0], *zero = tn_index(c, 0), *before = tn_max(c, tn_plus(c, item, -1), zero);
     tn_expr *part = tn_reduce_over(c, &d, TN_EXPRS(c, keys->shape.v[1])).v[0];
     tn_expr *rises = is_less(c, tn_read(c, keys, TN_EXPRS(c, before, part)), tn_read(c, keys, TN_EXPRS(c, item, part)));
-    d.value = tn_or(c, tn_eq(c, item, zero), tn_add_fold(c, &d, TN_OR, rises));
+    d.value = tn_or(c, tn_eq(c, item, zero), tn_add_reduction(c, &d, TN_OR, rises));
     return tn_compute_node(c, "unique", &d);
 }
 

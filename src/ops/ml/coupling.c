@@ -55,7 +55,7 @@ static void emit_sweep(tn_ctx *c, const solver *s) {
 /* An error that is NaN does not stop the sweeps, so a NaN reaches the result. */
 static void emit_coupling(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
     tn_expr *classes = n->shape.v[1], *zero = tn_number(c, n->dtype, 0);
-    solver s = {in[0], out, tn_for_lists(c, "row", TN_EXPRS(c, n->shape.v[0])).v[0], classes,
+    solver s = {in[0], out, tn_parallel_for(c, "row", TN_EXPRS(c, n->shape.v[0])).v[0], classes,
                 tn_scratch(c, n->dtype, classes)};
     s.objective = tn_variable(c, "objective", zero);
     s.error = tn_variable(c, "error", zero);

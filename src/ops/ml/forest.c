@@ -105,7 +105,7 @@ static split lower_leaf(tn_ctx *c, tables *t, int first, int count) {
         if (t->forest->votes.v[i].weight != 0 || t->forest->combine != TN_ADD)
             TN_PUSH(c, t->votes, t->forest->votes.v[i]);
     if (t->votes.len == start)
-        TN_PUSH(c, t->votes, (tn_vote){0, tn_fold_start(c, t->forest->combine, TN_F64)->value.f});
+        TN_PUSH(c, t->votes, (tn_vote){0, tn_reduction_identity(c, t->forest->combine, TN_F64)->value.f});
     TN_PUSH(c, t->starts, start);
     return (split){t->starts.len - 1};
 }
@@ -194,6 +194,6 @@ tn_node *tn_evaluate_forest(tn_ctx *c, tn_node *x, const tn_forest *forest) {
     y = tn_squeeze(c, blocks > 1 ? tn_reduce(c, forest->combine, y, TN_INTS(c, 1)) : y, TN_INTS(c, 1));
     if (forest->combine == TN_ADD) return y;
     tn_expr *item = tn_operand(c, 0, y->dtype),
-            *has_no_vote = tn_eq(c, item, tn_fold_start(c, forest->combine, y->dtype));
+            *has_no_vote = tn_eq(c, item, tn_reduction_identity(c, forest->combine, y->dtype));
     return tn_map_node(c, TN_NODES(c, y), tn_select(c, has_no_vote, tn_like(c, item, 0), item));
 }

@@ -65,7 +65,7 @@ void tn_emit_forest_block(tn_ctx *c, const tn_node *n, const tn_source *in, tn_s
                           tn_expr *first_row, tn_expr *rows) {
     tn_exprs at = tn_for_nest(c, "i", TN_EXPRS(c, rows, n->shape.v[2]), false);
     tn_put(c, out, TN_EXPRS(c, tn_add(c, first_row, at.v[0]), block, at.v[1]),
-           tn_fold_start(c, n->attr.opcode, n->dtype));
+           tn_reduction_identity(c, n->attr.opcode, n->dtype));
     tn_end_nest(c, at.len);
 
     tn_expr *first_group = tn_times(c, block, TN_BLOCK_GROUPS);
@@ -76,7 +76,7 @@ void tn_emit_forest_block(tn_ctx *c, const tn_node *n, const tn_source *in, tn_s
 }
 
 static void emit_forest(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
-    tn_exprs at = tn_for_lists(c, "row", tn_exprs_slice(c, n->shape, 0, 2));
+    tn_exprs at = tn_parallel_for(c, "row", tn_exprs_slice(c, n->shape, 0, 2));
     tn_emit_forest_block(c, n, in, out, at.v[1], at.v[0], tn_index(c, 1));
     tn_end_nest(c, at.len);
 }

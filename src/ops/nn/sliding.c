@@ -55,7 +55,7 @@ static tn_node *reciprocal_counts(tn_ctx *c, const tn_node *x, const tn_node *su
     }
     if (tn_is_int(counts, true)) return tn_scalar(c, sums->dtype, 1 / (double)tn_element_count(c, taps)->value.i);
     tn_expr *one = tn_number(c, sums->dtype, 1);
-    d.value = tn_div(c, one, tn_max(c, one, tn_add_fold(c, &d, TN_ADD, tn_cast(c, sums->dtype, counts))));
+    d.value = tn_div(c, one, tn_max(c, one, tn_add_reduction(c, &d, TN_ADD, tn_cast(c, sums->dtype, counts))));
     return tn_compute_node(c, "pool counts", &d);
 }
 
@@ -73,7 +73,7 @@ tn_node *tn_max_pool_indices(tn_ctx *c, tn_node *x, tn_node *maxima, tn_window w
     has_it = tn_when(c, tn_is_inside(c, spatial(c, x->shape), from), has_it, tn_bool(c, false));
     tn_expr *last = tn_cast(c, TN_I64, tn_plus(c, tn_element_count(c, taps), -1));
     tn_expr *first =
-        tn_add_fold(c, &d, TN_MIN, tn_select(c, has_it, tn_cast(c, TN_I64, tn_flat_index(c, taps, tap)), last));
+        tn_add_reduction(c, &d, TN_MIN, tn_select(c, has_it, tn_cast(c, TN_I64, tn_flat_index(c, taps, tap)), last));
 
     from = tn_window_position(c, &window, spatial(c, d.at), tn_unflatten(c, taps, tn_cast(c, TN_INDEX, first)));
     tn_ints order = tn_ints_range(c, 0, tn_rank(x));
@@ -131,7 +131,7 @@ tn_node *tn_conv_transpose(tn_ctx *c, tn_node *x, tn_node *weights, tn_window wi
     tn_expr *product = tn_read(c, products, tn_exprs_join(c, TN_EXPRS(c, d.at.v[0], channel), from));
     reaches = tn_and(c, reaches, tn_is_inside(c, spatial(c, x->shape), from));
     tn_expr *sum = tn_when(c, reaches, product, tn_int(c, product->dtype, 0));
-    if (!tn_is_int(tn_element_count(c, turns), 1)) sum = tn_add_fold(c, &d, TN_ADD, sum);
+    if (!tn_is_int(tn_element_count(c, turns), 1)) sum = tn_add_reduction(c, &d, TN_ADD, sum);
     else tn_reduce_over(c, &d, (tn_exprs){0});
     d.value = tn_cast(c, x->dtype, sum);
     return tn_compute_node(c, "transposed conv", &d);

@@ -8,10 +8,10 @@ tn_node *tn_arg_extreme(tn_ctx *c, tn_opcode combine, tn_node *x, int axis, bool
     tn_require(c, tn_or(c, tn_lt(c, zero, size), tn_eq(c, tn_element_count(c, d.shape), zero)),
                "axis {0} is empty, so has no largest or smallest element", tn_index(c, axis), NULL);
     tn_expr *item = tn_cast(c, tn_dtypes[x->dtype].wide, tn_read_along(c, &d, x, TN_INTS(c, axis)));
-    tn_expr *wins = tn_or(c, tn_eq(c, item, tn_add_fold(c, &d, combine, item)), tn_ne(c, item, item));
+    tn_expr *wins = tn_or(c, tn_eq(c, item, tn_add_reduction(c, &d, combine, item)), tn_ne(c, item, item));
     tn_expr *loser = tn_cast(c, TN_I64, takes_last ? zero : tn_plus(c, size, -1));
-    d.value =
-        tn_add_fold(c, &d, takes_last ? TN_MAX : TN_MIN, tn_select(c, wins, tn_cast(c, TN_I64, d.over.v[0]), loser));
+    d.value = tn_add_reduction(c, &d, takes_last ? TN_MAX : TN_MIN,
+                               tn_select(c, wins, tn_cast(c, TN_I64, d.over.v[0]), loser));
     return tn_compute_node(c, combine == TN_MAXIMUM ? "argmax" : "argmin", &d);
 }
 
@@ -44,8 +44,8 @@ tn_node *tn_log_softmax(tn_ctx *c, tn_node *x, tn_ints axes) {
     TN_EACH (axis, axes) shape = tn_exprs_with(c, shape, (int)axis, tn_index(c, 1));
     tn_compute d = tn_begin_compute(c, shape);
     tn_expr *item = tn_read_along(c, &d, shifted, axes), *zero = tn_like(c, item, 0), *one = tn_like(c, item, 1);
-    tn_expr *is_top = tn_eq(c, item, zero), *tops = tn_add_fold(c, &d, TN_ADD, tn_select(c, is_top, one, zero));
-    tn_expr *rest = tn_add_fold(c, &d, TN_ADD, tn_select(c, is_top, zero, tn_unary(c, TN_EXP, item)));
+    tn_expr *is_top = tn_eq(c, item, zero), *tops = tn_add_reduction(c, &d, TN_ADD, tn_select(c, is_top, one, zero));
+    tn_expr *rest = tn_add_reduction(c, &d, TN_ADD, tn_select(c, is_top, zero, tn_unary(c, TN_EXP, item)));
     d.value = tn_unary(c, TN_LOG1P, tn_add(c, tn_sub(c, tops, one), rest));
     return tn_map2(c, TN_SUB, shifted, tn_compute_node(c, "log-sum-exp", &d));
 }
@@ -82,7 +82,7 @@ tn_node *tn_local_response_norm(tn_ctx *c, tn_node *x, int64_t size, double bias
     tn_expr *channel = tn_plus(c, tn_add(c, d.at.v[1], tap), -before);
     tn_expr *near = tn_read(c, x, tn_exprs_with(c, d.at, 1, channel));
     tn_expr *square = tn_when(c, tn_in_range(c, channel, x->shape.v[1]), tn_mul(c, near, near), tn_like(c, near, 0));
-    tn_expr *sum = tn_add_fold(c, &d, TN_ADD, square);
+    tn_expr *sum = tn_add_reduction(c, &d, TN_ADD, square);
     tn_expr *base = tn_add(c, tn_mul(c, sum, tn_like(c, sum, factor)), tn_like(c, sum, bias));
     d.value = tn_div(c, tn_read(c, x, d.at), tn_binary(c, TN_POW, base, tn_like(c, base, power)));
     return tn_compute_node(c, "local response norm", &d);

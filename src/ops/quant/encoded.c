@@ -20,7 +20,7 @@ static bool only_moves(tn_ctx *c, const tn_node *n) {
     if (tn_is_rearrangement(n)) return true;
     if (n->op != &tn_op_compute || n->in.len != 1) return false;
     tn_compute d = n->op->define(c, n);
-    return !d.folds.len && d.value->op == TN_READ && !(d.value->has & (TN_HAS_SYMBOL | TN_HAS_CHECK)) &&
+    return !d.reductions.len && d.value->op == TN_READ && !(d.value->has & (TN_HAS_SYMBOL | TN_HAS_CHECK)) &&
            tn_cost(c, d.value) == 1;
 }
 

@@ -35,20 +35,21 @@ static tn_expr *exp_near_zero(tn_ctx *c, tn_expr *a) {
     tn_expr *tail = tn_add(c, tn_times_power_of_2(c, times(c, square, square), -2), times(c, square, x));
     tail = tn_times_power_of_2(c, tn_add(c, times_fraction(c, tail, 1.0 / 3), square), -1);
     tn_expr *centre = constant(c, a, exp(-0.125), 0);
-    return tn_to_code(c, wide_sum(c, centre, times(c, centre, tn_add(c, x, tail))), tn_all_codes(a->dtype, 0));
+    return tn_to_code(c, wide_sum(c, centre, times(c, centre, tn_add(c, x, tail))),
+                      tn_all_quantized_values(a->dtype, 0));
 }
 
 /* Each bit of the whole number of quarters in -x brings in a constant factor. Below -32, the result is 0. */
 tn_expr *tn_fixed_exp(tn_ctx *c, tn_expr *x, int whole) {
-    enum { MOST_WHOLE = 5 };
+    enum { MAX_WHOLE = 5 };
     tn_expr *zero = tn_like(c, x, 0), *quarter = constant(c, x, 0.25, whole);
     tn_expr *rest = tn_sub(c, tn_and(c, x, tn_plus(c, quarter, -1)), quarter), *quarters = tn_sub(c, rest, x);
     tn_expr *y = exp_near_zero(c, tn_times_power_of_2(c, rest, whole));
-    for (int bit = -2; bit < whole && bit < MOST_WHOLE; bit++) {
+    for (int bit = -2; bit < whole && bit < MAX_WHOLE; bit++) {
         tn_expr *is_set = tn_ne(c, tn_and(c, quarters, constant(c, x, ldexp(1, bit), whole)), zero);
         y = tn_select(c, is_set, times_fraction(c, y, exp(-ldexp(1, bit))), y);
     }
-    if (whole > MOST_WHOLE) y = tn_select(c, tn_lt(c, x, constant(c, x, -32, whole)), zero, y);
+    if (whole > MAX_WHOLE) y = tn_select(c, tn_lt(c, x, constant(c, x, -32, whole)), zero, y);
     return tn_select(c, tn_eq(c, x, zero), constant(c, x, 1, 0), y);
 }
 
@@ -101,7 +102,8 @@ tn_factor tn_fixed_reciprocal(tn_ctx *c, tn_expr *x, int whole) {
 }
 
 static tn_expr *saturating_left_by(tn_ctx *c, tn_expr *x, tn_expr *places) {
-    return tn_to_code(c, left_by(c, tn_cast(c, TN_I64, x), tn_cast(c, TN_I64, places)), tn_all_codes(TN_I32, 0));
+    return tn_to_code(c, left_by(c, tn_cast(c, TN_I64, x), tn_cast(c, TN_I64, places)),
+                      tn_all_quantized_values(TN_I32, 0));
 }
 
 /* log(r * 2^(1/4)), for a fraction r from 2^(-1/2) to 1, as a ratio of polynomials. */

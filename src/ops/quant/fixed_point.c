@@ -42,7 +42,7 @@ tn_expr *tn_shift_rounding(tn_ctx *c, tn_expr *x, tn_expr *places) {
 
 tn_expr *tn_times_power_of_2(tn_ctx *c, tn_expr *x, int exponent) {
     if (exponent <= 0) return tn_shift_rounding(c, x, tn_like(c, x, -exponent));
-    return tn_to_code(c, tn_times(c, widened(c, x), INT64_C(1) << exponent), tn_all_codes(x->dtype, 0));
+    return tn_to_code(c, tn_times(c, widened(c, x), INT64_C(1) << exponent), tn_all_quantized_values(x->dtype, 0));
 }
 
 /* x * 2^places, of int32 or int64. What would overflow becomes a number of the same sign that is at least 2^30. */
@@ -92,7 +92,7 @@ tn_expr *tn_rescale(tn_ctx *c, tn_expr *x, double real) {
     return tn_multiply_saturating(c, x, tn_int(c, TN_I32, by.fraction), tn_int(c, TN_I32, by.exponent));
 }
 
-tn_code_range tn_all_codes(tn_dtype dtype, int64_t zero_point) {
+tn_code_range tn_all_quantized_values(tn_dtype dtype, int64_t zero_point) {
     return (tn_code_range){dtype, zero_point, tn_lowest(dtype).i, tn_highest(dtype).i};
 }
 

@@ -39,7 +39,7 @@ typedef struct {
     int64_t zero_point, lowest, highest;
 } tn_code_range;
 
-tn_code_range tn_all_codes(tn_dtype dtype, int64_t zero_point);
+tn_code_range tn_all_quantized_values(tn_dtype dtype, int64_t zero_point);
 /* The code that is so many steps from the zero point, or the nearest in the range. */
 tn_expr *tn_to_code(tn_ctx *c, tn_expr *steps, tn_code_range to);
 

@@ -21,7 +21,7 @@ tn_number_limits tn_limits_of_system(tn_ctx *c, const tn_number_system *system) 
 static tn_compute define_guard(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
     tn_node *faults = n->in.v[0];
-    tn_expr *any = tn_add_fold(c, &d, TN_MAX, tn_read(c, faults, tn_reduce_over(c, &d, faults->shape)));
+    tn_expr *any = tn_add_reduction(c, &d, TN_MAX, tn_read(c, faults, tn_reduce_over(c, &d, faults->shape)));
     tn_expr **check = n->attr.expr->arg;
     d.value = tn_rebuild(c, n->attr.expr, (tn_expr *[]){any, tn_le(c, any, tn_like(c, any, 0)), check[2], check[3]});
     return d;

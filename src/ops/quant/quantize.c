@@ -92,7 +92,7 @@ tn_quantization tn_fit_quantization(tn_ctx *c, tn_node *x) {
     return (tn_quantization){scale, tn_quantize(c, tn_map1(c, TN_NEG, low), (tn_quantization){scale}, TN_U8, true)};
 }
 
-tn_node *tn_centered_codes(tn_ctx *c, tn_node *codes, tn_node *zero_point) {
+tn_node *tn_subtract_zero_point(tn_ctx *c, tn_node *codes, tn_node *zero_point) {
     if (!tn_is_integer(codes->dtype) || tn_dtypes[codes->dtype].bits > 16)
         tn_fail(c, TN_UNSUPPORTED, "its quantized inputs must be integers of up to 16 bits, not %s",
                 tn_dtypes[codes->dtype].name);

@@ -24,7 +24,7 @@ tn_node *tn_dequantize(tn_ctx *c, tn_node *codes, tn_quantization by, tn_dtype d
 tn_quantization tn_fit_quantization(tn_ctx *c, tn_node *x);
 
 /* Integer codes less their zero point, as int32, on which tn_matmul and tn_conv are exact. */
-tn_node *tn_centered_codes(tn_ctx *c, tn_node *codes, tn_node *zero_point);
+tn_node *tn_subtract_zero_point(tn_ctx *c, tn_node *codes, tn_node *zero_point);
 /* Such a product of operands with two scales, as codes of the zero point's type. The multiplier is a float32. */
 tn_node *tn_requantize(tn_ctx *c, tn_node *sums, tn_node *a_scale, tn_node *b_scale, tn_quantization to);
 

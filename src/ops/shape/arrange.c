@@ -74,6 +74,6 @@ tn_node *tn_sum_windows(tn_ctx *c, tn_node *columns, tn_exprs sizes, tn_exprs ta
     tn_expr *item = tn_when(c, tn_and(c, lands, tn_is_inside(c, counts, which)),
                             tn_read(c, columns, TN_EXPRS(c, d.at.v[0], row, tn_flat_index(c, counts, which))),
                             tn_int(c, columns->dtype, 0));
-    d.value = tn_cast(c, columns->dtype, tn_add_fold(c, &d, columns->dtype == TN_BOOL ? TN_OR : TN_ADD, item));
+    d.value = tn_cast(c, columns->dtype, tn_add_reduction(c, &d, columns->dtype == TN_BOOL ? TN_OR : TN_ADD, item));
     return tn_compute_node(c, "sum of windows", &d);
 }

@@ -6,7 +6,7 @@
 /* Every position is written, and kept by counting it, so that there is no branch to mispredict. */
 static void emit_compact(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
     int last = tn_rank(n) - 1;
-    tn_exprs list = tn_for_lists(c, "list", tn_exprs_slice(c, n->shape, 0, last));
+    tn_exprs list = tn_parallel_for(c, "list", tn_exprs_slice(c, n->shape, 0, last));
     tn_expr *count = tn_variable(c, "count", tn_index(c, 0)), *room = n->shape.v[last];
     tn_expr *item = tn_for(c, "item", room), *is_kept = tn_at(c, in[0], tn_exprs_join(c, list, TN_EXPRS(c, item)));
     tn_put(c, out, tn_exprs_join(c, list, TN_EXPRS(c, count)), tn_cast(c, TN_I64, item));
@@ -56,8 +56,8 @@ tn_node *tn_fit_axis(tn_ctx *c, tn_node *x, int axis, tn_expr *size, double fill
 
 tn_node *tn_true_positions(tn_ctx *c, tn_node *x) {
     tn_node *picks = tn_pick_true(c, tn_flattened(c, x));
-    int64_t most = tn_imin(picks->shape.v[0]->hi, TN_MAX_DIM);
-    tn_exprs size = tn_indices_of(c, tn_count_picks(c, picks), 0, most, "the number of elements that it keeps");
+    int64_t max = tn_imin(picks->shape.v[0]->hi, TN_MAX_DIM);
+    tn_exprs size = tn_indices_of(c, tn_count_picks(c, picks), 0, max, "the number of elements that it keeps");
     return tn_slice_axis(c, picks, 0, tn_index(c, 0), size.v[0]);
 }
 

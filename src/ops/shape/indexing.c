@@ -49,9 +49,9 @@ tn_margins tn_margins_of(tn_ctx *c, tn_node *amounts, const tn_node *x) {
 tn_node *tn_mirror_pad(tn_ctx *c, tn_node *x, tn_margins margins, bool repeats_edge) {
     tn_exprs shape = {0}, from = {0};
     for (int i = 0; i < tn_rank(x); i++) {
-        tn_expr *most = tn_max(c, tn_plus(c, x->shape.v[i], repeats_edge - 1), tn_index(c, 0));
+        tn_expr *max = tn_max(c, tn_plus(c, x->shape.v[i], repeats_edge - 1), tn_index(c, 0));
         tn_expr *asked = tn_max(c, margins.before.v[i], margins.after.v[i]);
-        tn_require(c, tn_le(c, asked, most), "it pads an axis by {0}, but can mirror only {1} elements", asked, most);
+        tn_require(c, tn_le(c, asked, max), "it pads an axis by {0}, but can mirror only {1} elements", asked, max);
         TN_PUSH(c, shape, tn_add(c, x->shape.v[i], tn_add(c, margins.before.v[i], margins.after.v[i])));
     }
     if (tn_exprs_equal(shape, x->shape)) return x;
@@ -100,7 +100,7 @@ tn_node *tn_bucketize(tn_ctx *c, tn_node *x, const void *boundaries, int64_t cou
     tn_compute d = tn_begin_compute(c, x->shape);
     tn_expr *boundary = tn_cast(c, real, tn_read(c, list, tn_reduce_over(c, &d, list->shape)));
     tn_expr *is_below = tn_lt(c, tn_cast(c, real, tn_read(c, x, d.at)), boundary);
-    d.value = tn_add_fold(c, &d, TN_ADD, tn_cast(c, TN_I32, tn_not(c, is_below)));
+    d.value = tn_add_reduction(c, &d, TN_ADD, tn_cast(c, TN_I32, tn_not(c, is_below)));
     return tn_compute_node(c, "bucketize", &d);
 }
 

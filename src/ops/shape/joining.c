@@ -59,7 +59,7 @@ static bool clash(tn_nodes parts, int axis) {
 }
 
 tn_node *tn_concat_skipping_empty(tn_ctx *c, tn_nodes parts, int axis) {
-    enum { MOST_CHOICES = 16 }; /* among more parts, choosing each size would make formulas too deep */
+    enum { MAX_CHOICES = 16 }; /* among more parts, choosing each size would make formulas too deep */
     tn_nodes kept = {0}, fitted = {0};
     TN_EACH (part, parts) {
         tn_require_same_type(c, parts.v[0], part);
@@ -67,7 +67,7 @@ tn_node *tn_concat_skipping_empty(tn_ctx *c, tn_nodes parts, int axis) {
     }
     if (kept.len == 0) return parts.v[0];
     if (axis >= tn_rank(kept.v[0]) || clash(kept, axis)) return tn_concat(c, parts, axis);
-    tn_nodes choices = {kept.v, (int)tn_imin(kept.len, MOST_CHOICES)};
+    tn_nodes choices = {kept.v, (int)tn_imin(kept.len, MAX_CHOICES)};
     tn_exprs shape = {0};
     for (int i = 0; i < tn_rank(kept.v[0]); i++) TN_PUSH(c, shape, i == axis ? NULL : joined_size(c, choices, axis, i));
     TN_EACH (part, kept)

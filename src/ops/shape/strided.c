@@ -3,7 +3,7 @@
 #include "ir/print.h"
 #include "ops/shape/shaping.h"
 
-enum { MOST_ENTRIES = 32 };
+enum { MAX_ENTRIES = 32 };
 
 /* What one axis of the result takes from x. */
 typedef struct {
@@ -39,10 +39,10 @@ static int count_entries(tn_ctx *c, const tn_strided_index *index) {
     int64_t count = tn_static_count(c, index->begin);
     tn_nodes lists = TN_NODES(c, index->begin, index->end, index->strides);
     TN_EACH (list, lists)
-        if (tn_rank(list) != 1 || count < 0 || count > MOST_ENTRIES || tn_static_count(c, list) != count)
+        if (tn_rank(list) != 1 || count < 0 || count > MAX_ENTRIES || tn_static_count(c, list) != count)
             tn_fail(c, TN_BAD_MODEL, "its begin %s, end %s and strides %s must be lists of one fixed length, up to %d",
                     tn_shape_text(c, index->begin->shape), tn_shape_text(c, index->end->shape),
-                    tn_shape_text(c, index->strides->shape), MOST_ENTRIES);
+                    tn_shape_text(c, index->strides->shape), MAX_ENTRIES);
     return (int)count;
 }
 

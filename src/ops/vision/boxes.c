@@ -102,7 +102,7 @@ tn_node *tn_decode_boxes(tn_ctx *c, tn_node *codes, tn_node *anchors, tn_box_cod
     anchor = centre_of(c, anchor, how.anchor_form);
     tn_expr *shift = rescaled(c, code.first, axis_at(c, d.at), how.factors, how.divides);
     tn_expr *growth = rescaled(c, code.second, axis_at(c, d.at), how.factors + AXES, how.divides);
-    if (how.most_growth > 0) growth = tn_min(c, growth, tn_like(c, growth, how.most_growth));
+    if (how.max_growth > 0) growth = tn_min(c, growth, tn_like(c, growth, how.max_growth));
     span box = {tn_add(c, tn_mul(c, shift, anchor.second), anchor.first),
                 tn_mul(c, tn_unary(c, TN_EXP, growth), anchor.second)};
     d.value = part_at(c, ends_of(c, box, TN_BOX_CENTRE), d.at);

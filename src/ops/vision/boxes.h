@@ -27,7 +27,7 @@ typedef struct {
     tn_box_form anchor_form;
     double factors[TN_BOX_SIZE]; /* the variances that multiply a code */
     bool divides;                /* they are scales, which divide it */
-    double most_growth;          /* bounds the logarithms from above, if it is positive */
+    double max_growth;           /* bounds the logarithms from above, if it is positive */
 } tn_box_coding;
 
 /* Gives TN_BOX_CORNERS. The anchors broadcast to the codes' shape. */

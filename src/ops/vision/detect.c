@@ -14,8 +14,8 @@ tn_selection tn_select_boxes(tn_ctx *c, tn_suppression of, bool pads) {
         tn_unsqueeze(c, tn_conform(c, of.boxes, TN_EXPRS(c, NULL, tn_index(c, TN_BOX_SIZE)), "its boxes"), lists);
     of.scores = tn_unsqueeze(c, tn_conform(c, of.scores, TN_EXPRS(c, of.boxes->shape.v[2]), "its scores"), lists);
     tn_node *kept = tn_suppress(c, of), *picks = tn_squeeze(c, kept, lists), *count = tn_count_picks(c, picks);
-    int64_t most = tn_imin(picks->shape.v[0]->hi, TN_MAX_DIM);
-    tn_expr *slots = pads ? of.most : tn_indices_of(c, count, 0, most, "the number of boxes that stay").v[0];
+    int64_t max = tn_imin(picks->shape.v[0]->hi, TN_MAX_DIM);
+    tn_expr *slots = pads ? of.max : tn_indices_of(c, count, 0, max, "the number of boxes that stay").v[0];
     return (tn_selection){tn_fit_axis(c, not_below_zero(c, picks), 0, slots, 0),
                           tn_fit_axis(c, tn_squeeze(c, tn_kept_scores(c, of, kept), lists), 0, slots, 0), count};
 }
@@ -64,7 +64,7 @@ tn_detections tn_detect_by_box(tn_ctx *c, tn_suppression of, int64_t per_box) {
     tn_expr *slots = tn_index(c, per_box), *found = tn_min(c, slots, scores->shape.v[1]);
     of.boxes = tn_as_reals(c, tn_conform(c, of.boxes, TN_EXPRS(c, NULL, NULL, NULL), "its boxes"), "its boxes");
     of.scores = tn_reduce(c, TN_MAX, scores, TN_INTS(c, 1));
-    tn_node *kept = tn_fit_axis(c, tn_squeeze(c, tn_suppress(c, of), TN_INTS(c, 1)), 1, of.most, -1);
+    tn_node *kept = tn_fit_axis(c, tn_squeeze(c, tn_suppress(c, of), TN_INTS(c, 1)), 1, of.max, -1);
     tn_ranked best = tn_top_k(c, tn_take_picks(c, tn_move_axis(c, scores, 1, 2), kept, 0), 2, found, true);
     tn_node *is_filled = tn_unsqueeze(c, tn_map2(c, TN_LE, tn_scalar(c, TN_I64, 0), kept), TN_INTS(c, 2));
     tn_node *classes = tn_where(c, is_filled, best.indices, tn_scalar(c, TN_I64, 0));

@@ -10,7 +10,7 @@ typedef struct {
     tn_node *count;              /* of rank 0 */
 } tn_selection;
 
-/* For one list: the boxes are [boxes, 4] and the scores [boxes]. There are `most` slots if it `pads`; otherwise as many
+/* For one list: the boxes are [boxes, 4] and the scores [boxes]. There are `max` slots if it `pads`; otherwise as many
  * as stay, which is a new symbol. */
 tn_selection tn_select_boxes(tn_ctx *c, tn_suppression of, bool pads);
 
@@ -22,7 +22,7 @@ typedef struct {
 
 /* Suppresses within each class, and gives the best of all that stay. Of equals, the lower class comes first. */
 tn_detections tn_detect_by_class(tn_ctx *c, tn_suppression of, tn_expr *slots);
-/* Suppresses once, by each box's best score. Each of `most` boxes gets `per_box` slots, for its best classes in order;
+/* Suppresses once, by each box's best score. Each of `max` boxes gets `per_box` slots, for its best classes in order;
  * the counts are of boxes. The classes share their boxes. */
 tn_detections tn_detect_by_box(tn_ctx *c, tn_suppression of, int64_t per_box);
 

@@ -110,20 +110,20 @@ static void judge_best(tn_ctx *c, const contest *at, const tn_heap *heap) {
 
 /* Candidates come off a heap, so those that are never reached are never sorted. */
 static void emit_suppress(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
-    tn_expr *boxes = n->in.v[SCORES]->shape.v[2], *most = n->shape.v[2];
-    contest at = {n, in, out, tn_for_lists(c, "list", tn_exprs_slice(c, n->shape, 0, 2))};
+    tn_expr *boxes = n->in.v[SCORES]->shape.v[2], *max = n->shape.v[2];
+    contest at = {n, in, out, tn_parallel_for(c, "list", tn_exprs_slice(c, n->shape, 0, 2))};
     at.left = tn_variable(c, "left", tn_index(c, 0));
     at.kept = tn_variable(c, "kept", tn_index(c, 0));
     if (n->attr.integer & IS_SOFT) {
         at.scores = tn_scratch(c, n->in.v[SCORES]->dtype, boxes);
         at.met = tn_scratch(c, TN_I64, boxes);
     }
-    tn_put(c, out, position_of(c, &at, tn_for(c, "slot", most)), tn_int(c, TN_I64, -1));
+    tn_put(c, out, position_of(c, &at, tn_for(c, "slot", max)), tn_int(c, TN_I64, -1));
     tn_end(c);
 
     tn_heap heap = {tn_scratch(c, TN_I64, boxes), is_better, &at};
     gather_candidates(c, &at, &heap);
-    tn_while(c, tn_and(c, tn_lt(c, tn_index(c, 0), at.left), tn_lt(c, at.kept, most)));
+    tn_while(c, tn_and(c, tn_lt(c, tn_index(c, 0), at.left), tn_lt(c, at.kept, max)));
     judge_best(c, &at, &heap);
     tn_end_nest(c, at.list.len + 1);
 }
@@ -193,7 +193,7 @@ tn_node *tn_suppress(tn_ctx *c, tn_suppression of) {
     if (of.softens_only)
         overlap =
             tn_where(c, tn_map2(c, TN_LT, decay, tn_scalar(c, real, 0)), tn_scalar(c, boxes->dtype, INFINITY), overlap);
-    tn_node n = {&tn_op_suppress, TN_I64, tn_exprs_with(c, scores->shape, 2, tn_min(c, of.most, scores->shape.v[2])),
+    tn_node n = {&tn_op_suppress, TN_I64, tn_exprs_with(c, scores->shape, 2, tn_min(c, of.max, scores->shape.v[2])),
                  TN_NODES(c, boxes, scores, overlap, threshold, decay)};
     if (of.labels)
         TN_PUSH(c, n.in, tn_conform(c, of.labels, TN_EXPRS(c, scores->shape.v[0], scores->shape.v[2]), "its labels"));
@@ -214,7 +214,7 @@ tn_node *tn_kept_scores(tn_ctx *c, tn_suppression of, tn_node *kept) {
         tn_box_overlap(c, tn_read_box(c, boxes, d.at), tn_read_box(c, boxes, tn_exprs_with(c, d.at, 2, rival)));
     tn_expr *factor = softening(c, tn_read_scalar(c, decay), overlap);
     factor = tn_select(c, tn_lt(c, rival, d.at.v[2]), factor, tn_like(c, factor, 1));
-    d.value = tn_mul(c, tn_read(c, scores, d.at), tn_add_fold(c, &d, TN_MUL, factor));
+    d.value = tn_mul(c, tn_read(c, scores, d.at), tn_add_reduction(c, &d, TN_MUL, factor));
     return tn_compute_node(c, "softened scores", &d);
 }
 

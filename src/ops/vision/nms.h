@@ -18,7 +18,7 @@ typedef struct {
     tn_node *boxes;  /* [batch, boxes, 4], or [batch, classes or 1, boxes, 4] */
     tn_node *scores; /* [batch, classes, boxes]. Each class is a contest of its own */
     tn_box_form form;
-    tn_expr *most;      /* for each class */
+    tn_expr *max;       /* for each class */
     tn_node *overlap;   /* a scalar. A box goes if its intersection over union with a better one is above this */
     tn_node *threshold; /* a scalar, or NULL. Only a score above it counts; a NaN never does */
     bool admits_threshold, drops_at_overlap; /* "above" includes "equal to" */

@@ -44,8 +44,8 @@ tn_expr *tn_pixel_inside(tn_ctx *c, const tn_pixel_axis *axis, tn_expr *position
 }
 
 static tn_expr *nearest_pixel(tn_ctx *c, const tn_pixel_axis *axis, tn_expr *index) {
-    enum { MOST_REPEATS = 8 }; /* up to here, no factor's reciprocal rounds down */
-    for (int factor = 1; factor <= MOST_REPEATS && !axis->aligns_corners; factor++)
+    enum { MAX_REPEATS = 8 }; /* up to here, no factor's reciprocal rounds down */
+    for (int factor = 1; factor <= MAX_REPEATS && !axis->aligns_corners; factor++)
         if (tn_times(c, axis->from, factor) == axis->to) return tn_floor_div(c, index, tn_index(c, factor));
     tn_compute d = tn_begin_compute(c, TN_EXPRS(c, axis->to));
     tn_expr *position = tn_pixel_position(c, axis, d.at.v[0]);

@@ -182,18 +182,18 @@ static tn_expr *weighted_tap(tn_ctx *c, tn_node *x, tap_tables taps, tn_exprs at
 }
 
 static tn_node *interpolate_axis(tn_ctx *c, tn_node *x, const resizing *r) {
-    enum { MOST_UNROLLED = 4 };
+    enum { MAX_UNROLLED = 4 };
     tap_tables taps = make_taps(c, r, x->dtype);
     tn_expr *count = taps.weights->shape.v[1];
     int axis = r->to.axis;
     tn_compute d = tn_begin_compute(c, tn_exprs_with(c, x->shape, axis, r->to.size));
-    if (tn_is_const(count) && count->value.i <= MOST_UNROLLED) {
+    if (tn_is_const(count) && count->value.i <= MAX_UNROLLED) {
         d.value = tn_int(c, x->dtype, 0);
         for (int tap = 0; tap < count->value.i; tap++)
             d.value = tn_add(c, d.value, weighted_tap(c, x, taps, d.at, axis, tn_index(c, tap)));
     } else {
         tn_expr *tap = tn_reduce_over(c, &d, TN_EXPRS(c, count)).v[0];
-        d.value = tn_add_fold(c, &d, TN_ADD, weighted_tap(c, x, taps, d.at, axis, tap));
+        d.value = tn_add_reduction(c, &d, TN_ADD, weighted_tap(c, x, taps, d.at, axis, tap));
     }
     return tn_compute_node(c, "resize", &d);
 }

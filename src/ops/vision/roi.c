@@ -21,9 +21,9 @@ typedef struct {
 static tn_expr *for_channels(tn_ctx *c, const bin *b) { return tn_for_independent(c, "channel", b->n->shape.v[1]); }
 
 static bin open_bin(tn_ctx *c, const tn_node *n, const tn_source *in, double first_total) {
-    bin b = {n, in, tn_for_lists(c, "region", TN_EXPRS(c, n->shape.v[0])).v[0],
+    bin b = {n, in, tn_parallel_for(c, "region", TN_EXPRS(c, n->shape.v[0])).v[0],
              .totals = tn_scratch(c, n->dtype, n->shape.v[1])};
-    b.at = tn_for_lists(c, "bin", tn_exprs_slice(c, n->shape, 2, 2 + AXES));
+    b.at = tn_parallel_for(c, "bin", tn_exprs_slice(c, n->shape, 2, 2 + AXES));
     b.picture = tn_let(c, "picture", tn_cast(c, TN_INDEX, tn_at(c, in[PICTURES], TN_EXPRS(c, b.region))));
     tn_store(c, b.totals, for_channels(c, &b), tn_number(c, n->dtype, first_total));
     tn_end(c);
@@ -105,10 +105,10 @@ static void emit_align(tn_ctx *c, const tn_node *n, const tn_source *in, tn_sour
 
 static double align_work(tn_ctx *c, const tn_node *n) {
     const tn_node *samples = n->in.v[SAMPLES];
-    double most = 1;
+    double max = 1;
     for (int64_t i = 0, count = tn_static_count(c, samples); i < count; i++)
-        most = fmax(most, (double)tn_get_value(samples->dtype, samples->attr.data, i).i);
-    return (double)tn_static_count(c, n) * most * most;
+        max = fmax(max, (double)tn_get_value(samples->dtype, samples->attr.data, i).i);
+    return (double)tn_static_count(c, n) * max * max;
 }
 
 /* (pixels, pictures, corners in pixels, samples [regions, axes]). integer: 1 for half_pixel. opcode: how to pool */
@@ -165,14 +165,14 @@ static tn_node *count_samples(tn_ctx *c, const tn_node *align, tn_alignment how)
     if (how.samples) return tn_filled(c, TN_I64, shape, (double)how.samples);
     tn_compute d = tn_begin_compute(c, shape);
     tn_node *corners = align->in.v[CORNERS];
-    tn_expr *side = tn_sub(c, tn_index(c, 1), d.at.v[1]), *zero = tn_index(c, 0), *most = tn_index(c, TN_MOST_SAMPLES);
+    tn_expr *side = tn_sub(c, tn_index(c, 1), d.at.v[1]), *zero = tn_index(c, 0), *max = tn_index(c, TN_MAX_SAMPLES);
     tn_expr *bins = tn_select(c, tn_eq(c, d.at.v[1], zero), align->shape.v[2], align->shape.v[3]);
     tn_expr *span =
         bin_size(c, tn_read(c, corners, TN_EXPRS(c, d.at.v[0], side)),
                  tn_read(c, corners, TN_EXPRS(c, d.at.v[0], tn_plus(c, side, AXES))), bins, !how.half_pixel);
     tn_expr *count = tn_max(c, to_index(c, tn_unary(c, TN_CEIL, span)), zero);
-    d.value = tn_check(c, tn_cast(c, TN_I64, count), tn_le(c, count, most),
-                       "a region's bins are {0} pixels across, and Tenon allows {1}", count, most);
+    d.value = tn_check(c, tn_cast(c, TN_I64, count), tn_le(c, count, max),
+                       "a region's bins are {0} pixels across, and Tenon allows {1}", count, max);
     return tn_compute_node(c, "samples", &d);
 }
 

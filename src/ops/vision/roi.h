@@ -5,7 +5,7 @@
 #include "ops/ops.h"
 
 /* Along one axis of a bin. A region that would take more is an error. */
-#define TN_MOST_SAMPLES (1 << 16)
+#define TN_MAX_SAMPLES (1 << 16)
 
 typedef struct {
     tn_node *corners;  /* [regions, 4]: left, top, right, bottom */

@@ -61,7 +61,7 @@ static tn_node *sample(tn_ctx *c, tn_node *x, tn_nodes positions, tn_sampling ho
     d.value = tn_when(c, tn_is_inside(c, sizes, pixel), tn_read(c, x, tn_exprs_splice(c, d.at, 2, d.at.len - 2, pixel)),
                       tn_int(c, x->dtype, 0));
     if (blends)
-        d.value = tn_cast(c, x->dtype, tn_add_fold(c, &d, TN_ADD, tn_mul(c, tn_cast(c, real, d.value), weight)));
+        d.value = tn_cast(c, x->dtype, tn_add_reduction(c, &d, TN_ADD, tn_mul(c, tn_cast(c, real, d.value), weight)));
     return tn_compute_node(c, "sample", &d);
 }
 

@@ -15,7 +15,7 @@ static bool is_measurable(const tn_node *n) { return n->dtype == TN_F32 && !n->g
 
 /* Moves add no error, and what is float between products is not worth a line. */
 static bool is_reported(const tn_int8_layer *layer) {
-    return layer->kind == TN_INT8_PRODUCT || (layer->kind != TN_INT8_MOVE && (layer->is_integer || layer->reason));
+    return layer->kind == TN_INT8_GEMM || (layer->kind != TN_INT8_MOVE && (layer->is_integer || layer->reason));
 }
 
 static void add_tensor(tn_ctx *c, tn_watchlist *tensors, tn_node *n) {

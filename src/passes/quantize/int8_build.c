@@ -64,7 +64,9 @@ static coded codes_of(tn_ctx *c, building *b, const tn_node *tensor) {
     return x;
 }
 
-static tn_node *centered(tn_ctx *c, coded x) { return tn_centered_codes(c, x.codes, as_nodes(c, x.by).zero_point); }
+static tn_node *centered(tn_ctx *c, coded x) {
+    return tn_subtract_zero_point(c, x.codes, as_nodes(c, x.by).zero_point);
+}
 
 /* The layer's first node, on integers. */
 static tn_node *head_on(tn_ctx *c, const tn_int8_layer *layer, tn_nodes in) {
@@ -230,8 +232,8 @@ static coded build_move(tn_ctx *c, building *b, const tn_int8_layer *layer) {
 /* Gives its result as floats. */
 static tn_node *build_layer(tn_ctx *c, building *b, const tn_int8_layer *layer) {
     static coded (*const builders[])(tn_ctx *, building *, const tn_int8_layer *) = {
-        [TN_INT8_PRODUCT] = build_product, [TN_INT8_SUM] = build_sum,   [TN_INT8_AVERAGE] = build_average,
-        [TN_INT8_CONCAT] = build_concat,   [TN_INT8_MOVE] = build_move,
+        [TN_INT8_GEMM] = build_product,  [TN_INT8_SUM] = build_sum,   [TN_INT8_AVERAGE] = build_average,
+        [TN_INT8_CONCAT] = build_concat, [TN_INT8_MOVE] = build_move,
     };
     c->graph->layer = layer->head->layer;
     coded result = builders[layer->kind](c, b, layer);
@@ -278,7 +280,7 @@ static tn_node *add_selectable_layer(tn_ctx *c, const tn_node *n, tn_node *copy,
         b->selector->name = "the layer to quantize";
     }
     tn_int8_layer layer = *planned;
-    layer.gives_codes = layer.kind != TN_INT8_PRODUCT;
+    layer.gives_codes = layer.kind != TN_INT8_GEMM;
     b->codes = (tn_map){0};
     tn_node *quantized = build_layer(c, b, &layer);
     return tn_where(c, tn_map2(c, TN_EQ, b->selector, tn_scalar(c, TN_I32, *number)), quantized, copy);

@@ -49,7 +49,7 @@ static const double *input_means(tn_ctx *c, const tn_reference *reference, const
 static void quantize_filter(tn_filters f, int64_t output, const double *weights, double bias, double input_scale,
                             const double *means, tn_quantized_filters *q) {
     static const double finest_unit = 0x1p-120;
-    double least_unit = fmax(fabs(bias) / (TN_INT8_MOST_BIAS / 2.0), finest_unit);
+    double least_unit = fmax(fabs(bias) / (TN_INT8_MAX_BIAS / 2.0), finest_unit);
     q->units[output] = (float)fmax(input_scale * tn_largest_weight(f, weights) / INT8_MAX, least_unit);
     double scale = q->units[output] / input_scale;
     for (int64_t term = 0, first_input = tn_first_input(f, output); term < f.terms; term++) {
@@ -57,7 +57,7 @@ static void quantize_filter(tn_filters f, int64_t output, const double *weights,
         q->weights[at] = (int8_t)lrint(weights[term] / scale);
         if (means) bias -= (q->weights[at] * scale - weights[term]) * means[first_input + term / f.taps];
     }
-    q->biases[output] = (int32_t)fmin(fmax(round(bias / q->units[output]), -TN_INT8_MOST_BIAS), TN_INT8_MOST_BIAS);
+    q->biases[output] = (int32_t)fmin(fmax(round(bias / q->units[output]), -TN_INT8_MAX_BIAS), TN_INT8_MAX_BIAS);
 }
 
 tn_quantized_filters tn_quantize_filters(tn_ctx *c, const tn_reference *reference, const tn_int8_layer *layer,

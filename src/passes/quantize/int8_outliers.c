@@ -6,7 +6,7 @@
 
 #include "passes/quantize/int8_filters.h"
 
-enum { MOST_TRIED_RUNS = 16 };
+enum { MAX_TRIED_RUNS = 16 };
 
 /* How many times smaller a remedy makes an error. */
 static const double small_gain = 1.1, large_gain = 2;
@@ -43,7 +43,7 @@ static candidates list_candidates(tn_ctx *c, const tn_reference *reference, tn_i
     TN_EACH (layer, plan) {
         if (!layer->is_integer) continue;
         tn_map_put(c, &by_result, layer->end, layer);
-        if (layer->kind != TN_INT8_PRODUCT) continue;
+        if (layer->kind != TN_INT8_GEMM) continue;
         candidate *k = tn_map_get(&by_tensor, layer->in.v[0]);
         if (!k) {
             k = tn_copy(c, &(candidate){layer->in.v[0], .source = tn_map_get(&by_result, layer->in.v[0])}, sizeof *k);
@@ -72,7 +72,7 @@ static void prepare(tn_ctx *c, const tn_reference *reference, candidate *k) {
         k->steps[way] = TN_NEW(c, double, k->channels);
     }
     k->plain_range = tn_choose_range(&reference->numbers->calibration, tn_map_get(&reference->facts, k->tensor));
-    k->is_fused = k->source && k->source->kind == TN_INT8_PRODUCT && k->tensor->uses == k->readers.len &&
+    k->is_fused = k->source && k->source->kind == TN_INT8_GEMM && k->tensor->uses == k->readers.len &&
                   tn_channel_axis(k->source->head, k->tensor) == k->axis;
 }
 
@@ -343,7 +343,7 @@ tn_int8_remedies tn_find_int8_remedies(tn_ctx *c, const tn_reference *reference,
         weights[k_at] = study_weights(c, k);
         choose_factors(c, k, weights[k_at]);
     }
-    int runs = (int)tn_imin(reference->probe->runs, MOST_TRIED_RUNS);
+    int runs = (int)tn_imin(reference->probe->runs, MAX_TRIED_RUNS);
     visit_runs(c, reference, all, runs, add_rows);
     visit_runs(c, reference, all, runs, try_ways);
     tn_int8_remedies remedies = {0};

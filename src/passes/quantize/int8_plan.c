@@ -6,9 +6,9 @@
 
 #include "passes/rewrite.h"
 
-enum { MOST_PRODUCTS = TN_INT8_MOST_BIAS / (UINT8_MAX * INT8_MAX), MOST_AVERAGED = INT32_MAX / UINT8_MAX };
+enum { MAX_PRODUCTS = TN_INT8_MAX_BIAS / (UINT8_MAX * INT8_MAX), MAX_AVERAGED = INT32_MAX / UINT8_MAX };
 
-static int64_t most_terms(tn_ctx *c, const tn_node *n) { return tn_element_count(c, n->op->define(c, n).extents)->hi; }
+static int64_t max_terms(tn_ctx *c, const tn_node *n) { return tn_element_count(c, n->op->define(c, n).extents)->hi; }
 
 static const char *why_not_integer(tn_ctx *c, const tn_node *product) {
     const tn_node *weights = product->in.v[1];
@@ -19,7 +19,7 @@ static const char *why_not_integer(tn_ctx *c, const tn_node *product) {
         tn_static_count(c, weights) !=
             weights->shape.v[tn_rank(weights) - 2]->value.i * weights->shape.v[tn_rank(weights) - 1]->value.i)
         return "its weights are a batch of matrices";
-    if (most_terms(c, product) > MOST_PRODUCTS) return "its sums could overflow 32 bits";
+    if (max_terms(c, product) > MAX_PRODUCTS) return "its sums could overflow 32 bits";
     return tn_is_finite_constant(c, weights) ? NULL : "its weights are not all finite";
 }
 
@@ -38,7 +38,7 @@ static bool is_move(tn_ctx *c, const tn_node *n) {
 static bool is_average(tn_ctx *c, const tn_node *n, tn_node *next, double *factor) {
     if ((n->op != &tn_op_pool && n->op != &tn_op_reduce) || n->attr.opcode != TN_ADD) return false;
     return next && tn_match_scaling(c, next, factor) == n && *factor > 0 && *factor <= 1 &&
-           most_terms(c, n) <= MOST_AVERAGED;
+           max_terms(c, n) <= MAX_AVERAGED;
 }
 
 /* `readers` has the one reader of each node that has only one. */
@@ -46,7 +46,7 @@ static bool match_head(tn_ctx *c, const tn_map *readers, tn_int8_layer *layer) {
     tn_node *n = layer->head, *next = tn_map_get(readers, n), *constant;
     layer->in = tn_nodes_of(c, n->in.v, 1);
     if (n->op == &tn_op_conv || n->op == &tn_op_matmul) {
-        layer->kind = TN_INT8_PRODUCT;
+        layer->kind = TN_INT8_GEMM;
         layer->reason = why_not_integer(c, n);
         if (!layer->reason && next && tn_match_with_constant(c, next, TN_ADD, &constant) && is_bias(c, constant, n)) {
             layer->bias = constant;
@@ -102,7 +102,7 @@ static tn_map find_unquantized(tn_ctx *c, tn_nodes all, const tn_map *kept, cons
 }
 
 static bool takes_codes(const tn_int8_layer *layer, const tn_map *by_result) {
-    if (layer->reason || layer->kind == TN_INT8_PRODUCT) return !layer->reason;
+    if (layer->reason || layer->kind == TN_INT8_GEMM) return !layer->reason;
     TN_EACH (input, layer->in) {
         const tn_int8_layer *source = tn_map_get(by_result, input);
         if (!source || !source->is_integer) return false;
@@ -114,7 +114,7 @@ static bool takes_codes(const tn_int8_layer *layer, const tn_map *by_result) {
 static void keep_wanted_codes(tn_int8_layers plan, const tn_map *by_result) {
     for (int i = plan.len - 1; i >= 0; i--) {
         tn_int8_layer *layer = plan.v[i];
-        layer->is_integer &= layer->gives_codes || layer->kind == TN_INT8_PRODUCT;
+        layer->is_integer &= layer->gives_codes || layer->kind == TN_INT8_GEMM;
         TN_EACH (input, layer->in) {
             tn_int8_layer *source = tn_map_get(by_result, input);
             if (!layer->is_integer || !source) continue;
@@ -140,7 +140,7 @@ tn_int8_layers tn_plan_int8(tn_ctx *c, tn_graph *graph, const tn_numbers *number
             if (tn_keeps_float(numbers, part)) layer->reason = "--keep-float names it";
         }
         layer->is_integer = takes_codes(layer, &by_result);
-        if (layer->is_integer && layer->kind == TN_INT8_PRODUCT) layer->remedy = tn_map_get(remedies, layer->in.v[0]);
+        if (layer->is_integer && layer->kind == TN_INT8_GEMM) layer->remedy = tn_map_get(remedies, layer->in.v[0]);
         bool gives_floats = tn_map_get(&unquantized, layer->end) || (layer->remedy && layer->remedy->is_per_row);
         if (!gives_floats) tn_map_put(c, &by_result, layer->end, layer);
         TN_PUSH(c, plan, layer);

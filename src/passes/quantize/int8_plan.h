@@ -5,10 +5,10 @@
 #include "passes/quantize/budget.h"
 
 /* The largest bias, in units of a product's sum. The products take the other half of an int32's range. */
-enum { TN_INT8_MOST_BIAS = 1 << 30 };
+enum { TN_INT8_MAX_BIAS = 1 << 30 };
 
 typedef enum {
-    TN_INT8_PRODUCT, /* a convolution or matmul with constant weights, and perhaps a bias */
+    TN_INT8_GEMM,    /* a convolution or matmul with constant weights, and perhaps a bias */
     TN_INT8_SUM,     /* of two tensors */
     TN_INT8_AVERAGE, /* a sum over a window or some axes, times a number */
     TN_INT8_CONCAT,

@@ -6,7 +6,7 @@
 
 /* These bound the time, which is that of one run for each group and sample. In a model with more layers than there may
  * be groups, neighbours are tried together. */
-enum { MOST_GROUPS = 128, MOST_RUNS = 512, MOST_SAMPLES = 32 };
+enum { MAX_GROUPS = 128, MAX_RUNS = 512, MAX_SAMPLES = 32 };
 
 typedef struct {
     tn_criterion criterion;
@@ -34,7 +34,7 @@ static void run_groups(tn_ctx *c, const tn_reference *reference, const tn_graph 
     const tn_sampler *sampler = reference->numbers->calibration.sampler;
     int32_t *selector = TN_NEW(c, int32_t, 1);
     tn_probe *exact = reference->probe, *probe = sampler->prepare(c, sampler, graph, watched, selector);
-    int samples = (int)tn_imin(tn_imin(MOST_RUNS / groups, MOST_SAMPLES), probe->runs);
+    int samples = (int)tn_imin(tn_imin(MAX_RUNS / groups, MAX_SAMPLES), probe->runs);
     for (int nth = 0; nth < samples; nth++) {
         int run = tn_spread_run(probe, nth, samples);
         const DLTensor *const *want = exact->run(c, exact, run);
@@ -53,7 +53,7 @@ tn_map tn_find_int8_sensitivities(tn_ctx *c, const tn_reference *reference, tn_i
         if (layer->is_integer && layer->kind != TN_INT8_MOVE) TN_PUSH(c, layers, layer);
     tn_map numbers = {0}, twins = {0}, found = {0};
     if (!layers.len) return found;
-    int size = (int)tn_ceil_div(layers.len, MOST_GROUPS), groups = (int)tn_ceil_div(layers.len, size);
+    int size = (int)tn_ceil_div(layers.len, MAX_GROUPS), groups = (int)tn_ceil_div(layers.len, size);
     TN_EACH (layer, layers) tn_map_put(c, &numbers, layer, tn_copy(c, &(int){layer_at / size}, sizeof(int)));
     tn_graph *graph = tn_build_selectable_int8(c, reference, plan, &numbers, &twins);
     tn_watchlist watched = {0};

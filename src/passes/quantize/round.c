@@ -22,7 +22,7 @@ static bool is_in(const tn_map *set, const tn_node *n) { return tn_map_get(set, 
 static void add_to(tn_ctx *c, tn_map *set, const tn_node *n) { tn_map_put(c, set, n, n); }
 
 static bool is_real(const tn_node *n) { return tn_is_float(n->dtype) && tn_dtypes[n->dtype].bits >= 16; }
-static bool is_product(const tn_node *n) {
+static bool is_gemm(const tn_node *n) {
     return n->op == &tn_op_conv || n->op == &tn_op_matmul || n->op == &tn_op_attention;
 }
 
@@ -42,7 +42,7 @@ static void find_sizes(tn_ctx *c, rounding *r, tn_nodes all) {
     enum { LONGEST = 16 };
     for (int i = all.len - 1; i >= 0; i--) {
         const tn_node *n = all.v[i];
-        bool sets_sizes = n->op == &tn_op_bind || (is_in(&r->sizes, n) && !is_product(n));
+        bool sets_sizes = n->op == &tn_op_bind || (is_in(&r->sizes, n) && !is_gemm(n));
         TN_EACH (input, n->in)
             if ((sets_sizes || n->attr.bodies[0]) && has_at_most(c, input, n->attr.bodies[0] ? 1 : LONGEST))
                 add_to(c, &r->sizes, input);
@@ -62,12 +62,11 @@ static bool is_data(tn_ctx *c, const rounding *r, const tn_node *n) {
 
 /* A product's bias and Relu are part of it, whatever the model calls them. */
 static bool is_same_layer(tn_ctx *c, tn_node *n, const tn_node *input) {
-    if (is_product(n) || input->op == &tn_op_input) return false;
+    if (is_gemm(n) || input->op == &tn_op_input) return false;
     if (n->layer && n->layer == input->layer) return true;
     if (!tn_used_once(input)) return false;
     tn_node *bias;
-    return tn_match_clamp(c, n, &(tn_interval){0}) ||
-           (is_product(input) && tn_match_with_constant(c, n, TN_ADD, &bias));
+    return tn_match_clamp(c, n, &(tn_interval){0}) || (is_gemm(input) && tn_match_with_constant(c, n, TN_ADD, &bias));
 }
 
 static void find_results(tn_ctx *c, rounding *r, const tn_graph *graph, tn_nodes all) {
@@ -104,16 +103,16 @@ static tn_node *rounded_constant(tn_ctx *c, rounding *r, tn_node *x) {
     double largest = fmax(-range.lo, range.hi);
     if (isinf(largest) || (is_checked(r) && (range.lo < r->limits.lowest || range.hi > r->limits.highest))) return x;
     if (system->kind == TN_SYSTEM_FLOAT && largest > tn_highest(system->storage).f) {
-        tn_expr *item = tn_operand(c, 0, x->dtype), *most = tn_like(c, item, tn_highest(system->storage).f);
-        x = tn_map_node(c, TN_NODES(c, x), tn_clamp(c, item, tn_unary(c, TN_NEG, most), most));
+        tn_expr *item = tn_operand(c, 0, x->dtype), *max = tn_like(c, item, tn_highest(system->storage).f);
+        x = tn_map_node(c, TN_NODES(c, x), tn_clamp(c, item, tn_unary(c, TN_NEG, max), max));
     }
     return tn_round_to_system(c, system, r->table, x);
 }
 
 /* What rounding does to a constant, as a share of its root mean square. Some thousands of its elements tell that. */
 static double rounding_error(tn_ctx *c, const rounding *r, const tn_node *constant) {
-    enum { MOST_TRIED = 4096 };
-    int64_t count = tn_static_count(c, constant), tried = tn_imin(count, MOST_TRIED);
+    enum { MAX_TRIED = 4096 };
+    int64_t count = tn_static_count(c, constant), tried = tn_imin(count, MAX_TRIED);
     float *values = TN_NEW(c, float, tried);
     for (int64_t i = 0; i < tried; i++) {
         int64_t at = count > tried ? (int64_t)(tn_hash_mix(0, (uint64_t)i) % (uint64_t)count) : i;
@@ -148,7 +147,7 @@ static void check_weights(tn_ctx *c, const rounding *r, const tn_node *weights) 
 /* A single number is a coefficient, such as an epsilon, and stays wide. */
 static bool rounds_input(tn_ctx *c, const tn_node *n, const tn_node *input) {
     if (input->op != &tn_op_constant || !is_real(input)) return false;
-    return is_product(n) || is_weights(input) || (n->op == &tn_op_map && !has_at_most(c, input, 1));
+    return is_gemm(n) || is_weights(input) || (n->op == &tn_op_map && !has_at_most(c, input, 1));
 }
 
 static tn_node *with_rounded_constants(tn_ctx *c, rounding *r, const tn_node *n, tn_node *copy) {
@@ -157,7 +156,7 @@ static tn_node *with_rounded_constants(tn_ctx *c, rounding *r, const tn_node *n,
     TN_EACH (input, n->in)
         if (rounds_input(c, n, input)) {
             tn_node *known = tn_map_get(&r->constants, input);
-            if (!known && is_checked(r) && is_product(n) && n->op != &tn_op_attention) check_weights(c, r, input);
+            if (!known && is_checked(r) && is_gemm(n) && n->op != &tn_op_attention) check_weights(c, r, input);
             bool is_visible = known && (!known->graph->outer || known->graph == c->graph);
             changed.in.v[input_at] = is_visible ? known : rounded_constant(c, r, copy->in.v[input_at]);
             tn_map_put(c, &r->constants, input, changed.in.v[input_at]);

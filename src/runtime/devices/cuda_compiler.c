@@ -11,7 +11,7 @@
 #include "runtime/error.h"
 #include "runtime/os/platform.h"
 
-enum { OLDEST_MAJOR = 11, MOST_ARCHITECTURES = 128 };
+enum { OLDEST_MAJOR = 11, MAX_ARCHITECTURES = 128 };
 
 static struct { TN_NVRTC_FUNCTIONS(TN_CUDA_POINTER) } nvrtc;
 static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
@@ -69,8 +69,8 @@ static tn_status load(int driver_major, tn_error *err) {
 
 /* The newest that NVRTC knows and the device can run; 0 if there is none. */
 static int nearest_architecture(int wanted) {
-    int known[MOST_ARCHITECTURES], count = 0, nearest = 0;
-    if (nvrtc.nvrtcGetNumSupportedArchs(&count) || count > MOST_ARCHITECTURES || nvrtc.nvrtcGetSupportedArchs(known))
+    int known[MAX_ARCHITECTURES], count = 0, nearest = 0;
+    if (nvrtc.nvrtcGetNumSupportedArchs(&count) || count > MAX_ARCHITECTURES || nvrtc.nvrtcGetSupportedArchs(known))
         return 0;
     for (int i = 0; i < count; i++)
         if (known[i] <= wanted && known[i] > nearest) nearest = known[i];

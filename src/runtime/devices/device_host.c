@@ -8,7 +8,7 @@
 #include "runtime/os/clock.h"
 #include "runtime/session.h"
 
-enum { MOST_COPIES = 1 << 16 };
+enum { MAX_COPIES = 1 << 16 };
 
 /* Records the status of a call that failed, and returns 1. */
 #define OR_FAIL(session, call)                                                                                         \
@@ -18,7 +18,7 @@ enum { MOST_COPIES = 1 << 16 };
 
 static tn_place start_of(tn_device_buffer buffer, int64_t bytes) { return (tn_place){buffer.memory, 0, bytes}; }
 
-/* As tn_region_reserve. */
+/* As tn_memory_reserve. */
 static tn_status make_room(tn_device_session *ds, tn_device_buffer *buffer, int64_t bytes, int64_t keep_bytes,
                            tn_error *err) {
     if (buffer->memory && bytes >= 0 && bytes <= buffer->bytes) return TN_OK;
@@ -99,7 +99,7 @@ static int output(tn_host *host, int index, const int64_t *shape, tn_place *plac
     tn_session *session = tn_session_of(host);
     tn_device_session *ds = session->device;
     if (tn_host_shape_output(session, index, shape)) return 1;
-    tn_port *port = &ds->outputs[index];
+    tn_device_binding *port = &ds->outputs[index];
     int64_t bytes = tn_dense_bytes(&session->manifest->outputs[index], session->outputs[index].shape);
     if (port->given && tn_host_check_bound_shape(session, index, port->given->shape)) return 1;
     if (!port->given) {
@@ -112,18 +112,18 @@ static int output(tn_host *host, int index, const int64_t *shape, tn_place *plac
 
 static bool has_copy(tn_device_session *ds, int copy) {
     if (copy < ds->copy_count) return true;
-    tn_region *copies = realloc(ds->copies, ((size_t)copy + 1) * sizeof *copies);
+    tn_memory *copies = realloc(ds->copies, ((size_t)copy + 1) * sizeof *copies);
     if (!copies) return false;
     ds->copies = copies;
-    while (ds->copy_count <= copy) copies[ds->copy_count++] = (tn_region){0};
+    while (ds->copy_count <= copy) copies[ds->copy_count++] = (tn_memory){0};
     return true;
 }
 
 static int fetch_copy(tn_session *session, int copy, tn_place from) {
     tn_device_session *ds = session->device;
-    if (copy < 0 || copy >= MOST_COPIES) return tn_host_broke_contract(session, "fetched a copy that does not exist");
+    if (copy < 0 || copy >= MAX_COPIES) return tn_host_broke_contract(session, "fetched a copy that does not exist");
     if (report_failed_check(session)) return 1;
-    if (!has_copy(ds, copy) || !tn_region_reserve(&ds->copies[copy], from.bytes, 0))
+    if (!has_copy(ds, copy) || !tn_memory_reserve(&ds->copies[copy], from.bytes, 0))
         return tn_host_lacks_memory(session, from.bytes);
     OR_FAIL(session, read_place(ds, ds->copies[copy].data, from, session->err));
     return 0;
@@ -154,7 +154,7 @@ static int send(tn_host *host, int copy, tn_place to) {
 }
 
 /* Notes which of the caller's tensors this run uses, and tells whether the last one used another. */
-static bool was_rebound(tn_port *port) {
+static bool was_rebound(tn_device_binding *port) {
     if (port->placed == port->given) return false;
     tn_device_tensor_hold(&port->placed, port->given);
     return true;
@@ -162,7 +162,7 @@ static bool was_rebound(tn_port *port) {
 
 static tn_status place_input(tn_session *session, int index, tn_error *err) {
     tn_device_session *ds = session->device;
-    tn_port *port = &ds->inputs[index];
+    tn_device_binding *port = &ds->inputs[index];
     const tn_dense *input = &session->inputs[index];
     if (was_rebound(port) || memcmp(port->shape, input->shape, sizeof port->shape) != 0) ds->next_mode = TN_LAUNCHING;
     memcpy(port->shape, input->shape, sizeof port->shape);
@@ -235,31 +235,31 @@ int tn_device_session_run(tn_session *session) {
 }
 
 static bool allocate_tables(tn_device_session *ds, const tn_manifest *manifest) {
-    int most_buffers = 0;
+    int max_buffers = 0;
     for (int i = 0; i < ds->code->kernel_count; i++)
-        if (ds->code->kernels[i].buffer_count > most_buffers) most_buffers = ds->code->kernels[i].buffer_count;
-    ds->arguments = tn_new_array(TN_BEFORE_BUFFERS + most_buffers, sizeof(tn_place));
+        if (ds->code->kernels[i].buffer_count > max_buffers) max_buffers = ds->code->kernels[i].buffer_count;
+    ds->arguments = tn_new_array(TN_BEFORE_BUFFERS + max_buffers, sizeof(tn_place));
     ds->input_places = tn_new_array(manifest->input_count, sizeof(tn_place));
-    ds->inputs = tn_new_array(manifest->input_count, sizeof(tn_port));
-    ds->outputs = tn_new_array(manifest->output_count, sizeof(tn_port));
+    ds->inputs = tn_new_array(manifest->input_count, sizeof(tn_device_binding));
+    ds->outputs = tn_new_array(manifest->output_count, sizeof(tn_device_binding));
     ds->slots = tn_new_array(manifest->slot_count, sizeof(tn_device_buffer));
     return ds->arguments && ds->input_places && ds->inputs && ds->outputs && ds->slots;
 }
 
 tn_status tn_device_session_create(tn_session *session, tn_device *device, tn_error *err) {
-    const tn_residence *residence;
+    const tn_device_weights *device_weights;
     TN_TRY(tn_devices_check_process(err));
-    TN_TRY(tn_residence_of(session->model, device, &residence, err));
+    TN_TRY(tn_device_weights_of(session->model, device, &device_weights, err));
     tn_device_session *ds = session->device = malloc(sizeof *ds);
     if (ds) *ds = (tn_device_session){.device = device, .code = session->model->program->device};
     if (!ds || !allocate_tables(ds, session->manifest))
         return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a session");
     void *queue = NULL;
-    TN_TRY(device->driver->new_queue(device->handle, residence->program, &queue, err));
+    TN_TRY(device->driver->new_queue(device->handle, device_weights->program, &queue, err));
     ds->queue = queue;
     TN_TRY(tn_device_allocate(device, session->manifest->arena_bytes, &ds->arena, err));
     TN_TRY(tn_device_allocate(device, sizeof(tn_device_status), &ds->status, err));
-    ds->host = (tn_device_host){.weights = residence->weights.memory,
+    ds->host = (tn_device_host){.weights = device_weights->weights.memory,
                                 .arena = ds->arena.memory,
                                 .inputs = ds->input_places,
                                 .launch = launch,
@@ -270,7 +270,7 @@ tn_status tn_device_session_create(tn_session *session, tn_device *device, tn_er
     return TN_OK;
 }
 
-static void free_ports(tn_device *device, tn_port *ports, int count) {
+static void free_ports(tn_device *device, tn_device_binding *ports, int count) {
     for (int i = 0; ports && i < count; i++) {
         tn_device_tensor_hold(&ports[i].given, NULL);
         tn_device_tensor_hold(&ports[i].placed, NULL);
@@ -286,7 +286,7 @@ void tn_device_session_free(tn_session *session) {
     free_ports(ds->device, ds->inputs, session->manifest->input_count);
     free_ports(ds->device, ds->outputs, session->manifest->output_count);
     for (int i = 0; ds->slots && i < session->manifest->slot_count; i++) tn_device_release(ds->device, &ds->slots[i]);
-    for (int i = 0; i < ds->copy_count; i++) tn_region_free(&ds->copies[i]);
+    for (int i = 0; i < ds->copy_count; i++) tn_memory_free(&ds->copies[i]);
     tn_device_release(ds->device, &ds->arena);
     tn_device_release(ds->device, &ds->scratch);
     tn_device_release(ds->device, &ds->status);

@@ -12,7 +12,7 @@ typedef struct {
     tn_place place;                 /* in the latest run */
     tn_device_tensor_state *placed; /* what was given then. It is held, so that no other tensor gets its address */
     int64_t shape[TN_MAX_RANK];     /* an input's, then */
-} tn_port;
+} tn_device_binding;
 
 /* A static program is recorded only once a run has made every allocation, and the next finds nothing moved. So a caller
  * who swaps tensors on every run never pays for recordings that are not used. */
@@ -25,9 +25,9 @@ typedef struct {
     void *queue;
     tn_device_buffer arena, scratch, status, *slots;
     bool status_is_clear;
-    tn_port *inputs, *outputs;
+    tn_device_binding *inputs, *outputs;
     tn_place *input_places, *arguments;
-    tn_region *copies; /* for fetch and send */
+    tn_memory *copies; /* for fetch and send */
     int copy_count;
     tn_launch_mode mode, next_mode;
 } tn_device_session;

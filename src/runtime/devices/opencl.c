@@ -9,7 +9,7 @@
 #include "runtime/devices/program_cache.h"
 #include "runtime/error.h"
 
-enum { MOST_PLATFORMS = 16, MOST_DEVICES = 64 };
+enum { MAX_PLATFORMS = 16, MAX_DEVICES = 64 };
 
 typedef struct {
     cl_platform_id platform;
@@ -39,7 +39,7 @@ static struct {
 } cl;
 static pthread_once_t loading = PTHREAD_ONCE_INIT;
 static tn_error load_problem;
-static device devices[MOST_DEVICES];
+static device devices[MAX_DEVICES];
 static int device_count;
 
 static tn_status check(cl_int code, const char *doing, tn_error *err) {
@@ -80,11 +80,11 @@ static void *find_function(void *library, const char *name) {
 }
 
 static void list_devices(const cl_platform_id *platforms, cl_uint platform_count, cl_ulong type) {
-    for (cl_uint p = 0; p < platform_count && p < MOST_PLATFORMS; p++) {
-        cl_device_id ids[MOST_DEVICES];
+    for (cl_uint p = 0; p < platform_count && p < MAX_PLATFORMS; p++) {
+        cl_device_id ids[MAX_DEVICES];
         cl_uint count = 0;
-        if (cl.GetDeviceIDs(platforms[p], type, MOST_DEVICES, ids, &count) != CL_SUCCESS) continue;
-        for (cl_uint i = 0; i < count && device_count < MOST_DEVICES; i++) {
+        if (cl.GetDeviceIDs(platforms[p], type, MAX_DEVICES, ids, &count) != CL_SUCCESS) continue;
+        for (cl_uint i = 0; i < count && device_count < MAX_DEVICES; i++) {
             bool is_listed = false; /* a device may have several types */
             for (int other = 0; other < device_count; other++) is_listed |= devices[other].id == ids[i];
             if (!is_listed) devices[device_count++] = (device){platforms[p], ids[i]};
@@ -97,9 +97,9 @@ static void load(void) {
     if (!library) return;
 #define FIND(result, name, ...) cl.name = (result(*)(__VA_ARGS__))find_function(library, "cl" #name);
     TN_OPENCL_FUNCTIONS(FIND)
-    cl_platform_id platforms[MOST_PLATFORMS];
+    cl_platform_id platforms[MAX_PLATFORMS];
     cl_uint count = 0;
-    if (load_problem.status || cl.GetPlatformIDs(MOST_PLATFORMS, platforms, &count) != CL_SUCCESS) return;
+    if (load_problem.status || cl.GetPlatformIDs(MAX_PLATFORMS, platforms, &count) != CL_SUCCESS) return;
     list_devices(platforms, count, CL_DEVICE_TYPE_GPU);
     list_devices(platforms, count, CL_DEVICE_TYPE_ACCELERATOR);
     list_devices(platforms, count, CL_DEVICE_TYPE_CPU);
@@ -243,13 +243,13 @@ static void free_queue(void *on) {
  * a cautious one, so it only explains a launch that has failed. */
 static tn_status refuse_launch(const queue *q, int kernel, cl_int code, tn_error *err) {
     const tn_device_kernel *info = &q->code->kernels[kernel];
-    size_t most = SIZE_MAX;
-    cl.GetKernelWorkGroupInfo(q->kernels[kernel], NULL, CL_KERNEL_WORK_GROUP_SIZE, sizeof most, &most, NULL);
-    if ((size_t)info->group_size <= most) return check(code, "launching a kernel", err);
+    size_t max = SIZE_MAX;
+    cl.GetKernelWorkGroupInfo(q->kernels[kernel], NULL, CL_KERNEL_WORK_GROUP_SIZE, sizeof max, &max, NULL);
+    if ((size_t)info->group_size <= max) return check(code, "launching a kernel", err);
     return TN_ERROR(err, TN_UNSUPPORTED,
                     "the device runs the kernel %s in groups of up to %zu threads, and the model needs %d; compile it "
                     "again with a -device that allows fewer, such as \"opencl -device=mali\"",
-                    info->name, most, info->group_size);
+                    info->name, max, info->group_size);
 }
 
 static tn_status new_queue(void *on, void *built, void **made, tn_error *err) {

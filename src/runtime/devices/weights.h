@@ -4,16 +4,17 @@
 
 #include "runtime/devices/devices.h"
 
-typedef struct tn_residence {
+typedef struct tn_device_weights {
     tn_device *device;
     void *program;
     tn_device_buffer weights;
-    struct tn_residence *next;
-} tn_residence;
+    struct tn_device_weights *next;
+} tn_device_weights;
 
 /* Builds and uploads the first time, on whichever thread comes first. The residence lasts as long as the model. */
-tn_status tn_residence_of(tn_model *model, tn_device *device, const tn_residence **residence, tn_error *err);
+tn_status tn_device_weights_of(tn_model *model, tn_device *device, const tn_device_weights **device_weights,
+                               tn_error *err);
 /* With all that follow it. NULL is allowed. */
-void tn_residences_free(tn_residence *first);
+void tn_device_weights_free(tn_device_weights *first);
 
 #endif

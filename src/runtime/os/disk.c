@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 int tn_write_all(int fd, const void *bytes, size_t size) {
-    enum { MOST_AT_ONCE = 1 << 30 };
+    enum { MAX_AT_ONCE = 1 << 30 };
     for (const char *at = bytes; size > 0;) {
-        ssize_t written = write(fd, at, size < MOST_AT_ONCE ? size : MOST_AT_ONCE);
+        ssize_t written = write(fd, at, size < MAX_AT_ONCE ? size : MAX_AT_ONCE);
         if (written < 0 && errno == EINTR) continue;
         if (written <= 0) return written ? errno : ENOSPC;
         at += written;

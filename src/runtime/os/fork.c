@@ -23,9 +23,9 @@ void tn_allow_forks(void) { pthread_rwlock_unlock(&gate); }
 
 /* It is held either for microseconds, or for as long as a driver takes to build a program. */
 void tn_take_lock(tn_lock *lock) {
-    enum { MOST_YIELDS = 1000, NAP_US = 200 };
+    enum { MAX_YIELDS = 1000, NAP_US = 200 };
     for (int yields = 0; atomic_exchange(&lock->holder, depth + 1) == depth + 1;) {
-        if (yields == MOST_YIELDS) usleep(NAP_US);
+        if (yields == MAX_YIELDS) usleep(NAP_US);
         else yields++, sched_yield();
     }
 }

@@ -35,7 +35,7 @@ tn_status tn_check_processor(const tn_manifest *manifest, const char *label, tn_
 }
 
 /* Closes fd. A child that is forked in the middle of a dlopen or a dlclose can never load a library again. */
-static tn_status load_through(int fd, const char *path, tn_region code, const char *label, void **library,
+static tn_status load_through(int fd, const char *path, tn_memory code, const char *label, void **library,
                               tn_error *err) {
     int error = fd < 0 ? errno : tn_write_all(fd, code.data, (size_t)code.bytes);
     if (!error) {
@@ -56,7 +56,7 @@ static tn_status load_through(int fd, const char *path, tn_region code, const ch
 }
 
 /* A temporary file is for systems that cannot run code from a file in memory. */
-static tn_status load_code(tn_region code, const char *label, void **library, tn_error *err) {
+static tn_status load_code(tn_memory code, const char *label, void **library, tn_error *err) {
     char path[TN_PLATFORM_PATH_BYTES];
     int fd = tn_platform_memory_file(path);
     if (fd >= 0 && load_through(fd, path, code, label, library, NULL) == TN_OK) return TN_OK;

@@ -40,25 +40,25 @@ static char *allocate(int64_t bytes) {
     return data ? memset(data, 0, size) : NULL;
 }
 
-bool tn_region_reserve(tn_region *region, int64_t bytes, int64_t keep_bytes) {
+bool tn_memory_reserve(tn_memory *region, int64_t bytes, int64_t keep_bytes) {
     if (bytes < 0) return false;
     if (region->data && bytes <= region->bytes) return true;
     /* Growing by at least half keeps a loop that appends to a tensor linear. */
     int64_t roomy = region->bytes + region->bytes / 2;
-    tn_region larger = {roomy > bytes ? allocate(roomy) : NULL, roomy};
-    if (!larger.data) larger = (tn_region){allocate(bytes), bytes};
+    tn_memory larger = {roomy > bytes ? allocate(roomy) : NULL, roomy};
+    if (!larger.data) larger = (tn_memory){allocate(bytes), bytes};
     if (!larger.data) return false;
     if (keep_bytes > region->bytes) keep_bytes = region->bytes;
     if (region->data && keep_bytes > 0) memcpy(larger.data, region->data, (size_t)keep_bytes);
-    tn_region_free(region);
+    tn_memory_free(region);
     *region = larger;
     return true;
 }
 
-void tn_region_free(tn_region *region) {
+void tn_memory_free(tn_memory *region) {
     if (region->bytes >= MAPPED_FROM) munmap(region->data, mapped_size(region->bytes));
     else free(region->data);
-    *region = (tn_region){0};
+    *region = (tn_memory){0};
 }
 
 void *tn_new_array(int count, size_t item_bytes) { return calloc((size_t)count + 1, item_bytes); }

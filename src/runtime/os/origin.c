@@ -13,7 +13,7 @@
 #include "runtime/pool.h"
 
 /* A piece is a huge page, so that no two threads wait for the same one. */
-enum { PIECE_BYTES = TN_HUGE_PAGE, PIECES_PER_THREAD = 4, MOST_THREADS = 8 };
+enum { PIECE_BYTES = TN_HUGE_PAGE, PIECES_PER_THREAD = 4, MAX_THREADS = 8 };
 
 int tn_origin_read(const tn_origin *origin, uint64_t at, void *into, size_t size) {
     if (origin->memory) memcpy(into, origin->memory + at, size);
@@ -56,8 +56,7 @@ void tn_origin_read_in_parallel(const tn_origin *origin, uint64_t at, void *into
     size_t threads = job.pieces / PIECES_PER_THREAD, cores = threads < 2 ? 1 : (size_t)tn_platform_cores();
     if (threads > cores) threads = cores;
     tn_pool *pool;
-    if (threads < 2 || tn_pool_create(threads < MOST_THREADS ? (int)threads : MOST_THREADS, &pool, NULL) != TN_OK)
-        return;
+    if (threads < 2 || tn_pool_create(threads < MAX_THREADS ? (int)threads : MAX_THREADS, &pool, NULL) != TN_OK) return;
     job.is_read = calloc(job.pieces + 1, sizeof *job.is_read);
     if (job.is_read) tn_pool_run(pool, read_pieces, &job);
     tn_pool_free(pool);

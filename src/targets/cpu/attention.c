@@ -17,20 +17,22 @@ static tn_expr *key_count(const tn_node *n) { return n->in.v[KEYS]->shape.v[tn_r
 
 /* Each block copies the keys and values into panels again, so blocks are as tall as the cache allows. */
 static tn_tiling tile(tn_ctx *c, const tn_machine *machine, const tn_stage *stage) {
-    enum { FEWEST_ROWS = 48, MOST_ROWS = 288, FEWEST_TILES = 4 };
+    enum { FEWEST_ROWS = 48, MAX_ROWS = 288, FEWEST_TILES = 4 };
     const tn_node *n = stage->anchor;
     int rank = tn_rank(n);
-    int64_t keys = tn_imax(tn_likely(c, key_count(n)), 1), rows = tn_imax(tn_likely(c, n->shape.v[rank - 2]), 1);
-    int64_t heads = tn_imax(tn_likely(c, tn_element_count(c, tn_exprs_slice(c, n->shape, 0, rank - 2))), 1);
-    int64_t most = tn_imin(machine->l2_bytes / 2 / 4 / keys, tn_ceil_div(rows, tn_ceil_div(FEWEST_TILES, heads)));
+    int64_t keys = tn_imax(tn_estimate_size(c, key_count(n)), 1),
+            rows = tn_imax(tn_estimate_size(c, n->shape.v[rank - 2]), 1);
+    int64_t heads = tn_imax(tn_estimate_size(c, tn_element_count(c, tn_exprs_slice(c, n->shape, 0, rank - 2))), 1);
+    int64_t max = tn_imin(machine->l2_bytes / 2 / 4 / keys, tn_ceil_div(rows, tn_ceil_div(FEWEST_TILES, heads)));
     int64_t wanted = machine->knobs.v[TN_KNOB_ROWS];
-    most = wanted > 0 ? wanted : tn_imin(tn_imax(most, FEWEST_ROWS), MOST_ROWS);
-    most = tn_ceil_div(rows, tn_ceil_div(rows, most));
+    max = wanted > 0 ? wanted : tn_imin(tn_imax(max, FEWEST_ROWS), MAX_ROWS);
+    max = tn_ceil_div(rows, tn_ceil_div(rows, max));
     tn_exprs size = tn_exprs_from_ints(c, tn_ints_filled(c, rank, 1));
-    size.v[rank - 2] = tn_index(c, most);
+    size.v[rank - 2] = tn_index(c, max);
     size.v[rank - 1] = n->shape.v[rank - 1];
-    double cycles = (double)tn_likely(c, tn_element_count(c, n->shape)) * (double)keys / tn_lanes(machine, TN_F32);
-    return (tn_tiling){size, tn_ints_range(c, 0, rank), -1, cycles, {{[TN_KNOB_ROWS] = most}}};
+    double cycles =
+        (double)tn_estimate_size(c, tn_element_count(c, n->shape)) * (double)keys / tn_lanes(machine, TN_F32);
+    return (tn_tiling){size, tn_ints_range(c, 0, rank), -1, cycles, {{[TN_KNOB_ROWS] = max}}};
 }
 
 static tn_expr *element(tn_ctx *c, const tn_stage *stage, int input, const tn_compute *d, tn_expr *row,
@@ -38,25 +40,25 @@ static tn_expr *element(tn_ctx *c, const tn_stage *stage, int input, const tn_co
     return tn_at(c, stage->in[input], tn_matrix_position(c, stage->anchor->in.v[input]->shape, d, row, column));
 }
 
-static void multiply(tn_ctx *c, const tn_machine *machine, const tn_compute *d, tn_expr *right, tn_product_ends ends,
+static void multiply(tn_ctx *c, const tn_machine *machine, const tn_compute *d, tn_expr *right, tn_gemm_operands ends,
                      tn_region region) {
-    tn_product p = {tn_inner_gemm(c, d, TN_INTS(c, d->shape.len - 2), right, TN_MUL)};
-    tn_prepare_product(c, machine, &p, region.most);
-    tn_emit_product(c, &p, ends, region);
+    tn_cpu_gemm p = {tn_inner_gemm(c, d, TN_INTS(c, d->shape.len - 2), right, TN_MUL)};
+    tn_prepare_gemm(c, machine, &p, region.max);
+    tn_emit_gemm(c, &p, ends, region);
 }
 
 /* The region with other columns. */
 static tn_region with_columns(tn_ctx *c, tn_region region, tn_expr *count) {
     int last = region.first.len - 1;
     return (tn_region){region.first, tn_exprs_with(c, region.count, last, count),
-                       tn_exprs_with(c, region.most, last, count)};
+                       tn_exprs_with(c, region.max, last, count)};
 }
 
 /* Scratch for a region's rows. */
 static tn_source rows_of(tn_ctx *c, tn_exprs shape, tn_region region, tn_expr *stride) {
     int row = shape.len - 2;
     tn_exprs at = tn_axis_vars(c, shape);
-    tn_buffer *buffer = tn_scratch(c, TN_F32, tn_mul(c, region.most.v[row], stride));
+    tn_buffer *buffer = tn_scratch(c, TN_F32, tn_mul(c, region.max.v[row], stride));
     return (tn_source){
         at, tn_load(c, buffer, tn_add(c, tn_mul(c, tn_sub(c, at.v[row], region.first.v[row]), stride), at.v[row + 1]))};
 }
@@ -66,11 +68,12 @@ static void emit_scores(tn_ctx *c, const tn_machine *machine, const tn_stage *st
     const tn_node *n = stage->anchor, *queries = n->in.v[QUERIES];
     tn_compute d = tn_begin_compute(c, shape);
     tn_expr *k = tn_reduce_over(c, &d, TN_EXPRS(c, queries->shape.v[tn_rank(queries) - 1])).v[0];
-    tn_expr *value = tn_mul(c, stage->anchored, n->attr.expr);
+    tn_expr *value = tn_mul(c, stage->accumulator, n->attr.expr);
     if (n->in.len > BIAS)
         value =
             tn_add(c, value, tn_at(c, stage->in[BIAS], tn_broadcast_position(c, n->in.v[BIAS]->shape, shape, d.at)));
-    tn_product_ends ends = {element(c, stage, QUERIES, &d, d.at.v[shape.len - 2], k), stage->anchored, value, scores};
+    tn_gemm_operands ends = {element(c, stage, QUERIES, &d, d.at.v[shape.len - 2], k), stage->accumulator, value,
+                             scores};
     multiply(c, machine, &d, element(c, stage, KEYS, &d, k, d.at.v[shape.len - 1]), ends, region);
 }
 
@@ -95,10 +98,10 @@ static void emit_softmax(tn_ctx *c, const tn_machine *machine, tn_exprs shape, t
                sums = tn_begin_compute(c, tn_exprs_with(c, shape, last, tn_index(c, 1)));
     tn_expr *key = tn_reduce_over(c, &weights, TN_EXPRS(c, shape.v[last])).v[0];
     tn_expr *score = tn_at(c, scores, tn_exprs_with(c, weights.at, last, key));
-    weights.value = falling_exp(c, tn_sub(c, scores.value, tn_add_fold(c, &weights, TN_MAX, score)));
+    weights.value = falling_exp(c, tn_sub(c, scores.value, tn_add_reduction(c, &weights, TN_MAX, score)));
     tn_emit_map(c, machine, &weights, scores, region);
     tn_reduce_over(c, &sums, weights.extents);
-    sums.value = tn_div(c, tn_like(c, score, 1), tn_add_fold(c, &sums, TN_ADD, score));
+    sums.value = tn_div(c, tn_like(c, score, 1), tn_add_reduction(c, &sums, TN_ADD, score));
     tn_emit_map(c, machine, &sums, shares, with_columns(c, region, tn_index(c, 1)));
 }
 
@@ -114,12 +117,12 @@ static void emit(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, vo
     emit_softmax(c, machine, shape, scores, shares, with_columns(c, region, keys));
 
     tn_compute d = tn_begin_compute(c, n->shape);
-    tn_expr *key = tn_reduce_over(c, &d, TN_EXPRS(c, keys)).v[0], *result = tn_mul(c, stage->anchored, shares.value);
+    tn_expr *key = tn_reduce_over(c, &d, TN_EXPRS(c, keys)).v[0], *result = tn_mul(c, stage->accumulator, shares.value);
     tn_expr *zero = tn_like(c, result, 0);
     if (n->attr.integer) result = tn_select(c, tn_eq(c, shares.value, shares.value), result, zero);
     result = tn_select(c, tn_lt(c, tn_index(c, 0), keys), result, zero);
-    tn_product_ends ends = {tn_at(c, scores, tn_exprs_with(c, d.at, last, key)), stage->anchored,
-                            tn_substitute_one(c, stage->epilogue.value, stage->anchored, result), stage->out};
+    tn_gemm_operands ends = {tn_at(c, scores, tn_exprs_with(c, d.at, last, key)), stage->accumulator,
+                             tn_substitute_one(c, stage->epilogue.value, stage->accumulator, result), stage->out};
     multiply(c, machine, &d, element(c, stage, VALUES, &d, key, d.at.v[last]), ends, region);
 }
 

@@ -61,7 +61,7 @@ static tn_exprs tile_coordinates(tn_ctx *c, tn_exprs counts, tn_ints order, tn_e
 }
 
 static tn_region tile_region(tn_ctx *c, tn_exprs shape, tn_tiling tiling, tn_exprs coordinates) {
-    tn_region region = {.most = tiling.size};
+    tn_region region = {.max = tiling.size};
     for (int axis = 0; axis < shape.len; axis++) {
         tn_expr *size = tiling.size.v[axis], *first = tn_mul(c, coordinates.v[axis], size);
         bool is_full = tn_is_int(tn_mod(c, shape.v[axis], size), 0);
@@ -79,7 +79,7 @@ static void emit_tile(tn_ctx *c, const tn_plan *p, tn_region region, int exact_a
         tn_emit_plan(c, p, p->stage.out, region, fastest);
         return;
     }
-    tn_expr *first = region.first.v[exact_axis], *size = region.most.v[exact_axis];
+    tn_expr *first = region.first.v[exact_axis], *size = region.max.v[exact_axis];
     tn_if(c, tn_eq(c, region.count.v[exact_axis], size));
     tn_emit_plan(c, p, p->stage.out, tn_narrowed(c, region, exact_axis, first, size), fastest);
     tn_else(c);

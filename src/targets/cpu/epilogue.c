@@ -37,7 +37,7 @@ void tn_prefetch_epilogue(tn_ctx *c, int64_t cache_bytes, const tn_stage *stage,
 
 void tn_store_epilogue(tn_ctx *c, const tn_stage *stage, tn_expr *value, tn_exprs position, tn_vector v,
                        tn_expr *sums) {
-    tn_vector_bind(c, &v, stage->anchored, sums);
+    tn_vector_bind(c, &v, stage->accumulator, sums);
     value = tn_substitute(c, value, stage->epilogue.at, position);
-    tn_store_vector(c, &v, tn_at(c, stage->out, position), tn_widen(c, &v, value));
+    tn_store_vector(c, &v, tn_at(c, stage->out, position), tn_vectorize(c, &v, value));
 }

@@ -24,7 +24,7 @@ typedef struct {
 } tn_knobs;
 
 /* What to multiply a candidate's cost by, so that the one nearest to what was asked for wins. */
-static inline double tn_reluctance(const tn_knobs *wanted, tn_knob knob, int64_t value) {
+static inline double tn_penalty(const tn_knobs *wanted, tn_knob knob, int64_t value) {
     const double steepness = 100;
     return wanted->v[knob] > 0 ? 1 + steepness * fabs(log2((double)value / (double)wanted->v[knob])) : 1;
 }

@@ -26,24 +26,25 @@ typedef struct {
 static double price(tn_ctx *c, const mapping *m, tn_expr *e, tn_expr *place, tn_expr *var, tn_expr *extent) {
     if (!var) return 1 + tn_cost(c, e) + (place != NULL);
     if (tn_is_const(var)) return INFINITY;
-    int64_t length = tn_imax(tn_likely(c, extent), 1);
+    int64_t length = tn_imax(tn_estimate_size(c, extent), 1);
     tn_expr *start = tn_times(c, tn_new_counter(c, "s", tn_div_up(c, extent, tn_index(c, m->lanes))), m->lanes);
     tn_vector v = tn_vector_at(c, m->lanes, start, NULL);
-    int cost = 1 + tn_cost(c, tn_widen(c, &v, tn_substitute_one(c, e, var, v.position)));
-    if (place) cost += tn_widen(c, &v, tn_substitute_one(c, place, var, v.position))->op == TN_LOAD ? 1 : 2 * m->lanes;
+    int cost = 1 + tn_cost(c, tn_vectorize(c, &v, tn_substitute_one(c, e, var, v.position)));
+    if (place)
+        cost += tn_vectorize(c, &v, tn_substitute_one(c, place, var, v.position))->op == TN_LOAD ? 1 : 2 * m->lanes;
     return cost * (double)tn_ceil_div(length, m->lanes) / (double)length;
 }
 
-static double price_folds(tn_ctx *c, const mapping *m, tn_expr *var, tn_expr *extent) {
+static double price_reductions(tn_ctx *c, const mapping *m, tn_expr *var, tn_expr *extent) {
     double cost = 0;
-    TN_EACH (fold, m->d.folds) cost += price(c, m, fold.value, NULL, var, extent);
-    return cost * (double)tn_likely(c, tn_element_count(c, m->d.extents));
+    TN_EACH (reduction, m->d.reductions) cost += price(c, m, reduction.value, NULL, var, extent);
+    return cost * (double)tn_estimate_size(c, tn_element_count(c, m->d.extents));
 }
 
 static double price_value(tn_ctx *c, const mapping *m, int axis) {
-    double count = (double)tn_likely(c, tn_element_count(c, tn_exprs_pick(c, m->region.most, m->inner)));
+    double count = (double)tn_estimate_size(c, tn_element_count(c, tn_exprs_pick(c, m->region.max, m->inner)));
     if (axis == NO_AXIS) return count * price(c, m, m->d.value, m->place, NULL, NULL);
-    return count * price(c, m, m->d.value, m->place, m->d.at.v[axis], m->region.most.v[axis]);
+    return count * price(c, m, m->d.value, m->place, m->d.at.v[axis], m->region.max.v[axis]);
 }
 
 static void consider(double cost, int axis, double *best, int *choice) {
@@ -53,17 +54,17 @@ static void consider(double cost, int axis, double *best, int *choice) {
 }
 
 static void choose_vector_axes(tn_ctx *c, mapping *m) {
-    double reducing_lanes = 10.0 * m->d.folds.len;
-    double folds = price_folds(c, m, NULL, NULL), value = price_value(c, m, NO_AXIS);
+    double reducing_lanes = 10.0 * m->d.reductions.len;
+    double reductions = price_reductions(c, m, NULL, NULL), value = price_value(c, m, NO_AXIS);
     for (int i = m->d.over.len - 1; i >= 0; i--)
-        consider(price_folds(c, m, m->d.over.v[i], m->d.extents.v[i]) + reducing_lanes, i, &folds, &m->along);
+        consider(price_reductions(c, m, m->d.over.v[i], m->d.extents.v[i]) + reducing_lanes, i, &reductions, &m->along);
     for (int i = m->inner.len - 1; i >= 0; i--)
         consider(price_value(c, m, (int)m->inner.v[i]), (int)m->inner.v[i], &value, &m->within);
-    m->cycles = folds + value;
+    m->cycles = reductions + value;
     for (int i = m->outer.len - 1; i >= 0; i--) {
         int axis = (int)m->outer.v[i];
-        consider(price_folds(c, m, m->d.at.v[axis], m->region.most.v[axis]) + price_value(c, m, axis), axis, &m->cycles,
-                 &m->across);
+        consider(price_reductions(c, m, m->d.at.v[axis], m->region.max.v[axis]) + price_value(c, m, axis), axis,
+                 &m->cycles, &m->across);
     }
     if (m->across != NO_AXIS) m->along = m->within = NO_AXIS;
 }
@@ -80,7 +81,7 @@ static mapping plan_mapping(tn_ctx *c, const tn_machine *machine, const tn_compu
                  .within = NO_AXIS};
     tn_ints order = tn_memory_order(c, out);
     TN_EACH (axis, order) {
-        if (tn_folds_vary(c, d, (int)axis)) TN_PUSH(c, m.outer, axis);
+        if (tn_reductions_vary(c, d, (int)axis)) TN_PUSH(c, m.outer, axis);
         else TN_PUSH(c, m.inner, axis);
     }
     choose_vector_axes(c, &m);
@@ -112,50 +113,52 @@ static int open_reduction(tn_ctx *c, mapping *m) {
     return m->d.over.len - (m->along != NO_AXIS);
 }
 
-static tn_expr *new_total(tn_ctx *c, tn_fold fold, int lanes) {
-    return tn_variable(c, "total", tn_splat(c, tn_fold_start(c, fold.combine, fold.result->dtype), lanes));
+static tn_expr *new_total(tn_ctx *c, tn_reduction reduction, int lanes) {
+    return tn_variable(c, "total",
+                       tn_splat(c, tn_reduction_identity(c, reduction.combine, reduction.result->dtype), lanes));
 }
 
-static void accumulate_along(tn_ctx *c, mapping m, tn_fold fold, tn_expr *total, tn_expr *start, tn_expr *count) {
+static void accumulate_along(tn_ctx *c, mapping m, tn_reduction reduction, tn_expr *total, tn_expr *start,
+                             tn_expr *count) {
     tn_vector v = tn_vector_at(c, m.lanes, start, count);
     bind(c, &m, m.d.over.v[m.along], v.position);
-    tn_expr *value = tn_widen(c, &v, bound(c, &m, fold.value));
-    value = tn_fill_unused(c, &v, value, tn_fold_start(c, fold.combine, value->dtype));
-    tn_assign(c, total, tn_accumulate(c, fold.combine, total, value));
+    tn_expr *value = tn_vectorize(c, &v, bound(c, &m, reduction.value));
+    value = tn_fill_unused(c, &v, value, tn_reduction_identity(c, reduction.combine, value->dtype));
+    tn_assign(c, total, tn_accumulate(c, reduction.combine, total, value));
 }
 
 /* A long row takes several totals, so that no addition waits for the one before. */
-static tn_expr *fold_along(tn_ctx *c, mapping m, tn_fold fold) {
+static tn_expr *reduce_along(tn_ctx *c, mapping m, tn_reduction reduction) {
     tn_expr *extent = m.d.extents.v[m.along];
-    int chains = tn_likely(c, extent) >= INT64_C(8) * m.lanes ? 4 : 1;
+    int chains = tn_estimate_size(c, extent) >= INT64_C(8) * m.lanes ? 4 : 1;
     tn_exprs totals = {0};
-    for (int i = 0; i < chains; i++) TN_PUSH(c, totals, new_total(c, fold, m.lanes));
+    for (int i = 0; i < chains; i++) TN_PUSH(c, totals, new_total(c, reduction, m.lanes));
     tn_expr *strips = tn_div_up(c, extent, tn_index(c, (int64_t)chains * m.lanes));
     tn_expr *terms = tn_element_count(c, tn_exprs_with(c, m.d.extents, m.along, strips));
-    tn_blocked_sums blocks = tn_begin_blocked_sums(c, fold.combine, totals, terms, TN_REDUCTION_BLOCK);
+    tn_blocked_sums blocks = tn_begin_blocked_sums(c, reduction.combine, totals, terms, TN_REDUCTION_BLOCK);
     int depth = open_reduction(c, &m);
     for (tn_strips s = tn_strips_of(c, extent, chains * m.lanes); tn_next_strip(c, &s);) {
         if (s.count)
             for (tn_strips rest = tn_strips_of(c, s.count, m.lanes); tn_next_strip(c, &rest);)
-                accumulate_along(c, m, fold, totals.v[0], tn_add(c, s.start, rest.start), rest.count);
+                accumulate_along(c, m, reduction, totals.v[0], tn_add(c, s.start, rest.start), rest.count);
         else
             for (int i = 0; i < chains; i++)
-                accumulate_along(c, m, fold, totals.v[i], tn_plus(c, s.start, (int64_t)i * m.lanes), NULL);
+                accumulate_along(c, m, reduction, totals.v[i], tn_plus(c, s.start, (int64_t)i * m.lanes), NULL);
         if (!s.count || m.d.over.len > 1) tn_count_terms(c, &blocks, 1);
     }
     tn_end_nest(c, depth);
     tn_end_blocked_sums(c, &blocks);
     tn_expr *total = totals.v[0];
-    for (int i = 1; i < chains; i++) total = tn_binary(c, fold.combine, total, totals.v[i]);
-    return tn_reduce_lanes(c, fold.combine, total);
+    for (int i = 1; i < chains; i++) total = tn_binary(c, reduction.combine, total, totals.v[i]);
+    return tn_reduce_lanes(c, reduction.combine, total);
 }
 
-static tn_expr *fold_across(tn_ctx *c, mapping m, tn_fold fold, const tn_vector *v) {
-    tn_expr *total = new_total(c, fold, v->lanes);
-    tn_blocked_sums blocks = tn_begin_blocked_sums(c, fold.combine, TN_EXPRS(c, total),
+static tn_expr *reduce_across(tn_ctx *c, mapping m, tn_reduction reduction, const tn_vector *v) {
+    tn_expr *total = new_total(c, reduction, v->lanes);
+    tn_blocked_sums blocks = tn_begin_blocked_sums(c, reduction.combine, TN_EXPRS(c, total),
                                                    tn_element_count(c, m.d.extents), TN_REDUCTION_BLOCK);
     int depth = open_reduction(c, &m);
-    tn_assign(c, total, tn_accumulate(c, fold.combine, total, tn_widen(c, v, bound(c, &m, fold.value))));
+    tn_assign(c, total, tn_accumulate(c, reduction.combine, total, tn_vectorize(c, v, bound(c, &m, reduction.value))));
     tn_count_terms(c, &blocks, 1);
     tn_end_nest(c, depth);
     tn_end_blocked_sums(c, &blocks);
@@ -163,15 +166,15 @@ static tn_expr *fold_across(tn_ctx *c, mapping m, tn_fold fold, const tn_vector 
 }
 
 static void store(tn_ctx *c, const mapping *m, const tn_vector *v) {
-    tn_store_vector(c, v, bound(c, m, m->place), tn_widen(c, v, bound(c, m, m->d.value)));
+    tn_store_vector(c, v, bound(c, m, m->place), tn_vectorize(c, v, bound(c, m, m->d.value)));
 }
 
 /* Emits the folds and the inner axes, for the outer position that `v` is at, or for a single one. */
 static void emit_rows(tn_ctx *c, mapping m, tn_vector v) {
-    TN_EACH (fold, m.d.folds) {
-        tn_expr *result = m.along == NO_AXIS ? fold_across(c, m, fold, &v) : fold_along(c, m, fold);
-        if (v.lanes > 1) tn_vector_bind(c, &v, fold.result, result);
-        else bind(c, &m, fold.result, result);
+    TN_EACH (reduction, m.d.reductions) {
+        tn_expr *result = m.along == NO_AXIS ? reduce_across(c, m, reduction, &v) : reduce_along(c, m, reduction);
+        if (v.lanes > 1) tn_vector_bind(c, &v, reduction.result, result);
+        else bind(c, &m, reduction.result, result);
     }
     int depth = open_loops(c, &m, m.inner, m.within);
     if (m.within == NO_AXIS) store(c, &m, &v);
@@ -210,19 +213,19 @@ static int64_t cut_size(const tn_expr *extent, int64_t wanted, int64_t granule) 
 }
 
 static tn_tiling tile_map(tn_ctx *c, const tn_machine *machine, const tn_stage *stage) {
-    const double least_cycles = 500, most_cycles = 20000, wanted_tiles = 32;
+    const double least_cycles = 500, max_cycles = 20000, wanted_tiles = 32;
     tn_exprs shape = stage->epilogue.shape;
-    mapping m = plan_mapping(c, machine, &stage->epilogue, stage->out, (tn_region){.most = shape});
-    tn_ints cut = m.d.folds.len ? m.outer : m.inner;
-    double positions = (double)tn_imax(tn_likely(c, tn_element_count(c, tn_exprs_pick(c, shape, cut))), 1);
-    double cycles = fmax(m.d.folds.len ? m.cycles * positions : m.cycles, 1);
+    mapping m = plan_mapping(c, machine, &stage->epilogue, stage->out, (tn_region){.max = shape});
+    tn_ints cut = m.d.reductions.len ? m.outer : m.inner;
+    double positions = (double)tn_imax(tn_estimate_size(c, tn_element_count(c, tn_exprs_pick(c, shape, cut))), 1);
+    double cycles = fmax(m.d.reductions.len ? m.cycles * positions : m.cycles, 1);
     tn_tiling tiling = {tn_exprs_of(c, shape.v, shape.len), tn_ints_range(c, 0, shape.len), NO_AXIS, cycles};
     if (cycles < 4 * least_cycles && tn_is_static(shape)) return tiling;
-    double wanted = fmin(fmax(cycles / wanted_tiles, least_cycles), most_cycles) * positions / cycles;
+    double wanted = fmin(fmax(cycles / wanted_tiles, least_cycles), max_cycles) * positions / cycles;
     for (int i = cut.len - 1; i >= 0; i--) {
         int axis = (int)cut.v[i];
         int64_t granule = axis == m.across || axis == m.within ? 2 * m.lanes : 1,
-                extent = tn_imax(tn_likely(c, shape.v[axis]), 1);
+                extent = tn_imax(tn_estimate_size(c, shape.v[axis]), 1);
         int64_t size = cut_size(shape.v[axis], (int64_t)fmax(wanted, 1), granule);
         if (size < extent || !tn_is_const(shape.v[axis])) tiling.size.v[axis] = tn_index(c, size);
         wanted /= (double)tn_imin(size, extent);

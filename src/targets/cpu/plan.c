@@ -9,7 +9,7 @@ static const tn_template *const templates[] = {&tn_window_template, &tn_contract
 
 tn_region tn_narrowed(tn_ctx *c, tn_region region, int axis, tn_expr *first, tn_expr *count) {
     return (tn_region){tn_exprs_with(c, region.first, axis, first), tn_exprs_with(c, region.count, axis, count),
-                       region.most};
+                       region.max};
 }
 
 const tn_template *tn_template_for(tn_ctx *c, const tn_stage *stage) {
@@ -24,19 +24,20 @@ static tn_region input_region(tn_ctx *c, const tn_plan *p, tn_region region) {
 }
 
 tn_plan *tn_make_plan(tn_ctx *c, const tn_machine *machine, const tn_template *template, const tn_stage *stage,
-                      tn_exprs most) {
+                      tn_exprs max) {
     tn_plan *p = TN_NEW(c, tn_plan, 1);
     *p = (tn_plan){machine, template, *stage};
-    if (p->template->prepare) p->prepared = p->template->prepare(c, machine, stage, most);
+    if (p->template->prepare) p->prepared = p->template->prepare(c, machine, stage, max);
     if (p->template->staging) p->scratch_order = p->template->staging(c, stage);
-    TN_ASSERT(c, p->scratch_order.len || !stage->feeder);
+    TN_ASSERT(c, p->scratch_order.len || !stage->producer);
     if (!p->scratch_order.len) return p;
 
     const tn_node *input = stage->anchor->in.v[0];
-    tn_exprs needed = input_region(c, p, (tn_region){most, most, most}).most;
+    tn_exprs needed = input_region(c, p, (tn_region){max, max, max}).max;
     p->scratch = tn_scratch(c, input->dtype, tn_element_count(c, needed));
-    tn_stage feeder = stage->feeder ? *stage->feeder : tn_copy_stage(c, input->shape, stage->in[0], (tn_source){0});
-    p->feeder = tn_make_plan(c, machine, tn_template_for(c, &feeder), &feeder, needed);
+    tn_stage producer =
+        stage->producer ? *stage->producer : tn_copy_stage(c, input->shape, stage->in[0], (tn_source){0});
+    p->producer = tn_make_plan(c, machine, tn_template_for(c, &producer), &producer, needed);
     return p;
 }
 
@@ -49,10 +50,10 @@ static tn_source staged_source(tn_ctx *c, const tn_plan *p, tn_region need, bool
     }
     if (is_ring) {
         tn_expr *padded_row = tn_add(c, at.v[ROW_AXIS], p->stage.anchor->attr.window->pad_before.v[0]);
-        inside.v[ROW_AXIS] = tn_mod(c, padded_row, need.most.v[ROW_AXIS]);
+        inside.v[ROW_AXIS] = tn_mod(c, padded_row, need.max.v[ROW_AXIS]);
     }
     tn_expr *index =
-        tn_flat_index(c, tn_exprs_pick(c, need.most, p->scratch_order), tn_exprs_pick(c, inside, p->scratch_order));
+        tn_flat_index(c, tn_exprs_pick(c, need.max, p->scratch_order), tn_exprs_pick(c, inside, p->scratch_order));
     return (tn_source){at, tn_load(c, p->scratch, index)};
 }
 
@@ -60,7 +61,7 @@ static tn_source staged_source(tn_ctx *c, const tn_plan *p, tn_region need, bool
 static tn_region emit_padding(tn_ctx *c, const tn_plan *p, tn_source staged, tn_region region) {
     const tn_node *anchor = p->stage.anchor;
     const tn_window *window = anchor->attr.window;
-    tn_compute filler = {region.most, staged.at, .value = tn_window_padding(c, anchor)};
+    tn_compute filler = {region.max, staged.at, .value = tn_window_padding(c, anchor)};
     tn_expr *zero = tn_index(c, 0);
     for (int axis = 2; axis < region.first.len; axis++) {
         tn_expr *first = region.first.v[axis], *count = region.count.v[axis];
@@ -86,9 +87,9 @@ static bool moves_with(tn_ctx *c, tn_region region, tn_expr *coordinate) {
 /* How many rows of the input each tile shares with the one before, if they follow each other down a picture and those
  * rows are worth keeping. Otherwise 0. */
 static int64_t shared_rows(tn_ctx *c, const tn_plan *p, tn_region need, tn_fastest_axis fastest) {
-    if (!p->stage.feeder || tn_is_const(fastest.coordinate) || !tn_is_const(need.most.v[ROW_AXIS])) return 0;
+    if (!p->stage.producer || tn_is_const(fastest.coordinate) || !tn_is_const(need.max.v[ROW_AXIS])) return 0;
     tn_expr *step = tn_stride(c, need.first.v[ROW_AXIS], fastest.coordinate);
-    return step && step->lo > 0 && tn_is_const(step) ? tn_imax(need.most.v[ROW_AXIS]->lo - step->lo, 0) : 0;
+    return step && step->lo > 0 && tn_is_const(step) ? tn_imax(need.max.v[ROW_AXIS]->lo - step->lo, 0) : 0;
 }
 
 /* Gives the scratch. Where rows are kept, it is a ring of them. */
@@ -100,7 +101,7 @@ static tn_source stage_input(tn_ctx *c, const tn_plan *p, tn_region need, tn_fas
                        tn_sub(c, need.count.v[ROW_AXIS], kept));
     tn_region inside = emit_padding(c, p, staged, need);
     tn_if(c, tn_lt(c, tn_index(c, 0), tn_element_count(c, inside.count)));
-    tn_emit_plan(c, p->feeder, staged, inside, fastest);
+    tn_emit_plan(c, p->producer, staged, inside, fastest);
     tn_end(c);
     return staged;
 }
@@ -108,12 +109,12 @@ static tn_source stage_input(tn_ctx *c, const tn_plan *p, tn_region need, tn_fas
 void tn_emit_plan(tn_ctx *c, const tn_plan *p, tn_source out, tn_region region, tn_fastest_axis fastest) {
     tn_stage stage = p->stage;
     stage.out = out;
-    if (p->feeder || p->template->digest) {
+    if (p->producer || p->template->input_transform) {
         tn_region need = input_region(c, p, region);
         stage.in = tn_copy(c, stage.in, (size_t)stage.anchor->in.len * sizeof *stage.in);
         tn_if(c, moves_with(c, need, fastest.coordinate) ? tn_bool(c, true) : fastest.has_moved_on);
-        if (p->feeder) stage.in[0] = stage_input(c, p, need, fastest);
-        if (p->template->digest) p->template->digest(c, &stage, p->prepared, region);
+        if (p->producer) stage.in[0] = stage_input(c, p, need, fastest);
+        if (p->template->input_transform) p->template->input_transform(c, &stage, p->prepared, region);
         tn_end(c);
     }
     p->template->emit(c, p->machine, &stage, p->prepared, region);

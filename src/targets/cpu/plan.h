@@ -11,7 +11,7 @@ typedef struct tn_plan {
     tn_stage stage;
     void *prepared;
     /* If its first input is staged: */
-    struct tn_plan *feeder;
+    struct tn_plan *producer;
     tn_buffer *scratch;
     tn_ints scratch_order;
 } tn_plan;
@@ -25,7 +25,7 @@ typedef struct {
 const tn_template *tn_template_for(tn_ctx *c, const tn_stage *stage);
 /* For regions of at most this size. */
 tn_plan *tn_make_plan(tn_ctx *c, const tn_machine *machine, const tn_template *template, const tn_stage *stage,
-                      tn_exprs most);
+                      tn_exprs max);
 void tn_emit_plan(tn_ctx *c, const tn_plan *p, tn_source out, tn_region region, tn_fastest_axis fastest);
 
 /* The region with another range along one axis. */

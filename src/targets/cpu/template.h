@@ -8,9 +8,9 @@
 
 #include "targets/cpu/backend.h"
 
-/* A box in a tensor. `most` bounds `count`, and is in terms of symbols alone. */
+/* A box in a tensor. `max` bounds `count`, and is in terms of symbols alone. */
 typedef struct {
-    tn_exprs first, count, most;
+    tn_exprs first, count, max;
 } tn_region;
 
 typedef struct {
@@ -28,12 +28,12 @@ typedef struct {
     /* The order of axes that it wants its first input in, in scratch; empty to read it where it is. May be NULL. */
     tn_ints (*staging)(tn_ctx *c, const tn_stage *stage);
     /* Chooses its parameters and packs its weights, once, for regions of at most this size. May be NULL. */
-    void *(*prepare)(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs most);
+    void *(*prepare)(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs max);
     void (*emit)(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, void *prepared, tn_region region);
     /* The region to stage, if it is larger than the anchor's window needs. May be NULL. */
     tn_region (*needs)(tn_ctx *c, void *prepared, tn_region region);
     /* Emits work on the input that serves every tile until one needs another region of it. May be NULL. */
-    void (*digest)(tn_ctx *c, const tn_stage *stage, void *prepared, tn_region region);
+    void (*input_transform)(tn_ctx *c, const tn_stage *stage, void *prepared, tn_region region);
     const char *method; /* for people, if it is not the plain one */
 } tn_template;
 

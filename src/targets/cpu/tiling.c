@@ -7,17 +7,17 @@
 tn_region tn_window_needs(tn_ctx *c, const tn_node *anchor, tn_region region) {
     const tn_window *window = anchor->attr.window;
     tn_region need = {tn_exprs_slice(c, region.first, 0, 2), tn_exprs_slice(c, region.count, 0, 2),
-                      tn_exprs_slice(c, region.most, 0, 2)};
+                      tn_exprs_slice(c, region.max, 0, 2)};
     if (!tn_is_channelwise_window(anchor)) {
         tn_expr *channels = anchor->in.v[1]->shape.v[1];
         need.first.v[1] = tn_mul(c, tn_conv_group(c, anchor, region.first.v[1]), channels);
-        need.count.v[1] = need.most.v[1] = channels;
+        need.count.v[1] = need.max.v[1] = channels;
     }
     for (int i = 0; i < window->size.len; i++) {
         TN_PUSH(c, need.first,
                 tn_sub(c, tn_times(c, region.first.v[i + 2], window->stride.v[i]), window->pad_before.v[i]));
         TN_PUSH(c, need.count, tn_covered_size(c, window, i, region.count.v[i + 2]));
-        TN_PUSH(c, need.most, tn_covered_size(c, window, i, region.most.v[i + 2]));
+        TN_PUSH(c, need.max, tn_covered_size(c, window, i, region.max.v[i + 2]));
     }
     return need;
 }
@@ -35,30 +35,30 @@ int64_t tn_window_span(const tn_window *window, tn_ints size) {
     return count < 0x1p40 ? (int64_t)count : INT64_C(1) << 40;
 }
 
-static tn_box box_of(tn_ctx *c, tn_exprs shape, tn_ints likely, tn_ints axes, tn_ints size, int64_t cut) {
+static tn_box box_of(tn_ctx *c, tn_exprs shape, tn_ints estimates, tn_ints axes, tn_ints size, int64_t cut) {
     tn_box box = {tn_ints_of(c, size.v, size.len), 1, 1, .is_even = true};
     TN_EACH (axis, axes) {
         box.elements *= size.v[axis];
-        box.tiles = tn_imin(box.tiles * tn_ceil_div(likely.v[axis], size.v[axis]), INT32_MAX);
-        box.is_even &= size.v[axis] == 1 || (tn_is_const(shape.v[axis]) && likely.v[axis] % size.v[axis] == 0);
+        box.tiles = tn_imin(box.tiles * tn_ceil_div(estimates.v[axis], size.v[axis]), INT32_MAX);
+        box.is_even &= size.v[axis] == 1 || (tn_is_const(shape.v[axis]) && estimates.v[axis] % size.v[axis] == 0);
     }
-    box.cuts = tn_ceil_div(likely.v[cut], size.v[cut]);
-    box.last_elements = box.elements / size.v[cut] * (likely.v[cut] - (box.cuts - 1) * size.v[cut]);
+    box.cuts = tn_ceil_div(estimates.v[cut], size.v[cut]);
+    box.last_elements = box.elements / size.v[cut] * (estimates.v[cut] - (box.cuts - 1) * size.v[cut]);
     return box;
 }
 
 tn_boxes tn_candidate_boxes(tn_ctx *c, tn_exprs shape, tn_ints axes, int64_t widest) {
-    enum { MOST_ELEMENTS = 1 << 15, LONGEST_CUT = 512 };
-    tn_ints size = tn_ints_filled(c, shape.len, 1), likely = {0};
-    TN_EACH (dim, shape) TN_PUSH(c, likely, tn_imin(tn_imax(tn_likely(c, dim), 1), INT32_MAX));
+    enum { MAX_ELEMENTS = 1 << 15, LONGEST_CUT = 512 };
+    tn_ints size = tn_ints_filled(c, shape.len, 1), estimates = {0};
+    TN_EACH (dim, shape) TN_PUSH(c, estimates, tn_imin(tn_imax(tn_estimate_size(c, dim), 1), INT32_MAX));
     tn_boxes boxes = {0};
     for (int i = axes.len - 1; i >= 0; i--) {
-        int64_t axis = axes.v[i], extent = likely.v[axis], limit = i == axes.len - 1 ? widest : LONGEST_CUT;
+        int64_t axis = axes.v[i], extent = estimates.v[axis], limit = i == axes.len - 1 ? widest : LONGEST_CUT;
         int64_t whole = tn_ceil_div(extent, tn_ceil_div(extent, limit));
         for (int64_t part = 1; part <= whole; part++) {
             size.v[axis] = part;
-            TN_PUSH(c, boxes, box_of(c, shape, likely, axes, size, axis));
-            if (boxes.v[boxes.len - 1].elements > MOST_ELEMENTS) return boxes;
+            TN_PUSH(c, boxes, box_of(c, shape, estimates, axes, size, axis));
+            if (boxes.v[boxes.len - 1].elements > MAX_ELEMENTS) return boxes;
         }
     }
     return boxes;
@@ -78,7 +78,7 @@ double tn_imbalance(int64_t tiles) {
 
 bool tn_outgrows_cache(tn_ctx *c, int64_t cache_bytes, const tn_buffer *buffer) {
     return buffer->kind != TN_BUFFER_SCRATCH &&
-           tn_likely(c, buffer->count) >= cache_bytes / tn_dtypes[buffer->dtype].bytes;
+           tn_estimate_size(c, buffer->count) >= cache_bytes / tn_dtypes[buffer->dtype].bytes;
 }
 
 double tn_miss_share(const tn_machine *machine, double bytes) {
@@ -100,7 +100,7 @@ tn_search tn_begin_search(tn_ints order, int exact_axis) {
 bool tn_improves(const tn_machine *machine, tn_search *search, double cycles, tn_knobs knobs) {
     double score = cycles;
     for (tn_knob knob = 0; knob < TN_KNOB_COUNT; knob++)
-        if (knobs.v[knob]) score *= tn_reluctance(&machine->knobs, knob, knobs.v[knob]);
+        if (knobs.v[knob]) score *= tn_penalty(&machine->knobs, knob, knobs.v[knob]);
     if (score >= search->score) return false;
     search->score = score;
     search->tiling.cycles = cycles;

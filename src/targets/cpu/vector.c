@@ -60,7 +60,7 @@ static bool needs_scalars(tn_ctx *c, const tn_vector *v, const tn_expr *e) {
     return e->dtype == TN_INDEX;
 }
 
-static tn_expr *widen(tn_ctx *c, const tn_vector *v, tn_expr *e, tn_map *done) {
+static tn_expr *vectorize(tn_ctx *c, const tn_vector *v, tn_expr *e, tn_map *done) {
     if (!varies(c, v, e)) return e;
     int bound = tn_exprs_find(v->scalars, e);
     tn_expr *result = bound >= 0 ? v->vectors.v[bound] : tn_map_get(done, e);
@@ -71,16 +71,16 @@ static tn_expr *widen(tn_ctx *c, const tn_vector *v, tn_expr *e, tn_map *done) {
         result = lane_by_lane(c, v, e);
     } else {
         tn_expr *args[4];
-        for (int i = 0; i < e->arity; i++) args[i] = widen(c, v, e->arg[i], done);
+        for (int i = 0; i < e->arity; i++) args[i] = vectorize(c, v, e->arg[i], done);
         result = tn_rebuild(c, e, args);
     }
     tn_map_put(c, done, e, result);
     return result;
 }
 
-tn_expr *tn_widen(tn_ctx *c, const tn_vector *v, tn_expr *e) {
+tn_expr *tn_vectorize(tn_ctx *c, const tn_vector *v, tn_expr *e) {
     if (v->lanes == 1) return tn_substitute(c, e, v->scalars, v->vectors);
-    return tn_splat(c, widen(c, v, e, &(tn_map){0}), v->lanes);
+    return tn_splat(c, vectorize(c, v, e, &(tn_map){0}), v->lanes);
 }
 
 void tn_store_vector(tn_ctx *c, const tn_vector *v, tn_expr *place, tn_expr *value) {

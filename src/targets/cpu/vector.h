@@ -17,7 +17,7 @@ tn_vector tn_vector_at(tn_ctx *c, int lanes, tn_expr *start, tn_expr *count);
 void tn_vector_bind(tn_ctx *c, tn_vector *v, tn_expr *scalar, tn_expr *vector);
 
 /* The lanes that are not in use touch no memory, and their values mean nothing. */
-tn_expr *tn_widen(tn_ctx *c, const tn_vector *v, tn_expr *e);
+tn_expr *tn_vectorize(tn_ctx *c, const tn_vector *v, tn_expr *e);
 /* Emits a store of a vector. `place` is a scalar load, as from tn_at. */
 void tn_store_vector(tn_ctx *c, const tn_vector *v, tn_expr *place, tn_expr *value);
 /* The vector, with `filler` in the lanes that are not in use. */

@@ -9,7 +9,7 @@
 #include "targets/cpu/epilogue.h"
 #include "targets/cpu/template.h"
 
-enum { MOST_PIXELS = 8, MOST_UNROLLED = 9 /* taps */ };
+enum { MAX_PIXELS = 8, MAX_UNROLLED = 9 /* taps */ };
 
 static bool accepts(tn_ctx *c, const tn_stage *stage) {
     (void)c;
@@ -19,13 +19,13 @@ static bool accepts(tn_ctx *c, const tn_stage *stage) {
 
 static tn_ints staging(tn_ctx *c, const tn_stage *stage) {
     tn_ints order = tn_channels_last(c, tn_rank(stage->anchor));
-    if (stage->feeder || tn_has_padding(stage->anchor->attr.window) || !tn_is_strided(c, stage->in[0])) return order;
+    if (stage->producer || tn_has_padding(stage->anchor->attr.window) || !tn_is_strided(c, stage->in[0])) return order;
     return tn_memory_order(c, stage->in[0]).v[order.len - 1] == 1 ? (tn_ints){0} : order;
 }
 
 /* The weights as [channel, taps...]. Constant ones have their channels last, and are decoded at load time. */
-static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs most) {
-    (void)most;
+static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs max) {
+    (void)max;
     if (stage->anchor->op != &tn_op_conv) return NULL;
     tn_source weights = stage->in[1];
     tn_exprs shape = stage->anchor->in.v[1]->shape;
@@ -56,7 +56,7 @@ static tn_exprs position_of(tn_ctx *c, const pixels *p, int pixel) {
 
 static tn_expr *load_once(tn_ctx *c, pixels *p, const char *name, tn_expr *element) {
     tn_expr *vector = tn_map_get(&p->loaded, element);
-    if (!vector) tn_map_put(c, &p->loaded, element, vector = tn_let(c, name, tn_widen(c, &p->channels, element)));
+    if (!vector) tn_map_put(c, &p->loaded, element, vector = tn_let(c, name, tn_vectorize(c, &p->channels, element)));
     return vector;
 }
 
@@ -67,7 +67,7 @@ static void emit_tap(tn_ctx *c, pixels *p, int pixel, tn_exprs tap) {
     tn_expr *value = load_once(c, p, "x", tn_at(c, p->stage->in[0], tn_exprs_splice(c, at, 2, from.len, from)));
     if (p->weights)
         value = tn_multiply(
-            c, tn_product_opcode(n), value,
+            c, tn_multiply_opcode(n), value,
             load_once(c, p, "w", tn_at(c, *p->weights, tn_exprs_join(c, TN_EXPRS(c, at.v[1], tn_index(c, 0)), tap))));
     tn_assign(c, p->totals.v[pixel], tn_accumulate(c, tn_window_combine(n), p->totals.v[pixel], value));
 }
@@ -75,7 +75,7 @@ static void emit_tap(tn_ctx *c, pixels *p, int pixel, tn_exprs tap) {
 /* A row of taps goes pixel by pixel, so that each input is finished with soon after it is loaded. */
 static void emit_taps(tn_ctx *c, pixels *p) {
     tn_exprs sizes = tn_exprs_from_ints(c, p->stage->anchor->attr.window->size);
-    int rolled = tn_count_rolled(sizes, MOST_UNROLLED);
+    int rolled = tn_count_rolled(sizes, MAX_UNROLLED);
     tn_blocked_sums blocks =
         tn_begin_blocked_sums(c, tn_window_combine(p->stage->anchor), p->totals, tn_element_count(c, sizes),
                               p->weights ? TN_GEMM_BLOCK : TN_REDUCTION_BLOCK);
@@ -101,11 +101,11 @@ static void emit_pixels(tn_ctx *c, pixels p, tn_expr *first, int64_t count) {
     const tn_stage *stage = p.stage;
     p.position = tn_exprs_with(c, p.position, p.position.len - 1, first);
     tn_expr *value = stage->epilogue.value;
-    tn_expr *start = p.weights ? tn_take_bias(c, &value, stage->anchored)
-                               : tn_fold_start(c, tn_window_combine(stage->anchor), stage->anchor->dtype);
+    tn_expr *start = p.weights ? tn_take_bias(c, &value, stage->accumulator)
+                               : tn_reduction_identity(c, tn_window_combine(stage->anchor), stage->anchor->dtype);
     for (int i = 0; i < count; i++) {
         tn_expr *own = tn_substitute(c, start, stage->epilogue.at, position_of(c, &p, i));
-        TN_PUSH(c, p.totals, tn_variable(c, "total", tn_widen(c, &p.channels, own)));
+        TN_PUSH(c, p.totals, tn_variable(c, "total", tn_vectorize(c, &p.channels, own)));
     }
     emit_taps(c, &p);
     for (int i = 0; i < count; i++) {
@@ -119,8 +119,7 @@ static void emit_pixels(tn_ctx *c, pixels p, tn_expr *first, int64_t count) {
 static void emit_line(tn_ctx *c, pixels p, tn_region region) {
     int last = region.first.len - 1, lanes = p.channels.lanes;
     tn_expr *length = region.count.v[last];
-    int64_t width =
-        tn_is_const(length) ? tn_ceil_div(length->lo, tn_ceil_div(length->lo, MOST_PIXELS)) : MOST_PIXELS / 2;
+    int64_t width = tn_is_const(length) ? tn_ceil_div(length->lo, tn_ceil_div(length->lo, MAX_PIXELS)) : MAX_PIXELS / 2;
     for (tn_strips x = tn_strips_of(c, length, (int)width); tn_next_strip(c, &x);) {
         bool is_known = !x.count || tn_is_const(x.count);
         tn_expr *first =

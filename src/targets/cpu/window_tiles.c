@@ -12,23 +12,23 @@ typedef struct {
     const tn_window *window;
     double taps;
     int64_t all_channels, lanes;
-    double feeder_depth;   /* what it sums for each element, or 0 */
-    double feeder_vectors; /* that it reads for each pixel */
+    double producer_depth;   /* what it sums for each element, or 0 */
+    double producer_vectors; /* that it reads for each pixel */
     bool is_large_input, is_large_output;
 } sizes;
 
 static sizes measure(tn_ctx *c, const tn_machine *machine, const tn_stage *stage) {
-    const tn_node *n = stage->anchor, *feeder = stage->feeder ? stage->feeder->anchor : NULL;
-    sizes s = {machine, n->attr.window, 1, tn_imax(tn_likely(c, n->shape.v[1]), 1), tn_lanes(machine, n->dtype)};
+    const tn_node *n = stage->anchor, *producer = stage->producer ? stage->producer->anchor : NULL;
+    sizes s = {machine, n->attr.window, 1, tn_imax(tn_estimate_size(c, n->shape.v[1]), 1), tn_lanes(machine, n->dtype)};
     TN_EACH (size, s.window->size) s.taps *= (double)size;
     s.is_large_output = tn_outgrows_cache(c, machine->l2_bytes, stage->out.value->buffer);
-    const tn_node *source = (feeder ? feeder : n)->in.v[0];
-    double elements = (double)tn_likely(c, tn_element_count(c, source->shape));
+    const tn_node *source = (producer ? producer : n)->in.v[0];
+    double elements = (double)tn_estimate_size(c, tn_element_count(c, source->shape));
     s.is_large_input = elements * tn_dtypes[n->dtype].bytes > (double)machine->l2_bytes / 2;
-    if (!feeder) return s;
-    double pixels = (double)tn_likely(c, tn_element_count(c, feeder->shape)) / (double)s.all_channels;
-    s.feeder_depth = (double)tn_likely(c, tn_element_count(c, feeder->op->define(c, feeder).extents));
-    s.feeder_vectors = elements / fmax(pixels, 1) / (double)s.lanes;
+    if (!producer) return s;
+    double pixels = (double)tn_estimate_size(c, tn_element_count(c, producer->shape)) / (double)s.all_channels;
+    s.producer_depth = (double)tn_estimate_size(c, tn_element_count(c, producer->op->define(c, producer).extents));
+    s.producer_vectors = elements / fmax(pixels, 1) / (double)s.lanes;
     return s;
 }
 
@@ -47,11 +47,11 @@ static double estimate(const sizes *s, tn_box box, int64_t channels, bool rolls)
     double inputs = (double)tn_window_span(s->window, box.size);
     if (box.elements > 1 && inputs * bytes > (double)s->machine->l2_bytes / 4) return INFINITY;
 
-    double each_input = 1 + s->feeder_depth / 2 * (s->feeder_depth * bytes > L1_ROOM ? 1.08 : 1);
+    double each_input = 1 + s->producer_depth / 2 * (s->producer_depth * bytes > L1_ROOM ? 1.08 : 1);
     double each_output = 1 + s->taps / 2 + (blocks > 1 && s->is_large_output ? astray : 0);
     if (inputs * bytes > L1_ROOM) each_input += from_l2;
-    if (blocks > 1 && s->is_large_input && !s->feeder_depth) each_input += astray;
-    if (blocks > 1) each_input += s->feeder_vectors / vectors * (rolls && s->is_large_input ? from_l3 : from_l2);
+    if (blocks > 1 && s->is_large_input && !s->producer_depth) each_input += astray;
+    if (blocks > 1) each_input += s->producer_vectors / vectors * (rolls && s->is_large_input ? from_l3 : from_l2);
     /* Each thread's first tile has nothing to keep. */
     double share = rolls ? fresh_share(s->window, box) : 1;
     share += (1 - share) * fmin(2 / (double)box.cuts, 1);
@@ -66,15 +66,15 @@ static tn_ints rolling_order(tn_ctx *c, int rank) {
 }
 
 tn_tiling tn_tile_window(tn_ctx *c, const tn_machine *machine, const tn_stage *stage) {
-    enum { WIDEST_BOX = 256, MOST_CHANNELS = 256 };
+    enum { WIDEST_BOX = 256, MAX_CHANNELS = 256 };
     sizes s = measure(c, machine, stage);
     tn_ints order = tn_channels_last(c, tn_rank(stage->anchor));
     tn_boxes boxes = tn_candidate_boxes(c, stage->anchor->shape, (tn_ints){order.v, order.len - 1}, WIDEST_BOX);
     tn_search search = tn_begin_search(order, 1);
     int64_t all = tn_round_up(s.all_channels, s.lanes), step = tn_imax(2 * s.lanes, 16);
-    for (int64_t wanted = step; wanted < tn_imin(all + step, MOST_CHANNELS + 1); wanted += step)
+    for (int64_t wanted = step; wanted < tn_imin(all + step, MAX_CHANNELS + 1); wanted += step)
         TN_EACH (box, boxes)
-            for (int rolls = 0; rolls <= (stage->feeder && box.size.v[0] == 1 && fresh_share(s.window, box) < 1);
+            for (int rolls = 0; rolls <= (stage->producer && box.size.v[0] == 1 && fresh_share(s.window, box) < 1);
                  rolls++) {
                 int64_t channels = tn_imin(wanted, all);
                 tn_knobs knobs = {{[TN_KNOB_ROWS] = box.elements, channels}};

@@ -151,9 +151,9 @@ static attention begin_attention(tn_ctx *c, const tn_gpu_limits *gpu, const tn_s
     a.grid = tn_use_grid(c, tn_element_count(c, counts), size);
     a.head = (tn_compute){n->shape, tn_let_position(c, counts, a.grid.group)};
     a.first = tn_times(c, a.head.at.v[rank - 2], a.rows);
-    tn_exprs seat = tn_let_position(c, tn_exprs_from_ints(c, TN_INTS(c, a.rows, TEAM)), a.grid.thread);
-    a.row = seat.v[0];
-    a.member = seat.v[1];
+    tn_exprs thread_index = tn_let_position(c, tn_exprs_from_ints(c, TN_INTS(c, a.rows, TEAM)), a.grid.thread);
+    a.row = thread_index.v[0];
+    a.member = thread_index.v[1];
     a.in[QUERIES] = shared_rows(c, a.rows, a.depth);
     a.in[KEYS] = shared_rows(c, a.block, a.depth);
     a.in[VALUES] = shared_rows(c, a.block, a.width);

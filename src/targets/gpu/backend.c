@@ -8,9 +8,9 @@ static tn_gpu_template *const templates[] = {tn_gpu_window,  tn_gpu_contraction,
 
 static const char *broken_limit(tn_ctx *c, const tn_gpu_limits *gpu, const tn_function *kernel) {
     if (!gpu->has_float64 && kernel->has_float64) return "it computes in float64, which the device lacks";
-    if (kernel->buffers.len > gpu->most_buffers)
+    if (kernel->buffers.len > gpu->max_buffers)
         return tn_format(c, "it uses %d tensors, and a kernel of the device's may take %d", kernel->buffers.len,
-                         gpu->most_buffers);
+                         gpu->max_buffers);
     TN_ASSERT(c, tn_shared_bytes(kernel) <= gpu->shared_bytes && kernel->group_size <= gpu->group_size);
     return NULL;
 }

@@ -8,8 +8,8 @@
 typedef struct {
     int group_size; /* the threads in a group: a power of 2, at least 64, that every kernel may have */
     int shared_bytes;
-    int units;        /* that each run groups of their own */
-    int most_buffers; /* that a kernel may take */
+    int units;       /* that each run groups of their own */
+    int max_buffers; /* that a kernel may take */
     bool has_float64, has_tensor_cores;
 } tn_gpu_limits;
 

@@ -20,8 +20,8 @@ typedef struct {
     tn_expr *formula; /* in terms of k's axes alone */
     tn_expr *k;       /* within the step */
     tn_expr *place, *held;
-} errand;
-typedef TN_LIST(errand) errands;
+} staged_load;
+typedef TN_LIST(staged_load) staged_loads;
 
 static bool is_float16(const product *p) { return p->m.types.compute == TN_F16; }
 
@@ -32,7 +32,7 @@ static tn_expr *innermost(tn_ctx *c, tn_axis_run run) {
 }
 
 /* Neighbouring threads copy whichever way the operand runs in memory. */
-static void plan_errands(tn_ctx *c, const product *p, int side, errands *all) {
+static void plan_staged_loads(tn_ctx *c, const product *p, int side, staged_loads *all) {
     tn_axis_run run = p->m.side[side];
     bool runs_along_k = !tn_runs_along(c, p->m.operand[side], innermost(c, run));
     tn_ints box =
@@ -43,7 +43,7 @@ static void plan_errands(tn_ctx *c, const product *p, int side, errands *all) {
         tn_expr *item = tn_let_clamped(c, "line", tn_add(c, p->first[side], line), count_of(c, run));
         tn_expr *formula = tn_substitute(c, p->m.operand[side], run.vars, tn_let_position(c, run.extents, item));
         tn_expr *place = tn_load(c, p->shared[side], tn_add(c, tn_times(c, k, tn_tile_stride(p->tile, side)), line));
-        TN_PUSH(c, *all, (errand){formula, k, place, tn_variable(c, "next", tn_like(c, place, 0))});
+        TN_PUSH(c, *all, (staged_load){formula, k, place, tn_variable(c, "next", tn_like(c, place, 0))});
     }
 }
 
@@ -62,7 +62,7 @@ static tn_expr *pair_at(tn_ctx *c, const product *p, tn_expr *formula, tn_expr *
     return tn_or(c, halves[0], tn_binary(c, TN_SHIFT_LEFT, halves[1], tn_like(c, halves[1], 16)));
 }
 
-static void fetch_step(tn_ctx *c, const product *p, errands all, tn_expr *step) {
+static void fetch_step(tn_ctx *c, const product *p, staged_loads all, tn_expr *step) {
     TN_EACH (e, all) {
         tn_expr *k = tn_add(c, tn_times(c, step, p->tile.depth), e.k);
         tn_assign(c, e.held, (is_float16(p) ? pair_at : element_at)(c, p, e.formula, k));
@@ -114,10 +114,10 @@ static void find_tile(tn_ctx *c, const tn_gpu_limits *gpu, product *p) {
     p->m.position = tn_substitute_each(c, p->m.position, p->m.batch.vars, batch);
 }
 
-static void emit_product(tn_ctx *c, const product *p) {
+static void emit_gemm(tn_ctx *c, const product *p) {
     const tn_node *n = p->stage->anchor;
-    errands all = {0};
-    for (int side = 0; side < TN_SIDES; side++) plan_errands(c, p, side, &all);
+    staged_loads all = {0};
+    for (int side = 0; side < TN_SIDES; side++) plan_staged_loads(c, p, side, &all);
     tn_tile_sums t = tn_begin_sums(c, p->tile, p->grid.thread, n->dtype);
     fetch_step(c, p, all, tn_index(c, 0));
     int64_t each = (int64_t)p->tile.depth * (is_float16(p) ? 2 : 1);
@@ -127,7 +127,7 @@ static void emit_product(tn_ctx *c, const product *p) {
     TN_EACH (e, all) tn_store(c, e.place->buffer, e.place->arg[0], e.held);
     tn_barrier(c);
     fetch_step(c, p, all, tn_plus(c, step, 1));
-    tn_add_to_sums(c, &t, p->shared, tn_product_opcode(n));
+    tn_add_to_sums(c, &t, p->shared, tn_multiply_opcode(n));
     tn_count_terms(c, &blocks, each / p->tile.slices);
     tn_barrier(c);
     tn_end(c);
@@ -144,16 +144,16 @@ tn_functions tn_gpu_contraction(tn_ctx *c, const tn_gpu_limits *gpu, const tn_st
     if ((n->op != &tn_op_conv && n->op != &tn_op_matmul) || !has_type) return (tn_functions){0};
     if (tn_is_int(tn_element_count(c, n->op->define(c, n).extents), 0)) return (tn_functions){0};
     product p = {stage, tn_as_matrices(c, stage, gpu->has_tensor_cores)};
-    tn_product_sizes sizes = {
-        {tn_likely(c, count_of(c, p.m.side[TN_ROWS])), tn_likely(c, count_of(c, p.m.side[TN_COLUMNS]))},
-        tn_ceil_div(tn_likely(c, count_of(c, p.m.depth)), is_float16(&p) ? 2 : 1),
-        tn_imax(tn_likely(c, count_of(c, p.m.batch)), 1),
+    tn_gemm_sizes sizes = {
+        {tn_estimate_size(c, count_of(c, p.m.side[TN_ROWS])), tn_estimate_size(c, count_of(c, p.m.side[TN_COLUMNS]))},
+        tn_ceil_div(tn_estimate_size(c, count_of(c, p.m.depth)), is_float16(&p) ? 2 : 1),
+        tn_imax(tn_estimate_size(c, count_of(c, p.m.batch)), 1),
         tn_dtypes[n->dtype].bytes,
         is_float16(&p)};
     p.tile = tn_choose_gpu_tile(gpu, sizes);
     if (!p.tile.depth || tn_imin(sizes.size[TN_ROWS], sizes.size[TN_COLUMNS]) < THINNEST) return (tn_functions){0};
     tn_begin_function(c);
     find_tile(c, gpu, &p);
-    emit_product(c, &p);
+    emit_gemm(c, &p);
     return tn_only_kernel(c);
 }

@@ -2,9 +2,9 @@
 #include "ir/expr/walk.h"
 #include "targets/gpu/template.h"
 
-int tn_power_of_2(int64_t wanted, int64_t most) {
+int tn_power_of_2(int64_t wanted, int64_t max) {
     int power = 1;
-    while (power < wanted && power < most) power *= 2;
+    while (power < wanted && power < max) power *= 2;
     return power;
 }
 
@@ -13,8 +13,8 @@ static tn_expr *open_if_below(tn_ctx *c, tn_expr *item, tn_expr *count) {
     return tn_let_below(c, "item", item, count);
 }
 
-tn_expr *tn_for_each_thread(tn_ctx *c, tn_expr *count, int most_in_group) {
-    int size = tn_power_of_2(count->hi, most_in_group);
+tn_expr *tn_for_each_thread(tn_ctx *c, tn_expr *count, int max_in_group) {
+    int size = tn_power_of_2(count->hi, max_in_group);
     tn_grid grid = tn_use_grid(c, tn_div_up(c, count, tn_index(c, size)), size);
     return open_if_below(c, tn_add(c, tn_times(c, grid.group, size), grid.thread), count);
 }
@@ -43,8 +43,8 @@ bool tn_runs_along(tn_ctx *c, tn_expr *e, tn_expr *var) {
     return false;
 }
 
-void tn_put_result(tn_ctx *c, const tn_stage *stage, tn_exprs position, tn_expr *anchored) {
-    tn_exprs vars = tn_exprs_join(c, stage->epilogue.at, TN_EXPRS(c, stage->anchored));
-    tn_exprs values = tn_exprs_join(c, position, TN_EXPRS(c, anchored));
+void tn_put_result(tn_ctx *c, const tn_stage *stage, tn_exprs position, tn_expr *accumulator) {
+    tn_exprs vars = tn_exprs_join(c, stage->epilogue.at, TN_EXPRS(c, stage->accumulator));
+    tn_exprs values = tn_exprs_join(c, position, TN_EXPRS(c, accumulator));
     tn_put(c, stage->out, position, tn_substitute(c, stage->epilogue.value, vars, values));
 }

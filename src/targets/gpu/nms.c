@@ -14,8 +14,8 @@ typedef struct {
     tn_buffer *ranked;
     /* A candidate's mask has the bits of the earlier ones that it yields to, and its own bit if it is out already. */
     tn_buffer *parts, *masks;
-    tn_expr *seat, *helper; /* which candidate this thread tests, and which of its testers this is */
-    tn_expr *count, *most, *kept;
+    tn_expr *thread_index, *helper; /* which candidate this thread tests, and which of its testers this is */
+    tn_expr *count, *max, *kept;
 } contest;
 
 static tn_expr *is_worse(tn_ctx *c, tn_expr *a, tn_expr *b, const void *of) {
@@ -57,14 +57,14 @@ static void mark_if_yields(tn_ctx *c, const contest *at, tn_expr *mask, tn_expr 
 
 static void test_batch(tn_ctx *c, const contest *at, tn_expr *first) {
     int helpers = at->grid.size / BATCH;
-    tn_expr *mask = tn_variable(c, "mask", bit(c, at->seat)), *rank = tn_add(c, first, at->seat);
+    tn_expr *mask = tn_variable(c, "mask", bit(c, at->thread_index)), *rank = tn_add(c, first, at->thread_index);
     tn_if(c, tn_lt(c, rank, at->count));
     tn_assign(c, mask, tn_like(c, mask, 0));
     tn_expr *box = candidate(c, at, rank), *slot = tn_for_share(c, at->helper, helpers, tn_let(c, "kept", at->kept));
     tn_expr *rival = tn_let(c, "rival", tn_cast(c, TN_INDEX, tn_at(c, at->out, slot_position(c, at, slot))));
-    mark_if_yields(c, at, mask, box, rival, at->seat);
+    mark_if_yields(c, at, mask, box, rival, at->thread_index);
     tn_end_share(c);
-    tn_expr *earlier = tn_for_share(c, at->helper, helpers, at->seat);
+    tn_expr *earlier = tn_for_share(c, at->helper, helpers, at->thread_index);
     mark_if_yields(c, at, mask, box, candidate(c, at, tn_add(c, first, earlier)), earlier);
     tn_end_share(c);
     tn_end(c);
@@ -72,20 +72,22 @@ static void test_batch(tn_ctx *c, const contest *at, tn_expr *first) {
     tn_barrier(c);
     tn_if(c, tn_eq(c, at->helper, tn_index(c, 0)));
     for (int64_t i = 1; i < helpers; i++)
-        tn_assign(c, mask, tn_or(c, mask, tn_load(c, at->parts, tn_plus(c, at->seat, i * BATCH))));
-    tn_store(c, at->masks, at->seat, mask);
+        tn_assign(c, mask, tn_or(c, mask, tn_load(c, at->parts, tn_plus(c, at->thread_index, i * BATCH))));
+    tn_store(c, at->masks, at->thread_index, mask);
     tn_end(c);
     tn_barrier(c);
 }
 
 /* Every thread does the same walk, which is how they all come to know how many are kept. */
 static void keep_survivors(tn_ctx *c, const contest *at, tn_expr *first) {
-    tn_expr *staying = tn_variable(c, "staying", tn_int(c, TN_U32, 0)), *seat = tn_for(c, "seat", tn_index(c, BATCH));
-    tn_expr *with_it = tn_let(c, "with_it", tn_or(c, staying, bit(c, seat)));
-    tn_expr *is_clear = tn_eq(c, tn_and(c, tn_load(c, at->masks, seat), with_it), tn_like(c, staying, 0));
-    tn_if(c, tn_and(c, is_clear, tn_lt(c, at->kept, at->most)));
-    tn_if(c, tn_eq(c, at->grid.thread, seat));
-    tn_put(c, at->out, slot_position(c, at, at->kept), tn_cast(c, TN_I64, candidate(c, at, tn_add(c, first, seat))));
+    tn_expr *staying = tn_variable(c, "staying", tn_int(c, TN_U32, 0)),
+            *thread_index = tn_for(c, "seat", tn_index(c, BATCH));
+    tn_expr *with_it = tn_let(c, "with_it", tn_or(c, staying, bit(c, thread_index)));
+    tn_expr *is_clear = tn_eq(c, tn_and(c, tn_load(c, at->masks, thread_index), with_it), tn_like(c, staying, 0));
+    tn_if(c, tn_and(c, is_clear, tn_lt(c, at->kept, at->max)));
+    tn_if(c, tn_eq(c, at->grid.thread, thread_index));
+    tn_put(c, at->out, slot_position(c, at, at->kept),
+           tn_cast(c, TN_I64, candidate(c, at, tn_add(c, first, thread_index))));
     tn_end(c);
     tn_assign(c, staying, with_it);
     tn_assign(c, at->kept, tn_plus(c, at->kept, 1));
@@ -104,21 +106,21 @@ tn_functions tn_gpu_suppress(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage
     contest at = {{n, stage->in, tn_let_position(c, lists, grid.group)},
                   grid,
                   stage->out,
-                  tn_room_for_items(c, gpu, boxes),
+                  tn_buffer_for_items(c, gpu, boxes),
                   tn_shared(c, TN_U32, grid.size),
                   tn_shared(c, TN_U32, BATCH),
                   place.v[1],
                   place.v[0],
-                  .most = n->shape.v[2]};
+                  .max = n->shape.v[2]};
     at.count = rank_candidates(c, &at, boxes);
     at.kept = tn_variable(c, "kept", tn_index(c, 0));
     tn_expr *first = tn_variable(c, "first", tn_index(c, 0));
-    tn_while(c, tn_and(c, tn_lt(c, first, at.count), tn_lt(c, at.kept, at.most)));
+    tn_while(c, tn_and(c, tn_lt(c, first, at.count), tn_lt(c, at.kept, at.max)));
     test_batch(c, &at, first);
     keep_survivors(c, &at, first);
     tn_assign(c, first, tn_plus(c, first, BATCH));
     tn_end(c);
-    tn_expr *slot = tn_for_share(c, grid.thread, grid.size, at.most);
+    tn_expr *slot = tn_for_share(c, grid.thread, grid.size, at.max);
     tn_if(c, tn_le(c, at.kept, slot));
     tn_put(c, at.out, slot_position(c, &at, slot), tn_int(c, TN_I64, -1));
     tn_end(c);

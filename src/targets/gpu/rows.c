@@ -19,11 +19,11 @@ typedef struct {
 /* Neighbouring threads should read neighbouring elements: those of one row, or else those of neighbouring rows. */
 static void choose_teams(tn_ctx *c, const tn_gpu_limits *gpu, mapping *m) {
     enum { EACH = 8, NEIGHBOURS = 8, FILLS_UNIT = 2048 };
-    int64_t rows = tn_imax(tn_likely(c, m->rows), 1);
-    int64_t length = tn_imax(tn_likely(c, tn_element_count(c, m->d.extents)),
-                             tn_likely(c, tn_element_count(c, tn_exprs_pick(c, m->d.shape, m->inner))));
-    bool is_contiguous = rows == 1 || (m->d.folds.len && m->d.over.len &&
-                                       tn_runs_along(c, m->d.folds.v[0].value, m->d.over.v[m->d.over.len - 1]));
+    int64_t rows = tn_imax(tn_estimate_size(c, m->rows), 1);
+    int64_t length = tn_imax(tn_estimate_size(c, tn_element_count(c, m->d.extents)),
+                             tn_estimate_size(c, tn_element_count(c, tn_exprs_pick(c, m->d.shape, m->inner))));
+    bool is_contiguous = rows == 1 || (m->d.reductions.len && m->d.over.len &&
+                                       tn_runs_along(c, m->d.reductions.v[0].value, m->d.over.v[m->d.over.len - 1]));
     int64_t wanted = length / EACH;
     if (!is_contiguous) wanted = tn_imin(wanted, (int64_t)gpu->units * FILLS_UNIT / rows);
     m->team = tn_power_of_2(wanted, gpu->group_size / (is_contiguous ? 1 : NEIGHBOURS));
@@ -45,16 +45,17 @@ static int open_share(tn_ctx *c, mapping *m, tn_exprs vars, tn_exprs extents) {
     return 2;
 }
 
-static tn_expr *fold_shared(tn_ctx *c, tn_fold fold, tn_buffer *parts, tn_expr *first, int count, int64_t step) {
-    tn_expr *total = tn_variable(c, "total", tn_fold_start(c, fold.combine, parts->dtype));
+static tn_expr *reduce_shared(tn_ctx *c, tn_reduction reduction, tn_buffer *parts, tn_expr *first, int count,
+                              int64_t step) {
+    tn_expr *total = tn_variable(c, "total", tn_reduction_identity(c, reduction.combine, parts->dtype));
     tn_expr *part = tn_load(c, parts, tn_add(c, first, tn_times(c, tn_for(c, "i", tn_index(c, count)), step)));
-    tn_assign(c, total, tn_binary(c, fold.combine, total, part));
+    tn_assign(c, total, tn_binary(c, reduction.combine, total, part));
     tn_end(c);
     return total;
 }
 
 /* Barriers cost more than additions, so there are two at most: a large team first folds down to a small one. */
-static tn_expr *fold_team(tn_ctx *c, const mapping *m, tn_grid grid, tn_fold fold, tn_expr *own) {
+static tn_expr *reduce_team(tn_ctx *c, const mapping *m, tn_grid grid, tn_reduction reduction, tn_expr *own) {
     enum { SMALL = 16 };
     tn_buffer *parts = tn_shared(c, own->dtype, grid.size);
     tn_store(c, parts, grid.thread, own);
@@ -62,29 +63,31 @@ static tn_expr *fold_team(tn_ctx *c, const mapping *m, tn_grid grid, tn_fold fol
     if (m->team > SMALL) {
         tn_if(c, tn_lt(c, m->member, tn_index(c, SMALL)));
         tn_store(c, parts, grid.thread,
-                 fold_shared(c, fold, parts, grid.thread, m->team / SMALL, (int64_t)SMALL * m->apart));
+                 reduce_shared(c, reduction, parts, grid.thread, m->team / SMALL, (int64_t)SMALL * m->apart));
         tn_end(c);
         tn_barrier(c);
     }
     tn_expr *leader = tn_sub(c, grid.thread, tn_times(c, m->member, m->apart));
-    return fold_shared(c, fold, parts, leader, (int)tn_imin(m->team, SMALL), m->apart);
+    return reduce_shared(c, reduction, parts, leader, (int)tn_imin(m->team, SMALL), m->apart);
 }
 
-static tn_expr *emit_fold(tn_ctx *c, mapping m, tn_grid grid, tn_fold fold) {
-    tn_expr *total = tn_variable(c, "total", tn_fold_start(c, fold.combine, fold.result->dtype));
+static tn_expr *emit_reduction(tn_ctx *c, mapping m, tn_grid grid, tn_reduction reduction) {
+    tn_expr *total = tn_variable(c, "total", tn_reduction_identity(c, reduction.combine, reduction.result->dtype));
     tn_expr *terms = tn_div_up(c, tn_element_count(c, m.d.extents), tn_index(c, m.team));
-    tn_blocked_sums blocks = tn_begin_blocked_sums(c, fold.combine, TN_EXPRS(c, total), terms, TN_REDUCTION_BLOCK);
+    tn_blocked_sums blocks = tn_begin_blocked_sums(c, reduction.combine, TN_EXPRS(c, total), terms, TN_REDUCTION_BLOCK);
     int depth = open_share(c, &m, m.d.over, m.d.extents);
-    tn_assign(c, total, tn_accumulate(c, fold.combine, total, tn_substitute(c, fold.value, m.vars, m.values)));
+    tn_assign(c, total,
+              tn_accumulate(c, reduction.combine, total, tn_substitute(c, reduction.value, m.vars, m.values)));
     tn_count_terms(c, &blocks, 1);
     tn_end_nest(c, depth);
     tn_end_blocked_sums(c, &blocks);
-    return tn_let(c, "folded", m.team > 1 ? fold_team(c, &m, grid, fold, total) : total);
+    return tn_let(c, "folded", m.team > 1 ? reduce_team(c, &m, grid, reduction, total) : total);
 }
 
 static void emit_row(tn_ctx *c, mapping m, tn_grid grid, tn_expr *row, tn_expr *is_real, tn_source out) {
     bind(c, &m, tn_exprs_pick(c, m.d.at, m.outer), tn_let_position(c, tn_exprs_pick(c, m.d.shape, m.outer), row));
-    TN_EACH (fold, m.d.folds) bind(c, &m, TN_EXPRS(c, fold.result), TN_EXPRS(c, emit_fold(c, m, grid, fold)));
+    TN_EACH (reduction, m.d.reductions)
+        bind(c, &m, TN_EXPRS(c, reduction.result), TN_EXPRS(c, emit_reduction(c, m, grid, reduction)));
     tn_if(c, is_real);
     int depth = open_share(c, &m, tn_exprs_pick(c, m.d.at, m.inner), tn_exprs_pick(c, m.d.shape, m.inner));
     tn_expr *place = tn_substitute(c, out.value, m.vars, m.values);
@@ -95,9 +98,11 @@ static void emit_row(tn_ctx *c, mapping m, tn_grid grid, tn_expr *row, tn_expr *
 static void emit_teams(tn_ctx *c, const tn_gpu_limits *gpu, mapping m, tn_source out) {
     int teams = tn_power_of_2(m.rows->hi, gpu->group_size / m.team);
     tn_grid grid = tn_use_grid(c, tn_div_up(c, m.rows, tn_index(c, teams)), teams * m.team);
-    tn_exprs seat = tn_unflatten(c, tn_exprs_from_ints(c, TN_INTS(c, teams / m.apart, m.team, m.apart)), grid.thread);
-    m.member = tn_let(c, "member", seat.v[1]);
-    tn_expr *row = tn_let(c, "row", tn_add(c, tn_times(c, grid.group, teams), tn_add(c, seat.v[0], seat.v[2])));
+    tn_exprs thread_index =
+        tn_unflatten(c, tn_exprs_from_ints(c, TN_INTS(c, teams / m.apart, m.team, m.apart)), grid.thread);
+    m.member = tn_let(c, "member", thread_index.v[1]);
+    tn_expr *row =
+        tn_let(c, "row", tn_add(c, tn_times(c, grid.group, teams), tn_add(c, thread_index.v[0], thread_index.v[2])));
     emit_row(c, m, grid, tn_let_clamped(c, "row", row, m.rows), tn_lt(c, row, m.rows), out);
 }
 
@@ -105,7 +110,7 @@ tn_functions tn_gpu_rows(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *gi
     tn_stage stage = tn_flatten_stage(c, given);
     mapping m = {stage.epilogue};
     for (int axis = 0; axis < m.d.shape.len; axis++) {
-        if (!m.d.folds.len || tn_folds_vary(c, &m.d, axis)) TN_PUSH(c, m.outer, axis);
+        if (!m.d.reductions.len || tn_reductions_vary(c, &m.d, axis)) TN_PUSH(c, m.outer, axis);
         else TN_PUSH(c, m.inner, axis);
     }
     m.rows = tn_element_count(c, tn_exprs_pick(c, m.d.shape, m.outer));

@@ -64,7 +64,8 @@ static tn_exprs for_run(tn_ctx *c, const list *l, bool reverse) {
 
 tn_functions tn_gpu_scan(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *stage) {
     const tn_node *n = stage->anchor;
-    if (n->op != &tn_op_scan || tn_likely(c, n->shape.v[n->attr.integer]) <= SHORT_LIST) return (tn_functions){0};
+    if (n->op != &tn_op_scan || tn_estimate_size(c, n->shape.v[n->attr.integer]) <= SHORT_LIST)
+        return (tn_functions){0};
     tn_scan_mode mode = tn_scan_mode_of(n);
     list l = begin_list(c, gpu, n->shape, (int)n->attr.integer);
     tn_expr *run = run_length(c, &l);
@@ -83,7 +84,7 @@ tn_functions tn_gpu_scan(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *st
 tn_functions tn_gpu_compact(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *stage) {
     const tn_node *n = stage->anchor;
     int last = tn_rank(n) - 1;
-    if (n->op != &tn_op_compact || tn_likely(c, n->shape.v[last]) <= SHORT_LIST) return (tn_functions){0};
+    if (n->op != &tn_op_compact || tn_estimate_size(c, n->shape.v[last]) <= SHORT_LIST) return (tn_functions){0};
     list l = begin_list(c, gpu, n->shape, last);
     tn_expr *own = tn_variable(c, "own", tn_int(c, TN_I64, 0)), *all;
     tn_exprs at = for_run(c, &l, false);

@@ -37,7 +37,7 @@ void tn_sort_in_group(tn_ctx *c, tn_grid grid, tn_buffer *items, tn_expr *count,
     tn_end(c);
 }
 
-tn_buffer *tn_room_for_items(tn_ctx *c, const tn_gpu_limits *gpu, tn_expr *count) {
+tn_buffer *tn_buffer_for_items(tn_ctx *c, const tn_gpu_limits *gpu, tn_expr *count) {
     return count->hi <= gpu->shared_bytes / 2 / 4 ? tn_shared(c, TN_I32, count->hi) : tn_scratch(c, TN_I32, count);
 }
 
@@ -63,7 +63,7 @@ static tn_function *emit_round(tn_ctx *c, const tn_gpu_limits *gpu, const tn_sta
     tn_exprs at = tn_let_position(c, groups, grid.group);
     tn_expr *first = tn_mul(c, at.v[last], segment),
             *size = tn_let(c, "size", tn_min(c, segment, tn_sub(c, count, first)));
-    tn_buffer *items = tn_room_for_items(c, gpu, segment);
+    tn_buffer *items = tn_buffer_for_items(c, gpu, segment);
     tn_expr *slot = tn_for_share(c, grid.thread, grid.size, size);
     tn_store(c, items, slot, tn_cast(c, TN_I32, tn_at(c, from, tn_exprs_with(c, at, last, tn_add(c, first, slot)))));
     tn_end_share(c);
@@ -80,7 +80,7 @@ tn_functions tn_gpu_sort(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *st
     tn_functions kernels = {0};
     int last = tn_rank(n) - 1;
     tn_expr *count = n->op == &tn_op_sort ? n->in.v[0]->shape.v[last] : NULL;
-    if (!count || tn_likely(c, count) <= SHORT_LIST) return kernels;
+    if (!count || tn_estimate_size(c, count) <= SHORT_LIST) return kernels;
     tn_exprs at = tn_axis_vars(c, tn_exprs_with(c, n->shape, last, count));
     tn_source from = {at, at.v[last]};
     int64_t k = tn_imin(n->shape.v[last]->hi, TN_MAX_DIM);

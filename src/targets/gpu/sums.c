@@ -24,11 +24,12 @@ static void begin_core_sums(tn_ctx *c, tn_tile_sums *t) {
 }
 
 tn_tile_sums tn_begin_sums(tn_ctx *c, tn_gpu_tile tile, tn_expr *thread, tn_dtype dtype) {
-    tn_ints seats = TN_INTS(c, tile.slices, tile.size[TN_ROWS] / tile.part[TN_ROWS],
-                            tile.size[TN_COLUMNS] / tile.part[TN_COLUMNS], tile.uses_tensor_cores ? TN_WARP : 1);
-    tn_exprs seat = tn_let_position(c, tn_exprs_from_ints(c, seats), thread);
-    tn_tile_sums t = {tile, seat.v[0], seat.v[3]};
-    for (int side = 0; side < TN_SIDES; side++) t.first[side] = tn_times(c, seat.v[1 + side], tile.part[side]);
+    tn_ints thread_counts =
+        TN_INTS(c, tile.slices, tile.size[TN_ROWS] / tile.part[TN_ROWS], tile.size[TN_COLUMNS] / tile.part[TN_COLUMNS],
+                tile.uses_tensor_cores ? TN_WARP : 1);
+    tn_exprs thread_index = tn_let_position(c, tn_exprs_from_ints(c, thread_counts), thread);
+    tn_tile_sums t = {tile, thread_index.v[0], thread_index.v[3]};
+    for (int side = 0; side < TN_SIDES; side++) t.first[side] = tn_times(c, thread_index.v[1 + side], tile.part[side]);
     if (tile.uses_tensor_cores) begin_core_sums(c, &t);
     for (int i = 0; i < tile.part[TN_ROWS] * tile.part[TN_COLUMNS] && !tile.uses_tensor_cores; i++)
         add_sum(c, &t, dtype, tn_index(c, i / tile.part[TN_COLUMNS]), tn_index(c, i % tile.part[TN_COLUMNS]));

@@ -8,7 +8,7 @@ static int64_t tile_bytes(tn_gpu_tile t, int element_bytes) {
 }
 
 /* In cycles. A step waits for memory unless a unit has other groups to run meanwhile. */
-static double estimate(const tn_gpu_limits *gpu, tn_product_sizes p, tn_gpu_tile t) {
+static double estimate(const tn_gpu_limits *gpu, tn_gemm_sizes p, tn_gpu_tile t) {
     const double lanes = 128, latency = 500, per_load = 10, per_shared_load = 2;
     enum { RESIDENT = 4 };
     double rows = t.size[TN_ROWS], columns = t.size[TN_COLUMNS];
@@ -21,15 +21,15 @@ static double estimate(const tn_gpu_limits *gpu, tn_product_sizes p, tn_gpu_tile
     return step * (ceil((double)p.depth / t.depth) + 1 + (t.slices > 1));
 }
 
-static bool fits(const tn_gpu_limits *gpu, tn_product_sizes p, tn_gpu_tile t) {
-    enum { MOST_SLICES = 8, MOST_LOADS = 16 /* which each wait in a register */ };
+static bool fits(const tn_gpu_limits *gpu, tn_gemm_sizes p, tn_gpu_tile t) {
+    enum { MAX_SLICES = 8, MAX_LOADS = 16 /* which each wait in a register */ };
     int rows = t.size[TN_ROWS], columns = t.size[TN_COLUMNS], loads = t.depth * (rows + columns) / gpu->group_size;
-    return rows >= t.part[TN_ROWS] && columns >= t.part[TN_COLUMNS] && t.slices >= 1 && t.slices <= MOST_SLICES &&
+    return rows >= t.part[TN_ROWS] && columns >= t.part[TN_COLUMNS] && t.slices >= 1 && t.slices <= MAX_SLICES &&
            t.depth >= t.slices * TN_MMA_DEPTH && t.depth * tn_imin(rows, columns) >= gpu->group_size &&
-           loads * p.element_bytes <= MOST_LOADS * 4 && tile_bytes(t, p.element_bytes) <= gpu->shared_bytes;
+           loads * p.element_bytes <= MAX_LOADS * 4 && tile_bytes(t, p.element_bytes) <= gpu->shared_bytes;
 }
 
-tn_gpu_tile tn_choose_gpu_tile(const tn_gpu_limits *gpu, tn_product_sizes product) {
+tn_gpu_tile tn_choose_gpu_tile(const tn_gpu_limits *gpu, tn_gemm_sizes product) {
     static const int parts[2][3][TN_SIDES] = {{{2, 2}, {4, 4}, {8, 4}}, {{16, 16}, {32, 16}, {32, 32}}};
     enum { SMALLEST = 8, LARGEST = 128, DEEPEST = 64 };
     int workers = gpu->group_size / (product.uses_tensor_cores ? TN_WARP : 1);

@@ -22,10 +22,10 @@ typedef struct {
     int64_t size[TN_SIDES], depth, batches;
     int element_bytes;
     bool uses_tensor_cores;
-} tn_product_sizes;
+} tn_gemm_sizes;
 
 /* Its depth is 0 if none fits. */
-tn_gpu_tile tn_choose_gpu_tile(const tn_gpu_limits *gpu, tn_product_sizes product);
+tn_gpu_tile tn_choose_gpu_tile(const tn_gpu_limits *gpu, tn_gemm_sizes product);
 /* From one k to the next in shared memory. The padding spreads a column over the memory's banks. */
 static inline int64_t tn_tile_stride(tn_gpu_tile tile, int side) {
     return tile.size[side] + (tile.uses_tensor_cores ? 8 : 4);

@@ -6,7 +6,7 @@
 #include "support/map.h"
 #include "targets/gpu/template.h"
 
-enum { PIXELS = 4, MOST_TAPS = 25 };
+enum { PIXELS = 4, MAX_TAPS = 25 };
 
 static tn_expr *load_once(tn_ctx *c, tn_map *loaded, tn_expr *element) {
     tn_expr *named = tn_map_get(loaded, element);
@@ -18,15 +18,15 @@ static void emit_pixel(tn_ctx *c, const tn_stage *stage, tn_exprs at, tn_map *lo
     const tn_node *n = stage->anchor;
     tn_expr *factors[2] = {0};
     tn_compute d = n->op == &tn_op_conv ? tn_bind_factors(c, n, stage->in, factors) : tn_bind_inputs(c, n, stage->in);
-    if (!factors[0]) factors[0] = d.folds.v[0].value;
+    if (!factors[0]) factors[0] = d.reductions.v[0].value;
     tn_opcode combine = tn_window_combine(n);
-    tn_expr *total = tn_variable(c, "total", tn_fold_start(c, combine, n->dtype));
+    tn_expr *total = tn_variable(c, "total", tn_reduction_identity(c, combine, n->dtype));
     tn_exprs vars = tn_exprs_join(c, d.at, d.over);
     for (int64_t tap = 0; tap < tn_element_count(c, d.extents)->value.i; tap++) {
         tn_exprs values = tn_exprs_join(c, at, tn_unflatten(c, d.extents, tn_index(c, tap)));
         tn_expr *term = load_once(c, loaded, tn_substitute(c, factors[0], vars, values));
         if (factors[1])
-            term = tn_multiply(c, tn_product_opcode(n), term,
+            term = tn_multiply(c, tn_multiply_opcode(n), term,
                                load_once(c, loaded, tn_substitute(c, factors[1], vars, values)));
         tn_assign(c, total, tn_accumulate(c, combine, total, term));
     }
@@ -40,7 +40,7 @@ tn_functions tn_gpu_window(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *
     if (!tn_is_channelwise_window(n)) return (tn_functions){0};
     int last = tn_rank(n) - 1;
     tn_expr *width = n->shape.v[last], *taps = tn_element_count(c, tn_exprs_from_ints(c, n->attr.window->size));
-    if (width->lo < PIXELS || taps->value.i > MOST_TAPS) return (tn_functions){0};
+    if (width->lo < PIXELS || taps->value.i > MAX_TAPS) return (tn_functions){0};
 
     tn_ints order = tn_channels_last(c, tn_rank(n));
     tn_exprs runs = tn_exprs_pick(c, tn_exprs_with(c, n->shape, last, tn_div_up(c, width, tn_index(c, PIXELS))), order);

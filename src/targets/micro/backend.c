@@ -16,7 +16,7 @@ static tn_stage with_compact_weights(tn_ctx *c, const tn_stage *given) {
     return stage;
 }
 
-static bool is_fixed_product(tn_ctx *c, const tn_stage *stage) {
+static bool is_fixed_gemm(tn_ctx *c, const tn_stage *stage) {
     const tn_node *n = stage->anchor;
     if (!n || (n->op != &tn_op_conv && n->op != &tn_op_matmul) || (n->dtype != TN_F32 && n->dtype != TN_I32))
         return false;
@@ -26,25 +26,25 @@ static bool is_fixed_product(tn_ctx *c, const tn_stage *stage) {
 
 /* Registers have 32 bits, and so have the lanes of a vector. */
 static tn_compute with_wide_extremes(tn_ctx *c, tn_compute d) {
-    tn_fold *only = d.folds.len == 1 ? tn_copy(c, d.folds.v, sizeof *only) : NULL;
+    tn_reduction *only = d.reductions.len == 1 ? tn_copy(c, d.reductions.v, sizeof *only) : NULL;
     if (!only || (only->combine != TN_MIN && only->combine != TN_MAX)) return d;
     tn_dtype dtype = only->result->dtype;
     if (!tn_is_integer(dtype) || tn_dtypes[dtype].bits >= 32) return d;
-    tn_expr *wide = tn_numbered_var(c, TN_VAR_FOLD, 0, TN_I32, NULL);
-    tn_expr *start = tn_cast(c, TN_I32, tn_fold_start(c, only->combine, dtype)), *value = only->value;
+    tn_expr *wide = tn_numbered_var(c, TN_VAR_REDUCTION, 0, TN_I32, NULL);
+    tn_expr *start = tn_cast(c, TN_I32, tn_reduction_identity(c, only->combine, dtype)), *value = only->value;
     d.value = tn_substitute_one(c, d.value, only->result, tn_cast(c, dtype, tn_binary(c, only->combine, wide, start)));
     only->result = wide;
     only->value = value->op == TN_WHEN
                       ? tn_when(c, value->arg[0], tn_cast(c, TN_I32, value->arg[1]), tn_cast(c, TN_I32, value->arg[2]))
                       : tn_cast(c, TN_I32, value);
-    d.folds.v = only;
+    d.reductions.v = only;
     return d;
 }
 
 static void emit_formula(tn_ctx *c, tn_core core, const tn_stage *given) {
     tn_stage stage = tn_flatten_stage(c, given);
     tn_compute d = with_wide_extremes(c, stage.epilogue);
-    if (!d.folds.len && tn_is_static(d.shape) && tn_is_strided(c, (tn_source){d.at, d.value})) {
+    if (!d.reductions.len && tn_is_static(d.shape) && tn_is_strided(c, (tn_source){d.at, d.value})) {
         tn_emit_wide_copy(c, core, d.at, d.shape, d.value, stage.out.value);
         return;
     }
@@ -60,13 +60,13 @@ static void emit_formula(tn_ctx *c, tn_core core, const tn_stage *given) {
 }
 
 static tn_functions build(tn_ctx *c, const tn_backend *backend, const tn_stage *given) {
-    TN_ASSERT(c, !given->feeder);
+    TN_ASSERT(c, !given->producer);
     if (tn_has_own_loops(given)) return tn_plain_backend.build(c, &tn_plain_backend, given);
     tn_core core = *(const tn_core *)backend->settings;
     tn_stage stage = with_compact_weights(c, given);
     tn_begin_function(c);
-    bool is_done = is_fixed_product(c, &stage) &&
-                   (tn_emit_micro_depthwise(c, core, &stage) || tn_emit_micro_product(c, core, &stage));
+    bool is_done =
+        is_fixed_gemm(c, &stage) && (tn_emit_micro_depthwise(c, core, &stage) || tn_emit_micro_gemm(c, core, &stage));
     if (!is_done) emit_formula(c, core, &stage);
     return tn_only_kernel(c);
 }

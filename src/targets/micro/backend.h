@@ -9,7 +9,7 @@
 /* All that the templates know of a processor. Each has what those before it have. */
 typedef enum {
     TN_CORE_PLAIN, /* scalars, in C99 */
-    TN_CORE_DSP,   /* words of four int8, and TN_DOT_PAIRS */
+    TN_CORE_DSP,   /* words of four int8, and TN_DOT2 */
     TN_CORE_HELIUM /* vectors of 16 bytes, and TN_DOT_LANES */
 } tn_core;
 

@@ -5,7 +5,7 @@
 #include "passes/fuse.h"
 #include "targets/micro/template.h"
 
-enum { MOST_SCRATCH = 2560, MOST_UNROLLED = 9, WIDTH = 4 };
+enum { MAX_SCRATCH = 2560, MAX_UNROLLED = 9, WIDTH = 4 };
 
 typedef struct {
     tn_patch patch; /* of one slice of the channels */
@@ -22,7 +22,7 @@ typedef struct {
 /* The most that divide the channels and keep a patch small, in whole words if the channels are. */
 static int64_t slice_size(int64_t channels, int64_t bytes_each) {
     int64_t unit = channels % WIDTH ? 1 : WIDTH, size = channels;
-    while (size > unit && (channels % size || size * bytes_each > MOST_SCRATCH)) size -= unit;
+    while (size > unit && (channels % size || size * bytes_each > MAX_SCRATCH)) size -= unit;
     return size;
 }
 
@@ -62,11 +62,11 @@ static void add_tap(tn_ctx *c, const depthwise *d, tn_exprs sums, tn_exprs tap, 
                              : tn_substitute(c, d->patch.element, d->patch.over, at);
     if (!d->in_words) {
         tn_expr *w = packed_weight(c, d, first, tap, v.lane);
-        tn_expr *term = tn_widen(c, &v, tn_mul(c, tn_cast(c, w->dtype, x), w));
+        tn_expr *term = tn_vectorize(c, &v, tn_mul(c, tn_cast(c, w->dtype, x), w));
         tn_assign(c, sums.v[0], tn_accumulate(c, TN_ADD, sums.v[0], term));
         return;
     }
-    tn_expr *word = tn_let(c, "word", tn_widen(c, &v, x));
+    tn_expr *word = tn_let(c, "word", tn_vectorize(c, &v, x));
     for (int odd = 0; odd < 2; odd++) {
         tn_expr *w = tn_let(c, "w", packed_weight(c, d, first, tap, tn_index(c, odd)));
         x = tn_let(c, "x", tn_pair_of(c, word, odd));
@@ -82,7 +82,7 @@ static void emit_channels(tn_ctx *c, const depthwise *d, tn_exprs position, tn_e
     tn_exprs sums = {0};
     for (int i = 0; i < (d->in_words ? WIDTH : 1); i++)
         TN_PUSH(c, sums, tn_variable(c, "total", tn_splat(c, tn_like(c, d->ending.sum, 0), d->lanes)));
-    int rolled = tn_count_rolled(d->sizes, MOST_UNROLLED);
+    int rolled = tn_count_rolled(d->sizes, MAX_UNROLLED);
     tn_blocked_sums blocks = tn_begin_blocked_sums(c, TN_ADD, sums, tn_element_count(c, d->sizes), TN_GEMM_BLOCK);
     tn_exprs outer = tn_for_nest(c, "tap", tn_exprs_slice(c, d->sizes, 0, rolled), false);
     tn_exprs inner = tn_exprs_slice(c, d->sizes, rolled, d->sizes.len);

@@ -31,7 +31,7 @@ static tn_expr *correction(tn_ctx *c, tn_expr *column, tn_expr *columns, tn_patc
     tn_compute d = tn_begin_compute(c, TN_EXPRS(c, columns));
     tn_exprs position = tn_exprs_join(c, d.at, tn_reduce_over(c, &d, patch.extents));
     weight = tn_substitute(c, weight, tn_exprs_join(c, TN_EXPRS(c, column), patch.over), position);
-    d.value = tn_times(c, tn_add_fold(c, &d, TN_ADD, weight), patch.offset);
+    d.value = tn_times(c, tn_add_reduction(c, &d, TN_ADD, weight), patch.offset);
     return tn_at(c, tn_table(c, &d), TN_EXPRS(c, column));
 }
 
@@ -52,7 +52,7 @@ tn_ending tn_plan_ending(tn_ctx *c, tn_core core, const tn_stage *stage, int col
     tn_exprs at = stage->epilogue.at;
     tn_expr *column = at.v[column_axis], *columns = stage->epilogue.shape.v[column_axis];
     tn_expr *sum = new_sum(c, patch, weight), *whole = tn_add(c, sum, correction(c, column, columns, patch, weight));
-    tn_expr *value = tn_substitute_one(c, stage->epilogue.value, stage->anchored, whole);
+    tn_expr *value = tn_substitute_one(c, stage->epilogue.value, stage->accumulator, whole);
     value = tn_rewrite(c, value, TN_HAS_VAR, join_addends, column);
     int lanes = tn_micro_lanes(c, core, TN_EXPRS(c, value));
     value = tn_tabulate(c, tn_shorten_rounding(c, value, lanes), column, columns);
@@ -82,7 +82,7 @@ void tn_emit_ending(tn_ctx *c, const tn_ending *ending, tn_exprs position, tn_ex
         tn_expr *known = tn_new_alias(c, "sum", tn_splat(c, ending->sum, lanes)); /* which keeps the range */
         tn_emit(c, (tn_stmt){TN_STMT_LET, known, sums_from(c, sums, done, lanes, count)});
         tn_vector_bind(c, &v, ending->sum, known);
-        tn_expr *value = tn_widen(c, &v, tn_substitute(c, ending->value, ending->at, at));
+        tn_expr *value = tn_vectorize(c, &v, tn_substitute(c, ending->value, ending->at, at));
         tn_store_vector(c, &v, tn_substitute(c, ending->place, ending->at, at), value);
         done += lanes;
     }

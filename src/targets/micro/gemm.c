@@ -9,14 +9,14 @@
 /* How a register tile multiplies. */
 typedef enum {
     ONE_BY_ONE, /* scalars, or vectors along the columns */
-    IN_PAIRS,   /* a word of weights holds two steps of k for two columns, and the rows are widened to int16 first */
+    BY_DOT2,    /* a word of weights holds two steps of k for two columns, and the rows are widened to int16 first */
     ALONG_K     /* a vector of each holds 16 steps, and their products are summed into a scalar */
 } method;
 
 /* How far along k a step goes. */
-static const int step_depths[] = {[ONE_BY_ONE] = 1, [IN_PAIRS] = TN_WORD_BYTES, [ALONG_K] = TN_HELIUM_BYTES};
+static const int step_depths[] = {[ONE_BY_ONE] = 1, [BY_DOT2] = TN_WORD_BYTES, [ALONG_K] = TN_HELIUM_BYTES};
 
-enum { MOST_SCRATCH = 8192, MOST_HELD_VECTORS = 4 };
+enum { MAX_SCRATCH = 8192, MAX_HELD_VECTORS = 4 };
 
 typedef struct {
     tn_core core;
@@ -50,9 +50,9 @@ static product describe(tn_ctx *c, tn_core core, const tn_stage *stage) {
 }
 
 /* The last tile goes back over rows that are done, so a height that divides them well can beat a greater one. */
-static int best_height(const product *p, int most, int64_t row_bytes) {
+static int best_height(const product *p, int max, int64_t row_bytes) {
     int best = 1;
-    for (int height = 2; height <= most && height <= p->rows && height * row_bytes <= MOST_SCRATCH; height++)
+    for (int height = 2; height <= max && height <= p->rows && height * row_bytes <= MAX_SCRATCH; height++)
         if (tn_ceil_div(p->rows, height) * (height + 1) <= tn_ceil_div(p->rows, best) * (best + 1)) best = height;
     return best;
 }
@@ -62,23 +62,23 @@ static void choose_tile(product *p) {
     bool has_bytes = p->patch.element->dtype == TN_I8 && tn_fits_type(p->gemm.right, TN_I8);
     bool is_float = p->gemm.right->dtype == TN_F32;
     int64_t row_bytes = p->depth * tn_dtypes[p->patch.element->dtype].bytes;
-    p->how = !has_bytes || p->core == TN_CORE_PLAIN ? ONE_BY_ONE : p->core == TN_CORE_DSP ? IN_PAIRS : ALONG_K;
+    p->how = !has_bytes || p->core == TN_CORE_PLAIN ? ONE_BY_ONE : p->core == TN_CORE_DSP ? BY_DOT2 : ALONG_K;
     p->lanes = p->how == ONE_BY_ONE && p->core == TN_CORE_HELIUM ? TN_HELIUM_LANES : 1;
     if (p->how == ALONG_K) {
         p->height = 1, p->width = TN_HELIUM_LANES;
-    } else if (p->how == IN_PAIRS) {
+    } else if (p->how == BY_DOT2) {
         p->height = best_height(p, 4, 2 * row_bytes), p->width = p->height > 2 ? 2 : 4;
     } else {
         p->height = best_height(p, is_float && p->lanes == 1 ? 4 : 2, row_bytes);
         p->width = p->lanes > 1 || (is_float && p->height == 1) ? 8 : 4;
     }
-    p->width = (int)tn_imin(p->width, tn_round_up(p->columns, p->how == IN_PAIRS ? 2 : p->lanes));
+    p->width = (int)tn_imin(p->width, tn_round_up(p->columns, p->how == BY_DOT2 ? 2 : p->lanes));
     p->steps = tn_ceil_div(p->depth, step_depths[p->how]);
 }
 
 /* Which of a step's columns, and which of its k, the nth of its weights is for. */
 static void place_in_step(tn_ctx *c, const product *p, tn_expr *nth, tn_expr **column, tn_expr **k) {
-    if (p->how == IN_PAIRS) {
+    if (p->how == BY_DOT2) {
         tn_exprs part = tn_unflatten(c, tn_exprs_from_ints(c, TN_INTS(c, 2, p->width / 2, 2, 2)), nth);
         *column = tn_add(c, tn_times(c, part.v[1], 2), part.v[3]);
         *k = tn_add(c, tn_times(c, part.v[2], 2), part.v[0]);
@@ -112,9 +112,9 @@ static void plan_scratch(tn_ctx *c, product *p) {
     tn_expr *stride = element->op == TN_LOAD ? tn_stride(c, element->arg[0], k) : NULL;
     bool is_direct = stride && tn_is_int(tn_is_whole_patch(c, p->patch), true) && p->depth % step == 0 &&
                      (p->how == ONE_BY_ONE || tn_is_int(stride, 1));
-    int64_t rows = p->how == IN_PAIRS ? 1 : p->height;
+    int64_t rows = p->how == BY_DOT2 ? 1 : p->height;
     if (!is_direct) p->gathered = tn_scratch(c, element->dtype, tn_index(c, rows * p->steps * step));
-    if (p->how == IN_PAIRS && p->height > 1) p->pairs = tn_scratch(c, TN_I32, tn_index(c, p->height * p->steps * 2));
+    if (p->how == BY_DOT2 && p->height > 1) p->pairs = tn_scratch(c, TN_I32, tn_index(c, p->height * p->steps * 2));
 }
 
 static tn_exprs position_of(tn_ctx *c, const product *p, const block *b, tn_expr *row, tn_expr *column) {
@@ -135,9 +135,9 @@ static tn_expr *gathered_start(tn_ctx *c, const product *p, tn_expr *row) {
 static tn_expr *read_step(tn_ctx *c, const product *p, const block *b, tn_expr *row, tn_expr *step) {
     int depth = step_depths[p->how];
     tn_vector v = tn_vector_at(c, depth, tn_times(c, step, depth), NULL);
-    return tn_widen(c, &v,
-                    p->gathered ? tn_load(c, p->gathered, tn_add(c, gathered_start(c, p, row), v.position))
-                                : tn_patch_element(c, patch_of(c, p, b, row), v.position));
+    return tn_vectorize(c, &v,
+                        p->gathered ? tn_load(c, p->gathered, tn_add(c, gathered_start(c, p, row), v.position))
+                                    : tn_patch_element(c, patch_of(c, p, b, row), v.position));
 }
 
 static tn_expr *pair_index(tn_ctx *c, const product *p, tn_expr *row, tn_expr *step, int which) {
@@ -158,7 +158,7 @@ static void prepare_rows(tn_ctx *c, const product *p, block *b) {
     if (p->gathered) tn_gather_patch(c, p->core, patch_of(c, p, b, row), p->gathered, gathered_start(c, p, row));
     if (p->pairs) widen_row(c, p, b, row);
     tn_end(c);
-    for (int step = 0; p->how == ALONG_K && p->steps <= MOST_HELD_VECTORS && step < p->steps; step++)
+    for (int step = 0; p->how == ALONG_K && p->steps <= MAX_HELD_VECTORS && step < p->steps; step++)
         TN_PUSH(c, b->held, tn_let(c, "x", read_step(c, p, b, tn_index(c, 0), tn_index(c, step))));
 }
 
@@ -173,7 +173,7 @@ typedef struct {
 static tn_expr *read_weights(tn_ctx *c, const product *p, const tile *t, tn_expr *step, int first, int lanes) {
     tn_vector v = tn_vector_at(c, lanes, tn_index(c, first), NULL);
     return tn_let(c, "w",
-                  tn_widen(c, &v, tn_at(c, p->packed, TN_EXPRS(c, t->block->group, t->panel, step, v.position))));
+                  tn_vectorize(c, &v, tn_at(c, p->packed, TN_EXPRS(c, t->block->group, t->panel, step, v.position))));
 }
 
 static void step_one_by_one(tn_ctx *c, const product *p, const tile *t, tn_expr *step) {
@@ -189,7 +189,7 @@ static void step_one_by_one(tn_ctx *c, const product *p, const tile *t, tn_expr 
     }
 }
 
-static void step_in_pairs(tn_ctx *c, const product *p, const tile *t, tn_expr *step) {
+static void step_by_dot2(tn_ctx *c, const product *p, const tile *t, tn_expr *step) {
     tn_expr *word = p->pairs ? NULL : tn_let(c, "word", read_step(c, p, t->block, tn_index(c, 0), step));
     for (int which = 0; which < 2; which++)
         for (int first = 0; first < t->per_row; first += 2) {
@@ -203,7 +203,7 @@ static void step_in_pairs(tn_ctx *c, const product *p, const tile *t, tn_expr *s
                                          : tn_load(c, p->pairs, pair_index(c, p, tn_index(c, row), step, which)));
                 TN_EACH (w, weights) {
                     tn_expr *sum = t->sums.v[row * t->per_row + first + w_at];
-                    tn_assign(c, sum, tn_dot(c, TN_DOT_PAIRS, x, w, sum));
+                    tn_assign(c, sum, tn_dot(c, TN_DOT2, x, w, sum));
                 }
             }
         }
@@ -221,10 +221,10 @@ static void step_along_k(tn_ctx *c, const product *p, const tile *t, tn_expr *st
 /* Enough that counting turns costs little, and if it can be, a number that leaves no steps over. */
 static int unrolled_steps(const product *p) {
     if (p->core == TN_CORE_PLAIN) return 1;
-    int most = p->how == ALONG_K ? 9 : p->how == IN_PAIRS ? 4 : 2;
-    for (int steps = most; 2 * steps > most; steps--)
+    int max = p->how == ALONG_K ? 9 : p->how == BY_DOT2 ? 4 : 2;
+    for (int steps = max; 2 * steps > max; steps--)
         if (p->steps % steps == 0) return steps;
-    return most;
+    return max;
 }
 
 static void emit_tile(tn_ctx *c, const product *p, const block *b, tn_expr *column, int count) {
@@ -235,9 +235,9 @@ static void emit_tile(tn_ctx *c, const product *p, const block *b, tn_expr *colu
     tn_blocked_sums blocks = tn_begin_blocked_sums(c, TN_ADD, t.sums, tn_index(c, p->steps), TN_GEMM_BLOCK);
     for (tn_strips s = tn_strips_of(c, tn_index(c, p->steps), unrolled); tn_next_strip(c, &s);) {
         for (int i = 0; i < (s.count ? s.count->value.i : unrolled); i++)
-            (p->how == ALONG_K    ? step_along_k
-             : p->how == IN_PAIRS ? step_in_pairs
-                                  : step_one_by_one)(c, p, &t, tn_plus(c, s.start, i));
+            (p->how == ALONG_K   ? step_along_k
+             : p->how == BY_DOT2 ? step_by_dot2
+                                 : step_one_by_one)(c, p, &t, tn_plus(c, s.start, i));
         if (!s.count) tn_count_terms(c, &blocks, unrolled);
     }
     tn_end_blocked_sums(c, &blocks);
@@ -251,7 +251,7 @@ static void emit_tile(tn_ctx *c, const product *p, const block *b, tn_expr *colu
         }
 }
 
-bool tn_emit_micro_product(tn_ctx *c, tn_core core, const tn_stage *stage) {
+bool tn_emit_micro_gemm(tn_ctx *c, tn_core core, const tn_stage *stage) {
     product p = describe(c, core, stage);
     if (p.gemm.row_axes.len < p.gemm.at.len - 1) return false; /* a batch of weight matrices */
     choose_tile(&p);

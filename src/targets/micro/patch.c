@@ -80,7 +80,7 @@ static void copy_run(tn_ctx *c, tn_core core, tn_expr *var, int64_t extent, tn_e
         for (int64_t done = 0, count = s.count ? s.count->value.i : width; done < count;) {
             tn_vector v = tn_vector_at(c, piece_of(core, value->dtype, count - done), tn_plus(c, s.start, done), NULL);
             tn_store_vector(c, &v, tn_substitute_one(c, place, var, v.position),
-                            tn_widen(c, &v, tn_substitute_one(c, value, var, v.position)));
+                            tn_vectorize(c, &v, tn_substitute_one(c, value, var, v.position)));
             done += v.lanes;
         }
 }

@@ -9,7 +9,7 @@
 enum { TN_WORD_BYTES = 4, TN_HELIUM_BYTES = 16, TN_HELIUM_LANES = 4 };
 
 /* Each emits a whole kernel, or nothing if it returns false. */
-bool tn_emit_micro_product(tn_ctx *c, tn_core core, const tn_stage *stage);
+bool tn_emit_micro_gemm(tn_ctx *c, tn_core core, const tn_stage *stage);
 bool tn_emit_micro_depthwise(tn_ctx *c, tn_core core, const tn_stage *stage);
 
 static inline bool tn_fits_type(const tn_expr *e, tn_dtype t) {

@@ -48,7 +48,7 @@ static void add_transfer(tn_ctx *c, tn_vta_assembler *a, tn_vta_instruction i) {
 }
 
 void tn_vta_transfer(tn_ctx *c, tn_vta_assembler *a, tn_vta_instruction instruction) {
-    if (instruction.stride <= TN_VTA_MOST_SIZE || instruction.size[0] <= 1) {
+    if (instruction.stride <= TN_VTA_MAX_SIZE || instruction.size[0] <= 1) {
         add_transfer(c, a, instruction);
         return;
     }

@@ -57,9 +57,9 @@ static double estimate(const tn_vta_problem *p, const tn_vta_tiling *t) {
 }
 
 /* The sizes that cut a length into nearly equal parts, in rising order. */
-static tn_ints even_cuts(tn_ctx *c, int64_t length, int64_t most) {
+static tn_ints even_cuts(tn_ctx *c, int64_t length, int64_t max) {
     tn_ints sizes = {0};
-    for (int64_t size = 1; size <= tn_imin(length, most); size++)
+    for (int64_t size = 1; size <= tn_imin(length, max); size++)
         if (size == tn_ceil_div(length, tn_ceil_div(length, size))) TN_PUSH(c, sizes, size);
     return sizes;
 }
@@ -82,10 +82,10 @@ static bool consider(search *s, tn_vta_tiling t) {
 }
 
 tn_vta_tiling tn_vta_choose_tiling(tn_ctx *c, const tn_vta_problem *p) {
-    int64_t most = tn_vta_depth(&p->config, TN_VTA_ACC) / 2;
-    tn_ints blocks = even_cuts(c, p->bundle_out, most), in_blocks = even_cuts(c, p->bundle_in, most);
-    tn_ints rows = even_cuts(c, p->y.out, most), columns = even_cuts(c, p->x.out, most);
-    tn_ints tap_rows = even_cuts(c, p->y.taps, most);
+    int64_t max = tn_vta_depth(&p->config, TN_VTA_ACC) / 2;
+    tn_ints blocks = even_cuts(c, p->bundle_out, max), in_blocks = even_cuts(c, p->bundle_in, max);
+    tn_ints rows = even_cuts(c, p->y.out, max), columns = even_cuts(c, p->x.out, max);
+    tn_ints tap_rows = even_cuts(c, p->y.taps, max);
     search s = {p, .cycles = INFINITY};
     TN_EACH (block_count, blocks)
         TN_EACH (row_count, rows)

@@ -10,7 +10,7 @@
 
 TN_CUDA_FUNCTIONS(RIG_EXPORT)
 
-enum { MOST_ARGUMENTS = 4096 / 8 };
+enum { MAX_ARGUMENTS = 4096 / 8 };
 
 struct CUstream_st {
     rig_commands queued;
@@ -157,8 +157,8 @@ unsigned cuLaunchKernel(tn_cu_function function, unsigned grid_x, unsigned grid_
     const rig_kernel *kernel = (const rig_kernel *)function;
     if (grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1 || shared_bytes || extra)
         rig_fail("only plain, one-dimensional launches are implemented");
-    if (kernel->argument_count > MOST_ARGUMENTS) rig_fail("%s has over 4 KB of parameters", kernel->name);
-    unsigned long long values[MOST_ARGUMENTS];
+    if (kernel->argument_count > MAX_ARGUMENTS) rig_fail("%s has over 4 KB of parameters", kernel->name);
+    unsigned long long values[MAX_ARGUMENTS];
     for (int i = 0; i < kernel->argument_count; i++) memcpy(&values[i], arguments[i], sizeof *values);
     rig_log("%s %s", stream->capture ? "capture" : "launch", kernel->name);
     return rig_add_launch(commands(stream), kernel, values, grid_x, block_x), 0;

@@ -7,7 +7,7 @@
 #include "objects.h"
 
 enum { ENCODING, ENCODED, COMMITTED, COMPLETED = 4, FAILED = 5 }; /* a command buffer's number */
-enum { FAST_MATH_OFF = 1, OLDEST_LANGUAGE = (2 << 16) + 3, MOST_CONSTANT_BYTES = 4096 };
+enum { FAST_MATH_OFF = 1, OLDEST_LANGUAGE = (2 << 16) + 3, MAX_CONSTANT_BYTES = 4096 };
 
 typedef struct {
     uintptr_t width, height, depth;
@@ -116,7 +116,7 @@ METHOD(set_buffer) {
 METHOD(set_bytes) {
     const void *from = va_arg(args, const void *);
     uintptr_t bytes = NUMBER(), index = NUMBER();
-    if (bytes > MOST_CONSTANT_BYTES) rig_fail("setBytes takes at most 4 KB");
+    if (bytes > MAX_CONSTANT_BYTES) rig_fail("setBytes takes at most 4 KB");
     object *copy = make("MTLBuffer", NULL, memcpy(rig_allocate(bytes), from, bytes), bytes);
     fill_slot(self, copy, 0, index);
     return copy->references--;

@@ -130,9 +130,9 @@ static tn_node *import_while_loop(tn_ctx *c, tn_mx_call *op) {
         TN_PUSH(c, r.states, passed.v[place]);
         TN_PUSH(c, initial, op->in.v[passed.v[place]]);
     }
-    tn_expr *most = tn_index(c, tn_mx_count(c, op, "max_iterations"));
-    tn_nodes results = tn_loop_nodes(c, most, run_condition(c, op, op->in), initial, while_turn, &r);
-    for (int i = initial.len; i < results.len; i++) results.v[i] = tn_fit_axis(c, results.v[i], 0, most, 0);
+    tn_expr *max = tn_index(c, tn_mx_count(c, op, "max_iterations"));
+    tn_nodes results = tn_loop_nodes(c, max, run_condition(c, op, op->in), initial, while_turn, &r);
+    for (int i = initial.len; i < results.len; i++) results.v[i] = tn_fit_axis(c, results.v[i], 0, max, 0);
     op->out = rotated(c, results, initial.len);
     return NULL;
 }

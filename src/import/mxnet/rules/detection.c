@@ -47,7 +47,7 @@ static tn_node *import_box_nms(tn_ctx *c, tn_mx_call *op) {
     int lists = tn_rank(x) - 2;
     tn_expr *batch = tn_element_count(c, tn_exprs_slice(c, x->shape, 0, lists));
     tn_node *rows = tn_reshape(c, x, tn_exprs_splice(c, x->shape, 0, lists, TN_EXPRS(c, batch)));
-    int64_t first = read_column(c, op, "coord_start", 2, TN_BOX_SIZE, rows), most = tn_mx_int(c, op, "topk", -1);
+    int64_t first = read_column(c, op, "coord_start", 2, TN_BOX_SIZE, rows), max = tn_mx_int(c, op, "topk", -1);
     tn_suppression of = {tn_mx_columns(c, rows, first, TN_BOX_SIZE),
                          tn_mx_column(c, rows, read_column(c, op, "score_index", 1, 1, rows)),
                          read_form(c, op, "in_format", TN_BOX_CORNERS)};
@@ -62,8 +62,8 @@ static tn_node *import_box_nms(tn_ctx *c, tn_mx_call *op) {
         if (!ignores_class) of.labels = tn_cast_node(c, TN_I32, classes);
     }
     tn_box_form form = read_form(c, op, "out_format", TN_BOX_CORNERS);
-    if (most == 0) return op->in.v[0];
-    tn_node *best = tn_mx_pick_best(c, of.scores, counts, most);
+    if (max == 0) return op->in.v[0];
+    tn_node *best = tn_mx_pick_best(c, of.scores, counts, max);
     tn_node *kept = tn_take_picks(c, rows, tn_take_picks(c, best, tn_mx_suppress_picks(c, of, best), -1), -1);
     kept = tn_fit_axis(c, in_other_form(c, kept, first, of.form, form), 1, rows->shape.v[1], -1);
     return tn_mx_narrowed(c, op, tn_reshape(c, kept, x->shape));
@@ -75,7 +75,7 @@ static tn_node *import_box_iou(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_node *import_box_decode(tn_ctx *c, tn_mx_call *op) {
-    tn_box_coding how = {read_form(c, op, "format", TN_BOX_CENTRE), .most_growth = tn_mx_real(c, op, "clip", -1)};
+    tn_box_coding how = {read_form(c, op, "format", TN_BOX_CENTRE), .max_growth = tn_mx_real(c, op, "clip", -1)};
     for (int i = 0; i < TN_BOX_SIZE; i++) how.factors[i] = tn_mx_real(c, op, tn_format(c, "std%d", i), 1);
     return tn_mx_narrowed(c, op, tn_decode_boxes(c, op->in.v[0], op->in.v[1], how));
 }

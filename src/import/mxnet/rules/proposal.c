@@ -94,14 +94,14 @@ static tn_node *import_proposal(tn_ctx *c, tn_mx_call *op) {
                                      (tn_box_coding){TN_BOX_CORNERS, {1, 1, 1, 1}});
     tn_suppression of = {within_picture(c, boxes, info), tn_mx_column(c, by_box(c, scores, count, 1), 0),
                          TN_BOX_CORNERS};
-    of.most = tn_index(c, tn_mx_int_from(c, op, "rpn_post_nms_top_n", 300, 1));
+    of.max = tn_index(c, tn_mx_int_from(c, op, "rpn_post_nms_top_n", 300, 1));
     of.overlap = tn_scalar(c, all->dtype, tn_mx_real(c, op, "threshold", 0.7));
     demote_small(c, &of,
                  tn_map2(c, TN_MUL, tn_mx_columns(c, info, 2, 1),
                          tn_scalar(c, all->dtype, (double)tn_mx_int(c, op, "rpn_min_size", 16))));
     tn_node *best = tn_mx_pick_best(c, of.scores, tn_map2(c, TN_EQ, of.scores, of.scores),
                                     tn_mx_int(c, op, "rpn_pre_nms_top_n", 6000));
-    tn_node *kept = tn_take_picks(c, best, cycled(c, tn_mx_suppress_picks(c, of, best), of.most), -1);
+    tn_node *kept = tn_take_picks(c, best, cycled(c, tn_mx_suppress_picks(c, of, best), of.max), -1);
     TN_PUSH(c, op->out, tn_mx_narrowed(c, op, as_regions(c, tn_take_picks(c, of.boxes, kept, 0))));
     TN_PUSH(
         c, op->out,

@@ -128,7 +128,7 @@ static tn_node *own_channels(tn_ctx *c, tn_node *pooled) {
 
 static tn_node *align_regions(tn_ctx *c, tn_mx_call *op, tn_regions regions) {
     tn_alignment how = {tn_imax(tn_mx_int(c, op, "sample_ratio", -1), 0), tn_mx_flag(c, op, "aligned", false)};
-    if (how.samples > TN_MOST_SAMPLES) tn_fail(c, TN_UNSUPPORTED, "its sample_ratio is above %d", TN_MOST_SAMPLES);
+    if (how.samples > TN_MAX_SAMPLES) tn_fail(c, TN_UNSUPPORTED, "its sample_ratio is above %d", TN_MAX_SAMPLES);
     tn_node *pooled = tn_align_regions(c, tn_mx_pictures(c, op), regions, how);
     return tn_mx_flag(c, op, "position_sensitive", false) ? own_channels(c, pooled) : pooled;
 }

@@ -53,7 +53,7 @@ static tn_node *import_reverse(tn_ctx *c, tn_mx_call *op) {
 
 enum { DATA, PARAMETERS, HIDDEN, MEMORY };
 enum { RELU, TANH, LSTM, GRU };
-enum { MOST_LAYERS = 1024 };
+enum { MAX_LAYERS = 1024 };
 
 typedef struct {
     tn_mx_call *op;
@@ -131,7 +131,7 @@ static tn_node *import_rnn(tn_ctx *c, tn_mx_call *op) {
     int mode = tn_mx_choice(c, op, tn_mx_required(c, op, "mode"), "rnn_relu rnn_tanh lstm gru");
     tn_mx_expect_inputs(c, op, mode == LSTM ? 4 : 3);
     int64_t layers = tn_mx_count(c, op, "num_layers");
-    if (layers > MOST_LAYERS) tn_fail(c, TN_UNSUPPORTED, "it has more than %d layers", MOST_LAYERS);
+    if (layers > MAX_LAYERS) tn_fail(c, TN_UNSUPPORTED, "it has more than %d layers", MAX_LAYERS);
     bool goes_back = tn_mx_flag(c, op, "bidirectional", false);
     stack s = {op, describe_cell(mode), tn_index(c, tn_mx_count(c, op, "state_size")), tn_index(c, 0)};
     prepare_stack(c, &s, layers, 1 + goes_back);

@@ -4,7 +4,7 @@
 
 #include "import/mxnet/rule.h"
 
-enum { MOST_PARTS = 1 << 16 };
+enum { MAX_PARTS = 1 << 16 };
 
 /* As for tn_slice_ranges. None, or the end of the list, gives `otherwise`. */
 static tn_expr *limit_at(tn_ctx *c, tn_mx_reals list, int i, int64_t otherwise) {
@@ -74,7 +74,7 @@ static tn_node *import_crop(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_exprs equal_parts(tn_ctx *c, tn_expr *size, int64_t count, bool may_differ) {
-    if (count > MOST_PARTS) tn_fail(c, TN_UNSUPPORTED, "it has more than %d outputs", MOST_PARTS);
+    if (count > MAX_PARTS) tn_fail(c, TN_UNSUPPORTED, "it has more than %d outputs", MAX_PARTS);
     if (!may_differ) return tn_equal_parts(c, size, (int)count);
     tn_expr *parts = tn_index(c, count), *left = tn_mod(c, size, parts), *each = tn_floor_div(c, size, parts);
     tn_exprs sizes = {0};

@@ -195,7 +195,7 @@ static tn_node *mean_of_bins(tn_ctx *c, tn_node *x, int axis, tn_expr *bins) {
     tn_expr *at = tn_add(c, first, tn_reduce_over(c, &d, TN_EXPRS(c, tn_plus(c, tn_div_up(c, size, bins), 1))).v[0]);
     tn_expr *item =
         tn_when(c, tn_lt(c, at, end), tn_read(c, x, tn_exprs_with(c, d.at, axis, at)), tn_number(c, x->dtype, 0));
-    d.value = tn_div(c, tn_add_fold(c, &d, TN_ADD, item), tn_cast(c, x->dtype, tn_sub(c, end, first)));
+    d.value = tn_div(c, tn_add_reduction(c, &d, TN_ADD, item), tn_cast(c, x->dtype, tn_sub(c, end, first)));
     return tn_compute_node(c, "adaptive pool", &d);
 }
 

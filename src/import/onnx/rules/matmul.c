@@ -50,7 +50,7 @@ static tn_node *import_grouped_matmul(tn_ctx *c, tn_onnx_call *op) {
             *pick = tn_read(c, picks, tn_exprs_slice(c, d.at, 0, 2));
     tn_expr *weight = tn_read(c, weights, TN_EXPRS(c, tn_from_end(c, pick, groups), k, d.at.v[2]));
     tn_expr *product = tn_mul(c, tn_read(c, x, TN_EXPRS(c, d.at.v[0], k)), tn_check_index(c, weight, pick, groups));
-    d.value = tn_add_fold(c, &d, TN_ADD, product);
+    d.value = tn_add_reduction(c, &d, TN_ADD, product);
     tn_node *y = tn_compute_node(c, "grouped matmul", &d);
     if (op->in.v[3]) {
         tn_node *bias = tn_with_rank(c, widened(c, op, 3), 2, 2, "its bias");

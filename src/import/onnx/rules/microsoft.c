@@ -88,8 +88,8 @@ static tn_node *import_gemm(tn_ctx *c, tn_onnx_call *op) {
     tn_node **in = op->in.v, *a = gemm_matrix(c, op, A, "transA"), *b = gemm_matrix(c, op, B, "transB");
     tn_quantization of_a = quantization_at(c, op, A_SCALE);
     tn_node *b_scale = tn_per_axis(c, in[B_SCALE], b, 1, "its second scale");
-    a = tn_centered_codes(c, a, of_a.zero_point);
-    b = tn_centered_codes(c, b, tn_per_axis(c, in[B_ZERO], b, 1, "its second zero point"));
+    a = tn_subtract_zero_point(c, a, of_a.zero_point);
+    b = tn_subtract_zero_point(c, b, tn_per_axis(c, in[B_ZERO], b, 1, "its second zero point"));
     tn_node *sums = tn_matmul(c, a, b);
     if (in[BIAS]) {
         tn_require_stretches(c, in[BIAS], sums->shape, "its bias");

@@ -1,7 +1,7 @@
 /* Counting n-grams of integers. */
 #include "import/onnx/rule.h"
 
-enum { LONGEST = 16, MOST_OUTPUTS = 1 << 22 };
+enum { LONGEST = 16, MAX_OUTPUTS = 1 << 22 };
 
 /* Tables with a row for each output. One that counts nothing has a length of 0. */
 typedef struct {
@@ -15,7 +15,7 @@ static vocabulary read_vocabulary(tn_ctx *c, tn_onnx_call *op) {
         tn_fail(c, TN_UNSUPPORTED, "strings are not supported; map them to integers first");
     tn_ints pool = tn_onnx_ints(c, op, "pool_int64s"), starts = tn_onnx_ints(c, op, "ngram_counts");
     int count = tn_onnx_ints(c, op, "ngram_indexes").len;
-    tn_ints slots = tn_onnx_ints_in(c, op, "ngram_indexes", count, 0, 0, MOST_OUTPUTS);
+    tn_ints slots = tn_onnx_ints_in(c, op, "ngram_indexes", count, 0, 0, MAX_OUTPUTS);
     tn_floats weights = tn_onnx_floats(c, op, "weights");
     int64_t shortest = tn_onnx_int_in(c, op, "min_gram_length", 0, 1, LONGEST);
     vocabulary v = {.width = tn_onnx_int_in(c, op, "max_gram_length", 0, shortest, LONGEST)};
@@ -40,13 +40,13 @@ static vocabulary read_vocabulary(tn_ctx *c, tn_onnx_call *op) {
     return v;
 }
 
-static tn_node *count_ngrams(tn_ctx *c, tn_node *x, const vocabulary *v, int64_t most_skip) {
+static tn_node *count_ngrams(tn_ctx *c, tn_node *x, const vocabulary *v, int64_t max_skip) {
     int last = tn_rank(x) - 1;
     tn_expr *outputs = tn_index(c, v->outputs), *size = x->shape.v[last];
     tn_node *items = tn_constant(c, TN_I64, TN_EXPRS(c, outputs, tn_index(c, v->width)), v->items);
     tn_node *lengths = tn_constant(c, TN_I64, TN_EXPRS(c, outputs), v->lengths);
     tn_compute d = tn_begin_compute(c, tn_exprs_with(c, x->shape, last, outputs));
-    tn_exprs over = tn_reduce_over(c, &d, TN_EXPRS(c, tn_min(c, tn_index(c, most_skip + 1), size), size));
+    tn_exprs over = tn_reduce_over(c, &d, TN_EXPRS(c, tn_min(c, tn_index(c, max_skip + 1), size), size));
     tn_expr *skip = over.v[0], *start = over.v[1], *length = tn_read(c, lengths, TN_EXPRS(c, d.at.v[last]));
     /* A single item is counted once, and not once for each skip. */
     tn_expr *matches = tn_lt(c, tn_cast(c, TN_I64, tn_lt(c, tn_index(c, 0), skip)), length);
@@ -57,7 +57,7 @@ static tn_node *count_ngrams(tn_ctx *c, tn_node *x, const vocabulary *v, int64_t
         is_same = tn_when(c, tn_lt(c, position, size), is_same, tn_bool(c, false));
         matches = tn_and(c, matches, tn_or(c, tn_le(c, length, tn_int(c, TN_I64, i)), is_same));
     }
-    d.value = tn_add_fold(c, &d, TN_ADD, tn_cast(c, TN_F32, matches));
+    d.value = tn_add_reduction(c, &d, TN_ADD, tn_cast(c, TN_F32, matches));
     return tn_compute_node(c, "count n-grams", &d);
 }
 

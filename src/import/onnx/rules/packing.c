@@ -42,7 +42,7 @@ static tn_node *recut(tn_ctx *c, tn_node *x, int axis, int64_t from, int64_t to,
     tn_expr *source = read_padded(c, x, d.at, axis, tn_floor_div(c, place, width));
     tn_expr *lowered = tn_binary(c, TN_SHIFT_RIGHT, source, tn_cast(c, TN_U64, tn_mod(c, place, width)));
     tn_expr *raised = tn_binary(c, TN_SHIFT_LEFT, tn_and(c, lowered, tn_int(c, TN_U64, 1)), tn_cast(c, TN_U64, bit));
-    d.value = tn_add_fold(c, &d, TN_ADD, raised);
+    d.value = tn_add_reduction(c, &d, TN_ADD, raised);
     return tn_compute_node(c, "recut bits", &d);
 }
 
@@ -65,7 +65,7 @@ static tn_node *import_pack(tn_ctx *c, tn_onnx_call *op) {
     tn_compute d = tn_begin_compute(c, tn_exprs_with(c, x->shape, p.axis, groups));
     tn_exprs digit = tn_reduce_over(c, &d, p.weights->shape);
     tn_expr *code = read_padded(c, x, d.at, p.axis, tn_add(c, tn_times(c, d.at.v[p.axis], p.digits), digit.v[0]));
-    d.value = tn_add_fold(c, &d, TN_ADD, tn_mul(c, code, tn_read(c, p.weights, digit)));
+    d.value = tn_add_reduction(c, &d, TN_ADD, tn_mul(c, code, tn_read(c, p.weights, digit)));
     tn_node *numbers = tn_compute_node(c, "pack", &d);
     return tn_cast_node(c, word,
                         recut(c, numbers, p.axis, p.width, word_bits(c, word), words_for(c, &p, groups, word)));

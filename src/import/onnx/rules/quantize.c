@@ -47,8 +47,8 @@ static tn_node *per_line(tn_ctx *c, tn_node *values, const tn_node *matrix, int 
 }
 
 static tn_node *integer_matmul(tn_ctx *c, tn_node *a, tn_node *a_zero, tn_node *b, tn_node *b_zero) {
-    a = tn_centered_codes(c, a, per_line(c, a_zero, a, ROWS, "its first zero point"));
-    b = tn_centered_codes(c, b, per_line(c, b_zero, b, COLUMNS, "its second zero point"));
+    a = tn_subtract_zero_point(c, a, per_line(c, a_zero, a, ROWS, "its first zero point"));
+    b = tn_subtract_zero_point(c, b, per_line(c, b_zero, b, COLUMNS, "its second zero point"));
     return tn_matmul(c, a, b);
 }
 
@@ -82,8 +82,8 @@ static tn_node *import_qlinear_matmul(tn_ctx *c, tn_onnx_call *op) {
 /* Padding stands for the real number zero, so it comes after the zero point is taken away. */
 static tn_node *integer_conv(tn_ctx *c, tn_onnx_call *op, tn_node *x, tn_node *x_zero, tn_node *w, tn_node *w_zero) {
     tn_window window = tn_onnx_window(c, op, x, w);
-    x = tn_centered_codes(c, x, tn_as_scalar(c, x_zero, "its input's zero point"));
-    w = tn_centered_codes(c, w, tn_per_axis(c, w_zero, w, 0, "its weights' zero point"));
+    x = tn_subtract_zero_point(c, x, tn_as_scalar(c, x_zero, "its input's zero point"));
+    w = tn_subtract_zero_point(c, w, tn_per_axis(c, w_zero, w, 0, "its weights' zero point"));
     return tn_conv(c, x, w, window, tn_onnx_int(c, op, "group", 1));
 }
 

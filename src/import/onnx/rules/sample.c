@@ -35,7 +35,7 @@ static tn_node *import_roi_align(tn_ctx *c, tn_onnx_call *op) {
     tn_regions regions = {op->in.v[1], op->in.v[2], tn_onnx_float(c, op, "spatial_scale", 1),
                           tn_onnx_int_in(c, op, "output_height", 1, 1, TN_MAX_DIM),
                           tn_onnx_int_in(c, op, "output_width", 1, 1, TN_MAX_DIM)};
-    tn_alignment how = {tn_onnx_int_in(c, op, "sampling_ratio", 0, 0, TN_MOST_SAMPLES)};
+    tn_alignment how = {tn_onnx_int_in(c, op, "sampling_ratio", 0, 0, TN_MAX_SAMPLES)};
     how.half_pixel =
         op->opset >= 16 && !tn_onnx_choice(c, op, "coordinate_transformation_mode", "half_pixel output_half_pixel");
     how.keeps_largest = tn_onnx_choice(c, op, "mode", "avg max");

@@ -42,18 +42,18 @@ static tn_node *import_unique(tn_ctx *c, tn_onnx_call *op) {
 }
 
 /* Exporters say "no limit" with the largest int64. */
-static tn_expr *most_boxes(tn_ctx *c, tn_node *given) {
+static tn_expr *max_boxes(tn_ctx *c, tn_node *given) {
     if (!given) return tn_index(c, 0);
     const char *noun = "max_output_boxes_per_class";
-    tn_node *most = tn_cast_node(c, TN_I64, tn_as_scalar(c, given, noun));
-    most = tn_clip(c, most, tn_scalar(c, TN_I64, 0), tn_scalar(c, TN_I64, TN_MAX_DIM));
-    return tn_indices_of(c, most, 0, TN_MAX_DIM, noun).v[0];
+    tn_node *max = tn_cast_node(c, TN_I64, tn_as_scalar(c, given, noun));
+    max = tn_clip(c, max, tn_scalar(c, TN_I64, 0), tn_scalar(c, TN_I64, TN_MAX_DIM));
+    return tn_indices_of(c, max, 0, TN_MAX_DIM, noun).v[0];
 }
 
 static tn_node *import_non_max_suppression(tn_ctx *c, tn_onnx_call *op) {
     tn_suppression of = {op->in.v[0], op->in.v[1]};
     of.form = tn_onnx_flag(c, op, "center_point_box", false) ? TN_BOX_CENTRE : TN_BOX_ANY_CORNERS;
-    of.most = most_boxes(c, op->in.v[2]);
+    of.max = max_boxes(c, op->in.v[2]);
     of.overlap = op->in.v[3] ? tn_as_scalar(c, op->in.v[3], "iou_threshold") : tn_scalar(c, TN_F32, 0);
     of.threshold = tn_as_scalar(c, op->in.v[4], "score_threshold");
     return tn_list_kept_boxes(c, tn_suppress(c, of));

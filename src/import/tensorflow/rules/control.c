@@ -84,7 +84,7 @@ static tn_node *import_case(tn_ctx *c, tn_tf_call *op) {
 
 static tn_node *import_while(tn_ctx *c, tn_tf_call *op) {
     bodies loop = two_bodies(c, op, "cond", "body");
-    const tn_tf_linked *body = &function_named(c, op, loop.names.v[TN_TF_TURN])->linked;
+    const tn_tf_linked *body = &function_named(c, op, loop.names.v[TN_TF_ITERATION])->linked;
     bool *is_invariant = TN_NEW(c, bool, op->values.len);
     for (int i = 0; i < op->values.len && i < body->given.len && i < body->outputs.len; i++)
         is_invariant[i] = tn_tf_origin(body->outputs.v[i]).from == body->given.v[i];

@@ -9,9 +9,9 @@ static tn_node *scalar_input(tn_ctx *c, const tn_tf_call *op, int nth, const cha
 
 /* The variant is the version. */
 static tn_node *import_suppression(tn_ctx *c, tn_tf_call *op) {
-    enum { BOXES, SCORES, MOST, OVERLAP, THRESHOLD, SOFTNESS };
+    enum { BOXES, SCORES, MAX, OVERLAP, THRESHOLD, SOFTNESS };
     tn_suppression of = {op->in.v[BOXES], op->in.v[SCORES], TN_BOX_ANY_CORNERS, .softens_only = true};
-    of.most = tn_size_of(c, op->in.v[MOST], "its output size");
+    of.max = tn_size_of(c, op->in.v[MAX], "its output size");
     of.overlap = scalar_input(c, op, OVERLAP, "its overlap threshold");
     of.threshold = scalar_input(c, op, THRESHOLD, "its score threshold");
     of.softness = scalar_input(c, op, SOFTNESS, "its sigma");
@@ -24,15 +24,15 @@ static tn_node *import_suppression(tn_ctx *c, tn_tf_call *op) {
 }
 
 static tn_node *import_combined_suppression(tn_ctx *c, tn_tf_call *op) {
-    enum { BOXES, SCORES, MOST_PER_CLASS, MOST, OVERLAP, THRESHOLD };
+    enum { BOXES, SCORES, MAX_PER_CLASS, MAX, OVERLAP, THRESHOLD };
     tn_suppression of = {tn_move_axis(c, tn_with_rank(c, op->in.v[BOXES], 4, 4, "its boxes"), 2, 1),
                          tn_move_axis(c, tn_with_rank(c, op->in.v[SCORES], 3, 3, "its scores"), 2, 1),
                          TN_BOX_ANY_CORNERS};
-    of.most = tn_size_of(c, op->in.v[MOST_PER_CLASS], "its size for each class");
+    of.max = tn_size_of(c, op->in.v[MAX_PER_CLASS], "its size for each class");
     of.overlap = scalar_input(c, op, OVERLAP, "its overlap threshold");
     of.threshold = scalar_input(c, op, THRESHOLD, "its score threshold");
-    tn_expr *slots = tn_size_of(c, op->in.v[MOST], "its total size");
-    if (tn_tf_flag(c, op, "pad_per_class", false)) slots = tn_min(c, slots, tn_mul(c, of.most, of.scores->shape.v[1]));
+    tn_expr *slots = tn_size_of(c, op->in.v[MAX], "its total size");
+    if (tn_tf_flag(c, op, "pad_per_class", false)) slots = tn_min(c, slots, tn_mul(c, of.max, of.scores->shape.v[1]));
     tn_detections found = tn_detect_by_class(c, of, slots);
     tn_node *boxes = tn_cast_node(c, TN_F32, found.boxes);
     if (tn_tf_flag(c, op, "clip_boxes", true))

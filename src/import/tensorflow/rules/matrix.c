@@ -5,8 +5,8 @@
 #include "ops/shape/indexing.h"
 #include "runtime/manifest.h"
 
-static tn_node *factor(tn_ctx *c, tn_tf_call *op, int nth, const char *flag, int most_axes) {
-    tn_node *x = tn_with_rank(c, op->in.v[nth], 2, most_axes, "its input");
+static tn_node *factor(tn_ctx *c, tn_tf_call *op, int nth, const char *flag, int max_axes) {
+    tn_node *x = tn_with_rank(c, op->in.v[nth], 2, max_axes, "its input");
     x = tn_cast_node(c, tn_tf_type(c, op, "Tout", x->dtype), x);
     return tn_tf_flag(c, op, flag, false) ? tn_transpose_matrices(c, x) : x;
 }
@@ -33,8 +33,8 @@ static tn_node *import_determinant(tn_ctx *c, tn_tf_call *op) { return tn_determ
 
 /* A negative count keeps the whole triangle. */
 static tn_expr *is_within(tn_ctx *c, tn_expr *distance, tn_node *count) {
-    tn_expr *most = tn_cast(c, TN_I64, tn_read_scalar(c, tn_as_scalar(c, count, "its number of diagonals")));
-    return tn_or(c, tn_lt(c, most, tn_like(c, most, 0)), tn_le(c, tn_cast(c, TN_I64, distance), most));
+    tn_expr *max = tn_cast(c, TN_I64, tn_read_scalar(c, tn_as_scalar(c, count, "its number of diagonals")));
+    return tn_or(c, tn_lt(c, max, tn_like(c, max, 0)), tn_le(c, tn_cast(c, TN_I64, distance), max));
 }
 
 static tn_node *import_band(tn_ctx *c, tn_tf_call *op) {

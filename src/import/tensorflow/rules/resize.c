@@ -51,7 +51,7 @@ static tn_node *apply_table(tn_ctx *c, tn_node *x, const tn_pixel_axis *r, tn_co
     tn_exprs entry = TN_EXPRS(c, d.at.v[r->axis], tn_reduce_over(c, &d, TN_EXPRS(c, table.shape.v[1])).v[0]);
     tn_expr *pixel = real(c, tn_read(c, x, tn_exprs_with(c, d.at, r->axis, tn_read_index(c, sources, entry))));
     tn_expr *part = tn_read(c, weights, entry), *zero = number(c, 0);
-    d.value = tn_add_fold(c, &d, TN_ADD, tn_select(c, tn_eq(c, part, zero), zero, tn_mul(c, pixel, part)));
+    d.value = tn_add_reduction(c, &d, TN_ADD, tn_select(c, tn_eq(c, part, zero), zero, tn_mul(c, pixel, part)));
     return tn_compute_node(c, "resize", &d);
 }
 

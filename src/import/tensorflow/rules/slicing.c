@@ -4,7 +4,7 @@
 #include "ops/shape/indexing.h"
 #include "ops/shape/strided.h"
 
-enum { MOST_PARTS = 1 << 14 };
+enum { MAX_PARTS = 1 << 14 };
 
 static tn_node *import_slice(tn_ctx *c, tn_tf_call *op) {
     return tn_slice_sized(c, op->in.v[0], op->in.v[1], op->in.v[2]);
@@ -25,7 +25,7 @@ static tn_node *import_strided_slice(tn_ctx *c, tn_tf_call *op) {
 static tn_node *import_unpack(tn_ctx *c, tn_tf_call *op) {
     tn_node *x = op->in.v[0];
     int axis = tn_axis(c, tn_tf_int(c, op, "axis", 0), tn_rank(x));
-    int64_t count = tn_tf_int_in(c, op, "num", -1, 0, MOST_PARTS);
+    int64_t count = tn_tf_int_in(c, op, "num", -1, 0, MAX_PARTS);
     tn_same_dim(c, x->shape.v[axis], tn_index(c, count), "an axis of size {0} cannot be unpacked into {1} tensors");
     for (int i = 0; i < count; i++) tn_tf_give(c, op, tn_slice_at(c, x, axis, tn_index(c, i)));
     return NULL;
@@ -40,7 +40,7 @@ static tn_node *give_parts(tn_ctx *c, tn_tf_call *op, tn_node *x, int axis, tn_e
 static tn_node *import_split(tn_ctx *c, tn_tf_call *op) {
     tn_node *x = op->in.v[1];
     int axis = tn_known_axis(c, op->in.v[0], tn_rank(x));
-    int count = (int)tn_tf_int_in(c, op, "num_split", 0, 1, MOST_PARTS);
+    int count = (int)tn_tf_int_in(c, op, "num_split", 0, 1, MAX_PARTS);
     return give_parts(c, op, x, axis, tn_equal_parts(c, x->shape.v[axis], count));
 }
 

@@ -5,8 +5,8 @@
 #include "ops/shape/blocks.h"
 #include "ops/vision/pixels.h"
 
-static tn_node *to_planes(tn_ctx *c, tn_tf_call *op, tn_node *x, int least_axes, int most_axes) {
-    tn_with_rank(c, x, least_axes + 2, most_axes + 2, "its input");
+static tn_node *to_planes(tn_ctx *c, tn_tf_call *op, tn_node *x, int least_axes, int max_axes) {
+    tn_with_rank(c, x, least_axes + 2, max_axes + 2, "its input");
     return tn_tf_has_channels_first(c, op) ? x : tn_move_axis(c, x, tn_rank(x) - 1, 1);
 }
 

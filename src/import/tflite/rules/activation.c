@@ -14,7 +14,7 @@ static tn_tflite_coding input_coding(tn_ctx *c, const tn_tflite_call *op) {
 
 static tn_node *apply(tn_ctx *c, tn_tflite_call *op, tn_tflite_function on_reals, tn_tflite_function on_codes) {
     if (!has_codes(op)) return on_reals(c, op, op->in.v[0]);
-    return on_codes ? tn_tflite_map_codes(c, op, on_codes) : tn_tflite_map_reals(c, op, on_reals);
+    return on_codes ? tn_tflite_map_quantized(c, op, on_codes) : tn_tflite_map_reals(c, op, on_reals);
 }
 
 static tn_node *encoded(tn_ctx *c, const tn_tflite_call *op, tn_node *x, tn_expr *steps) {
@@ -213,29 +213,29 @@ static tn_node *import_square(tn_ctx *c, tn_tflite_call *op) { return tn_map2(c,
 static tn_node *import_sign(tn_ctx *c, tn_tflite_call *op) { return tn_activate(c, TN_SIGN, op->in.v[0], 0, 0); }
 
 const tn_tflite_rule tn_tflite_activation_rules[] = {
-    {"ABS", 1, 1, 1, import_abs, TN_TFLITE_CODES, TN_ABS},
+    {"ABS", 1, 1, 1, import_abs, TN_TFLITE_QUANTIZED, TN_ABS},
     {"CEIL", 1, 1, 1, import_plain, 0, TN_CEIL},
     {"COS", 1, 1, 1, import_plain, 0, TN_COS},
-    {"ELU", 1, 1, 1, import_elu, TN_TFLITE_CODES},
-    {"EXP", 1, 1, 1, import_plain, TN_TFLITE_CODES, TN_EXP},
+    {"ELU", 1, 1, 1, import_elu, TN_TFLITE_QUANTIZED},
+    {"EXP", 1, 1, 1, import_plain, TN_TFLITE_QUANTIZED, TN_EXP},
     {"FLOOR", 1, 1, 1, import_plain, 0, TN_FLOOR},
-    {"GELU", 1, 1, 1, import_gelu, TN_TFLITE_CODES},
-    {"HARD_SWISH", 1, 1, 1, import_hard_swish, TN_TFLITE_CODES},
-    {"LEAKY_RELU", 1, 1, 1, import_leaky_relu, TN_TFLITE_CODES},
-    {"LOG", 1, 1, 1, import_log, TN_TFLITE_CODES, TN_LOG},
+    {"GELU", 1, 1, 1, import_gelu, TN_TFLITE_QUANTIZED},
+    {"HARD_SWISH", 1, 1, 1, import_hard_swish, TN_TFLITE_QUANTIZED},
+    {"LEAKY_RELU", 1, 1, 1, import_leaky_relu, TN_TFLITE_QUANTIZED},
+    {"LOG", 1, 1, 1, import_log, TN_TFLITE_QUANTIZED, TN_LOG},
     {"LOGICAL_NOT", 1, 1, 1, import_plain, 0, TN_NOT},
-    {"LOGISTIC", 1, 1, 1, import_curve, TN_TFLITE_CODES, TN_SIGMOID},
+    {"LOGISTIC", 1, 1, 1, import_curve, TN_TFLITE_QUANTIZED, TN_SIGMOID},
     {"NEG", 1, 1, 1, import_plain, 0, TN_NEG},
-    {"RELU", 1, 1, 1, import_relu, TN_TFLITE_CODES, RELU},
-    {"RELU6", 1, 1, 1, import_relu, TN_TFLITE_CODES, RELU6},
-    {"RELU_0_TO_1", 1, 1, 1, import_relu, TN_TFLITE_CODES, RELU_0_TO_1},
-    {"RELU_N1_TO_1", 1, 1, 1, import_relu, TN_TFLITE_CODES, RELU_N1_TO_1},
+    {"RELU", 1, 1, 1, import_relu, TN_TFLITE_QUANTIZED, RELU},
+    {"RELU6", 1, 1, 1, import_relu, TN_TFLITE_QUANTIZED, RELU6},
+    {"RELU_0_TO_1", 1, 1, 1, import_relu, TN_TFLITE_QUANTIZED, RELU_0_TO_1},
+    {"RELU_N1_TO_1", 1, 1, 1, import_relu, TN_TFLITE_QUANTIZED, RELU_N1_TO_1},
     {"ROUND", 1, 1, 1, import_plain, 0, TN_ROUND},
-    {"RSQRT", 1, 1, 1, import_rsqrt, TN_TFLITE_CODES},
+    {"RSQRT", 1, 1, 1, import_rsqrt, TN_TFLITE_QUANTIZED},
     {"SIGN", 1, 1, 1, import_sign},
     {"SIN", 1, 1, 1, import_plain, 0, TN_SIN},
     {"SQRT", 1, 1, 1, import_plain, 0, TN_SQRT},
     {"SQUARE", 1, 1, 1, import_square},
-    {"TANH", 1, 1, 1, import_curve, TN_TFLITE_CODES, TN_TANH},
+    {"TANH", 1, 1, 1, import_curve, TN_TFLITE_QUANTIZED, TN_TANH},
     {0},
 };

@@ -144,8 +144,8 @@ static tn_node *import_floor_mod(tn_ctx *c, tn_tflite_call *op) {
 static tn_node *import_pow(tn_ctx *c, tn_tflite_call *op) { return tn_power(c, op->in.v[0], op->in.v[1]); }
 
 static tn_node *import_right_shift(tn_ctx *c, tn_tflite_call *op) {
-    tn_node *places = op->in.v[1], *most = tn_scalar(c, places->dtype, tn_dtypes[places->dtype].bits - 1);
-    return tn_map2(c, TN_SHIFT_RIGHT, op->in.v[0], tn_clip(c, places, tn_scalar(c, places->dtype, 0), most));
+    tn_node *places = op->in.v[1], *max = tn_scalar(c, places->dtype, tn_dtypes[places->dtype].bits - 1);
+    return tn_map2(c, TN_SHIFT_RIGHT, op->in.v[0], tn_clip(c, places, tn_scalar(c, places->dtype, 0), max));
 }
 
 static tn_node *import_atan2(tn_ctx *c, tn_tflite_call *op) {
@@ -162,30 +162,30 @@ static tn_node *import_select(tn_ctx *c, tn_tflite_call *op) {
 }
 
 const tn_tflite_rule tn_tflite_arithmetic_rules[] = {
-    {"ADD", 2, 2, 1, import_arithmetic, TN_TFLITE_CODES, TN_ADD},
+    {"ADD", 2, 2, 1, import_arithmetic, TN_TFLITE_QUANTIZED, TN_ADD},
     {"ADD_N", 1, TN_TFLITE_MANY, 1, import_plain, 0, TN_ADD},
     {"ATAN2", 2, 2, 1, import_atan2},
     {"BITWISE_XOR", 2, 2, 1, import_plain, 0, TN_XOR},
-    {"DIV", 2, 2, 1, import_arithmetic, TN_TFLITE_CODES, TN_DIV},
-    {"EQUAL", 2, 2, 1, import_comparison, TN_TFLITE_CODES, TN_EQ},
+    {"DIV", 2, 2, 1, import_arithmetic, TN_TFLITE_QUANTIZED, TN_DIV},
+    {"EQUAL", 2, 2, 1, import_comparison, TN_TFLITE_QUANTIZED, TN_EQ},
     {"FLOOR_DIV", 2, 2, 1, import_floor_div},
     {"FLOOR_MOD", 2, 2, 1, import_floor_mod},
-    {"GREATER", 2, 2, 1, import_reversed_comparison, TN_TFLITE_CODES, TN_LT},
-    {"GREATER_EQUAL", 2, 2, 1, import_reversed_comparison, TN_TFLITE_CODES, TN_LE},
-    {"LESS", 2, 2, 1, import_comparison, TN_TFLITE_CODES, TN_LT},
-    {"LESS_EQUAL", 2, 2, 1, import_comparison, TN_TFLITE_CODES, TN_LE},
+    {"GREATER", 2, 2, 1, import_reversed_comparison, TN_TFLITE_QUANTIZED, TN_LT},
+    {"GREATER_EQUAL", 2, 2, 1, import_reversed_comparison, TN_TFLITE_QUANTIZED, TN_LE},
+    {"LESS", 2, 2, 1, import_comparison, TN_TFLITE_QUANTIZED, TN_LT},
+    {"LESS_EQUAL", 2, 2, 1, import_comparison, TN_TFLITE_QUANTIZED, TN_LE},
     {"LOGICAL_AND", 2, 2, 1, import_plain, 0, TN_AND},
     {"LOGICAL_OR", 2, 2, 1, import_plain, 0, TN_OR},
-    {"MAXIMUM", 2, 2, 1, import_plain, TN_TFLITE_CODES, TN_MAXIMUM},
-    {"MINIMUM", 2, 2, 1, import_plain, TN_TFLITE_CODES, TN_MINIMUM},
-    {"MUL", 2, 2, 1, import_arithmetic, TN_TFLITE_CODES, TN_MUL},
-    {"NOT_EQUAL", 2, 2, 1, import_comparison, TN_TFLITE_CODES, TN_NE},
+    {"MAXIMUM", 2, 2, 1, import_plain, TN_TFLITE_QUANTIZED, TN_MAXIMUM},
+    {"MINIMUM", 2, 2, 1, import_plain, TN_TFLITE_QUANTIZED, TN_MINIMUM},
+    {"MUL", 2, 2, 1, import_arithmetic, TN_TFLITE_QUANTIZED, TN_MUL},
+    {"NOT_EQUAL", 2, 2, 1, import_comparison, TN_TFLITE_QUANTIZED, TN_NE},
     {"POW", 2, 2, 1, import_pow},
-    {"PRELU", 2, 2, 1, import_prelu, TN_TFLITE_CODES},
+    {"PRELU", 2, 2, 1, import_prelu, TN_TFLITE_QUANTIZED},
     {"RIGHT_SHIFT", 2, 2, 1, import_right_shift},
     {"SELECT", 3, 3, 1, import_select, TN_TFLITE_ANY, CHOOSES_ROWS},
     {"SELECT_V2", 3, 3, 1, import_select, TN_TFLITE_ANY, BROADCASTS},
-    {"SQUARED_DIFFERENCE", 2, 2, 1, import_squared_difference, TN_TFLITE_CODES},
-    {"SUB", 2, 2, 1, import_arithmetic, TN_TFLITE_CODES, TN_SUB},
+    {"SQUARED_DIFFERENCE", 2, 2, 1, import_squared_difference, TN_TFLITE_QUANTIZED},
+    {"SUB", 2, 2, 1, import_arithmetic, TN_TFLITE_QUANTIZED, TN_SUB},
     {0},
 };

@@ -38,11 +38,11 @@ static tn_node *import_dequantize(tn_ctx *c, tn_tflite_call *op) {
 
 /* The range is moved so that 0 has a code. */
 static tn_node *import_fake_quant(tn_ctx *c, tn_tflite_call *op) {
-    float least = tn_tflite_float(c, op->source, "min"), most = tn_tflite_float(c, op->source, "max");
-    if (!(least < most)) tn_fail(c, TN_BAD_MODEL, "its min, %g, must be below its max, %g", least, most);
+    float least = tn_tflite_float(c, op->source, "min"), max = tn_tflite_float(c, op->source, "max");
+    if (!(least < max)) tn_fail(c, TN_BAD_MODEL, "its min, %g, must be below its max, %g", least, max);
     float first = tn_tflite_int(c, op->source, "narrow_range") != 0;
     float last = (float)((1 << tn_tflite_int_in(c, op->source, "num_bits", 2, 16)) - 1);
-    float scale = (most - least) / (last - first), zero = roundf(fminf(fmaxf(first - least / scale, first), last));
+    float scale = (max - least) / (last - first), zero = roundf(fminf(fmaxf(first - least / scale, first), last));
     tn_expr *x = tn_operand(c, 0, op->in.v[0]->dtype), *lo = tn_number(c, TN_F32, (first - zero) * scale);
     x = tn_sub(c, tn_clamp(c, x, lo, tn_like(c, lo, (last - zero) * scale)), lo);
     x = tn_cast(c, TN_F32, tn_tflite_round(c, tn_mul(c, x, tn_like(c, x, 1 / scale))));
@@ -59,8 +59,8 @@ const tn_tflite_rule tn_tflite_convert_rules[] = {
     {"BITCAST", 1, 1, 1, import_bitcast, TN_TFLITE_ANY},
     {"CAST", 1, 1, 1, import_cast, TN_TFLITE_ANY},
     {"DENSIFY", 1, 1, 1, import_densify, TN_TFLITE_ANY},
-    {"DEQUANTIZE", 1, 1, 1, import_dequantize, TN_TFLITE_CODES},
+    {"DEQUANTIZE", 1, 1, 1, import_dequantize, TN_TFLITE_QUANTIZED},
     {"FAKE_QUANT", 1, 1, 1, import_fake_quant},
-    {"QUANTIZE", 1, 1, 1, import_quantize, TN_TFLITE_CODES},
+    {"QUANTIZE", 1, 1, 1, import_quantize, TN_TFLITE_QUANTIZED},
     {0},
 };

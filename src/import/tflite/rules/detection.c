@@ -9,7 +9,7 @@
 static tn_node *import_suppression(tn_ctx *c, tn_tflite_call *op) {
     tn_node **in = op->in.v;
     tn_suppression of = {in[0], in[1], TN_BOX_ANY_CORNERS, .drops_at_overlap = true};
-    of.most = tn_size_of(c, in[2], "its max_output_size");
+    of.max = tn_size_of(c, in[2], "its max_output_size");
     of.overlap = tn_as_scalar(c, in[3], "its iou_threshold");
     of.threshold = tn_as_scalar(c, in[4], "its score_threshold");
     if (op->in.len > 5) of.softness = tn_as_scalar(c, in[5], "its soft_nms_sigma");
@@ -63,9 +63,9 @@ static tn_node *class_scores(tn_ctx *c, const tn_tflite_call *op, const tn_node 
 }
 
 /* Of equal scores, TFLite 2.14 puts the higher class first. */
-static tn_detections detect_by_class(tn_ctx *c, tn_suppression of, int64_t most) {
+static tn_detections detect_by_class(tn_ctx *c, tn_suppression of, int64_t max) {
     of.scores = tn_reverse(c, of.scores, 1);
-    tn_detections found = tn_detect_by_class(c, of, tn_index(c, most));
+    tn_detections found = tn_detect_by_class(c, of, tn_index(c, max));
     tn_compute d = tn_begin_compute(c, found.classes->shape);
     tn_expr *label = tn_sub(c, tn_plus(c, of.scores->shape.v[1], -1), tn_read_index(c, found.classes, d.at));
     tn_expr *is_filled = tn_lt(c, d.at.v[1], tn_read_index(c, found.counts, TN_EXPRS(c, d.at.v[0])));
@@ -75,17 +75,17 @@ static tn_detections detect_by_class(tn_ctx *c, tn_suppression of, int64_t most)
 }
 
 static tn_node *import_post_process(tn_ctx *c, tn_tflite_call *op) {
-    int64_t most = count_option(c, op, "max_detections", NAN);
+    int64_t max = count_option(c, op, "max_detections", NAN);
     int64_t per_box = count_option(c, op, "max_classes_per_detection", NAN);
-    tn_suppression of = {decoded_boxes(c, op), .form = TN_BOX_CORNERS, .most = tn_index(c, most),
+    tn_suppression of = {decoded_boxes(c, op), .form = TN_BOX_CORNERS, .max = tn_index(c, max),
                          .admits_threshold = true};
     of.scores = class_scores(c, op, of.boxes);
     of.overlap = tn_scalar(c, TN_F32, option(c, op, "nms_iou_threshold", NAN, 0, 1));
     of.threshold = tn_scalar(c, TN_F32, option(c, op, "nms_score_threshold", NAN, -INFINITY, INFINITY));
     bool is_regular = option(c, op, "use_regular_nms", false, 0, 1) != 0;
-    if (is_regular) of.most = tn_index(c, tn_imin(most, count_option(c, op, "detections_per_class", 100)));
-    tn_detections found = is_regular ? detect_by_class(c, of, most) : tn_detect_by_box(c, of, per_box);
-    tn_expr *slots = tn_index(c, most * per_box);
+    if (is_regular) of.max = tn_index(c, tn_imin(max, count_option(c, op, "detections_per_class", 100)));
+    tn_detections found = is_regular ? detect_by_class(c, of, max) : tn_detect_by_box(c, of, per_box);
+    tn_expr *slots = tn_index(c, max * per_box);
     op->out.v[1] = tn_fit_axis(c, tn_cast_node(c, TN_F32, found.classes), 1, slots, 0);
     op->out.v[2] = tn_fit_axis(c, found.scores, 1, slots, 0);
     op->out.v[3] = tn_cast_node(c, TN_F32, found.counts);
@@ -95,6 +95,6 @@ static tn_node *import_post_process(tn_ctx *c, tn_tflite_call *op) {
 const tn_tflite_rule tn_tflite_detection_rules[] = {
     {"NON_MAX_SUPPRESSION_V4", 5, 5, 2, import_suppression},
     {"NON_MAX_SUPPRESSION_V5", 6, 6, 3, import_suppression},
-    {"TFLite_Detection_PostProcess", 3, 3, 4, import_post_process, TN_TFLITE_CODES | TN_TFLITE_CUSTOM},
+    {"TFLite_Detection_PostProcess", 3, 3, 4, import_post_process, TN_TFLITE_QUANTIZED | TN_TFLITE_CUSTOM},
     {0},
 };

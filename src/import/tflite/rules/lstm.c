@@ -88,7 +88,8 @@ static tn_nodes take_step(tn_ctx *c, tn_expr *turn, tn_nodes states, void *state
 
 static tn_node *run_lstm(tn_ctx *c, const tn_tflite_call *op, tn_node *x, bool reverse) {
     tn_expr *steps = x->shape.v[0], *batch = x->shape.v[1];
-    plan p = {read_layer(c, op, x->shape.v[2], reverse), tn_is_float(x->dtype) ? &tn_lstm_on_reals : &tn_lstm_on_codes};
+    plan p = {read_layer(c, op, x->shape.v[2], reverse),
+              tn_is_float(x->dtype) ? &tn_lstm_on_reals : &tn_quantized_lstm};
     tn_lstm *l = &p.layer;
     tn_nodes states = TN_NODES(c, tn_tflite_state(c, op, l->hidden, TN_EXPRS(c, batch, l->outputs)));
     TN_PUSH(c, states, tn_tflite_state(c, op, l->memory, TN_EXPRS(c, batch, l->cells)));
@@ -116,8 +117,8 @@ static tn_node *import_lstm(tn_ctx *c, tn_tflite_call *op) {
 }
 
 const tn_tflite_rule tn_tflite_lstm_rules[] = {
-    {"BIDIRECTIONAL_SEQUENCE_LSTM", 1, 48, TN_TFLITE_MANY, import_lstm, TN_TFLITE_CODES, TN_TFLITE_BOTH_WAYS},
-    {"LSTM", 1, 24, TN_TFLITE_MANY, import_lstm, TN_TFLITE_CODES, TN_TFLITE_ONE_STEP},
-    {"UNIDIRECTIONAL_SEQUENCE_LSTM", 1, 24, 1, import_lstm, TN_TFLITE_CODES, TN_TFLITE_FORWARDS},
+    {"BIDIRECTIONAL_SEQUENCE_LSTM", 1, 48, TN_TFLITE_MANY, import_lstm, TN_TFLITE_QUANTIZED, TN_TFLITE_BOTH_WAYS},
+    {"LSTM", 1, 24, TN_TFLITE_MANY, import_lstm, TN_TFLITE_QUANTIZED, TN_TFLITE_ONE_STEP},
+    {"UNIDIRECTIONAL_SEQUENCE_LSTM", 1, 24, 1, import_lstm, TN_TFLITE_QUANTIZED, TN_TFLITE_FORWARDS},
     {0},
 };

@@ -38,6 +38,6 @@ typedef struct {
     tn_node *(*next_hidden)(tn_ctx *c, const tn_lstm *l, tn_node *show, tn_node *memory);
 } tn_lstm_arithmetic;
 
-extern const tn_lstm_arithmetic tn_lstm_on_reals, tn_lstm_on_codes;
+extern const tn_lstm_arithmetic tn_lstm_on_reals, tn_quantized_lstm;
 
 #endif

@@ -18,7 +18,7 @@ static tn_tflite_coding intermediate(tn_ctx *c, const tn_lstm *l, int nth) {
     if (!tensor || !tensor->scales.len || !(tensor->scales.v[0] > 0) ||
         (nth == UNPROJECTED && tn_wrap(TN_I8, tensor->zero_points.v[0]) != tensor->zero_points.v[0]))
         tn_fail(c, TN_BAD_MODEL, "its intermediate tensor %d must be quantized; convert the model again", nth + 1);
-    return (tn_tflite_coding){tensor->scales.v[0], tn_all_codes(TN_I8, tensor->zero_points.v[0])};
+    return (tn_tflite_coding){tensor->scales.v[0], tn_all_quantized_values(TN_I8, tensor->zero_points.v[0])};
 }
 
 static float gate_scale(tn_ctx *c, const tn_lstm *l, int gate) {
@@ -48,7 +48,7 @@ static tn_node *weights(tn_ctx *c, const tn_tflite_call *op, int nth) {
 }
 
 static tn_expr *wide(tn_ctx *c, int nth, const tn_node *x) { return tn_cast(c, TN_I32, tn_operand(c, nth, x->dtype)); }
-static tn_expr *saturated(tn_ctx *c, tn_expr *x) { return tn_to_code(c, x, tn_all_codes(TN_I16, 0)); }
+static tn_expr *saturated(tn_ctx *c, tn_expr *x) { return tn_to_code(c, x, tn_all_quantized_values(TN_I16, 0)); }
 
 /* Numbers to which an int16 can be added without overflow. */
 static const tn_code_range addends = {TN_I32, 0, -(1 << 30), 1 << 30};
@@ -65,7 +65,8 @@ static tn_node *gate_shares(tn_ctx *c, const tn_lstm *l, tn_node *x, bool is_sta
         tn_multiplier m = tn_multiplier_of(c, scale * scale_of(c, l, nth) / gate_scale(c, l, gate));
         for (int64_t i = 0; i < l->cells->value.i; i++) TN_PUSH(c, multipliers, m);
     }
-    return tn_requantize_fixed(c, sums, (tn_rescaling){multipliers, 1}, is_state ? addends : tn_all_codes(TN_I16, 0));
+    return tn_requantize_fixed(c, sums, (tn_rescaling){multipliers, 1},
+                               is_state ? addends : tn_all_quantized_values(TN_I16, 0));
 }
 
 static tn_node *project(tn_ctx *c, const tn_lstm *l, tn_node *x) {
@@ -121,8 +122,8 @@ static tn_node *open_gate(tn_ctx *c, const tn_lstm *l, int gate, tn_node *sums, 
 
 /* A limit of under one step is none. */
 static tn_code_range clipped(tn_code_range range, float limit, float scale) {
-    int64_t most = limit > 0 ? (int64_t)fminf(limit / scale, (float)range.highest) : 0;
-    return most ? (tn_code_range){range.dtype, range.zero_point, -most, most} : range;
+    int64_t max = limit > 0 ? (int64_t)fminf(limit / scale, (float)range.highest) : 0;
+    return max ? (tn_code_range){range.dtype, range.zero_point, -max, max} : range;
 }
 
 static tn_node *next_memory(tn_ctx *c, const tn_lstm *l, tn_node *admit, tn_node *candidate, tn_node *keep,
@@ -133,7 +134,7 @@ static tn_node *next_memory(tn_ctx *c, const tn_lstm *l, tn_node *admit, tn_node
     tn_expr *kept = tn_times_power_of_2(c, tn_mul(c, wide(c, 0, keep), wide(c, 1, memory)), -FRACTION_BITS);
     tn_expr *added =
         tn_times_power_of_2(c, tn_mul(c, share, wide(c, 2, candidate)), -FRACTION_BITS - memory_whole_bits(c, l));
-    tn_code_range range = clipped(tn_all_codes(TN_I16, 0), l->cell_clip, scale_of(c, l, l->memory));
+    tn_code_range range = clipped(tn_all_quantized_values(TN_I16, 0), l->cell_clip, scale_of(c, l, l->memory));
     return tn_map_node(c, in, tn_to_code(c, tn_add(c, kept, added), range));
 }
 
@@ -146,7 +147,7 @@ static tn_node *next_hidden(tn_ctx *c, const tn_lstm *l, tn_node *show, tn_node 
     tn_node *hidden = tn_map_node(c, TN_NODES(c, show, squashed), tn_to_code(c, steps, unprojected.range));
     if (!l->projection) return hidden;
 
-    hidden = tn_centered_codes(c, hidden, tn_scalar(c, TN_I8, (double)unprojected.range.zero_point));
+    hidden = tn_subtract_zero_point(c, hidden, tn_scalar(c, TN_I8, (double)unprojected.range.zero_point));
     tn_node *sums = tn_matmul(c, hidden, tn_move_axis(c, weights(c, l->op, l->projection), 0, 1));
     if (l->projection_bias) sums = tn_map2(c, TN_ADD, sums, l->op->in.v[l->projection_bias]);
     tn_tflite_coding to = tn_tflite_coding_of(c, l->op->declared.v[l->hidden]);
@@ -155,4 +156,4 @@ static tn_node *next_hidden(tn_ctx *c, const tn_lstm *l, tn_node *show, tn_node 
     return tn_map_node(c, TN_NODES(c, sums), tn_to_code(c, steps, range));
 }
 
-const tn_lstm_arithmetic tn_lstm_on_codes = {weights, project, add_state, open_gate, next_memory, next_hidden};
+const tn_lstm_arithmetic tn_quantized_lstm = {weights, project, add_state, open_gate, next_memory, next_hidden};

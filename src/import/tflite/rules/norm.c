@@ -43,7 +43,7 @@ static gap_scaling scale_gaps(tn_ctx *c, const tn_tflite_call *op, double beta) 
 
 static tn_node *exponentials(tn_ctx *c, gap_scaling s, tn_node *gaps) {
     tn_expr *power = tn_select(c, s.counts, tn_fixed_exp(c, s.difference, DIFFERENCE_BITS), tn_like(c, s.gap, 0));
-    return tn_tflite_look_up(c, tn_map_node(c, TN_NODES(c, tn_tflite_all_codes(c, TN_U8)), power), gaps, 0);
+    return tn_tflite_look_up(c, tn_map_node(c, TN_NODES(c, tn_tflite_all_quantized_values(c, TN_U8)), power), gaps, 0);
 }
 
 /* The sum saturates, where TFLite's would wrap. */
@@ -51,7 +51,8 @@ static tn_node *row_sums(tn_ctx *c, tn_node *terms, int dropped_bits) {
     tn_expr *term = tn_times_power_of_2(c, tn_operand(c, 0, terms->dtype), -dropped_bits);
     tn_node *sums =
         tn_reduce(c, TN_ADD, tn_map_node(c, TN_NODES(c, terms), tn_cast(c, TN_I64, term)), last_axis(c, terms));
-    return tn_map_node(c, TN_NODES(c, sums), tn_to_code(c, tn_operand(c, 0, TN_I64), tn_all_codes(TN_I32, 0)));
+    return tn_map_node(c, TN_NODES(c, sums),
+                       tn_to_code(c, tn_operand(c, 0, TN_I64), tn_all_quantized_values(TN_I32, 0)));
 }
 
 /* Multiplies each row by a factor that is a formula of its total. That is worked out once for the row. */
@@ -89,7 +90,7 @@ static tn_node *one_over_one_plus(tn_ctx *c, const tn_tflite_call *op, tn_node *
 /* A function of int16 codes that span a range of the given length. The result spans -1 to 1. */
 static tn_node *interpolated(tn_ctx *c, tn_tflite_function f, tn_node *x, tn_expr *steps, double length,
                              int zero_point) {
-    tn_tflite_coding from = {(float)(length / UINT16_MAX), tn_all_codes(TN_I16, zero_point)};
+    tn_tflite_coding from = {(float)(length / UINT16_MAX), tn_all_quantized_values(TN_I16, zero_point)};
     tn_node *codes = tn_map_node(c, TN_NODES(c, x), tn_to_code(c, steps, from.range));
     return tn_tflite_interpolate(c, NULL, f, codes, from, (float)(2.0 / UINT16_MAX), TN_F64);
 }
@@ -174,9 +175,9 @@ static tn_node *import_local_response_norm(tn_ctx *c, tn_tflite_call *op) {
 }
 
 const tn_tflite_rule tn_tflite_norm_rules[] = {
-    {"L2_NORMALIZATION", 1, 1, 1, import_l2_norm, TN_TFLITE_CODES},
+    {"L2_NORMALIZATION", 1, 1, 1, import_l2_norm, TN_TFLITE_QUANTIZED},
     {"LOCAL_RESPONSE_NORMALIZATION", 1, 1, 1, import_local_response_norm},
-    {"LOG_SOFTMAX", 1, 1, 1, import_log_softmax, TN_TFLITE_CODES},
-    {"SOFTMAX", 1, 1, 1, import_softmax, TN_TFLITE_CODES},
+    {"LOG_SOFTMAX", 1, 1, 1, import_log_softmax, TN_TFLITE_QUANTIZED},
+    {"SOFTMAX", 1, 1, 1, import_softmax, TN_TFLITE_QUANTIZED},
     {0},
 };

@@ -78,14 +78,14 @@ static tn_node *import_bucketize(tn_ctx *c, tn_tflite_call *op) {
 
 const tn_tflite_rule tn_tflite_picking_rules[] = {
     {"BUCKETIZE", 1, 1, 1, import_bucketize},
-    {"EMBEDDING_LOOKUP", 2, 2, 1, import_embedding_lookup, TN_TFLITE_CODES},
+    {"EMBEDDING_LOOKUP", 2, 2, 1, import_embedding_lookup, TN_TFLITE_QUANTIZED},
     {"GATHER", 2, 2, 1, import_gather, TN_TFLITE_ANY},
     {"GATHER_ND", 2, 2, 1, import_gather_nd, TN_TFLITE_ANY},
     {"MATRIX_DIAG", 1, 1, 1, import_matrix_diag},
     {"MATRIX_SET_DIAG", 2, 2, 1, import_matrix_set_diag, TN_TFLITE_ANY},
-    {"ONE_HOT", 4, 4, 1, import_one_hot, TN_TFLITE_CODES},
+    {"ONE_HOT", 4, 4, 1, import_one_hot, TN_TFLITE_QUANTIZED},
     {"SCATTER_ND", 3, 3, 1, import_scatter_nd},
-    {"SPARSE_TO_DENSE", 4, 4, 1, import_sparse_to_dense, TN_TFLITE_CODES},
+    {"SPARSE_TO_DENSE", 4, 4, 1, import_sparse_to_dense, TN_TFLITE_QUANTIZED},
     {"WHERE", 1, 1, 1, import_where},
     {0},
 };

@@ -52,7 +52,7 @@ static tn_node *import_rnn(tn_ctx *c, tn_tflite_call *op) {
 
 /* In the state's type. */
 static tn_node *svdf_features(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
-    tn_tflite_product of = {0, 1, -1};
+    tn_tflite_gemm of = {0, 1, -1};
     tn_node *sums =
         tn_matmul(c, tn_tflite_input_factor(c, op, of, x), tn_tflite_weights_factor(c, op, of, TN_INTS(c, 1, 0)));
     if (tn_is_float(x->dtype)) return sums;
@@ -94,9 +94,9 @@ static tn_node *import_svdf(tn_ctx *c, tn_tflite_call *op) {
 }
 
 const tn_tflite_rule tn_tflite_recurrent_rules[] = {
-    {"BIDIRECTIONAL_SEQUENCE_RNN", 9, 12, TN_TFLITE_MANY, import_rnn, TN_TFLITE_CODES, TN_TFLITE_BOTH_WAYS},
-    {"RNN", 5, 5, 1, import_rnn, TN_TFLITE_CODES, TN_TFLITE_ONE_STEP},
-    {"SVDF", 3, 5, 1, import_svdf, TN_TFLITE_CODES},
-    {"UNIDIRECTIONAL_SEQUENCE_RNN", 5, 5, 1, import_rnn, TN_TFLITE_CODES, TN_TFLITE_FORWARDS},
+    {"BIDIRECTIONAL_SEQUENCE_RNN", 9, 12, TN_TFLITE_MANY, import_rnn, TN_TFLITE_QUANTIZED, TN_TFLITE_BOTH_WAYS},
+    {"RNN", 5, 5, 1, import_rnn, TN_TFLITE_QUANTIZED, TN_TFLITE_ONE_STEP},
+    {"SVDF", 3, 5, 1, import_svdf, TN_TFLITE_QUANTIZED},
+    {"UNIDIRECTIONAL_SEQUENCE_RNN", 5, 5, 1, import_rnn, TN_TFLITE_QUANTIZED, TN_TFLITE_FORWARDS},
     {0},
 };

@@ -78,7 +78,7 @@ static tn_node *import_bilinear(tn_ctx *c, tn_tflite_call *op) {
 }
 
 const tn_tflite_rule tn_tflite_resize_rules[] = {
-    {"RESIZE_BILINEAR", 2, 2, 1, import_bilinear, TN_TFLITE_CODES},
-    {"RESIZE_NEAREST_NEIGHBOR", 2, 2, 1, import_nearest, TN_TFLITE_CODES},
+    {"RESIZE_BILINEAR", 2, 2, 1, import_bilinear, TN_TFLITE_QUANTIZED},
+    {"RESIZE_NEAREST_NEIGHBOR", 2, 2, 1, import_nearest, TN_TFLITE_QUANTIZED},
     {0},
 };

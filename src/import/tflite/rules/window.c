@@ -48,19 +48,19 @@ static const struct {
 };
 
 typedef struct {
-    tn_tflite_product product;
+    tn_tflite_gemm product;
     tn_node *x, *weights;
 } factors;
 
 static factors read_factors(tn_ctx *c, const tn_tflite_call *op, int input) {
     int axes = layouts[op->variant].axes;
-    tn_tflite_product of = {input,
-                            1,
-                            input ? 3 : 2,
-                            layouts[op->variant].outputs_axis,
-                            op->in.v[input]->dtype == TN_U8,
-                            tn_tflite_fused_bounds(c, op),
-                            .rounds_once = op->variant == DEPTHWISE};
+    tn_tflite_gemm of = {input,
+                         1,
+                         input ? 3 : 2,
+                         layouts[op->variant].outputs_axis,
+                         op->in.v[input]->dtype == TN_U8,
+                         tn_tflite_fused_bounds(c, op),
+                         .rounds_once = op->variant == DEPTHWISE};
     tn_node *x = tn_tflite_input_factor(c, op, of, channels_first(c, op->in.v[input], axes));
     return (factors){of, x, tn_tflite_weights_factor(c, op, of, tn_ints_of(c, layouts[op->variant].order, axes + 2))};
 }
@@ -73,7 +73,7 @@ static tn_node *import_conv(tn_ctx *c, tn_tflite_call *op) {
     tn_expr *groups = tn_floor_div(c, f.x->shape.v[1], f.weights->shape.v[1]);
     if (!tn_is_const(groups)) groups = op->variant == DEPTHWISE ? f.weights->shape.v[0] : tn_index(c, 1);
     tn_node *sums = tn_conv(c, f.x, f.weights, window, tn_imax(groups->value.i, 1));
-    return channels_last(c, tn_tflite_finish_product(c, op, f.product, sums, 1));
+    return channels_last(c, tn_tflite_finish_gemm(c, op, f.product, sums, 1));
 }
 
 /* The padding is that of a convolution over the result. */
@@ -88,7 +88,7 @@ static tn_node *import_transposed_conv(tn_ctx *c, tn_tflite_call *op) {
     tn_same_dim(c, result.shape.v[0], f.x->shape.v[0], "its output shape has a batch of {0}, but its input {1}");
     tn_same_dim(c, result.shape.v[1], f.weights->shape.v[1], "its output shape has {0} channels, but its weights {1}");
     tn_node *sums = tn_conv_transpose(c, f.x, f.weights, window, 1, sizes);
-    return channels_last(c, tn_tflite_finish_product(c, op, f.product, sums, 1));
+    return channels_last(c, tn_tflite_finish_gemm(c, op, f.product, sums, 1));
 }
 
 /* Padding is no part of the mean, which is rounded with ties away from zero. */
@@ -129,13 +129,13 @@ static tn_node *import_pool(tn_ctx *c, tn_tflite_call *op) {
 }
 
 const tn_tflite_rule tn_tflite_window_rules[] = {
-    {"AVERAGE_POOL_2D", 1, 1, 1, import_pool, TN_TFLITE_CODES, AVERAGE},
-    {"CONV_2D", 2, 3, 1, import_conv, TN_TFLITE_CODES, CONV_2D},
+    {"AVERAGE_POOL_2D", 1, 1, 1, import_pool, TN_TFLITE_QUANTIZED, AVERAGE},
+    {"CONV_2D", 2, 3, 1, import_conv, TN_TFLITE_QUANTIZED, CONV_2D},
     {"CONV_3D", 2, 3, 1, import_conv, 0, CONV_3D},
     {"CONV_3D_TRANSPOSE", 3, 4, 1, import_transposed_conv, 0, TRANSPOSED_3D},
-    {"DEPTHWISE_CONV_2D", 2, 3, 1, import_conv, TN_TFLITE_CODES, DEPTHWISE},
+    {"DEPTHWISE_CONV_2D", 2, 3, 1, import_conv, TN_TFLITE_QUANTIZED, DEPTHWISE},
     {"L2_POOL_2D", 1, 1, 1, import_pool, 0, ROOT_MEAN_SQUARE},
-    {"MAX_POOL_2D", 1, 1, 1, import_pool, TN_TFLITE_CODES, LARGEST},
-    {"TRANSPOSE_CONV", 3, 4, 1, import_transposed_conv, TN_TFLITE_CODES, TRANSPOSED_2D},
+    {"MAX_POOL_2D", 1, 1, 1, import_pool, TN_TFLITE_QUANTIZED, LARGEST},
+    {"TRANSPOSE_CONV", 3, 4, 1, import_transposed_conv, TN_TFLITE_QUANTIZED, TRANSPOSED_2D},
     {0},
 };

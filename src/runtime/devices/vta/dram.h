@@ -8,7 +8,7 @@
 
 /* The buffers are up to two inputs, and then these. */
 enum { TN_VTA_RESULT, TN_VTA_CONSTANTS, TN_VTA_MICRO_OPS, TN_VTA_INSTRUCTIONS, TN_VTA_FIXED_BUFFERS };
-enum { TN_VTA_MOST_REGIONS = 2 + TN_VTA_FIXED_BUFFERS, TN_VTA_PAGE = 4096 };
+enum { TN_VTA_MAX_REGIONS = 2 + TN_VTA_FIXED_BUFFERS, TN_VTA_PAGE = 4096 };
 
 typedef struct {
     uint8_t *data;
@@ -17,7 +17,7 @@ typedef struct {
 
 /* A stream writes its result, and reads the rest. So only the on-chip buffers can have hazards. */
 typedef struct {
-    tn_vta_region regions[TN_VTA_MOST_REGIONS];
+    tn_vta_region regions[TN_VTA_MAX_REGIONS];
     int count;
 } tn_vta_dram;
 

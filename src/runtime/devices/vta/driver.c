@@ -40,15 +40,15 @@ static tn_status open_device(int index, void **device, tn_device_facts *facts, t
 /* The CPU's kernels use it too, and count on what a region promises. */
 static tn_status allocate(void *device, int64_t bytes, void **memory, tn_error *err) {
     (void)device;
-    *memory = calloc(1, sizeof(tn_region));
-    if (*memory && tn_region_reserve(*memory, bytes, 0)) return TN_OK;
+    *memory = calloc(1, sizeof(tn_memory));
+    if (*memory && tn_memory_reserve(*memory, bytes, 0)) return TN_OK;
     free(*memory);
     return out_of_memory(err);
 }
 
 static void release(void *device, void *memory) {
     (void)device;
-    tn_region_free(memory);
+    tn_memory_free(memory);
     free(memory);
 }
 
@@ -86,7 +86,7 @@ static void free_queue(void *q) {
     free(q);
 }
 
-static void *host_address(tn_place place) { return ((tn_region *)place.memory)->data + place.offset; }
+static void *host_address(tn_place place) { return ((tn_memory *)place.memory)->data + place.offset; }
 
 static tn_status write_place(void *q, tn_place to, const void *from, tn_error *err) {
     (void)q, (void)err;

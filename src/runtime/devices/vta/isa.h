@@ -26,7 +26,7 @@ enum { TN_VTA_BUFFERS = TN_VTA_ACC + 1, TN_VTA_INSTRUCTION_BYTES = 16, TN_VTA_UO
 enum { TN_VTA_PREVIOUS, TN_VTA_NEXT };
 enum { TN_VTA_DST, TN_VTA_SRC, TN_VTA_WEIGHT, TN_VTA_INDICES };
 /* The most that a field holds. */
-enum { TN_VTA_MOST_PADDING = 15, TN_VTA_MOST_SIZE = 65535 };
+enum { TN_VTA_MAX_PADDING = 15, TN_VTA_MAX_SIZE = 65535 };
 
 /* Addresses and sizes count a memory's elements. Of each pair, y or the outer loop comes first. */
 typedef struct {

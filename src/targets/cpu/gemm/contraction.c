@@ -65,14 +65,14 @@ static int64_t slices_for(const sizes *s, const tn_gemm *p, int64_t count, int64
 }
 
 static sizes measure(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, const tn_gemm *p) {
-    int64_t rows = tn_imax(tn_likely(c, tn_element_count(c, tn_exprs_pick(c, p->shape, p->row_axes))), 1);
+    int64_t rows = tn_imax(tn_estimate_size(c, tn_element_count(c, tn_exprs_pick(c, p->shape, p->row_axes))), 1);
     sizes s = {machine, staging(c, stage).len ? stage->anchor->attr.window : NULL};
-    s.columns = tn_imax(tn_likely(c, p->shape.v[p->column_axis]) / p->groups, 1);
+    s.columns = tn_imax(tn_estimate_size(c, p->shape.v[p->column_axis]) / p->groups, 1);
     s.tile = tn_choose_register_tile(machine, p->types.accumulator, p->multiply, rows, s.columns, 0);
-    s.batches = tn_imin(tn_imax(tn_likely(c, tn_element_count(c, p->shape)) / rows / s.columns, 1), INT32_MAX);
+    s.batches = tn_imin(tn_imax(tn_estimate_size(c, tn_element_count(c, p->shape)) / rows / s.columns, 1), INT32_MAX);
     s.bytes = tn_dtypes[p->types.accumulator].bytes;
-    s.depth = (double)tn_imax(tn_likely(c, tn_element_count(c, p->extents)), 1);
-    s.left_depth = (double)tn_likely(c, p->extents.v[p->extents.len - 1]);
+    s.depth = (double)tn_imax(tn_estimate_size(c, tn_element_count(c, p->extents)), 1);
+    s.left_depth = (double)tn_estimate_size(c, p->extents.v[p->extents.len - 1]);
     s.is_packed = tn_can_pack(c, p);
     s.is_integer = p->types.accumulator == TN_I32;
     return s;
@@ -103,16 +103,16 @@ static tn_tiling tile(tn_ctx *c, const tn_machine *machine, const tn_stage *stag
     return best;
 }
 
-static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs most) {
-    tn_product p = {tn_describe_gemm(c, stage)};
-    tn_prepare_product(c, machine, &p, most);
+static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs max) {
+    tn_cpu_gemm p = {tn_describe_gemm(c, stage)};
+    tn_prepare_gemm(c, machine, &p, max);
     return tn_copy(c, &p, sizeof p);
 }
 
 static void emit(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, void *prepared, tn_region region) {
     (void)machine;
-    tn_product_ends ends = {tn_describe_gemm(c, stage).left, stage->anchored, stage->epilogue.value, stage->out};
-    tn_emit_product(c, prepared, ends, region);
+    tn_gemm_operands ends = {tn_describe_gemm(c, stage).left, stage->accumulator, stage->epilogue.value, stage->out};
+    tn_emit_gemm(c, prepared, ends, region);
 }
 
 const tn_template tn_contraction_template = {accepts, tile, staging, prepare, emit};

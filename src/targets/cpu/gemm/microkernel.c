@@ -8,23 +8,23 @@
 
 enum {
     UNROLL = 4,
-    MOST_AT_ONCE = 64, /* elements that are prefetched before the inner loop, and not in it */
-    MOST_UNROLLED = 9  /* steps of k that are written out whole, with no loop */
+    MAX_AT_ONCE = 64, /* elements that are prefetched before the inner loop, and not in it */
+    MAX_UNROLLED = 9  /* steps of k that are written out whole, with no loop */
 };
 
 int64_t tn_count_slices(const tn_machine *machine, tn_exprs extents, double panel_bytes, bool is_only_block) {
-    enum { THINNEST = 128, MOST_SLICES = 64 };
+    enum { THINNEST = 128, MAX_SLICES = 64 };
     double room = (double)machine->l2_bytes / 2;
     if (is_only_block && panel_bytes <= room) return 1;
     int64_t last = extents.v[extents.len - 1]->value.i, depth = 1;
     TN_EACH (extent, extents) depth *= extent->value.i;
     /* The next panels are fetched meanwhile, and must fit as well. */
-    for (int64_t slices = 1; slices <= MOST_SLICES && (slices == 1 || depth / slices >= THINNEST); slices++)
+    for (int64_t slices = 1; slices <= MAX_SLICES && (slices == 1 || depth / slices >= THINNEST); slices++)
         if (last % slices == 0 && panel_bytes / (double)slices <= room / 2) return slices;
     return 0;
 }
 
-static void slice_depth(tn_ctx *c, const tn_machine *machine, tn_product *p, tn_exprs most, bool is_only_block) {
+static void slice_depth(tn_ctx *c, const tn_machine *machine, tn_cpu_gemm *p, tn_exprs max, bool is_only_block) {
     int64_t columns = p->block * tn_tile_width(p->tile), last = p->gemm.extents.len - 1;
     double bytes = (double)(columns * tn_dtypes[p->gemm.types.accumulator].bytes) *
                    (double)tn_element_count(c, p->gemm.extents)->value.i;
@@ -32,15 +32,15 @@ static void slice_depth(tn_ctx *c, const tn_machine *machine, tn_product *p, tn_
     if (p->slices == 1) return;
     p->slice_extents =
         tn_exprs_with(c, p->gemm.extents, (int)last, tn_index(c, p->gemm.extents.v[last]->value.i / p->slices));
-    tn_expr *rows = tn_plus(c, tn_element_count(c, tn_exprs_pick(c, most, p->gemm.row_axes)), p->tile.rows);
+    tn_expr *rows = tn_plus(c, tn_element_count(c, tn_exprs_pick(c, max, p->gemm.row_axes)), p->tile.rows);
     p->partial_sums = tn_scratch(c, p->gemm.types.accumulator, tn_times(c, rows, columns));
 }
 
-void tn_prepare_product(tn_ctx *c, const tn_machine *machine, tn_product *p, tn_exprs most) {
-    tn_expr *columns = most.v[p->gemm.column_axis],
+void tn_prepare_gemm(tn_ctx *c, const tn_machine *machine, tn_cpu_gemm *p, tn_exprs max) {
+    tn_expr *columns = max.v[p->gemm.column_axis],
             *all = tn_floor_div(c, p->gemm.shape.v[p->gemm.column_axis], tn_index(c, p->gemm.groups));
-    int64_t rows = tn_imax(tn_likely(c, tn_element_count(c, tn_exprs_pick(c, most, p->gemm.row_axes))), 1);
-    int64_t count = tn_imax(tn_likely(c, columns), 1);
+    int64_t rows = tn_imax(tn_estimate_size(c, tn_element_count(c, tn_exprs_pick(c, max, p->gemm.row_axes))), 1);
+    int64_t count = tn_imax(tn_estimate_size(c, columns), 1);
     p->tile = tn_choose_register_tile(machine, p->gemm.types.accumulator, p->gemm.multiply, rows, count,
                                       columns == all ? 0 : count);
     bool rereads = rows > p->tile.rows;
@@ -49,12 +49,12 @@ void tn_prepare_product(tn_ctx *c, const tn_machine *machine, tn_product *p, tn_
     p->cache_bytes = machine->l2_bytes / 2;
     p->slices = 1;
     p->slice_extents = p->gemm.extents;
-    if (p->packing && rereads) slice_depth(c, machine, p, most, columns == all);
-    tn_make_panels(c, p, most, rereads);
+    if (p->packing && rereads) slice_depth(c, machine, p, max, columns == all);
+    tn_make_panels(c, p, max, rereads);
     p->prefetches = p->packing && rereads && (columns != all || p->slices > 1);
 }
 
-/* What is known of a row: formulas in terms of the column, k and the sum, as in tn_product_ends. */
+/* What is known of a row: formulas in terms of the column, k and the sum, as in tn_gemm_operands. */
 enum { LEFT, BIAS, VALUE, PLACE, NUMBER /* among the region's rows */ };
 
 /* A row tile, while it is being emitted. */
@@ -88,17 +88,17 @@ static void emit_step(tn_ctx *c, const inner_loop *loop, tn_exprs k) {
     }
 }
 
-static void emit_prefetches(tn_ctx *c, const tn_product *p, tn_expr *ahead, int64_t count) {
+static void emit_prefetches(tn_ctx *c, const tn_cpu_gemm *p, tn_expr *ahead, int64_t count) {
     if (!ahead) return;
     for (int64_t at = 0; at < count; at += TN_ALIGNMENT / tn_dtypes[p->packed->dtype].bytes)
         tn_prefetch(c, p->packed, tn_plus(c, ahead, at));
     tn_assign(c, ahead, tn_plus(c, ahead, count));
 }
 
-static void emit_long_axis(tn_ctx *c, const tn_product *p, const row_tile *tile, const inner_loop *loop,
+static void emit_long_axis(tn_ctx *c, const tn_cpu_gemm *p, const row_tile *tile, const inner_loop *loop,
                            tn_exprs outer) {
     int unroll = p->is_cold ? 1 : UNROLL;
-    int64_t turns = tn_imax(tn_likely(c, tn_element_count(c, loop->extents)) / unroll, 1);
+    int64_t turns = tn_imax(tn_estimate_size(c, tn_element_count(c, loop->extents)) / unroll, 1);
     for (tn_strips s = tn_strips_of(c, loop->extents.v[outer.len], unroll); tn_next_strip(c, &s);) {
         if (s.count) {
             emit_step(c, loop, tn_exprs_join(c, outer, TN_EXPRS(c, tn_add(c, s.start, tn_for(c, "k", s.count)))));
@@ -106,19 +106,19 @@ static void emit_long_axis(tn_ctx *c, const tn_product *p, const row_tile *tile,
             if (outer.len) tn_count_terms(c, &loop->blocks, unroll);
             continue;
         }
-        if (tile->share > MOST_AT_ONCE) emit_prefetches(c, p, tile->ahead, tn_ceil_div(tile->share, turns));
+        if (tile->share > MAX_AT_ONCE) emit_prefetches(c, p, tile->ahead, tn_ceil_div(tile->share, turns));
         for (int i = 0; i < unroll; i++)
             emit_step(c, loop, tn_exprs_join(c, outer, TN_EXPRS(c, tn_plus(c, s.start, i))));
         tn_count_terms(c, &loop->blocks, unroll);
     }
 }
 
-static void emit_sums(tn_ctx *c, const tn_product *p, const row_tile *tile, inner_loop loop) {
+static void emit_sums(tn_ctx *c, const tn_cpu_gemm *p, const row_tile *tile, inner_loop loop) {
     for (int outer = loop.over.len - 2; outer >= 0; outer--)
         tn_merge_loops(c, &loop.over, &loop.extents, outer, &loop.operands);
-    int rolled = tn_count_rolled(loop.extents, p->is_cold ? 1 : MOST_UNROLLED);
+    int rolled = tn_count_rolled(loop.extents, p->is_cold ? 1 : MAX_UNROLLED);
     bool has_long_axis = rolled == loop.over.len;
-    if (tile->share <= MOST_AT_ONCE) emit_prefetches(c, p, tile->ahead, tile->share);
+    if (tile->share <= MAX_AT_ONCE) emit_prefetches(c, p, tile->ahead, tile->share);
     loop.blocks = tn_begin_blocked_sums(c, TN_ADD, loop.sums, tn_element_count(c, p->gemm.extents), TN_GEMM_BLOCK);
     tn_exprs outer = tn_for_nest(c, "k", tn_exprs_slice(c, loop.extents, 0, rolled - has_long_axis), false);
     tn_exprs short_axes = tn_exprs_slice(c, loop.extents, rolled, loop.extents.len);
@@ -134,29 +134,29 @@ static void emit_sums(tn_ctx *c, const tn_product *p, const row_tile *tile, inne
     tn_end_blocked_sums(c, &loop.blocks);
 }
 
-static tn_expr *in_column(tn_ctx *c, const tn_product *p, tn_expr *formula, tn_expr *column) {
+static tn_expr *in_column(tn_ctx *c, const tn_cpu_gemm *p, tn_expr *formula, tn_expr *column) {
     return tn_substitute(c, formula, TN_EXPRS(c, p->gemm.at.v[p->gemm.column_axis]), TN_EXPRS(c, column));
 }
 
-static tn_expr *partial_sum_index(tn_ctx *c, const tn_product *p, const row_tile *tile, tn_piece piece, int nth) {
+static tn_expr *partial_sum_index(tn_ctx *c, const tn_cpu_gemm *p, const row_tile *tile, tn_piece piece, int nth) {
     int64_t stride = p->block * tn_tile_width(p->tile);
     tn_expr *row = tn_times(c, tile->rows.v[nth / piece.vectors.len].v[NUMBER], stride);
     return tn_plus(c, tn_add(c, row, piece.start), (int64_t)(nth % piece.vectors.len) * p->tile.lanes);
 }
 
-static void emit_epilogue(tn_ctx *c, const tn_product *p, const row_tile *tile, tn_piece piece, tn_exprs sums) {
+static void emit_epilogue(tn_ctx *c, const tn_cpu_gemm *p, const row_tile *tile, tn_piece piece, tn_exprs sums) {
     int nth = 0;
     TN_EACH (row, tile->rows)
         TN_EACH (v, piece.vectors) {
             tn_vector_bind(c, &v, tile->sum, sums.v[nth++]);
             tn_store_vector(c, &v, in_column(c, p, row.v[PLACE], v.position),
-                            tn_widen(c, &v, in_column(c, p, row.v[VALUE], v.position)));
+                            tn_vectorize(c, &v, in_column(c, p, row.v[VALUE], v.position)));
         }
 }
 
 /* What the epilogue will load and store can be on its way while the sums are taken. */
 static void prefetch_epilogue(tn_ctx *c, const tn_columns *columns, tn_exprs row, tn_piece piece) {
-    const tn_product *p = columns->product;
+    const tn_cpu_gemm *p = columns->product;
     tn_expr *first = tn_add(c, columns->position.v[p->gemm.column_axis], piece.start);
     for (int64_t at = 0; at < (int64_t)piece.vectors.len * p->tile.lanes; at += TN_ALIGNMENT / sizeof(float))
         for (int i = VALUE; i <= PLACE; i++)
@@ -164,13 +164,13 @@ static void prefetch_epilogue(tn_ctx *c, const tn_columns *columns, tn_exprs row
 }
 
 static void emit_piece(tn_ctx *c, const tn_columns *columns, tn_piece piece, void *state) {
-    const tn_product *p = columns->product;
+    const tn_cpu_gemm *p = columns->product;
     const row_tile *tile = state;
     tn_exprs operands = {0}, sums = {0};
     TN_EACH (row, tile->rows) {
         TN_PUSH(c, operands, row.v[LEFT]);
         TN_EACH (v, piece.vectors)
-            TN_PUSH(c, sums, tn_variable(c, "sum", tn_widen(c, &v, in_column(c, p, row.v[BIAS], v.position))));
+            TN_PUSH(c, sums, tn_variable(c, "sum", tn_vectorize(c, &v, in_column(c, p, row.v[BIAS], v.position))));
     }
     operands = tn_exprs_join(c, operands, tn_read_piece(c, columns, piece));
     tn_if(c, tn_lt(c, tn_index(c, 0), columns->slice));
@@ -190,7 +190,7 @@ static void emit_piece(tn_ctx *c, const tn_columns *columns, tn_piece piece, voi
 }
 
 /* Takes what does not depend on k out of the rows' addresses. Rows that are a fixed distance apart share that. */
-static void hoist_addresses(tn_ctx *c, const tn_product *p, const row_tile *tile) {
+static void hoist_addresses(tn_ctx *c, const tn_cpu_gemm *p, const row_tile *tile) {
     tn_exprs origin = tn_exprs_from_ints(c, tn_ints_filled(c, p->gemm.over.len, 0));
     tn_expr *known = NULL, *named = NULL;
     TN_EACH (row, tile->rows) {
@@ -222,7 +222,7 @@ static void emit_row_tile(tn_ctx *c, const tn_columns *columns, const lines *lin
 }
 
 static void emit_line(tn_ctx *c, const tn_columns *columns, const lines *line, row_tile tile) {
-    const tn_product *p = columns->product;
+    const tn_cpu_gemm *p = columns->product;
     tn_expr *rows = line_length(line), *tiles = tn_div_up(c, rows, tn_index(c, p->tile.rows));
     if (!tn_is_const(rows)) {
         /* The last tile moves back if it can, so that its rows too are a fixed distance apart. */
@@ -244,24 +244,24 @@ static void emit_line(tn_ctx *c, const tn_columns *columns, const lines *line, r
     tn_end(c);
 }
 
-static int64_t likely_count(tn_ctx *c, tn_expr *count) {
-    enum { MOST = 1 << 12 };
-    return tn_imax(count->has & TN_HAS_VAR ? tn_imin(count->hi, MOST) : tn_likely(c, count), 1);
+static int64_t estimated_count(tn_ctx *c, tn_expr *count) {
+    enum { MAX = 1 << 12 };
+    return tn_imax(count->has & TN_HAS_VAR ? tn_imin(count->hi, MAX) : tn_estimate_size(c, count), 1);
 }
 
 /* One long line wastes no row tiles at the ends of short ones, but must divide to find each row. */
-static bool prefers_one_line(tn_ctx *c, const tn_product *p, const lines *l) {
+static bool prefers_one_line(tn_ctx *c, const tn_cpu_gemm *p, const lines *l) {
     tn_expr *all = tn_element_count(c, l->counts), *length = line_length(l);
-    int64_t rows = likely_count(c, all), each = tn_imin(likely_count(c, length), rows);
+    int64_t rows = estimated_count(c, all), each = tn_imin(estimated_count(c, length), rows);
     int64_t columns = p->block * tn_tile_width(p->tile);
-    double depth = (double)tn_likely(c, tn_element_count(c, p->slice_extents));
+    double depth = (double)tn_estimate_size(c, tn_element_count(c, p->slice_extents));
     double dividing = tn_is_const(length) ? 4 : 12;
-    return depth * tn_product_cycles(p->tile, rows, columns, tn_is_const(all)) + dividing * (double)rows <
-           depth * tn_product_cycles(p->tile, each, columns, tn_is_const(length)) * (double)rows / (double)each;
+    return depth * tn_gemm_cycles(p->tile, rows, columns, tn_is_const(all)) + dividing * (double)rows <
+           depth * tn_gemm_cycles(p->tile, each, columns, tn_is_const(length)) * (double)rows / (double)each;
 }
 
-static lines arrange_lines(tn_ctx *c, const tn_columns *columns, tn_product_ends ends, tn_region region) {
-    const tn_product *p = columns->product;
+static lines arrange_lines(tn_ctx *c, const tn_columns *columns, tn_gemm_operands ends, tn_region region) {
+    const tn_cpu_gemm *p = columns->product;
     lines l = {TN_EXPRS(c, tn_index(c, 0)), TN_EXPRS(c, tn_index(c, 1))};
     tn_exprs position = tn_exprs_of(c, columns->position.v, p->gemm.at.len);
     TN_EACH (axis, p->gemm.row_axes) {
@@ -282,16 +282,16 @@ static lines arrange_lines(tn_ctx *c, const tn_columns *columns, tn_product_ends
                    tn_substitute_each(c, l.formulas, l.vars, tn_unflatten(c, l.counts, row))};
 }
 
-static void emit_rows(tn_ctx *c, const tn_columns *columns, tn_product_ends ends, tn_region region) {
-    const tn_product *p = columns->product;
+static void emit_rows(tn_ctx *c, const tn_columns *columns, tn_gemm_operands ends, tn_region region) {
+    const tn_cpu_gemm *p = columns->product;
     lines l = arrange_lines(c, columns, ends, region);
     int last = l.vars.len - 1;
     tn_exprs outer = tn_exprs_slice(c, l.counts, 0, last);
     row_tile tile = {ends.sum};
     if (p->prefetches) {
         int64_t panel = tn_packed_panel_size(c, p);
-        int64_t tiles =
-            likely_count(c, tn_element_count(c, outer)) * tn_ceil_div(likely_count(c, line_length(&l)), p->tile.rows);
+        int64_t tiles = estimated_count(c, tn_element_count(c, outer)) *
+                        tn_ceil_div(estimated_count(c, line_length(&l)), p->tile.rows);
         tile.ahead = tn_variable(c, "ahead", tn_plus(c, tn_packed_index(c, columns, tn_index(c, 0)), panel * p->block));
         tile.share = tn_ceil_div(panel, tiles);
     }
@@ -302,7 +302,7 @@ static void emit_rows(tn_ctx *c, const tn_columns *columns, tn_product_ends ends
     tn_end_nest(c, last);
 }
 
-void tn_emit_product(tn_ctx *c, const tn_product *p, tn_product_ends ends, tn_region region) {
+void tn_emit_gemm(tn_ctx *c, const tn_cpu_gemm *p, tn_gemm_operands ends, tn_region region) {
     if (tn_is_int(tn_element_count(c, region.count), 0)) return;
     tn_columns columns = {p, tn_exprs_of(c, region.first.v, p->gemm.at.len), region.count.v[p->gemm.column_axis]};
     int depth = 0;

@@ -19,9 +19,9 @@ typedef enum { TN_NOT_PACKED, TN_PACKED_NOW, TN_PACKED_AT_LOAD } tn_packing;
 typedef struct {
     tn_gemm gemm;       /* a region keeps within one of its groups */
     bool is_cold;       /* it seldom runs, so its code is kept short, and it reads its right side where that is */
-    tn_packing packing; /* tn_prepare_product chooses this, unless it is TN_PACKED_AT_LOAD */
+    tn_packing packing; /* tn_prepare_gemm chooses this, unless it is TN_PACKED_AT_LOAD */
 
-    /* tn_prepare_product sets these. */
+    /* tn_prepare_gemm sets these. */
     tn_register_tile tile;
     tn_buffer *packed, *scratch; /* the panels in the storage type, and in the accumulator's. Either may be NULL */
     tn_encoding encoding;        /* of the packed ones */
@@ -32,20 +32,20 @@ typedef struct {
     tn_buffer *partial_sums;
     bool prefetches;     /* the next panels */
     int64_t cache_bytes; /* a larger tensor is taken to be out of the cache */
-} tn_product;
+} tn_cpu_gemm;
 
 /* How many slices to take k in, for packed panels of this many bytes. 0 if no number will do. */
 int64_t tn_count_slices(const tn_machine *machine, tn_exprs extents, double panel_bytes, bool is_only_block);
 
 /* For regions of at most this size, which start at multiples of it. */
-void tn_prepare_product(tn_ctx *c, const tn_machine *machine, tn_product *p, tn_exprs most);
+void tn_prepare_gemm(tn_ctx *c, const tn_machine *machine, tn_cpu_gemm *p, tn_exprs max);
 
 /* The formulas are in terms of `at`. `left` also has `over`, and `value` has `sum`. */
 typedef struct {
     tn_expr *left, *sum, *value;
     tn_source out;
-} tn_product_ends;
+} tn_gemm_operands;
 
-void tn_emit_product(tn_ctx *c, const tn_product *p, tn_product_ends ends, tn_region region);
+void tn_emit_gemm(tn_ctx *c, const tn_cpu_gemm *p, tn_gemm_operands ends, tn_region region);
 
 #endif

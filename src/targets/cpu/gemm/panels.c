@@ -3,10 +3,10 @@
 #include "ir/expr/walk.h"
 #include "targets/cpu/derived.h"
 
-static int width_of(const tn_product *p) { return tn_tile_width(p->tile); }
+static int width_of(const tn_cpu_gemm *p) { return tn_tile_width(p->tile); }
 
 static tn_piece piece_at(tn_ctx *c, const tn_columns *columns, tn_expr *start, tn_expr *count) {
-    const tn_product *p = columns->product;
+    const tn_cpu_gemm *p = columns->product;
     tn_piece piece = {start};
     tn_expr *first = tn_add(c, columns->position.v[p->gemm.column_axis], start);
     for (int64_t at = 0; at < count->hi; at += p->tile.lanes)
@@ -41,7 +41,7 @@ static tn_ints own_axes(tn_ctx *c, const tn_gemm *g) {
     return axes;
 }
 
-tn_expr *tn_in_slice(tn_ctx *c, const tn_product *p, tn_expr *e, tn_expr *slice) {
+tn_expr *tn_in_slice(tn_ctx *c, const tn_cpu_gemm *p, tn_expr *e, tn_expr *slice) {
     int last = p->gemm.over.len - 1;
     tn_expr *k = p->gemm.over.v[last];
     return tn_substitute_one(c, e, k, tn_add(c, k, tn_mul(c, slice, p->slice_extents.v[last])));
@@ -56,27 +56,27 @@ bool tn_can_pack(tn_ctx *c, const tn_gemm *g) {
 static tn_expr *at_columns(tn_ctx *c, const tn_columns *columns, const tn_vector *v, tn_expr *formula) {
     const tn_gemm *g = &columns->product->gemm;
     formula = tn_in_slice(c, columns->product, formula, columns->slice);
-    return tn_widen(c, v,
-                    tn_substitute(c, formula, g->at, tn_exprs_with(c, columns->position, g->column_axis, v->position)));
+    return tn_vectorize(
+        c, v, tn_substitute(c, formula, g->at, tn_exprs_with(c, columns->position, g->column_axis, v->position)));
 }
 
 /* ---- Packed panels, which lie in the order that they are used: [batch axes..., these, k..., column in the panel] */
 
 enum { GROUP, BLOCK, SLICE, PANEL, PANEL_AXES };
 
-static tn_exprs panels_shape(tn_ctx *c, const tn_product *p) {
+static tn_exprs panels_shape(tn_ctx *c, const tn_cpu_gemm *p) {
     const tn_gemm *g = &p->gemm;
     int64_t blocks = tn_ceil_div(group_size(c, g)->value.i, p->block * width_of(p));
     return tn_exprs_join(c, tn_exprs_pick(c, g->shape, own_axes(c, g)),
                          tn_exprs_from_ints(c, TN_INTS(c, g->groups, blocks, p->slices, p->block)));
 }
 
-int64_t tn_packed_panel_size(tn_ctx *c, const tn_product *p) {
+int64_t tn_packed_panel_size(tn_ctx *c, const tn_cpu_gemm *p) {
     return tn_element_count(c, p->slice_extents)->value.i / p->per_byte * width_of(p);
 }
 
 tn_expr *tn_packed_index(tn_ctx *c, const tn_columns *columns, tn_expr *start) {
-    const tn_product *p = columns->product;
+    const tn_cpu_gemm *p = columns->product;
     const tn_gemm *g = &p->gemm;
     tn_expr *width = tn_index(c, width_of(p)), *first = columns->position.v[g->column_axis];
     tn_expr *group = g->groups > 1 ? tn_floor_div(c, first, group_size(c, g)) : tn_index(c, 0);
@@ -89,7 +89,7 @@ tn_expr *tn_packed_index(tn_ctx *c, const tn_columns *columns, tn_expr *start) {
 }
 
 /* Integers of under 8 bits share a byte with the next steps of k, the first in the lowest bits. */
-static tn_expr *join_into_byte(tn_ctx *c, const tn_product *p, tn_expr *value, tn_expr *k) {
+static tn_expr *join_into_byte(tn_ctx *c, const tn_cpu_gemm *p, tn_expr *value, tn_expr *k) {
     int bits = 8 / p->per_byte;
     tn_expr *byte = tn_int(c, TN_I32, 0);
     for (int i = 0; i < p->per_byte; i++) {
@@ -99,7 +99,7 @@ static tn_expr *join_into_byte(tn_ctx *c, const tn_product *p, tn_expr *value, t
     return tn_cast(c, TN_U8, byte);
 }
 
-static tn_expr *take_from_byte(tn_ctx *c, const tn_product *p, tn_expr *byte, tn_expr *k) {
+static tn_expr *take_from_byte(tn_ctx *c, const tn_cpu_gemm *p, tn_expr *byte, tn_expr *k) {
     int bits = 8 / p->per_byte;
     tn_expr *place = tn_cast(c, TN_I32, tn_times(c, tn_mod(c, k, tn_index(c, p->per_byte)), bits));
     tn_expr *part = tn_binary(c, TN_SHIFT_RIGHT, tn_cast(c, TN_I32, byte), place);
@@ -107,7 +107,7 @@ static tn_expr *take_from_byte(tn_ctx *c, const tn_product *p, tn_expr *byte, tn
     return tn_sub(c, tn_binary(c, TN_XOR, tn_and(c, part, tn_like(c, part, (1 << bits) - 1)), sign), sign);
 }
 
-static void pack_now(tn_ctx *c, tn_product *p) {
+static void pack_now(tn_ctx *c, tn_cpu_gemm *p) {
     const tn_gemm *g = &p->gemm;
     int last = g->over.len - 1;
     p->encoding = tn_split_encoding(c, g, g->shape.v[g->column_axis]->value.i);
@@ -135,7 +135,7 @@ static void pack_now(tn_ctx *c, tn_product *p) {
 }
 
 /* The batch axes are the inner loops, since their panels are made from the same stored weights. */
-static void pack_at_load(tn_ctx *c, tn_product *p) {
+static void pack_at_load(tn_ctx *c, tn_cpu_gemm *p) {
     const tn_gemm *g = &p->gemm;
     tn_expr *count = g->shape.v[g->column_axis];
     TN_ASSERT(c, g->groups == 1 && count->lo <= p->block * width_of(p));
@@ -157,13 +157,13 @@ static void pack_at_load(tn_ctx *c, tn_product *p) {
     p->packed = d.buffer;
 }
 
-void tn_make_panels(tn_ctx *c, tn_product *p, tn_exprs most, bool rereads) {
+void tn_make_panels(tn_ctx *c, tn_cpu_gemm *p, tn_exprs max, bool rereads) {
     p->per_byte = 1;
     if (p->packing == TN_PACKED_NOW) pack_now(c, p);
     if (p->packing == TN_PACKED_AT_LOAD) pack_at_load(c, p);
     bool is_ready = p->packed && !tn_is_encoded(p->encoding);
     if (is_ready || !rereads || p->is_cold) return;
-    tn_expr *panels = tn_div_up(c, most.v[p->gemm.column_axis], tn_index(c, width_of(p)));
+    tn_expr *panels = tn_div_up(c, max.v[p->gemm.column_axis], tn_index(c, width_of(p)));
     tn_expr *size = tn_times(c, tn_element_count(c, p->slice_extents), width_of(p));
     p->scratch = tn_scratch(c, p->gemm.types.accumulator, tn_mul(c, panels, size));
 }
@@ -171,7 +171,7 @@ void tn_make_panels(tn_ctx *c, tn_product *p, tn_exprs most, bool rereads) {
 /* ---- Reading */
 
 /* The vectors of a piece of a panel that starts at `first`, in terms of k. */
-static tn_exprs load_piece(tn_ctx *c, const tn_product *p, tn_buffer *buffer, tn_expr *first, tn_piece piece) {
+static tn_exprs load_piece(tn_ctx *c, const tn_cpu_gemm *p, tn_buffer *buffer, tn_expr *first, tn_piece piece) {
     tn_expr *k = tn_flat_index(c, p->slice_extents, p->gemm.over);
     tn_expr *row = tn_floor_div(c, k, tn_index(c, buffer == p->packed ? p->per_byte : 1));
     tn_expr *index = tn_add(c, tn_let(c, "panel", first), tn_times(c, row, width_of(p)));
@@ -182,7 +182,7 @@ static tn_exprs load_piece(tn_ctx *c, const tn_product *p, tn_buffer *buffer, tn
     return vectors;
 }
 
-static tn_exprs in_scratch(tn_ctx *c, const tn_product *p, tn_piece piece) {
+static tn_exprs in_scratch(tn_ctx *c, const tn_cpu_gemm *p, tn_piece piece) {
     tn_expr *width = tn_index(c, width_of(p)), *size = tn_mul(c, width, tn_element_count(c, p->slice_extents));
     tn_expr *first = tn_add(c, tn_mul(c, tn_floor_div(c, piece.start, width), size), tn_mod(c, piece.start, width));
     return load_piece(c, p, p->scratch, first, piece);
@@ -190,7 +190,7 @@ static tn_exprs in_scratch(tn_ctx *c, const tn_product *p, tn_piece piece) {
 
 /* From the packed panels, decoded in registers, or else from the operand itself. */
 static tn_exprs from_memory(tn_ctx *c, const tn_columns *columns, tn_piece piece) {
-    const tn_product *p = columns->product;
+    const tn_cpu_gemm *p = columns->product;
     tn_exprs vectors = {0};
     if (!p->packed) {
         TN_EACH (v, piece.vectors) TN_PUSH(c, vectors, at_columns(c, columns, &v, p->gemm.right));
@@ -210,7 +210,7 @@ static tn_exprs from_memory(tn_ctx *c, const tn_columns *columns, tn_piece piece
 /* The steps of k that share a byte are written out, so that their shifts are constants. */
 static void fill_piece(tn_ctx *c, const tn_columns *columns, tn_piece piece, void *state) {
     (void)state;
-    const tn_product *p = columns->product;
+    const tn_cpu_gemm *p = columns->product;
     int last = p->slice_extents.len - 1;
     tn_exprs places = in_scratch(c, p, piece), vectors = from_memory(c, columns, piece);
     tn_expr *bytes = tn_floor_div(c, p->slice_extents.v[last], tn_index(c, p->per_byte));

@@ -10,18 +10,18 @@ bool tn_is_channelwise_window(const tn_node *n) {
 
 /* Neighbouring tiles both compute the rows that their windows share, which only pays while those are few. */
 static bool overlaps_little(const tn_window *window) {
-    enum { MOST_SHARED = 4 };
+    enum { MAX_SHARED = 4 };
     for (int i = 0; i < window->size.len; i++)
-        if ((window->size.v[i] - 1) * window->dilation.v[i] > MOST_SHARED) return false;
+        if ((window->size.v[i] - 1) * window->dilation.v[i] > MAX_SHARED) return false;
     return true;
 }
 
 /* A convolution that sums many taps is not bound by memory, and does better with tiles of its own choosing. */
 static bool is_light(tn_ctx *c, const tn_node *conv) {
-    enum { MOST_SUMMED = 64 };
+    enum { MAX_SUMMED = 64 };
     tn_exprs weights = conv->in.v[1]->shape;
     return tn_ints_all(conv->attr.window->size, 1) ||
-           tn_element_count(c, tn_exprs_slice(c, weights, 1, weights.len))->hi <= MOST_SUMMED;
+           tn_element_count(c, tn_exprs_slice(c, weights, 1, weights.len))->hi <= MAX_SUMMED;
 }
 
 static bool has_templates(const tn_node *n) { return n->dtype == TN_F32 || n->dtype == TN_I32; }
@@ -38,7 +38,7 @@ void tn_chain_groups(tn_ctx *c, tn_graph *graph) {
     tn_nodes all = tn_all_nodes(c, graph);
     TN_EACH (n, all) {
         if (!tn_is_channelwise_window(n) || !can_feed(c, n->in.v[0], n)) continue;
-        n->group->feeder = n->in.v[0]->group;
-        n->group->feeder->is_feeder = true;
+        n->group->producer = n->in.v[0]->group;
+        n->group->producer->is_fused_producer = true;
     }
 }

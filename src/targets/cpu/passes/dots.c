@@ -39,7 +39,7 @@ static int summed_axis(const tn_node *n, int side) {
 
 /* The fixed number of channels or columns that each sum takes, or 0. */
 static int64_t depth_of(const tn_node *n) {
-    if ((n->op != &tn_op_conv && n->op != &tn_op_matmul) || n->dtype != TN_I32 || tn_product_opcode(n) != TN_MUL)
+    if ((n->op != &tn_op_conv && n->op != &tn_op_matmul) || n->dtype != TN_I32 || tn_multiply_opcode(n) != TN_MUL)
         return 0;
     tn_expr *left = n->in.v[0]->shape.v[summed_axis(n, 0)], *right = n->in.v[1]->shape.v[summed_axis(n, 1)];
     return tn_is_const(left) && tn_is_const(right) ? right->value.i : 0;
@@ -52,7 +52,7 @@ static tn_node *folded(tn_ctx *c, tn_node *n) { return tn_can_fold(c, n) ? tn_fo
 static tn_node *unpaired(tn_ctx *c, tn_node *codes) {
     tn_nodes in = {0};
     tn_expr *formula = codes->op == &tn_op_map && tn_used_once(codes) ? tn_spell_out(c, codes, &in) : NULL;
-    tn_node *whole = formula && tn_reads_product(in) ? tn_map_node(c, in, formula) : codes;
+    tn_node *whole = formula && tn_reads_gemm(in) ? tn_map_node(c, in, formula) : codes;
     return tn_exprs_equal(whole->shape, codes->shape) ? whole : codes;
 }
 
@@ -87,7 +87,7 @@ static int64_t largest_sum(tn_ctx *c, range codes, const tn_node *weights) {
     return largest;
 }
 
-static tn_node *use_pairs(tn_ctx *c, tn_node *n, void *state) {
+static tn_node *use_dot2(tn_ctx *c, tn_node *n, void *state) {
     (void)state;
     if (!depth_of(n)) return n;
     range left = range_of(c, n->in.v[0]), right = range_of(c, n->in.v[1]);
@@ -96,18 +96,18 @@ static tn_node *use_pairs(tn_ctx *c, tn_node *n, void *state) {
     bool has_known_sums = n->op == &tn_op_conv && n->in.v[1]->op == &tn_op_constant;
     bounded.attr.ints =
         TN_INTS(c, magnitude(left), magnitude(right), has_known_sums ? largest_sum(c, left, n->in.v[1]) : INT64_MAX);
-    return packed_product(c, &bounded, TN_DOT_PAIRS, 0);
+    return packed_product(c, &bounded, TN_DOT2, 0);
 }
 
 /* Codes less their zero point span 256 values, but not those of int8 or uint8. They are moved there, and what that
  * takes from each sum, the offset times the sum of its weights, is added back. */
-static tn_node *use_quads(tn_ctx *c, tn_node *n, void *state) {
+static tn_node *use_dot4(tn_ctx *c, tn_node *n, void *state) {
     tn_opcode dot = *(tn_opcode *)state;
     if (depth_of(n) <= 2 || n->in.v[1]->op != &tn_op_constant) return n;
     tn_node *weights = n->in.v[1];
     range codes = range_of(c, n->in.v[0]);
     if (codes.hi - codes.lo > UINT8_MAX || !fits(range_of(c, weights), TN_I8)) return n;
-    int64_t offset = codes.lo - (dot == TN_DOT_MIXED ? 0 : INT8_MIN);
+    int64_t offset = codes.lo - (dot == TN_DOT4_MIXED ? 0 : INT8_MIN);
     bool is_conv = n->op == &tn_op_conv;
     tn_ints summed = is_conv ? tn_ints_range(c, 1, tn_rank(weights)) : TN_INTS(c, summed_axis(n, 1));
     tn_node *totals = folded(c, tn_reduce(c, TN_ADD, weights, summed));
@@ -116,12 +116,10 @@ static tn_node *use_quads(tn_ctx *c, tn_node *n, void *state) {
     return tn_map2(c, TN_ADD, packed_product(c, n, dot, offset), taken);
 }
 
-void tn_multiply_in_quads(tn_ctx *c, tn_graph *graph) {
-    tn_rewrite_graph(c, graph, use_quads, &(tn_opcode){TN_DOT_QUADS});
+void tn_use_dot4(tn_ctx *c, tn_graph *graph) { tn_rewrite_graph(c, graph, use_dot4, &(tn_opcode){TN_DOT4}); }
+
+void tn_use_mixed_dot4(tn_ctx *c, tn_graph *graph) {
+    tn_rewrite_graph(c, graph, use_dot4, &(tn_opcode){TN_DOT4_MIXED});
 }
 
-void tn_multiply_in_mixed_quads(tn_ctx *c, tn_graph *graph) {
-    tn_rewrite_graph(c, graph, use_quads, &(tn_opcode){TN_DOT_MIXED});
-}
-
-void tn_multiply_in_pairs(tn_ctx *c, tn_graph *graph) { tn_rewrite_graph(c, graph, use_pairs, NULL); }
+void tn_use_dot2(tn_ctx *c, tn_graph *graph) { tn_rewrite_graph(c, graph, use_dot2, NULL); }

@@ -11,19 +11,19 @@ typedef struct {
     int64_t count, depth, blocks, block;
 
     /* tn_prepare_points sets these. */
-    tn_product product;
+    tn_cpu_gemm product;
     tn_buffer *values, *products;
 } tn_points;
 
 /* For one box, and all the blocks. INFINITY if a block is too wide for the cache. */
 double tn_points_cycles(const tn_machine *machine, const tn_points *p, tn_box box);
 /* For the whole kernel, given what one box takes to transform and what the rest of it takes. */
-double tn_boxes_cycles(const tn_machine *machine, const tn_points *p, tn_box box, double digest, double rest);
+double tn_boxes_cycles(const tn_machine *machine, const tn_points *p, tn_box box, double input_transform, double rest);
 
 /* That of the transformed weights: [block, point, k, column]. */
 tn_exprs tn_points_weight_shape(tn_ctx *c, const tn_points *p);
 /* `weights` has that shape, and is a formula over the stored ones. */
-void tn_prepare_points(tn_ctx *c, const tn_machine *machine, tn_points *p, int64_t most_patches, tn_source weights);
+void tn_prepare_points(tn_ctx *c, const tn_machine *machine, tn_points *p, int64_t max_patches, tn_source weights);
 /* The places in scratch. */
 tn_expr *tn_point_value(tn_ctx *c, const tn_points *p, tn_expr *point, tn_expr *patch, tn_expr *k);
 tn_expr *tn_point_product(tn_ctx *c, const tn_points *p, tn_expr *point, tn_expr *patch, tn_expr *column);

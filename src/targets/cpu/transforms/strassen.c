@@ -31,7 +31,7 @@ static bool has_room_to_add(const tn_node *n) {
 
 static bool accepts(tn_ctx *c, const tn_stage *stage) {
     const tn_node *n = stage->anchor, *weights = n->in.v[1];
-    if (tn_product_opcode(n) != TN_DOT_PAIRS || !has_room_to_add(n)) return false;
+    if (tn_multiply_opcode(n) != TN_DOT2 || !has_room_to_add(n)) return false;
     if (tn_static_count(c, weights) <= 0 || !tn_reads_only_weights(c, stage->in[1].value)) return false;
     const tn_window *window = n->attr.window;
     if (window && (n->attr.integer != 1 || !tn_ints_all(window->size, 1) || tn_has_padding(window))) return false;
@@ -69,19 +69,19 @@ static const tn_machine *with_preferred_columns(tn_ctx *c, const tn_machine *mac
 }
 
 static tn_tiling tile(tn_ctx *c, const tn_machine *machine, const tn_stage *stage) {
-    enum { MOST_PAIRS = 256, WIDEST = 512 };
+    enum { MAX_PAIRS = 256, WIDEST = 512 };
     tn_gemm p = tn_describe_gemm(c, stage);
     machine = with_preferred_columns(c, machine, &p);
     tn_ints order = tn_ints_of(c, p.row_axes.v, p.row_axes.len);
     TN_PUSH(c, order, p.column_axis);
     tn_search search = tn_begin_search(order, -1);
-    tn_boxes boxes = tn_candidate_boxes(c, in_pairs(c, &p, p.shape), p.row_axes, MOST_PAIRS);
+    tn_boxes boxes = tn_candidate_boxes(c, in_pairs(c, &p, p.shape), p.row_axes, MAX_PAIRS);
     for (int64_t step = 2 * tn_lanes(machine, p.right->dtype), columns = step; columns <= WIDEST; columns += step) {
         if (p.shape.v[p.column_axis]->value.i % columns) continue;
         tn_points points = points_for(c, &p, columns);
         TN_EACH (box, boxes) {
             /* An open batch is often 1, and a box that counted on more would prefetch too little. */
-            if (box.elements > MOST_PAIRS || (box.size.v[0] > 1 && !tn_is_const(p.shape.v[0]) && p.row_axes.len > 1))
+            if (box.elements > MAX_PAIRS || (box.size.v[0] > 1 && !tn_is_const(p.shape.v[0]) && p.row_axes.len > 1))
                 break;
             tn_knobs knobs = {{TN_METHOD_STRASSEN, 2 * box.elements, columns}};
             if (!tn_improves(machine, &search, estimate(machine, &points, box), knobs)) continue;
@@ -108,12 +108,12 @@ static tn_source transform_weights(tn_ctx *c, const tn_gemm *whole, const tn_poi
     return (tn_source){at, tn_as_operand(c, sum)};
 }
 
-static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs most) {
+static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs max) {
     prepared *p = TN_NEW(c, prepared, 1);
     tn_gemm whole = tn_describe_gemm(c, stage);
     *p = (prepared){whole, paired_axis_of(&whole), tn_lanes(machine, whole.right->dtype), machine->l2_bytes / 2,
                     points_for(c, &whole, machine->knobs.v[TN_KNOB_COLUMNS])};
-    int64_t pairs = tn_element_count(c, tn_exprs_pick(c, in_pairs(c, &whole, most), whole.row_axes))->value.i;
+    int64_t pairs = tn_element_count(c, tn_exprs_pick(c, in_pairs(c, &whole, max), whole.row_axes))->value.i;
     tn_prepare_points(c, machine, &p->points, pairs, transform_weights(c, &whole, &p->points));
     return p;
 }
@@ -153,7 +153,7 @@ static tn_expr *signed_sum(tn_ctx *c, const int8_t *signs, tn_expr *const *terms
     return sum;
 }
 
-static void digest(tn_ctx *c, const tn_stage *stage, void *state, tn_region region) {
+static void input_transform(tn_ctx *c, const tn_stage *stage, void *state, tn_region region) {
     const prepared *p = state;
     tn_expr *k = p->whole.over.v[p->whole.over.len - 1];
     tn_expr *left = tn_as_number(c, tn_describe_gemm(c, stage).left);
@@ -163,7 +163,7 @@ static void digest(tn_ctx *c, const tn_stage *stage, void *state, tn_region regi
         tn_expr *quarters[QUARTERS];
         for (int i = 0; i < QUARTERS; i++) {
             tn_expr *in_half = tn_substitute_one(c, left, k, tn_plus(c, v.position, i % 2 * p->points.depth));
-            quarters[i] = tn_let(c, "x", tn_widen(c, &v, tn_substitute(c, in_half, p->whole.at, at.rows[i / 2])));
+            quarters[i] = tn_let(c, "x", tn_vectorize(c, &v, tn_substitute(c, in_half, p->whole.at, at.rows[i / 2])));
         }
         for (int point = 0; point < POINTS; point++)
             tn_store_vector(c, &v, tn_point_value(c, &p->points, tn_index(c, point), at.number, v.position),
@@ -199,4 +199,4 @@ static void emit(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, vo
     tn_end_nest(c, p->whole.row_axes.len + 1);
 }
 
-const tn_template tn_strassen_template = {accepts, tile, NULL, prepare, emit, needs, digest, "strassen"};
+const tn_template tn_strassen_template = {accepts, tile, NULL, prepare, emit, needs, input_transform, "strassen"};

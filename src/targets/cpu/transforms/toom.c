@@ -11,7 +11,7 @@ static double value_of(const tn_toom *t, int point) {
 
 /* The lowest power first. */
 typedef struct {
-    double v[TN_MOST_POINTS + 1];
+    double v[TN_MAX_POINTS + 1];
 } polynomial;
 
 /* The product of (x - p) over the finite points, but for those from `first` to `last`. */
@@ -19,7 +19,7 @@ static polynomial roots_but(const tn_toom *t, int first, int last) {
     polynomial p = {{1}};
     for (int point = 0; point < t->points; point++) {
         if (point == infinite_point(t) || (point >= first && point <= last)) continue;
-        for (int i = TN_MOST_POINTS; i >= 0; i--) p.v[i] = (i ? p.v[i - 1] : 0) - value_of(t, point) * p.v[i];
+        for (int i = TN_MAX_POINTS; i >= 0; i--) p.v[i] = (i ? p.v[i - 1] : 0) - value_of(t, point) * p.v[i];
     }
     return p;
 }
@@ -29,7 +29,7 @@ static double divisor(const tn_toom *t, int point) {
     if (point == infinite_point(t)) return 1;
     polynomial p = roots_but(t, point, point);
     double sum = 0;
-    for (int i = TN_MOST_POINTS; i >= 0; i--) sum = sum * value_of(t, point) + p.v[i];
+    for (int i = TN_MAX_POINTS; i >= 0; i--) sum = sum * value_of(t, point) + p.v[i];
     return sum;
 }
 
@@ -58,24 +58,24 @@ static double output_factor(const tn_toom *t, int point, int output) {
 }
 
 double tn_toom_input_growth(const tn_toom *t) {
-    double most = 0;
+    double max = 0;
     for (int point = 0; point < t->points; point++) {
         polynomial p = roots_but(t, point, point);
         double sum = 0;
         for (int i = 0; i < t->points; i++) sum += fabs(p.v[i]);
-        most = fmax(most, sum);
+        max = fmax(max, sum);
     }
-    return most;
+    return max;
 }
 
 double tn_toom_weight_growth(const tn_toom *t) {
-    double most = 0;
+    double max = 0;
     for (int point = 0; point < t->points; point++) {
         double sum = 0;
         for (int tap = 0; tap < t->taps; tap++) sum += fabs(tn_toom_weight(t, point, tap));
-        most = fmax(most, sum);
+        max = fmax(max, sum);
     }
-    return most;
+    return max;
 }
 
 /* `sum` may be NULL. */
@@ -124,7 +124,7 @@ tn_exprs tn_toom_outputs(tn_ctx *c, const tn_toom *t, tn_exprs products) {
         }
     }
     for (int output = 0; output < t->outputs; output++) {
-        double factors[TN_MOST_POINTS];
+        double factors[TN_MAX_POINTS];
         for (int i = 0; i < points.len; i++) factors[i] = output_factor(t, (int)points.v[i], output);
         TN_PUSH(c, outputs, combine(c, factors, terms[output % 2].v, points.len));
     }

@@ -9,7 +9,7 @@
 #include "ir/loop/loop.h"
 
 /* With more points, rounding errors grow quickly, and integers outgrow 16 bits. */
-enum { TN_MOST_POINTS = 8, TN_MOST_INTEGER_POINTS = 6 };
+enum { TN_MAX_POINTS = 8, TN_MAX_INTEGER_POINTS = 6 };
 
 typedef struct {
     int outputs, taps, points;

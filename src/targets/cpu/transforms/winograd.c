@@ -19,8 +19,8 @@ typedef struct {
 
 static bool accepts(tn_ctx *c, const tn_stage *stage) {
     const tn_node *n = stage->anchor;
-    if (n->op != &tn_op_conv || n->attr.integer != 1 || tn_rank(n) - 2 > TN_MOST_WINOGRAD_AXES) return false;
-    if (n->dtype != TN_F32 && tn_product_opcode(n) != TN_DOT_PAIRS) return false;
+    if (n->op != &tn_op_conv || n->attr.integer != 1 || tn_rank(n) - 2 > TN_MAX_WINOGRAD_AXES) return false;
+    if (n->dtype != TN_F32 && tn_multiply_opcode(n) != TN_DOT2) return false;
     return tn_ints_all(n->attr.window->dilation, 1) && tn_is_static(n->in.v[1]->shape) &&
            tn_static_count(c, n->in.v[1]) > 0 && tn_is_const(n->shape.v[1]) &&
            tn_reads_only_weights(c, stage->in[1].value) && (n->dtype != TN_F32 || tn_can_guard(c, stage));
@@ -57,16 +57,16 @@ tn_exprs tn_phase_position(tn_ctx *c, const tn_winograd *w, tn_exprs output, tn_
 static tn_region needs(tn_ctx *c, void *state, tn_region region) {
     const tn_winograd *w = &((prepared *)state)->w;
     tn_region need = tn_window_needs(c, w->conv, region);
-    tn_exprs count = tn_count_patches(c, w, region.count), most = tn_count_patches(c, w, region.most);
+    tn_exprs count = tn_count_patches(c, w, region.count), max = tn_count_patches(c, w, region.max);
     for (int i = 0; i < w->axes; i++) {
         int64_t stride = w->conv->attr.window->stride.v[i], step = w->along[i].outputs * stride;
         need.count.v[i + 2] = tn_plus(c, tn_times(c, count.v[i + 1], step), (w->along[i].taps - 1) * stride);
-        need.most.v[i + 2] = tn_plus(c, tn_times(c, most.v[i + 1], step), (w->along[i].taps - 1) * stride);
+        need.max.v[i + 2] = tn_plus(c, tn_times(c, max.v[i + 1], step), (w->along[i].taps - 1) * stride);
     }
     return need;
 }
 
-static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs most) {
+static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs max) {
     const int64_t *knobs = machine->knobs.v;
     prepared *p = TN_NEW(c, prepared, 1);
     const tn_winograd *w = &p->w;
@@ -77,11 +77,11 @@ static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage
     p->is_staged = staging(c, stage).len > 0;
     p->points = tn_winograd_points(w, knobs[TN_KNOB_COLUMNS]);
     tn_source weights = tn_store_winograd_weights(c, stage, &p->points);
-    tn_prepare_points(c, machine, &p->points, tn_element_count(c, tn_count_patches(c, w, most))->value.i,
+    tn_prepare_points(c, machine, &p->points, tn_element_count(c, tn_count_patches(c, w, max))->value.i,
                       tn_transform_winograd_weights(c, w, &p->points, weights));
     p->grid = tn_scratch(c, dtype, tn_index(c, w->points * p->lanes));
     if (dtype != TN_F32) return p;
-    p->guard = tn_prepare_guard(c, machine, stage, w, tn_count_patches(c, w, most));
+    p->guard = tn_prepare_guard(c, machine, stage, w, tn_count_patches(c, w, max));
     p->direct = tn_prepare_direct_patch(c, machine, w, &p->points, weights);
     return p;
 }
@@ -152,7 +152,7 @@ static tn_expr *is_in_input(tn_ctx *c, const patch *at, tn_exprs offsets) {
 
 static tn_expr *load_input(tn_ctx *c, const patch *at, tn_exprs offsets, bool may_be_padding) {
     tn_exprs position = tn_exprs_join(c, TN_EXPRS(c, at->first.v[0], at->v.position), input_pixel(c, at, offsets));
-    tn_expr *input = tn_widen(c, &at->v, tn_at(c, at->stage->in[0], position));
+    tn_expr *input = tn_vectorize(c, &at->v, tn_at(c, at->stage->in[0], position));
     if (may_be_padding) input = tn_when(c, is_in_input(c, at, offsets), input, tn_like(c, input, 0));
     return tn_as_number(c, input);
 }
@@ -190,7 +190,7 @@ static tn_expr *is_clear_of_edges(tn_ctx *c, const patch *at) {
     return tn_let(c, "is_clear", tn_and(c, is_in_input(c, at, first), is_in_input(c, at, last)));
 }
 
-static void digest(tn_ctx *c, const tn_stage *stage, void *state, tn_region region) {
+static void input_transform(tn_ctx *c, const tn_stage *stage, void *state, tn_region region) {
     const prepared *p = state;
     int last = p->w.axes - 1;
     if (p->guard) tn_test_patches(c, p->guard, stage, region, p->is_staged);
@@ -268,8 +268,8 @@ static void transform_output(tn_ctx *c, const patch *at, tn_exprs inside) {
 static tn_region patch_region(tn_ctx *c, const patch *at, tn_region region, tn_exprs inside) {
     tn_expr *one = tn_index(c, 1);
     tn_region part = {at->first, tn_exprs_join(c, TN_EXPRS(c, one, region.count.v[1]), inside),
-                      TN_EXPRS(c, one, region.most.v[1])};
-    for (int i = 0; i < inside.len; i++) TN_PUSH(c, part.most, tn_index(c, at->p->w.along[i].outputs));
+                      TN_EXPRS(c, one, region.max.v[1])};
+    for (int i = 0; i < inside.len; i++) TN_PUSH(c, part.max, tn_index(c, at->p->w.along[i].outputs));
     return part;
 }
 
@@ -291,4 +291,5 @@ static void emit(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, vo
     tn_end_nest(c, p->w.axes + 2);
 }
 
-const tn_template tn_winograd_template = {accepts, tn_tile_winograd, staging, prepare, emit, needs, digest, "winograd"};
+const tn_template tn_winograd_template = {accepts, tn_tile_winograd, staging,   prepare, emit,
+                                          needs,   input_transform,  "winograd"};

@@ -8,12 +8,12 @@
 #include "targets/cpu/transforms/points.h"
 #include "targets/cpu/transforms/toom.h"
 
-enum { TN_MOST_WINOGRAD_AXES = 3 };
+enum { TN_MAX_WINOGRAD_AXES = 3 };
 
 typedef struct {
     const tn_node *conv;
     int axes;
-    tn_toom along[TN_MOST_WINOGRAD_AXES];
+    tn_toom along[TN_MAX_WINOGRAD_AXES];
     int64_t points, pixels; /* of a patch */
     int64_t depth;          /* phases times channels, in that order */
     int64_t scale;          /* of all the axes together */

@@ -7,7 +7,7 @@
 struct tn_direct_patch {
     const tn_machine *machine;
     const tn_winograd *w;
-    tn_product product; /* its axes are the block of columns, the patch's own, and the column in the block */
+    tn_cpu_gemm product; /* its axes are the block of columns, the patch's own, and the column in the block */
     tn_exprs input_shape;
     tn_source input, sums; /* both with their channels last */
 };
@@ -36,7 +36,7 @@ tn_direct_patch *tn_prepare_direct_patch(tn_ctx *c, const tn_machine *machine, c
                            tn_scratch_tensor(c, TN_F32, span),
                            tn_scratch_tensor(c, TN_F32, patch)};
     tn_machine small = {machine->vector_bytes, (int)tn_imin(machine->registers, MAX_REGISTERS), machine->l2_bytes};
-    tn_prepare_product(c, &small, &p->product, tn_exprs_with(c, d.shape, 0, tn_index(c, 1)));
+    tn_prepare_gemm(c, &small, &p->product, tn_exprs_with(c, d.shape, 0, tn_index(c, 1)));
     return p;
 }
 
@@ -62,8 +62,8 @@ static void multiply(tn_ctx *c, const tn_direct_patch *p, tn_expr *first_column)
     tn_source out = {at, tn_at(c, p->sums, tn_exprs_slice(c, at, 1, at.len))};
     tn_expr *block = tn_floor_div(c, first_column, gemm->shape.v[at.len - 1]);
     tn_exprs counts = tn_exprs_with(c, gemm->shape, 0, tn_index(c, 1));
-    tn_emit_product(c, &p->product, (tn_product_ends){tn_at(c, p->input, from), sum, sum, out},
-                    (tn_region){tn_exprs_with(c, zeros(c, at.len), 0, block), counts, counts});
+    tn_emit_gemm(c, &p->product, (tn_gemm_operands){tn_at(c, p->input, from), sum, sum, out},
+                 (tn_region){tn_exprs_with(c, zeros(c, at.len), 0, block), counts, counts});
 }
 
 void tn_emit_direct_patch(tn_ctx *c, const tn_direct_patch *p, const tn_stage *stage, tn_region patch) {
@@ -73,6 +73,6 @@ void tn_emit_direct_patch(tn_ctx *c, const tn_direct_patch *p, const tn_stage *s
     tn_exprs within = {0};
     for (int axis = 2; axis < d.at.len; axis++) TN_PUSH(c, within, tn_sub(c, d.at.v[axis], patch.first.v[axis]));
     TN_PUSH(c, within, tn_sub(c, d.at.v[1], patch.first.v[1]));
-    d.value = tn_substitute_one(c, d.value, stage->anchored, tn_at(c, p->sums, within));
+    d.value = tn_substitute_one(c, d.value, stage->accumulator, tn_at(c, p->sums, within));
     tn_emit_map(c, p->machine, &d, stage->out, patch);
 }

@@ -96,7 +96,7 @@ tn_winograd_guard *tn_prepare_guard(tn_ctx *c, const tn_machine *machine, const 
 static void add_run(tn_ctx *c, const tn_winograd_guard *g, tn_source input, tn_exprs position, tn_expr *energy) {
     for (tn_strips s = tn_strips_of(c, tn_index(c, tn_winograd_run(g->w)), energy->lanes); tn_next_strip(c, &s);) {
         tn_vector v = tn_vector_at(c, energy->lanes, s.start, s.count);
-        tn_expr *x = tn_widen(c, &v, tn_at(c, input, tn_exprs_with(c, position, 1, v.position)));
+        tn_expr *x = tn_vectorize(c, &v, tn_at(c, input, tn_exprs_with(c, position, 1, v.position)));
         x = tn_let(c, "x", tn_mul(c, x, tn_load_lanes(c, g->scales, s.start, v.lanes, NULL)));
         tn_assign(c, energy, tn_fma(c, x, x, energy));
     }
@@ -122,7 +122,7 @@ static tn_expr *reduce_box(tn_ctx *c, const tn_winograd *w, tn_compute *d, tn_op
     tn_exprs over = tn_reduce_over(c, d, tn_exprs_from_ints(c, extents));
     tn_exprs at = by_patches ? outputs_of(c, w, d->at) : tn_exprs_of(c, d->at.v, d->at.len);
     for (int i = 0; i < w->axes; i++) at.v[i + 1] = tn_add(c, at.v[i + 1], over.v[i]);
-    return tn_add_fold(c, d, combine, tn_at(c, tensor, at));
+    return tn_add_reduction(c, d, combine, tn_at(c, tensor, at));
 }
 
 static void emit_over(tn_ctx *c, const tn_winograd_guard *g, const tn_compute *d, tn_source out, tn_exprs counts) {

@@ -37,10 +37,10 @@ static bool stays_exact(const tn_winograd *w) {
 static bool can_transform(const tn_node *conv, int64_t height, int64_t width) {
     const tn_window *window = conv->attr.window;
     /* Errors multiply from axis to axis. */
-    int most = conv->dtype == TN_I32 || window->size.len > 2 ? TN_MOST_INTEGER_POINTS : TN_MOST_POINTS;
+    int max = conv->dtype == TN_I32 || window->size.len > 2 ? TN_MAX_INTEGER_POINTS : TN_MAX_POINTS;
     for (int i = 0; i < window->size.len; i++) {
         int64_t taps = tn_ceil_div(window->size.v[i], window->stride.v[i]);
-        if (taps - 1 + (i == window->size.len - 1 ? width : height) > most) return false;
+        if (taps - 1 + (i == window->size.len - 1 ? width : height) > max) return false;
     }
     tn_winograd w = tn_make_winograd(conv, height, width);
     return w.pixels > 1 && (conv->dtype != TN_I32 || stays_exact(&w));
@@ -64,15 +64,15 @@ static double estimate(const tn_machine *machine, const tn_winograd *w, tn_box b
 
 static void search_boxes(tn_ctx *c, const tn_machine *machine, int64_t height, int64_t width, const tn_winograd *w,
                          tn_search *search) {
-    enum { WIDEST_BOX = 64, MOST_PATCHES = 128, MOST_BLOCKS = 32 };
+    enum { WIDEST_BOX = 64, MAX_PATCHES = 128, MAX_BLOCKS = 32 };
     tn_exprs grid = tn_exprs_of(c, w->conv->shape.v, w->axes + 2);
     for (int i = 0; i < w->axes; i++) grid.v[i + 2] = tn_div_up(c, grid.v[i + 2], tn_index(c, w->along[i].outputs));
     tn_boxes boxes = tn_candidate_boxes(c, grid, (tn_ints){search->tiling.order.v, w->axes + 1}, WIDEST_BOX);
     int64_t columns = w->conv->shape.v[1]->value.i, lanes = tn_lanes(machine, w->conv->dtype);
-    for (int64_t blocks = 1; blocks <= tn_imin(MOST_BLOCKS, tn_ceil_div(columns, lanes)); blocks += 1 + blocks / 8) {
+    for (int64_t blocks = 1; blocks <= tn_imin(MAX_BLOCKS, tn_ceil_div(columns, lanes)); blocks += 1 + blocks / 8) {
         int64_t block = tn_round_up(tn_ceil_div(columns, blocks), lanes);
         TN_EACH (box, boxes) {
-            if (box.elements > MOST_PATCHES) break;
+            if (box.elements > MAX_PATCHES) break;
             tn_knobs knobs = {{TN_METHOD_WINOGRAD, box.elements * w->pixels, block, 0, height, width}};
             if (!tn_improves(machine, search, estimate(machine, w, box, block), knobs)) continue;
             tn_exprs size = tn_exprs_with(c, tn_exprs_from_ints(c, box.size), 1, tn_index(c, block));
@@ -85,8 +85,8 @@ static void search_boxes(tn_ctx *c, const tn_machine *machine, int64_t height, i
 tn_tiling tn_tile_winograd(tn_ctx *c, const tn_machine *machine, const tn_stage *stage) {
     const tn_node *conv = stage->anchor;
     tn_search search = tn_begin_search(tn_channels_last(c, tn_rank(conv)), -1);
-    for (int64_t height = 1; height < (tn_rank(conv) > 3 ? TN_MOST_POINTS : 2); height++)
-        for (int64_t width = 1; width < TN_MOST_POINTS; width++) {
+    for (int64_t height = 1; height < (tn_rank(conv) > 3 ? TN_MAX_POINTS : 2); height++)
+        for (int64_t width = 1; width < TN_MAX_POINTS; width++) {
             if (!can_transform(conv, height, width)) continue;
             tn_winograd w = tn_make_winograd(conv, height, width);
             search_boxes(c, machine, height, width, &w, &search);

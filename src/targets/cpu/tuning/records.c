@@ -20,7 +20,7 @@ const tn_knob_info tn_knob_infos[] = {
 _Static_assert(TN_COUNT(tn_knob_infos) == TN_KNOB_COUNT, "each knob needs a row here, to be tuned and recorded");
 
 const char *tn_knob_word(tn_knob knob, int64_t value) {
-    return value < TN_MOST_CHOICES ? tn_knob_infos[knob].words[value] : NULL;
+    return value < TN_MAX_CHOICES ? tn_knob_infos[knob].words[value] : NULL;
 }
 
 tn_records *tn_read_records(tn_ctx *c, const char *path) {
@@ -44,14 +44,14 @@ tn_records *tn_read_records(tn_ctx *c, const char *path) {
 static const char *const verdicts[] = {
     [TN_NO_GAIN] = "no gain", [TN_DIFFERS] = "differs", [TN_PROMISING] = "promising", [TN_KEPT] = "kept"};
 
-static int64_t whole_number(tn_ctx *c, const cJSON *item, const char *key, int least, int most) {
-    if (!cJSON_IsNumber(item) || item->valuedouble != item->valueint || item->valueint < least || item->valueint > most)
-        tn_fail(c, TN_BAD_FILE, "its \"%s\" must be a whole number from %d to %d" CURE, key, least, most);
+static int64_t whole_number(tn_ctx *c, const cJSON *item, const char *key, int least, int max) {
+    if (!cJSON_IsNumber(item) || item->valuedouble != item->valueint || item->valueint < least || item->valueint > max)
+        tn_fail(c, TN_BAD_FILE, "its \"%s\" must be a whole number from %d to %d" CURE, key, least, max);
     return item->valueint;
 }
 
-static int64_t number_field(tn_ctx *c, const cJSON *object, const char *key, int least, int most) {
-    return whole_number(c, cJSON_GetObjectItemCaseSensitive(object, key), key, least, most);
+static int64_t number_field(tn_ctx *c, const cJSON *object, const char *key, int least, int max) {
+    return whole_number(c, cJSON_GetObjectItemCaseSensitive(object, key), key, least, max);
 }
 
 static const char *text_field(tn_ctx *c, const cJSON *object, const char *key) {
@@ -78,7 +78,7 @@ static tn_knobs read_knobs(tn_ctx *c, const cJSON *object) {
         if (knob == TN_KNOB_COUNT)
             tn_fail(c, TN_UNSUPPORTED, "Tenon %s has no knob %s" UPGRADE, tn_version(), tn_quoted(c, item->string));
         const tn_knob_info *info = &tn_knob_infos[knob];
-        knobs.v[knob] = tn_knob_word(knob, 1) ? word_field(c, object, info->name, info->words, TN_MOST_CHOICES)
+        knobs.v[knob] = tn_knob_word(knob, 1) ? word_field(c, object, info->name, info->words, TN_MAX_CHOICES)
                                               : whole_number(c, item, info->name, 0, LARGEST);
     }
     return knobs;

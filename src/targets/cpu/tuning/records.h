@@ -5,15 +5,15 @@
 #include "support/text.h"
 #include "targets/cpu/knobs.h"
 
-enum { TN_RECORD_VERSION = 1, TN_MOST_CHOICES = 8 };
+enum { TN_RECORD_VERSION = 1, TN_MAX_CHOICES = 8 };
 
 /* How a knob is spelled and searched. */
 typedef struct {
     const char *name;
-    int64_t choices[TN_MOST_CHOICES];   /* the likeliest first. With none, it is a size, to be scaled up and down */
-    const char *words[TN_MOST_CHOICES]; /* for each value, if they are not written as numbers */
-    bool changes_sums;                  /* so results round differently, and the sizes that suit are others */
-    bool is_chosen_late;                /* tn_chosen_knobs does not tell it */
+    int64_t choices[TN_MAX_CHOICES];   /* the likeliest first. With none, it is a size, to be scaled up and down */
+    const char *words[TN_MAX_CHOICES]; /* for each value, if they are not written as numbers */
+    bool changes_sums;                 /* so results round differently, and the sizes that suit are others */
+    bool is_chosen_late;               /* tn_chosen_knobs does not tell it */
 } tn_knob_info;
 
 extern const tn_knob_info tn_knob_infos[];

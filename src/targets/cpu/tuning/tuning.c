@@ -27,7 +27,7 @@ tn_machine tn_machine_with(tn_machine machine, tn_knobs knobs) {
 static bool has_fixed_sizes(const tn_stage *stage) {
     const tn_node *n = stage->anchor;
     const tn_window *window = n->attr.window;
-    bool is_fixed = tn_is_static(n->shape) && (!stage->feeder || has_fixed_sizes(stage->feeder));
+    bool is_fixed = tn_is_static(n->shape) && (!stage->producer || has_fixed_sizes(stage->producer));
     TN_EACH (input, n->in) is_fixed &= tn_is_static(input->shape);
     return is_fixed && (!window || (tn_is_static(window->pad_before) && tn_is_static(window->pad_after)));
 }
@@ -51,8 +51,8 @@ static void describe_stage(tn_ctx *c, tn_text *key, const tn_stage *stage) {
     const tn_node *n = stage->anchor;
     tn_print(c, key, "%s %s%s of (", n->op->name, tn_dtypes[n->dtype].name, tn_shape_text(c, n->shape));
     TN_EACH (input, n->in) {
-        if (input_at == 0 && stage->feeder) {
-            describe_stage(c, key, stage->feeder);
+        if (input_at == 0 && stage->producer) {
+            describe_stage(c, key, stage->producer);
             continue;
         }
         tn_print(c, key, "%s%s%s", input_at ? ", " : "", tn_dtypes[input->dtype].name, tn_shape_text(c, input->shape));

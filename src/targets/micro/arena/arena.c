@@ -5,7 +5,7 @@
 
 #include "support/map.h"
 
-static const int64_t most_bytes = INT32_MAX;
+static const int64_t max_bytes = INT32_MAX;
 
 static bool is_call(const tn_stmt *s) { return s && s->kind == TN_STMT_CALL; }
 
@@ -17,37 +17,38 @@ static _Noreturn void fail_unbounded(tn_ctx *c, const tn_function *kernel) {
 }
 
 /* Notes the most elements that each buffer is ever asked to hold. */
-static tn_block without_requests(tn_ctx *c, tn_block block, tn_map *most) {
+static tn_block without_requests(tn_ctx *c, tn_block block, tn_map *max) {
     tn_block kept = {0};
     TN_EACH (s, block) {
-        const tn_expr *before = s->kind == TN_STMT_RESERVE ? tn_map_get(most, s->buffer) : NULL;
+        const tn_expr *before = s->kind == TN_STMT_RESERVE ? tn_map_get(max, s->buffer) : NULL;
         if (s->kind == TN_STMT_RESERVE && (!before || before->hi < s->value->hi))
-            tn_map_put(c, most, s->buffer, s->value);
+            tn_map_put(c, max, s->buffer, s->value);
         if (s->kind == TN_STMT_RESERVE || s->kind == TN_STMT_OUTPUT) continue;
-        s->body = without_requests(c, s->body, most);
-        s->otherwise = without_requests(c, s->otherwise, most);
+        s->body = without_requests(c, s->body, max);
+        s->otherwise = without_requests(c, s->otherwise, max);
         TN_PUSH(c, kept, s);
     }
     return kept;
 }
 
-static const tn_function *first_kernel(tn_timeline line, const tn_life *l) {
+static const tn_function *first_kernel(tn_timeline line, const tn_live_range *l) {
     for (int time = l->first; time <= l->last; time++)
         if (is_call(line.stmts.v[time])) return line.stmts.v[time]->callee;
     return NULL;
 }
 
-static tn_timeline measure_lives(tn_ctx *c, const tn_function *host, int lasting, const tn_map *most) {
-    tn_timeline line = tn_trace_lives(c, host, true, lasting);
+static tn_timeline measure_live_ranges(tn_ctx *c, const tn_function *host, int lasting, const tn_map *max) {
+    tn_timeline line = tn_find_live_ranges(c, host, true, lasting);
     TN_EACH (s, line.stmts) {
         if (!is_call(s)) continue;
         TN_EACH (scratch, s->callee->scratch)
-            TN_PUSH(c, line.lives, tn_copy(c, &(tn_life){scratch, s_at, s_at, s, s}, sizeof(tn_life)));
+            TN_PUSH(c, line.live_ranges,
+                    tn_copy(c, &(tn_live_range){scratch, s_at, s_at, s, s}, sizeof(tn_live_range)));
     }
-    TN_EACH (l, line.lives) {
-        const tn_expr *count = tn_map_get(most, l->buffer);
+    TN_EACH (l, line.live_ranges) {
+        const tn_expr *count = tn_map_get(max, l->buffer);
         int64_t elements = tn_imax((count ? count : l->buffer->count)->hi, 0), each = tn_dtypes[l->buffer->dtype].bytes;
-        if (elements > most_bytes / each) fail_unbounded(c, first_kernel(line, l));
+        if (elements > max_bytes / each) fail_unbounded(c, first_kernel(line, l));
         l->size = tn_round_up(elements * each, TN_ARENA_ALIGNMENT);
     }
     return line;
@@ -60,7 +61,7 @@ typedef struct {
 } conflict;
 
 typedef struct {
-    tn_lives lives;
+    tn_live_ranges live_ranges;
     TN_LIST(conflict) * conflicts;
     bool *is_placed;
     int64_t steps; /* taken so far */
@@ -68,7 +69,7 @@ typedef struct {
 
 /* How far after the start of `low` that `high` can start. A C compiler may take it that a float is not where an int32
  * is, so only like types and bytes overlap. */
-static int64_t least_distance(tn_ctx *c, const tn_life *low, const tn_life *high, int64_t *steps_left) {
+static int64_t least_distance(tn_ctx *c, const tn_live_range *low, const tn_live_range *high, int64_t *steps_left) {
     const tn_buffer *out = low->buffer, *in = high->buffer;
     if (low->first != high->last || !is_call(low->maker) || out->kind == TN_BUFFER_SCRATCH) return low->size;
     bool may_alias = in->dtype == out->dtype || tn_dtypes[in->dtype].bytes == 1 || tn_dtypes[out->dtype].bytes == 1;
@@ -78,12 +79,13 @@ static int64_t least_distance(tn_ctx *c, const tn_life *low, const tn_life *high
 }
 
 /* The largest lives come first, so they get their overlaps even if a huge model uses up the steps. */
-static puzzle pose(tn_ctx *c, tn_lives lives) {
+static puzzle pose(tn_ctx *c, tn_live_ranges live_ranges) {
     int64_t steps_left = 1 << 22; /* MLPerf Tiny's models need under a tenth of this */
-    puzzle p = {lives, tn_alloc(c, (size_t)lives.len * sizeof *p.conflicts), TN_NEW(c, bool, lives.len)};
-    for (int i = 0; i < lives.len; i++)
+    puzzle p = {live_ranges, tn_alloc(c, (size_t)live_ranges.len * sizeof *p.conflicts),
+                TN_NEW(c, bool, live_ranges.len)};
+    for (int i = 0; i < live_ranges.len; i++)
         for (int j = 0; j < i; j++) {
-            const tn_life *a = lives.v[i], *b = lives.v[j];
+            const tn_live_range *a = live_ranges.v[i], *b = live_ranges.v[j];
             if (a->last < b->first || b->last < a->first) continue;
             int64_t above = least_distance(c, b, a, &steps_left), below = least_distance(c, a, b, &steps_left);
             TN_PUSH(c, p.conflicts[i], (conflict){j, above, below});
@@ -97,13 +99,13 @@ static int64_t place(puzzle *p, tn_ints order) {
     int64_t total = 0;
     memset(p->is_placed, 0, (size_t)order.len);
     TN_EACH (i, order) {
-        tn_life *l = p->lives.v[i];
+        tn_live_range *l = p->live_ranges.v[i];
         l->offset = 0;
         for (bool has_moved = true; has_moved;) {
             has_moved = false;
             p->steps += p->conflicts[i].len;
             TN_EACH (with, p->conflicts[i]) {
-                int64_t start = p->lives.v[with.other]->offset;
+                int64_t start = p->live_ranges.v[with.other]->offset;
                 if (!p->is_placed[with.other] || l->offset + with.below <= start || l->offset >= start + with.above)
                     continue;
                 l->offset = start + with.above;
@@ -117,7 +119,7 @@ static int64_t place(puzzle *p, tn_ints order) {
 }
 
 static int largest_first(const void *left, const void *right) {
-    const tn_life *a = *(tn_life *const *)left, *b = *(tn_life *const *)right;
+    const tn_live_range *a = *(tn_live_range *const *)left, *b = *(tn_live_range *const *)right;
     if (a->size != b->size) return a->size > b->size ? -1 : 1;
     if (a->first != b->first) return b->first - a->first;
     return a->buffer->id - b->buffer->id;
@@ -134,15 +136,15 @@ static tn_ints moved(tn_ctx *c, tn_ints order, int from, int to) {
 
 /* Starts with the largest, and the latest among equals, since an output goes below its input. Then it keeps whichever
  * changes to that order do no harm. They are seeded, so a model always gets the same plan. */
-static int64_t solve(tn_ctx *c, tn_lives lives) {
-    enum { EFFORT = 200000, MOST_TRIALS = 4000, MOST_STEPS = 1 << 25 };
-    if (!lives.len) return 0;
-    qsort(lives.v, (size_t)lives.len, sizeof(tn_life *), largest_first);
-    puzzle p = pose(c, lives);
-    tn_ints best = tn_ints_range(c, 0, lives.len);
+static int64_t solve(tn_ctx *c, tn_live_ranges live_ranges) {
+    enum { EFFORT = 200000, MAX_TRIALS = 4000, MAX_STEPS = 1 << 25 };
+    if (!live_ranges.len) return 0;
+    qsort(live_ranges.v, (size_t)live_ranges.len, sizeof(tn_live_range *), largest_first);
+    puzzle p = pose(c, live_ranges);
+    tn_ints best = tn_ints_range(c, 0, live_ranges.len);
     int64_t least = place(&p, best);
-    for (int64_t trial = tn_imin(EFFORT / lives.len, MOST_TRIALS); trial > 0 && p.steps < MOST_STEPS; trial--) {
-        uint64_t random = tn_hash_mix(tn_hash_mix(1, (uint64_t)trial), 0), count = (uint64_t)lives.len;
+    for (int64_t trial = tn_imin(EFFORT / live_ranges.len, MAX_TRIALS); trial > 0 && p.steps < MAX_STEPS; trial--) {
+        uint64_t random = tn_hash_mix(tn_hash_mix(1, (uint64_t)trial), 0), count = (uint64_t)live_ranges.len;
         tn_ints order = moved(c, best, (int)(random % count), (int)(random / count % count));
         int64_t total = place(&p, order);
         if (total <= least) least = total, best = order;
@@ -151,21 +153,21 @@ static int64_t solve(tn_ctx *c, tn_lives lives) {
 }
 
 static int lowest_first(const void *left, const void *right) {
-    const tn_life *a = *(tn_life *const *)left, *b = *(tn_life *const *)right;
+    const tn_live_range *a = *(tn_live_range *const *)left, *b = *(tn_live_range *const *)right;
     return a->offset != b->offset ? (a->offset > b->offset) - (a->offset < b->offset) : largest_first(left, right);
 }
 
-static tn_lives alive_at(tn_ctx *c, tn_lives lives, int time) {
-    tn_lives alive = {0};
-    TN_EACH (l, lives)
+static tn_live_ranges alive_at(tn_ctx *c, tn_live_ranges live_ranges, int time) {
+    tn_live_ranges alive = {0};
+    TN_EACH (l, live_ranges)
         if (l->first <= time && time <= l->last) TN_PUSH(c, alive, l);
     return alive;
 }
 
 /* In bytes. The lives are in order of offset, and may overlap. */
-static int64_t used_at(tn_lives lives, int time) {
+static int64_t used_at(tn_live_ranges live_ranges, int time) {
     int64_t used = 0, end = 0;
-    TN_EACH (l, lives) {
+    TN_EACH (l, live_ranges) {
         if (l->first > time || l->last < time) continue;
         used += tn_imax(l->offset + l->size - tn_imax(end, l->offset), 0);
         end = tn_imax(end, l->offset + l->size);
@@ -176,7 +178,7 @@ static int64_t used_at(tn_lives lives, int time) {
 /* At each time, how many are alive, or their bytes. */
 static tn_ints census(tn_ctx *c, tn_timeline line, bool in_bytes) {
     tn_ints totals = tn_ints_filled(c, line.stmts.len + 1, 0);
-    TN_EACH (l, line.lives) {
+    TN_EACH (l, line.live_ranges) {
         totals.v[l->first] += in_bytes ? l->size : 1;
         totals.v[l->last + 1] -= in_bytes ? l->size : 1;
     }
@@ -186,41 +188,42 @@ static tn_ints census(tn_ctx *c, tn_timeline line, bool in_bytes) {
 
 /* The search weighs every pair of tensors, so a model that is far larger than any firmware's is only packed. */
 static bool is_worth_searching(tn_ctx *c, tn_timeline line) {
-    enum { MOST_LIVES = 4096, MOST_CONFLICTS = 1 << 17 };
+    enum { MAX_LIVE_RANGES = 4096, MAX_CONFLICTS = 1 << 17 };
     tn_ints alive = census(c, line, false);
     int64_t conflicts = 0;
-    TN_EACH (l, line.lives) conflicts += alive.v[l->first];
-    return line.lives.len <= MOST_LIVES && conflicts <= MOST_CONFLICTS;
+    TN_EACH (l, line.live_ranges) conflicts += alive.v[l->first];
+    return line.live_ranges.len <= MAX_LIVE_RANGES && conflicts <= MAX_CONFLICTS;
 }
 
 static tn_arena plan(tn_ctx *c, tn_timeline line, bool searches) {
-    tn_arena arena = {(searches ? solve : tn_pack_lives)(c, line.lives), line.lives};
-    if (line.lives.len) qsort(line.lives.v, (size_t)line.lives.len, sizeof(tn_life *), lowest_first);
+    tn_arena arena = {(searches ? solve : tn_pack_live_ranges)(c, line.live_ranges), line.live_ranges};
+    if (line.live_ranges.len)
+        qsort(line.live_ranges.v, (size_t)line.live_ranges.len, sizeof(tn_live_range *), lowest_first);
     tn_ints side_by_side = census(c, line, true);
-    int64_t most = -1;
+    int64_t max = -1;
     int peak = -1;
     TN_EACH (s, line.stmts) {
         if (!is_call(s)) continue;
-        int64_t used = searches ? used_at(line.lives, s_at) : side_by_side.v[s_at];
-        if (used > most) most = used, peak = s_at, arena.peak = s->callee;
+        int64_t used = searches ? used_at(line.live_ranges, s_at) : side_by_side.v[s_at];
+        if (used > max) max = used, peak = s_at, arena.peak = s->callee;
     }
-    arena.at_peak = alive_at(c, line.lives, peak);
+    arena.at_peak = alive_at(c, line.live_ranges, peak);
     return arena;
 }
 
 tn_arena tn_plan_arena(tn_ctx *c, tn_function *host, int lasting) {
-    tn_map most = {0};
-    host->body = without_requests(c, host->body, &most);
-    tn_timeline line = measure_lives(c, host, lasting, &most);
+    tn_map max = {0};
+    host->body = without_requests(c, host->body, &max);
+    tn_timeline line = measure_live_ranges(c, host, lasting, &max);
     bool searches = is_worth_searching(c, line);
     tn_function reordered = *host;
     reordered.body = searches ? tn_order_calls(c, host->body, line) : (tn_block){0};
     tn_arena arena = plan(c, line, searches);
     if (reordered.body.len) {
-        tn_arena other = plan(c, measure_lives(c, &reordered, lasting, &most), true);
+        tn_arena other = plan(c, measure_live_ranges(c, &reordered, lasting, &max), true);
         if (other.bytes < arena.bytes) arena = other, *host = reordered;
     }
-    if (arena.bytes > most_bytes) fail_unbounded(c, arena.peak);
-    TN_EACH (l, arena.lives) l->buffer->offset = tn_index(c, l->offset);
+    if (arena.bytes > max_bytes) fail_unbounded(c, arena.peak);
+    TN_EACH (l, arena.live_ranges) l->buffer->offset = tn_index(c, l->offset);
     return arena;
 }

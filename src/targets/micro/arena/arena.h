@@ -8,13 +8,14 @@ enum { TN_ARENA_ALIGNMENT = 8 };
 
 typedef struct {
     int64_t bytes;
-    tn_lives lives;          /* with their offsets, and with the kernels' scratch among them */
-    const tn_function *peak; /* the kernel that runs when the most is in use; NULL if there are none */
-    tn_lives at_peak;
+    tn_live_ranges live_ranges; /* with their offsets, and with the kernels' scratch among them */
+    const tn_function *peak;    /* the kernel that runs when the most is in use; NULL if there are none */
+    tn_live_ranges at_peak;
 } tn_arena;
 
 /* Reorders the host's calls if that helps, and sets the buffers' offsets. A temporary whose size varies gets the most
- * that it can need, so the host no longer reserves memory or shapes outputs. `lasting` is as for tn_trace_lives. */
+ * that it can need, so the host no longer reserves memory or shapes outputs. `lasting` is as for tn_find_live_ranges.
+ */
 tn_arena tn_plan_arena(tn_ctx *c, tn_function *host, int lasting);
 
 /* overlap.c: how many bytes before `in` the kernel's `out` must start, so that it never writes over an element that it

@@ -33,7 +33,7 @@ static bool uses(const tn_stmt *call, const tn_buffer *buffer) {
 }
 
 /* Two calls keep their order if one writes what the other uses. */
-static void add_tensor(tn_ctx *c, run *r, const tn_life *l, int start) {
+static void add_tensor(tn_ctx *c, run *r, const tn_live_range *l, int start) {
     uint64_t users = 0, writers = 0;
     for (int i = 0; i < r->count; i++) {
         if (l->first != start + i && !uses(r->calls[i], l->buffer)) continue;
@@ -96,7 +96,7 @@ tn_block tn_order_calls(tn_ctx *c, tn_block body, tn_timeline line) {
         run r = {body.v + first};
         while (r.count < LONGEST_RUN && first + r.count < body.len && r.calls[r.count]->kind == TN_STMT_CALL) r.count++;
         while (line.stmts.v[time] != body.v[first]) time++;
-        TN_EACH (l, line.lives)
+        TN_EACH (l, line.live_ranges)
             if (l->first < time + r.count && l->last >= time) add_tensor(c, &r, l, time);
         has_changed |= reorder(c, &r, ordered.v + first);
         first += r.count ? r.count : 1;

@@ -8,7 +8,7 @@
 #include "support/map.h"
 #include "targets/micro/arena/arena.h"
 
-enum { MOST_TURNS = 1 << 19 }; /* after which every loop takes its turns at once */
+enum { MAX_TURNS = 1 << 19 }; /* after which every loop takes its turns at once */
 
 typedef struct {
     int64_t lo, hi;
@@ -80,7 +80,7 @@ static void walk(walker *w, events all);
 static void walk_loop(walker *w, const event *e) {
     bool is_counted = e->stmt->kind == TN_STMT_FOR, does_both = e->has_reads && e->has_writes;
     range turns = is_counted ? range_of(w, e->stmt->value) : (range){0, INT64_MAX};
-    if (does_both && turns.hi <= MOST_TURNS - w->turns) {
+    if (does_both && turns.hi <= MAX_TURNS - w->turns) {
         w->turns += tn_imax(turns.hi, 0);
         for (int64_t turn = 0; turn < turns.hi; turn++) {
             set_range(w, e->stmt->var, (range){turn, turn});

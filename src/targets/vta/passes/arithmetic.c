@@ -3,7 +3,7 @@
 #include <math.h>
 
 /* A multiplier is a signed byte. A sum stays under 2^30, so that two can be added. */
-enum { MOST_FACTOR = INT8_MAX, SUM_BITS = 30 };
+enum { MAX_FACTOR = INT8_MAX, SUM_BITS = 30 };
 
 static int64_t rounded(double value, int64_t lo, int64_t hi) {
     return (int64_t)fmax((double)lo, fmin(nearbyint(value), (double)hi));
@@ -32,9 +32,9 @@ typedef struct {
 
 static ratio fit_ratio(double step, tn_vta_wish wish) {
     double wanted = tn_vta_grant(wish).scale;
-    int shift = 0, most = SUM_BITS - tn_dtypes[wish.dtype].bits;
-    while (shift < most && ldexp(step, shift + 1) / wanted < MOST_FACTOR + 1) shift++;
-    int64_t factor = (int64_t)fmin(ldexp(step, shift) / wanted, MOST_FACTOR);
+    int shift = 0, max = SUM_BITS - tn_dtypes[wish.dtype].bits;
+    while (shift < max && ldexp(step, shift + 1) / wanted < MAX_FACTOR + 1) shift++;
+    int64_t factor = (int64_t)fmin(ldexp(step, shift) / wanted, MAX_FACTOR);
     return (ratio){factor ? step / (double)factor : ldexp(wanted, -shift), shift, factor};
 }
 
@@ -60,8 +60,8 @@ static channel quantize_channel(const tn_vta_site *site, const tn_vta_terms *ter
         largest = fmax(largest, size), total += size;
     }
     /* Rounding can double a weight. */
-    double most = 2 * (UINT8_MAX * scale * total + fabs(offset));
-    double finest = fmax(scale * largest / INT8_MAX, ldexp(most, -SUM_BITS));
+    double max = 2 * (UINT8_MAX * scale * total + fabs(offset));
+    double finest = fmax(scale * largest / INT8_MAX, ldexp(max, -SUM_BITS));
     int64_t shift = rounded(floor(log2(fine / finest)), -SUM_BITS, SUM_BITS), sum = 0;
     double unit = ldexp(fine, (int)-shift), step = unit / scale;
 
@@ -74,7 +74,7 @@ static channel quantize_channel(const tn_vta_site *site, const tn_vta_terms *ter
         if (terms->input_means) offset += (weight - codes[term] * step) * terms->input_means[first_input + term / taps];
     }
     int64_t bias = rounded(offset / unit - (double)(terms->input.zero * sum), INT32_MIN, INT32_MAX);
-    return (channel){shift, bias, most / fine > ldexp(1, SUM_BITS)};
+    return (channel){shift, bias, max / fine > ldexp(1, SUM_BITS)};
 }
 
 static double bias_of(tn_ctx *c, const tn_node *bias, int64_t output) {
@@ -133,7 +133,7 @@ static tn_vta_coded quantize_average(tn_ctx *c, const tn_vta_chain *chain, const
 static ratio fit_sum(double coarser, double finer, tn_vta_wish wish) {
     double wanted = tn_vta_grant(wish).scale, least_error = INFINITY;
     ratio best = {0};
-    for (int factor = 1; factor <= MOST_FACTOR; factor++) {
+    for (int factor = 1; factor <= MAX_FACTOR; factor++) {
         double fine = coarser / factor;
         int64_t shift = rounded(ceil(log2(wanted / fine)), 0, SUM_BITS - tn_dtypes[wish.dtype].bits);
         double error = UINT8_MAX * fabs(remainder(finer, fine)) + (shift ? ldexp(fine, (int)shift - 1) : 0);
@@ -146,7 +146,7 @@ static tn_vta_coded quantize_sum(tn_ctx *c, const tn_vta_terms *terms, tn_vta_la
     tn_vta_coded a = terms->input, b = terms->operand;
     ratio r = fit_sum(fmax(a.scale, b.scale), fmin(a.scale, b.scale), terms->result);
     tn_vta_coded result = result_of(terms->result, r);
-    int64_t a_factor = rounded(a.scale / r.fine, 0, MOST_FACTOR), b_factor = rounded(b.scale / r.fine, 0, MOST_FACTOR);
+    int64_t a_factor = rounded(a.scale / r.fine, 0, MAX_FACTOR), b_factor = rounded(b.scale / r.fine, 0, MAX_FACTOR);
     tn_vta_add_step(c, layer, TN_VTA_MUL, a_factor);
     tn_vta_add_operand_step(c, layer, TN_VTA_ADD, b_factor);
     tn_vta_add_step(c, layer, TN_VTA_ADD, result_offset(result, r) - a.zero * a_factor - b.zero * b_factor);
@@ -170,7 +170,7 @@ tn_vta_coded tn_vta_quantize_chain(tn_ctx *c, const tn_vta_chain *chain, const t
     tn_vta_layer layer = {.stays_on_cpu = chain->waste != NULL};
     tn_vta_inputs in = {terms->input.codes, terms->operand.codes, terms->input.zero};
     tn_vta_coded result = terms->input;
-    if (chain->kind == TN_VTA_PRODUCT) result = quantize_product(c, chain, terms, &layer);
+    if (chain->kind == TN_VTA_GEMM_LAYER) result = quantize_product(c, chain, terms, &layer);
     if (chain->kind == TN_VTA_AVERAGE) result = quantize_average(c, chain, terms, &layer);
     if (chain->kind == TN_VTA_SUM) result = quantize_sum(c, terms, &layer);
     if (chain->kind == TN_VTA_MAXIMUM) {

@@ -6,7 +6,7 @@
 #include "passes/rewrite.h"
 
 /* So that a sum of bytes, times a byte, fits the accumulator. */
-enum { MOST_AVERAGED = 1 << 16 };
+enum { MAX_AVERAGED = 1 << 16 };
 
 typedef struct {
     tn_vta_mapping *mapping;
@@ -52,7 +52,7 @@ static bool absorb(tn_ctx *c, const finder *f, tn_vta_chain *chain, tn_node *n, 
         chain->factor *= factor;
         return true;
     }
-    if (chain->kind != TN_VTA_PRODUCT || !tn_is_map(c, n, TN_ADD)) return false;
+    if (chain->kind != TN_VTA_GEMM_LAYER || !tn_is_map(c, n, TN_ADD)) return false;
     tn_node *other = n->in.v[!nth];
     if (!chain->bias && is_bias(c, chain, other)) chain->bias = other;
     else if (!chain->operand && is_addend(c, f, n, other)) chain->operand = other;
@@ -92,7 +92,7 @@ static bool classify(tn_ctx *c, tn_node *n, tn_vta_chain *chain) {
         int side = n->in.v[0]->op == &tn_op_constant;
         chain->kind = TN_VTA_SUM, chain->input = n->in.v[side], chain->operand = n->in.v[!side];
     } else if (n->op == &tn_op_conv || n->op == &tn_op_matmul) {
-        chain->kind = TN_VTA_PRODUCT;
+        chain->kind = TN_VTA_GEMM_LAYER;
     } else {
         tn_opcode combine = n->attr.opcode;
         chain->kind = combine == TN_ADD ? TN_VTA_AVERAGE : TN_VTA_MAXIMUM;
@@ -109,9 +109,9 @@ static const char *refusal(tn_ctx *c, const finder *f, const tn_node *n, tn_vta_
     if (f->mapping->numbers->system) return "--dtype asks for numbers that VTA does not have";
     if (!f->mapping->numbers->calibration.sampler)
         return "it computes in float32, and VTA in integers; give samples with --calibration to have it quantized";
-    if (chain->kind == TN_VTA_PRODUCT)
+    if (chain->kind == TN_VTA_GEMM_LAYER)
         return tn_is_finite_constant(c, chain->site.weights) ? NULL : "some of its weights are not finite";
-    if (chain->site.terms > MOST_AVERAGED) return "its window has too many elements for VTA's accumulators";
+    if (chain->site.terms > MAX_AVERAGED) return "its window has too many elements for VTA's accumulators";
     if (!is_at_hand(f, chain->input) || (chain->kind == TN_VTA_CLIP && !maker_of(f, chain->input)))
         return "its input is computed on the CPU, where this costs less than quantizing would";
     if (chain->operand && !(is_addend(c, f, n, chain->input) && is_addend(c, f, n, chain->operand)))

@@ -5,7 +5,7 @@
 #include "targets/vta/passes/site.h"
 
 /* The last two only pick among their input's codes, so they keep its scale. */
-typedef enum { TN_VTA_PRODUCT, TN_VTA_AVERAGE, TN_VTA_SUM, TN_VTA_MAXIMUM, TN_VTA_CLIP } tn_vta_chain_kind;
+typedef enum { TN_VTA_GEMM_LAYER, TN_VTA_AVERAGE, TN_VTA_SUM, TN_VTA_MAXIMUM, TN_VTA_CLIP } tn_vta_chain_kind;
 
 /* clip(first(input) * factor + bias + operand) */
 typedef struct {

@@ -59,9 +59,9 @@ static tn_node *multiply_part(tn_ctx *c, const tn_vta_site *site, tn_vta_inputs 
 }
 
 static const char *map_product(tn_ctx *c, const tn_vta_site *site, tn_node **n) {
-    enum { MOST_PARTS = 3 };
+    enum { MAX_PARTS = 3 };
     int64_t offset, parts = parts_needed(site);
-    if (!find_offset((*n)->in.v[0], &offset) || parts > MOST_PARTS) return "its operands have more than 8 bits";
+    if (!find_offset((*n)->in.v[0], &offset) || parts > MAX_PARTS) return "its operands have more than 8 bits";
     tn_vta_inputs in = {to_codes(c, (*n)->in.v[0], offset), .padding = -offset};
     *n = multiply_part(c, site, in, 0);
     for (int64_t part = 1; part < parts; part++) *n = tn_map2(c, TN_ADD, *n, multiply_part(c, site, in, part));
@@ -101,16 +101,16 @@ static tn_node *map_arithmetic(tn_ctx *c, const tn_vta_site *site, const tn_node
 
 static tn_node *map_node(tn_ctx *c, tn_node *n, void *mapping) {
     const tn_vta_mapping *m = mapping;
-    bool is_product = (n->op == &tn_op_conv || n->op == &tn_op_matmul) && !tn_is_float(n->dtype);
+    bool is_gemm = (n->op == &tn_op_conv || n->op == &tn_op_matmul) && !tn_is_float(n->dtype);
     bool is_max_pool = tn_vta_has_window(n) && is_byte(n->dtype) && n->attr.opcode == TN_MAX;
     int row = find_arithmetic(c, n);
-    if (n->graph->outer || !(is_product || is_max_pool || row >= 0)) return n;
+    if (n->graph->outer || !(is_gemm || is_max_pool || row >= 0)) return n;
     tn_vta_site site;
     tn_node *result = n;
     const char *reason = tn_vta_study(c, &m->config, n, &site);
     if (!reason) reason = tn_vta_waste(c, m, &site);
-    if (!reason && is_product && n->dtype != TN_I32) reason = "its sums are not int32";
-    if (!reason && is_product) reason = map_product(c, &site, &result);
+    if (!reason && is_gemm && n->dtype != TN_I32) reason = "its sums are not int32";
+    if (!reason && is_gemm) reason = map_product(c, &site, &result);
     else if (!reason) result = is_max_pool ? map_max_pool(c, &site, n) : map_arithmetic(c, &site, n, row);
     tn_vta_note(c, mapping, n->layer, reason ? reason : "");
     return result;

@@ -16,7 +16,7 @@ static const char *general_reason(tn_ctx *c, const tn_node *n) {
 
 /* The earliest member speaks for a group, but a view only if nothing else does. */
 static const char *reason_for(tn_ctx *c, const tn_vta_mapping *mapping, const tn_group *group) {
-    if (group->feeder) return reason_for(c, mapping, group->feeder);
+    if (group->producer) return reason_for(c, mapping, group->producer);
     bool converts = false;
     for (int i = group->members.len; i >= 0; i--) {
         const tn_node *n = i == group->members.len ? group->anchor : group->members.v[i];

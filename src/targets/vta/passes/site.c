@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 /* So that all of a layer's tensors, padded to whole blocks, have 32-bit addresses. */
-static const double most_bytes = 0x1p28;
+static const double max_bytes = 0x1p28;
 
 bool tn_vta_has_window(const tn_node *n) {
     if (n->op != &tn_op_reduce) return n->op == &tn_op_conv || n->op == &tn_op_matmul || n->op == &tn_op_pool;
@@ -49,7 +49,7 @@ static const char *size_problem(tn_ctx *c, const tn_vta_config *config, tn_vta_f
     double bytes = (double)(tn_round_up(image.v[1]->value.i, 1 << config->log_block) << config->log_batch) *
                    (double)image.v[2]->value.i * (double)image.v[3]->value.i;
     if (bytes == 0) return "it has an empty tensor";
-    return bytes > most_bytes ? "it has a tensor that is too large for VTA to address" : NULL;
+    return bytes > max_bytes ? "it has a tensor that is too large for VTA to address" : NULL;
 }
 
 /* The smallest tile is one row of the window, for one pixel. Half of each buffer is being loaded meanwhile. */
@@ -77,11 +77,11 @@ static const char *study_weights(tn_ctx *c, const tn_vta_config *config, const t
     int64_t block = 1 << config->log_block, inputs = weights->shape.v[!is_dense]->value.i;
     int64_t taps = site->terms / inputs, padded_inputs = tn_round_up(inputs * tn_imin(site->groups, block), block);
     double bytes = (double)tn_round_up(site->outputs, block) * (double)padded_inputs * (double)taps;
-    return bytes > 4 * most_bytes ? "its weights are too large for VTA to address" : NULL;
+    return bytes > 4 * max_bytes ? "its weights are too large for VTA to address" : NULL;
 }
 
 const char *tn_vta_study(tn_ctx *c, const tn_vta_config *config, const tn_node *n, tn_vta_site *site) {
-    bool has_window = tn_vta_has_window(n), is_product = n->op == &tn_op_conv || n->op == &tn_op_matmul;
+    bool has_window = tn_vta_has_window(n), is_gemm = n->op == &tn_op_conv || n->op == &tn_op_matmul;
     tn_vta_form form = n->op == &tn_op_matmul ? TN_VTA_ROWS : has_window ? TN_VTA_IMAGES : TN_VTA_FLAT;
     *site = (tn_vta_site){has_window ? "pool" : "alu", form, n->shape, .terms = 1};
     if (form == TN_VTA_IMAGES && tn_rank(n) > 4) return "its window has more than two axes";
@@ -93,7 +93,7 @@ const char *tn_vta_study(tn_ctx *c, const tn_vta_config *config, const tn_node *
     site->window = tn_copy(c, &window, sizeof window);
     site->terms = window.size.v[0] * window.size.v[1];
     if (!tn_is_static(window.pad_before) || !tn_is_static(window.pad_after)) return "its padding is not fixed";
-    if (is_product) problem = study_weights(c, config, n, site);
+    if (is_gemm) problem = study_weights(c, config, n, site);
     return problem ? problem : window_problem(c, config, site);
 }
 
@@ -132,9 +132,9 @@ static tn_node *from_images(tn_ctx *c, const tn_vta_site *site, tn_node *images)
 /* A LOAD adds a few zeros, and must load something too. */
 static bool loads_can_pad(const tn_window *w) {
     for (int axis = 0; axis < 2; axis++) {
-        int64_t most = tn_imin(TN_VTA_MOST_PADDING, (w->size.v[axis] - 1) * w->dilation.v[axis]);
+        int64_t max = tn_imin(TN_VTA_MAX_PADDING, (w->size.v[axis] - 1) * w->dilation.v[axis]);
         int64_t before = w->pad_before.v[axis]->value.i, after = w->pad_after.v[axis]->value.i;
-        if (tn_imin(before, after) < 0 || tn_imax(before, after) > most) return false;
+        if (tn_imin(before, after) < 0 || tn_imax(before, after) > max) return false;
     }
     return true;
 }

@@ -39,7 +39,7 @@ static tn_node *squared_distances(tn_ctx *c, tn_node *x, tn_node *vectors) {
     tn_expr *feature = tn_reduce_over(c, &d, TN_EXPRS(c, columns->shape.v[0])).v[0];
     tn_expr *gap =
         tn_sub(c, tn_read(c, x, TN_EXPRS(c, d.at.v[0], feature)), tn_read(c, columns, TN_EXPRS(c, feature, d.at.v[1])));
-    d.value = tn_add_fold(c, &d, TN_ADD, tn_mul(c, gap, gap));
+    d.value = tn_add_reduction(c, &d, TN_ADD, tn_mul(c, gap, gap));
     return tn_compute_node(c, "squared distances", &d);
 }
 
@@ -64,7 +64,7 @@ static tn_node *sum_groups(tn_ctx *c, tn_node *values, tn_node *coefficients, tn
     tn_expr *term = tn_mul(c, tn_read(c, values, TN_EXPRS(c, d.at.v[0], column)),
                            tn_read(c, weights, TN_EXPRS(c, column, d.at.v[2])));
     tn_expr *is_inside = tn_lt(c, column, tn_read_index(c, bounds, TN_EXPRS(c, tn_plus(c, group, 1))));
-    d.value = tn_add_fold(c, &d, TN_ADD, tn_when(c, is_inside, term, tn_like(c, term, 0)));
+    d.value = tn_add_reduction(c, &d, TN_ADD, tn_when(c, is_inside, term, tn_like(c, term, 0)));
     return tn_flatten(c, tn_compute_node(c, "sums by class", &d), 1);
 }
 
