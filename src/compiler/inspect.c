@@ -59,7 +59,7 @@ static void study_graph(tn_ctx *c, void *arguments) {
     report.outputs = describe_all(c, graph->outputs, &graph->output_names);
     report.flops = 0;
     TN_EACH (n, graph->nodes) {
-        double flops = n->attr.bodies[0] ? -1 : tn_flops(c, n);
+        double flops = n->bodies[0] ? -1 : tn_flops(c, n);
         report.flops = flops < 0 || report.flops < 0 ? -1 : report.flops + flops;
     }
     args->report = tn_copy(c, &report, sizeof report);

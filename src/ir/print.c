@@ -88,33 +88,42 @@ static const char *node_list(tn_ctx *c, tn_nodes nodes) {
     return tn_join(c, names, ", ");
 }
 
-static void print_attributes(tn_ctx *c, tn_text *out, const tn_attr *a) {
-    if (a->label) tn_print(c, out, " %s", a->label);
-    if (a->opcode) tn_print(c, out, " %s", tn_opcodes[a->opcode].name);
-    if (a->integer) tn_print(c, out, " %" PRId64, a->integer);
-    if (a->ints.len) tn_print(c, out, " %s", tn_ints_text(c, a->ints));
-    if (a->exprs.len) tn_print(c, out, " %s", tn_shape_text(c, a->exprs));
-    if (a->expr) tn_print(c, out, " {%s}", tn_expr_text(c, a->expr));
-    if (a->window)
-        tn_print(c, out, " size %s stride %s dilation %s pads %s %s", tn_ints_text(c, a->window->size),
-                 tn_ints_text(c, a->window->stride), tn_ints_text(c, a->window->dilation),
-                 tn_shape_text(c, a->window->pad_before), tn_shape_text(c, a->window->pad_after));
-    if (!a->compute) return;
-    TN_EACH (reduction, a->compute->reductions)
+static void print_compute(tn_ctx *c, tn_text *out, const tn_compute *compute) {
+    TN_EACH (reduction, compute->reductions)
         tn_print(c, out, " {%s = %s over %s of %s}", leaf_text(c, reduction.result), tn_opcodes[reduction.combine].name,
-                 tn_shape_text(c, a->compute->extents), tn_expr_text(c, reduction.value));
-    tn_print(c, out, " {%s}", tn_expr_text(c, a->compute->value));
+                 tn_shape_text(c, compute->extents), tn_expr_text(c, reduction.value));
+    tn_print(c, out, " {%s}", tn_expr_text(c, compute->value));
+}
+
+static void print_window(tn_ctx *c, tn_text *out, const tn_window *w) {
+    tn_print(c, out, " size=%s stride=%s dilation=%s pads=%s %s", tn_ints_text(c, w->size), tn_ints_text(c, w->stride),
+             tn_ints_text(c, w->dilation), tn_shape_text(c, w->pad_before), tn_shape_text(c, w->pad_after));
+}
+
+/* What is false, zero or absent is left out. */
+static void print_field(tn_ctx *c, tn_text *out, tn_field_value f) {
+    if (f.type == TN_FIELD_BOOL && f.integer) tn_print(c, out, " %s", f.name);
+    if (f.type == TN_FIELD_OPCODE && f.integer) tn_print(c, out, " %s=%s", f.name, tn_opcodes[f.integer].name);
+    if ((f.type == TN_FIELD_ENUM || f.type == TN_FIELD_INTEGER) && f.integer)
+        tn_print(c, out, " %s=%" PRId64, f.name, f.integer);
+    if (f.type == TN_FIELD_INTEGERS) tn_print(c, out, " %s=%s", f.name, tn_ints_text(c, f.integers));
+    if (f.type == TN_FIELD_EXPR && f.expr) tn_print(c, out, " %s={%s}", f.name, tn_expr_text(c, f.expr));
+    if (f.type == TN_FIELD_EXPRS) tn_print(c, out, " %s=%s", f.name, tn_shape_text(c, f.exprs));
+    if (f.type == TN_FIELD_WINDOW && f.window) print_window(c, out, f.window);
+    if (f.type == TN_FIELD_COMPUTE) print_compute(c, out, f.compute);
 }
 
 static void print_graph(tn_ctx *c, tn_text *out, const tn_graph *graph, int depth) {
     TN_EACH (n, graph->nodes) {
         tn_print(c, out, "%*s%%%d: %s%s = %s(%s)", 4 * depth, "", n->id, tn_dtypes[n->dtype].name,
                  tn_shape_text(c, n->shape), n->op->name, node_list(c, n->in));
-        print_attributes(c, out, &n->attr);
+        if (n->label) tn_print(c, out, " %s", n->label);
+        for (int i = 0; i < n->op->attributes.count; i++)
+            print_field(c, out, tn_read_field(&n->op->attributes, n->attrs, i));
         if (n->order.len && !tn_ints_equal(n->order, tn_ints_range(c, 0, n->order.len)))
             tn_print(c, out, " order %s", tn_ints_text(c, n->order));
         tn_print(c, out, n->name ? "  # %s\n" : "%s\n", n->name ? tn_quoted(c, n->name) : "");
-        for (int i = 0; i < 2 && n->attr.bodies[i]; i++) print_graph(c, out, n->attr.bodies[i], depth + 1);
+        for (int i = 0; i < 2 && n->bodies[i]; i++) print_graph(c, out, n->bodies[i], depth + 1);
     }
     tn_print_line(c, out, depth, "return %s", node_list(c, graph->outputs));
 }

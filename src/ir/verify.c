@@ -15,7 +15,7 @@ static void verify_nodes(tn_ctx *c, const tn_graph *graph, tn_map *visible) {
     TN_EACH (n, graph->nodes) {
         TN_ASSERT(c, n->graph == graph && !tn_map_get(visible, n));
         verify_node(c, n, visible);
-        for (int i = 0; i < 2 && n->attr.bodies[i]; i++) verify_nodes(c, n->attr.bodies[i], visible);
+        for (int i = 0; i < 2 && n->bodies[i]; i++) verify_nodes(c, n->bodies[i], visible);
         tn_map_put(c, visible, n, n);
     }
     TN_EACH (n, graph->inputs) TN_ASSERT(c, tn_map_get(visible, n));

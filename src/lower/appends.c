@@ -9,15 +9,15 @@ static bool only_appends(tn_ctx *c, tn_nodes *steps, const tn_graph *body, int n
 static tn_node *trace(tn_ctx *c, tn_nodes *steps, const tn_graph *graph, tn_node *n) {
     while (n->graph == graph) {
         tn_node *owner = n->op == &tn_op_result ? n->in.v[0] : NULL, *start = NULL;
-        int nth = (int)n->attr.integer;
-        if (n->op == &tn_op_concat && nth == 0) {
+        int nth = owner ? (int)tn_result_of(n)->index : 0;
+        if (tn_concat_of(n) && tn_concat_of(n)->axis == 0) {
             start = n->in.v[0];
         } else if (owner && owner->op == &tn_op_if) {
-            tn_graph **bodies = owner->attr.bodies;
+            tn_graph **bodies = owner->bodies;
             tn_node *first = trace(c, steps, bodies[0], bodies[0]->outputs.v[nth]);
             if (first == trace(c, steps, bodies[1], bodies[1]->outputs.v[nth])) start = first;
-        } else if (owner && nth < owner->attr.bodies[0]->inputs.len) {
-            if (only_appends(c, steps, owner->attr.bodies[0], nth)) start = owner->in.v[1 + nth];
+        } else if (owner && nth < owner->bodies[0]->inputs.len) {
+            if (only_appends(c, steps, owner->bodies[0], nth)) start = owner->in.v[1 + nth];
         }
         if (!start) break;
         TN_PUSH(c, *steps, n);

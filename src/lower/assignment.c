@@ -26,10 +26,10 @@ void tn_assign_slice(tn_ctx *c, tn_buffer_assignment *assignment, const tn_node 
     tn_map_put(c, assignment, n, tn_copy(c, &slice, sizeof slice));
 }
 
-bool tn_defines_symbols(const tn_node *n) { return n->op == &tn_op_bind || n->attr.bodies[0]; }
+bool tn_defines_symbols(const tn_node *n) { return n->op == &tn_op_bind || n->bodies[0]; }
 
 tn_buffer_slice tn_part_slice(tn_ctx *c, const tn_node *concat, tn_buffer_slice slice, int part, tn_expr *start) {
-    int axis = (int)concat->attr.integer;
+    int axis = (int)tn_concat_of(concat)->axis;
     tn_exprs at = tn_axis_vars(c, concat->in.v[part]->shape);
     tn_expr *place = tn_at(c, slice.place, tn_exprs_with(c, at, axis, tn_add(c, at.v[axis], start)));
     return (tn_buffer_slice){slice.allocation, {at, place}};
@@ -38,7 +38,7 @@ tn_buffer_slice tn_part_slice(tn_ctx *c, const tn_node *concat, tn_buffer_slice 
 /* The home in which a transpose's or a reshape's input is its result already. */
 static tn_buffer_slice inverted(tn_ctx *c, const tn_node *view, tn_buffer_slice slice) {
     tn_exprs shape = view->in.v[0]->shape, at = tn_axis_vars(c, shape);
-    tn_exprs position = view->op == &tn_op_transpose ? tn_exprs_pick(c, at, view->attr.ints)
+    tn_exprs position = view->op == &tn_op_transpose ? tn_exprs_pick(c, at, tn_transpose_of(view)->permutation)
                                                      : tn_reshaped_position(c, shape, at, view->shape);
     return (tn_buffer_slice){slice.allocation, {at, tn_at(c, slice.place, position)}};
 }
@@ -72,7 +72,7 @@ static void offer_to_inputs(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_s
         tn_expr *start = tn_index(c, 0);
         for (int i = 0; i < n->in.len; i++) {
             offer(c, h, n->in.v[i], tn_part_slice(c, n, slice, i, start));
-            start = tn_add(c, start, n->in.v[i]->shape.v[n->attr.integer]);
+            start = tn_add(c, start, n->in.v[i]->shape.v[tn_concat_of(n)->axis]);
         }
         return;
     }

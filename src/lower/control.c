@@ -1,6 +1,7 @@
 /* If and Loop in the host program. A size that they define is a symbol, which is assigned here. */
 #include "lower/appends.h"
 #include "lower/lowering.h"
+#include "ops/ops.h"
 
 static tn_expr *read_condition(tn_ctx *c, tn_lowering *l, tn_node *n) { return tn_source_of(c, l, n).value; }
 
@@ -34,9 +35,9 @@ static void emit_branch(tn_ctx *c, tn_lowering *l, const tn_graph *branch, tn_no
 
 void tn_emit_if(tn_ctx *c, tn_lowering *l, const tn_node *owner, tn_nodes results) {
     tn_if(c, read_condition(c, l, owner->in.v[0]));
-    emit_branch(c, l, owner->attr.bodies[0], results);
+    emit_branch(c, l, owner->bodies[0], results);
     tn_else(c);
-    emit_branch(c, l, owner->attr.bodies[1], results);
+    emit_branch(c, l, owner->bodies[1], results);
     tn_end(c);
 }
 
@@ -114,10 +115,10 @@ static void begin_loop(tn_ctx *c, tn_lowering *l, loop *at) {
 }
 
 void tn_emit_loop(tn_ctx *c, tn_lowering *l, const tn_node *owner, tn_nodes results) {
-    const tn_graph *body = owner->attr.bodies[0];
+    const tn_graph *body = owner->bodies[0];
     loop at = {owner, body, results, .next = TN_NEW(c, tn_buffer_slice, body->outputs.len),
-               .turn = owner->attr.exprs.v[0]};
-    tn_expr *max = owner->attr.expr, *turns = owner->attr.exprs.v[1];
+               .turn = tn_loop_of(owner)->iteration};
+    tn_expr *max = tn_loop_of(owner)->max_iterations, *turns = tn_loop_of(owner)->iterations;
     tn_push_context(c, "loop '%s'", owner->layer ? owner->layer : "");
     begin_loop(c, l, &at);
     tn_expr *goes_on = tn_variable(c, "goes_on", read_condition(c, l, owner->in.v[0]));

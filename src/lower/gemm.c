@@ -38,9 +38,9 @@ static void describe_conv(tn_ctx *c, const tn_stage *stage, const tn_compute *d,
     g->extents = tn_exprs_pick(c, d->extents, channels_last);
     g->over = tn_exprs_pick(c, d->over, channels_last);
     g->column_axis = 1;
-    g->groups = n->attr.integer;
+    g->groups = tn_conv_of(n)->groups;
     g->right = tn_at(c, stage->in[1], tn_exprs_join(c, TN_EXPRS(c, d->at.v[1]), d->over));
-    g->pixel = tn_window_position(c, n->attr.window, tn_exprs_slice(c, d->at, 2, d->at.len), g->over);
+    g->pixel = tn_window_position(c, tn_window_of(n), tn_exprs_slice(c, d->at, 2, d->at.len), g->over);
     tn_expr *channel = tn_add(c, tn_mul(c, tn_conv_group(c, n, d->at.v[1]), d->extents.v[0]), d->over.v[0]);
     g->left = element_of(c, stage->in[0], tn_exprs_join(c, TN_EXPRS(c, d->at.v[0], channel), g->pixel));
 }

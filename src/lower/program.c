@@ -32,9 +32,10 @@ static tn_expr *put_in_element(tn_ctx *c, tn_expr *e, void *element) {
 
 static void emit_bind(tn_ctx *c, tn_lowering *l, const tn_node *n) {
     tn_node *values = n->in.v[0];
-    for (int i = 0; i < n->attr.exprs.len; i++) {
+    for (int i = 0; i < tn_bind_of(n)->symbols.len; i++) {
         tn_expr *element = tn_at(c, tn_source_of(c, l, values), tn_unflatten(c, values->shape, tn_index(c, i)));
-        tn_assign(c, n->attr.exprs.v[i], tn_rewrite(c, n->attr.expr, TN_HAS_READ, put_in_element, element));
+        tn_assign(c, tn_bind_of(n)->symbols.v[i],
+                  tn_rewrite(c, tn_bind_of(n)->check, TN_HAS_READ, put_in_element, element));
     }
 }
 
@@ -54,7 +55,7 @@ static void emit_random_key(tn_ctx *c, tn_lowering *l, const tn_node *n) {
 }
 
 static void emit_loop(tn_ctx *c, tn_lowering *l, const tn_node *owner, tn_nodes results) {
-    TN_PUSH(c, l->iterations, owner->attr.exprs.v[0]);
+    TN_PUSH(c, l->iterations, tn_loop_of(owner)->iteration);
     tn_emit_loop(c, l, owner, results);
     l->iterations.len--;
 }
@@ -63,7 +64,7 @@ static void emit_loop(tn_ctx *c, tn_lowering *l, const tn_node *owner, tn_nodes 
  * node's rules must hold by then. */
 static void emit_asserts(tn_ctx *c, const tn_graph *graph, int first) {
     for (int i = first; i < graph->nodes.len && !tn_defines_symbols(graph->nodes.v[i]); i++)
-        if (graph->nodes.v[i]->op == &tn_op_assert) tn_evaluate(c, graph->nodes.v[i]->attr.expr);
+        if (graph->nodes.v[i]->op == &tn_op_assert) tn_evaluate(c, tn_assert_of(graph->nodes.v[i])->check);
 }
 
 static tn_nodes results_after(tn_ctx *c, const tn_graph *graph, int owner) {
@@ -95,7 +96,7 @@ void tn_emit_graph(tn_ctx *c, tn_lowering *l, const tn_graph *graph, const tn_bu
 
 static void read_input_sizes(tn_ctx *c, const tn_node *input, tn_map *known) {
     tn_buffer *shape = tn_new_buffer(c, TN_BUFFER_INPUT_SHAPE, TN_INDEX, tn_index(c, tn_rank(input)));
-    shape->port = (int)input->attr.integer;
+    shape->port = (int)tn_input_of(input)->index;
     for (int axis = 0; axis < tn_rank(input); axis++) {
         tn_expr *symbol = input->shape.v[axis], *size = tn_load(c, shape, tn_index(c, axis));
         if (tn_is_const(symbol)) continue;
@@ -125,7 +126,7 @@ static void read_inputs(tn_ctx *c, tn_host_program *program, const tn_function *
     TN_EACH (input, program->inputs)
         TN_EACH (dim, input->shape) {
             if (!tn_map_get(&used, dim) || tn_map_get(&known, dim)) continue;
-            program->input_needed[input->attr.integer] = true;
+            program->input_needed[tn_input_of(input)->index] = true;
             read_input_sizes(c, input, &known);
         }
 }
@@ -137,7 +138,7 @@ tn_host_program tn_lower_graph(tn_ctx *c, tn_graph *graph, const tn_backend *bac
     tn_count_uses(c, graph);
     TN_EACH (input, graph->inputs) {
         tn_buffer *buffer = tn_new_buffer(c, TN_BUFFER_INPUT, input->dtype, tn_element_count(c, input->shape));
-        buffer->port = (int)input->attr.integer;
+        buffer->port = (int)tn_input_of(input)->index;
         tn_assign_slice(c, &l.assignment, input, (tn_buffer_slice){.place = tn_row_major(c, buffer, input->shape)});
     }
     tn_buffer_slice *targets = TN_NEW(c, tn_buffer_slice, graph->outputs.len);

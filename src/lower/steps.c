@@ -16,7 +16,7 @@ static tn_source formula_of(tn_ctx *c, tn_lowering *l, const tn_node *n) {
 static tn_source constant_source(tn_ctx *c, const tn_node *n) {
     tn_expr *only = tn_sole_constant(c, n);
     if (only) return (tn_source){tn_axis_vars(c, n->shape), only};
-    return tn_row_major(c, tn_weight_buffer(c, n->dtype, tn_static_count(c, n), n->attr.data), n->shape);
+    return tn_row_major(c, tn_weight_buffer(c, n->dtype, tn_static_count(c, n), tn_constant_of(n)->data), n->shape);
 }
 
 static tn_source remember(tn_ctx *c, tn_lowering *l, const tn_node *n, tn_source source) {
@@ -130,8 +130,8 @@ static tn_step_info describe(tn_ctx *c, const tn_group *group) {
     const tn_node *main = group->anchor ? group->anchor : group->root;
     tn_strings layers = {0};
     add_layers(c, group, &layers);
-    tn_step_info info = {tn_join(c, layers, " + "), main->attr.label ? main->attr.label : main->op->name,
-                         tn_flops(c, main), .reason = group->reason};
+    tn_step_info info = {tn_join(c, layers, " + "), main->label ? main->label : main->op->name, tn_flops(c, main),
+                         .reason = group->reason};
     if (main->op == &tn_op_conv && tn_is_channelwise_window(main)) info.kind = "depthwise";
     if ((main->op == &tn_op_conv || main->op == &tn_op_matmul) && main->dtype == TN_I32)
         info.kind = tn_format(c, "integer %s", info.kind);
@@ -150,7 +150,7 @@ static void emit_concat(tn_ctx *c, tn_lowering *l, const tn_node *n, tn_buffer_s
         tn_buffer_slice to = tn_part_slice(c, n, slice, i, start);
         tn_stage stage = tn_copy_stage(c, part->shape, tn_source_of(c, l, part), to.place);
         emit_step(c, l, &stage, to, (tn_step_info){n->layer ? n->layer : "", "copy", .reason = n->group->reason});
-        start = tn_add(c, start, part->shape.v[n->attr.integer]);
+        start = tn_add(c, start, part->shape.v[tn_concat_of(n)->axis]);
     }
 }
 

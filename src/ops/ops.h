@@ -20,9 +20,20 @@ void tn_require_same_type(tn_ctx *c, const tn_node *a, const tn_node *b);
 
 /* ---- Leaves (leaves.c) */
 
-extern const tn_op tn_op_input;    /* integer: which */
-extern const tn_op tn_op_constant; /* data: row-major, perhaps unaligned */
-extern const tn_op tn_op_values;   /* exprs: each element, in terms of symbols */
+typedef struct {
+    int64_t index; /* among the graph's inputs */
+} tn_input_attrs;
+TN_DECLARE_OP(input)
+
+typedef struct {
+    const void *data; /* row-major, and perhaps unaligned */
+} tn_constant_attrs;
+TN_DECLARE_OP(constant)
+
+typedef struct {
+    tn_exprs items; /* each element, in terms of symbols */
+} tn_values_attrs;
+TN_DECLARE_OP(values)
 
 /* A dimension is a constant or a bare symbol, from 0 to TN_MAX_DIM. Inputs that share a symbol must agree on it. */
 tn_node *tn_input(tn_ctx *c, const char *name, tn_dtype dtype, tn_exprs shape);
@@ -50,7 +61,10 @@ void *tn_evaluate_compute(tn_ctx *c, const tn_compute *compute);
 
 /* ---- The rules between sizes (dims.c) */
 
-extern const tn_op tn_op_assert; /* expr: a check on symbols */
+typedef struct {
+    tn_expr *check; /* on symbols */
+} tn_assert_attrs;
+TN_DECLARE_OP(assert)
 
 /* Fails now if the condition, on symbols, is false, or at run time if it turns out so. `what` is as for tn_check. */
 void tn_require(tn_ctx *c, tn_expr *condition, const char *what, tn_expr *detail0, tn_expr *detail1);
@@ -65,7 +79,11 @@ bool tn_predates(tn_ctx *c, tn_exprs sizes, const tn_expr *marker);
 
 /* ---- Sizes that come from a tensor (sizes.c) */
 
-extern const tn_op tn_op_bind; /* exprs: the symbols that it sets. expr: a check on $0, which each element passes */
+typedef struct {
+    tn_exprs symbols; /* that it sets, one from each element of its input */
+    tn_expr *check;   /* on operand 0, which each element must pass */
+} tn_bind_attrs;
+TN_DECLARE_OP(bind)
 
 /* A small integer tensor's elements, as indices. Those that are not known become new symbols, even if it was joined
  * from others that are. Either way, a value outside lo to hi is an error, in which `noun` says what it is. */
@@ -85,7 +103,11 @@ tn_node *tn_shape_node(tn_ctx *c, tn_exprs sizes);
 
 /* ---- Elementwise (map.c) */
 
-extern const tn_op tn_op_map; /* expr: in terms of operands with no position. The inputs broadcast as in NumPy */
+typedef struct {
+    tn_expr *formula;      /* in terms of operands with no position. The inputs broadcast as in NumPy */
+    bool is_explicit_cast; /* see tn_explicit_cast */
+} tn_map_attrs;
+TN_DECLARE_OP(map)
 
 /* Stands for the nth input's element, in a formula for tn_map_node. */
 tn_expr *tn_operand(tn_ctx *c, int nth, tn_dtype dtype);
@@ -103,7 +125,10 @@ tn_exprs tn_broadcast_position(tn_ctx *c, tn_exprs shape, tn_exprs to, tn_exprs 
 
 /* ---- Any formula (generic.c) */
 
-extern const tn_op tn_op_compute; /* compute: in terms of operands. label: what it is, for people */
+typedef struct {
+    const tn_compute *definition; /* in terms of operands */
+} tn_compute_attrs;
+TN_DECLARE_OP(compute)
 
 /* Its inputs are whatever nodes it reads. */
 tn_node *tn_compute_node(tn_ctx *c, const char *label, const tn_compute *compute);
@@ -115,13 +140,25 @@ tn_expr *tn_check_index(tn_ctx *c, tn_expr *value, tn_expr *pick, tn_expr *size)
 
 /* ---- Movement (movement.c) */
 
-extern const tn_op tn_op_transpose; /* ints: the input axis that each output axis is */
+typedef struct {
+    tn_ints permutation; /* the input axis that each output axis is */
+} tn_transpose_attrs;
+TN_DECLARE_OP(transpose)
+
 extern const tn_op tn_op_reshape;
 static inline bool tn_is_rearrangement(const tn_node *n) {
     return n->op == &tn_op_transpose || n->op == &tn_op_reshape;
 }
-extern const tn_op tn_op_concat; /* integer: the axis */
-extern const tn_op tn_op_pad;    /* exprs: how much comes before, on each axis. The second input is the filler */
+
+typedef struct {
+    int64_t axis;
+} tn_concat_attrs;
+TN_DECLARE_OP(concat)
+
+typedef struct {
+    tn_exprs before; /* on each axis. The second input is the filler */
+} tn_pad_attrs;
+TN_DECLARE_OP(pad)
 
 tn_node *tn_transpose(tn_ctx *c, tn_node *x, tn_ints permutation);
 /* The same, but a transpose of a transpose becomes one, or none. */
@@ -142,9 +179,28 @@ tn_node *tn_gather(tn_ctx *c, tn_node *data, tn_node *picks, int axis);
 
 /* ---- Reductions (reduce.c) */
 
-extern const tn_op tn_op_reduce;    /* opcode: as in tn_reduction. ints: the axes, in order */
-extern const tn_op tn_op_softmax;   /* ints: the axes. integer: 1 if a row that would be NaN is zeros instead */
-extern const tn_op tn_op_normalize; /* ints: the axes. expr: epsilon */
+typedef struct {
+    tn_ints axes;      /* in rising order */
+    tn_opcode combine; /* as in a tn_reduction */
+} tn_reduce_attrs;
+TN_DECLARE_OP(reduce)
+
+typedef struct {
+    tn_ints axes;
+    bool zeroes_nan_rows; /* a row that would be NaN is zeros instead */
+} tn_softmax_attrs;
+TN_DECLARE_OP(softmax)
+
+typedef struct {
+    tn_ints axes;
+    tn_expr *epsilon;
+} tn_normalize_attrs;
+TN_DECLARE_OP(normalize)
+
+/* The axes of a reduce, a softmax or a normalize. Any other node has none. */
+tn_ints tn_reduced_axes(const tn_node *n);
+/* How a reduce or a pool combines its elements, or 0 for any other node. */
+tn_opcode tn_combine_of(const tn_node *n);
 
 /* These two keep the axes, with size 1. A mean of integers is summed in 64 bits, and rounded towards zero. */
 tn_node *tn_reduce(tn_ctx *c, tn_opcode combine, tn_node *x, tn_ints axes);
@@ -157,16 +213,36 @@ tn_expr *tn_read_along(tn_ctx *c, tn_compute *compute, tn_node *x, tn_ints axes)
 
 /* ---- Products (linear.c). A narrow type is multiplied in its wide one, and the result rounded once. */
 
-extern const tn_op tn_op_matmul; /* expr: the size that is summed over. opcode: see tn_multiply_opcode */
-/* (queries, keys, values, perhaps a bias): softmax(queries @ keys * expr + bias) @ values. The keys come transposed.
- * integer: as for softmax */
-extern const tn_op tn_op_attention;
+/* How a matmul or a convolution of small integers takes several at a time. All zero for any other. */
+typedef struct {
+    tn_opcode opcode;
+    int64_t max_left, max_right, max_sum; /* bounds on magnitudes, with TN_DOT2 */
+} tn_dot_attrs;
+#define TN_DOT_FIELDS(Struct)                                                                                          \
+    TN_OPCODE_FIELD(Struct, dot.opcode), TN_FIELD(Struct, dot.max_left), TN_FIELD(Struct, dot.max_right),              \
+        TN_FIELD(Struct, dot.max_sum)
+
+typedef struct {
+    tn_expr *depth; /* the size that is summed over */
+    tn_dot_attrs dot;
+} tn_matmul_attrs;
+TN_DECLARE_OP(matmul)
+
+/* (queries, keys, values, perhaps a bias): softmax(queries @ keys * scale + bias) @ values. The keys come transposed.
+ */
+typedef struct {
+    tn_expr *scale;
+    bool zeroes_nan_rows; /* as for softmax */
+} tn_attention_attrs;
+TN_DECLARE_OP(attention)
 
 /* As NumPy's. */
 tn_node *tn_matmul(tn_ctx *c, tn_node *a, tn_node *b);
+/* Of a matmul or a convolution; all zero for any other node. */
+tn_dot_attrs tn_dot_of(const tn_node *n);
 /* How a matmul or a convolution multiplies two elements. */
 static inline tn_opcode tn_multiply_opcode(const tn_node *n) {
-    return tn_dot_ways(n->attr.opcode) > 1 ? n->attr.opcode : TN_MUL;
+    return tn_dot_of(n).opcode ? tn_dot_of(n).opcode : TN_MUL;
 }
 /* For definitions: an element of the operand of this shape that goes with the result's batch position. */
 tn_exprs tn_matrix_position(tn_ctx *c, tn_exprs shape, const tn_compute *d, tn_expr *row, tn_expr *column);
@@ -176,13 +252,27 @@ double tn_flops(tn_ctx *c, const tn_node *n);
 
 /* ---- Windows (window.c), on [batch, channels, spatial axes...] */
 
-extern const tn_op tn_op_conv; /* (x, weights). window. integer: groups. opcode: see tn_multiply_opcode */
-extern const tn_op tn_op_pool; /* window. opcode: as in tn_reduction */
+/* (x, weights) */
+typedef struct {
+    const tn_window *window;
+    int64_t groups;
+    tn_expr *padding; /* what a tap outside the input reads, or NULL for zero */
+    tn_dot_attrs dot;
+    bool must_be_direct; /* its sums must be taken as they are defined, and not by a faster method */
+} tn_conv_attrs;
+TN_DECLARE_OP(conv)
+
+typedef struct {
+    const tn_window *window;
+    tn_opcode combine; /* as in a tn_reduction */
+} tn_pool_attrs;
+TN_DECLARE_OP(pool)
+
+/* Of a convolution or a pool, or NULL for any other node. */
+const tn_window *tn_window_of(const tn_node *n);
 
 /* The weights are [outputs, channels / groups, spatial axes...], and give the window's size. Padding reads as zero. */
 tn_node *tn_conv(tn_ctx *c, tn_node *x, tn_node *weights, tn_window window, int64_t groups);
-/* Whether a float convolution's sums must be taken as they are defined, which an item in its `ints` says. */
-static inline bool tn_must_be_direct(const tn_node *conv) { return tn_is_float(conv->dtype) && conv->attr.ints.len; }
 /* The spatial sizes of a convolution's weights, which must be fixed. */
 tn_ints tn_conv_window_size(tn_ctx *c, const tn_node *x, const tn_node *weights);
 /* Padding takes no part. A window that is larger than the padded input, by up to a stride, gives an empty result. */
@@ -193,7 +283,7 @@ static inline int64_t tn_window_reach(const tn_window *window, int axis) {
 }
 /* How a convolution or a pool combines its taps. */
 tn_opcode tn_window_combine(const tn_node *n);
-/* What a tap in the padding reads. A convolution may say, in its `expr`. */
+/* What a tap in the padding reads. */
 tn_expr *tn_window_padding(tn_ctx *c, const tn_node *n);
 /* How many of the channels each group has. They must divide evenly. */
 tn_expr *tn_group_size(tn_ctx *c, tn_expr *channels, int64_t groups);
@@ -209,10 +299,24 @@ tn_expr *tn_is_inside(tn_ctx *c, tn_exprs shape, tn_exprs position);
 
 /* ---- Control flow (control.c) */
 
-extern const tn_op tn_op_if;        /* (condition). bodies: then and else */
-extern const tn_op tn_op_loop;      /* (condition, the first carried values...). expr: most turns. exprs: turn, turns */
-extern const tn_op tn_op_parameter; /* of a loop's body. integer: which */
-extern const tn_op tn_op_result;    /* (an If or a Loop). integer: which */
+extern const tn_op tn_op_if; /* (condition). Its bodies are the two branches */
+
+/* (condition, the first carried values...) */
+typedef struct {
+    tn_expr *max_iterations;         /* or NULL */
+    tn_expr *iteration, *iterations; /* the symbols that it sets: the counter, and afterwards the count */
+} tn_loop_attrs;
+TN_DECLARE_OP(loop)
+
+typedef struct {
+    int64_t index; /* among the inputs of a loop's body */
+} tn_parameter_attrs;
+TN_DECLARE_OP(parameter)
+
+typedef struct {
+    int64_t index; /* among the results of its input, an If or a Loop */
+} tn_result_attrs;
+TN_DECLARE_OP(result)
 
 /* The branches were made with tn_begin_graph, and their outputs match in type and rank. The condition has one element.
  */

@@ -10,7 +10,8 @@ static tn_node *absorb_nan_guard(tn_ctx *c, tn_node *n) {
     if (softmax->op != &tn_op_softmax || !tn_is_about(c, n->in.v[1], 0)) return n;
     if (!tn_is_map(c, test, TN_NE) || test->in.v[0] != softmax || test->in.v[1] != softmax) return n;
     tn_node guarded = *softmax;
-    guarded.attr.integer = 1;
+    tn_softmax_attrs attrs = {tn_softmax_of(softmax)->axes, .zeroes_nan_rows = true};
+    guarded.attrs = &attrs;
     return tn_add_node(c, guarded);
 }
 
@@ -30,7 +31,7 @@ static tn_node *as_attention(tn_ctx *c, tn_node *n) {
     tn_node *softmax = n->in.v[0];
     int last = tn_rank(softmax) - 1;
     if (softmax->op != &tn_op_softmax || !tn_used_once(softmax) || n->dtype != TN_F32) return n;
-    if (!tn_ints_equal(softmax->attr.ints, TN_INTS(c, last))) return n;
+    if (!tn_ints_equal(tn_reduced_axes(softmax), TN_INTS(c, last))) return n;
 
     double scale;
     tn_node *logits = softmax->in.v[0], *bias = NULL, *scores = match_scores(c, logits, &scale);
@@ -46,8 +47,8 @@ static tn_node *as_attention(tn_ctx *c, tn_node *n) {
     if (!isnormal((float)scale)) return n;
     tn_nodes in = TN_NODES(c, queries, keys, n->in.v[1]);
     if (bias) TN_PUSH(c, in, bias);
-    tn_attr attr = {.integer = softmax->attr.integer, .expr = tn_number(c, TN_F32, scale)};
-    return tn_add_node(c, (tn_node){&tn_op_attention, TN_F32, n->shape, in, attr});
+    tn_attention_attrs attrs = {tn_number(c, TN_F32, scale), tn_softmax_of(softmax)->zeroes_nan_rows};
+    return tn_add_node(c, (tn_node){&tn_op_attention, TN_F32, n->shape, in, &attrs});
 }
 
 static tn_node *recognize(tn_ctx *c, tn_node *n, void *state) {

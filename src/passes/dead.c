@@ -5,7 +5,7 @@ static void sweep(tn_graph *graph) {
     int kept = 0;
     TN_EACH (n, graph->nodes) {
         if (n->uses == 0 && !n->op->has_effect) continue;
-        for (int i = 0; i < 2 && n->attr.bodies[i]; i++) sweep(n->attr.bodies[i]);
+        for (int i = 0; i < 2 && n->bodies[i]; i++) sweep(n->bodies[i]);
         graph->nodes.v[kept++] = n;
     }
     graph->nodes.len = kept;

@@ -8,8 +8,8 @@
 static tn_node *match_mean(tn_ctx *c, tn_node *n) {
     double factor;
     tn_node *sum = tn_match_scaling(c, n, &factor);
-    if (!sum || sum->op != &tn_op_reduce || sum->attr.opcode != TN_ADD) return NULL;
-    tn_expr *count = tn_element_count(c, tn_exprs_pick(c, sum->in.v[0]->shape, sum->attr.ints));
+    if (!sum || sum->op != &tn_op_reduce || tn_reduce_of(sum)->combine != TN_ADD) return NULL;
+    tn_expr *count = tn_element_count(c, tn_exprs_pick(c, sum->in.v[0]->shape, tn_reduced_axes(sum)));
     return tn_is_const(count) && fabs(factor * (double)count->value.i - 1) < 2e-7 ? sum : NULL;
 }
 
@@ -21,7 +21,7 @@ static tn_node *match_square(tn_ctx *c, tn_node *n) {
 
 static tn_node *match_reciprocal(tn_ctx *c, tn_node *n) {
     if (n->op != &tn_op_map || !tn_is_float(n->dtype)) return NULL;
-    if (n->attr.expr == tn_div(c, tn_number(c, n->dtype, 1), tn_operand(c, 0, n->dtype))) return n->in.v[0];
+    if (tn_map_of(n)->formula == tn_div(c, tn_number(c, n->dtype, 1), tn_operand(c, 0, n->dtype))) return n->in.v[0];
     return tn_is_map(c, n, TN_DIV) && tn_is_about(c, n->in.v[0], 1) ? n->in.v[1] : NULL;
 }
 
@@ -34,7 +34,9 @@ static tn_node *as_layer_norm(tn_ctx *c, tn_node *centred, tn_node *root) {
     if (!sum || sum->in.v[0] != x || !variance || !tn_is_scalar(c, constant, &epsilon)) return NULL;
     tn_node *squares = match_mean(c, variance);
     if (!squares || match_square(c, squares->in.v[0]) != centred) return NULL;
-    return tn_ints_equal(sum->attr.ints, squares->attr.ints) ? tn_normalize(c, x, sum->attr.ints, epsilon) : NULL;
+    return tn_ints_equal(tn_reduced_axes(sum), tn_reduced_axes(squares))
+               ? tn_normalize(c, x, tn_reduced_axes(sum), epsilon)
+               : NULL;
 }
 
 static tn_node *match_layer_norm(tn_ctx *c, tn_node *n) {

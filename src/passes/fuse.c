@@ -147,8 +147,8 @@ static void pass_on_demands(tn_ctx *c, tn_map *known, const tn_node *n) {
         source->must_store |= n->op == &tn_op_concat || n->op->is_foreign;
         if (n->op->is_foreign) input->order = tn_ints_range(c, 0, tn_rank(input));
     }
-    for (int i = 0; i < 2 && n->attr.bodies[i]; i++)
-        TN_EACH (output, n->attr.bodies[i]->outputs) about(c, known, output)->must_store = true;
+    for (int i = 0; i < 2 && n->bodies[i]; i++)
+        TN_EACH (output, n->bodies[i]->outputs) about(c, known, output)->must_store = true;
 }
 
 static void assign_group(tn_ctx *c, tn_map *known, tn_node *n, bool copies_operands) {

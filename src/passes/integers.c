@@ -27,7 +27,8 @@ static factors factorize(tn_ctx *c, tn_node *n, int moves) {
     factors f = tn_is_rearrangement(n) && moves < MAX_MOVES ? factorize(c, n->in.v[0], moves + 1) : (factors){0};
     if (!f.scale) return f;
     if (n->op == &tn_op_transpose)
-        return (factors){tn_transpose(c, f.centered, n->attr.ints), tn_transpose(c, f.scale, n->attr.ints)};
+        return (factors){tn_transpose(c, f.centered, tn_transpose_of(n)->permutation),
+                         tn_transpose(c, f.scale, tn_transpose_of(n)->permutation)};
     if (tn_static_count(c, f.scale) != 1) return (factors){0};
     return (factors){tn_reshape(c, f.centered, n->shape),
                      with_rank(c, tn_reshape(c, f.scale, (tn_exprs){0}), tn_rank(n))};
@@ -52,7 +53,7 @@ static tn_node *multiply_codes(tn_ctx *c, tn_node *n, void *state) {
     tn_node *scale = product_scale(c, n, left.scale, right.scale);
     if (!scale) return n;
     tn_node *sums =
-        tn_add_node(c, (tn_node){n->op, TN_I32, n->shape, TN_NODES(c, left.centered, right.centered), n->attr});
+        tn_add_node(c, (tn_node){n->op, TN_I32, n->shape, TN_NODES(c, left.centered, right.centered), n->attrs});
     return tn_map2(c, TN_MUL, tn_cast_node(c, TN_F32, sums), scale);
 }
 

@@ -55,33 +55,36 @@ static tn_expr *unrounded(tn_ctx *c, formula_state *s, tn_expr *e) {
 static tn_node *unrounded_map(tn_ctx *c, const tn_map *twins, const tn_node *n) {
     formula_state s = {0};
     TN_EACH (input, n->in) TN_PUSH(c, s.in, as_float32(c, twins, input));
-    return tn_map_node(c, s.in, unrounded(c, &s, n->attr.expr));
+    return tn_map_node(c, s.in, unrounded(c, &s, tn_map_of(n)->formula));
 }
 
 /* It may read little of an input, such as an embedding table, so those with no twin stay as they are. */
 static tn_node *unrounded_compute(tn_ctx *c, const tn_map *twins, tn_node n) {
     formula_state s = {0};
     TN_EACH (input, n.in) TN_PUSH(c, s.in, tn_map_get(twins, input) ? tn_map_get(twins, input) : input);
-    tn_exprs formulas = tn_compute_exprs(c, n.attr.compute);
+    tn_exprs formulas = tn_compute_exprs(c, tn_compute_of(&n)->definition);
     TN_EACH (formula, formulas) formulas.v[formula_at] = unrounded(c, &s, formula);
-    tn_compute compute = tn_with_exprs(c, *n.attr.compute, formulas);
-    n.attr.compute = tn_copy(c, &compute, sizeof compute);
-    return tn_add_node(c, (tn_node){n.op, compute.value->dtype, n.shape, s.in, n.attr});
+    tn_compute compute = tn_with_exprs(c, *tn_compute_of(&n)->definition, formulas);
+    tn_compute_attrs attrs = {tn_copy(c, &compute, sizeof compute)};
+    return tn_add_node(c, (tn_node){n.op, compute.value->dtype, n.shape, s.in, &attrs, .label = n.label});
 }
 
 /* The other operators take their types from their nodes. */
 static tn_node *unrounded_operator(tn_ctx *c, const tn_map *twins, const tn_node *n) {
     tn_nodes in = {0};
     TN_EACH (input, n->in) TN_PUSH(c, in, as_float32(c, twins, input));
-    return tn_add_node(c, (tn_node){n->op, tn_is_half(n->dtype) ? TN_F32 : n->dtype, n->shape, in, n->attr});
+    return tn_add_node(
+        c, (tn_node){n->op, tn_is_half(n->dtype) ? TN_F32 : n->dtype, n->shape, in, n->attrs, .label = n->label});
 }
 
 /* NULL if the node neither rounds nor reads anything that was rounded. */
 static tn_node *unrounded_node(tn_ctx *c, const tn_map *twins, const tn_node *n) {
     bool is_read = reads_twin(twins, n);
-    if (n->op == &tn_op_map) return is_read || rounds(c, TN_EXPRS(c, n->attr.expr)) ? unrounded_map(c, twins, n) : NULL;
+    if (n->op == &tn_op_map)
+        return is_read || rounds(c, TN_EXPRS(c, tn_map_of(n)->formula)) ? unrounded_map(c, twins, n) : NULL;
     if (n->op == &tn_op_compute)
-        return is_read || rounds(c, tn_compute_exprs(c, n->attr.compute)) ? unrounded_compute(c, twins, *n) : NULL;
+        return is_read || rounds(c, tn_compute_exprs(c, tn_compute_of(n)->definition)) ? unrounded_compute(c, twins, *n)
+                                                                                       : NULL;
     if (!n->in.len || (!n->op->define && !n->op->emit)) return NULL;
     bool adds = tn_is_half(n->dtype) && (n->op->emit || n->op == &tn_op_reduce || n->op == &tn_op_pool);
     return is_read || adds ? unrounded_operator(c, twins, n) : NULL;

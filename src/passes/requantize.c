@@ -66,7 +66,7 @@ static tn_expr *in_steps(tn_ctx *c, tn_expr *known, double step, tn_nodes *in) {
     tn_node *n = tn_map2(c, TN_DIV, given, tn_scalar(c, TN_F32, step));
     if (n->op != &tn_op_constant) n = tn_fold_node(c, n);
     for (int64_t i = tn_static_count(c, n) - 1; i >= 0; i--)
-        if (!(fabs(tn_get_value(TN_F32, n->attr.data, i).f) < 0x1p64)) return NULL;
+        if (!(fabs(tn_get_value(TN_F32, tn_constant_of(n)->data, i).f) < 0x1p64)) return NULL;
     if (tn_is_const(known)) return tn_sole_constant(c, n);
     TN_PUSH(c, *in, n);
     return tn_operand(c, in->len - 1, TN_F32);

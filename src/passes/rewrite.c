@@ -25,7 +25,7 @@ static void rewrite_nodes(tn_ctx *c, tn_graph *graph, tn_node_rewriter rewriter,
     TN_EACH (n, old) {
         n->replacement = NULL;
         follow_replacements(n->in);
-        for (int i = 0; i < 2 && n->attr.bodies[i]; i++) rewrite_nodes(c, n->attr.bodies[i], rewriter, state);
+        for (int i = 0; i < 2 && n->bodies[i]; i++) rewrite_nodes(c, n->bodies[i], rewriter, state);
         TN_PUSH(c, graph->nodes, n);
         graph->layer = n->layer;
         replace(n, rewriter(c, n, state));
@@ -54,7 +54,7 @@ bool tn_is_about(tn_ctx *c, const tn_node *n, double wanted) {
 bool tn_is_finite_constant(tn_ctx *c, const tn_node *n) {
     if (n->op != &tn_op_constant) return false;
     for (int64_t i = tn_static_count(c, n) - 1; i >= 0; i--)
-        if (!isfinite(tn_get_value(n->dtype, n->attr.data, i).f)) return false;
+        if (!isfinite(tn_get_value(n->dtype, tn_constant_of(n)->data, i).f)) return false;
     return true;
 }
 
@@ -103,7 +103,7 @@ static tn_expr *spell_out(tn_ctx *c, const tn_node *map, tn_nodes *operands, int
         if (!element && tn_nodes_find(*operands, input) < 0) TN_PUSH(c, *operands, input);
         TN_PUSH(c, elements, element ? element : tn_operand(c, tn_nodes_find(*operands, input), input->dtype));
     }
-    return tn_rewrite(c, map->attr.expr, TN_HAS_READ, put_in_operand, &elements);
+    return tn_rewrite(c, tn_map_of(map)->formula, TN_HAS_READ, put_in_operand, &elements);
 }
 
 tn_expr *tn_spell_out(tn_ctx *c, const tn_node *map, tn_nodes *operands) {

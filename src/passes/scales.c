@@ -34,7 +34,7 @@ static tn_node *match_biased(tn_ctx *c, tn_node *n, tn_node **bias) {
 
 static tn_node *fold_scale(tn_ctx *c, tn_node *n, void *state) {
     double *budget = state;
-    tn_opcode op = n->op == &tn_op_map && n->attr.expr->op == TN_MUL ? TN_MUL : TN_ADD;
+    tn_opcode op = n->op == &tn_op_map && tn_map_of(n)->formula->op == TN_MUL ? TN_MUL : TN_ADD;
     tn_node *constant, *bias, *x = tn_match_with_constant(c, n, op, &constant);
     if (!x) return n;
     tn_node *biased = match_biased(c, x, &bias), *product = biased ? biased : x;

@@ -13,7 +13,7 @@ static tn_node *merge_reshapes(tn_ctx *c, tn_node *n) {
 /* The value of a constant whose elements are all the same, or NULL. */
 static tn_expr *uniform_value(tn_ctx *c, const tn_node *n) {
     int64_t count = n->op == &tn_op_constant ? tn_static_count(c, n) : 0, size = tn_dtypes[n->dtype].bytes;
-    const char *data = n->attr.data;
+    const char *data = tn_constant_of(n)->data;
     if (count == 0 || memcmp(data, data + size, (size_t)((count - 1) * size)) != 0) return NULL;
     return tn_const(c, n->dtype, tn_get_value(n->dtype, data, 0));
 }
@@ -26,7 +26,7 @@ static tn_expr *put_in_uniforms(tn_ctx *c, tn_expr *e, void *state) {
 
 /* Such as adding a mask of zeros, or multiplying by 1. */
 static tn_node *drop_identity(tn_ctx *c, tn_node *n) {
-    tn_expr *formula = tn_rewrite(c, n->attr.expr, TN_HAS_READ, put_in_uniforms, n);
+    tn_expr *formula = tn_rewrite(c, tn_map_of(n)->formula, TN_HAS_READ, put_in_uniforms, n);
     return formula->op == TN_OPERAND ? n->in.v[formula->number] : n;
 }
 
@@ -36,20 +36,24 @@ static tn_node *absorb_padding(tn_ctx *c, tn_node *n) {
     tn_expr *padding = tn_window_padding(c, n);
     if (pad->op != &tn_op_pad || tn_sole_constant(c, pad->in.v[1]) != padding) return n;
     tn_node *x = pad->in.v[0], padded = *n;
-    tn_window window = *n->attr.window;
+    tn_window window = *tn_window_of(n);
     for (int axis = 0; axis < tn_rank(x); axis++) {
-        tn_expr *before = pad->attr.exprs.v[axis];
+        tn_expr *before = tn_pad_of(pad)->before.v[axis];
         tn_expr *after = tn_sub(c, tn_sub(c, pad->shape.v[axis], x->shape.v[axis]), before);
         if (before->lo < 0 || after->lo < 0 || (axis < 2 && (before->hi > 0 || after->hi > 0))) return n;
         if (axis < 2) continue;
         window.pad_before =
             tn_exprs_with(c, window.pad_before, axis - 2, tn_add(c, window.pad_before.v[axis - 2], before));
         window.pad_after = tn_exprs_with(c, window.pad_after, axis - 2, tn_add(c, window.pad_after.v[axis - 2], after));
-        if (n->attr.window->pad_before.v[axis - 2]->lo < 0) return n;
+        if (tn_window_of(n)->pad_before.v[axis - 2]->lo < 0) return n;
     }
     padded.in = tn_nodes_of(c, n->in.v, n->in.len);
     padded.in.v[0] = x;
-    padded.attr.window = tn_copy(c, &window, sizeof window);
+    const tn_window *wider = tn_copy(c, &window, sizeof window);
+    tn_conv_attrs conv = tn_conv_of(n) ? *tn_conv_of(n) : (tn_conv_attrs){0};
+    tn_pool_attrs pool = {wider, tn_combine_of(n)};
+    conv.window = wider;
+    padded.attrs = tn_conv_of(n) ? (const void *)&conv : &pool;
     return tn_add_node(c, padded);
 }
 
@@ -57,7 +61,7 @@ static tn_node *simplify(tn_ctx *c, tn_node *n, void *state) {
     (void)state;
     /* Two may meet only now, where what lay between them was dropped. */
     if (n->op == &tn_op_transpose && n->in.v[0]->op == &tn_op_transpose)
-        return tn_transpose_once(c, n->in.v[0], n->attr.ints);
+        return tn_transpose_once(c, n->in.v[0], tn_transpose_of(n)->permutation);
     if (n->op == &tn_op_reshape) return merge_reshapes(c, n);
     if (n->op == &tn_op_map) return drop_identity(c, n);
     return n->op == &tn_op_conv || n->op == &tn_op_pool ? absorb_padding(c, n) : n;

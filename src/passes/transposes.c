@@ -31,25 +31,27 @@ static tn_node *operand_above(tn_ctx *c, tn_node *x, tn_ints back) {
 /* The same work on the tensors as they were before the transpose. */
 static tn_node *above(tn_ctx *c, const tn_node *n, tn_ints permutation) {
     tn_ints back = inverse(c, permutation), axes = {0};
-    tn_node moved = {n->op, n->dtype, tn_exprs_pick(c, n->shape, back), .attr = n->attr};
+    tn_node moved = {n->op, n->dtype, tn_exprs_pick(c, n->shape, back), .attrs = n->attrs};
     TN_EACH (input, n->in) TN_PUSH(c, moved.in, operand_above(c, input, back));
-    if (n->op == &tn_op_pad) moved.attr.exprs = tn_exprs_pick(c, n->attr.exprs, back);
-    if (n->op == &tn_op_concat) moved.attr.integer = permutation.v[n->attr.integer];
-    if (n->op != &tn_op_reduce) return tn_add_node(c, moved);
-    TN_EACH (axis, n->attr.ints) TN_PUSH(c, axes, permutation.v[axis]);
-    return tn_reduce(c, n->attr.opcode, moved.in.v[0], axes);
+    tn_pad_attrs pad = {tn_pad_of(n) ? tn_exprs_pick(c, tn_pad_of(n)->before, back) : (tn_exprs){0}};
+    tn_concat_attrs concat = {tn_concat_of(n) ? permutation.v[tn_concat_of(n)->axis] : 0};
+    if (tn_pad_of(n)) moved.attrs = &pad;
+    if (tn_concat_of(n)) moved.attrs = &concat;
+    if (!tn_reduce_of(n)) return tn_add_node(c, moved);
+    TN_EACH (axis, tn_reduce_of(n)->axes) TN_PUSH(c, axes, permutation.v[axis]);
+    return tn_reduce(c, tn_reduce_of(n)->combine, moved.in.v[0], axes);
 }
 
 static tn_node *sink(tn_ctx *c, tn_node *n, void *windowed) {
     if (is_windowed(windowed, n)) tn_map_put(c, windowed, n, n);
     if (n->op == &tn_op_transpose && n->in.v[0]->op == &tn_op_transpose)
-        return tn_transpose_once(c, n->in.v[0], n->attr.ints);
+        return tn_transpose_once(c, n->in.v[0], tn_transpose_of(n)->permutation);
     if (n->op != &tn_op_map && n->op != &tn_op_pad && n->op != &tn_op_concat && n->op != &tn_op_reduce) return n;
     TN_EACH (input, n->in) {
         if (!follows_window(windowed, input) || tn_rank(input) != tn_rank(n)) continue;
-        tn_node *result = above(c, n, input->attr.ints);
+        tn_node *result = above(c, n, tn_transpose_of(input)->permutation);
         tn_map_put(c, windowed, result, result);
-        return tn_transpose(c, result, input->attr.ints);
+        return tn_transpose(c, result, tn_transpose_of(input)->permutation);
     }
     return n;
 }

@@ -65,7 +65,7 @@ static bool is_small_job(tn_ctx *c, const tn_graph *graph, tn_samples samples) {
     static const double max_steps = 3e7;
     double steps = 0, taken = 0, given = 0;
     TN_EACH (n, graph->nodes) {
-        if (n->attr.bodies[0]) return false;
+        if (n->bodies[0]) return false;
         tn_exprs reduced = n->op->define ? n->op->define(c, n).extents : (tn_exprs){0};
         if (n->op != &tn_op_constant) steps += count_of(tn_exprs_join(c, n->shape, reduced));
     }

@@ -46,7 +46,7 @@ tn_ints tn_known_ints(tn_ctx *c, const tn_node *x, const char *noun) {
         tn_fail(c, TN_UNSUPPORTED,
                 "%s must be known when compiling; pin the inputs that this comes from with --shape or --const", noun);
     tn_ints values = {0};
-    for (int64_t i = 0; i < count; i++) TN_PUSH(c, values, tn_get_value(x->dtype, x->attr.data, i).i);
+    for (int64_t i = 0; i < count; i++) TN_PUSH(c, values, tn_get_value(x->dtype, tn_constant_of(x)->data, i).i);
     return values;
 }
 

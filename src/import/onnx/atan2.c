@@ -7,7 +7,7 @@
 /* A converter to float16 puts casts around the steps that it leaves in float32. */
 static tn_node *uncast(tn_ctx *c, tn_node *n) {
     while (n->op == &tn_op_map && n->in.len == 1 && tn_is_float(n->dtype) && tn_is_float(n->in.v[0]->dtype) &&
-           n->attr.expr == tn_cast(c, n->dtype, tn_operand(c, 0, n->in.v[0]->dtype)))
+           tn_map_of(n)->formula == tn_cast(c, n->dtype, tn_operand(c, 0, n->in.v[0]->dtype)))
         n = n->in.v[0];
     return n;
 }
@@ -19,7 +19,8 @@ static bool is_step(tn_ctx *c, const tn_node *n, tn_opcode op) {
     tn_dtype dtype = n->in.v[0]->dtype;
     if (!tn_is_float(dtype)) return false;
     tn_expr *first = tn_operand(c, 0, dtype);
-    return n->attr.expr == (n->in.len == 1 ? tn_unary(c, op, first) : tn_binary(c, op, first, tn_operand(c, 1, dtype)));
+    return tn_map_of(n)->formula ==
+           (n->in.len == 1 ? tn_unary(c, op, first) : tn_binary(c, op, first, tn_operand(c, 1, dtype)));
 }
 
 static tn_node *operand(tn_ctx *c, const tn_node *n, int nth) { return uncast(c, n->in.v[nth]); }

@@ -177,7 +177,7 @@ static void take_branch(tn_ctx *c, const tn_onnx_fork *f, int side) {
     const branch *taken = &f->branches[side];
     TN_EACH (n, taken->graph->nodes) {
         n->graph = c->graph;
-        for (int i = 0; i < 2 && n->attr.bodies[i]; i++) n->attr.bodies[i]->outer = c->graph;
+        for (int i = 0; i < 2 && n->bodies[i]; i++) n->bodies[i]->outer = c->graph;
         TN_PUSH(c, c->graph->nodes, n);
     }
     TN_EACH (name, f->live) tn_onnx_define(c, f->op->scope, name, *value_in(taken, name));

@@ -11,19 +11,17 @@ static void mark_symbols(tn_ctx *c, tn_map *marked, tn_exprs exprs) {
 }
 
 static bool is_marked(const tn_map *marked, const tn_node *n) {
-    for (int i = 0; n->op == &tn_op_bind && i < n->attr.exprs.len; i++)
-        if (tn_map_get(marked, n->attr.exprs.v[i])) return true;
+    for (int i = 0; n->op == &tn_op_bind && i < tn_bind_of(n)->symbols.len; i++)
+        if (tn_map_get(marked, tn_bind_of(n)->symbols.v[i])) return true;
     return tn_map_get(marked, n);
 }
 
 static void mark_sources(tn_ctx *c, tn_map *marked, const tn_node *n) {
     TN_EACH (input, n->in) tn_map_put(c, marked, input, input);
-    for (int i = 0; i < 2 && n->attr.bodies[i]; i++)
-        TN_EACH (output, n->attr.bodies[i]->outputs) tn_map_put(c, marked, output, output);
+    for (int i = 0; i < 2 && n->bodies[i]; i++)
+        TN_EACH (output, n->bodies[i]->outputs) tn_map_put(c, marked, output, output);
     mark_symbols(c, marked, n->shape);
-    mark_symbols(c, marked, n->attr.exprs);
-    if (n->attr.expr) mark_symbols(c, marked, TN_EXPRS(c, n->attr.expr));
-    if (n->attr.compute) mark_symbols(c, marked, tn_compute_exprs(c, n->attr.compute));
+    mark_symbols(c, marked, tn_attribute_exprs(c, &n->op->attributes, n->attrs));
 }
 
 /* The nodes that x's value comes from, through their data or the symbols that they bind. The latest is first. */

@@ -93,7 +93,7 @@ bool tn_onnx_find_ties(tn_ctx *c, const tn_onnx_named_axes *axes, const tn_graph
     tn_nodes all = tn_all_nodes(c, graph);
     TN_EACH (n, all) {
         if (tn_map_get(&axes->is_conditional, n)) continue;
-        if (n->op == &tn_op_assert) tie_required(c, &s, n->attr.expr);
+        if (n->op == &tn_op_assert) tie_required(c, &s, tn_assert_of(n)->check);
         if (n->op != &tn_op_matmul && n->op != &tn_op_conv && n->op != &tn_op_attention) continue;
         TN_EACH (operand, n->in) tie_choices(c, &s, operand);
     }
@@ -120,8 +120,8 @@ void tn_onnx_close_branch(tn_ctx *c, tn_onnx_named_axes *axes, const tn_graph *b
 tn_node *tn_onnx_apply_ties(tn_ctx *c, tn_onnx_ties ties, tn_node *x) {
     if (ties.from.len == 0) return x;
     if (x->op == &tn_op_values) {
-        tn_exprs items = tn_substitute_each(c, x->attr.exprs, ties.from, ties.to);
-        return tn_exprs_equal(items, x->attr.exprs) ? x : tn_values(c, x->dtype, x->shape, items);
+        tn_exprs items = tn_substitute_each(c, tn_values_of(x)->items, ties.from, ties.to);
+        return tn_exprs_equal(items, tn_values_of(x)->items) ? x : tn_values(c, x->dtype, x->shape, items);
     }
     tn_exprs shape = tn_substitute_each(c, x->shape, ties.from, ties.to);
     if (tn_exprs_equal(shape, x->shape)) return x;

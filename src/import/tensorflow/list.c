@@ -118,7 +118,7 @@ static tn_expr *largest_size(tn_ctx *c, tn_node *sizes) {
 static bool counts_up_to(const tn_node *indices, const tn_expr *length) {
     if (indices->op != &tn_op_constant || indices->shape.v[0] != length) return false;
     for (int64_t i = 0; i < length->value.i; i++)
-        if (tn_get_value(indices->dtype, indices->attr.data, i).i != i) return false;
+        if (tn_get_value(indices->dtype, tn_constant_of(indices)->data, i).i != i) return false;
     return true;
 }
 

@@ -27,7 +27,7 @@ static tn_expr *read_per_block(tn_ctx *c, const tn_tflite_tensor *values, tn_int
     if (!tn_is_int(tn_element_count(c, grid), count))
         tn_fail(c, TN_BAD_MODEL, "it has %s blocks, but %" PRId64 " %s; quantize the model again",
                 tn_ints_text(c, counts), count, noun);
-    return tn_cast(c, TN_F32, tn_read(c, tn_constant(c, n->dtype, grid, n->attr.data), block_at));
+    return tn_cast(c, TN_F32, tn_read(c, tn_constant(c, n->dtype, grid, tn_constant_of(n)->data), block_at));
 }
 
 tn_node *tn_tflite_dequantize_blocks(tn_ctx *c, const tn_tflite_tensor *tensor, tn_node *rows) {

@@ -20,8 +20,7 @@ static tn_graph *copy_nodes(tn_ctx *c, const tn_graph *graph, copying *job) {
     TN_EACH (n, graph->nodes) {
         tn_node description = *n;
         description.in = looked_up(c, job->twins, n->in);
-        for (int i = 0; i < 2 && n->attr.bodies[i]; i++)
-            description.attr.bodies[i] = copy_nodes(c, n->attr.bodies[i], job);
+        for (int i = 0; i < 2 && n->bodies[i]; i++) description.bodies[i] = copy_nodes(c, n->bodies[i], job);
         result->layer = n->layer;
         tn_node *copy = tn_append_node(c, &description);
         tn_node *twin = job->rewriter ? job->rewriter(c, n, copy, job->state) : copy;
@@ -48,6 +47,6 @@ void tn_replace_graph(tn_graph *graph, const tn_graph *with) {
     *graph = *with;
     TN_EACH (n, graph->nodes) {
         n->graph = graph;
-        for (int i = 0; i < 2 && n->attr.bodies[i]; i++) n->attr.bodies[i]->outer = graph;
+        for (int i = 0; i < 2 && n->bodies[i]; i++) n->bodies[i]->outer = graph;
     }
 }

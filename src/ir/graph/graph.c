@@ -31,7 +31,9 @@ tn_node *tn_append_node(tn_ctx *c, const tn_node *description) {
                    description->dtype,
                    tn_exprs_of(c, description->shape.v, description->shape.len),
                    tn_nodes_of(c, description->in.v, description->in.len),
-                   description->attr,
+                   tn_copy_attributes(c, &description->op->attributes, description->attrs),
+                   {description->bodies[0], description->bodies[1]},
+                   description->label,
                    .id = (int)tn_next_number(c),
                    .graph = c->graph,
                    .layer = c->graph->layer};
@@ -41,7 +43,7 @@ tn_node *tn_append_node(tn_ctx *c, const tn_node *description) {
 
 static void gather(tn_ctx *c, const tn_graph *graph, tn_nodes *all) {
     TN_EACH (n, graph->nodes) {
-        for (int i = 0; i < 2 && n->attr.bodies[i]; i++) gather(c, n->attr.bodies[i], all);
+        for (int i = 0; i < 2 && n->bodies[i]; i++) gather(c, n->bodies[i], all);
         TN_PUSH(c, *all, n);
     }
 }
@@ -57,8 +59,8 @@ void tn_count_uses(tn_ctx *c, tn_graph *graph) {
     TN_EACH (n, all) {
         n->uses = 0;
         TN_EACH (input, n->in) input->uses++;
-        for (int i = 0; i < 2 && n->attr.bodies[i]; i++)
-            TN_EACH (output, n->attr.bodies[i]->outputs) output->uses++;
+        for (int i = 0; i < 2 && n->bodies[i]; i++)
+            TN_EACH (output, n->bodies[i]->outputs) output->uses++;
     }
     TN_EACH (output, graph->outputs) output->uses++;
 }

@@ -2,7 +2,7 @@
 #ifndef TN_IR_GRAPH_GRAPH_H
 #define TN_IR_GRAPH_GRAPH_H
 
-#include "ir/loop/compute.h"
+#include "ir/graph/attributes.h"
 
 typedef struct tn_node tn_node;
 typedef TN_LIST(tn_node *) tn_nodes;
@@ -22,34 +22,25 @@ typedef struct tn_op {
     bool has_effect; /* it must run even if nothing reads it */
     /* It has none of the three: one back end has its own code for it, over buffers that are whole and row-major. */
     bool is_foreign;
+    tn_attribute_table attributes;
 } tn_op;
 
-/* How a convolution or a pool moves over its input. Each list has an item for each spatial axis. */
-typedef struct {
-    tn_ints size, stride, dilation;
-    tn_exprs pad_before, pad_after;
-} tn_window;
-
-/* Each operator says which of these it uses. The rest stay zero. */
-typedef struct {
-    int64_t integer;
-    tn_ints ints;
-    tn_opcode opcode;
-    tn_expr *expr;
-    tn_exprs exprs;
-    const tn_window *window;
-    const tn_compute *compute;
-    const void *data;
-    const char *label;
-    struct tn_graph *bodies[2];
-} tn_attr;
+/* Declares the operator tn_op_NAME, whose attributes are a tn_NAME_attrs. tn_NAME_of gives a node's, or NULL if the
+ * node has another operator. */
+#define TN_DECLARE_OP(name)                                                                                            \
+    extern const tn_op tn_op_##name;                                                                                   \
+    static inline const tn_##name##_attrs *tn_##name##_of(const tn_node *n) {                                          \
+        return n->op == &tn_op_##name ? n->attrs : NULL;                                                               \
+    }
 
 struct tn_node {
     const tn_op *op;
     tn_dtype dtype;
     tn_exprs shape; /* in terms of symbols alone */
     tn_nodes in;
-    tn_attr attr;
+    const void *attrs;          /* the operator's own struct, or NULL if it has none. Adding a node copies it */
+    struct tn_graph *bodies[2]; /* of an If or a Loop */
+    const char *label;          /* what it is, for people, where the operator's name says too little; or NULL */
 
     int id;
     struct tn_graph *graph;

@@ -20,22 +20,35 @@ void tn_key_add_compute(tn_ctx *c, tn_key *key, const tn_compute *compute) {
     TN_EACH (reduction, compute->reductions) TN_PUSH(c, *key, reduction.combine);
 }
 
-void tn_key_add_operation(tn_ctx *c, tn_key *key, const tn_node *n) {
-    const tn_attr *a = &n->attr;
-    int64_t plain[] = {(intptr_t)n->op, n->dtype, n->in.len, a->integer, a->opcode, a->expr ? a->expr->id : -1};
-    tn_key_add_ints(c, key, (tn_ints){plain, TN_COUNT(plain)});
-    TN_PUSH(c, *key, (intptr_t)a->data);
-    tn_key_add_exprs(c, key, n->shape);
-    tn_key_add_exprs(c, key, a->exprs);
-    tn_key_add_ints(c, key, a->ints);
-    if (a->window) {
-        tn_key_add_ints(c, key, a->window->size);
-        tn_key_add_ints(c, key, a->window->stride);
-        tn_key_add_ints(c, key, a->window->dilation);
-        tn_key_add_exprs(c, key, a->window->pad_before);
-        tn_key_add_exprs(c, key, a->window->pad_after);
+static void add_field(tn_ctx *c, tn_key *key, tn_field_value field) {
+    switch (field.type) {
+    case TN_FIELD_INTEGERS: tn_key_add_ints(c, key, field.integers); break;
+    case TN_FIELD_EXPR: TN_PUSH(c, *key, field.expr ? field.expr->id : -1); break;
+    case TN_FIELD_EXPRS: tn_key_add_exprs(c, key, field.exprs); break;
+    case TN_FIELD_COMPUTE: tn_key_add_compute(c, key, field.compute); break;
+    case TN_FIELD_ADDRESS: TN_PUSH(c, *key, (intptr_t)field.address); break;
+    case TN_FIELD_WINDOW:
+        TN_PUSH(c, *key, field.window != NULL);
+        if (!field.window) break;
+        tn_key_add_ints(c, key, field.window->size);
+        tn_key_add_ints(c, key, field.window->stride);
+        tn_key_add_ints(c, key, field.window->dilation);
+        tn_key_add_exprs(c, key, field.window->pad_before);
+        tn_key_add_exprs(c, key, field.window->pad_after);
+        break;
+    default: TN_PUSH(c, *key, field.integer);
     }
-    if (a->compute) tn_key_add_compute(c, key, a->compute);
+}
+
+static void add_signature(tn_ctx *c, tn_key *key, const tn_node *n) {
+    int64_t plain[] = {(intptr_t)n->op, n->dtype, n->in.len};
+    tn_key_add_ints(c, key, (tn_ints){plain, TN_COUNT(plain)});
+    tn_key_add_exprs(c, key, n->shape);
+}
+
+void tn_key_add_operation(tn_ctx *c, tn_key *key, const tn_node *n) {
+    add_signature(c, key, n);
+    for (int i = 0; i < n->op->attributes.count; i++) add_field(c, key, tn_read_field(&n->op->attributes, n->attrs, i));
 }
 
 void tn_key_add_constant(tn_ctx *c, tn_key *key, const tn_node *n) {
@@ -44,8 +57,8 @@ void tn_key_add_constant(tn_ctx *c, tn_key *key, const tn_node *n) {
         tn_key_add_operation(c, key, n);
         return;
     }
-    if (bytes) memcpy(words, n->attr.data, (size_t)bytes);
-    tn_key_add_operation(c, key, &(tn_node){n->op, n->dtype, n->shape});
+    if (bytes) memcpy(words, tn_read_field(&n->op->attributes, n->attrs, 0).address, (size_t)bytes);
+    add_signature(c, key, n);
     tn_key_add_ints(c, key, (tn_ints){words, (int)tn_ceil_div(bytes, sizeof *words)});
 }
 

@@ -44,8 +44,8 @@ static tn_expr *read_known(tn_ctx *c, tn_expr *e, void *state) {
     for (int i = 0; i < e->arity; i++)
         if (!tn_is_int(tn_in_range(c, e->arg[i], n->shape.v[i]), true) || !tn_is_const(e->arg[i])) return e;
     int64_t at = tn_flat_index(c, n->shape, (tn_exprs){e->arg, e->arity})->value.i;
-    return n->op == &tn_op_values ? n->attr.exprs.v[at]
-                                  : tn_const(c, n->dtype, tn_get_value(n->dtype, n->attr.data, at));
+    return n->op == &tn_op_values ? tn_values_of(n)->items.v[at]
+                                  : tn_const(c, n->dtype, tn_get_value(n->dtype, tn_constant_of(n)->data, at));
 }
 
 /* One element as a formula of symbols, with the folds written out, or NULL. */

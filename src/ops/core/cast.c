@@ -4,8 +4,8 @@
 
 tn_node *tn_explicit_cast(tn_ctx *c, tn_dtype dtype, tn_node *x) {
     if (!tn_is_half(dtype)) return tn_cast_node(c, dtype, x);
-    tn_attr attr = {.integer = 1, .expr = tn_cast(c, dtype, tn_operand(c, 0, x->dtype))};
-    return tn_add_node(c, (tn_node){&tn_op_map, dtype, x->shape, TN_NODES(c, x), attr});
+    tn_map_attrs attrs = {tn_cast(c, dtype, tn_operand(c, 0, x->dtype)), .is_explicit_cast = true};
+    return tn_add_node(c, (tn_node){&tn_op_map, dtype, x->shape, TN_NODES(c, x), &attrs});
 }
 
 tn_expr *tn_cast_saturating(tn_ctx *c, tn_dtype dtype, tn_expr *x) {

@@ -5,9 +5,9 @@
 #include "ops/ops.h"
 
 /* A cast that the model asks for. Unlike those inside other operators, it rounds even between the steps of a float16
- * model, which otherwise keep float32. It is a map whose `integer` is 1. */
+ * model, which otherwise keep float32. */
 tn_node *tn_explicit_cast(tn_ctx *c, tn_dtype dtype, tn_node *x);
-static inline bool tn_is_explicit_cast(const tn_node *n) { return n->op == &tn_op_map && n->attr.integer; }
+static inline bool tn_is_explicit_cast(const tn_node *n) { return tn_map_of(n) && tn_map_of(n)->is_explicit_cast; }
 /* Whether it is a type whose steps keep float32. */
 static inline bool tn_is_half(tn_dtype dtype) { return dtype == TN_F16 || dtype == TN_BF16; }
 

@@ -4,9 +4,14 @@
 
 /* A body may hold checks, and defines its results' symbols, so neither of these is ever dead. */
 const tn_op tn_op_if = {"if", .has_effect = true};
-const tn_op tn_op_loop = {"loop", .has_effect = true};
-const tn_op tn_op_parameter = {"parameter", .has_effect = true};
-const tn_op tn_op_result = {"result", .has_effect = true};
+const tn_op tn_op_loop = {"loop", .has_effect = true,
+                          .attributes =
+                              TN_ATTRIBUTES(tn_loop_attrs, TN_FIELD(tn_loop_attrs, max_iterations),
+                                            TN_FIELD(tn_loop_attrs, iteration), TN_FIELD(tn_loop_attrs, iterations))};
+const tn_op tn_op_parameter = {"parameter", .has_effect = true,
+                               .attributes = TN_ATTRIBUTES(tn_parameter_attrs, TN_FIELD(tn_parameter_attrs, index))};
+const tn_op tn_op_result = {"result", .has_effect = true,
+                            .attributes = TN_ATTRIBUTES(tn_result_attrs, TN_FIELD(tn_result_attrs, index))};
 
 static tn_expr *new_dim(tn_ctx *c) {
     tn_expr *dim = tn_symbol(c, "", 0, TN_MAX_DIM);
@@ -30,8 +35,9 @@ static void require_alike(tn_ctx *c, const char *noun, int nth, const tn_node *a
 }
 
 static void add_result(tn_ctx *c, tn_nodes *results, tn_node *owner, tn_dtype dtype, tn_exprs shape) {
-    TN_PUSH(c, *results,
-            tn_add_node(c, (tn_node){&tn_op_result, dtype, shape, TN_NODES(c, owner), .attr.integer = results->len}));
+    TN_PUSH(
+        c, *results,
+        tn_add_node(c, (tn_node){&tn_op_result, dtype, shape, TN_NODES(c, owner), &(tn_result_attrs){results->len}}));
 }
 
 tn_nodes tn_if_nodes(tn_ctx *c, tn_node *condition, tn_graph *then, tn_graph *otherwise) {
@@ -39,7 +45,7 @@ tn_nodes tn_if_nodes(tn_ctx *c, tn_node *condition, tn_graph *then, tn_graph *ot
         tn_fail(c, TN_BAD_MODEL, "one branch has %d outputs and the other %d", then->outputs.len,
                 otherwise->outputs.len);
     tn_nodes in = TN_NODES(c, as_condition(c, condition)), results = {0};
-    tn_node *owner = tn_add_node(c, (tn_node){&tn_op_if, TN_BOOL, .in = in, .attr.bodies = {then, otherwise}});
+    tn_node *owner = tn_add_node(c, (tn_node){&tn_op_if, TN_BOOL, .in = in, .bodies = {then, otherwise}});
     for (int i = 0; i < then->outputs.len; i++) {
         const tn_node *a = then->outputs.v[i], *b = otherwise->outputs.v[i];
         require_alike(c, "output", i, a, b);
@@ -56,7 +62,8 @@ static tn_graph *try_body(tn_ctx *c, tn_expr *turn, tn_nodes carried, tn_loop_bo
     tn_graph *body = tn_begin_graph(c);
     TN_EACH (n, carried)
         TN_PUSH(c, body->inputs,
-                tn_add_node(c, (tn_node){&tn_op_parameter, n->dtype, n->shape, .attr.integer = body->inputs.len}));
+                tn_add_node(c, (tn_node){&tn_op_parameter, n->dtype, n->shape,
+                                         .attrs = &(tn_parameter_attrs){body->inputs.len}}));
     tn_nodes outputs = build(c, turn, tn_nodes_of(c, body->inputs.v, carried.len), state);
     if (outputs.len <= carried.len)
         tn_fail(c, TN_BAD_MODEL, "its body has %d outputs, but needs a condition and %d carried values", outputs.len,
@@ -95,8 +102,8 @@ tn_nodes tn_loop_nodes(tn_ctx *c, tn_expr *max, tn_node *condition, tn_nodes ini
     bool is_counted = max && always_true(c, in.v[0]) && always_true(c, body->outputs.v[0]);
     max = max ? tn_clamp(c, max, tn_index(c, 0), limit) : limit;
     tn_expr *turns = is_counted ? max : new_dim(c);
-    tn_attr attr = {.expr = max, .exprs = TN_EXPRS(c, turn, turns), .bodies = {body}};
-    tn_node *owner = tn_add_node(c, (tn_node){&tn_op_loop, TN_BOOL, .in = in, .attr = attr});
+    tn_loop_attrs attrs = {max, turn, turns};
+    tn_node *owner = tn_add_node(c, (tn_node){&tn_op_loop, TN_BOOL, .in = in, .attrs = &attrs, .bodies = {body}});
     TN_EACH (n, carried) add_result(c, &results, owner, n->dtype, n->shape);
     for (int i = carried.len + 1; i < body->outputs.len; i++) {
         tn_exprs shape = TN_EXPRS(c, turns);

@@ -3,7 +3,8 @@
 #include "ir/print.h"
 #include "ops/ops.h"
 
-const tn_op tn_op_assert = {"assert", .has_effect = true};
+const tn_op tn_op_assert = {"assert", .has_effect = true,
+                            .attributes = TN_ATTRIBUTES(tn_assert_attrs, TN_FIELD(tn_assert_attrs, check))};
 
 static _Noreturn void fail_now(tn_ctx *c, const char *what, tn_expr *const details[2]) {
     tn_text text = {0};
@@ -20,7 +21,7 @@ void tn_require(tn_ctx *c, tn_expr *condition, const char *what, tn_expr *detail
     if (tn_is_int(condition, true)) return;
     if (tn_is_const(condition)) fail_now(c, what, (tn_expr *[]){detail0, detail1});
     tn_expr *check = tn_check(c, tn_bool(c, true), condition, what, detail0, detail1);
-    tn_add_node(c, (tn_node){&tn_op_assert, TN_BOOL, .attr.expr = check});
+    tn_add_node(c, (tn_node){&tn_op_assert, TN_BOOL, .attrs = &(tn_assert_attrs){check}});
 }
 
 tn_expr *tn_same_dim(tn_ctx *c, tn_expr *a, tn_expr *b, const char *what) {

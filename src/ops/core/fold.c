@@ -19,7 +19,7 @@ static bool is_known(tn_ctx *c, const tn_node *n) {
     TN_EACH (input, n->in)
         if (input->op != &tn_op_constant) return false;
     if (!tn_is_static(n->shape)) return false;
-    if (n->op->emit) return !has_symbols(n->attr.exprs) && !(n->attr.expr && n->attr.expr->has & TN_HAS_SYMBOL);
+    if (n->op->emit) return !has_symbols(tn_attribute_exprs(c, &n->op->attributes, n->attrs));
     if (!n->op->define) return false;
     tn_compute compute = n->op->define(c, n);
     return !has_symbols(tn_compute_exprs(c, &compute)) && tn_is_static(compute.extents);
@@ -48,14 +48,14 @@ static void *finish_result(tn_ctx *c, tn_source result) {
 
 /* The interpreter would try every part for every element. */
 static const void *join_constants(tn_ctx *c, const tn_node *concat) {
-    int64_t rows = tn_element_count(c, tn_exprs_slice(c, concat->shape, 0, (int)concat->attr.integer))->value.i;
+    int64_t rows = tn_element_count(c, tn_exprs_slice(c, concat->shape, 0, (int)tn_concat_of(concat)->axis))->value.i;
     size_t each = (size_t)tn_dtypes[concat->dtype].bytes, total = (size_t)tn_static_count(c, concat) * each;
     char *data = tn_alloc(c, total), *to = data;
     for (int i = 0; i < concat->in.len && rows; i++) {
         const tn_node *part = concat->in.v[i];
         size_t bytes = (size_t)(tn_static_count(c, part) / rows) * each;
         for (size_t row = 0; row < (size_t)rows && bytes; row++)
-            memcpy(to + row * (total / (size_t)rows), (const char *)part->attr.data + row * bytes, bytes);
+            memcpy(to + row * (total / (size_t)rows), (const char *)tn_constant_of(part)->data + row * bytes, bytes);
         to += bytes;
     }
     return data;
@@ -66,8 +66,8 @@ static const void *compute_node(tn_ctx *c, const tn_node *n) {
     tn_source *in = TN_NEW(c, tn_source, n->in.len);
     for (int i = 0; i < n->in.len; i++) {
         const tn_node *input = n->in.v[i];
-        in[i] = tn_row_major(c, tn_weight_buffer(c, input->dtype, tn_static_count(c, input), input->attr.data),
-                             input->shape);
+        in[i] = tn_row_major(
+            c, tn_weight_buffer(c, input->dtype, tn_static_count(c, input), tn_constant_of(input)->data), input->shape);
     }
     tn_source result = begin_result(c, n->dtype, n->shape);
     tn_emit_plain(c, n, in, result);

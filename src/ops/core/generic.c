@@ -22,15 +22,17 @@ static tn_compute rewritten(tn_ctx *c, const tn_compute *compute, tn_expr_rewrit
 
 static tn_compute define_compute(tn_ctx *c, const tn_node *n) {
     tn_nodes in = n->in;
-    return rewritten(c, n->attr.compute, to_read, &in);
+    return rewritten(c, tn_compute_of(n)->definition, to_read, &in);
 }
 
-const tn_op tn_op_compute = {"compute", define_compute};
+const tn_op tn_op_compute = {"compute", define_compute,
+                             .attributes = TN_ATTRIBUTES(tn_compute_attrs, TN_FIELD(tn_compute_attrs, definition))};
 
 tn_node *tn_compute_node(tn_ctx *c, const char *label, const tn_compute *compute) {
-    tn_node n = {&tn_op_compute, compute->value->dtype, compute->shape, .attr.label = label};
+    tn_node n = {&tn_op_compute, compute->value->dtype, compute->shape, .label = label};
     tn_compute stored = rewritten(c, compute, to_operand, &n.in);
-    n.attr.compute = tn_copy(c, &stored, sizeof stored);
+    tn_compute_attrs attrs = {tn_copy(c, &stored, sizeof stored)};
+    n.attrs = &attrs;
     return tn_add_node(c, n);
 }
 

@@ -12,7 +12,7 @@ tn_exprs tn_matrix_position(tn_ctx *c, tn_exprs shape, const tn_compute *d, tn_e
 static tn_compute define_matmul(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
     tn_node *a = n->in.v[0], *b = n->in.v[1];
-    tn_expr *k = tn_reduce_over(c, &d, TN_EXPRS(c, n->attr.expr)).v[0];
+    tn_expr *k = tn_reduce_over(c, &d, TN_EXPRS(c, tn_matmul_of(n)->depth)).v[0];
     tn_expr *row = d.at.v[d.at.len - 2], *column = d.at.v[d.at.len - 1];
     tn_expr *left = tn_read(c, a, tn_matrix_position(c, a->shape, &d, row, k));
     tn_expr *right = tn_read(c, b, tn_matrix_position(c, b->shape, &d, k, column));
@@ -20,7 +20,13 @@ static tn_compute define_matmul(tn_ctx *c, const tn_node *n) {
     return d;
 }
 
-const tn_op tn_op_matmul = {"matmul", define_matmul};
+const tn_op tn_op_matmul = {
+    "matmul", define_matmul,
+    .attributes = TN_ATTRIBUTES(tn_matmul_attrs, TN_FIELD(tn_matmul_attrs, depth), TN_DOT_FIELDS(tn_matmul_attrs))};
+
+tn_dot_attrs tn_dot_of(const tn_node *n) {
+    return tn_matmul_of(n) ? tn_matmul_of(n)->dot : tn_conv_of(n) ? tn_conv_of(n)->dot : (tn_dot_attrs){0};
+}
 
 static tn_node *multiply_matrices(tn_ctx *c, tn_node *a, tn_node *b) {
     tn_expr *columns = a->shape.v[tn_rank(a) - 1], *rows = b->shape.v[tn_rank(b) - 2];
@@ -29,7 +35,8 @@ static tn_node *multiply_matrices(tn_ctx *c, tn_node *a, tn_node *b) {
     shape = tn_exprs_join(c, shape, TN_EXPRS(c, a->shape.v[tn_rank(a) - 2], b->shape.v[tn_rank(b) - 1]));
     tn_dtype wide = tn_dtypes[a->dtype].wide;
     tn_nodes in = TN_NODES(c, tn_cast_node(c, wide, a), tn_cast_node(c, wide, b));
-    return tn_cast_node(c, a->dtype, tn_add_node(c, (tn_node){&tn_op_matmul, wide, shape, in, .attr.expr = depth}));
+    return tn_cast_node(c, a->dtype,
+                        tn_add_node(c, (tn_node){&tn_op_matmul, wide, shape, in, &(tn_matmul_attrs){depth}}));
 }
 
 tn_node *tn_matmul(tn_ctx *c, tn_node *a, tn_node *b) {
@@ -46,15 +53,17 @@ tn_node *tn_matmul(tn_ctx *c, tn_node *a, tn_node *b) {
 }
 
 static tn_node *expand_attention(tn_ctx *c, const tn_node *n) {
-    tn_node *scale = tn_scalar_of(c, n->dtype, n->attr.expr);
+    tn_node *scale = tn_scalar_of(c, n->dtype, tn_attention_of(n)->scale);
     tn_node *scores = tn_map2(c, TN_MUL, tn_matmul(c, n->in.v[0], n->in.v[1]), scale);
     if (n->in.len > 3) scores = tn_map2(c, TN_ADD, scores, n->in.v[3]);
-    tn_attr attr = {.integer = n->attr.integer, .ints = TN_INTS(c, tn_rank(scores) - 1)};
-    tn_node *weights = tn_add_node(c, (tn_node){&tn_op_softmax, n->dtype, scores->shape, TN_NODES(c, scores), attr});
+    tn_softmax_attrs attrs = {TN_INTS(c, tn_rank(scores) - 1), tn_attention_of(n)->zeroes_nan_rows};
+    tn_node *weights = tn_add_node(c, (tn_node){&tn_op_softmax, n->dtype, scores->shape, TN_NODES(c, scores), &attrs});
     return tn_matmul(c, weights, n->in.v[2]);
 }
 
-const tn_op tn_op_attention = {"attention", .expand = expand_attention};
+const tn_op tn_op_attention = {"attention", .expand = expand_attention,
+                               .attributes = TN_ATTRIBUTES(tn_attention_attrs, TN_FIELD(tn_attention_attrs, scale),
+                                                           TN_FIELD(tn_attention_attrs, zeroes_nan_rows))};
 
 double tn_flops(tn_ctx *c, const tn_node *n) {
     tn_exprs loops;

@@ -59,11 +59,13 @@ static tn_expr *read_operand(tn_ctx *c, tn_expr *e, void *state) {
 
 static tn_compute define_map(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
-    d.value = tn_rewrite(c, n->attr.expr, TN_HAS_READ, read_operand, &(element){n, d.at});
+    d.value = tn_rewrite(c, tn_map_of(n)->formula, TN_HAS_READ, read_operand, &(element){n, d.at});
     return d;
 }
 
-const tn_op tn_op_map = {"map", define_map};
+const tn_op tn_op_map = {"map", define_map,
+                         .attributes = TN_ATTRIBUTES(tn_map_attrs, TN_FIELD(tn_map_attrs, formula),
+                                                     TN_FIELD(tn_map_attrs, is_explicit_cast))};
 
 tn_expr *tn_operand(tn_ctx *c, int nth, tn_dtype dtype) {
     return tn_build(c, &(tn_expr){TN_OPERAND, dtype, 1, .number = nth});
@@ -75,7 +77,7 @@ tn_node *tn_map_node(tn_ctx *c, tn_nodes in, tn_expr *formula) {
     TN_EACH (part, parts)
         TN_ASSERT(c, part->op != TN_OPERAND || (part->number < in.len && in.v[part->number]->dtype == part->dtype));
     if (formula->op == TN_OPERAND && tn_exprs_equal(shape, in.v[formula->number]->shape)) return in.v[formula->number];
-    return tn_add_node(c, (tn_node){&tn_op_map, formula->dtype, shape, in, .attr.expr = formula});
+    return tn_add_node(c, (tn_node){&tn_op_map, formula->dtype, shape, in, &(tn_map_attrs){formula}});
 }
 
 tn_node *tn_map1(tn_ctx *c, tn_opcode op, tn_node *a) {
@@ -97,8 +99,9 @@ tn_node *tn_where(tn_ctx *c, tn_node *condition, tn_node *a, tn_node *b) {
 }
 
 bool tn_is_map(tn_ctx *c, const tn_node *n, tn_opcode op) {
-    if (n->op != &tn_op_map || n->attr.expr->op != op || n->in.len != n->attr.expr->arity) return false;
+    if (n->op != &tn_op_map || tn_map_of(n)->formula->op != op || n->in.len != tn_map_of(n)->formula->arity)
+        return false;
     for (int i = 0; i < n->in.len; i++)
-        if (n->attr.expr->arg[i] != tn_operand(c, i, n->in.v[i]->dtype)) return false;
+        if (tn_map_of(n)->formula->arg[i] != tn_operand(c, i, n->in.v[i]->dtype)) return false;
     return true;
 }

@@ -6,12 +6,14 @@
 static tn_compute define_transpose(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
     tn_exprs from = tn_exprs_of(c, d.at.v, d.at.len);
-    for (int i = 0; i < d.at.len; i++) from.v[n->attr.ints.v[i]] = d.at.v[i];
+    for (int i = 0; i < d.at.len; i++) from.v[tn_transpose_of(n)->permutation.v[i]] = d.at.v[i];
     d.value = tn_read(c, n->in.v[0], from);
     return d;
 }
 
-const tn_op tn_op_transpose = {"transpose", define_transpose};
+const tn_op tn_op_transpose = {"transpose", define_transpose,
+                               .attributes =
+                                   TN_ATTRIBUTES(tn_transpose_attrs, TN_FIELD(tn_transpose_attrs, permutation))};
 
 tn_node *tn_transpose(tn_ctx *c, tn_node *x, tn_ints permutation) {
     if (permutation.len != tn_rank(x))
@@ -20,13 +22,14 @@ tn_node *tn_transpose(tn_ctx *c, tn_node *x, tn_ints permutation) {
     permutation = tn_axes(c, permutation, tn_rank(x));
     if (tn_ints_equal(permutation, tn_ints_range(c, 0, tn_rank(x)))) return x;
     tn_exprs shape = tn_exprs_pick(c, x->shape, permutation);
-    return tn_add_node(c, (tn_node){&tn_op_transpose, x->dtype, shape, TN_NODES(c, x), .attr.ints = permutation});
+    return tn_add_node(
+        c, (tn_node){&tn_op_transpose, x->dtype, shape, TN_NODES(c, x), &(tn_transpose_attrs){permutation}});
 }
 
 tn_node *tn_transpose_once(tn_ctx *c, tn_node *x, tn_ints permutation) {
     if (x->op != &tn_op_transpose) return tn_transpose(c, x, permutation);
     tn_ints both = {0};
-    TN_EACH (axis, permutation) TN_PUSH(c, both, x->attr.ints.v[axis]);
+    TN_EACH (axis, permutation) TN_PUSH(c, both, tn_transpose_of(x)->permutation.v[axis]);
     return tn_transpose(c, x->in.v[0], both);
 }
 
@@ -69,13 +72,14 @@ tn_node *tn_reshape(tn_ctx *c, tn_node *x, tn_exprs shape) {
         tn_fail(c, TN_BAD_MODEL, "the shape %s has %s elements, so it cannot become %s, which has %s",
                 tn_shape_text(c, x->shape), tn_expr_text(c, before), tn_shape_text(c, shape), tn_expr_text(c, after));
     tn_same_dim(c, before, after, "{0} elements cannot be reshaped into {1}");
-    if (x->op == &tn_op_constant && tn_is_static(shape)) return tn_constant(c, x->dtype, shape, x->attr.data);
+    if (x->op == &tn_op_constant && tn_is_static(shape))
+        return tn_constant(c, x->dtype, shape, tn_constant_of(x)->data);
     return tn_add_node(c, (tn_node){&tn_op_reshape, x->dtype, shape, TN_NODES(c, x)});
 }
 
 /* A binary search among parts `first` to `end`. The first of them starts at `start`. */
 static tn_expr *read_part(tn_ctx *c, const tn_node *n, tn_exprs at, int first, int end, tn_expr *start) {
-    int axis = (int)n->attr.integer, middle = (first + end) / 2;
+    int axis = (int)tn_concat_of(n)->axis, middle = (first + end) / 2;
     if (middle == first) return tn_read(c, n->in.v[first], tn_exprs_with(c, at, axis, tn_sub(c, at.v[axis], start)));
     tn_expr *split = start;
     for (int i = first; i < middle; i++) split = tn_add(c, split, n->in.v[i]->shape.v[axis]);
@@ -89,7 +93,8 @@ static tn_compute define_concat(tn_ctx *c, const tn_node *n) {
     return d;
 }
 
-const tn_op tn_op_concat = {"concat", define_concat};
+const tn_op tn_op_concat = {"concat", define_concat,
+                            .attributes = TN_ATTRIBUTES(tn_concat_attrs, TN_FIELD(tn_concat_attrs, axis))};
 
 static bool can_join(tn_ctx *c, tn_exprs a, tn_exprs b, int axis) {
     for (int i = 0; i < a.len && a.len == b.len; i++)
@@ -113,7 +118,7 @@ static tn_node *join(tn_ctx *c, tn_nodes parts, int axis) {
         if (!tn_is_int(part->shape.v[axis], 0)) TN_PUSH(c, filled, part);
     }
     if (filled.len <= 1) return filled.len ? filled.v[0] : first;
-    return tn_add_node(c, (tn_node){&tn_op_concat, first->dtype, shape, filled, .attr.integer = axis});
+    return tn_add_node(c, (tn_node){&tn_op_concat, first->dtype, shape, filled, &(tn_concat_attrs){axis}});
 }
 
 /* Very many parts of different open sizes are joined in groups, whose sizes are new symbols. */
@@ -144,12 +149,12 @@ static tn_compute define_pad(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
     tn_node *x = n->in.v[0];
     tn_exprs from = {0};
-    for (int i = 0; i < d.at.len; i++) TN_PUSH(c, from, tn_sub(c, d.at.v[i], n->attr.exprs.v[i]));
+    for (int i = 0; i < d.at.len; i++) TN_PUSH(c, from, tn_sub(c, d.at.v[i], tn_pad_of(n)->before.v[i]));
     d.value = tn_when(c, tn_is_inside(c, x->shape, from), tn_read(c, x, from), tn_read(c, n->in.v[1], (tn_exprs){0}));
     return d;
 }
 
-const tn_op tn_op_pad = {"pad", define_pad};
+const tn_op tn_op_pad = {"pad", define_pad, .attributes = TN_ATTRIBUTES(tn_pad_attrs, TN_FIELD(tn_pad_attrs, before))};
 
 tn_node *tn_pad(tn_ctx *c, tn_node *x, tn_exprs before, tn_exprs after, tn_node *filler) {
     if (before.len != tn_rank(x) || after.len != tn_rank(x))
@@ -164,8 +169,8 @@ tn_node *tn_pad(tn_ctx *c, tn_node *x, tn_exprs before, tn_exprs after, tn_node 
     }
     if (!moves) return x;
     tn_nodes in = TN_NODES(c, x, tn_reshape(c, filler, (tn_exprs){0}));
-    return tn_add_node(c,
-                       (tn_node){&tn_op_pad, x->dtype, shape, in, .attr.exprs = tn_exprs_of(c, before.v, before.len)});
+    return tn_add_node(
+        c, (tn_node){&tn_op_pad, x->dtype, shape, in, &(tn_pad_attrs){tn_exprs_of(c, before.v, before.len)}});
 }
 
 tn_node *tn_broadcast(tn_ctx *c, tn_node *x, tn_exprs shape) {

@@ -18,15 +18,17 @@ static tn_ints in_order(tn_ctx *c, tn_ints axes, int rank) {
 
 static tn_compute define_reduce(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
-    tn_expr *item = tn_read_along(c, &d, n->in.v[0], n->attr.ints), *count = tn_element_count(c, d.extents);
+    tn_expr *item = tn_read_along(c, &d, n->in.v[0], tn_reduced_axes(n)), *count = tn_element_count(c, d.extents);
     /* Templates keep a long sum accurate by blocks. Every factor's rounding stays in a product, in any order. */
-    if (n->attr.opcode == TN_MUL && tn_is_long_reduction(tn_dtypes[n->dtype].wide, count, TN_REDUCTION_BLOCK))
+    if (tn_reduce_of(n)->combine == TN_MUL && tn_is_long_reduction(tn_dtypes[n->dtype].wide, count, TN_REDUCTION_BLOCK))
         item = tn_cast(c, TN_F64, item);
-    d.value = tn_cast(c, n->dtype, tn_add_reduction(c, &d, n->attr.opcode, item));
+    d.value = tn_cast(c, n->dtype, tn_add_reduction(c, &d, tn_reduce_of(n)->combine, item));
     return d;
 }
 
-const tn_op tn_op_reduce = {"reduce", define_reduce};
+const tn_op tn_op_reduce = {"reduce", define_reduce,
+                            .attributes = TN_ATTRIBUTES(tn_reduce_attrs, TN_FIELD(tn_reduce_attrs, axes),
+                                                        TN_OPCODE_FIELD(tn_reduce_attrs, combine))};
 
 tn_node *tn_reduce(tn_ctx *c, tn_opcode combine, tn_node *x, tn_ints axes) {
     tn_expr *element = tn_operand(c, 0, x->dtype);
@@ -34,8 +36,8 @@ tn_node *tn_reduce(tn_ctx *c, tn_opcode combine, tn_node *x, tn_ints axes) {
     tn_exprs shape = x->shape;
     TN_EACH (axis, axes) shape = tn_exprs_with(c, shape, (int)axis, tn_index(c, 1));
     if (tn_exprs_equal(shape, x->shape)) return x;
-    tn_attr attr = {.opcode = combine, .ints = in_order(c, axes, tn_rank(x))};
-    return tn_add_node(c, (tn_node){&tn_op_reduce, x->dtype, shape, TN_NODES(c, x), attr});
+    tn_reduce_attrs attrs = {in_order(c, axes, tn_rank(x)), combine};
+    return tn_add_node(c, (tn_node){&tn_op_reduce, x->dtype, shape, TN_NODES(c, x), &attrs});
 }
 
 tn_node *tn_mean(tn_ctx *c, tn_node *x, tn_ints axes) {
@@ -46,43 +48,58 @@ tn_node *tn_mean(tn_ctx *c, tn_node *x, tn_ints axes) {
 }
 
 /* Softmax and normalize work on float32 or float64. */
-static tn_node *add_row_node(tn_ctx *c, const tn_op *op, tn_node *x, tn_attr attr) {
+static tn_node *add_row_node(tn_ctx *c, const tn_op *op, tn_node *x, const void *attrs) {
     tn_node *wide = tn_as_reals(c, x, "its input");
-    attr.ints = in_order(c, attr.ints, tn_rank(x));
-    return tn_cast_node(c, x->dtype, tn_add_node(c, (tn_node){op, wide->dtype, x->shape, TN_NODES(c, wide), attr}));
+    return tn_cast_node(c, x->dtype, tn_add_node(c, (tn_node){op, wide->dtype, x->shape, TN_NODES(c, wide), attrs}));
 }
 
 static tn_compute define_softmax(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
-    tn_expr *item = tn_read_along(c, &d, n->in.v[0], n->attr.ints);
+    tn_expr *item = tn_read_along(c, &d, n->in.v[0], tn_reduced_axes(n));
     tn_expr *top = tn_add_reduction(c, &d, TN_MAX, item);
     tn_expr *sum = tn_add_reduction(c, &d, TN_ADD, tn_unary(c, TN_EXP, tn_sub(c, item, top)));
     d.value = tn_div(c, tn_unary(c, TN_EXP, tn_sub(c, tn_read(c, n->in.v[0], d.at), top)), sum);
-    if (n->attr.integer) d.value = tn_select(c, tn_eq(c, sum, sum), d.value, tn_like(c, sum, 0));
+    if (tn_softmax_of(n)->zeroes_nan_rows) d.value = tn_select(c, tn_eq(c, sum, sum), d.value, tn_like(c, sum, 0));
     return d;
 }
 
-const tn_op tn_op_softmax = {"softmax", define_softmax};
+const tn_op tn_op_softmax = {"softmax", define_softmax,
+                             .attributes = TN_ATTRIBUTES(tn_softmax_attrs, TN_FIELD(tn_softmax_attrs, axes),
+                                                         TN_FIELD(tn_softmax_attrs, zeroes_nan_rows))};
 
 tn_node *tn_softmax(tn_ctx *c, tn_node *x, tn_ints axes) {
-    return add_row_node(c, &tn_op_softmax, x, (tn_attr){.ints = axes});
+    return add_row_node(c, &tn_op_softmax, x, &(tn_softmax_attrs){in_order(c, axes, tn_rank(x))});
 }
 
 /* The variance is taken about the mean, in a second pass, as the mean of the squares would cancel badly. */
 static tn_compute define_normalize(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
-    tn_expr *item = tn_read_along(c, &d, n->in.v[0], n->attr.ints);
+    tn_expr *item = tn_read_along(c, &d, n->in.v[0], tn_reduced_axes(n));
     tn_expr *count = tn_cast(c, n->dtype, tn_element_count(c, d.extents));
     tn_expr *mean = tn_div(c, tn_add_reduction(c, &d, TN_ADD, item), count), *apart = tn_sub(c, item, mean);
     tn_expr *variance = tn_div(c, tn_add_reduction(c, &d, TN_ADD, tn_mul(c, apart, apart)), count);
-    tn_expr *scale = tn_div(c, tn_like(c, count, 1), tn_unary(c, TN_SQRT, tn_add(c, variance, n->attr.expr)));
+    tn_expr *scale =
+        tn_div(c, tn_like(c, count, 1), tn_unary(c, TN_SQRT, tn_add(c, variance, tn_normalize_of(n)->epsilon)));
     d.value = tn_mul(c, tn_sub(c, tn_read(c, n->in.v[0], d.at), mean), scale);
     return d;
 }
 
-const tn_op tn_op_normalize = {"normalize", define_normalize};
+const tn_op tn_op_normalize = {"normalize", define_normalize,
+                               .attributes = TN_ATTRIBUTES(tn_normalize_attrs, TN_FIELD(tn_normalize_attrs, axes),
+                                                           TN_FIELD(tn_normalize_attrs, epsilon))};
 
 tn_node *tn_normalize(tn_ctx *c, tn_node *x, tn_ints axes, double epsilon) {
-    return add_row_node(c, &tn_op_normalize, x,
-                        (tn_attr){.ints = axes, .expr = tn_number(c, tn_dtypes[x->dtype].wide, epsilon)});
+    return add_row_node(
+        c, &tn_op_normalize, x,
+        &(tn_normalize_attrs){in_order(c, axes, tn_rank(x)), tn_number(c, tn_dtypes[x->dtype].wide, epsilon)});
+}
+
+tn_ints tn_reduced_axes(const tn_node *n) {
+    if (tn_reduce_of(n)) return tn_reduce_of(n)->axes;
+    if (tn_softmax_of(n)) return tn_softmax_of(n)->axes;
+    return tn_normalize_of(n) ? tn_normalize_of(n)->axes : (tn_ints){0};
+}
+
+tn_opcode tn_combine_of(const tn_node *n) {
+    return tn_reduce_of(n) ? tn_reduce_of(n)->combine : tn_pool_of(n) ? tn_pool_of(n)->combine : 0;
 }

@@ -9,14 +9,16 @@
 
 enum { MAX_PARTS = 256, MAX_SYMBOLS = 1024 };
 
-const tn_op tn_op_bind = {"bind", .has_effect = true};
+const tn_op tn_op_bind = {
+    "bind", .has_effect = true,
+    .attributes = TN_ATTRIBUTES(tn_bind_attrs, TN_FIELD(tn_bind_attrs, symbols), TN_FIELD(tn_bind_attrs, check))};
 
 /* Tensors whose elements, one after another, are n's. */
 static tn_nodes joined_parts(tn_ctx *c, tn_node *n) {
     tn_nodes parts = {0}, pending = TN_NODES(c, n);
     while (pending.len) {
         tn_node *next = pending.v[--pending.len];
-        bool is_joined = next->op == &tn_op_reshape || (next->op == &tn_op_concat && next->attr.integer == 0);
+        bool is_joined = next->op == &tn_op_reshape || (next->op == &tn_op_concat && tn_concat_of(next)->axis == 0);
         if (!is_joined) TN_PUSH(c, parts, next);
         for (int i = next->in.len - 1; is_joined && i >= 0; i--) TN_PUSH(c, pending, next->in.v[i]);
         if (parts.len > MAX_PARTS || tn_static_count(c, next) < 0) return TN_NODES(c, n);
@@ -31,11 +33,13 @@ static tn_expr *is_between(tn_ctx *c, tn_expr *value, int64_t lo, int64_t hi) {
 static tn_exprs bind_symbols(tn_ctx *c, tn_node *n, int64_t lo, int64_t hi, const char *what) {
     tn_expr *item = tn_cast(c, TN_INDEX, tn_operand(c, 0, n->dtype));
     tn_node bind = {&tn_op_bind, TN_BOOL, .in = TN_NODES(c, n)};
-    bind.attr.expr = tn_check(c, item, is_between(c, item, lo, hi), what, item, NULL);
+    tn_bind_attrs attrs = {0};
+    bind.attrs = &attrs;
+    attrs.check = tn_check(c, item, is_between(c, item, lo, hi), what, item, NULL);
     for (int i = 0, count = (int)tn_static_count(c, n); i < count; i++)
-        TN_PUSH(c, bind.attr.exprs, tn_symbol(c, tn_format(c, "n%d_%d", n->id, i), lo, hi));
+        TN_PUSH(c, attrs.symbols, tn_symbol(c, tn_format(c, "n%d_%d", n->id, i), lo, hi));
     tn_add_node(c, bind);
-    return tn_exprs_of(c, bind.attr.exprs.v, bind.attr.exprs.len);
+    return tn_exprs_of(c, attrs.symbols.v, attrs.symbols.len);
 }
 
 tn_expr *tn_shorten_sum(tn_ctx *c, tn_expr *sum, int parts) {

@@ -75,20 +75,25 @@ tn_ints tn_channels_last(tn_ctx *c, int rank) {
     return order;
 }
 
-tn_opcode tn_window_combine(const tn_node *n) { return n->op == &tn_op_conv ? TN_ADD : n->attr.opcode; }
+const tn_window *tn_window_of(const tn_node *n) {
+    return tn_conv_of(n) ? tn_conv_of(n)->window : tn_pool_of(n) ? tn_pool_of(n)->window : NULL;
+}
+
+tn_opcode tn_window_combine(const tn_node *n) { return n->op == &tn_op_conv ? TN_ADD : tn_pool_of(n)->combine; }
 
 tn_expr *tn_window_padding(tn_ctx *c, const tn_node *n) {
-    return n->attr.expr ? n->attr.expr : tn_reduction_identity(c, tn_window_combine(n), n->dtype);
+    const tn_conv_attrs *conv = tn_conv_of(n);
+    return conv && conv->padding ? conv->padding : tn_reduction_identity(c, tn_window_combine(n), n->dtype);
 }
 
 tn_expr *tn_conv_group(tn_ctx *c, const tn_node *conv, tn_expr *channel) {
-    if (conv->attr.integer == 1) return tn_index(c, 0);
-    return tn_floor_div(c, channel, tn_floor_div(c, conv->shape.v[1], tn_index(c, conv->attr.integer)));
+    if (tn_conv_of(conv)->groups == 1) return tn_index(c, 0);
+    return tn_floor_div(c, channel, tn_floor_div(c, conv->shape.v[1], tn_index(c, tn_conv_of(conv)->groups)));
 }
 
 static tn_expr *read_tap(tn_ctx *c, const tn_node *n, tn_exprs at, tn_expr *channel, tn_exprs tap) {
     tn_node *x = n->in.v[0];
-    tn_exprs from = tn_window_position(c, n->attr.window, spatial(c, at), tap);
+    tn_exprs from = tn_window_position(c, tn_window_of(n), spatial(c, at), tap);
     tn_expr *element = tn_read(c, x, tn_exprs_join(c, TN_EXPRS(c, at.v[0], channel), from));
     return tn_when(c, tn_is_inside(c, spatial(c, x->shape), from), element, tn_window_padding(c, n));
 }
@@ -104,7 +109,11 @@ static tn_compute define_conv(tn_ctx *c, const tn_node *n) {
     return d;
 }
 
-const tn_op tn_op_conv = {"conv", define_conv};
+const tn_op tn_op_conv = {"conv", define_conv,
+                          .attributes =
+                              TN_ATTRIBUTES(tn_conv_attrs, TN_FIELD(tn_conv_attrs, window),
+                                            TN_FIELD(tn_conv_attrs, groups), TN_FIELD(tn_conv_attrs, padding),
+                                            TN_DOT_FIELDS(tn_conv_attrs), TN_FIELD(tn_conv_attrs, must_be_direct))};
 
 tn_ints tn_conv_window_size(tn_ctx *c, const tn_node *x, const tn_node *weights) {
     check_has_channels(c, x);
@@ -129,19 +138,21 @@ tn_node *tn_conv(tn_ctx *c, tn_node *x, tn_node *weights, tn_window window, int6
     tn_exprs shape = tn_exprs_join(c, TN_EXPRS(c, x->shape.v[0], outputs), tn_window_output(c, &window, x));
     tn_dtype wide = tn_dtypes[x->dtype].wide;
     tn_nodes in = TN_NODES(c, tn_cast_node(c, wide, x), tn_cast_node(c, wide, weights));
-    tn_attr attr = {.integer = groups, .window = tn_copy(c, &window, sizeof window)};
-    return tn_cast_node(c, x->dtype, tn_add_node(c, (tn_node){&tn_op_conv, wide, shape, in, attr}));
+    tn_conv_attrs attrs = {tn_copy(c, &window, sizeof window), groups};
+    return tn_cast_node(c, x->dtype, tn_add_node(c, (tn_node){&tn_op_conv, wide, shape, in, &attrs}));
 }
 
 static tn_compute define_pool(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
-    tn_exprs tap = tn_reduce_over(c, &d, tn_exprs_from_ints(c, n->attr.window->size));
+    tn_exprs tap = tn_reduce_over(c, &d, tn_exprs_from_ints(c, tn_window_of(n)->size));
     tn_expr *element = read_tap(c, n, d.at, d.at.v[1], tap);
-    d.value = tn_add_reduction(c, &d, n->attr.opcode, element);
+    d.value = tn_add_reduction(c, &d, tn_pool_of(n)->combine, element);
     return d;
 }
 
-const tn_op tn_op_pool = {"pool", define_pool};
+const tn_op tn_op_pool = {"pool", define_pool,
+                          .attributes = TN_ATTRIBUTES(tn_pool_attrs, TN_FIELD(tn_pool_attrs, window),
+                                                      TN_OPCODE_FIELD(tn_pool_attrs, combine))};
 
 tn_node *tn_pool(tn_ctx *c, tn_opcode combine, tn_node *x, tn_window window) {
     tn_exprs sizes = count_windows(c, &window, x, true);
@@ -149,7 +160,7 @@ tn_node *tn_pool(tn_ctx *c, tn_opcode combine, tn_node *x, tn_window window) {
         tn_fail(c, TN_UNSUPPORTED, "its window is %s, and Tenon allows 2^26 elements", tn_ints_text(c, window.size));
     tn_exprs shape = tn_exprs_join(c, tn_exprs_slice(c, x->shape, 0, 2), sizes);
     tn_node *wide = tn_widened(c, x);
-    tn_attr attr = {.opcode = combine, .window = tn_copy(c, &window, sizeof window)};
+    tn_pool_attrs attrs = {tn_copy(c, &window, sizeof window), combine};
     return tn_cast_node(c, x->dtype,
-                        tn_add_node(c, (tn_node){&tn_op_pool, wide->dtype, shape, TN_NODES(c, wide), attr}));
+                        tn_add_node(c, (tn_node){&tn_op_pool, wide->dtype, shape, TN_NODES(c, wide), &attrs}));
 }

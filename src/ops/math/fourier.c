@@ -6,6 +6,12 @@
 #include "ops/core/formulas.h"
 #include "ops/core/operands.h"
 
+typedef struct {
+    int64_t axis;
+} fourier_attrs;
+
+static const fourier_attrs *attrs_of(const tn_node *n) { return n->attrs; }
+
 enum { REAL, IMAGINARY, PARTS };
 
 typedef struct {
@@ -72,7 +78,7 @@ static void emit_stage(tn_ctx *c, const stages *s) {
 }
 
 static void emit_fourier(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
-    int axis = (int)n->attr.integer;
+    int axis = (int)attrs_of(n)->axis;
     tn_expr *length = n->shape.v[axis], *zero = tn_index(c, 0), *one = tn_index(c, 1);
     tn_exprs rows = TN_EXPRS(c, tn_index(c, 2), length, tn_index(c, PARTS));
     stages s = {tn_scratch_tensor(c, n->dtype, rows), in[1], length};
@@ -93,14 +99,15 @@ static void emit_fourier(tn_ctx *c, const tn_node *n, const tn_source *in, tn_so
 }
 
 static double fourier_work(tn_ctx *c, const tn_node *n) {
-    int64_t rest = n->shape.v[n->attr.integer]->value.i, factors = 0;
+    int64_t rest = n->shape.v[attrs_of(n)->axis]->value.i, factors = 0;
     for (int64_t factor = 2; factor * factor <= rest; factor++)
         for (; rest % factor == 0; rest /= factor) factors += factor;
     return (double)tn_static_count(c, n) * (double)(factors + rest);
 }
 
-/* (complex signals, the powers of a root of unity). integer: the axis */
-static const tn_op op_fourier = {"fourier", .emit = emit_fourier, .work = fourier_work};
+/* (complex signals, the powers of a root of unity) */
+static const tn_op op_fourier = {"fourier", .emit = emit_fourier, .work = fourier_work,
+                                 .attributes = TN_ATTRIBUTES(fourier_attrs, TN_FIELD(fourier_attrs, axis))};
 
 static tn_expr *in_f64(tn_ctx *c, tn_expr *x) { return tn_cast(c, TN_F64, x); }
 
@@ -140,7 +147,7 @@ tn_node *tn_fourier(tn_ctx *c, tn_node *x, int axis, tn_expr *length, tn_transfo
     length = tn_max(c, length, one);
     tn_node *full = in_full(c, tn_as_reals(c, x, "its input"), axis, length, how.inverse && how.one_sided);
     tn_nodes in = TN_NODES(c, full, roots_of_unity(c, full->dtype, length, how.inverse));
-    tn_node *y = tn_add_node(c, (tn_node){&op_fourier, full->dtype, full->shape, in, .attr.integer = axis});
+    tn_node *y = tn_add_node(c, (tn_node){&op_fourier, full->dtype, full->shape, in, &(fourier_attrs){axis}});
     if (how.one_sided && how.inverse) y = tn_slice_axis(c, y, last, zero, one);
     else if (how.one_sided) y = tn_slice_axis(c, y, axis, zero, tn_plus(c, tn_floor_div(c, length, tn_index(c, 2)), 1));
     if (how.inverse) y = tn_map2(c, TN_DIV, y, tn_scalar_of(c, y->dtype, length));

@@ -26,11 +26,13 @@ static tn_expr *nth_word(tn_ctx *c, tn_expr *key, tn_expr *nth) {
     return mixed(c, tn_add(c, tn_mul(c, count, word(c, UINT64_C(0x9e3779b97f4a7c15))), mixed(c, key)));
 }
 
-const tn_op tn_op_random_key = {"random key"};
+const tn_op tn_op_random_key = {"random key",
+                                .attributes = TN_ATTRIBUTES(tn_random_key_attrs, TN_FIELD(tn_random_key_attrs, start),
+                                                            TN_FIELD(tn_random_key_attrs, takes_run_seed))};
 
 tn_expr *tn_random_key_value(tn_ctx *c, const tn_node *n, tn_expr *run_seed, tn_exprs iterations) {
-    tn_expr *key = n->attr.expr;
-    if (n->attr.integer) key = tn_add(c, key, mixed(c, run_seed));
+    tn_expr *key = tn_random_key_of(n)->start;
+    if (tn_random_key_of(n)->takes_run_seed) key = tn_add(c, key, mixed(c, run_seed));
     TN_EACH (iteration, iterations) key = nth_word(c, key, iteration);
     return mixed(c, key);
 }
@@ -51,7 +53,7 @@ static tn_node *new_key(tn_ctx *c, tn_seed seed) {
     uint64_t earlier = count_earlier_draws(c, layer);
     tn_expr *start = word(c, earlier ? tn_hash_mix(stream, earlier) : stream);
     if (seed.is_given && !c->graph->outer) return tn_values(c, TN_U64, (tn_exprs){0}, TN_EXPRS(c, start));
-    return tn_add_node(c, (tn_node){&tn_op_random_key, TN_U64, .attr = {.integer = !seed.is_given, .expr = start}});
+    return tn_add_node(c, (tn_node){&tn_op_random_key, TN_U64, .attrs = &(tn_random_key_attrs){start, !seed.is_given}});
 }
 
 static tn_expr *word_at(tn_ctx *c, tn_node *key, const tn_compute *d) {

@@ -12,9 +12,13 @@ typedef struct {
     uint64_t value;
 } tn_seed;
 
-/* One uint64 that the host program works out, so no pass can fold what reads it. expr: the stream, a constant.
- * integer: 1 if the key depends on the run's seed */
-extern const tn_op tn_op_random_key;
+/* One uint64 that the host program works out, so no pass can fold what reads it. */
+typedef struct {
+    tn_expr *start; /* a constant, which tells its stream from the others */
+    bool takes_run_seed;
+} tn_random_key_attrs;
+TN_DECLARE_OP(random_key)
+
 /* The value of such a node, given the counters of the loops around it. */
 tn_expr *tn_random_key_value(tn_ctx *c, const tn_node *n, tn_expr *run_seed, tn_exprs iterations);
 

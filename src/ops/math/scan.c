@@ -18,20 +18,16 @@ tn_expr *tn_scan_start(tn_ctx *c, tn_scan_kind kind, tn_dtype dtype) {
     return tn_number(c, dtype, starts[kind]);
 }
 
-tn_scan_mode tn_scan_mode_of(const tn_node *n) {
-    return (tn_scan_mode){(tn_scan_kind)n->attr.ints.v[0], n->attr.ints.v[1], n->attr.ints.v[2]};
-}
-
 /* Only a sum can carry a block's rounding error into the next block, so the other kinds take float64 if they are long.
  */
 tn_dtype tn_scan_total_type(const tn_node *n) {
     tn_dtype wide = tn_dtypes[n->dtype].wide;
-    bool is_long = tn_is_long_reduction(wide, n->shape.v[n->attr.integer], TN_REDUCTION_BLOCK);
-    return is_long && tn_scan_mode_of(n).kind != TN_SCAN_SUM ? TN_F64 : wide;
+    bool is_long = tn_is_long_reduction(wide, n->shape.v[tn_scan_of(n)->axis], TN_REDUCTION_BLOCK);
+    return is_long && tn_scan_of(n)->mode.kind != TN_SCAN_SUM ? TN_F64 : wide;
 }
 
 tn_running_total tn_begin_running_total(tn_ctx *c, const tn_node *n, tn_expr *start, tn_expr *items) {
-    tn_scan_mode mode = tn_scan_mode_of(n);
+    tn_scan_mode mode = tn_scan_of(n)->mode;
     tn_exprs total = TN_EXPRS(c, tn_variable(c, "total", start));
     return (tn_running_total){mode, n->dtype, tn_begin_blocked_sums(c, TN_ADD, total, items, TN_REDUCTION_BLOCK)};
 }
@@ -45,8 +41,8 @@ tn_expr *tn_add_to_running_total(tn_ctx *c, const tn_running_total *r, tn_expr *
 }
 
 static void emit_scan(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
-    tn_scan_mode mode = tn_scan_mode_of(n);
-    int axis = (int)n->attr.integer;
+    tn_scan_mode mode = tn_scan_of(n)->mode;
+    int axis = (int)tn_scan_of(n)->axis;
     tn_exprs at = tn_for_nest(c, "i", tn_exprs_with(c, n->shape, axis, tn_index(c, 1)), true);
     tn_running_total total =
         tn_begin_running_total(c, n, tn_scan_start(c, mode.kind, tn_scan_total_type(n)), n->shape.v[axis]);
@@ -56,11 +52,14 @@ static void emit_scan(tn_ctx *c, const tn_node *n, const tn_source *in, tn_sourc
     tn_end_nest(c, at.len + 1);
 }
 
-const tn_op tn_op_scan = {"scan", .emit = emit_scan};
+const tn_op tn_op_scan = {
+    "scan", .emit = emit_scan,
+    .attributes = TN_ATTRIBUTES(tn_scan_attrs, TN_FIELD(tn_scan_attrs, axis), TN_FIELD(tn_scan_attrs, mode.kind),
+                                TN_FIELD(tn_scan_attrs, mode.exclusive), TN_FIELD(tn_scan_attrs, mode.reverse))};
 
 tn_node *tn_scan(tn_ctx *c, tn_node *x, int axis, tn_scan_mode mode) {
     tn_expr *item = tn_operand(c, 0, x->dtype);
     tn_scan_step(c, mode.kind, item, item); /* fails now if the type does not suit */
-    tn_attr attr = {.integer = axis, .ints = TN_INTS(c, mode.kind, mode.exclusive, mode.reverse)};
-    return tn_add_node(c, (tn_node){&tn_op_scan, x->dtype, x->shape, TN_NODES(c, x), attr});
+    tn_scan_attrs attrs = {axis, mode};
+    return tn_add_node(c, (tn_node){&tn_op_scan, x->dtype, x->shape, TN_NODES(c, x), &attrs});
 }

@@ -17,8 +17,12 @@ typedef struct {
 tn_node *tn_scan(tn_ctx *c, tn_node *x, int axis, tn_scan_mode mode);
 
 /* For templates. */
-extern const tn_op tn_op_scan; /* integer: the axis. ints: the mode */
-tn_scan_mode tn_scan_mode_of(const tn_node *n);
+typedef struct {
+    int64_t axis;
+    tn_scan_mode mode;
+} tn_scan_attrs;
+TN_DECLARE_OP(scan)
+
 tn_expr *tn_scan_start(tn_ctx *c, tn_scan_kind kind, tn_dtype dtype);
 tn_expr *tn_scan_step(tn_ctx *c, tn_scan_kind kind, tn_expr *total, tn_expr *item);
 

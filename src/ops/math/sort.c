@@ -45,7 +45,7 @@ static void emit_sort(tn_ctx *c, const tn_node *n, const tn_source *in, tn_sourc
     tn_exprs shape = n->in.v[0]->shape;
     tn_expr *k = n->shape.v[lists];
     ordering by = {in[0], tn_parallel_for(c, "list", tn_exprs_slice(c, shape, 0, lists)), shape.v[lists + 1],
-                   n->attr.integer};
+                   tn_sort_of(n)->descending};
     tn_heap heap = {tn_scratch(c, TN_I64, k), follows, &by};
     tn_expr *item = tn_for(c, "item", k);
     tn_heap_set(c, &heap, item, item);
@@ -64,14 +64,15 @@ static void emit_sort(tn_ctx *c, const tn_node *n, const tn_source *in, tn_sourc
 }
 
 tn_expr *tn_sort_follows(tn_ctx *c, const tn_node *n, tn_source keys, tn_exprs list, tn_expr *a, tn_expr *b) {
-    return follows(c, a, b, &(ordering){keys, list, n->in.v[0]->shape.v[tn_rank(n)], n->attr.integer});
+    return follows(c, a, b, &(ordering){keys, list, n->in.v[0]->shape.v[tn_rank(n)], tn_sort_of(n)->descending});
 }
 
-const tn_op tn_op_sort = {"sort", .emit = emit_sort};
+const tn_op tn_op_sort = {"sort", .emit = emit_sort,
+                          .attributes = TN_ATTRIBUTES(tn_sort_attrs, TN_FIELD(tn_sort_attrs, descending))};
 
 static tn_node *sorted_indices(tn_ctx *c, tn_node *keys, tn_expr *k, bool descending) {
     tn_exprs shape = tn_exprs_splice(c, keys->shape, tn_rank(keys) - 2, 2, TN_EXPRS(c, k));
-    return tn_add_node(c, (tn_node){&tn_op_sort, TN_I64, shape, TN_NODES(c, keys), .attr.integer = descending});
+    return tn_add_node(c, (tn_node){&tn_op_sort, TN_I64, shape, TN_NODES(c, keys), &(tn_sort_attrs){descending}});
 }
 
 tn_ranked tn_top_k(tn_ctx *c, tn_node *x, int axis, tn_expr *k, bool largest) {

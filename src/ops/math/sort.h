@@ -4,8 +4,12 @@
 
 #include "ops/ops.h"
 
-/* (keys [lists..., items, parts of a key]) gives the indices of each list's first items. integer: 1 if descending */
-extern const tn_op tn_op_sort;
+/* (keys [lists..., items, parts of a key]) gives the indices of each list's first items. */
+typedef struct {
+    bool descending;
+} tn_sort_attrs;
+TN_DECLARE_OP(sort)
+
 /* For its templates: emits the test of whether item a comes after item b. */
 tn_expr *tn_sort_follows(tn_ctx *c, const tn_node *n, tn_source keys, tn_exprs list, tn_expr *a, tn_expr *b);
 

@@ -189,8 +189,8 @@ tn_node *tn_evaluate_forest(tn_ctx *c, tn_node *x, const tn_forest *forest) {
     TN_EACH (table, votes) TN_PUSH(c, in, table);
     int64_t blocks = tn_ceil_div(groups, TN_BLOCK_GROUPS);
     tn_exprs shape = TN_EXPRS(c, x->shape.v[0], tn_index(c, blocks), tn_index(c, forest->targets));
-    tn_attr attr = {.opcode = forest->combine, .ints = TN_INTS(c, groups, group_trees)};
-    tn_node *y = tn_add_node(c, (tn_node){&tn_op_forest, x->dtype, shape, in, attr});
+    tn_forest_attrs attrs = {forest->combine, groups, group_trees};
+    tn_node *y = tn_add_node(c, (tn_node){&tn_op_forest, x->dtype, shape, in, &attrs});
     y = tn_squeeze(c, blocks > 1 ? tn_reduce(c, forest->combine, y, TN_INTS(c, 1)) : y, TN_INTS(c, 1));
     if (forest->combine == TN_ADD) return y;
     tn_expr *item = tn_operand(c, 0, y->dtype),

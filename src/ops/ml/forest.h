@@ -65,8 +65,12 @@ enum { TN_SLOT_LOW, TN_SLOT_COUNT, TN_SLOT_FEATURE, TN_SLOT_NEXT, TN_SLOT_FIELDS
  */
 enum { TN_MAX_GROUP_TREES = 8, TN_BLOCK_GROUPS = 128 };
 
-/* Gives [rows, blocks, targets]. opcode: how votes combine. ints: the number of groups, and the trees in each */
-extern const tn_op tn_op_forest;
+/* Gives [rows, blocks, targets]. */
+typedef struct {
+    tn_opcode combine;           /* of the votes */
+    int64_t groups, group_trees; /* how many groups, and how many trees in each */
+} tn_forest_attrs;
+TN_DECLARE_OP(forest)
 
 /* Emits the loops for one block of trees on a run of rows. */
 void tn_emit_forest_block(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out, tn_expr *block,

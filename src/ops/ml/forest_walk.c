@@ -31,7 +31,7 @@ static void emit_vote(tn_ctx *c, const walk *w, tn_expr *vote) {
     tn_expr *target = tn_is_int(w->n->shape.v[2], 1) ? tn_index(c, 0) : index_in(c, w, TN_FOREST_TARGETS, vote);
     tn_exprs at = TN_EXPRS(c, w->row, w->block, tn_let(c, "target", target));
     tn_expr *weight = tn_at(c, w->in[TN_FOREST_WEIGHTS], TN_EXPRS(c, vote));
-    tn_put(c, w->out, at, tn_binary(c, w->n->attr.opcode, tn_at(c, w->out, at), weight));
+    tn_put(c, w->out, at, tn_binary(c, tn_forest_of(w->n)->combine, tn_at(c, w->out, at), weight));
 }
 
 static void emit_leaf(tn_ctx *c, const walk *w, tn_expr *slot) {
@@ -47,7 +47,7 @@ static void emit_leaf(tn_ctx *c, const walk *w, tn_expr *slot) {
 }
 
 static void emit_group(tn_ctx *c, const walk *w, tn_expr *group) {
-    int64_t trees = w->n->attr.ints.v[1];
+    int64_t trees = tn_forest_of(w->n)->group_trees;
     tn_exprs slots = {0};
     tn_expr *counts = tn_int(c, w->n->in.v[TN_FOREST_SLOTS]->dtype, 0), *zero = counts;
     for (int i = 0; i < trees; i++) {
@@ -65,11 +65,12 @@ void tn_emit_forest_block(tn_ctx *c, const tn_node *n, const tn_source *in, tn_s
                           tn_expr *first_row, tn_expr *rows) {
     tn_exprs at = tn_for_nest(c, "i", TN_EXPRS(c, rows, n->shape.v[2]), false);
     tn_put(c, out, TN_EXPRS(c, tn_add(c, first_row, at.v[0]), block, at.v[1]),
-           tn_reduction_identity(c, n->attr.opcode, n->dtype));
+           tn_reduction_identity(c, tn_forest_of(n)->combine, n->dtype));
     tn_end_nest(c, at.len);
 
     tn_expr *first_group = tn_times(c, block, TN_BLOCK_GROUPS);
-    tn_expr *groups = tn_min(c, tn_index(c, TN_BLOCK_GROUPS), tn_sub(c, tn_index(c, n->attr.ints.v[0]), first_group));
+    tn_expr *groups =
+        tn_min(c, tn_index(c, TN_BLOCK_GROUPS), tn_sub(c, tn_index(c, tn_forest_of(n)->groups), first_group));
     tn_expr *group = tn_add(c, first_group, tn_for(c, "group", groups));
     emit_group(c, &(walk){n, in, out, tn_add(c, first_row, tn_for(c, "row", rows)), block}, group);
     tn_end_nest(c, 2);
@@ -83,9 +84,13 @@ static void emit_forest(tn_ctx *c, const tn_node *n, const tn_source *in, tn_sou
 
 /* No walk is longer than the table of slots, or ends in more votes than there are. */
 static double forest_work(tn_ctx *c, const tn_node *n) {
-    double walks = (double)n->shape.v[0]->value.i * (double)n->attr.ints.v[0] * (double)n->attr.ints.v[1];
+    double walks =
+        (double)n->shape.v[0]->value.i * (double)tn_forest_of(n)->groups * (double)tn_forest_of(n)->group_trees;
     return walks *
            (double)(n->in.v[TN_FOREST_SLOTS]->shape.v[0]->value.i + tn_static_count(c, n->in.v[TN_FOREST_WEIGHTS]));
 }
 
-const tn_op tn_op_forest = {"forest", .emit = emit_forest, .work = forest_work};
+const tn_op tn_op_forest = {"forest", .emit = emit_forest, .work = forest_work,
+                            .attributes = TN_ATTRIBUTES(tn_forest_attrs, TN_OPCODE_FIELD(tn_forest_attrs, combine),
+                                                        TN_FIELD(tn_forest_attrs, groups),
+                                                        TN_FIELD(tn_forest_attrs, group_trees))};

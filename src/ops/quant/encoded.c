@@ -34,7 +34,7 @@ static bool find_sources(tn_ctx *c, const tn_node *n, sources *found) {
     if (!n->in.len) return false;
     TN_EACH (input, n->in)
         if (!find_sources(c, input, found)) return false;
-    return n->op == &tn_op_map ? !(n->attr.expr->has & (TN_HAS_SYMBOL | TN_HAS_CHECK)) : only_moves(c, n);
+    return n->op == &tn_op_map ? !(tn_map_of(n)->formula->has & (TN_HAS_SYMBOL | TN_HAS_CHECK)) : only_moves(c, n);
 }
 
 bool tn_is_encoded_weight(tn_ctx *c, const tn_node *n) {

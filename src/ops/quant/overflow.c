@@ -5,6 +5,12 @@
 #include <float.h>
 #include <math.h>
 
+typedef struct {
+    tn_expr *check;
+} guard_attrs;
+
+static const guard_attrs *attrs_of(const tn_node *n) { return n->attrs; }
+
 /* Models mask a score by adding a number from -10,000 (as BERT does) down to the lowest float. */
 static const double highest_mask = -9000;
 
@@ -17,17 +23,19 @@ tn_number_limits tn_limits_of_system(tn_ctx *c, const tn_number_system *system) 
     return highest > FLT_MAX / 2 ? (tn_number_limits){-INFINITY, INFINITY} : (tn_number_limits){-highest, highest};
 }
 
-/* expr: a check, whose condition becomes that no element of the input is above 0 */
+/* The check's condition becomes that no element of the input is above 0 */
 static tn_compute define_guard(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
     tn_node *faults = n->in.v[0];
     tn_expr *any = tn_add_reduction(c, &d, TN_MAX, tn_read(c, faults, tn_reduce_over(c, &d, faults->shape)));
-    tn_expr **check = n->attr.expr->arg;
-    d.value = tn_rebuild(c, n->attr.expr, (tn_expr *[]){any, tn_le(c, any, tn_like(c, any, 0)), check[2], check[3]});
+    tn_expr **check = attrs_of(n)->check->arg;
+    d.value =
+        tn_rebuild(c, attrs_of(n)->check, (tn_expr *[]){any, tn_le(c, any, tn_like(c, any, 0)), check[2], check[3]});
     return d;
 }
 
-static const tn_op guard = {"overflow check", define_guard, .has_effect = true};
+static const tn_op guard = {"overflow check", define_guard, .has_effect = true,
+                            .attributes = TN_ATTRIBUTES(guard_attrs, TN_FIELD(guard_attrs, check))};
 
 static tn_expr *is_beyond(tn_ctx *c, tn_expr *x, tn_number_limits limits) {
     return tn_or(c, tn_lt(c, x, tn_like(c, x, limits.lowest)), tn_lt(c, tn_like(c, x, limits.highest), x));
@@ -46,6 +54,6 @@ tn_node *tn_round_or_fail(tn_ctx *c, const tn_number_system *system, tn_node *ta
     tn_expr *fault = tn_cast(c, TN_F32, tn_and(c, is_beyond(c, wide, limits), is_number));
     tn_expr *check = tn_check(c, fault, tn_operand(c, 0, TN_BOOL), message, NULL, NULL);
     tn_append_node(c, &(tn_node){&guard, TN_F32, .in = TN_NODES(c, tn_map_node(c, TN_NODES(c, result), fault)),
-                                 .attr.expr = check});
+                                 .attrs = &(guard_attrs){check}});
     return result;
 }

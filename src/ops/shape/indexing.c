@@ -145,6 +145,6 @@ tn_node *tn_checked_divisor(tn_ctx *c, tn_node *divisor) {
     tn_expr *zero = tn_int(c, divisor->dtype, 0), *item = tn_operand(c, 0, divisor->dtype);
     if (divisor->op != &tn_op_values)
         return tn_map_node(c, TN_NODES(c, divisor), tn_check(c, item, tn_ne(c, item, zero), what, NULL, NULL));
-    TN_EACH (size, divisor->attr.exprs) tn_require(c, tn_ne(c, size, zero), what, NULL, NULL);
+    TN_EACH (size, tn_values_of(divisor)->items) tn_require(c, tn_ne(c, size, zero), what, NULL, NULL);
     return divisor;
 }

@@ -3,6 +3,12 @@
 #include "ir/loop/blocked_sums.h"
 #include "ops/core/operands.h"
 
+typedef struct {
+    tn_scatter_mode mode;
+} scatter_attrs;
+
+static const scatter_attrs *attrs_of(const tn_node *n) { return n->attrs; }
+
 static tn_expr *updated(tn_ctx *c, tn_scatter_mode mode, tn_expr *old, tn_expr *update) {
     bool is_bool = old->dtype == TN_BOOL;
     switch (mode) {
@@ -23,7 +29,7 @@ static tn_expr *add_compensated(tn_ctx *c, tn_source errors, tn_exprs at, tn_exp
 }
 
 static void emit_scatter(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
-    tn_scatter_mode mode = (tn_scatter_mode)n->attr.integer;
+    tn_scatter_mode mode = attrs_of(n)->mode;
     /* All the updates may go to one element. */
     bool is_long =
         mode == TN_SCATTER_ADD && tn_is_long_reduction(n->dtype, tn_element_count(c, n->in.v[1]->shape), TN_GEMM_BLOCK);
@@ -44,13 +50,13 @@ static void emit_scatter(tn_ctx *c, const tn_node *n, const tn_source *in, tn_so
     tn_end_nest(c, which.len + within.len);
 }
 
-/* (data [a, b], places [j], updates [j, b]). A place is a flat position in the axes a, and has been checked.
- * integer: the mode */
-static const tn_op op_scatter = {"scatter", .emit = emit_scatter};
+/* (data [a, b], places [j], updates [j, b]). A place is a flat position in the axes a, and has been checked. */
+static const tn_op op_scatter = {"scatter", .emit = emit_scatter,
+                                 .attributes = TN_ATTRIBUTES(scatter_attrs, TN_FIELD(scatter_attrs, mode))};
 
 static tn_node *add_scatter(tn_ctx *c, tn_node *data, tn_node *places, tn_node *updates, tn_scatter_mode mode) {
     tn_nodes in = TN_NODES(c, data, places, updates);
-    return tn_add_node(c, (tn_node){&op_scatter, data->dtype, data->shape, in, .attr.integer = mode});
+    return tn_add_node(c, (tn_node){&op_scatter, data->dtype, data->shape, in, &(scatter_attrs){mode}});
 }
 
 static tn_node *scatter(tn_ctx *c, tn_node *data, tn_node *places, tn_node *updates, tn_scatter_mode mode) {

@@ -7,7 +7,6 @@
 #include "ops/shape/compact.h"
 
 enum { BOXES, SCORES, OVERLAP, THRESHOLD, DECAY, LABELS };
-enum { ADMITS_THRESHOLD = 1, DROPS_AT_OVERLAP = 2, IS_SOFT = 4 };
 
 /* One class of one picture, as the loops reach it. */
 typedef struct {
@@ -25,7 +24,8 @@ static tn_exprs position_of(tn_ctx *c, const contest *at, tn_expr *item) {
 }
 
 static tn_expr *exceeds(tn_ctx *c, const contest *at, tn_expr *value, int limit) {
-    bool or_equals = at->n->attr.integer & (limit == THRESHOLD ? ADMITS_THRESHOLD : DROPS_AT_OVERLAP);
+    const tn_suppress_attrs *attrs = tn_suppress_of(at->n);
+    bool or_equals = limit == THRESHOLD ? attrs->admits_threshold : attrs->drops_at_overlap;
     return tn_binary(c, or_equals ? TN_LE : TN_LT, at->in[limit].value, value);
 }
 
@@ -114,7 +114,7 @@ static void emit_suppress(tn_ctx *c, const tn_node *n, const tn_source *in, tn_s
     contest at = {n, in, out, tn_parallel_for(c, "list", tn_exprs_slice(c, n->shape, 0, 2))};
     at.left = tn_variable(c, "left", tn_index(c, 0));
     at.kept = tn_variable(c, "kept", tn_index(c, 0));
-    if (n->attr.integer & IS_SOFT) {
+    if (tn_suppress_of(n)->is_soft) {
         at.scores = tn_scratch(c, n->in.v[SCORES]->dtype, boxes);
         at.met = tn_scratch(c, TN_I64, boxes);
     }
@@ -132,10 +132,11 @@ static double suppress_work(tn_ctx *c, const tn_node *n) {
     return (double)tn_static_count(c, n->in.v[BOXES]) * (double)n->shape.v[2]->value.i;
 }
 
-/* (corners [batch, classes, boxes, 4], scores, overlap, threshold, decay, perhaps labels). integer: the flags above */
-const tn_op tn_op_suppress = {"suppress", .emit = emit_suppress, .work = suppress_work};
-
-bool tn_suppresses_softly(const tn_node *n) { return n->attr.integer & IS_SOFT; }
+/* (corners [batch, classes, boxes, 4], scores, overlap, threshold, decay, perhaps labels) */
+const tn_op tn_op_suppress = {
+    "suppress", .emit = emit_suppress, .work = suppress_work,
+    .attributes = TN_ATTRIBUTES(tn_suppress_attrs, TN_FIELD(tn_suppress_attrs, admits_threshold),
+                                TN_FIELD(tn_suppress_attrs, drops_at_overlap), TN_FIELD(tn_suppress_attrs, is_soft))};
 
 tn_expr *tn_box_competes(tn_ctx *c, tn_box_list of, tn_expr *box) {
     contest at = {of.n, of.in, .list = of.list};
@@ -197,8 +198,8 @@ tn_node *tn_suppress(tn_ctx *c, tn_suppression of) {
                  TN_NODES(c, boxes, scores, overlap, threshold, decay)};
     if (of.labels)
         TN_PUSH(c, n.in, tn_conform(c, of.labels, TN_EXPRS(c, scores->shape.v[0], scores->shape.v[2]), "its labels"));
-    n.attr.integer = (of.admits_threshold || !of.threshold ? ADMITS_THRESHOLD : 0) |
-                     (of.drops_at_overlap ? DROPS_AT_OVERLAP : 0) | (is_soft(c, decay) ? IS_SOFT : 0);
+    tn_suppress_attrs attrs = {of.admits_threshold || !of.threshold, of.drops_at_overlap, is_soft(c, decay)};
+    n.attrs = &attrs;
     return tn_add_node(c, n);
 }
 

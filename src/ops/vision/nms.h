@@ -37,8 +37,12 @@ tn_node *tn_kept_scores(tn_ctx *c, tn_suppression of, tn_node *kept);
 tn_node *tn_list_kept_boxes(tn_ctx *c, tn_node *kept);
 
 /* For templates. The second input is the scores, [batch, classes, boxes]. */
-extern const tn_op tn_op_suppress;
-bool tn_suppresses_softly(const tn_node *n);
+typedef struct {
+    bool admits_threshold; /* a score that equals the threshold counts */
+    bool drops_at_overlap; /* so does an overlap that equals the limit */
+    bool is_soft;
+} tn_suppress_attrs;
+TN_DECLARE_OP(suppress)
 
 /* One class of one picture. These three emit their tests, for a hard suppression. */
 typedef struct {

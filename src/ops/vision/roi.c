@@ -6,6 +6,13 @@
 #include "ops/core/formulas.h"
 #include "ops/core/operands.h"
 
+typedef struct {
+    bool half_pixel;
+    tn_opcode combine;
+} align_attrs;
+
+static const align_attrs *attrs_of(const tn_node *n) { return n->attrs; }
+
 enum { PIXELS, PICTURES, CORNERS, SAMPLES };
 enum { AXES = 2 };
 
@@ -81,7 +88,7 @@ static blend for_samples(tn_ctx *c, const bin *b, int axis, bool half_pixel) {
 
 /* A sample that is outside the picture counts as zero. */
 static void emit_align(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
-    bool half_pixel = n->attr.integer, sums = n->attr.opcode == TN_ADD;
+    bool half_pixel = attrs_of(n)->half_pixel, sums = attrs_of(n)->combine == TN_ADD;
     bin b = open_bin(c, n, in, sums ? 0 : -INFINITY);
     tn_expr *seen = tn_variable(c, "seen", tn_index(c, 0));
     blend y = for_samples(c, &b, 0, half_pixel), x = for_samples(c, &b, 1, half_pixel);
@@ -89,7 +96,8 @@ static void emit_align(tn_ctx *c, const tn_node *n, const tn_source *in, tn_sour
     tn_expr *channel = for_channels(c, &b), *total = tn_load(c, b.totals, channel);
     for (int i = 0; i < 4; i++) {
         tn_expr *pixel = pixel_at(c, &b, channel, y.pixel[i / 2], x.pixel[i % 2]);
-        total = tn_binary(c, n->attr.opcode, total, tn_mul(c, tn_mul(c, y.weight[i / 2], x.weight[i % 2]), pixel));
+        total =
+            tn_binary(c, attrs_of(n)->combine, total, tn_mul(c, tn_mul(c, y.weight[i / 2], x.weight[i % 2]), pixel));
     }
     tn_store(c, b.totals, channel, total);
     tn_end_nest(c, 2 * AXES + 1);
@@ -107,12 +115,14 @@ static double align_work(tn_ctx *c, const tn_node *n) {
     const tn_node *samples = n->in.v[SAMPLES];
     double max = 1;
     for (int64_t i = 0, count = tn_static_count(c, samples); i < count; i++)
-        max = fmax(max, (double)tn_get_value(samples->dtype, samples->attr.data, i).i);
+        max = fmax(max, (double)tn_get_value(samples->dtype, tn_constant_of(samples)->data, i).i);
     return (double)tn_static_count(c, n) * max * max;
 }
 
-/* (pixels, pictures, corners in pixels, samples [regions, axes]). integer: 1 for half_pixel. opcode: how to pool */
-static const tn_op op_align = {"align regions", .emit = emit_align, .work = align_work};
+/* (pixels, pictures, corners in pixels, samples [regions, axes]) */
+static const tn_op op_align = {
+    "align regions", .emit = emit_align, .work = align_work,
+    .attributes = TN_ATTRIBUTES(align_attrs, TN_FIELD(align_attrs, half_pixel), TN_OPCODE_FIELD(align_attrs, combine))};
 
 /* Opens a loop over the pixels that a bin touches along an axis. A region includes its far corner. */
 static tn_expr *for_pixels(tn_ctx *c, const bin *b, int axis) {
@@ -179,7 +189,8 @@ static tn_node *count_samples(tn_ctx *c, const tn_node *align, tn_alignment how)
 tn_node *tn_align_regions(tn_ctx *c, tn_node *x, tn_regions regions, tn_alignment how) {
     tn_node n = describe(c, &op_align, x, regions, how.half_pixel ? 0.5 : 0);
     TN_PUSH(c, n.in, count_samples(c, &n, how));
-    n.attr = (tn_attr){.integer = how.half_pixel, .opcode = how.keeps_largest ? TN_MAX : TN_ADD};
+    align_attrs attrs = {how.half_pixel, how.keeps_largest ? TN_MAX : TN_ADD};
+    n.attrs = &attrs;
     return tn_cast_node(c, x->dtype, tn_add_node(c, n));
 }
 

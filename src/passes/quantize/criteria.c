@@ -28,7 +28,7 @@ typedef struct {
 static const facts *about(const analysis *a, const tn_node *n) { return tn_map_get(&a->facts, n); }
 
 static bool selects(const tn_node *n) {
-    if (n->op == &tn_op_map || n->op == &tn_op_result || n->attr.bodies[0] || tn_is_float(n->dtype)) return false;
+    if (n->op == &tn_op_map || n->op == &tn_op_result || n->bodies[0] || tn_is_float(n->dtype)) return false;
     TN_EACH (input, n->in)
         if (tn_is_float(input->dtype)) return true;
     return false;
@@ -37,9 +37,9 @@ static bool selects(const tn_node *n) {
 /* An If or a Loop is taken whole. Gives whether anything in it selects. */
 static bool add_captures(tn_ctx *c, const tn_node *owner, tn_nodes *sources) {
     bool has_selection = false;
-    for (int side = 0; side < 2 && owner->attr.bodies[side]; side++) {
-        tn_nodes inner = tn_all_nodes(c, owner->attr.bodies[side]), read = {0};
-        TN_EACH (output, owner->attr.bodies[side]->outputs) TN_PUSH(c, read, output);
+    for (int side = 0; side < 2 && owner->bodies[side]; side++) {
+        tn_nodes inner = tn_all_nodes(c, owner->bodies[side]), read = {0};
+        TN_EACH (output, owner->bodies[side]->outputs) TN_PUSH(c, read, output);
         TN_EACH (n, inner) {
             has_selection |= selects(n);
             TN_EACH (input, n->in) TN_PUSH(c, read, input);
@@ -61,14 +61,14 @@ static void add_binders(tn_ctx *c, const analysis *a, const tn_node *n, tn_nodes
 /* Whether a smooth operand reaches a map's value other than through rounding or a comparison. */
 static bool passes_smoothly(tn_ctx *c, const analysis *a, const tn_node *map) {
     tn_map smooth = {0};
-    tn_exprs parts = tn_parts(c, map->attr.expr);
+    tn_exprs parts = tn_parts(c, tn_map_of(map)->formula);
     TN_EACH (e, parts) {
         if (!tn_is_float(e->dtype) || e->op == TN_FLOOR || e->op == TN_CEIL || e->op == TN_ROUND) continue;
         bool is_smooth = e->op == TN_OPERAND && about(a, map->in.v[e->number])->response == SMOOTH;
         for (int i = 0; i < e->arity; i++) is_smooth |= tn_map_get(&smooth, e->arg[i]) != NULL;
         if (is_smooth) tn_map_put(c, &smooth, e, e);
     }
-    return tn_map_get(&smooth, map->attr.expr);
+    return tn_map_get(&smooth, tn_map_of(map)->formula);
 }
 
 static response response_of(tn_ctx *c, const analysis *a, const tn_node *n, tn_nodes sources, bool is_selection) {
@@ -79,7 +79,7 @@ static response response_of(tn_ctx *c, const analysis *a, const tn_node *n, tn_n
     if (!has[SMOOTH] && !has[STEPPED]) return UNAFFECTED;
     if (is_selection) return SELECTED;
     if (n->op == &tn_op_map) return passes_smoothly(c, a, n) ? SMOOTH : STEPPED;
-    if (n->attr.bodies[0] || tn_is_float(n->dtype)) return has[SMOOTH] ? SMOOTH : STEPPED;
+    if (n->bodies[0] || tn_is_float(n->dtype)) return has[SMOOTH] ? SMOOTH : STEPPED;
     return n->op == &tn_op_result || tn_only_moves(c, n) ? STEPPED : SELECTED;
 }
 
@@ -107,7 +107,7 @@ static void study(tn_ctx *c, analysis *a, tn_node *n) {
     if (f->response == SMOOTH) f->kind = kind_of(c, a, n);
     tn_map_put(c, &a->facts, n, f);
     if (n->op == &tn_op_bind && f->response != UNAFFECTED)
-        TN_EACH (symbol, n->attr.exprs) tn_map_put(c, &a->binders, symbol, n);
+        TN_EACH (symbol, tn_bind_of(n)->symbols) tn_map_put(c, &a->binders, symbol, n);
 }
 
 /* Why the walk back from an output has come to a node. Each implies those before it. */
@@ -141,7 +141,7 @@ static void add_criterion(tn_ctx *c, walk *w, tn_node *n, demand d) {
 static void add_logits(tn_ctx *c, walk *w, const tn_node *n) {
     tn_criterion_kind kind = n->op == &tn_op_softmax ? TN_SOFTMAX_LOGITS : TN_VALUES;
     const char *what = tn_format(c, "measured on the logits of '%s'", name_of(n));
-    TN_PUSH(c, w->found.all, (tn_criterion){n->in.v[0], kind, n->attr.ints, false, what});
+    TN_PUSH(c, w->found.all, (tn_criterion){n->in.v[0], kind, tn_reduced_axes(n), false, what});
 }
 
 /* Gives what it demands of the node's sources. */

@@ -71,7 +71,7 @@ static tn_node *centered(tn_ctx *c, coded x) {
 /* The layer's first node, on integers. */
 static tn_node *head_on(tn_ctx *c, const tn_int8_layer *layer, tn_nodes in) {
     const tn_node *head = layer->head;
-    return tn_add_node(c, (tn_node){head->op, in.v[0]->dtype, head->shape, in, head->attr});
+    return tn_add_node(c, (tn_node){head->op, in.v[0]->dtype, head->shape, in, head->attrs, .label = head->label});
 }
 
 /* ---- Products */
@@ -224,7 +224,7 @@ static coded build_move(tn_ctx *c, building *b, const tn_int8_layer *layer) {
         tn_expr *lowest = tn_int(c, TN_I8, range.lowest), *highest = tn_int(c, TN_I8, range.highest);
         return (coded){tn_map_node(c, in, tn_clamp(c, tn_operand(c, 0, TN_I8), lowest, highest)), x.by};
     }
-    if (layer->head->op == &tn_op_pool) return (coded){tn_pool(c, TN_MAX, x.codes, *layer->head->attr.window), x.by};
+    if (layer->head->op == &tn_op_pool) return (coded){tn_pool(c, TN_MAX, x.codes, *tn_window_of(layer->head)), x.by};
     if (layer->head->op == &tn_op_pad) TN_PUSH(c, in, as_nodes(c, x.by).zero_point);
     return (coded){head_on(c, layer, in), x.by};
 }
@@ -275,8 +275,8 @@ static tn_node *add_selectable_layer(tn_ctx *c, const tn_node *n, tn_node *copy,
     const int *number = planned ? tn_map_get(b->numbers, planned) : NULL;
     if (!number) return copy;
     if (!b->selector) {
-        b->selector =
-            tn_append_node(c, &(tn_node){&tn_op_input, TN_I32, .attr.integer = b->reference->graph->inputs.len});
+        b->selector = tn_append_node(
+            c, &(tn_node){&tn_op_input, TN_I32, .attrs = &(tn_input_attrs){b->reference->graph->inputs.len}});
         b->selector->name = "the layer to quantize";
     }
     tn_int8_layer layer = *planned;

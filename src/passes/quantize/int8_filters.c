@@ -8,13 +8,14 @@ tn_filters tn_filters_of(tn_ctx *c, const tn_node *product) {
     bool is_conv = product->op == &tn_op_conv;
     int64_t outputs = w->shape.v[is_conv ? 0 : tn_rank(w) - 1]->value.i, terms = tn_static_count(c, w) / outputs;
     if (!is_conv) return (tn_filters){w, outputs, terms, 1, outputs, 1, outputs};
-    return (tn_filters){w, outputs, terms, terms, 1, terms / w->shape.v[1]->value.i, outputs / product->attr.integer};
+    return (tn_filters){
+        w, outputs, terms, terms, 1, terms / w->shape.v[1]->value.i, outputs / tn_conv_of(product)->groups};
 }
 
 /* There are millions, which makes tn_get_value too slow. */
 static double real_at(const tn_node *constant, int64_t at) {
     float value;
-    memcpy(&value, (const char *)constant->attr.data + at * (int64_t)sizeof value, sizeof value);
+    memcpy(&value, (const char *)tn_constant_of(constant)->data + at * (int64_t)sizeof value, sizeof value);
     return value;
 }
 

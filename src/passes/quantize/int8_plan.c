@@ -31,12 +31,12 @@ static bool is_bias(tn_ctx *c, const tn_node *constant, const tn_node *product) 
 }
 
 static bool is_move(tn_ctx *c, const tn_node *n) {
-    if (n->op == &tn_op_pool) return n->attr.opcode == TN_MAX || n->attr.opcode == TN_MAXIMUM;
+    if (n->op == &tn_op_pool) return tn_combine_of(n) == TN_MAX || tn_combine_of(n) == TN_MAXIMUM;
     return tn_is_rearrangement(n) || (n->op == &tn_op_pad && tn_is_about(c, n->in.v[1], 0));
 }
 
 static bool is_average(tn_ctx *c, const tn_node *n, tn_node *next, double *factor) {
-    if ((n->op != &tn_op_pool && n->op != &tn_op_reduce) || n->attr.opcode != TN_ADD) return false;
+    if ((n->op != &tn_op_pool && n->op != &tn_op_reduce) || tn_combine_of(n) != TN_ADD) return false;
     return next && tn_match_scaling(c, next, factor) == n && *factor > 0 && *factor <= 1 &&
            max_terms(c, n) <= MAX_AVERAGED;
 }

@@ -40,7 +40,7 @@ static bool is_bound(tn_ctx *c, const tn_node *n, const tn_expr *e, double *boun
 tn_node *tn_match_clamp(tn_ctx *c, const tn_node *n, tn_interval *bounds) {
     if (n->op != &tn_op_map || !tn_is_float(n->dtype)) return NULL;
     tn_interval found = {-INFINITY, INFINITY};
-    const tn_expr *e = n->attr.expr;
+    const tn_expr *e = tn_map_of(n)->formula;
     while (e->op != TN_OPERAND) {
         bool is_upper = e->op == TN_MIN || e->op == TN_MINIMUM;
         if (!is_upper && e->op != TN_MAX && e->op != TN_MAXIMUM) return NULL;
@@ -57,7 +57,7 @@ tn_node *tn_match_clamp(tn_ctx *c, const tn_node *n, tn_interval *bounds) {
 }
 
 bool tn_only_moves(tn_ctx *c, const tn_node *n) {
-    if (n->op == &tn_op_pool) return n->attr.opcode != TN_ADD;
+    if (n->op == &tn_op_pool) return tn_combine_of(n) != TN_ADD;
     if (n->op == &tn_op_concat || n->op == &tn_op_pad) return true;
     if (!n->op->define) return false;
     const tn_expr *value = n->op->define(c, n).value;

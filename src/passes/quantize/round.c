@@ -44,10 +44,10 @@ static void find_sizes(tn_ctx *c, rounding *r, tn_nodes all) {
         const tn_node *n = all.v[i];
         bool sets_sizes = n->op == &tn_op_bind || (is_in(&r->sizes, n) && !is_gemm(n));
         TN_EACH (input, n->in)
-            if ((sets_sizes || n->attr.bodies[0]) && has_at_most(c, input, n->attr.bodies[0] ? 1 : LONGEST))
+            if ((sets_sizes || n->bodies[0]) && has_at_most(c, input, n->bodies[0] ? 1 : LONGEST))
                 add_to(c, &r->sizes, input);
         if (n->op == &tn_op_loop)
-            TN_EACH (output, n->attr.bodies[0]->outputs)
+            TN_EACH (output, n->bodies[0]->outputs)
                 if (has_at_most(c, output, 1)) add_to(c, &r->sizes, output);
     }
 }
@@ -74,8 +74,8 @@ static void find_results(tn_ctx *c, rounding *r, const tn_graph *graph, tn_nodes
     TN_EACH (output, graph->outputs) add_to(c, &wanted, output);
     for (int i = all.len - 1; i >= 0; i--) {
         tn_node *n = all.v[i];
-        for (int side = 0; side < 2 && n->attr.bodies[side]; side++)
-            TN_EACH (output, n->attr.bodies[side]->outputs) add_to(c, &wanted, output);
+        for (int side = 0; side < 2 && n->bodies[side]; side++)
+            TN_EACH (output, n->bodies[side]->outputs) add_to(c, &wanted, output);
         bool is_wanted = is_in(&wanted, n) && is_in(&r->data, n) && !tn_keeps_float(r->numbers, n);
         bool passes_on = is_wanted && (tn_only_moves(c, n) || n->op == &tn_op_parameter || n->op == &tn_op_result);
         if (is_wanted && !passes_on) add_to(c, &r->rounded, n);
@@ -90,7 +90,7 @@ static bool is_checked(const rounding *r) { return r->numbers->max_error > 0; }
 static tn_interval range_of(tn_ctx *c, const tn_node *constant) {
     tn_interval range = {0};
     for (int64_t i = tn_static_count(c, constant) - 1; i >= 0; i--) {
-        double x = tn_get_value(constant->dtype, constant->attr.data, i).f;
+        double x = tn_get_value(constant->dtype, tn_constant_of(constant)->data, i).f;
         range = (tn_interval){fmin(range.lo, x), isnan(x) ? INFINITY : fmax(range.hi, x)};
     }
     return range;
@@ -116,7 +116,7 @@ static double rounding_error(tn_ctx *c, const rounding *r, const tn_node *consta
     float *values = TN_NEW(c, float, tried);
     for (int64_t i = 0; i < tried; i++) {
         int64_t at = count > tried ? (int64_t)(tn_hash_mix(0, (uint64_t)i) % (uint64_t)count) : i;
-        values[i] = (float)tn_get_value(constant->dtype, constant->attr.data, at).f;
+        values[i] = (float)tn_get_value(constant->dtype, tn_constant_of(constant)->data, at).f;
     }
     const float *rounded = tn_round_values(c, r->numbers->system, values, tried);
     double noise = 0, signal = 0;

@@ -68,7 +68,7 @@ static void emit_scores(tn_ctx *c, const tn_machine *machine, const tn_stage *st
     const tn_node *n = stage->anchor, *queries = n->in.v[QUERIES];
     tn_compute d = tn_begin_compute(c, shape);
     tn_expr *k = tn_reduce_over(c, &d, TN_EXPRS(c, queries->shape.v[tn_rank(queries) - 1])).v[0];
-    tn_expr *value = tn_mul(c, stage->accumulator, n->attr.expr);
+    tn_expr *value = tn_mul(c, stage->accumulator, tn_attention_of(n)->scale);
     if (n->in.len > BIAS)
         value =
             tn_add(c, value, tn_at(c, stage->in[BIAS], tn_broadcast_position(c, n->in.v[BIAS]->shape, shape, d.at)));
@@ -119,7 +119,7 @@ static void emit(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, vo
     tn_compute d = tn_begin_compute(c, n->shape);
     tn_expr *key = tn_reduce_over(c, &d, TN_EXPRS(c, keys)).v[0], *result = tn_mul(c, stage->accumulator, shares.value);
     tn_expr *zero = tn_like(c, result, 0);
-    if (n->attr.integer) result = tn_select(c, tn_eq(c, shares.value, shares.value), result, zero);
+    if (tn_attention_of(n)->zeroes_nan_rows) result = tn_select(c, tn_eq(c, shares.value, shares.value), result, zero);
     result = tn_select(c, tn_lt(c, tn_index(c, 0), keys), result, zero);
     tn_gemm_operands ends = {tn_at(c, scores, tn_exprs_with(c, d.at, last, key)), stage->accumulator,
                              tn_substitute_one(c, stage->epilogue.value, stage->accumulator, result), stage->out};

@@ -14,7 +14,7 @@ bool tn_is_forest_stage(const tn_stage *stage) { return stage->anchor && stage->
 
 tn_functions tn_cpu_forest(tn_ctx *c, const tn_stage *stage) {
     const tn_node *n = stage->anchor;
-    int64_t trees = n->attr.ints.v[0] * n->attr.ints.v[1];
+    int64_t trees = tn_forest_of(n)->groups * tn_forest_of(n)->group_trees;
     tn_expr *rows = n->shape.v[0], *first = tn_index(c, 0), *end = rows, *tile_rows = tn_index(c, TILE_ROWS);
     tn_expr *pieces = tn_floor_div(c, rows, tn_index(c, tn_imax(MIN_PIECE_ROWS, MIN_PIECE_WALKS / trees)));
     tn_begin_function(c);

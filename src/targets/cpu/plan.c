@@ -49,7 +49,7 @@ static tn_source staged_source(tn_ctx *c, const tn_plan *p, tn_region need, bool
         TN_PUSH(c, inside, tn_sub(c, at.v[at.len - 1], first));
     }
     if (is_ring) {
-        tn_expr *padded_row = tn_add(c, at.v[ROW_AXIS], p->stage.anchor->attr.window->pad_before.v[0]);
+        tn_expr *padded_row = tn_add(c, at.v[ROW_AXIS], tn_window_of(p->stage.anchor)->pad_before.v[0]);
         inside.v[ROW_AXIS] = tn_mod(c, padded_row, need.max.v[ROW_AXIS]);
     }
     tn_expr *index =
@@ -60,7 +60,7 @@ static tn_source staged_source(tn_ctx *c, const tn_plan *p, tn_region need, bool
 /* Fills the parts of the region that are padding, and gives the rest. */
 static tn_region emit_padding(tn_ctx *c, const tn_plan *p, tn_source staged, tn_region region) {
     const tn_node *anchor = p->stage.anchor;
-    const tn_window *window = anchor->attr.window;
+    const tn_window *window = tn_window_of(anchor);
     tn_compute filler = {region.max, staged.at, .value = tn_window_padding(c, anchor)};
     tn_expr *zero = tn_index(c, 0);
     for (int axis = 2; axis < region.first.len; axis++) {

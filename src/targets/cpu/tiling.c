@@ -5,7 +5,7 @@
 #include "targets/cpu/template.h"
 
 tn_region tn_window_needs(tn_ctx *c, const tn_node *anchor, tn_region region) {
-    const tn_window *window = anchor->attr.window;
+    const tn_window *window = tn_window_of(anchor);
     tn_region need = {tn_exprs_slice(c, region.first, 0, 2), tn_exprs_slice(c, region.count, 0, 2),
                       tn_exprs_slice(c, region.max, 0, 2)};
     if (!tn_is_channelwise_window(anchor)) {

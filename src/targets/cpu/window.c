@@ -19,7 +19,7 @@ static bool accepts(tn_ctx *c, const tn_stage *stage) {
 
 static tn_ints staging(tn_ctx *c, const tn_stage *stage) {
     tn_ints order = tn_channels_last(c, tn_rank(stage->anchor));
-    if (stage->producer || tn_has_padding(stage->anchor->attr.window) || !tn_is_strided(c, stage->in[0])) return order;
+    if (stage->producer || tn_has_padding(tn_window_of(stage->anchor)) || !tn_is_strided(c, stage->in[0])) return order;
     return tn_memory_order(c, stage->in[0]).v[order.len - 1] == 1 ? (tn_ints){0} : order;
 }
 
@@ -63,7 +63,7 @@ static tn_expr *load_once(tn_ctx *c, pixels *p, const char *name, tn_expr *eleme
 static void emit_tap(tn_ctx *c, pixels *p, int pixel, tn_exprs tap) {
     const tn_node *n = p->stage->anchor;
     tn_exprs at = position_of(c, p, pixel);
-    tn_exprs from = tn_window_position(c, n->attr.window, tn_exprs_slice(c, at, 2, at.len), tap);
+    tn_exprs from = tn_window_position(c, tn_window_of(n), tn_exprs_slice(c, at, 2, at.len), tap);
     tn_expr *value = load_once(c, p, "x", tn_at(c, p->stage->in[0], tn_exprs_splice(c, at, 2, from.len, from)));
     if (p->weights)
         value = tn_multiply(
@@ -74,7 +74,7 @@ static void emit_tap(tn_ctx *c, pixels *p, int pixel, tn_exprs tap) {
 
 /* A row of taps goes pixel by pixel, so that each input is finished with soon after it is loaded. */
 static void emit_taps(tn_ctx *c, pixels *p) {
-    tn_exprs sizes = tn_exprs_from_ints(c, p->stage->anchor->attr.window->size);
+    tn_exprs sizes = tn_exprs_from_ints(c, tn_window_of(p->stage->anchor)->size);
     int rolled = tn_count_rolled(sizes, MAX_UNROLLED);
     tn_blocked_sums blocks =
         tn_begin_blocked_sums(c, tn_window_combine(p->stage->anchor), p->totals, tn_element_count(c, sizes),

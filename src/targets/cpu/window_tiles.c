@@ -19,7 +19,8 @@ typedef struct {
 
 static sizes measure(tn_ctx *c, const tn_machine *machine, const tn_stage *stage) {
     const tn_node *n = stage->anchor, *producer = stage->producer ? stage->producer->anchor : NULL;
-    sizes s = {machine, n->attr.window, 1, tn_imax(tn_estimate_size(c, n->shape.v[1]), 1), tn_lanes(machine, n->dtype)};
+    sizes s = {machine, tn_window_of(n), 1, tn_imax(tn_estimate_size(c, n->shape.v[1]), 1),
+               tn_lanes(machine, n->dtype)};
     TN_EACH (size, s.window->size) s.taps *= (double)size;
     s.is_large_output = tn_outgrows_cache(c, machine->l2_bytes, stage->out.value->buffer);
     const tn_node *source = (producer ? producer : n)->in.v[0];

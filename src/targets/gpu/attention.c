@@ -69,7 +69,7 @@ static tn_exprs head_position(tn_ctx *c, const attention *a, tn_expr *row, tn_ex
 
 static tn_expr *finish_score(tn_ctx *c, const attention *a, tn_expr *product, tn_expr *key) {
     const tn_node *n = a->stage->anchor;
-    tn_expr *score = tn_mul(c, product, n->attr.expr);
+    tn_expr *score = tn_mul(c, product, tn_attention_of(n)->scale);
     if (n->in.len > BIAS) {
         tn_exprs at = head_position(c, a, tn_let_clamped(c, "query", tn_add(c, a->first, a->row), a->queries),
                                     tn_let_below(c, "key", key, a->keys));
@@ -120,7 +120,8 @@ static void add_values(tn_ctx *c, const attention *a) {
 
 static void put_results(tn_ctx *c, const attention *a) {
     tn_expr *query = tn_add(c, a->first, a->row), *zero = tn_like(c, a->sum, 0);
-    tn_expr *counts = a->stage->anchor->attr.integer ? tn_lt(c, zero, a->sum) : tn_lt(c, tn_index(c, 0), a->keys);
+    tn_expr *counts =
+        tn_attention_of(a->stage->anchor)->zeroes_nan_rows ? tn_lt(c, zero, a->sum) : tn_lt(c, tn_index(c, 0), a->keys);
     tn_if(c, tn_lt(c, query, a->queries));
     query = tn_let_below(c, "query", query, a->queries);
     for (int i = 0; i < a->totals.len; i++) {

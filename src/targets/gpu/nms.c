@@ -97,7 +97,7 @@ static void keep_survivors(tn_ctx *c, const contest *at, tn_expr *first) {
 
 tn_functions tn_gpu_suppress(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *stage) {
     const tn_node *n = stage->anchor;
-    if (n->op != &tn_op_suppress || tn_suppresses_softly(n)) return (tn_functions){0};
+    if (n->op != &tn_op_suppress || tn_suppress_of(n)->is_soft) return (tn_functions){0};
     tn_exprs lists = tn_exprs_slice(c, n->shape, 0, 2);
     tn_expr *boxes = n->in.v[SCORES]->shape.v[2];
     tn_begin_function(c);

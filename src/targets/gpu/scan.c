@@ -64,10 +64,10 @@ static tn_exprs for_run(tn_ctx *c, const list *l, bool reverse) {
 
 tn_functions tn_gpu_scan(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *stage) {
     const tn_node *n = stage->anchor;
-    if (n->op != &tn_op_scan || tn_estimate_size(c, n->shape.v[n->attr.integer]) <= SHORT_LIST)
+    if (n->op != &tn_op_scan || tn_estimate_size(c, n->shape.v[tn_scan_of(n)->axis]) <= SHORT_LIST)
         return (tn_functions){0};
-    tn_scan_mode mode = tn_scan_mode_of(n);
-    list l = begin_list(c, gpu, n->shape, (int)n->attr.integer);
+    tn_scan_mode mode = tn_scan_of(n)->mode;
+    list l = begin_list(c, gpu, n->shape, (int)tn_scan_of(n)->axis);
     tn_expr *run = run_length(c, &l);
     tn_running_total own = tn_begin_running_total(c, n, tn_scan_start(c, mode.kind, tn_scan_total_type(n)), run);
     tn_exprs at = for_run(c, &l, mode.reverse);

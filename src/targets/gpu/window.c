@@ -39,7 +39,7 @@ tn_functions tn_gpu_window(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *
     const tn_node *n = stage->anchor;
     if (!tn_is_channelwise_window(n)) return (tn_functions){0};
     int last = tn_rank(n) - 1;
-    tn_expr *width = n->shape.v[last], *taps = tn_element_count(c, tn_exprs_from_ints(c, n->attr.window->size));
+    tn_expr *width = n->shape.v[last], *taps = tn_element_count(c, tn_exprs_from_ints(c, tn_window_of(n)->size));
     if (width->lo < PIXELS || taps->value.i > MAX_TAPS) return (tn_functions){0};
 
     tn_ints order = tn_channels_last(c, tn_rank(n));

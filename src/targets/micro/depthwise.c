@@ -30,7 +30,7 @@ static int width_of(const depthwise *d) { return d->in_words ? WIDTH : d->lanes;
 
 /* By slice, strip of channels, tap and channel. For words, a strip is two pairs of int16: channels 0, 2 and 1, 3. */
 static tn_source pack_weights(tn_ctx *c, const depthwise *d, const tn_stage *stage) {
-    tn_ints outer = TN_INTS(c, stage->anchor->attr.integer / d->channels, tn_ceil_div(d->channels, width_of(d)));
+    tn_ints outer = TN_INTS(c, tn_conv_of(stage->anchor)->groups / d->channels, tn_ceil_div(d->channels, width_of(d)));
     tn_exprs shape = tn_exprs_join(c, tn_exprs_from_ints(c, outer), d->sizes);
     tn_compute table =
         tn_begin_compute(c, tn_exprs_join(c, shape, TN_EXPRS(c, tn_index(c, d->in_words ? 2 : d->lanes))));
@@ -106,7 +106,7 @@ static depthwise plan(tn_ctx *c, tn_core core, const tn_stage *stage) {
 
     bool is_direct = tn_loads_along(c, one.element, channel) && tn_is_int(tn_is_whole_patch(c, one), true);
     int64_t taps = tn_element_count(c, d.sizes)->value.i;
-    d.channels = slice_size(n->attr.integer, is_direct ? 0 : taps * tn_dtypes[one.element->dtype].bytes);
+    d.channels = slice_size(tn_conv_of(n)->groups, is_direct ? 0 : taps * tn_dtypes[one.element->dtype].bytes);
     d.patch = tn_depthwise_patch(c, stage, d.channels);
     d.in_words =
         core == TN_CORE_DSP && one.element->dtype == TN_I8 && tn_fits_type(weight, TN_I16) && d.channels % WIDTH == 0;

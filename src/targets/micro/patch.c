@@ -25,7 +25,7 @@ static tn_patch encoded(tn_ctx *c, tn_patch p) {
 tn_patch tn_gemm_patch(tn_ctx *c, const tn_gemm *gemm, const tn_node *anchor) {
     tn_patch p = {gemm->extents, gemm->over, gemm->left};
     TN_EACH (pixel, gemm->pixel) {
-        tn_expr *zero = tn_index(c, 0), *apart = tn_index(c, anchor->attr.window->dilation.v[pixel_at]);
+        tn_expr *zero = tn_index(c, 0), *apart = tn_index(c, tn_window_of(anchor)->dilation.v[pixel_at]);
         tn_expr *origin = tn_substitute_one(c, pixel, p.over.v[pixel_at], zero);
         tn_expr *left = tn_max(c, tn_sub(c, anchor->in.v[0]->shape.v[pixel_at + 2], origin), zero);
         TN_PUSH(c, p.first, tn_div_up(c, tn_max(c, tn_sub(c, zero, origin), zero), apart));

@@ -1,5 +1,7 @@
 #include "targets/vta/problem.h"
 
+#include "targets/vta/passes/vta.h"
+
 enum { BYTES_AXIS = 1, BLOCKS_AXIS, Y_AXIS };
 
 bool tn_vta_is_immediate(tn_vta_step step) {
@@ -7,7 +9,7 @@ bool tn_vta_is_immediate(tn_vta_step step) {
 }
 
 static tn_vta_axis axis_of(const tn_node *n, int axis) {
-    const tn_window *w = n->attr.window;
+    const tn_window *w = tn_vta_stream_of(n)->window;
     int64_t in = n->in.v[0]->shape.v[Y_AXIS + axis]->value.i, out = n->shape.v[Y_AXIS + axis]->value.i;
     if (!w) return (tn_vta_axis){in, out, 1, 1, 1};
     return (tn_vta_axis){
@@ -24,15 +26,15 @@ static void bundle_groups(tn_vta_problem *p) {
 }
 
 tn_vta_problem tn_vta_problem_of(const tn_vta_config *config, const tn_node *stream) {
-    const tn_vta_layer *layer = stream->attr.data;
+    const tn_vta_layer *layer = tn_vta_stream_of(stream)->layer;
     tn_vta_problem p = {.config = *config,
                         .layer = layer,
-                        .is_pool = stream->attr.window && !layer->weights,
+                        .is_pool = tn_vta_stream_of(stream)->window && !layer->weights,
                         .has_operand = stream->in.len > 1,
                         .y = axis_of(stream, 0),
                         .x = axis_of(stream, 1),
-                        .in_channels = stream->attr.ints.v[0],
-                        .out_channels = stream->attr.ints.v[1],
+                        .in_channels = tn_vta_stream_of(stream)->in_channels,
+                        .out_channels = tn_vta_stream_of(stream)->out_channels,
                         .in_blocks = stream->in.v[0]->shape.v[BLOCKS_AXIS]->value.i,
                         .out_blocks = stream->shape.v[BLOCKS_AXIS]->value.i,
                         .result_bytes = stream->shape.v[BYTES_AXIS]->value.i};

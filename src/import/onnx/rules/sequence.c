@@ -162,7 +162,7 @@ static tn_expr *chunk_size(tn_ctx *c, tn_onnx_call *op, tn_node *split) {
 
 /* The one value of a list whose items are known to be equal, as those of a ConstantOfShape are. Otherwise NULL. */
 static tn_expr *repeated_size(tn_ctx *c, const tn_node *list) {
-    if (list->op == &tn_op_compute && list->in.len == 1 && list->attr.compute->value->op == TN_OPERAND)
+    if (list->op == &tn_op_compute && list->in.len == 1 && tn_compute_of(list)->definition->value->op == TN_OPERAND)
         list = list->in.v[0]; /* it only picks among these */
     tn_exprs items;
     if (!tn_is_integer(list->dtype) || !tn_known_items(c, list, &items) || items.len == 0) return NULL;

@@ -17,7 +17,7 @@ static bool accepts(tn_ctx *c, const tn_stage *stage) {
 
 /* The left side is read an element at a time, so the copy may as well keep the input's order. */
 static tn_ints staging(tn_ctx *c, const tn_stage *stage) {
-    if (!is_conv(stage) || (!tn_has_padding(stage->anchor->attr.window) && tn_is_strided(c, stage->in[0])))
+    if (!is_conv(stage) || (!tn_has_padding(tn_window_of(stage->anchor)) && tn_is_strided(c, stage->in[0])))
         return (tn_ints){0};
     return stage->in[0].value->op == TN_LOAD ? tn_memory_order(c, stage->in[0])
                                              : tn_channels_last(c, tn_rank(stage->anchor));
@@ -66,7 +66,7 @@ static int64_t slices_for(const sizes *s, const tn_gemm *p, int64_t count, int64
 
 static sizes measure(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, const tn_gemm *p) {
     int64_t rows = tn_imax(tn_estimate_size(c, tn_element_count(c, tn_exprs_pick(c, p->shape, p->row_axes))), 1);
-    sizes s = {machine, staging(c, stage).len ? stage->anchor->attr.window : NULL};
+    sizes s = {machine, staging(c, stage).len ? tn_window_of(stage->anchor) : NULL};
     s.columns = tn_imax(tn_estimate_size(c, p->shape.v[p->column_axis]) / p->groups, 1);
     s.tile = tn_choose_register_tile(machine, p->types.accumulator, p->multiply, rows, s.columns, 0);
     s.batches = tn_imin(tn_imax(tn_estimate_size(c, tn_element_count(c, p->shape)) / rows / s.columns, 1), INT32_MAX);

@@ -5,7 +5,8 @@
 
 bool tn_is_channelwise_window(const tn_node *n) {
     if (n->op != &tn_op_conv) return n->op == &tn_op_pool;
-    return n->attr.integer > 1 && tn_is_int(n->shape.v[1], n->attr.integer) && tn_is_int(n->in.v[1]->shape.v[1], 1);
+    return tn_conv_of(n)->groups > 1 && tn_is_int(n->shape.v[1], tn_conv_of(n)->groups) &&
+           tn_is_int(n->in.v[1]->shape.v[1], 1);
 }
 
 /* Neighbouring tiles both compute the rows that their windows share, which only pays while those are few. */
@@ -20,7 +21,7 @@ static bool overlaps_little(const tn_window *window) {
 static bool is_light(tn_ctx *c, const tn_node *conv) {
     enum { MAX_SUMMED = 64 };
     tn_exprs weights = conv->in.v[1]->shape;
-    return tn_ints_all(conv->attr.window->size, 1) ||
+    return tn_ints_all(tn_window_of(conv)->size, 1) ||
            tn_element_count(c, tn_exprs_slice(c, weights, 1, weights.len))->hi <= MAX_SUMMED;
 }
 
@@ -28,9 +29,9 @@ static bool has_templates(const tn_node *n) { return n->dtype == TN_F32 || n->dt
 
 static bool can_feed(tn_ctx *c, const tn_node *input, const tn_node *window) {
     const tn_node *conv = tn_is_root(input) ? input->group->anchor : NULL;
-    return conv && conv->op == &tn_op_conv && conv->attr.integer == 1 && has_templates(conv) && has_templates(window) &&
-           tn_is_const(conv->shape.v[1]) && input->uses == 1 && input->graph == window->graph && is_light(c, conv) &&
-           overlaps_little(window->attr.window);
+    return conv && conv->op == &tn_op_conv && tn_conv_of(conv)->groups == 1 && has_templates(conv) &&
+           has_templates(window) && tn_is_const(conv->shape.v[1]) && input->uses == 1 &&
+           input->graph == window->graph && is_light(c, conv) && overlaps_little(tn_window_of(window));
 }
 
 void tn_chain_groups(tn_ctx *c, tn_graph *graph) {

@@ -29,7 +29,7 @@ static bool is_discontinuous(tn_ctx *c, const tn_expr *e) {
 
 static bool decides(tn_ctx *c, const tn_node *n) {
     if (!tn_is_float(n->dtype)) return true;
-    tn_exprs parts = n->op == &tn_op_map ? tn_parts(c, n->attr.expr) : (tn_exprs){0};
+    tn_exprs parts = n->op == &tn_op_map ? tn_parts(c, tn_map_of(n)->formula) : (tn_exprs){0};
     TN_EACH (part, parts)
         if (is_discontinuous(c, part)) return true;
     return false;
@@ -43,7 +43,13 @@ static bool blurs(const tn_node *n) {
 
 static void mark(tn_ctx *c, tn_map *decided, tn_nodes nodes) {
     TN_EACH (n, nodes)
-        if (tn_is_float(n->dtype) || n->attr.bodies[0]) tn_map_put(c, decided, n, n);
+        if (tn_is_float(n->dtype) || n->bodies[0]) tn_map_put(c, decided, n, n);
+}
+
+static void require_direct_sums(tn_ctx *c, tn_node *conv) {
+    tn_conv_attrs attrs = *tn_conv_of(conv);
+    attrs.must_be_direct = true;
+    conv->attrs = tn_copy(c, &attrs, sizeof attrs);
 }
 
 void tn_compute_decisions_directly(tn_ctx *c, tn_graph *graph) {
@@ -52,9 +58,9 @@ void tn_compute_decisions_directly(tn_ctx *c, tn_graph *graph) {
     for (int i = all.len - 1; i >= 0; i--) {
         tn_node *n = all.v[i];
         bool is_decided = tn_map_get(&decided, n);
-        if (is_decided && n->op == &tn_op_conv) n->attr.ints = TN_INTS(c, true);
-        if (is_decided ? blurs(n) : n->attr.bodies[0] || !decides(c, n)) continue;
+        if (is_decided && n->op == &tn_op_conv) require_direct_sums(c, n);
+        if (is_decided ? blurs(n) : n->bodies[0] || !decides(c, n)) continue;
         mark(c, &decided, n->in);
-        for (int body = 0; body < 2 && n->attr.bodies[body]; body++) mark(c, &decided, n->attr.bodies[body]->outputs);
+        for (int body = 0; body < 2 && n->bodies[body]; body++) mark(c, &decided, n->bodies[body]->outputs);
     }
 }

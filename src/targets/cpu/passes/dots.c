@@ -14,14 +14,15 @@ typedef struct {
 /* There are millions, which makes tn_get_value too slow. */
 static int64_t element(const tn_node *constant, int64_t i) {
     int32_t value;
-    memcpy(&value, (const char *)constant->attr.data + i * (int64_t)sizeof value, sizeof value);
+    memcpy(&value, (const char *)tn_constant_of(constant)->data + i * (int64_t)sizeof value, sizeof value);
     return value;
 }
 
 /* It includes zero, which is what padding is. */
 static range range_of(tn_ctx *c, const tn_node *n) {
     while (tn_is_rearrangement(n)) n = n->in.v[0];
-    if (n->op == &tn_op_map) return (range){tn_imin(n->attr.expr->lo, 0), tn_imax(n->attr.expr->hi, 0)};
+    if (n->op == &tn_op_map)
+        return (range){tn_imin(tn_map_of(n)->formula->lo, 0), tn_imax(tn_map_of(n)->formula->hi, 0)};
     if (n->op != &tn_op_constant) return (range){INT32_MIN, INT32_MAX};
     range r = {0};
     for (int64_t i = tn_static_count(c, n) - 1; i >= 0; i--) {
@@ -57,17 +58,18 @@ static tn_node *unpaired(tn_ctx *c, tn_node *codes) {
 }
 
 /* The product with `offset` taken from its left side, padding and all. */
-static tn_node *packed_product(tn_ctx *c, const tn_node *n, tn_opcode dot, int64_t offset) {
+static tn_node *packed_product(tn_ctx *c, const tn_node *n, tn_dot_attrs dot, int64_t offset) {
     bool is_conv = n->op == &tn_op_conv;
-    tn_node *left = tn_is_channelwise_window(n)
-                        ? unpaired(c, n->in.v[0])
-                        : tn_pack_for_dot(c, dot, n->in.v[0], summed_axis(n, 0), is_conv ? n->attr.integer : 1, offset);
-    tn_node *right = tn_pack_for_dot(c, dot, n->in.v[1], summed_axis(n, 1), 1, 0);
-    tn_node product = {n->op, TN_I32, n->shape, TN_NODES(c, folded(c, left), folded(c, right)), n->attr};
-    product.attr.opcode = dot;
-    product.attr.expr =
-        is_conv ? tn_int(c, TN_I32, (-offset & UINT8_MAX) * 0x01010101) : right->shape.v[summed_axis(n, 1)];
-    return tn_add_node(c, product);
+    tn_node *left = tn_is_channelwise_window(n) ? unpaired(c, n->in.v[0])
+                                                : tn_pack_for_dot(c, dot.opcode, n->in.v[0], summed_axis(n, 0),
+                                                                  is_conv ? tn_conv_of(n)->groups : 1, offset);
+    tn_node *right = tn_pack_for_dot(c, dot.opcode, n->in.v[1], summed_axis(n, 1), 1, 0);
+    tn_matmul_attrs matmul = {right->shape.v[summed_axis(n, 1)], dot};
+    tn_conv_attrs conv = is_conv ? *tn_conv_of(n) : (tn_conv_attrs){0};
+    conv.padding = tn_int(c, TN_I32, (-offset & UINT8_MAX) * 0x01010101);
+    conv.dot = dot;
+    tn_nodes in = TN_NODES(c, folded(c, left), folded(c, right));
+    return tn_add_node(c, (tn_node){n->op, TN_I32, n->shape, in, is_conv ? (const void *)&conv : &matmul});
 }
 
 static int64_t magnitude(range r) { return tn_imax(-r.lo, r.hi); }
@@ -92,11 +94,9 @@ static tn_node *use_dot2(tn_ctx *c, tn_node *n, void *state) {
     if (!depth_of(n)) return n;
     range left = range_of(c, n->in.v[0]), right = range_of(c, n->in.v[1]);
     if (!fits(left, TN_I16) || !fits(right, TN_I16)) return n;
-    tn_node bounded = *n;
     bool has_known_sums = n->op == &tn_op_conv && n->in.v[1]->op == &tn_op_constant;
-    bounded.attr.ints =
-        TN_INTS(c, magnitude(left), magnitude(right), has_known_sums ? largest_sum(c, left, n->in.v[1]) : INT64_MAX);
-    return packed_product(c, &bounded, TN_DOT2, 0);
+    int64_t max_sum = has_known_sums ? largest_sum(c, left, n->in.v[1]) : INT64_MAX;
+    return packed_product(c, n, (tn_dot_attrs){TN_DOT2, magnitude(left), magnitude(right), max_sum}, 0);
 }
 
 /* Codes less their zero point span 256 values, but not those of int8 or uint8. They are moved there, and what that
@@ -113,7 +113,7 @@ static tn_node *use_dot4(tn_ctx *c, tn_node *n, void *state) {
     tn_node *totals = folded(c, tn_reduce(c, TN_ADD, weights, summed));
     if (is_conv) totals = tn_reshape(c, totals, tn_exprs_slice(c, totals->shape, 0, tn_rank(totals) - 1));
     tn_node *taken = tn_map2(c, TN_MUL, totals, tn_scalar(c, TN_I32, (double)offset));
-    return tn_map2(c, TN_ADD, packed_product(c, n, dot, offset), taken);
+    return tn_map2(c, TN_ADD, packed_product(c, n, (tn_dot_attrs){dot}, offset), taken);
 }
 
 void tn_use_dot4(tn_ctx *c, tn_graph *graph) { tn_rewrite_graph(c, graph, use_dot4, &(tn_opcode){TN_DOT4}); }

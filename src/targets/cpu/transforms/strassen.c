@@ -4,7 +4,6 @@
  * It is exact on integers. On floats, a row would take on its neighbour's rounding errors, and any infinity. */
 #include "ir/expr/walk.h"
 #include "ops/ops.h"
-#include "ops/quant/packed.h"
 #include "targets/cpu/epilogue.h"
 #include "targets/cpu/transforms/points.h"
 
@@ -26,15 +25,15 @@ typedef struct {
 } prepared;
 
 static bool has_room_to_add(const tn_node *n) {
-    return tn_imax(n->attr.ints.v[TN_LARGEST_LEFT], n->attr.ints.v[TN_LARGEST_RIGHT]) < INT16_MAX / 2;
+    return tn_imax(tn_dot_of(n).max_left, tn_dot_of(n).max_right) < INT16_MAX / 2;
 }
 
 static bool accepts(tn_ctx *c, const tn_stage *stage) {
     const tn_node *n = stage->anchor, *weights = n->in.v[1];
     if (tn_multiply_opcode(n) != TN_DOT2 || !has_room_to_add(n)) return false;
     if (tn_static_count(c, weights) <= 0 || !tn_reads_only_weights(c, stage->in[1].value)) return false;
-    const tn_window *window = n->attr.window;
-    if (window && (n->attr.integer != 1 || !tn_ints_all(window->size, 1) || tn_has_padding(window))) return false;
+    const tn_window *window = tn_window_of(n);
+    if (window && (tn_conv_of(n)->groups != 1 || !tn_ints_all(window->size, 1) || tn_has_padding(window))) return false;
     tn_gemm p = tn_describe_gemm(c, stage);
     tn_expr *depth = tn_element_count(c, p.extents);
     return p.row_axes.len == tn_rank(n) - 1 && tn_is_const(p.shape.v[p.column_axis]) &&

@@ -19,9 +19,9 @@ typedef struct {
 
 static bool accepts(tn_ctx *c, const tn_stage *stage) {
     const tn_node *n = stage->anchor;
-    if (n->op != &tn_op_conv || n->attr.integer != 1 || tn_rank(n) - 2 > TN_MAX_WINOGRAD_AXES) return false;
+    if (n->op != &tn_op_conv || tn_conv_of(n)->groups != 1 || tn_rank(n) - 2 > TN_MAX_WINOGRAD_AXES) return false;
     if (n->dtype != TN_F32 && tn_multiply_opcode(n) != TN_DOT2) return false;
-    return tn_ints_all(n->attr.window->dilation, 1) && tn_is_static(n->in.v[1]->shape) &&
+    return tn_ints_all(tn_window_of(n)->dilation, 1) && tn_is_static(n->in.v[1]->shape) &&
            tn_static_count(c, n->in.v[1]) > 0 && tn_is_const(n->shape.v[1]) &&
            tn_reads_only_weights(c, stage->in[1].value) && (n->dtype != TN_F32 || tn_can_guard(c, stage));
 }
@@ -29,7 +29,7 @@ static bool accepts(tn_ctx *c, const tn_stage *stage) {
 /* The transform makes a copy anyway, so it reads the input where it is if that takes plain loads. */
 static tn_ints staging(tn_ctx *c, const tn_stage *stage) {
     tn_source input = stage->in[0];
-    bool is_handy = tn_ints_all(stage->anchor->attr.window->stride, 1) && tn_is_strided(c, input) &&
+    bool is_handy = tn_ints_all(tn_window_of(stage->anchor)->stride, 1) && tn_is_strided(c, input) &&
                     tn_memory_order(c, input).v[input.at.len - 1] == 1;
     return is_handy ? (tn_ints){0} : tn_channels_last(c, tn_rank(stage->anchor));
 }
@@ -42,16 +42,16 @@ tn_exprs tn_count_patches(tn_ctx *c, const tn_winograd *w, tn_exprs counts) {
 }
 
 int64_t tn_winograd_run(const tn_winograd *w) {
-    return w->conv->in.v[1]->shape.v[1]->value.i * w->conv->attr.window->stride.v[w->axes - 1];
+    return w->conv->in.v[1]->shape.v[1]->value.i * tn_window_of(w->conv)->stride.v[w->axes - 1];
 }
 
 tn_exprs tn_for_phases(tn_ctx *c, const tn_winograd *w) {
-    return tn_for_nest(c, "phase", tn_exprs_from_ints(c, (tn_ints){w->conv->attr.window->stride.v, w->axes - 1}),
+    return tn_for_nest(c, "phase", tn_exprs_from_ints(c, (tn_ints){tn_window_of(w->conv)->stride.v, w->axes - 1}),
                        false);
 }
 
 tn_exprs tn_phase_position(tn_ctx *c, const tn_winograd *w, tn_exprs output, tn_exprs phases) {
-    return tn_window_position(c, w->conv->attr.window, output, tn_exprs_join(c, phases, TN_EXPRS(c, tn_index(c, 0))));
+    return tn_window_position(c, tn_window_of(w->conv), output, tn_exprs_join(c, phases, TN_EXPRS(c, tn_index(c, 0))));
 }
 
 static tn_region needs(tn_ctx *c, void *state, tn_region region) {
@@ -59,7 +59,7 @@ static tn_region needs(tn_ctx *c, void *state, tn_region region) {
     tn_region need = tn_window_needs(c, w->conv, region);
     tn_exprs count = tn_count_patches(c, w, region.count), max = tn_count_patches(c, w, region.max);
     for (int i = 0; i < w->axes; i++) {
-        int64_t stride = w->conv->attr.window->stride.v[i], step = w->along[i].outputs * stride;
+        int64_t stride = tn_window_of(w->conv)->stride.v[i], step = w->along[i].outputs * stride;
         need.count.v[i + 2] = tn_plus(c, tn_times(c, count.v[i + 1], step), (w->along[i].taps - 1) * stride);
         need.max.v[i + 2] = tn_plus(c, tn_times(c, max.v[i + 1], step), (w->along[i].taps - 1) * stride);
     }
@@ -159,7 +159,7 @@ static tn_expr *load_input(tn_ctx *c, const patch *at, tn_exprs offsets, bool ma
 
 static void store_value(tn_ctx *c, const patch *at, tn_expr *point, tn_expr *value) {
     const tn_winograd *w = &at->p->w;
-    tn_exprs shape = tn_exprs_from_ints(c, w->conv->attr.window->stride);
+    tn_exprs shape = tn_exprs_from_ints(c, tn_window_of(w->conv)->stride);
     shape.v[w->axes - 1] = tn_index(c, tn_winograd_run(w));
     tn_expr *k = tn_flat_index(c, shape, tn_exprs_join(c, at->phases, TN_EXPRS(c, at->v.position)));
     tn_store_vector(c, &at->v, tn_point_value(c, &at->p->points, point, at->number, k), tn_as_operand(c, value));

@@ -15,7 +15,7 @@ struct tn_direct_patch {
 tn_direct_patch *tn_prepare_direct_patch(tn_ctx *c, const tn_machine *machine, const tn_winograd *w,
                                          const tn_points *points, tn_source weights) {
     enum { MAX_REGISTERS = 16 }; /* a smaller register tile is less to compile */
-    const tn_window *window = w->conv->attr.window;
+    const tn_window *window = tn_window_of(w->conv);
     tn_exprs sizes = w->conv->in.v[1]->shape, patch = {0}, span = {0};
     for (int i = 0; i < w->axes; i++) {
         TN_PUSH(c, patch, tn_index(c, w->along[i].outputs));
@@ -46,7 +46,7 @@ static void copy_input(tn_ctx *c, const tn_direct_patch *p, tn_source input, tn_
     const tn_node *conv = p->w->conv;
     int axes = p->w->axes;
     tn_compute d = tn_begin_compute(c, p->input_shape);
-    tn_exprs pixel = tn_window_position(c, conv->attr.window, tn_exprs_slice(c, first, 2, first.len), d.at);
+    tn_exprs pixel = tn_window_position(c, tn_window_of(conv), tn_exprs_slice(c, first, 2, first.len), d.at);
     tn_expr *x = tn_at(c, input, tn_exprs_join(c, TN_EXPRS(c, first.v[0], d.at.v[axes]), pixel));
     tn_expr *is_inside = tn_is_inside(c, tn_exprs_slice(c, conv->in.v[0]->shape, 2, axes + 2), pixel);
     d.value = tn_when(c, is_inside, x, tn_like(c, x, 0));
@@ -57,7 +57,7 @@ static void multiply(tn_ctx *c, const tn_direct_patch *p, tn_expr *first_column)
     const tn_gemm *gemm = &p->product.gemm;
     tn_exprs from = tn_exprs_of(c, gemm->over.v, gemm->over.len), at = gemm->at;
     for (int i = 0; i < p->w->axes; i++)
-        from.v[i] = tn_add(c, from.v[i], tn_times(c, at.v[i + 1], p->w->conv->attr.window->stride.v[i]));
+        from.v[i] = tn_add(c, from.v[i], tn_times(c, at.v[i + 1], tn_window_of(p->w->conv)->stride.v[i]));
     tn_expr *sum = tn_new_var(c, TN_VAR_LOCAL, "sum", TN_F32, 1);
     tn_source out = {at, tn_at(c, p->sums, tn_exprs_slice(c, at, 1, at.len))};
     tn_expr *block = tn_floor_div(c, first_column, gemm->shape.v[at.len - 1]);

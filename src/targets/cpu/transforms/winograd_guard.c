@@ -35,8 +35,8 @@ static const float *evaluate_weights(tn_ctx *c, const tn_stage *stage) {
  * being exact. An axis with fewer taps than its stride has cells of which no window reads the whole. */
 bool tn_can_guard(tn_ctx *c, const tn_stage *stage) {
     const tn_node *conv = stage->anchor;
-    const tn_window *window = conv->attr.window;
-    if (tn_must_be_direct(conv) || tn_ints_all(window->size, 1)) return false;
+    const tn_window *window = tn_window_of(conv);
+    if (tn_conv_of(conv)->must_be_direct || tn_ints_all(window->size, 1)) return false;
     for (int i = 0; i < window->size.len; i++)
         if (window->size.v[i] < window->stride.v[i]) return false;
     const float *weights = evaluate_weights(c, stage);
@@ -132,7 +132,7 @@ static void emit_over(tn_ctx *c, const tn_winograd_guard *g, const tn_compute *d
 
 /* With a stride, a window reads only some phases of its last cell. Leaving that cell out errs on the safe side. */
 static tn_ints whole_cells(tn_ctx *c, const tn_winograd *w) {
-    const tn_window *window = w->conv->attr.window;
+    const tn_window *window = tn_window_of(w->conv);
     tn_ints cells = {0};
     for (int i = 0; i < w->axes; i++) TN_PUSH(c, cells, window->size.v[i] / window->stride.v[i]);
     return cells;

@@ -1,10 +1,9 @@
 /* Chooses the patch, the box of patches and the block of columns for a Winograd convolution. */
 #include "ops/ops.h"
-#include "ops/quant/packed.h"
 #include "targets/cpu/transforms/winograd.h"
 
 tn_winograd tn_make_winograd(const tn_node *conv, int64_t height, int64_t width) {
-    const tn_window *window = conv->attr.window;
+    const tn_window *window = tn_window_of(conv);
     tn_winograd w = {conv, window->size.len, .points = 1, .pixels = 1, conv->in.v[1]->shape.v[1]->value.i, 1};
     for (int i = 0; i < w.axes; i++) {
         int64_t taps = tn_ceil_div(window->size.v[i], window->stride.v[i]);
@@ -25,17 +24,17 @@ tn_points tn_winograd_points(const tn_winograd *w, int64_t block) {
 /* The transformed operands must still be int16. The sums may wrap, as long as the result has room for the even part of
  * its scale: the odd part has an inverse. */
 static bool stays_exact(const tn_winograd *w) {
-    const int64_t *bounds = w->conv->attr.ints.v;
-    double input = (double)bounds[TN_LARGEST_LEFT], weight = (double)bounds[TN_LARGEST_RIGHT];
+    tn_dot_attrs bounds = tn_dot_of(w->conv);
+    double input = (double)bounds.max_left, weight = (double)bounds.max_right;
     for (int i = 0; i < w->axes; i++) {
         input *= tn_toom_input_growth(&w->along[i]);
         weight *= tn_toom_weight_growth(&w->along[i]);
     }
-    return input < INT16_MAX && weight < INT16_MAX && bounds[TN_LARGEST_SUM] <= INT32_MAX / (w->scale & -w->scale);
+    return input < INT16_MAX && weight < INT16_MAX && bounds.max_sum <= INT32_MAX / (w->scale & -w->scale);
 }
 
 static bool can_transform(const tn_node *conv, int64_t height, int64_t width) {
-    const tn_window *window = conv->attr.window;
+    const tn_window *window = tn_window_of(conv);
     /* Errors multiply from axis to axis. */
     int max = conv->dtype == TN_I32 || window->size.len > 2 ? TN_MAX_INTEGER_POINTS : TN_MAX_POINTS;
     for (int i = 0; i < window->size.len; i++) {

@@ -33,7 +33,7 @@ static tn_buffer *nested_factors(tn_ctx *c, const tn_winograd *w, int64_t taps) 
 }
 
 tn_source tn_transform_winograd_weights(tn_ctx *c, const tn_winograd *w, const tn_points *points, tn_source stored) {
-    const tn_window *window = w->conv->attr.window;
+    const tn_window *window = tn_window_of(w->conv);
     tn_exprs at = tn_axis_vars(c, tn_points_weight_shape(c, points)), in_phase = {0};
     tn_expr *block = at.v[0], *point = at.v[1], *k = at.v[2], *column = at.v[3];
     tn_exprs phases = tn_exprs_from_ints(c, window->stride);

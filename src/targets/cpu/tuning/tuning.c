@@ -4,6 +4,7 @@
 
 #include "ir/expr/walk.h"
 #include "ir/print.h"
+#include "ops/ops.h"
 
 typedef struct {
     tn_machine machine;
@@ -26,7 +27,7 @@ tn_machine tn_machine_with(tn_machine machine, tn_knobs knobs) {
 
 static bool has_fixed_sizes(const tn_stage *stage) {
     const tn_node *n = stage->anchor;
-    const tn_window *window = n->attr.window;
+    const tn_window *window = tn_window_of(n);
     bool is_fixed = tn_is_static(n->shape) && (!stage->producer || has_fixed_sizes(stage->producer));
     TN_EACH (input, n->in) is_fixed &= tn_is_static(input->shape);
     return is_fixed && (!window || (tn_is_static(window->pad_before) && tn_is_static(window->pad_after)));
@@ -59,8 +60,9 @@ static void describe_stage(tn_ctx *c, tn_text *key, const tn_stage *stage) {
         describe_place(c, key, stage->in[input_at]);
     }
     tn_print(c, key, ")");
-    if (n->attr.opcode) tn_print(c, key, " by %s", tn_opcodes[n->attr.opcode].name);
-    const tn_window *w = n->attr.window;
+    tn_opcode by = tn_combine_of(n) ? tn_combine_of(n) : tn_dot_of(n).opcode;
+    if (by) tn_print(c, key, " by %s", tn_opcodes[by].name);
+    const tn_window *w = tn_window_of(n);
     if (w)
         tn_print(c, key, " window %s stride %s dilation %s pads %s %s", tn_ints_text(c, w->size),
                  tn_ints_text(c, w->stride), tn_ints_text(c, w->dilation), tn_shape_text(c, w->pad_before),

@@ -78,7 +78,7 @@ static channel quantize_channel(const tn_vta_site *site, const tn_vta_terms *ter
 }
 
 static double bias_of(tn_ctx *c, const tn_node *bias, int64_t output) {
-    return bias ? tn_get_value(TN_F32, bias->attr.data, tn_static_count(c, bias) > 1 ? output : 0).f : 0;
+    return bias ? tn_get_value(TN_F32, tn_constant_of(bias)->data, tn_static_count(c, bias) > 1 ? output : 0).f : 0;
 }
 
 /* What this takes off a sum is far beyond the result's range. */

@@ -4,7 +4,11 @@
 #include "targets/vta/passes/layer.h"
 #include "targets/vta/passes/vta.h"
 
-const tn_op tn_op_vta_stream = {"vta stream", .is_foreign = true};
+const tn_op tn_op_vta_stream = {
+    "vta stream", .is_foreign = true,
+    .attributes = TN_ATTRIBUTES(tn_vta_stream_attrs, TN_TYPED_FIELD(tn_vta_stream_attrs, layer, TN_FIELD_ADDRESS),
+                                TN_FIELD(tn_vta_stream_attrs, window), TN_FIELD(tn_vta_stream_attrs, in_channels),
+                                TN_FIELD(tn_vta_stream_attrs, out_channels))};
 
 enum { BATCHES, BYTE, BLOCKS, Y, X, IN_BATCH, IN_BLOCK };
 
@@ -49,9 +53,10 @@ static tn_node *unpack(tn_ctx *c, const blocking *b, tn_node *blocks, const tn_n
 
 static tn_node *to_stream(tn_ctx *c, tn_node *n, void *state) {
     blocking *b = state;
-    if (n->op != &tn_op_vta_layer || ((const tn_vta_layer *)n->attr.data)->stays_on_cpu) return n;
-    tn_node stream = {&tn_op_vta_stream, TN_I8, blocked_shape(c, b, n), .attr = n->attr};
-    stream.attr.ints = TN_INTS(c, n->in.v[0]->shape.v[1]->value.i, n->shape.v[1]->value.i);
+    const tn_vta_layer_attrs *of = tn_vta_layer_of(n);
+    if (!of || of->layer->stays_on_cpu) return n;
+    tn_vta_stream_attrs attrs = {of->layer, of->window, n->in.v[0]->shape.v[1]->value.i, n->shape.v[1]->value.i};
+    tn_node stream = {&tn_op_vta_stream, TN_I8, blocked_shape(c, b, n), .attrs = &attrs, .label = n->label};
     TN_EACH (input, n->in) TN_PUSH(c, stream.in, pack(c, b, input));
     tn_node *blocks = tn_add_node(c, stream), *images = unpack(c, b, blocks, n);
     tn_map_put(c, &b->packed, images, blocks);

@@ -94,7 +94,7 @@ static bool classify(tn_ctx *c, tn_node *n, tn_vta_chain *chain) {
     } else if (n->op == &tn_op_conv || n->op == &tn_op_matmul) {
         chain->kind = TN_VTA_GEMM_LAYER;
     } else {
-        tn_opcode combine = n->attr.opcode;
+        tn_opcode combine = tn_combine_of(n);
         chain->kind = combine == TN_ADD ? TN_VTA_AVERAGE : TN_VTA_MAXIMUM;
         return tn_vta_has_window(n) && (combine == TN_ADD || combine == TN_MAX || combine == TN_MAXIMUM);
     }

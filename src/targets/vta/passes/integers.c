@@ -22,7 +22,7 @@ static tn_node *from_codes(tn_ctx *c, tn_node *codes, int64_t offset, tn_dtype d
 static bool find_offset(const tn_node *x, int64_t *offset) {
     while (tn_is_rearrangement(x)) x = x->in.v[0];
     if (x->op != &tn_op_map) return false;
-    int64_t lo = tn_imin(x->attr.expr->lo, 0), hi = tn_imax(x->attr.expr->hi, 0);
+    int64_t lo = tn_imin(tn_map_of(x)->formula->lo, 0), hi = tn_imax(tn_map_of(x)->formula->hi, 0);
     if (lo < -UINT8_MAX || hi > lo + UINT8_MAX) return false;
     *offset = lo >= INT8_MIN && hi <= INT8_MAX ? 0 : lo - INT8_MIN;
     return true;
@@ -102,7 +102,7 @@ static tn_node *map_arithmetic(tn_ctx *c, const tn_vta_site *site, const tn_node
 static tn_node *map_node(tn_ctx *c, tn_node *n, void *mapping) {
     const tn_vta_mapping *m = mapping;
     bool is_gemm = (n->op == &tn_op_conv || n->op == &tn_op_matmul) && !tn_is_float(n->dtype);
-    bool is_max_pool = tn_vta_has_window(n) && is_byte(n->dtype) && n->attr.opcode == TN_MAX;
+    bool is_max_pool = tn_vta_has_window(n) && is_byte(n->dtype) && tn_combine_of(n) == TN_MAX;
     int row = find_arithmetic(c, n);
     if (n->graph->outer || !(is_gemm || is_max_pool || row >= 0)) return n;
     tn_vta_site site;

@@ -19,15 +19,15 @@ static tn_node *widened(tn_ctx *c, tn_node *x) { return tn_cast_node(c, TN_I32, 
 static tn_node *expand_convolution(tn_ctx *c, const tn_node *n, const tn_vta_layer *layer) {
     tn_node *x = n->in.v[0];
     tn_exprs channels = TN_EXPRS(c, n->shape.v[1], tn_index(c, x->shape.v[1]->value.i / layer->groups));
-    tn_exprs shape = tn_exprs_join(c, channels, tn_exprs_from_ints(c, n->attr.window->size));
+    tn_exprs shape = tn_exprs_join(c, channels, tn_exprs_from_ints(c, tn_vta_layer_of(n)->window->size));
     tn_node *weights = widened(c, tn_constant(c, TN_I8, shape, layer->weights));
-    return tn_conv(c, widened(c, x), weights, *n->attr.window, layer->groups);
+    return tn_conv(c, widened(c, x), weights, *tn_vta_layer_of(n)->window, layer->groups);
 }
 
 /* A maximum that has padding starts from 0, so it makes no difference that a plain pool ignores padding. */
 static tn_node *expand_pool(tn_ctx *c, const tn_node *n, const tn_vta_layer *layer) {
     tn_opcode combine = layer->combine == TN_VTA_MAX ? TN_MAX : TN_ADD;
-    tn_node *pool = tn_pool(c, combine, widened(c, n->in.v[0]), *n->attr.window);
+    tn_node *pool = tn_pool(c, combine, widened(c, n->in.v[0]), *tn_vta_layer_of(n)->window);
     return tn_map2(c, combine, pool, tn_scalar(c, TN_I32, (double)layer->start));
 }
 
@@ -55,12 +55,15 @@ static tn_node *expand_step(tn_ctx *c, const tn_node *n, tn_node *sums, tn_vta_s
 }
 
 static tn_node *expand(tn_ctx *c, const tn_node *n) {
-    const tn_vta_layer *layer = n->attr.data;
-    tn_node *sums = layer->weights   ? expand_convolution(c, n, layer)
-                    : n->attr.window ? expand_pool(c, n, layer)
-                                     : widened(c, n->in.v[0]);
+    const tn_vta_layer *layer = tn_vta_layer_of(n)->layer;
+    tn_node *sums = layer->weights               ? expand_convolution(c, n, layer)
+                    : tn_vta_layer_of(n)->window ? expand_pool(c, n, layer)
+                                                 : widened(c, n->in.v[0]);
     TN_EACH (step, layer->steps) sums = expand_step(c, n, sums, step);
     return tn_cast_node(c, n->dtype, sums);
 }
 
-const tn_op tn_op_vta_layer = {"vta layer", .expand = expand};
+const tn_op tn_op_vta_layer = {"vta layer", .expand = expand,
+                               .attributes = TN_ATTRIBUTES(tn_vta_layer_attrs,
+                                                           TN_TYPED_FIELD(tn_vta_layer_attrs, layer, TN_FIELD_ADDRESS),
+                                                           TN_FIELD(tn_vta_layer_attrs, window))};

@@ -25,9 +25,12 @@ typedef struct {
 } tn_vta_layer;
 
 /* (images, perhaps a second input with the result's shape), as [batch, channels, height, width]. Only the batch may be
- * symbolic. data: the tn_vta_layer. window, unless it is a copy: its padding reads as 0. label: what it is, for people.
- * It expands to the ordinary integer operators that say what it means. */
-extern const tn_op tn_op_vta_layer;
+ * symbolic. It expands to the ordinary integer operators that say what it means. */
+typedef struct {
+    const tn_vta_layer *layer;
+    const tn_window *window; /* NULL in a copy. Its padding reads as 0 */
+} tn_vta_layer_attrs;
+TN_DECLARE_OP(vta_layer)
 
 void tn_vta_add_step(tn_ctx *c, tn_vta_layer *layer, tn_vta_alu_opcode opcode, int64_t value);
 /* These leave out a step that would do nothing. */

@@ -33,7 +33,7 @@ static const tn_calibration *calibration_of(const quantizer *q) { return &q->map
 static tn_interval range_of_constant(tn_ctx *c, const tn_node *n) {
     tn_interval range = {0};
     for (int64_t i = tn_static_count(c, n) - 1; i >= 0; i--) {
-        double value = tn_get_value(TN_F32, n->attr.data, i).f;
+        double value = tn_get_value(TN_F32, tn_constant_of(n)->data, i).f;
         range = (tn_interval){fmin(range.lo, value), fmax(range.hi, value)};
     }
     return range;
@@ -75,8 +75,8 @@ static void follow_view(tn_ctx *c, quantizer *q, const tn_node *view) {
     const tn_vta_coded *known = tn_map_get(&q->coded, view->in.v[0]);
     if (!known) return;
     tn_vta_coded coded = *known;
-    coded.codes =
-        tn_add_node(c, (tn_node){view->op, coded.codes->dtype, view->shape, TN_NODES(c, coded.codes), view->attr});
+    coded.codes = tn_add_node(c, (tn_node){view->op, coded.codes->dtype, view->shape, TN_NODES(c, coded.codes),
+                                           view->attrs, .label = view->label});
     remember(c, q, view, coded);
 }
 

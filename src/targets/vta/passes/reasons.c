@@ -11,7 +11,7 @@ void tn_vta_note(tn_ctx *c, tn_vta_mapping *mapping, const char *layer, const ch
 static const char *general_reason(tn_ctx *c, const tn_node *n) {
     if (n->graph->outer) return "it is inside a loop or a branch";
     if (n->op == &tn_op_map) return "its formula is not one that VTA's ALU can compute exactly, or in 8 bits";
-    return tn_format(c, "VTA has no instruction for %s", n->attr.label ? n->attr.label : n->op->name);
+    return tn_format(c, "VTA has no instruction for %s", n->label ? n->label : n->op->name);
 }
 
 /* The earliest member speaks for a group, but a view only if nothing else does. */

@@ -7,7 +7,7 @@ static const double max_bytes = 0x1p28;
 
 bool tn_vta_has_window(const tn_node *n) {
     if (n->op != &tn_op_reduce) return n->op == &tn_op_conv || n->op == &tn_op_matmul || n->op == &tn_op_pool;
-    return tn_rank(n) == 4 && n->attr.ints.len == 2 && n->attr.ints.v[0] == 2;
+    return tn_rank(n) == 4 && tn_reduced_axes(n).len == 2 && tn_reduced_axes(n).v[0] == 2;
 }
 
 static tn_window plain_window(tn_ctx *c, int64_t height, int64_t width) {
@@ -19,7 +19,7 @@ static tn_window window_of(tn_ctx *c, const tn_node *n) {
     tn_exprs x = n->in.v[0]->shape;
     if (n->op == &tn_op_reduce) return plain_window(c, x.v[2]->value.i, x.v[3]->value.i);
     if (n->op == &tn_op_matmul) return plain_window(c, 1, 1);
-    const tn_window *w = n->attr.window;
+    const tn_window *w = tn_window_of(n);
     if (w->size.len == 2) return *w;
     tn_expr *none = tn_index(c, 0);
     return (tn_window){TN_INTS(c, 1, w->size.v[0]), TN_INTS(c, 1, w->stride.v[0]), TN_INTS(c, 1, w->dilation.v[0]),
@@ -69,7 +69,7 @@ static const char *study_weights(tn_ctx *c, const tn_vta_config *config, const t
     if (weights->op != &tn_op_constant) return "its weights are not constant, and VTA's are laid out at compile time";
     if (is_dense && tn_rank(weights) != 2) return "its weights are a batch of matrices";
     site->outputs = weights->shape.v[is_dense]->value.i;
-    site->groups = is_dense ? 1 : n->attr.integer;
+    site->groups = is_dense ? 1 : tn_conv_of(n)->groups;
     site->terms = tn_static_count(c, weights) / site->outputs;
     site->kind = is_dense ? "dense" : site->groups > 1 && tn_is_int(weights->shape.v[1], 1) ? "depthwise" : "conv";
 
@@ -115,7 +115,7 @@ bool tn_vta_is_padded(const tn_vta_site *site) {
 
 tn_value tn_vta_weight(const tn_vta_site *site, int64_t output, int64_t term) {
     int64_t at = site->form == TN_VTA_ROWS ? term * site->outputs + output : output * site->terms + term;
-    return tn_get_value(site->weights->dtype, site->weights->attr.data, at);
+    return tn_get_value(site->weights->dtype, tn_constant_of(site->weights)->data, at);
 }
 
 static tn_node *as_images(tn_ctx *c, tn_vta_form form, tn_node *x) {
@@ -139,21 +139,26 @@ static bool loads_can_pad(const tn_window *w) {
     return true;
 }
 
-static void pad_on_cpu(tn_ctx *c, tn_node *n, int64_t code) {
-    tn_window w = *n->attr.window;
+/* Gives the window, less its padding. */
+static const tn_window *pad_on_cpu(tn_ctx *c, tn_node *n, tn_window w, int64_t code) {
     tn_exprs none = tn_exprs_from_ints(c, TN_INTS(c, 0, 0));
     n->in.v[0] = tn_pad(c, n->in.v[0], tn_exprs_join(c, none, w.pad_before), tn_exprs_join(c, none, w.pad_after),
                         tn_scalar(c, TN_I8, (double)code));
     w.pad_before = w.pad_after = none;
-    n->attr.window = tn_copy(c, &w, sizeof w);
+    return tn_copy(c, &w, sizeof w);
 }
 
 tn_node *tn_vta_add_layer(tn_ctx *c, const tn_vta_site *site, tn_vta_layer layer, tn_vta_inputs in, tn_dtype dtype) {
     layer.groups = site->groups;
-    tn_node n = {&tn_op_vta_layer, dtype, image_shape(c, site->form, site->shape),
+    tn_vta_layer_attrs attrs = {tn_copy(c, &layer, sizeof layer), site->window};
+    tn_node n = {&tn_op_vta_layer,
+                 dtype,
+                 image_shape(c, site->form, site->shape),
                  TN_NODES(c, as_images(c, site->form, in.x)),
-                 .attr = {.window = site->window, .data = tn_copy(c, &layer, sizeof layer), .label = site->kind}};
+                 &attrs,
+                 .label = site->kind};
     if (in.operand) TN_PUSH(c, n.in, as_images(c, site->form, tn_broadcast(c, in.operand, site->shape)));
-    if (tn_vta_is_padded(site) && (in.padding || !loads_can_pad(site->window))) pad_on_cpu(c, &n, in.padding);
+    if (tn_vta_is_padded(site) && (in.padding || !loads_can_pad(site->window)))
+        attrs.window = pad_on_cpu(c, &n, *site->window, in.padding);
     return from_images(c, site, tn_add_node(c, n));
 }

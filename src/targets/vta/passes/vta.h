@@ -4,7 +4,7 @@
 #define TN_TARGETS_VTA_PASSES_VTA_H
 
 #include "passes/quantize/numbers.h"
-#include "runtime/devices/vta/isa.h"
+#include "targets/vta/passes/layer.h"
 
 typedef struct {
     tn_vta_config config;
@@ -24,8 +24,13 @@ void tn_block_for_vta(tn_ctx *c, tn_graph *graph, tn_vta_mapping *mapping);
 void tn_explain_vta_fallbacks(tn_ctx *c, tn_graph *graph, const tn_vta_mapping *mapping);
 
 /* A layer whose tensors are int8 [batch blocks, bytes of each number, channel blocks, height, width, batch, block]. Its
- * attributes are the layer's. ints: the channels of its input and its result. */
-extern const tn_op tn_op_vta_stream;
+ * attributes are the layer's. */
+typedef struct {
+    const tn_vta_layer *layer;
+    const tn_window *window;
+    int64_t in_channels, out_channels; /* before they were padded to whole blocks */
+} tn_vta_stream_attrs;
+TN_DECLARE_OP(vta_stream)
 
 /* A layer of the model may be several nodes. A reason for any of them stands. */
 void tn_vta_note(tn_ctx *c, tn_vta_mapping *mapping, const char *layer, const char *verdict);

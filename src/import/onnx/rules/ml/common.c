@@ -21,7 +21,7 @@ tn_floats tn_ml_tensor_values(tn_ctx *c, const tn_node *tensor) {
     if (count > TN_MAX_DIM) tn_fail(c, TN_UNSUPPORTED, "an attribute has %" PRId64 " values, which is too many", count);
     tn_floats values = {TN_NEW(c, double, count), (int)count};
     for (int i = 0; i < count; i++)
-        values.v[i] = tn_convert(TN_F64, tensor->dtype, tn_get_value(tensor->dtype, tensor->attr.data, i)).f;
+        values.v[i] = tn_convert(TN_F64, tensor->dtype, tn_get_value(tensor->dtype, tn_constant_of(tensor)->data, i)).f;
     return values;
 }
 

@@ -146,7 +146,7 @@ static tn_node *import_label_encoder(tn_ctx *c, tn_onnx_call *op) {
     tn_dtype real = x->dtype == TN_F64 || keys->dtype == TN_F64 ? TN_F64 : TN_F32;
     tn_ints list = {0};
     for (int64_t i = 0; i < keys->shape.v[0]->value.i; i++) {
-        tn_value key = tn_get_value(keys->dtype, keys->attr.data, i);
+        tn_value key = tn_get_value(keys->dtype, tn_constant_of(keys)->data, i);
         TN_PUSH(c, list, is_float ? tn_order_key(c, real, key.f) : key.i);
     }
     if (is_float) x = tn_order_keys(c, tn_cast_node(c, real, x));
