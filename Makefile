@@ -71,7 +71,7 @@ test-full: all unit-tests foreign-packages $(VENV)/has-test-packages
 	$(PYTEST) $(IN_PARALLEL)
 
 test-onnx: all $(VENV)/has-test-packages
-	$(PYTEST)/test_backend_suite.py -s -k whole_suite --suite-target cpu
+	$(PYTEST)/onnx_format/test_backend_suite.py -s -k whole_suite --suite-target cpu
 
 unit-tests: test-packages
 	@$(call configure,$(BUILD))

@@ -4,7 +4,7 @@
     python3 bench/gpu/run.py
 
 It needs CMake, a C compiler, NumPy and PyTorch, and no network. The tests are small versions of the networks, and then
-tests/python/test_cuda*.py if pytest, onnx and onnxruntime are installed. The exit status is 1 if any answer is wrong.
+tests/python/targets/test_cuda*.py if pytest, onnx and onnxruntime are installed. The exit status is 1 if any answer is wrong.
 """
 
 import argparse
@@ -72,9 +72,9 @@ def use_pytorchs_nvrtc() -> None:
 
 def run_pytest() -> bool:
     if missing := [name for name in ("pytest", "onnx", "onnxruntime") if not find_spec(name)]:
-        print(f"Skipped tests/python/test_cuda*.py, which need {', '.join(missing)}")
+        print(f"Skipped tests/python/targets/test_cuda*.py, which need {', '.join(missing)}")
         return True
-    files = sorted(ROOT.glob("tests/python/test_cuda*.py"))
+    files = sorted(ROOT.glob("tests/python/targets/test_cuda*.py"))
     return subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "not full", *files], cwd=ROOT).returncode == 0
 
 

@@ -14,7 +14,7 @@ import onnx
 from PIL import Image
 
 TESTS = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(TESTS / "python"))
+sys.path[:0] = [str(TESTS / "python" / folder) for folder in ("support", "cli", "onnx_format")]
 
 
 def onnx_models():

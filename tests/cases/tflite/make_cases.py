@@ -19,7 +19,7 @@ import numpy as np
 from tflite_runtime.interpreter import Interpreter, OpResolverType
 
 HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parents[1] / "python"))
+sys.path.insert(0, str(HERE.parents[1] / "python/support"))
 
 import arithmetic_cases  # noqa: E402, F401
 import detection_cases  # noqa: E402, F401

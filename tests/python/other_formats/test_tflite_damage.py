@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 import pytest
-from test_tflite_operators import CASES, FILES
+from tflite_cases import CASES, FILES
 from tflite_writer import Model, flatbuffer
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-CASES = Path(__file__).resolve().parents[1] / "cases/mxnet/cases.json.xz"
+CASES = Path(__file__).resolve().parents[2] / "cases/mxnet/cases.json.xz"
 TYPES = ["float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool"]
 YOLO = "models/mxnet/noweights_mobileface_yolov3-symbol.json"
 

@@ -9,7 +9,6 @@ import graphdef
 import numpy as np
 import pytest
 import tiny_models
-from boards import needs_arm_tools, serial_port
 from helpers import (
     COMMAND,
     ROOT,
@@ -26,6 +25,7 @@ from servers import Farm
 from stand_ins import make_gpu
 
 import tenon as library
+from boards import needs_arm_tools, serial_port
 
 EXAMPLES = ROOT / "examples"
 

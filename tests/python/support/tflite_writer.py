@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-BUILTINS_SOURCE = Path(__file__).resolve().parents[2] / "src/import/tflite/builtins.c"
+BUILTINS_SOURCE = Path(__file__).resolve().parents[3] / "src/import/tflite/builtins.c"
 BUILTINS = " ".join(re.findall(r'^ +"([A-Z0-9_ ]+)"', BUILTINS_SOURCE.read_text(), re.M)).split()
 TYPES = ["float32", "float16", "int32", "uint8", "int64", "string", "bool", "int16", "complex64", "int8", "float64"]
 TYPES += ["complex128", "uint64", "resource", "variant", "uint32", "uint16", "int4"]

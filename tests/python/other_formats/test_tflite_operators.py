@@ -1,24 +1,15 @@
 """Every TFLite operator against TFLite's own results, which tests/cases/tflite/make_cases.py stored."""
 
-import io
-import os
 import re
-import tarfile
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_outputs_close, load_arrays
+from helpers import ROOT, assert_outputs_close
+from tflite_cases import CASES, FILES, arrays
 
-with tarfile.open(os.environ.get("TFLITE_CASES", ROOT / "tests/cases/tflite/cases.tar.gz")) as archive:
-    FILES = {member.name: archive.extractfile(member).read() for member in archive}
-CASES = sorted({name.split("/")[0] for name in FILES})
 # TFLite 2.14 has no result to store for these.
 TESTED_ELSEWHERE = {"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "STABLEHLO_COMPOSITE"}
 QUICK_ON_CPU = ["any_size_int8", "products_int8", "tied_and_absent_detections_regular"]
-
-
-def arrays(case, name):
-    return load_arrays(io.BytesIO(FILES[f"{case}/{name}.npz"]))
 
 
 def write_model(tenon, case):

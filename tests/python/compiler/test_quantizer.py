@@ -5,11 +5,11 @@ import pty
 
 import numpy as np
 import pytest
-from boards import needs_arm_tools
 from helpers import labelled_set, make_model, node, random_floats, run_onnxruntime, save_arrays
 from PIL import Image
 
 import tenon as library
+from boards import needs_arm_tools
 
 INT8 = ["--dtype", "int8", "--calibration"]
 

@@ -8,13 +8,14 @@ import subprocess
 import sys
 
 import pytest
-from boards import needs_arm_tools
 from helpers import COMMAND, ROOT
 from manual import PAGES, blocks, commands, headings, help_examples, prose, tenon_calls
 from manual_files import write_files
 from opencl import needs_opencl
 from servers import Farm
 from stand_ins import make_gpu
+
+from boards import needs_arm_tools
 
 # The lines that are not run, and why. A call of tenon is still parsed, and a target of make's looked up.
 NOT_RUN = {

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tiny_models
-from boards import make_firmware, needs_arm_tools, serial_port, write_model
 from helpers import (
     COMMAND,
     ROOT,
@@ -23,7 +22,9 @@ from helpers import (
     random_floats,
     save_arrays,
 )
-from test_tflite_operators import FILES, arrays
+from tflite_cases import FILES, arrays
+
+from boards import make_firmware, needs_arm_tools, serial_port, write_model
 
 pytestmark = needs_arm_tools
 

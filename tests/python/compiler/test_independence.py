@@ -6,10 +6,10 @@ accuracy."""
 
 import numpy as np
 import pytest
-from boards import build_export
 from helpers import make_model, node, random_floats, run_onnxruntime, save_arrays
 from opencl import needs_opencl
 
+from boards import build_export
 from tenon import compile as compile_model
 
 F = np.float32

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from boards import run_export
 from helpers import make_model, node, random_floats
 from onnx import TensorProto
 from opencl import needs_opencl
+
+from boards import run_export
 
 H, F = np.float16, np.float32
 WAYS = [

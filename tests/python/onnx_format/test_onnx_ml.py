@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-from boards import run_export
 from helpers import assert_outputs_close, node, random_floats, run_onnxruntime
 from ml_models import FEATURES, labels, ml_node, normal, one_of_each, samples, support_vectors
 from onnx import helper, numpy_helper
@@ -11,6 +10,7 @@ from onnx_cases import INTERP, assert_matches_onnxruntime, untyped_model
 from stand_ins import KINDS, make_gpu
 
 import tenon as library
+from boards import run_export
 from tenon import backend
 
 X = random_floats(40, FEATURES, seed=5)

@@ -10,13 +10,13 @@ import mxnet_files
 import numpy as np
 import pytest
 import tflite_recent
-from boards import needs_arm_tools, run_export
 from helpers import COMMAND, ROOT, assert_outputs_close, call, make_model, node, random_floats
 from onnx_cases import INTERP, body, untyped_model
 from opencl import needs_opencl
 from stand_ins import make_gpu
 
 import tenon as library
+from boards import needs_arm_tools, run_export
 
 COUNT, ITERATIONS = 2000, 3
 # Five standard errors of a mean or a correlation, over that many draws.

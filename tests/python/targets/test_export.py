@@ -6,11 +6,12 @@ import subprocess
 import numpy as np
 import pytest
 import tiny_models
-from boards import STRICT, needs_arm_tools, run_export, write_model
 from helpers import assert_outputs_close, make_model, node, random_floats
 from onnx_cases import body, untyped_model
-from test_tflite_operators import CASES, FILES, arrays
+from tflite_cases import CASES, FILES, arrays
 from tflite_writer import Model
+
+from boards import STRICT, needs_arm_tools, run_export, write_model
 
 
 def check(tenon, case, *options, **how):

@@ -5,9 +5,10 @@ TFLite's own kernels overflow or abort on these, so the expected values are the 
 
 import numpy as np
 import pytest
-from boards import needs_arm_tools
 from opencl import needs_opencl
 from tflite_writer import VALID, Model
+
+from boards import needs_arm_tools
 
 USUAL = 0.05
 OPERATORS = {

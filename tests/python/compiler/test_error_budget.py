@@ -6,10 +6,10 @@ import timeit
 import numpy as np
 import pytest
 import sentences
-from boards import needs_arm_tools
 from helpers import make_model, node, random_floats, run_onnxruntime, save_arrays
 
 import tenon as library
+from boards import needs_arm_tools
 
 full = pytest.mark.full
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -4,10 +4,10 @@ The terms are mostly equal, as in a blank page, so that rounding errors all lean
 
 import numpy as np
 import pytest
-from boards import run_export
 from helpers import make_model, node
 from opencl import needs_opencl
 
+from boards import run_export
 from tenon import compile as compile_model
 
 F, MILLION = np.float32, 1 << 20
