@@ -4,7 +4,8 @@
     python3 bench/gpu/run.py
 
 It needs CMake, a C compiler, NumPy and PyTorch, and no network. The tests are small versions of the networks, and then
-tests/python/targets/test_cuda*.py if pytest, onnx and onnxruntime are installed. The exit status is 1 if any answer is wrong.
+tests/python/targets/test_cuda*.py if pytest, onnx and onnxruntime are installed. The exit status is 1 if any answer is
+wrong.
 """
 
 import argparse

@@ -24,9 +24,11 @@ def may_include(folder, header):
     if used == "..":
         return False
     if header in COMPILERS_HEADERS:
-        return folder not in ("runtime", "tvm")
-    if used == "tvm" or header.startswith("tenon/tvm_compat"):
-        return folder == "tvm"
+        return folder not in ("runtime", "compat")
+    if used == "compat" or header.startswith("tenon/tvm_compat"):
+        return folder == "compat"
+    if folder == "compat" and used in FOLDERS:
+        return used == "runtime"
     return used not in FOLDERS or FOLDERS.index(used) <= FOLDERS.index(folder)
 
 
@@ -56,6 +58,7 @@ def test_a_folder_includes_only_those_above_it(folder):
         ("runtime", '#  include "support/list.h"'),
         ("runtime", "#include <tenon/compiler.h>"),
         ("cli", '#include "compat/tvm/arrays.h"'),
+        ("compat", '#include "support/list.h"'),
         ("cli", "#include <tenon/tvm_compat.h>"),
     ],
 )

@@ -48,6 +48,14 @@ static void describe_epilogue(tn_ctx *c, tn_text *key, tn_expr *value) {
              tn_dtypes[value->dtype].name);
 }
 
+/* Stored records find their kernels by this text, so it keeps the spelling that version 1 of their format has. */
+static const char *stored_name(tn_opcode op) {
+    return op == TN_DOT2         ? "dot_pairs"
+           : op == TN_DOT4       ? "dot_quads"
+           : op == TN_DOT4_MIXED ? "dot_mixed"
+                                 : tn_opcodes[op].name;
+}
+
 static void describe_stage(tn_ctx *c, tn_text *key, const tn_stage *stage) {
     const tn_node *n = stage->anchor;
     tn_print(c, key, "%s %s%s of (", n->op->name, tn_dtypes[n->dtype].name, tn_shape_text(c, n->shape));
@@ -61,7 +69,7 @@ static void describe_stage(tn_ctx *c, tn_text *key, const tn_stage *stage) {
     }
     tn_print(c, key, ")");
     tn_opcode by = tn_combine_of(n) ? tn_combine_of(n) : tn_dot_of(n).opcode;
-    if (by) tn_print(c, key, " by %s", tn_opcodes[by].name);
+    if (by) tn_print(c, key, " by %s", stored_name(by));
     const tn_window *w = tn_window_of(n);
     if (w)
         tn_print(c, key, " window %s stride %s dilation %s pads %s %s", tn_ints_text(c, w->size),
