@@ -90,6 +90,13 @@ if(CJSON_FOUND)
     target_include_directories(compiler_objects SYSTEM PRIVATE ${CJSON_INCLUDE_DIRS})
 endif()
 
+# Only xxHash's header is used, so nothing has to be linked or shipped.
+find_path(XXHASH_INCLUDE_DIR xxhash.h)
+if(XXHASH_INCLUDE_DIR)
+    set_property(SOURCE src/support/digest.c APPEND PROPERTY COMPILE_DEFINITIONS TN_HAVE_XXHASH)
+    target_include_directories(compiler_objects SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+endif()
+
 tenon_library(tenon OBJECTS $<TARGET_OBJECTS:runtime_objects> $<TARGET_OBJECTS:compiler_objects>
               $<TARGET_OBJECTS:remote_objects> LINK m ${CJSON_LDFLAGS} ${openssl_libraries})
 

@@ -20,7 +20,7 @@ MINUTES ?= 10
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 MAKEFLAGS += --no-print-directory
 
-BUILD_PACKAGES = cmake gcc libc6-dev pkg-config libzip-dev libcjson-dev libssl-dev libunistring-dev
+BUILD_PACKAGES = cmake gcc libc6-dev pkg-config libzip-dev libcjson-dev libssl-dev libunistring-dev libxxhash-dev
 BUILD_PACKAGES += libpng-dev libjpeg-dev libwebp-dev libtiff-dev libgif-dev libsndfile1-dev
 TEST_PACKAGES = libcmocka-dev libdlpack-dev g++ clang qemu-user libsimde-dev locales git openssl
 TEST_PACKAGES += gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm

@@ -9,11 +9,12 @@
 #include <unistd.h>
 
 #include "runtime/devices/program_cache.h"
+#include "support/digest.h"
 #include "support/file.h"
 
 #define SUFFIX ".tenon"
 
-enum { KEY_LENGTH = 64, DEFAULT_MEGABYTES = 4096 };
+enum { LONG_KEY_LENGTH = 64, DEFAULT_MEGABYTES = 4096 };
 
 typedef struct {
     const char *path;
@@ -21,10 +22,11 @@ typedef struct {
 } stored;
 typedef TN_LIST(stored) stored_list;
 
-/* The folder may be one that the user keeps other files in. */
+/* The folder may be one that the user keeps other files in. Release 0.1 had longer keys, and its entries must
+ * still be made private and evicted. */
 static bool is_entry(const char *name) {
     size_t digits = strspn(name, "0123456789abcdef");
-    return (digits == KEY_LENGTH && strcmp(name + digits, SUFFIX) == 0) ||
+    return ((digits == TN_DIGEST_LENGTH || digits == LONG_KEY_LENGTH) && strcmp(name + digits, SUFFIX) == 0) ||
            (digits == TN_PROGRAM_NAME_LENGTH && strcmp(name + digits, TN_PROGRAM_SUFFIX) == 0);
 }
 

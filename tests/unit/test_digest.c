@@ -2,21 +2,21 @@
 #include "runtime/checksum.h"
 #include "support/digest.h"
 
-/* Of the bytes (7 * i + 3) % 251, by Python's xxhash.xxh64 and hashlib.blake2b(digest_size=32). */
+/* Of the bytes (7 * i + 3) % 251, by Python's xxhash.xxh64 and xxhash.xxh3_128. */
 static const struct {
     int size;
     uint64_t xxh64;
-    const char *blake2b;
+    const char *xxh3;
 } vectors[] = {
-    {0, 0xef46db3751d8e999, "0e5751c026e543b2e8ab2eb06099daa1d1e5df47778f7787faab45cdf12fe3a8"},
-    {1, 0x1f25c8d0bc1f4bb6, "e88bd757ad5b9bedf372d8d3f0cf6c962a469db61a265f6418e1ffed86da29ec"},
-    {31, 0xa2aa5f33cc4a6119, "eb761e66d010cbc36adb8215c3c1681e1d5d35a86d5f4d074ffcb74e66e7234a"},
-    {32, 0x23c3c17ef790fd97, "656300678ffaf08eb513046f55da054581a34f21f3fd453641bd1e8a4ede0113"},
-    {127, 0xf53de7bfec0d7554, "7eb3d4fe699cedc52282a1c091627822fe7790ef178af8269c0261d367931246"},
-    {128, 0xa0a0ae06f88ab606, "6afdad1409d770bce274b62a69123c97c86ffb40ce9708f3ff9ae4cbba8ba080"},
-    {129, 0x8ed7d1d815851679, "69e98b10112e4b7ae396bfbddaee75cc5fe6a9dc1fffc2b11e7c0fc48de04ae5"},
-    {256, 0x88229896024c154a, "fabff1fa6173588d4cecdeade31b3237760d62664249e44f621deba4b94367ad"},
-    {100003, 0x148a2fdf3ea2c6e5, "55d39e9870161bb231cf5b00f0b53b9b200f81b551bba5efdb53f6c854389251"},
+    {0, 0xef46db3751d8e999, "99aa06d3014798d86001c324468d497f"},
+    {1, 0x1f25c8d0bc1f4bb6, "22bbb76b211a39ba13e608bc156defed"},
+    {31, 0xa2aa5f33cc4a6119, "670ee2d79d2552f8262deca043341a5b"},
+    {32, 0x23c3c17ef790fd97, "4f130f27ab6baf45d761fd22e8ad5262"},
+    {127, 0xf53de7bfec0d7554, "5209a477a7205211dabedf2b76e7984a"},
+    {128, 0xa0a0ae06f88ab606, "a04233e3c9599748ef7e4d57ed67de26"},
+    {129, 0x8ed7d1d815851679, "6e83694c09641bb7a28da26446fd5ab0"},
+    {256, 0x88229896024c154a, "6949c659ffb2c9bd09e7b9170a140747"},
+    {100003, 0x148a2fdf3ea2c6e5, "ed826d2b4647a0d7ae430b63a577f0c4"},
 };
 
 SANDBOXED(hashes_match_other_implementations_however_the_bytes_are_split) {
@@ -33,7 +33,7 @@ SANDBOXED(hashes_match_other_implementations_however_the_bytes_are_split) {
                 tn_digest_add(&digest, bytes + at, (size_t)tn_imin(piece, size - at));
             }
             assert_int_equal(tn_checksum_value(&sum), vectors[v].xxh64);
-            assert_string_equal(tn_digest_hex(c, &digest), vectors[v].blake2b);
+            assert_string_equal(tn_digest_hex(c, &digest), vectors[v].xxh3);
         }
     }
 }

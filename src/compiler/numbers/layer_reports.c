@@ -7,7 +7,7 @@
 #include "compiler/cache.h"
 #include "support/digest.h"
 
-enum { FIELDS = 6, DIGEST_LENGTH = 64 };
+enum { FIELDS = 6 };
 
 static const char *digest_of(tn_ctx *c, const void *bytes, size_t size) {
     tn_digest digest = tn_digest_start();
@@ -28,7 +28,7 @@ static tn_bytes packed(tn_ctx *c, tn_layer_reports reports) {
 
 static tn_layer_reports unpacked(tn_ctx *c, tn_bytes bytes) {
     tn_strings fields = {0};
-    for (const char *at = (const char *)bytes.data, *end = at + bytes.size - DIGEST_LENGTH; at < end;
+    for (const char *at = (const char *)bytes.data, *end = at + bytes.size - TN_DIGEST_LENGTH; at < end;
          at += strlen(at) + 1)
         TN_PUSH(c, fields, at);
     tn_layer_reports reports = {0};
@@ -46,9 +46,9 @@ void tn_store_layer_reports(tn_ctx *c, const char *entry, const tn_layer_reports
 bool tn_recall_layer_reports(tn_ctx *c, const char *entry, const tn_numbers *numbers) {
     if (!numbers->report) return true;
     tn_bytes bytes = entry ? tn_cache_map(c, entry) : (tn_bytes){0};
-    if (bytes.size < DIGEST_LENGTH) return false;
-    size_t size = bytes.size - DIGEST_LENGTH;
-    if (memcmp(digest_of(c, bytes.data, size), bytes.data + size, DIGEST_LENGTH) != 0) return false;
+    if (bytes.size < TN_DIGEST_LENGTH) return false;
+    size_t size = bytes.size - TN_DIGEST_LENGTH;
+    if (memcmp(digest_of(c, bytes.data, size), bytes.data + size, TN_DIGEST_LENGTH) != 0) return false;
     tn_layer_reports reports = unpacked(c, bytes);
     *numbers->report = reports;
     return !numbers->measures || !reports.len || !(reports.v[0].error < 0);
