@@ -11,42 +11,54 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-_Static_assert(sizeof(XXH3_state_t) <= sizeof(tn_digest), "a tn_digest must hold xxHash's state");
+typedef XXH3_state_t hasher;
 
-tn_digest tn_digest_start(void) {
-    tn_digest digest = {0};
-    XXH3_128bits_reset((XXH3_state_t *)digest.state);
-    return digest;
-}
+static void start(hasher *h) { XXH3_128bits_reset(h); }
+static void add(hasher *h, const void *bytes, size_t size) { XXH3_128bits_update(h, bytes, size); }
 
-void tn_digest_add(tn_digest *digest, const void *bytes, size_t size) {
-    if (size) XXH3_128bits_update((XXH3_state_t *)digest->state, bytes, size);
-}
-
-const char *tn_digest_hex(tn_ctx *c, const tn_digest *digest) {
-    XXH128_hash_t hash = XXH3_128bits_digest((const XXH3_state_t *)digest->state);
+static const char *finish(tn_ctx *c, const hasher *h) {
+    XXH128_hash_t hash = XXH3_128bits_digest(h);
     return tn_format(c, "%016" PRIx64 "%016" PRIx64, (uint64_t)hash.high64, (uint64_t)hash.low64);
 }
 
 #else
 #include "runtime/checksum.h"
 
+typedef tn_checksum hasher;
+
+static void start(hasher *h) { *h = tn_checksum_start(); }
+static void add(hasher *h, const void *bytes, size_t size) { tn_checksum_add(h, bytes, size); }
+
+static const char *finish(tn_ctx *c, const hasher *h) {
+    return tn_format(c, "%016" PRIx64 "%016" PRIx64, tn_checksum_value(h), h->size);
+}
+
+#endif
+
+/* The state is copied in and out, because C does not allow an array of bytes to be used as another type. */
+_Static_assert(sizeof(hasher) <= sizeof(tn_digest), "a tn_digest must hold the hash function's state");
+
 tn_digest tn_digest_start(void) {
+    hasher h = {0};
     tn_digest digest = {0};
-    *(tn_checksum *)digest.state = tn_checksum_start();
+    start(&h);
+    memcpy(digest.state, &h, sizeof h);
     return digest;
 }
 
 void tn_digest_add(tn_digest *digest, const void *bytes, size_t size) {
-    if (size) tn_checksum_add((tn_checksum *)digest->state, bytes, size);
+    if (!size) return;
+    hasher h;
+    memcpy(&h, digest->state, sizeof h);
+    add(&h, bytes, size);
+    memcpy(digest->state, &h, sizeof h);
 }
 
 const char *tn_digest_hex(tn_ctx *c, const tn_digest *digest) {
-    const tn_checksum *sum = (const tn_checksum *)digest->state;
-    return tn_format(c, "%016" PRIx64 "%016" PRIx64, tn_checksum_value(sum), sum->size);
+    hasher h;
+    memcpy(&h, digest->state, sizeof h);
+    return finish(c, &h);
 }
-
-#endif
 
 void tn_digest_add_field(tn_digest *digest, const void *bytes, size_t size) {
     tn_digest_add(digest, &(uint64_t){size}, sizeof(uint64_t));

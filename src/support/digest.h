@@ -8,7 +8,7 @@ enum { TN_DIGEST_LENGTH = 32 }; /* in hexadecimal digits */
 
 /* The hash function's state, which is kept out of this header because xxHash's is large. */
 typedef struct {
-    _Alignas(64) unsigned char state[640];
+    unsigned char state[640];
 } tn_digest;
 
 tn_digest tn_digest_start(void);
