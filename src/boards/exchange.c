@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "boards/line.h"
-#include "runtime/os/clock.h"
+#include "runtime/os/platform.h"
 
 enum { FIRST_WAIT_MS = 250, LONGEST_WAIT_MS = 2000, SETTLING_MS = 40 };
 

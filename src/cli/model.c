@@ -10,7 +10,7 @@
 #include "compiler/handle.h"
 #include "runtime/format.h"
 #include "runtime/model.h"
-#include "runtime/os/clock.h"
+#include "runtime/os/platform.h"
 #include "support/file.h"
 #include "support/reads.h"
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "cli/terminal.h"
-#include "runtime/os/clock.h"
+#include "runtime/os/platform.h"
 
 enum { WARM_UP_MS = 200, MEASURE_MS = 2000, FEWEST_RUNS = 3, MAX_RUNS = 1000 };
 

@@ -4,7 +4,7 @@
 #include "cli/terminal.h"
 #include "cli/tuner/report.h"
 #include "remote/build.h"
-#include "runtime/os/clock.h"
+#include "runtime/os/platform.h"
 #include "support/file.h"
 #include "support/signals.h"
 

@@ -9,7 +9,7 @@
 #include "ops/ops.h"
 #include "passes/fuse.h"
 #include "passes/passes.h"
-#include "support/dump.h"
+#include "support/file.h"
 #include "targets/cpu/backend.h"
 #include "targets/micro/exported.h"
 #include "targets/vta/backend.h"

@@ -3,7 +3,7 @@
 
 #include "ir/expr/walk.h"
 #include "ops/quant/encoded.h"
-#include "ops/quant/packed.h"
+#include "ops/quant/quantize.h"
 #include "support/map.h"
 
 /* These bound the size of a kernel's formula, and so the time to compile it and the depth of every walk over it. */

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "remote/messages.h"
-#include "remote/secret.h"
+#include "remote/tls.h"
 #include "runtime/error.h"
 
 tn_status tn_request_begin(tn_remote *remote, tn_error *err) {

@@ -1,4 +1,4 @@
-#include "remote/keeper.h"
+#include "remote/session.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 #include "remote/messages.h"
-#include "remote/worker.h"
 #include "runtime/error.h"
 
 typedef struct {

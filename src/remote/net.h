@@ -6,7 +6,7 @@
 
 #include <tenon/runtime.h>
 
-#include "runtime/os/clock.h"
+#include "runtime/os/platform.h"
 
 /* HOST:PORT, with an IPv6 host in brackets. */
 typedef struct {

@@ -1,4 +1,4 @@
-#include "remote/secret.h"
+#include "remote/tls.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -7,9 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "remote/keeper.h"
 #include "remote/messages.h"
 #include "remote/report.h"
+#include "remote/session.h"
 #include "runtime/error.h"
 
 enum { SLOTS = TN_MAX_SERVER_CONNECTIONS, PROBE_SECONDS = 120, QUEUE_POLL_MS = 10 };

@@ -2,7 +2,7 @@
 #ifndef TN_REMOTE_SERVICE_H
 #define TN_REMOTE_SERVICE_H
 
-#include "remote/secret.h"
+#include "remote/tls.h"
 
 typedef struct {
     const char *host, *key, *relay, *secret_file;

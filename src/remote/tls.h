@@ -8,6 +8,7 @@
 #include <tenon/runtime.h>
 
 #include "remote/protocol.h"
+#include "runtime/os/platform.h"
 
 /* Fails in a build without OpenSSL, where nothing else here may be called. */
 tn_status tn_tls_check_built(tn_error *err);
@@ -44,5 +45,16 @@ ssize_t tn_tls_send(tn_tls *tls, const void *bytes, size_t size);
 bool tn_tls_has_pending(const tn_tls *tls);
 /* Why this thread's last call failed, if the transport did not. */
 const char *tn_tls_problem(void);
+
+/* ---- The file that holds the secret shared by servers, relays and clients (secret.c) */
+
+typedef struct {
+    char path[TN_PLATFORM_PATH_BYTES];
+    tn_tls_context *tls; /* the caller frees it */
+    bool is_new, is_readable_by_all;
+} tn_secret;
+
+/* A NULL path is the default one. With `may_create`, a file that is missing gets a random secret. */
+tn_status tn_secret_open(const char *path, bool may_create, tn_secret *secret, tn_error *err);
 
 #endif

@@ -1,4 +1,4 @@
-#include "remote/worker.h"
+#include "remote/session.h"
 
 #include <inttypes.h>
 #include <limits.h>

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "runtime/error.h"
-#include "runtime/os/clock.h"
+#include "runtime/os/platform.h"
 #include "runtime/session.h"
 
 #define RECORD(session, kind, ...) ((session)->status = TN_ERROR((session)->err, kind, __VA_ARGS__))

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "runtime/error.h"
-#include "runtime/os/loader.h"
 #include "runtime/os/platform.h"
 #include "runtime/pool.h"
+#include "runtime/reader.h"
 
 static tn_status new_model(tn_model **model, tn_error *err) {
     if (!model) return TN_ERROR(err, TN_BAD_ARGUMENT, "there is nowhere to return the model: the pointer is NULL");

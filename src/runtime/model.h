@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "runtime/abi.h"
-#include "runtime/devices/weights.h"
+#include "runtime/devices/devices.h"
 #include "runtime/reader.h"
 
 struct tn_model {

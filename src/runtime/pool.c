@@ -8,7 +8,6 @@
 #include <string.h>
 
 #include "runtime/error.h"
-#include "runtime/os/clock.h"
 #include "runtime/os/cpu.h"
 #include "runtime/os/fork.h"
 #include "runtime/os/platform.h"

@@ -2,6 +2,7 @@
 #ifndef TN_RUNTIME_READER_H
 #define TN_RUNTIME_READER_H
 
+#include "runtime/abi.h"
 #include "runtime/manifest.h"
 #include "runtime/os/memory.h"
 
@@ -27,5 +28,14 @@ void tn_contents_free(tn_contents *contents);
 
 /* Fills in the manifest from manifest_bytes. Gives TN_BAD_MODEL or TN_NO_MEMORY, with no message. */
 tn_status tn_contents_decode_manifest(tn_contents *contents);
+
+/* ---- Loading an artifact's code, which is a shared library (os/loader.c) */
+
+/* Refuses code that this processor cannot run. */
+tn_status tn_check_processor(const tn_manifest *manifest, const char *label, tn_error *err);
+/* Checks the processor too. The program lasts until the library is unloaded. */
+tn_status tn_library_load(const tn_contents *contents, const char *label, void **library, const tn_program **program,
+                          tn_error *err);
+void tn_library_unload(void *library);
 
 #endif

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/os/clock.h"
+#include "runtime/os/platform.h"
 
 /* AddressSanitizer sees only whole chunks, unless it is told of the gaps between allocations. */
 #ifdef TN_SANITIZED_ADDRESSES

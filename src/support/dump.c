@@ -1,12 +1,11 @@
 /* Some dumps are binary and cannot start with a banner. So a hidden index lists them, as lines of a digest and a name.
  */
-#include "support/dump.h"
+#include "support/file.h"
 
 #include <string.h>
 #include <sys/stat.h>
 
 #include "support/digest.h"
-#include "support/file.h"
 
 #define INDEX_NAME ".tenon-dump"
 

@@ -43,4 +43,9 @@ const char *tn_path_join(tn_ctx *c, const char *folder, const char *name);
 const char *tn_path_folder(tn_ctx *c, const char *path);
 const char *tn_path_name(const char *path);
 
+/* ---- The files of --dump-code (dump.c) */
+
+/* Makes the folder if need be. It replaces only a file that is exactly as an earlier dump left it. */
+void tn_write_dump(tn_ctx *c, const char *folder, const char *name, const void *bytes, size_t size);
+
 #endif

@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtime/os/clock.h"
+#include "runtime/os/platform.h"
 #include "support/file.h"
 #include "support/signals.h"
 

@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/os/clock.h"
 #include "runtime/os/disk.h"
+#include "runtime/os/platform.h"
 #include "support/map.h"
 
 static const char *const prefixes[] = {[TN_UNFINISHED_FILE] = TN_UNFINISHED_PREFIX,

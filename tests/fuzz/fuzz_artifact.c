@@ -6,7 +6,7 @@
 #include "mutate.h"
 #include "runtime/checksum.h"
 #include "runtime/format.h"
-#include "runtime/os/loader.h"
+#include "runtime/reader.h"
 #include "runtime/session.h"
 
 FUZZ_MUTATE_WITH(mutate_words);

@@ -8,7 +8,7 @@
 #include "mutate.h"
 #include "remote/client.h"
 #include "remote/messages.h"
-#include "remote/worker.h"
+#include "remote/session.h"
 #include "support/file.h"
 
 FUZZ_MUTATE_WITH(mutate_words);

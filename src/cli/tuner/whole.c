@@ -2,7 +2,7 @@
  * here counts. */
 #include "cli/tuner/tuner.h"
 #include "compiler/finish.h"
-#include "runtime/os/clock.h"
+#include "runtime/os/platform.h"
 #include "support/file.h"
 
 enum { DUELS = 2, DUEL_MS = 1200, FEWEST_TURNS = 9, MAX_TURNS = 201, MAX_REMOTE_TURNS = 31, SHORT_RUN_MS = 40 };

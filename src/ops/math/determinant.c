@@ -1,4 +1,4 @@
-#include "ops/math/determinant.h"
+#include "ops/math/algebra.h"
 
 #include "ops/core/operands.h"
 

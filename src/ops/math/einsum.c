@@ -1,4 +1,4 @@
-#include "ops/math/einsum.h"
+#include "ops/math/algebra.h"
 
 #include <string.h>
 

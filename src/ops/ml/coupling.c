@@ -1,6 +1,6 @@
 /* The probabilities p minimise p'Qp, subject to a sum of 1. At the minimum, every element of Qp equals p'Qp. Each sweep
  * makes that so for one class after another, and scales p back to a sum of 1 each time. */
-#include "ops/ml/coupling.h"
+#include "ops/ml/ml.h"
 
 enum { MAX_SWEEPS = 100 };
 static const double tolerance = 0.005; /* shared among the classes */

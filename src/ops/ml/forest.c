@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "ops/core/operands.h"
-#include "ops/ml/lookup.h"
+#include "ops/ml/ml.h"
 
 int tn_find_forest_cycle(tn_ctx *c, const tn_forest *forest) {
     enum { UNSEEN, IN_FIRST_CHILD, IN_SECOND_CHILD, FINISHED };

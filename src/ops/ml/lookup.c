@@ -1,4 +1,4 @@
-#include "ops/ml/lookup.h"
+#include "ops/ml/ml.h"
 
 #include <math.h>
 #include <stdlib.h>

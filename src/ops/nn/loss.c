@@ -1,4 +1,4 @@
-#include "ops/nn/loss.h"
+#include "ops/nn/statistics.h"
 
 #include "ops/core/operands.h"
 

@@ -24,4 +24,17 @@ tn_node *tn_normalize_groups(tn_ctx *c, tn_node *x, int64_t groups, double epsil
 /* x / (bias + factor * the sum of squares over `size` neighbouring channels) ^ power. */
 tn_node *tn_local_response_norm(tn_ctx *c, tn_node *x, int64_t size, double bias, double factor, double power);
 
+/* ---- Classification losses (loss.c) */
+
+typedef struct {
+    tn_node *labels;  /* [batch, any sizes...] */
+    tn_node *weights; /* [classes], or NULL */
+    bool ignores;
+    int64_t ignored; /* a label that counts for nothing, and need not be a class */
+    enum { TN_LOSS_MEAN /* over the labels' weights */, TN_LOSS_SUM, TN_LOSS_EACH } total;
+} tn_loss;
+
+/* The negative log likelihood of the labels, from log probabilities [batch, classes, any sizes...]. */
+tn_node *tn_label_loss(tn_ctx *c, tn_node *logs, tn_loss loss);
+
 #endif

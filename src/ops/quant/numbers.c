@@ -1,7 +1,6 @@
 #include "ops/quant/numbers.h"
 
 #include "ops/core/cast.h"
-#include "ops/quant/posit.h"
 
 const tn_number_system tn_number_systems[] = {
     {"float16", TN_SYSTEM_FLOAT, 16, TN_F16},

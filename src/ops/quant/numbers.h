@@ -44,4 +44,26 @@ tn_node *tn_number_table(tn_ctx *c, const tn_number_system *system);
 /* A float tensor, encoded and decoded again. It keeps its type. */
 tn_node *tn_round_to_system(tn_ctx *c, const tn_number_system *system, tn_node *table, tn_node *x);
 
+/* ---- Rounding that reports overflow (overflow.c) */
+
+/* The least and the greatest number that a system holds. An end is infinite if no float32 overflows there. */
+typedef struct {
+    double lowest, highest;
+} tn_number_limits;
+
+tn_number_limits tn_limits_of_system(tn_ctx *c, const tn_number_system *system);
+
+/* As tn_round_to_system, but a value beyond the limits fails the run, with `message` and the current context. Masks and
+ * infinities are no overflow, and stay as they are. */
+tn_node *tn_round_or_fail(tn_ctx *c, const tn_number_system *system, tn_node *table, tn_number_limits limits,
+                          tn_node *x, const char *message);
+
+/* ---- Posits of 8 to 32 bits, as in the 2022 standard (posit.c) */
+
+/* A float32's posit, as an int32 with its sign extended. Ties go to the even code, nothing else becomes 0, what is too
+ * large becomes the largest posit, and infinities and NaN become NaR. */
+tn_expr *tn_encode_posit(tn_ctx *c, int bits, tn_expr *x);
+/* The value of such a code, with NaN for NaR. It is exact: a posit that came from a float32 has no more digits. */
+tn_expr *tn_decode_posit(tn_ctx *c, int bits, tn_expr *code);
+
 #endif

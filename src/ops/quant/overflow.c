@@ -1,6 +1,6 @@
 /* A check in the rounding formula itself would make a whole kernel's epilogue scalar. So the formula lets a value that
  * is too large pass unchanged, and a reduction then looks for any such value in the result. */
-#include "ops/quant/overflow.h"
+#include "ops/quant/numbers.h"
 
 #include <float.h>
 #include <math.h>

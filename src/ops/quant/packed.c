@@ -1,4 +1,4 @@
-#include "ops/quant/packed.h"
+#include "ops/quant/quantize.h"
 
 /* A group is cut in two or four parts, and a word takes one element of each, so a vector of words takes plain loads. */
 static tn_compute define_packed(tn_ctx *c, const tn_node *n) {

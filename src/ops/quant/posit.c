@@ -1,4 +1,4 @@
-#include "ops/quant/posit.h"
+#include "ops/quant/numbers.h"
 
 #include <math.h>
 

@@ -28,4 +28,15 @@ tn_node *tn_subtract_zero_point(tn_ctx *c, tn_node *codes, tn_node *zero_point);
 /* Such a product of operands with two scales, as codes of the zero point's type. The multiplier is a float32. */
 tn_node *tn_requantize(tn_ctx *c, tn_node *sums, tn_node *a_scale, tn_node *b_scale, tn_quantization to);
 
+/* ---- Packing small integers into an int32, as the operands of dot4 and dot2 (packed.c) */
+
+typedef struct {
+    tn_opcode dot;
+    int64_t axis, group_size, offset;
+} tn_packed_attrs;
+TN_DECLARE_OP(packed)
+
+/* Packs x - offset along an axis of fixed size, each group of it apart. A group is filled up with zeros. */
+tn_node *tn_pack_for_dot(tn_ctx *c, tn_opcode dot, tn_node *x, int axis, int64_t groups, int64_t offset);
+
 #endif

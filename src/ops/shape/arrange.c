@@ -1,4 +1,4 @@
-#include "ops/shape/arrange.h"
+#include "ops/shape/shaping.h"
 
 #include "ops/core/operands.h"
 

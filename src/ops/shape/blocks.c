@@ -1,4 +1,4 @@
-#include "ops/shape/blocks.h"
+#include "ops/shape/indexing.h"
 
 #include "ir/print.h"
 #include "runtime/manifest.h"

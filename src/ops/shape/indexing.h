@@ -36,4 +36,32 @@ tn_node *tn_total_segments(tn_ctx *c, tn_node *x, tn_node *labels, tn_expr *coun
 tn_node *tn_not_negative(tn_ctx *c, tn_node *indices);
 tn_node *tn_checked_divisor(tn_ctx *c, tn_node *divisor);
 
+/* ---- StridedSlice: NumPy's indexing with ranges, integers, new axes and an ellipsis (strided.c) */
+
+/* Entry i of the index is begin[i]:end[i]:strides[i], unless bit i of a mask says otherwise. */
+typedef struct {
+    tn_node *begin, *end, *strides; /* lists of signed integers, all of one fixed length */
+    uint64_t begin_mask, end_mask;  /* that bound is left out */
+    uint64_t ellipsis_mask;         /* it stands for the axes that no other entry does. Without one, they come last */
+    uint64_t new_axis_mask;         /* it adds an axis of size 1 */
+    uint64_t shrink_axis_mask;      /* it is just begin[i], which must be in range, and removes the axis */
+} tn_strided_index;
+
+tn_node *tn_strided_slice(tn_ctx *c, tn_node *x, tn_strided_index index);
+
+/* ---- SpaceToBatch and BatchToSpace, on [batch, spatial axes..., any others] (blocks.c) */
+
+/* Each list has an item for each spatial axis. The margins are padding on the way to the batch, and cropped on return.
+ */
+typedef struct {
+    tn_exprs size, before, after;
+} tn_blocks;
+
+/* From a model's operands: integers of the shapes [axes] and [axes, 2]. */
+tn_blocks tn_blocks_of(tn_ctx *c, tn_node *sizes, tn_node *margins);
+
+/* The filler has one element. The old batch is the inner part of the new. */
+tn_node *tn_space_to_batch(tn_ctx *c, tn_node *x, tn_blocks blocks, tn_node *filler);
+tn_node *tn_batch_to_space(tn_ctx *c, tn_node *x, tn_blocks blocks);
+
 #endif

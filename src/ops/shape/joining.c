@@ -1,4 +1,4 @@
-#include "ops/shape/joining.h"
+#include "ops/shape/shaping.h"
 
 #include "ops/core/operands.h"
 

@@ -3,7 +3,7 @@
 #include "ops/core/operands.h"
 #include "ops/math/scan.h"
 #include "ops/nn/statistics.h"
-#include "ops/shape/joining.h"
+#include "ops/shape/shaping.h"
 
 static tn_node *flat_data(tn_ctx *c, tn_node *x) {
     tn_expr *count = tn_element_count(c, x->shape);

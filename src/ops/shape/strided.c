@@ -1,4 +1,4 @@
-#include "ops/shape/strided.h"
+#include "ops/shape/indexing.h"
 
 #include "ir/print.h"
 #include "ops/shape/shaping.h"

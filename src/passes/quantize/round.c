@@ -6,7 +6,7 @@
 #include <math.h>
 
 #include "ir/graph/copy.h"
-#include "ops/quant/overflow.h"
+#include "ops/quant/numbers.h"
 #include "passes/quantize/numbers.h"
 #include "passes/rewrite.h"
 

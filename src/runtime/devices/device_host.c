@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/devices/weights.h"
+#include "runtime/devices/devices.h"
 #include "runtime/error.h"
-#include "runtime/os/clock.h"
+#include "runtime/os/platform.h"
 #include "runtime/session.h"
 
 enum { MAX_COPIES = 1 << 16 };

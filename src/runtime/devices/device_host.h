@@ -2,8 +2,25 @@
 #ifndef TN_RUNTIME_DEVICES_DEVICE_HOST_H
 #define TN_RUNTIME_DEVICES_DEVICE_HOST_H
 
-#include "runtime/devices/device_tensor.h"
+#include <stdatomic.h>
+
+#include "runtime/devices/devices.h"
+#include "runtime/manifest.h"
 #include "runtime/os/memory.h"
+
+/* ---- The state behind a public tn_device_tensor (device_tensor.c) */
+
+typedef struct tn_device_tensor_state {
+    atomic_int references; /* the caller's, and one for each place that holds it */
+    tn_device_tensor_info info;
+    int64_t shape[TN_MAX_RANK];
+    tn_device_buffer buffer;
+} tn_device_tensor_state;
+
+/* Makes *holder a reference to the tensor, and drops the one that it was. Either may be NULL. */
+void tn_device_tensor_hold(tn_device_tensor_state **holder, tn_device_tensor_state *tensor);
+
+/* ---- Sessions (device_host.c) */
 
 /* An input or output. */
 typedef struct {

@@ -1,4 +1,4 @@
-#include "runtime/devices/device_tensor.h"
+#include "runtime/devices/device_host.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -60,4 +60,19 @@ void tn_device_release(tn_device *device, tn_device_buffer *buffer);
 tn_status tn_device_write(tn_device *device, tn_place to, const void *from, tn_error *err);
 tn_status tn_device_read(tn_device *device, void *to, tn_place from, tn_error *err);
 
+/* ---- A model's program and weights on one device, shared by its sessions there (weights.c) */
+
+typedef struct tn_device_weights {
+    tn_device *device;
+    void *program;
+    tn_device_buffer weights;
+    struct tn_device_weights *next;
+} tn_device_weights;
+
+/* Builds and uploads the first time, on whichever thread comes first. The residence lasts as long as the model. */
+tn_status tn_device_weights_of(tn_model *model, tn_device *device, const tn_device_weights **device_weights,
+                               tn_error *err);
+/* With all that follow it. NULL is allowed. */
+void tn_device_weights_free(tn_device_weights *first);
+
 #endif

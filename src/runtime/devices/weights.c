@@ -1,4 +1,4 @@
-#include "runtime/devices/weights.h"
+#include "runtime/devices/devices.h"
 
 #include <stdlib.h>
 

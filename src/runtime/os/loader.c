@@ -1,4 +1,4 @@
-#include "runtime/os/loader.h"
+#include "runtime/reader.h"
 
 #include <dlfcn.h>
 #include <errno.h>

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <time.h>
 
 enum { TN_PLATFORM_PATH_BYTES = 1024 };
 
@@ -23,5 +24,11 @@ int tn_platform_memory_file(char path[TN_PLATFORM_PATH_BYTES]);
  * their ancestors. `root` is like /sys/fs/cgroup. INT_MAX if there is none. */
 int tn_cgroup_cores(const char *membership, const char *root);
 #endif
+
+static inline int64_t tn_clock_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
 
 #endif

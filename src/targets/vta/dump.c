@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "runtime/devices/vta/simulator.h"
-#include "support/dump.h"
+#include "support/file.h"
 #include "support/map.h"
 #include "targets/vta/backend.h"
 

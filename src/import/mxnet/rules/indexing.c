@@ -1,8 +1,8 @@
 /* Picking elements by positions that come from the data. MXNet usually keeps those as floats. */
 #include "import/mxnet/rule.h"
-#include "ops/shape/arrange.h"
 #include "ops/shape/compact.h"
 #include "ops/shape/scatter.h"
+#include "ops/shape/shaping.h"
 
 typedef enum { CLIP, WRAP, RAISE } out_of_range;
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "import/mxnet/scope.h"
-#include "ops/shape/arrange.h"
+#include "ops/shape/shaping.h"
 
 /* A size that is left open is 0, but -1 in NumPy's operators. */
 static tn_node *fill(tn_ctx *c, tn_mx_call *op, tn_dtype dtype, double value) {

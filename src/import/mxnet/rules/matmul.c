@@ -1,6 +1,6 @@
 /* Products of matrices. */
 #include "import/mxnet/rule.h"
-#include "ops/math/einsum.h"
+#include "ops/math/algebra.h"
 
 static tn_node *import_fully_connected(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0];

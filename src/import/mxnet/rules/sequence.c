@@ -3,7 +3,7 @@
 
 #include "import/mxnet/scope.h"
 #include "ops/nn/recurrent.h"
-#include "ops/shape/arrange.h"
+#include "ops/shape/shaping.h"
 
 /* ---- Sequences are [steps, batch, ...], or if the axis is 1, [batch, steps, ...]. */
 

@@ -1,9 +1,7 @@
 /* Sums and products that are neither plain reductions nor plain matrix products. */
+#include "ops/math/algebra.h"
 #include "import/onnx/rule.h"
-#include "ops/math/determinant.h"
-#include "ops/math/einsum.h"
 #include "ops/math/scan.h"
-#include "ops/nn/loss.h"
 #include "ops/nn/statistics.h"
 
 static tn_node *import_scan(tn_ctx *c, tn_onnx_call *op) {

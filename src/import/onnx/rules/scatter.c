@@ -3,7 +3,7 @@
 
 #include "import/onnx/rule.h"
 #include "ops/nn/sliding.h"
-#include "ops/shape/arrange.h"
+#include "ops/shape/shaping.h"
 #include "runtime/manifest.h"
 
 static tn_scatter_mode read_mode(tn_ctx *c, tn_onnx_call *op) {

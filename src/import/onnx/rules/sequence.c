@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "import/onnx/scope.h"
-#include "ops/shape/joining.h"
+#include "ops/shape/shaping.h"
 
 /* The most parts of a split that are kept as a list: of fixed and different sizes, which only a list can keep known,
  * and of any others. */

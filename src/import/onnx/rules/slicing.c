@@ -1,6 +1,6 @@
 /* Taking parts of tensors, and joining and padding them. */
 #include "import/onnx/rule.h"
-#include "ops/shape/joining.h"
+#include "ops/shape/shaping.h"
 #include "runtime/manifest.h"
 
 /* A required list that later opsets made an input. */

@@ -1,7 +1,6 @@
 /* Products, and the diagonals of matrices. */
 #include "import/tensorflow/rule.h"
-#include "ops/math/determinant.h"
-#include "ops/math/einsum.h"
+#include "ops/math/algebra.h"
 #include "ops/shape/indexing.h"
 #include "runtime/manifest.h"
 

@@ -1,6 +1,6 @@
 /* Making tensors, asking for their shapes, and changing those. */
 #include "import/tensorflow/rule.h"
-#include "ops/shape/arrange.h"
+#include "ops/shape/shaping.h"
 
 /* Text may be there for an Assert, so it is only an error to compute with it. */
 static tn_node *import_constant(tn_ctx *c, tn_tf_call *op) {

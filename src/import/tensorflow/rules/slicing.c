@@ -1,8 +1,7 @@
 /* Cutting, padding, reordering and gathering. */
 #include "import/tensorflow/rule.h"
-#include "ops/shape/arrange.h"
 #include "ops/shape/indexing.h"
-#include "ops/shape/strided.h"
+#include "ops/shape/shaping.h"
 
 enum { MAX_PARTS = 1 << 14 };
 

@@ -2,7 +2,7 @@
  * has them last is transposed on the way in and out, which the choice of layouts makes free. */
 #include "import/tensorflow/rule.h"
 #include "ops/nn/sliding.h"
-#include "ops/shape/blocks.h"
+#include "ops/shape/indexing.h"
 #include "ops/vision/pixels.h"
 
 static tn_node *to_planes(tn_ctx *c, tn_tf_call *op, tn_node *x, int least_axes, int max_axes) {

@@ -1,8 +1,8 @@
 /* Reading and writing at positions that come from the data. */
 #include "import/tflite/rule.h"
-#include "ops/shape/arrange.h"
 #include "ops/shape/compact.h"
 #include "ops/shape/indexing.h"
+#include "ops/shape/shaping.h"
 
 static tn_node *import_gather(tn_ctx *c, tn_tflite_call *op) {
     tn_node *data = op->in.v[0], *picks = tn_not_negative(c, op->in.v[1]);

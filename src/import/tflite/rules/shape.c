@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "import/tflite/rule.h"
-#include "ops/shape/blocks.h"
 #include "ops/shape/indexing.h"
 
 static tn_node *list_of(tn_ctx *c, const tn_tflite_call *op, tn_exprs sizes) {

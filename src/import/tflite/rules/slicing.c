@@ -1,8 +1,7 @@
 /* Cutting, padding and reversing. */
 #include "import/tflite/rule.h"
-#include "ops/shape/arrange.h"
 #include "ops/shape/indexing.h"
-#include "ops/shape/strided.h"
+#include "ops/shape/shaping.h"
 
 static tn_node *import_slice(tn_ctx *c, tn_tflite_call *op) {
     return tn_slice_sized(c, op->in.v[0], op->in.v[1], op->in.v[2]);

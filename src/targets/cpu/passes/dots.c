@@ -2,7 +2,7 @@
  * just as exactly. So a product of quantized codes has both its operands packed along what it sums. */
 #include <string.h>
 
-#include "ops/quant/packed.h"
+#include "ops/quant/quantize.h"
 #include "passes/fuse.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "import/onnx/rules/ml/common.h"
-#include "ops/ml/lookup.h"
+#include "ops/ml/ml.h"
 
 /* `values` has one for all the features, or one for each, which are along x's last axis. */
 static tn_node *for_each_feature(tn_ctx *c, tn_node *values, const tn_node *x, const char *name) {

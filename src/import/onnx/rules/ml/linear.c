@@ -1,6 +1,6 @@
 /* Linear models and support vector machines. */
 #include "import/onnx/rules/ml/common.h"
-#include "ops/ml/coupling.h"
+#include "ops/ml/ml.h"
 #include "ops/nn/activation.h"
 
 /* Each sample's dot product with each row of a matrix. */
