@@ -3,7 +3,6 @@
 
 #include "ops/ops.h"
 #include "targets/cpu/derived.h"
-#include "targets/cpu/forest.h"
 #include "targets/cpu/plan.h"
 
 /* Less work than this, in cycles, is done before another thread would have started on it. */

@@ -1,7 +1,7 @@
-#include "targets/cpu/epilogue.h"
-
+/* The parts of an epilogue that the CPU templates share: starting from the bias, prefetching, and the store. */
 #include "ir/expr/walk.h"
 #include "targets/cpu/template.h"
+#include "targets/cpu/vector.h"
 
 static tn_expr *drop_addition(tn_ctx *c, tn_expr *e, void *state) {
     (void)c;

@@ -1,7 +1,9 @@
-/* The default mapping, which can run any formula: elementwise work, movement, and reductions of rows (softmax, norms).
+/* The fallback template, which runs any formula: elementwise operators, data movement, and row reductions such as
+ * softmax and normalization.
  *
- * The axes along which the folds vary are the outer ones; the folds are computed inside those, and then the inner axes
- * are run. Vectors go either across one outer axis throughout, or along a reduced axis and then an inner one. */
+ * The outer axes are those that the reductions' results depend on. For each position on them, the reductions are
+ * computed first, and then the loops over the remaining, inner axes. A cost model chooses what to vectorize: either one
+ * outer axis for everything, or one reduction axis and then one inner axis. */
 #include <math.h>
 
 #include "ir/expr/walk.h"
@@ -13,17 +15,17 @@ enum { NO_AXIS = -1 };
 
 typedef struct {
     tn_compute d;
-    tn_expr *place; /* where the value is stored */
+    tn_expr *place; /* the destination, as a load */
     tn_region region;
     int lanes;
     tn_ints outer, inner;
-    int across, along, within; /* the vector's outer, reduced and inner axes */
-    double cycles;             /* for each position on the outer axes */
-    tn_exprs vars, values;     /* what is bound so far */
+    int outer_axis, reduction_axis, inner_axis; /* the outer, reduction and inner axis that is vectorized, or NO_AXIS */
+    double cycles;                              /* estimated for one position on the outer axes */
+    tn_exprs vars, values;                      /* the substitutions for the loops and reductions emitted so far */
 } mapping;
 
-/* The cost of each element, with a vector along `var`, or with none if that is NULL. */
-static double price(tn_ctx *c, const mapping *m, tn_expr *e, tn_expr *place, tn_expr *var, tn_expr *extent) {
+/* Estimates the cost per element when `var` is vectorized, or for scalar code if it is NULL. */
+static double element_cost(tn_ctx *c, const mapping *m, tn_expr *e, tn_expr *place, tn_expr *var, tn_expr *extent) {
     if (!var) return 1 + tn_cost(c, e) + (place != NULL);
     if (tn_is_const(var)) return INFINITY;
     int64_t length = tn_imax(tn_estimate_size(c, extent), 1);
@@ -35,16 +37,16 @@ static double price(tn_ctx *c, const mapping *m, tn_expr *e, tn_expr *place, tn_
     return cost * (double)tn_ceil_div(length, m->lanes) / (double)length;
 }
 
-static double price_reductions(tn_ctx *c, const mapping *m, tn_expr *var, tn_expr *extent) {
+static double reductions_cost(tn_ctx *c, const mapping *m, tn_expr *var, tn_expr *extent) {
     double cost = 0;
-    TN_EACH (reduction, m->d.reductions) cost += price(c, m, reduction.value, NULL, var, extent);
+    TN_EACH (reduction, m->d.reductions) cost += element_cost(c, m, reduction.value, NULL, var, extent);
     return cost * (double)tn_estimate_size(c, tn_element_count(c, m->d.extents));
 }
 
-static double price_value(tn_ctx *c, const mapping *m, int axis) {
+static double value_cost(tn_ctx *c, const mapping *m, int axis) {
     double count = (double)tn_estimate_size(c, tn_element_count(c, tn_exprs_pick(c, m->region.max, m->inner)));
-    if (axis == NO_AXIS) return count * price(c, m, m->d.value, m->place, NULL, NULL);
-    return count * price(c, m, m->d.value, m->place, m->d.at.v[axis], m->region.max.v[axis]);
+    if (axis == NO_AXIS) return count * element_cost(c, m, m->d.value, m->place, NULL, NULL);
+    return count * element_cost(c, m, m->d.value, m->place, m->d.at.v[axis], m->region.max.v[axis]);
 }
 
 static void consider(double cost, int axis, double *best, int *choice) {
@@ -54,31 +56,32 @@ static void consider(double cost, int axis, double *best, int *choice) {
 }
 
 static void choose_vector_axes(tn_ctx *c, mapping *m) {
-    double reducing_lanes = 10.0 * m->d.reductions.len;
-    double reductions = price_reductions(c, m, NULL, NULL), value = price_value(c, m, NO_AXIS);
+    double horizontal_cost = 10.0 * m->d.reductions.len;
+    double reductions = reductions_cost(c, m, NULL, NULL), value = value_cost(c, m, NO_AXIS);
     for (int i = m->d.over.len - 1; i >= 0; i--)
-        consider(price_reductions(c, m, m->d.over.v[i], m->d.extents.v[i]) + reducing_lanes, i, &reductions, &m->along);
+        consider(reductions_cost(c, m, m->d.over.v[i], m->d.extents.v[i]) + horizontal_cost, i, &reductions,
+                 &m->reduction_axis);
     for (int i = m->inner.len - 1; i >= 0; i--)
-        consider(price_value(c, m, (int)m->inner.v[i]), (int)m->inner.v[i], &value, &m->within);
+        consider(value_cost(c, m, (int)m->inner.v[i]), (int)m->inner.v[i], &value, &m->inner_axis);
     m->cycles = reductions + value;
     for (int i = m->outer.len - 1; i >= 0; i--) {
         int axis = (int)m->outer.v[i];
-        consider(price_reductions(c, m, m->d.at.v[axis], m->region.max.v[axis]) + price_value(c, m, axis), axis,
-                 &m->cycles, &m->across);
+        consider(reductions_cost(c, m, m->d.at.v[axis], m->region.max.v[axis]) + value_cost(c, m, axis), axis,
+                 &m->cycles, &m->outer_axis);
     }
-    if (m->across != NO_AXIS) m->along = m->within = NO_AXIS;
+    if (m->outer_axis != NO_AXIS) m->reduction_axis = m->inner_axis = NO_AXIS;
 }
 
 static mapping plan_mapping(tn_ctx *c, const tn_machine *machine, const tn_compute *d, tn_source out,
                             tn_region region) {
-    /* Every type has as many lanes as float32, so that one formula can mix them. */
+    /* Every type gets as many lanes as float32, so that one formula can mix types. */
     mapping m = {*d,
                  tn_at(c, out, d->at),
                  region,
                  tn_lanes(machine, TN_F32),
-                 .across = NO_AXIS,
-                 .along = NO_AXIS,
-                 .within = NO_AXIS};
+                 .outer_axis = NO_AXIS,
+                 .reduction_axis = NO_AXIS,
+                 .inner_axis = NO_AXIS};
     tn_ints order = tn_memory_order(c, out);
     TN_EACH (axis, order) {
         if (tn_reductions_vary(c, d, (int)axis)) TN_PUSH(c, m.outer, axis);
@@ -88,7 +91,7 @@ static mapping plan_mapping(tn_ctx *c, const tn_machine *machine, const tn_compu
     return m;
 }
 
-/* A copy of a mapping keeps its own bindings, so each strip can have one. */
+/* The lists are copied, so a binding in a copy of the mapping, as made for each strip, does not affect the original. */
 static void bind(tn_ctx *c, mapping *m, tn_expr *var, tn_expr *value) {
     m->vars = tn_exprs_join(c, m->vars, TN_EXPRS(c, var));
     m->values = tn_exprs_join(c, m->values, TN_EXPRS(c, value));
@@ -96,11 +99,11 @@ static void bind(tn_ctx *c, mapping *m, tn_expr *var, tn_expr *value) {
 
 static tn_expr *bound(tn_ctx *c, const mapping *m, tn_expr *e) { return tn_substitute(c, e, m->vars, m->values); }
 
-/* Gives how many loops it opened. */
-static int open_loops(tn_ctx *c, mapping *m, tn_ints axes, int but) {
+/* Opens a loop for each of the axes except `skipped`, and returns how many it opened. */
+static int open_loops(tn_ctx *c, mapping *m, tn_ints axes, int skipped) {
     int opened = 0;
     TN_EACH (axis, axes) {
-        if (axis == but) continue;
+        if (axis == skipped) continue;
         bind(c, m, m->d.at.v[axis], tn_add(c, m->region.first.v[axis], tn_for(c, "i", m->region.count.v[axis])));
         opened++;
     }
@@ -109,11 +112,11 @@ static int open_loops(tn_ctx *c, mapping *m, tn_ints axes, int but) {
 
 static int open_reduction(tn_ctx *c, mapping *m) {
     for (int i = 0; i < m->d.over.len; i++)
-        if (i != m->along) bind(c, m, m->d.over.v[i], tn_for(c, "r", m->d.extents.v[i]));
-    return m->d.over.len - (m->along != NO_AXIS);
+        if (i != m->reduction_axis) bind(c, m, m->d.over.v[i], tn_for(c, "r", m->d.extents.v[i]));
+    return m->d.over.len - (m->reduction_axis != NO_AXIS);
 }
 
-static tn_expr *new_total(tn_ctx *c, tn_reduction reduction, int lanes) {
+static tn_expr *new_accumulator(tn_ctx *c, tn_reduction reduction, int lanes) {
     return tn_variable(c, "total",
                        tn_splat(c, tn_reduction_identity(c, reduction.combine, reduction.result->dtype), lanes));
 }
@@ -121,20 +124,21 @@ static tn_expr *new_total(tn_ctx *c, tn_reduction reduction, int lanes) {
 static void accumulate_along(tn_ctx *c, mapping m, tn_reduction reduction, tn_expr *total, tn_expr *start,
                              tn_expr *count) {
     tn_vector v = tn_vector_at(c, m.lanes, start, count);
-    bind(c, &m, m.d.over.v[m.along], v.position);
+    bind(c, &m, m.d.over.v[m.reduction_axis], v.position);
     tn_expr *value = tn_vectorize(c, &v, bound(c, &m, reduction.value));
     value = tn_fill_unused(c, &v, value, tn_reduction_identity(c, reduction.combine, value->dtype));
     tn_assign(c, total, tn_accumulate(c, reduction.combine, total, value));
 }
 
-/* A long row takes several totals, so that no addition waits for the one before. */
+/* Emits a reduction that is vectorized along its own axis. A long one uses several accumulators, to hide the latency of
+ * the additions. */
 static tn_expr *reduce_along(tn_ctx *c, mapping m, tn_reduction reduction) {
-    tn_expr *extent = m.d.extents.v[m.along];
+    tn_expr *extent = m.d.extents.v[m.reduction_axis];
     int chains = tn_estimate_size(c, extent) >= INT64_C(8) * m.lanes ? 4 : 1;
     tn_exprs totals = {0};
-    for (int i = 0; i < chains; i++) TN_PUSH(c, totals, new_total(c, reduction, m.lanes));
+    for (int i = 0; i < chains; i++) TN_PUSH(c, totals, new_accumulator(c, reduction, m.lanes));
     tn_expr *strips = tn_div_up(c, extent, tn_index(c, (int64_t)chains * m.lanes));
-    tn_expr *terms = tn_element_count(c, tn_exprs_with(c, m.d.extents, m.along, strips));
+    tn_expr *terms = tn_element_count(c, tn_exprs_with(c, m.d.extents, m.reduction_axis, strips));
     tn_blocked_sums blocks = tn_begin_blocked_sums(c, reduction.combine, totals, terms, TN_REDUCTION_BLOCK);
     int depth = open_reduction(c, &m);
     for (tn_strips s = tn_strips_of(c, extent, chains * m.lanes); tn_next_strip(c, &s);) {
@@ -153,8 +157,9 @@ static tn_expr *reduce_along(tn_ctx *c, mapping m, tn_reduction reduction) {
     return tn_reduce_lanes(c, reduction.combine, total);
 }
 
+/* Emits a reduction in which each lane has a result of its own, or a scalar one. */
 static tn_expr *reduce_across(tn_ctx *c, mapping m, tn_reduction reduction, const tn_vector *v) {
-    tn_expr *total = new_total(c, reduction, v->lanes);
+    tn_expr *total = new_accumulator(c, reduction, v->lanes);
     tn_blocked_sums blocks = tn_begin_blocked_sums(c, reduction.combine, TN_EXPRS(c, total),
                                                    tn_element_count(c, m.d.extents), TN_REDUCTION_BLOCK);
     int depth = open_reduction(c, &m);
@@ -169,20 +174,21 @@ static void store(tn_ctx *c, const mapping *m, const tn_vector *v) {
     tn_store_vector(c, v, bound(c, m, m->place), tn_vectorize(c, v, bound(c, m, m->d.value)));
 }
 
-/* Emits the folds and the inner axes, for the outer position that `v` is at, or for a single one. */
+/* Emits the reductions and the inner loops, for one vector of outer positions or for a single position. */
 static void emit_rows(tn_ctx *c, mapping m, tn_vector v) {
     TN_EACH (reduction, m.d.reductions) {
-        tn_expr *result = m.along == NO_AXIS ? reduce_across(c, m, reduction, &v) : reduce_along(c, m, reduction);
+        tn_expr *result =
+            m.reduction_axis == NO_AXIS ? reduce_across(c, m, reduction, &v) : reduce_along(c, m, reduction);
         if (v.lanes > 1) tn_vector_bind(c, &v, reduction.result, result);
         else bind(c, &m, reduction.result, result);
     }
-    int depth = open_loops(c, &m, m.inner, m.within);
-    if (m.within == NO_AXIS) store(c, &m, &v);
+    int depth = open_loops(c, &m, m.inner, m.inner_axis);
+    if (m.inner_axis == NO_AXIS) store(c, &m, &v);
     else
-        for (tn_strips s = tn_strips_of(c, m.region.count.v[m.within], m.lanes); tn_next_strip(c, &s);) {
+        for (tn_strips s = tn_strips_of(c, m.region.count.v[m.inner_axis], m.lanes); tn_next_strip(c, &s);) {
             mapping strip = m;
-            v = tn_vector_at(c, m.lanes, tn_add(c, m.region.first.v[m.within], s.start), s.count);
-            bind(c, &strip, m.d.at.v[m.within], v.position);
+            v = tn_vector_at(c, m.lanes, tn_add(c, m.region.first.v[m.inner_axis], s.start), s.count);
+            bind(c, &strip, m.d.at.v[m.inner_axis], v.position);
             store(c, &strip, &v);
         }
     tn_end_nest(c, depth);
@@ -192,20 +198,20 @@ void tn_emit_map(tn_ctx *c, const tn_machine *machine, const tn_compute *compute
     TN_EACH (count, region.count)
         if (count->hi <= 0) return;
     mapping m = plan_mapping(c, machine, compute, out, region);
-    int depth = open_loops(c, &m, m.outer, m.across);
-    if (m.across == NO_AXIS) emit_rows(c, m, tn_vector_at(c, 1, NULL, NULL));
+    int depth = open_loops(c, &m, m.outer, m.outer_axis);
+    if (m.outer_axis == NO_AXIS) emit_rows(c, m, tn_vector_at(c, 1, NULL, NULL));
     else
-        for (tn_strips s = tn_strips_of(c, region.count.v[m.across], m.lanes); tn_next_strip(c, &s);) {
+        for (tn_strips s = tn_strips_of(c, region.count.v[m.outer_axis], m.lanes); tn_next_strip(c, &s);) {
             mapping strip = m;
-            tn_vector v = tn_vector_at(c, m.lanes, tn_add(c, region.first.v[m.across], s.start), s.count);
-            bind(c, &strip, m.d.at.v[m.across], v.position);
+            tn_vector v = tn_vector_at(c, m.lanes, tn_add(c, region.first.v[m.outer_axis], s.start), s.count);
+            bind(c, &strip, m.d.at.v[m.outer_axis], v.position);
             emit_rows(c, strip, v);
         }
     tn_end_nest(c, depth);
 }
 
-/* About `wanted`, as a multiple of the granule, and a divisor of the extent if there is one near. */
-static int64_t cut_size(const tn_expr *extent, int64_t wanted, int64_t granule) {
+/* Returns a tile size near `wanted` that is a multiple of `granule`, and that divides the extent if possible. */
+static int64_t tile_size_near(const tn_expr *extent, int64_t wanted, int64_t granule) {
     wanted = tn_round_up(wanted, granule);
     for (int64_t size = wanted; tn_is_const(extent) && 2 * size > wanted; size -= granule)
         if (extent->value.i % size == 0) return size;
@@ -213,20 +219,21 @@ static int64_t cut_size(const tn_expr *extent, int64_t wanted, int64_t granule) 
 }
 
 static tn_tiling tile_map(tn_ctx *c, const tn_machine *machine, const tn_stage *stage) {
-    const double least_cycles = 500, max_cycles = 20000, wanted_tiles = 32;
+    const double min_cycles = 500, max_cycles = 20000, wanted_tiles = 32;
     tn_exprs shape = stage->epilogue.shape;
     mapping m = plan_mapping(c, machine, &stage->epilogue, stage->out, (tn_region){.max = shape});
-    tn_ints cut = m.d.reductions.len ? m.outer : m.inner;
-    double positions = (double)tn_imax(tn_estimate_size(c, tn_element_count(c, tn_exprs_pick(c, shape, cut))), 1);
+    tn_ints tiled_axes = m.d.reductions.len ? m.outer : m.inner;
+    double positions =
+        (double)tn_imax(tn_estimate_size(c, tn_element_count(c, tn_exprs_pick(c, shape, tiled_axes))), 1);
     double cycles = fmax(m.d.reductions.len ? m.cycles * positions : m.cycles, 1);
     tn_tiling tiling = {tn_exprs_of(c, shape.v, shape.len), tn_ints_range(c, 0, shape.len), NO_AXIS, cycles};
-    if (cycles < 4 * least_cycles && tn_is_static(shape)) return tiling;
-    double wanted = fmin(fmax(cycles / wanted_tiles, least_cycles), max_cycles) * positions / cycles;
-    for (int i = cut.len - 1; i >= 0; i--) {
-        int axis = (int)cut.v[i];
-        int64_t granule = axis == m.across || axis == m.within ? 2 * m.lanes : 1,
+    if (cycles < 4 * min_cycles && tn_is_static(shape)) return tiling;
+    double wanted = fmin(fmax(cycles / wanted_tiles, min_cycles), max_cycles) * positions / cycles;
+    for (int i = tiled_axes.len - 1; i >= 0; i--) {
+        int axis = (int)tiled_axes.v[i];
+        int64_t granule = axis == m.outer_axis || axis == m.inner_axis ? 2 * m.lanes : 1,
                 extent = tn_imax(tn_estimate_size(c, shape.v[axis]), 1);
-        int64_t size = cut_size(shape.v[axis], (int64_t)fmax(wanted, 1), granule);
+        int64_t size = tile_size_near(shape.v[axis], (int64_t)fmax(wanted, 1), granule);
         if (size < extent || !tn_is_const(shape.v[axis])) tiling.size.v[axis] = tn_index(c, size);
         wanted /= (double)tn_imin(size, extent);
     }

@@ -23,6 +23,8 @@ static tn_region input_region(tn_ctx *c, const tn_plan *p, tn_region region) {
                               : tn_window_needs(c, p->stage.anchor, region);
 }
 
+/* Plans the producer recursively. An input that is staged but has no fused producer gets a plain copy as its
+ * producer. */
 tn_plan *tn_make_plan(tn_ctx *c, const tn_machine *machine, const tn_template *template, const tn_stage *stage,
                       tn_exprs max) {
     tn_plan *p = TN_NEW(c, tn_plan, 1);
@@ -41,7 +43,8 @@ tn_plan *tn_make_plan(tn_ctx *c, const tn_machine *machine, const tn_template *t
     return p;
 }
 
-/* The scratch, addressed by positions in the whole input. Those may be outside it, so axis variables will not do. */
+/* Returns the scratch as a tensor that is indexed by positions in the whole input. Padding lies outside the input, so
+ * the indices are plain variables: axis variables would be simplified as if they were in range. */
 static tn_source staged_source(tn_ctx *c, const tn_plan *p, tn_region need, bool is_ring) {
     tn_exprs at = {0}, inside = {0};
     TN_EACH (first, need.first) {
@@ -57,7 +60,7 @@ static tn_source staged_source(tn_ctx *c, const tn_plan *p, tn_region need, bool
     return (tn_source){at, tn_load(c, p->scratch, index)};
 }
 
-/* Fills the parts of the region that are padding, and gives the rest. */
+/* Fills the parts of the region that are padding, and returns the interior. */
 static tn_region emit_padding(tn_ctx *c, const tn_plan *p, tn_source staged, tn_region region) {
     const tn_node *anchor = p->stage.anchor;
     const tn_window *window = tn_window_of(anchor);
@@ -78,25 +81,26 @@ static tn_region emit_padding(tn_ctx *c, const tn_plan *p, tn_source staged, tn_
     return region;
 }
 
-static bool moves_with(tn_ctx *c, tn_region region, tn_expr *coordinate) {
+static bool depends_on(tn_ctx *c, tn_region region, tn_expr *coordinate) {
     for (int axis = 0; axis < region.first.len; axis++)
         if (tn_mentions(c, region.first.v[axis], coordinate)) return true;
     return false;
 }
 
-/* How many rows of the input each tile shares with the one before, if they follow each other down a picture and those
- * rows are worth keeping. Otherwise 0. */
+/* Returns how many input rows a tile shares with the previous one, if tiles advance down the image and the rows come
+ * from a fused producer, so that they are worth keeping. Otherwise returns 0. */
 static int64_t shared_rows(tn_ctx *c, const tn_plan *p, tn_region need, tn_fastest_axis fastest) {
     if (!p->stage.producer || tn_is_const(fastest.coordinate) || !tn_is_const(need.max.v[ROW_AXIS])) return 0;
     tn_expr *step = tn_stride(c, need.first.v[ROW_AXIS], fastest.coordinate);
     return step && step->lo > 0 && tn_is_const(step) ? tn_imax(need.max.v[ROW_AXIS]->lo - step->lo, 0) : 0;
 }
 
-/* Gives the scratch. Where rows are kept, it is a ring of them. */
+/* Emits the staging of the input, and returns the scratch. If consecutive tiles share rows, the scratch is a circular
+ * buffer of rows and only the new ones are computed, as in Halide's sliding window optimization. */
 static tn_source stage_input(tn_ctx *c, const tn_plan *p, tn_region need, tn_fastest_axis fastest) {
     int64_t shared = shared_rows(c, p, need, fastest);
     tn_source staged = staged_source(c, p, need, shared > 0);
-    tn_expr *kept = tn_let(c, "kept", tn_select(c, fastest.has_moved_on, tn_index(c, 0), tn_index(c, shared)));
+    tn_expr *kept = tn_let(c, "kept", tn_select(c, fastest.must_restage, tn_index(c, 0), tn_index(c, shared)));
     need = tn_narrowed(c, need, ROW_AXIS, tn_add(c, need.first.v[ROW_AXIS], kept),
                        tn_sub(c, need.count.v[ROW_AXIS], kept));
     tn_region inside = emit_padding(c, p, staged, need);
@@ -112,7 +116,7 @@ void tn_emit_plan(tn_ctx *c, const tn_plan *p, tn_source out, tn_region region, 
     if (p->producer || p->template->input_transform) {
         tn_region need = input_region(c, p, region);
         stage.in = tn_copy(c, stage.in, (size_t)stage.anchor->in.len * sizeof *stage.in);
-        tn_if(c, moves_with(c, need, fastest.coordinate) ? tn_bool(c, true) : fastest.has_moved_on);
+        tn_if(c, depends_on(c, need, fastest.coordinate) ? tn_bool(c, true) : fastest.must_restage);
         if (p->producer) stage.in[0] = stage_input(c, p, need, fastest);
         if (p->template->input_transform) p->template->input_transform(c, &stage, p->prepared, region);
         tn_end(c);

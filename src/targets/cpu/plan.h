@@ -1,34 +1,36 @@
-/* What runs for each tile: a stage's template, and before it the copy or the stage that puts its input in scratch. */
+/* A plan is the chain of work that runs for each tile: first the copy or the fused producer that stages the input in
+ * scratch, and then the stage's own template. */
 #ifndef TN_TARGETS_CPU_PLAN_H
 #define TN_TARGETS_CPU_PLAN_H
 
 #include "targets/cpu/template.h"
 
-/* A stage, with what is decided once however often it is emitted. */
+/* A stage with its template, packed weights and scratch. These are set up once, though it may be emitted many times. */
 typedef struct tn_plan {
     const tn_machine *machine;
     const tn_template *template;
     tn_stage stage;
     void *prepared;
-    /* If its first input is staged: */
+    /* These are set only if the first input is staged. */
     struct tn_plan *producer;
     tn_buffer *scratch;
     tn_ints scratch_order;
 } tn_plan;
 
-/* While the tile loop moves along its fastest axis alone, what does not depend on that can stay in scratch. */
+/* The innermost axis of the tile loop. While only its coordinate changes, staged data that does not depend on it stays
+ * valid. `must_restage` is true at a thread's first tile, and whenever an outer coordinate has changed. */
 typedef struct {
-    tn_expr *coordinate, *has_moved_on;
+    tn_expr *coordinate, *must_restage;
 } tn_fastest_axis;
 
-/* The one for its direct method. */
+/* Returns the template that computes a stage directly, that is, without Winograd's or Strassen's method. */
 const tn_template *tn_template_for(tn_ctx *c, const tn_stage *stage);
-/* For regions of at most this size. */
+/* Makes the plan for regions no larger than `max`. */
 tn_plan *tn_make_plan(tn_ctx *c, const tn_machine *machine, const tn_template *template, const tn_stage *stage,
                       tn_exprs max);
 void tn_emit_plan(tn_ctx *c, const tn_plan *p, tn_source out, tn_region region, tn_fastest_axis fastest);
 
-/* The region with another range along one axis. */
+/* Returns the region with its range along one axis replaced. */
 tn_region tn_narrowed(tn_ctx *c, tn_region region, int axis, tn_expr *first, tn_expr *count);
 
 #endif

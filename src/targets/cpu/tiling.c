@@ -1,4 +1,4 @@
-/* What the templates share in choosing their tiles. */
+/* Tile shapes and cost estimates that the CPU templates share. */
 #include "ops/nn/sliding.h"
 #include "ops/ops.h"
 #include "passes/fuse.h"
@@ -35,33 +35,35 @@ int64_t tn_window_span(const tn_window *window, tn_ints size) {
     return count < 0x1p40 ? (int64_t)count : INT64_C(1) << 40;
 }
 
-static tn_box box_of(tn_ctx *c, tn_exprs shape, tn_ints estimates, tn_ints axes, tn_ints size, int64_t cut) {
-    tn_box box = {tn_ints_of(c, size.v, size.len), 1, 1, .is_even = true};
+static tn_tile_shape tile_shape_of(tn_ctx *c, tn_exprs shape, tn_ints estimates, tn_ints axes, tn_ints size,
+                                   int64_t split_axis) {
+    tn_tile_shape candidate = {tn_ints_of(c, size.v, size.len), 1, 1, .is_even = true};
     TN_EACH (axis, axes) {
-        box.elements *= size.v[axis];
-        box.tiles = tn_imin(box.tiles * tn_ceil_div(estimates.v[axis], size.v[axis]), INT32_MAX);
-        box.is_even &= size.v[axis] == 1 || (tn_is_const(shape.v[axis]) && estimates.v[axis] % size.v[axis] == 0);
+        candidate.elements *= size.v[axis];
+        candidate.tiles = tn_imin(candidate.tiles * tn_ceil_div(estimates.v[axis], size.v[axis]), INT32_MAX);
+        candidate.is_even &= size.v[axis] == 1 || (tn_is_const(shape.v[axis]) && estimates.v[axis] % size.v[axis] == 0);
     }
-    box.cuts = tn_ceil_div(estimates.v[cut], size.v[cut]);
-    box.last_elements = box.elements / size.v[cut] * (estimates.v[cut] - (box.cuts - 1) * size.v[cut]);
-    return box;
+    candidate.splits = tn_ceil_div(estimates.v[split_axis], size.v[split_axis]);
+    candidate.last_elements = candidate.elements / size.v[split_axis] *
+                              (estimates.v[split_axis] - (candidate.splits - 1) * size.v[split_axis]);
+    return candidate;
 }
 
-tn_boxes tn_candidate_boxes(tn_ctx *c, tn_exprs shape, tn_ints axes, int64_t widest) {
-    enum { MAX_ELEMENTS = 1 << 15, LONGEST_CUT = 512 };
+tn_tile_shapes tn_candidate_tile_shapes(tn_ctx *c, tn_exprs shape, tn_ints axes, int64_t max_width) {
+    enum { MAX_ELEMENTS = 1 << 15, MAX_OUTER_SIZE = 512 };
     tn_ints size = tn_ints_filled(c, shape.len, 1), estimates = {0};
     TN_EACH (dim, shape) TN_PUSH(c, estimates, tn_imin(tn_imax(tn_estimate_size(c, dim), 1), INT32_MAX));
-    tn_boxes boxes = {0};
+    tn_tile_shapes candidates = {0};
     for (int i = axes.len - 1; i >= 0; i--) {
-        int64_t axis = axes.v[i], extent = estimates.v[axis], limit = i == axes.len - 1 ? widest : LONGEST_CUT;
+        int64_t axis = axes.v[i], extent = estimates.v[axis], limit = i == axes.len - 1 ? max_width : MAX_OUTER_SIZE;
         int64_t whole = tn_ceil_div(extent, tn_ceil_div(extent, limit));
         for (int64_t part = 1; part <= whole; part++) {
             size.v[axis] = part;
-            TN_PUSH(c, boxes, box_of(c, shape, estimates, axes, size, axis));
-            if (boxes.v[boxes.len - 1].elements > MAX_ELEMENTS) return boxes;
+            TN_PUSH(c, candidates, tile_shape_of(c, shape, estimates, axes, size, axis));
+            if (candidates.v[candidates.len - 1].elements > MAX_ELEMENTS) return candidates;
         }
     }
-    return boxes;
+    return candidates;
 }
 
 double tn_imbalance(int64_t tiles) {
@@ -72,7 +74,8 @@ double tn_imbalance(int64_t tiles) {
     double factor = 0;
     for (int i = 0; i < TN_COUNT(machines); i++)
         factor += machines[i].weight * (double)tn_round_up(tiles, machines[i].threads) / (double)tiles;
-    /* Cores that are shared run at different speeds, and even out only to within a tile. */
+    /* Cores that are shared with other work run at different speeds, and work stealing only evens that out to within a
+     * tile. */
     return factor + 0.1 / (double)tiles;
 }
 
@@ -81,16 +84,16 @@ bool tn_outgrows_cache(tn_ctx *c, int64_t cache_bytes, const tn_buffer *buffer) 
            tn_estimate_size(c, buffer->count) >= cache_bytes / tn_dtypes[buffer->dtype].bytes;
 }
 
-double tn_miss_share(const tn_machine *machine, double bytes) {
+double tn_l2_miss_rate(const tn_machine *machine, double bytes) {
     return fmin(fmax(bytes / (double)machine->l2_bytes * 1.5 - 0.5, 0), 1);
 }
 
-double tn_weight_cycles(const tn_machine *machine, double bytes, int64_t boxes, double cycles_per_box) {
-    /* Bytes in a cycle: the most that memory gives, and what prefetches that keep up still cost. The first pass is
-     * charged for the room that the weights take, too. */
+double tn_weight_cycles(const tn_machine *machine, double bytes, int64_t candidates, double cycles_per_tile) {
+    /* These are in bytes per cycle: the bandwidth of memory, and the remaining cost of prefetches that arrive in time.
+     * The first pass is also charged for the cache space that the weights take. */
     const double from_memory = 4.5, first_pass = 10, prefetched = 16;
-    double first = bytes / first_pass + fmax(bytes / from_memory - cycles_per_box, 0);
-    return first + (double)(boxes - 1) * bytes * tn_miss_share(machine, bytes) / prefetched;
+    double first = bytes / first_pass + fmax(bytes / from_memory - cycles_per_tile, 0);
+    return first + (double)(candidates - 1) * bytes * tn_l2_miss_rate(machine, bytes) / prefetched;
 }
 
 tn_search tn_begin_search(tn_ints order, int exact_axis) {

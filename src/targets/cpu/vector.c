@@ -25,7 +25,7 @@ static bool varies(tn_ctx *c, const tn_vector *v, tn_expr *e) {
     return tn_mentions(c, e, v->lane) || uses_vectors(c, v, e);
 }
 
-/* A lane that is not in use repeats the last one that is. */
+/* Returns the scalar formula for one lane. An inactive lane repeats the last active one, so its loads are in bounds. */
 static tn_expr *in_lane(tn_ctx *c, const tn_vector *v, tn_expr *e, int lane) {
     tn_expr *number = v->count && lane ? tn_min(c, tn_index(c, lane), tn_plus(c, v->count, -1)) : tn_index(c, lane);
     tn_exprs values = TN_EXPRS(c, number);
@@ -34,11 +34,11 @@ static tn_expr *in_lane(tn_ctx *c, const tn_vector *v, tn_expr *e, int lane) {
     return tn_substitute(c, e, tn_exprs_join(c, TN_EXPRS(c, v->lane), v->scalars), values);
 }
 
-static tn_expr *lane_by_lane(tn_ctx *c, const tn_vector *v, tn_expr *e) {
+static tn_expr *scalarize(tn_ctx *c, const tn_vector *v, tn_expr *e) {
     tn_exprs lanes = {0};
     for (int lane = 0; lane < v->lanes; lane++) {
         tn_expr *value = in_lane(c, v, e, lane);
-        /* An unused lane of a bound vector holds anything, which must not become an address. */
+        /* An inactive lane of a bound vector holds an arbitrary value, which must not be used as an address. */
         if (v->count && !tn_is_const(v->count) && uses_vectors(c, v, e))
             value = tn_when(c, tn_lt(c, tn_index(c, lane), v->count), value, tn_like(c, value, 0));
         TN_PUSH(c, lanes, value);
@@ -51,7 +51,7 @@ static bool is_contiguous(tn_ctx *c, const tn_vector *v, tn_expr *index) {
     return stride && tn_is_int(stride, 1);
 }
 
-/* Indices stay scalar, and so does whatever decides if something is evaluated at all. */
+/* Index arithmetic is never vectorized, and neither is a condition that guards the evaluation of something else. */
 static bool needs_scalars(tn_ctx *c, const tn_vector *v, const tn_expr *e) {
     for (int i = 0; i < e->arity; i++) {
         bool decides = (e->op == TN_WHEN && i == 0) || (e->op == TN_CHECK && i == 1);
@@ -68,7 +68,7 @@ static tn_expr *vectorize(tn_ctx *c, const tn_vector *v, tn_expr *e, tn_map *don
     if (e->op == TN_LOAD && is_contiguous(c, v, e->arg[0])) {
         result = tn_load_lanes(c, e->buffer, in_lane(c, v, e->arg[0], 0), v->lanes, v->count);
     } else if (needs_scalars(c, v, e)) {
-        result = lane_by_lane(c, v, e);
+        result = scalarize(c, v, e);
     } else {
         tn_expr *args[4];
         for (int i = 0; i < e->arity; i++) args[i] = vectorize(c, v, e->arg[i], done);

@@ -1,13 +1,13 @@
-/* Depthwise convolutions and pools. A vector is some channels of one pixel, and a few pixels of a row are done
- * together, sharing the inputs that their windows have in common. */
+/* The template for depthwise convolutions and pools. It vectorizes over channels, and computes several adjacent pixels
+ * of a row together, so that inputs that their windows share are loaded once. */
 #include "ir/expr/walk.h"
 #include "ir/loop/blocked_sums.h"
 #include "ops/ops.h"
 #include "passes/fuse.h"
 #include "support/map.h"
 #include "targets/cpu/derived.h"
-#include "targets/cpu/epilogue.h"
 #include "targets/cpu/template.h"
+#include "targets/cpu/vector.h"
 
 enum { MAX_PIXELS = 8, MAX_UNROLLED = 9 /* taps */ };
 
@@ -17,13 +17,15 @@ static bool accepts(tn_ctx *c, const tn_stage *stage) {
     return tn_is_channelwise_window(stage->anchor) && (dtype == TN_F32 || dtype == TN_F64 || dtype == TN_I32);
 }
 
+/* The input is read in place only if it is a plain channels-last tensor that needs no padding. */
 static tn_ints staging(tn_ctx *c, const tn_stage *stage) {
     tn_ints order = tn_channels_last(c, tn_rank(stage->anchor));
     if (stage->producer || tn_has_padding(tn_window_of(stage->anchor)) || !tn_is_strided(c, stage->in[0])) return order;
     return tn_memory_order(c, stage->in[0]).v[order.len - 1] == 1 ? (tn_ints){0} : order;
 }
 
-/* The weights as [channel, taps...]. Constant ones have their channels last, and are decoded at load time. */
+/* Returns the weights, indexed as [channel, 0, taps...]. Constant ones are packed with their channels last: at compile
+ * time, or at load time if they are stored in a narrower type. */
 static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, tn_exprs max) {
     (void)max;
     if (stage->anchor->op != &tn_op_conv) return NULL;
@@ -39,28 +41,29 @@ static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage
     return tn_copy(c, &weights, sizeof weights);
 }
 
+/* A register tile: one vector of channels for each of a few adjacent pixels. */
 typedef struct {
     const tn_stage *stage;
     const tn_source *weights; /* NULL in a pool */
     tn_vector channels;
     tn_exprs position; /* of the first pixel */
-    tn_exprs totals;   /* one for each pixel */
-    tn_map loaded;
+    tn_exprs totals;   /* one accumulator for each pixel */
+    tn_map loaded;     /* the vectors that are already in registers, by their scalar formula */
     int64_t cache_bytes;
-} pixels;
+} pixel_tile;
 
-static tn_exprs position_of(tn_ctx *c, const pixels *p, int pixel) {
+static tn_exprs position_of(tn_ctx *c, const pixel_tile *p, int pixel) {
     int last = p->position.len - 1;
     return tn_exprs_with(c, p->position, last, tn_plus(c, p->position.v[last], pixel));
 }
 
-static tn_expr *load_once(tn_ctx *c, pixels *p, const char *name, tn_expr *element) {
+static tn_expr *load_once(tn_ctx *c, pixel_tile *p, const char *name, tn_expr *element) {
     tn_expr *vector = tn_map_get(&p->loaded, element);
     if (!vector) tn_map_put(c, &p->loaded, element, vector = tn_let(c, name, tn_vectorize(c, &p->channels, element)));
     return vector;
 }
 
-static void emit_tap(tn_ctx *c, pixels *p, int pixel, tn_exprs tap) {
+static void emit_tap(tn_ctx *c, pixel_tile *p, int pixel, tn_exprs tap) {
     const tn_node *n = p->stage->anchor;
     tn_exprs at = position_of(c, p, pixel);
     tn_exprs from = tn_window_position(c, tn_window_of(n), tn_exprs_slice(c, at, 2, at.len), tap);
@@ -72,8 +75,8 @@ static void emit_tap(tn_ctx *c, pixels *p, int pixel, tn_exprs tap) {
     tn_assign(c, p->totals.v[pixel], tn_accumulate(c, tn_window_combine(n), p->totals.v[pixel], value));
 }
 
-/* A row of taps goes pixel by pixel, so that each input is finished with soon after it is loaded. */
-static void emit_taps(tn_ctx *c, pixels *p) {
+/* Each row of taps is applied pixel by pixel, which keeps the live ranges of the loaded inputs short. */
+static void emit_taps(tn_ctx *c, pixel_tile *p) {
     tn_exprs sizes = tn_exprs_from_ints(c, tn_window_of(p->stage->anchor)->size);
     int rolled = tn_count_rolled(sizes, MAX_UNROLLED);
     tn_blocked_sums blocks =
@@ -91,13 +94,13 @@ static void emit_taps(tn_ctx *c, pixels *p) {
     tn_end_blocked_sums(c, &blocks);
 }
 
-/* Stores come too thick and fast here to wait for their lines. */
-static void prefetch_next_row(tn_ctx *c, const pixels *p, tn_exprs at) {
+/* There is too little arithmetic per output to hide a cache miss on the store, so the next row is prefetched. */
+static void prefetch_next_row(tn_ctx *c, const pixel_tile *p, tn_exprs at) {
     at = tn_exprs_with(c, at, at.len - 2, tn_plus(c, at.v[at.len - 2], 1));
     tn_prefetch_epilogue(c, p->cache_bytes, p->stage, at, p->channels.lane);
 }
 
-static void emit_pixels(tn_ctx *c, pixels p, tn_expr *first, int64_t count) {
+static void emit_pixels(tn_ctx *c, pixel_tile p, tn_expr *first, int64_t count) {
     const tn_stage *stage = p.stage;
     p.position = tn_exprs_with(c, p.position, p.position.len - 1, first);
     tn_expr *value = stage->epilogue.value;
@@ -115,8 +118,8 @@ static void emit_pixels(tn_ctx *c, pixels p, tn_expr *first, int64_t count) {
     }
 }
 
-/* A line is cut into strips of about the same width. */
-static void emit_line(tn_ctx *c, pixels p, tn_region region) {
+/* Splits a row of the region into register tiles of about equal width. */
+static void emit_row(tn_ctx *c, pixel_tile p, tn_region region) {
     int last = region.first.len - 1, lanes = p.channels.lanes;
     tn_expr *length = region.count.v[last];
     int64_t width = tn_is_const(length) ? tn_ceil_div(length->lo, tn_ceil_div(length->lo, MAX_PIXELS)) : MAX_PIXELS / 2;
@@ -135,11 +138,12 @@ static void emit_line(tn_ctx *c, pixels p, tn_region region) {
 
 static void emit(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, void *weights, tn_region region) {
     int last = region.first.len - 1;
-    pixels p = {stage, weights, {tn_lanes(machine, stage->anchor->dtype)}, tn_exprs_of(c, region.first.v, last + 1)};
+    pixel_tile p = {
+        stage, weights, {tn_lanes(machine, stage->anchor->dtype)}, tn_exprs_of(c, region.first.v, last + 1)};
     p.cache_bytes = machine->l2_bytes;
     for (int axis = 0; axis < last; axis++)
         if (axis != 1) p.position.v[axis] = tn_add(c, region.first.v[axis], tn_for(c, "y", region.count.v[axis]));
-    emit_line(c, p, region);
+    emit_row(c, p, region);
     tn_end_nest(c, last - 1);
 }
 

@@ -51,14 +51,14 @@ static tn_expr *at2(tn_ctx *c, tn_source matrix, tn_expr *row, tn_expr *column) 
 static void copy_in(tn_ctx *c, const attention *a, int input, tn_expr *first) {
     tn_exprs box =
         tn_exprs_from_ints(c, TN_INTS(c, input == QUERIES ? a->rows : a->block, input == VALUES ? a->width : a->depth));
-    tn_exprs at = tn_let_position(c, box, tn_for_share(c, a->grid.thread, a->grid.size, tn_element_count(c, box)));
+    tn_exprs at = tn_let_position(c, box, tn_for_strided(c, a->grid.thread, a->grid.size, tn_element_count(c, box)));
     tn_expr *item = tn_add(c, first, at.v[0]), *count = input == QUERIES ? a->queries : a->keys;
     tn_expr *row = tn_let_below(c, "row", item, count);
     tn_exprs position = tn_matrix_position(c, a->stage->anchor->in.v[input]->shape, &a->head,
                                            input == KEYS ? at.v[1] : row, input == KEYS ? row : at.v[1]);
     tn_put(c, a->in[input], at,
            tn_when(c, tn_lt(c, item, count), tn_at(c, a->stage->in[input], position), tn_number(c, TN_F32, 0)));
-    tn_end_share(c);
+    tn_end_strided(c);
 }
 
 static tn_expr *own(tn_ctx *c, const attention *a, int64_t nth) { return tn_plus(c, a->member, nth * TEAM); }

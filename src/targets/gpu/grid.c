@@ -1,4 +1,4 @@
-/* Handing items out to threads. */
+/* Helpers that map work items to threads. */
 #include "ir/expr/walk.h"
 #include "targets/gpu/template.h"
 
@@ -19,12 +19,12 @@ tn_expr *tn_for_each_thread(tn_ctx *c, tn_expr *count, int max_in_group) {
     return open_if_below(c, tn_add(c, tn_times(c, grid.group, size), grid.thread), count);
 }
 
-tn_expr *tn_for_share(tn_ctx *c, tn_expr *member, int team, tn_expr *count) {
-    tn_expr *turn = tn_for(c, "turn", tn_div_up(c, count, tn_index(c, team)));
-    return open_if_below(c, tn_add(c, tn_times(c, turn, team), member), count);
+tn_expr *tn_for_strided(tn_ctx *c, tn_expr *rank, int threads, tn_expr *count) {
+    tn_expr *iteration = tn_for(c, "turn", tn_div_up(c, count, tn_index(c, threads)));
+    return open_if_below(c, tn_add(c, tn_times(c, iteration, threads), rank), count);
 }
 
-void tn_end_share(tn_ctx *c) { tn_end_nest(c, 2); }
+void tn_end_strided(tn_ctx *c) { tn_end_nest(c, 2); }
 
 tn_exprs tn_let_position(tn_ctx *c, tn_exprs shape, tn_expr *index) {
     tn_exprs position = tn_unflatten(c, shape, index);
@@ -36,7 +36,7 @@ tn_expr *tn_let_clamped(tn_ctx *c, const char *name, tn_expr *item, tn_expr *cou
     return tn_let_below(c, name, tn_min(c, item, tn_plus(c, count, -1)), count);
 }
 
-bool tn_runs_along(tn_ctx *c, tn_expr *e, tn_expr *var) {
+bool tn_is_contiguous_along(tn_ctx *c, tn_expr *e, tn_expr *var) {
     tn_exprs parts = tn_is_const(var) ? (tn_exprs){0} : tn_parts(c, e);
     TN_EACH (part, parts)
         if (tn_loads_along(c, part, var)) return true;

@@ -1,11 +1,11 @@
-/* The default mapping of an operator that is written as loops: its outermost parallel loops become the grid, and what
- * is not in one runs on a single thread. */
+/* The fallback for an operator that is written as loops. Its outermost parallel loops become the launch grid, and
+ * anything outside a parallel loop runs on a single thread. */
 #include "targets/gpu/template.h"
 
 static bool is_parallel_nest(tn_block block) { return block.len == 1 && block.v[0]->parallel; }
 
 static tn_function *bind_to_threads(tn_ctx *c, const tn_gpu_limits *gpu, const tn_function *loops, tn_block body) {
-    /* Threads with scratch of their own take long and diverge, so they are better spread over many groups. */
+    /* Threads that need their own scratch run long and diverge, so they are spread over many small blocks. */
     enum { FEW_THREADS = 32 };
     tn_exprs counters = {0}, extents = {0};
     for (; is_parallel_nest(body) && !(body.v[0]->value->has & ~TN_HAS_SYMBOL); body = body.v[0]->body) {
@@ -25,8 +25,8 @@ static tn_function *bind_to_threads(tn_ctx *c, const tn_gpu_limits *gpu, const t
     return kernel;
 }
 
-/* Loops that follow each other can be kernels of their own, unless they share variables or scratch. */
-static bool has_phases(const tn_function *loops) {
+/* Consecutive loop nests can be separate kernels, unless they share variables or scratch. */
+static bool can_split_kernels(const tn_function *loops) {
     TN_EACH (s, loops->body)
         if (s->kind != TN_STMT_FOR) return false;
     return loops->scratch.len == 0 && loops->body.len > 1;
@@ -36,7 +36,7 @@ tn_functions tn_gpu_loops(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *s
     tn_functions kernels = {0};
     if (!tn_has_own_loops(stage)) return kernels;
     const tn_function *loops = tn_plain_backend.build(c, &tn_plain_backend, stage).v[0];
-    if (!has_phases(loops)) TN_PUSH(c, kernels, bind_to_threads(c, gpu, loops, loops->body));
+    if (!can_split_kernels(loops)) TN_PUSH(c, kernels, bind_to_threads(c, gpu, loops, loops->body));
     else
         for (int i = 0; i < loops->body.len; i++)
             TN_PUSH(c, kernels, bind_to_threads(c, gpu, loops, (tn_block){&loops->body.v[i], 1}));

@@ -1,24 +1,25 @@
-/* A matmul or a convolution as a batch of plain matrix products, whose operands are formulas. */
+/* Flattens a matmul or a convolution into a batched GEMM whose operands are formulas. For a convolution this is an
+ * implicit GEMM: the im2col matrix is never stored. */
 #ifndef TN_TARGETS_GPU_OPERANDS_H
 #define TN_TARGETS_GPU_OPERANDS_H
 
 #include "lower/gemm.h"
 #include "targets/gpu/tile.h"
 
-/* Some axes that are run through as one, the last innermost. */
+/* Axes that are flattened into one dimension of the GEMM, with the last innermost. */
 typedef struct {
     tn_exprs vars, extents;
-} tn_axis_run;
+} tn_axis_group;
 
 typedef struct {
-    tn_axis_run batch, side[TN_SIDES], depth;
+    tn_axis_group batch, side[TN_SIDES], depth;
     tn_expr *operand[TN_SIDES];
     tn_exprs position; /* in the result */
-    tn_gemm_types
-        types; /* the operands are float16 if that is the compute type; otherwise they have the accumulator's */
+    /* The operands have the compute type if that is float16, and otherwise the accumulator's type. */
+    tn_gemm_types types;
 } tn_matrices;
 
-/* Constant weights are laid out anew, with their columns innermost. */
+/* Constant weights are repacked with their columns innermost. */
 tn_matrices tn_as_matrices(tn_ctx *c, const tn_stage *stage, bool prefers_float16);
 
 #endif

@@ -7,12 +7,13 @@ static int64_t tile_bytes(tn_gpu_tile t, int element_bytes) {
     return element_bytes * (t.depth * (tn_tile_stride(t, TN_ROWS) + tn_tile_stride(t, TN_COLUMNS)) + partial);
 }
 
-/* In cycles. A step waits for memory unless a unit has other groups to run meanwhile. */
+/* Estimates the kernel's cycles. A step of k stalls on global memory unless the compute unit has other resident blocks
+ * to run meanwhile. */
 static double estimate(const tn_gpu_limits *gpu, tn_gemm_sizes p, tn_gpu_tile t) {
     const double lanes = 128, latency = 500, per_load = 10, per_shared_load = 2;
     enum { RESIDENT = 4 };
     double rows = t.size[TN_ROWS], columns = t.size[TN_COLUMNS];
-    double each = 1 + per_shared_load * (1.0 / t.part[TN_ROWS] + 1.0 / t.part[TN_COLUMNS]);
+    double each = 1 + per_shared_load * (1.0 / t.subtile[TN_ROWS] + 1.0 / t.subtile[TN_COLUMNS]);
     double work =
         t.depth * (rows * columns * each / (t.uses_tensor_cores ? 4 : 1) + (rows + columns) * per_load) / lanes;
     double groups =
@@ -22,28 +23,28 @@ static double estimate(const tn_gpu_limits *gpu, tn_gemm_sizes p, tn_gpu_tile t)
 }
 
 static bool fits(const tn_gpu_limits *gpu, tn_gemm_sizes p, tn_gpu_tile t) {
-    enum { MAX_SLICES = 8, MAX_LOADS = 16 /* which each wait in a register */ };
+    enum { MAX_SLICES = 8, MAX_LOADS = 16 /* per thread, each held in a register */ };
     int rows = t.size[TN_ROWS], columns = t.size[TN_COLUMNS], loads = t.depth * (rows + columns) / gpu->group_size;
-    return rows >= t.part[TN_ROWS] && columns >= t.part[TN_COLUMNS] && t.slices >= 1 && t.slices <= MAX_SLICES &&
+    return rows >= t.subtile[TN_ROWS] && columns >= t.subtile[TN_COLUMNS] && t.slices >= 1 && t.slices <= MAX_SLICES &&
            t.depth >= t.slices * TN_MMA_DEPTH && t.depth * tn_imin(rows, columns) >= gpu->group_size &&
            loads * p.element_bytes <= MAX_LOADS * 4 && tile_bytes(t, p.element_bytes) <= gpu->shared_bytes;
 }
 
-tn_gpu_tile tn_choose_gpu_tile(const tn_gpu_limits *gpu, tn_gemm_sizes product) {
-    static const int parts[2][3][TN_SIDES] = {{{2, 2}, {4, 4}, {8, 4}}, {{16, 16}, {32, 16}, {32, 32}}};
-    enum { SMALLEST = 8, LARGEST = 128, DEEPEST = 64 };
-    int workers = gpu->group_size / (product.uses_tensor_cores ? TN_WARP : 1);
+tn_gpu_tile tn_choose_gpu_tile(const tn_gpu_limits *gpu, tn_gemm_sizes gemm) {
+    static const int subtiles[2][3][TN_SIDES] = {{{2, 2}, {4, 4}, {8, 4}}, {{16, 16}, {32, 16}, {32, 32}}};
+    enum { SMALLEST = 8, LARGEST = 128, MAX_DEPTH = 64 };
+    int workers = gpu->group_size / (gemm.uses_tensor_cores ? TN_WARP : 1);
     tn_gpu_tile best = {0};
-    double least = INFINITY;
-    for (int i = 0; i < TN_COUNT(parts[0]); i++)
+    double min_cycles = INFINITY;
+    for (int i = 0; i < TN_COUNT(subtiles[0]); i++)
         for (int rows = SMALLEST; rows <= LARGEST; rows *= 2)
             for (int columns = SMALLEST; columns <= LARGEST; columns *= 2)
-                for (int depth = SMALLEST; depth <= DEEPEST; depth *= 2) {
-                    const int *part = parts[product.uses_tensor_cores][i];
-                    int slices = workers * part[TN_ROWS] * part[TN_COLUMNS] / (rows * columns);
-                    tn_gpu_tile t = {{rows, columns}, {part[0], part[1]}, depth, slices, product.uses_tensor_cores};
-                    double cycles = fits(gpu, product, t) ? estimate(gpu, product, t) : INFINITY;
-                    if (cycles < least) least = cycles, best = t;
+                for (int depth = SMALLEST; depth <= MAX_DEPTH; depth *= 2) {
+                    const int *subtile = subtiles[gemm.uses_tensor_cores][i];
+                    int slices = workers * subtile[TN_ROWS] * subtile[TN_COLUMNS] / (rows * columns);
+                    tn_gpu_tile t = {{rows, columns}, {subtile[0], subtile[1]}, depth, slices, gemm.uses_tensor_cores};
+                    double cycles = fits(gpu, gemm, t) ? estimate(gpu, gemm, t) : INFINITY;
+                    if (cycles < min_cycles) min_cycles = cycles, best = t;
                 }
     return best;
 }

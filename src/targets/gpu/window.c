@@ -1,5 +1,5 @@
-/* Depthwise convolutions and pools. A thread does one channel of a few pixels of a row, and loads once the inputs and
- * weights that their windows have in common. */
+/* The template for depthwise convolutions and pools. Each thread computes one channel of a few adjacent pixels, so that
+ * the inputs and weights that their windows share are loaded once. */
 #include "ir/expr/walk.h"
 #include "ops/ops.h"
 #include "passes/fuse.h"
@@ -43,12 +43,13 @@ tn_functions tn_gpu_window(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *
     if (width->lo < PIXELS || taps->value.i > MAX_TAPS) return (tn_functions){0};
 
     tn_ints order = tn_channels_last(c, tn_rank(n));
-    tn_exprs runs = tn_exprs_pick(c, tn_exprs_with(c, n->shape, last, tn_div_up(c, width, tn_index(c, PIXELS))), order);
+    tn_exprs strips =
+        tn_exprs_pick(c, tn_exprs_with(c, n->shape, last, tn_div_up(c, width, tn_index(c, PIXELS))), order);
     tn_begin_function(c);
-    tn_exprs found = tn_let_position(c, runs, tn_for_each_thread(c, tn_element_count(c, runs), gpu->group_size));
+    tn_exprs found = tn_let_position(c, strips, tn_for_each_thread(c, tn_element_count(c, strips), gpu->group_size));
     tn_exprs at = tn_exprs_of(c, found.v, found.len);
     for (int i = 0; i < order.len; i++) at.v[order.v[i]] = found.v[i];
-    /* The last run is moved back to fit, and leaves the pixels that it then repeats to their own thread. */
+    /* The last strip of a row is shifted back to fit. It does not store the pixels that belong to the strip before. */
     tn_expr *own = tn_times(c, at.v[last], PIXELS), *first = tn_let_clamped(c, "x", own, tn_plus(c, width, 1 - PIXELS));
     bool is_even = tn_is_int(tn_mod(c, width, tn_index(c, PIXELS)), 0);
     tn_map loaded = {0};

@@ -51,8 +51,8 @@ static void emit_formula(tn_ctx *c, tn_core core, const tn_stage *given) {
     tn_exprs exprs = tn_compute_exprs(c, &d), origin = tn_exprs_from_ints(c, tn_ints_filled(c, d.shape.len, 0));
     int lanes = tn_micro_lanes(c, core, exprs);
     for (int i = 0; i < exprs.len; i++) {
-        exprs.v[i] = tn_shorten_rounding(c, exprs.v[i], lanes);
-        if (core >= TN_CORE_DSP && lanes == 1) exprs.v[i] = tn_use_high_products(c, exprs.v[i]);
+        exprs.v[i] = tn_simplify_requantize(c, exprs.v[i], lanes);
+        if (core >= TN_CORE_DSP && lanes == 1) exprs.v[i] = tn_use_mul_high(c, exprs.v[i]);
     }
     d = tn_with_exprs(c, d, exprs);
     tn_machine machine = {.vector_bytes = lanes * TN_WORD_BYTES, .registers = 8};

@@ -1,4 +1,4 @@
-/* Depthwise convolutions, a pixel at a time, and within it a word or a vector of channels at a time. */
+/* Depthwise convolutions. The kernel goes pixel by pixel, and computes a word or a vector of channels at a time. */
 #include "ir/expr/walk.h"
 #include "ir/loop/blocked_sums.h"
 #include "ops/ops.h"
@@ -8,18 +8,20 @@
 enum { MAX_SCRATCH = 2560, MAX_UNROLLED = 9, WIDTH = 4 };
 
 typedef struct {
-    tn_patch patch; /* of one slice of the channels */
-    tn_expr *slice; /* which that is */
+    tn_patch patch; /* for one slice of the channels */
+    tn_expr *slice; /* the index of that slice */
     tn_exprs taps, sizes;
     int64_t channels; /* in a slice */
-    bool in_words;    /* the DSP instructions multiply halves of words, so each word of codes is spread over two */
+    /* Whether to load four int8 channels as a word, and unpack them for the DSP's 16-bit multiplies. */
+    bool in_words;
     int lanes;
     tn_source packed;
-    tn_buffer *gathered; /* or NULL, if the window is read where it is */
-    tn_ending ending;
+    tn_buffer *gathered; /* the im2col buffer, or NULL if the window is read in place */
+    tn_micro_epilogue epilogue;
 } depthwise;
 
-/* The most that divide the channels and keep a patch small, in whole words if the channels are. */
+/* Returns the largest divisor of the channel count whose patch fits in MAX_SCRATCH. It is a whole number of words if
+ * the channel count is. */
 static int64_t slice_size(int64_t channels, int64_t bytes_each) {
     int64_t unit = channels % WIDTH ? 1 : WIDTH, size = channels;
     while (size > unit && (channels % size || size * bytes_each > MAX_SCRATCH)) size -= unit;
@@ -28,7 +30,8 @@ static int64_t slice_size(int64_t channels, int64_t bytes_each) {
 
 static int width_of(const depthwise *d) { return d->in_words ? WIDTH : d->lanes; }
 
-/* By slice, strip of channels, tap and channel. For words, a strip is two pairs of int16: channels 0, 2 and 1, 3. */
+/* Packs the weights as [slice, strip of channels, taps..., channel]. With `in_words`, a strip is two words of two int16
+ * each: channels 0 and 2, and channels 1 and 3. */
 static tn_source pack_weights(tn_ctx *c, const depthwise *d, const tn_stage *stage) {
     tn_ints outer = TN_INTS(c, tn_conv_of(stage->anchor)->groups / d->channels, tn_ceil_div(d->channels, width_of(d)));
     tn_exprs shape = tn_exprs_join(c, tn_exprs_from_ints(c, outer), d->sizes);
@@ -69,7 +72,7 @@ static void add_tap(tn_ctx *c, const depthwise *d, tn_exprs sums, tn_exprs tap, 
     tn_expr *word = tn_let(c, "word", tn_vectorize(c, &v, x));
     for (int odd = 0; odd < 2; odd++) {
         tn_expr *w = tn_let(c, "w", packed_weight(c, d, first, tap, tn_index(c, odd)));
-        x = tn_let(c, "x", tn_pair_of(c, word, odd));
+        x = tn_let(c, "x", tn_unpack_int16x2(c, word, odd));
         for (int half = 0; half < 2; half++) {
             tn_expr *sum = sums.v[2 * half + odd];
             tn_assign(c, sum, tn_add(c, sum, tn_mul(c, half_of(c, x, half), half_of(c, w, half))));
@@ -77,11 +80,11 @@ static void add_tap(tn_ctx *c, const depthwise *d, tn_exprs sums, tn_exprs tap, 
     }
 }
 
-/* The innermost axes of the window are unrolled, while they have few taps. */
+/* Emits one strip of channels of one pixel. The innermost axes of the window are unrolled, up to MAX_UNROLLED taps. */
 static void emit_channels(tn_ctx *c, const depthwise *d, tn_exprs position, tn_expr *first, int count) {
     tn_exprs sums = {0};
     for (int i = 0; i < (d->in_words ? WIDTH : 1); i++)
-        TN_PUSH(c, sums, tn_variable(c, "total", tn_splat(c, tn_like(c, d->ending.sum, 0), d->lanes)));
+        TN_PUSH(c, sums, tn_variable(c, "total", tn_splat(c, tn_like(c, d->epilogue.sum, 0), d->lanes)));
     int rolled = tn_count_rolled(d->sizes, MAX_UNROLLED);
     tn_blocked_sums blocks = tn_begin_blocked_sums(c, TN_ADD, sums, tn_element_count(c, d->sizes), TN_GEMM_BLOCK);
     tn_exprs outer = tn_for_nest(c, "tap", tn_exprs_slice(c, d->sizes, 0, rolled), false);
@@ -92,7 +95,7 @@ static void emit_channels(tn_ctx *c, const depthwise *d, tn_exprs position, tn_e
     tn_end_nest(c, rolled);
     tn_end_blocked_sums(c, &blocks);
     tn_expr *channel = tn_add(c, tn_times(c, d->slice, d->channels), first);
-    tn_emit_ending(c, &d->ending, tn_exprs_with(c, position, 1, channel), sums, count);
+    tn_emit_micro_epilogue(c, &d->epilogue, tn_exprs_with(c, position, 1, channel), sums, count);
 }
 
 static depthwise plan(tn_ctx *c, tn_core core, const tn_stage *stage) {
@@ -102,9 +105,9 @@ static depthwise plan(tn_ctx *c, tn_core core, const tn_stage *stage) {
     int count = one.over.len - 1;
     depthwise d = {.taps = tn_exprs_slice(c, one.over, 0, count), .sizes = tn_exprs_slice(c, one.extents, 0, count)};
     tn_expr *weight = tn_at(c, stage->in[1], tn_exprs_join(c, TN_EXPRS(c, channel, tn_index(c, 0)), d.taps));
-    d.ending = tn_plan_ending(c, core, stage, 1, one, weight);
+    d.epilogue = tn_plan_micro_epilogue(c, core, stage, 1, one, weight);
 
-    bool is_direct = tn_loads_along(c, one.element, channel) && tn_is_int(tn_is_whole_patch(c, one), true);
+    bool is_direct = tn_loads_along(c, one.element, channel) && tn_is_int(tn_is_interior_patch(c, one), true);
     int64_t taps = tn_element_count(c, d.sizes)->value.i;
     d.channels = slice_size(tn_conv_of(n)->groups, is_direct ? 0 : taps * tn_dtypes[one.element->dtype].bytes);
     d.patch = tn_depthwise_patch(c, stage, d.channels);

@@ -1,10 +1,12 @@
-/* Patches, and copying them to scratch so that no product's inner loop tests for padding. */
+/* Patches, which are rows of the im2col matrix. They are copied to scratch with their padding, so that the inner loops
+ * need no bounds checks. */
 #include "ir/expr/walk.h"
 #include "ops/ops.h"
 #include "targets/micro/template.h"
 
-/* Padding is a factor of 0, so that must have a code too. */
-static tn_patch encoded(tn_ctx *c, tn_patch p) {
+/* Narrows an int32 element to int8 plus an offset, or to int16, if its range allows. The range must include 0, the
+ * value of the padding. */
+static tn_patch narrowed(tn_ctx *c, tn_patch p) {
     tn_expr *e = p.element;
     if (e->dtype != TN_I32) return p;
     int64_t lo = tn_imin(e->lo, 0), hi = tn_imax(e->hi, 0);
@@ -31,7 +33,7 @@ tn_patch tn_gemm_patch(tn_ctx *c, const tn_gemm *gemm, const tn_node *anchor) {
         TN_PUSH(c, p.first, tn_div_up(c, tn_max(c, tn_sub(c, zero, origin), zero), apart));
         TN_PUSH(c, p.end, tn_min(c, tn_div_up(c, left, apart), p.extents.v[pixel_at]));
     }
-    return encoded(c, p);
+    return narrowed(c, p);
 }
 
 tn_patch tn_depthwise_patch(tn_ctx *c, const tn_stage *stage, int64_t channels) {
@@ -51,7 +53,7 @@ tn_patch tn_patch_at(tn_ctx *c, tn_patch patch, tn_exprs vars, tn_exprs values) 
     return patch;
 }
 
-tn_expr *tn_is_whole_patch(tn_ctx *c, tn_patch patch) {
+tn_expr *tn_is_interior_patch(tn_ctx *c, tn_patch patch) {
     tn_expr *missing = tn_index(c, 0);
     TN_EACH (first, patch.first)
         missing = tn_add(c, missing, tn_add(c, first, tn_sub(c, patch.extents.v[first_at], patch.end.v[first_at])));
@@ -62,8 +64,8 @@ tn_expr *tn_patch_element(tn_ctx *c, tn_patch patch, tn_expr *nth) {
     return tn_substitute(c, patch.element, patch.over, tn_unflatten(c, patch.extents, nth));
 }
 
-/* The most elements, of those that are left, that one instruction moves. */
-static int piece_of(tn_core core, tn_dtype dtype, int64_t left) {
+/* Returns how many of the `left` remaining elements one load or store can move. */
+static int copy_width(tn_core core, tn_dtype dtype, int64_t left) {
     int bytes = tn_dtypes[dtype].bytes;
     if (dtype == TN_BOOL || tn_is_narrow(dtype) || bytes > TN_WORD_BYTES) return 1;
     if (core == TN_CORE_HELIUM && left * bytes >= TN_HELIUM_BYTES) return TN_HELIUM_BYTES / bytes;
@@ -71,14 +73,15 @@ static int piece_of(tn_core core, tn_dtype dtype, int64_t left) {
 }
 
 static void copy_run(tn_ctx *c, tn_core core, tn_expr *var, int64_t extent, tn_expr *value, tn_expr *place) {
-    enum { UNROLLED = 12, ROLLED = 8 };
+    enum { MAX_UNROLLED = 12, UNROLL = 8 };
     bool is_wide = tn_loads_along(c, place, var) && (tn_is_const(value) || tn_loads_along(c, value, var));
     if (!is_wide) core = TN_CORE_PLAIN;
-    int widest = piece_of(core, value->dtype, extent);
-    int width = core == TN_CORE_PLAIN ? 1 : extent <= widest * UNROLLED ? (int)extent : widest * ROLLED;
+    int widest = copy_width(core, value->dtype, extent);
+    int width = core == TN_CORE_PLAIN ? 1 : extent <= widest * MAX_UNROLLED ? (int)extent : widest * UNROLL;
     for (tn_strips s = tn_strips_of(c, tn_index(c, extent), width); tn_next_strip(c, &s);)
         for (int64_t done = 0, count = s.count ? s.count->value.i : width; done < count;) {
-            tn_vector v = tn_vector_at(c, piece_of(core, value->dtype, count - done), tn_plus(c, s.start, done), NULL);
+            tn_vector v =
+                tn_vector_at(c, copy_width(core, value->dtype, count - done), tn_plus(c, s.start, done), NULL);
             tn_store_vector(c, &v, tn_substitute_one(c, place, var, v.position),
                             tn_vectorize(c, &v, tn_substitute_one(c, value, var, v.position)));
             done += v.lanes;
@@ -87,7 +90,7 @@ static void copy_run(tn_ctx *c, tn_core core, tn_expr *var, int64_t extent, tn_e
 
 void tn_emit_wide_copy(tn_ctx *c, tn_core core, tn_exprs vars, tn_exprs extents, tn_expr *value, tn_expr *place) {
     tn_exprs exprs = TN_EXPRS(c, value, place);
-    vars = tn_exprs_join(c, TN_EXPRS(c, tn_index(c, 0)), vars); /* so that there is an innermost */
+    vars = tn_exprs_join(c, TN_EXPRS(c, tn_index(c, 0)), vars); /* so that there is always an innermost loop */
     extents = tn_exprs_join(c, TN_EXPRS(c, tn_index(c, 1)), extents);
     for (int outer = vars.len - 2; outer >= 0; outer--) tn_merge_loops(c, &vars, &extents, outer, &exprs);
     int last = vars.len - 1;
@@ -98,6 +101,7 @@ void tn_emit_wide_copy(tn_ctx *c, tn_core core, tn_exprs vars, tn_exprs extents,
     tn_end_nest(c, last);
 }
 
+/* Fills the whole patch with padding, and then copies the taps that are inside the input over it. */
 static void gather_at_border(tn_ctx *c, tn_core core, tn_patch p, tn_expr *place) {
     tn_emit_wide_copy(c, core, p.over, p.extents, tn_int(c, p.element->dtype, -p.offset), place);
     int axes = p.first.len;
@@ -114,7 +118,7 @@ void tn_gather_patch(tn_ctx *c, tn_core core, tn_patch p, tn_buffer *buffer, tn_
     TN_EACH (e, p.first) TN_PUSH(c, firsts, tn_let(c, "first", e));
     TN_EACH (e, p.end) TN_PUSH(c, ends, tn_let(c, "end", e));
     p.first = firsts, p.end = ends;
-    tn_if(c, tn_is_whole_patch(c, p));
+    tn_if(c, tn_is_interior_patch(c, p));
     tn_emit_wide_copy(c, core, p.over, p.extents, p.element, place);
     tn_else(c);
     gather_at_border(c, core, p, place);

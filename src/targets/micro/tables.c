@@ -1,16 +1,16 @@
-/* Weights in as little flash as they can take, and what can be worked out from them at compile time. */
+/* Stores integer weights in as little flash as possible, and precomputes tables from weights at compile time. */
 #include "ir/expr/walk.h"
 #include "support/map.h"
 #include "targets/micro/template.h"
 
-/* The element of a buffer is now cast(buffer[index]) + offset. */
+/* A narrowed weight. An element of the original is cast(buffer[index]) + offset. */
 typedef struct {
     tn_buffer *buffer;
     int64_t offset;
 } compact;
 
 static compact compacted(tn_ctx *c, const tn_buffer *given) {
-    enum { LONG = 256 }; /* where halving it is worth an addition on each use */
+    enum { MIN_OFFSET_COUNT = 256 }; /* from this length on, halving the size is worth an addition at each use */
     static const tn_dtype types[] = {TN_I8, TN_U8, TN_I16, TN_I32, TN_I64};
     int64_t count = given->count->value.i;
     tn_expr range = {.dtype = given->dtype, .lo = INT64_MAX, .hi = INT64_MIN};
@@ -20,9 +20,9 @@ static compact compacted(tn_ctx *c, const tn_buffer *given) {
     }
     const tn_dtype *type = types;
     while (!tn_fits_type(&range, *type)) type++;
-    bool is_moved = *type == TN_I16 && range.hi - range.lo <= UINT8_MAX && count >= LONG;
-    tn_dtype dtype = is_moved ? TN_I8 : *type;
-    int64_t offset = is_moved ? range.lo - INT8_MIN : 0;
+    bool uses_offset = *type == TN_I16 && range.hi - range.lo <= UINT8_MAX && count >= MIN_OFFSET_COUNT;
+    tn_dtype dtype = uses_offset ? TN_I8 : *type;
+    int64_t offset = uses_offset ? range.lo - INT8_MIN : 0;
     void *data = tn_alloc(c, (size_t)(count * tn_dtypes[dtype].bytes));
     for (int64_t i = 0; i < count; i++)
         tn_set_value(dtype, data, i, (tn_value){tn_get_value(given->dtype, given->data, i).i - offset});
@@ -64,7 +64,7 @@ typedef struct {
 } tabulation;
 
 static tn_expr *tabulated(tn_ctx *c, tn_expr *e, tabulation *t) {
-    /* What is only read on a condition may not be there for every value of the variable. */
+    /* A conditional load may be out of bounds for some values of the variable, so it is not evaluated ahead. */
     bool is_load = (e->op == TN_CAST ? e->arg[0] : e)->op == TN_LOAD;
     if (!(e->has & TN_HAS_LOAD) || is_load || e->op == TN_WHEN || e->op == TN_CHECK) return e;
     tn_expr *result = tn_map_get(&t->done, e);

@@ -4,7 +4,7 @@
 
 tn_vta_assembler *tn_vta_begin_stream(tn_ctx *c, const tn_vta_config *config, int64_t uop_address) {
     tn_vta_assembler *a = TN_NEW(c, tn_vta_assembler, 1);
-    *a = (tn_vta_assembler){*config, .uop_address = uop_address, .fillings = 1};
+    *a = (tn_vta_assembler){*config, .uop_address = uop_address, .uop_generation = 1};
     for (int buffer = 0; buffer < TN_VTA_BUFFERS; buffer++)
         for (int unit = 0; unit < TN_VTA_UNITS; unit++)
             a->last_use[buffer][unit] = TN_NEW(c, int, tn_vta_depth(config, buffer));
@@ -13,9 +13,9 @@ tn_vta_assembler *tn_vta_begin_stream(tn_ctx *c, const tn_vta_config *config, in
 
 static tn_vta_instruction *newest(const tn_vta_assembler *a) { return &a->instructions.v[a->instructions.len - 1]; }
 
-/* Tokens carry no names: the nth that is popped is the nth that was pushed. They pair up as meant because a unit only
- * ever waits for a later instruction than it last did. And since it always waits for an earlier one than itself, there
- * can be no deadlock. */
+/* Makes the newest instruction wait for instruction `number`, on the neighbouring unit `side`. Tokens are anonymous:
+ * the nth pop matches the nth push. They match as intended because a unit only ever waits for a later instruction than
+ * it last waited for. There can be no deadlock, because an instruction only waits for earlier ones. */
 static void wait_for(tn_vta_assembler *a, int side, int number) {
     int *awaited = &a->awaited[tn_vta_unit_of(newest(a))][side];
     if (number <= *awaited) return;
@@ -24,7 +24,8 @@ static void wait_for(tn_vta_assembler *a, int side, int number) {
     *awaited = number;
 }
 
-/* Has the newest instruction wait for the last that used these elements on the other side of their buffer. */
+/* Records that the newest instruction uses these elements, and makes it wait for their last user on the other unit that
+ * shares the buffer. */
 static void use(tn_ctx *c, tn_vta_assembler *a, tn_vta_memory buffer, int64_t first, int64_t end) {
     TN_ASSERT(c, first >= 0 && end <= tn_vta_depth(&a->config, buffer));
     tn_vta_unit unit = tn_vta_unit_of(newest(a)), other = TN_VTA_COMPUTER;
@@ -39,7 +40,7 @@ static void use(tn_ctx *c, tn_vta_assembler *a, tn_vta_memory buffer, int64_t fi
 
 static void add_transfer(tn_ctx *c, tn_vta_assembler *a, tn_vta_instruction i) {
     bool is_padded = i.pad_before[0] || i.pad_before[1] || i.pad_after[0] || i.pad_after[1];
-    if (!is_padded && i.stride == i.size[1]) i.size[1] *= i.size[0], i.size[0] = 1; /* one burst */
+    if (!is_padded && i.stride == i.size[1]) i.size[1] *= i.size[0], i.size[0] = 1; /* contiguous rows make one burst */
     if (i.size[0] <= 1) i.stride = i.size[1];
     TN_PUSH(c, a->instructions, i);
     int64_t count = (i.pad_before[0] + i.size[0] + i.pad_after[0]) * (i.pad_before[1] + i.size[1] + i.pad_after[1]);
@@ -63,11 +64,11 @@ void tn_vta_transfer(tn_ctx *c, tn_vta_assembler *a, tn_vta_instruction instruct
     }
 }
 
-/* A run of micro-ops. It is in DRAM once, however often it is used. */
+/* A sequence of micro-ops. It is stored in DRAM once, however often it is used. */
 typedef struct {
     tn_bytes code;
     int64_t dram, sram;
-    int filling; /* of the buffer, when it was last loaded */
+    int generation; /* the assembler's uop_generation when it was last loaded */
 } uop_run;
 
 static bool same_code(const void *left, const void *right) {
@@ -88,12 +89,13 @@ static uop_run *find_run(tn_ctx *c, tn_vta_assembler *a, tn_vta_uops uops) {
     return run;
 }
 
-/* The compute unit loads its own micro-ops, so none can be overwritten too soon. */
+/* Loads the micro-ops unless they are still on the chip, and returns their address there. The compute unit loads them
+ * itself, in order, so overwriting old ones needs no token. */
 static int64_t place_on_chip(tn_ctx *c, tn_vta_assembler *a, tn_vta_uops uops) {
     uop_run *run = find_run(c, a, uops);
-    if (run->filling == a->fillings) return run->sram;
-    if (a->uops_on_chip + uops.len > tn_vta_depth(&a->config, TN_VTA_UOP)) a->uops_on_chip = 0, a->fillings++;
-    run->sram = a->uops_on_chip, run->filling = a->fillings;
+    if (run->generation == a->uop_generation) return run->sram;
+    if (a->uops_on_chip + uops.len > tn_vta_depth(&a->config, TN_VTA_UOP)) a->uops_on_chip = 0, a->uop_generation++;
+    run->sram = a->uops_on_chip, run->generation = a->uop_generation;
     a->uops_on_chip += uops.len;
     add_transfer(c, a, (tn_vta_instruction){TN_VTA_LOAD, .memory = TN_VTA_UOP, run->sram, run->dram, {1, uops.len}});
     return run->sram;
@@ -110,7 +112,7 @@ static void use_in_loops(tn_ctx *c, tn_vta_assembler *a, tn_vta_uops uops, int i
 void tn_vta_loop(tn_ctx *c, tn_vta_assembler *a, tn_vta_instruction instruction, tn_vta_uops uops) {
     instruction.uop_begin = place_on_chip(c, a, uops);
     instruction.uop_end = instruction.uop_begin + uops.len;
-    /* A step that is never taken may not fit its field. */
+    /* The stride of a loop with one iteration is never used, and might not fit its field. */
     for (int loop = 0; loop < 2; loop++)
         for (int index = 0; index < TN_VTA_INDICES && instruction.turns[loop] == 1; index++)
             instruction.factors[index][loop] = 0;

@@ -1,4 +1,4 @@
-/* What another VTA needs to replay a stream, and what a person needs to read it. */
+/* Dumps a stream as the files that another VTA implementation needs to replay it, and as a listing for people. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,7 +49,7 @@ static void print_instruction(tn_ctx *c, tn_text *out, const tn_vta_instruction 
     tn_print(c, out, "\n");
 }
 
-/* From the binary, so that it shows what a VTA will see. */
+/* The listing is decoded from the binary, so that it shows exactly what the hardware will see. */
 static tn_text disassemble(tn_ctx *c, const tn_vta_config *config, const tn_vta_stream *stream) {
     const tn_vta_region *code = tn_vta_fixed_region(&stream->dram, TN_VTA_INSTRUCTIONS);
     const tn_vta_region *uops = tn_vta_fixed_region(&stream->dram, TN_VTA_MICRO_OPS);
@@ -89,7 +89,7 @@ static tn_text describe(tn_ctx *c, const tn_vta_config *config, const tn_vta_dra
     return out;
 }
 
-/* Moves every region into one image that starts at address 0. */
+/* Copies every region into one DRAM image that starts at address 0, and fills the inputs with pseudo-random bytes. */
 static tn_bytes lay_out(tn_ctx *c, tn_vta_dram *dram) {
     size_t size = (size_t)tn_vta_dram_end(dram);
     uint8_t *image = tn_alloc(c, size);

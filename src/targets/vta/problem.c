@@ -1,6 +1,6 @@
-#include "targets/vta/problem.h"
-
+/* Describes a layer in units of VTA's channel blocks, and packs its constants. */
 #include "targets/vta/passes/vta.h"
+#include "targets/vta/stream.h"
 
 enum { BYTES_AXIS = 1, BLOCKS_AXIS, Y_AXIS };
 
@@ -44,7 +44,7 @@ tn_vta_problem tn_vta_problem_of(const tn_vta_config *config, const tn_node *str
     return p;
 }
 
-/* Within a block, each output's weights are together. */
+/* Each block of weights is laid out as [output channel, input channel]. */
 static void pack_weights(const tn_vta_problem *p, int8_t *to) {
     int64_t block = 1 << p->config.log_block, taps = p->y.taps * p->x.taps;
     int64_t in = p->in_channels / p->layer->groups, out = p->out_channels / p->layer->groups;

@@ -1,5 +1,6 @@
-/* Matrix products, and convolutions as products whose rows are pixels and whose k runs over the window and the
- * channels. A padded convolution reads a padded copy of its tile's input, so its inner loop tests nothing. */
+/* The template for matmuls and for convolutions as implicit GEMMs, in which the rows are pixels and k runs over the
+ * window and the input channels. This file chooses the cache blocking, and microkernel.c emits the code. A padded
+ * convolution reads a padded copy of its tile's input, so that the inner loop has no bounds checks. */
 #include <math.h>
 
 #include "ops/ops.h"
@@ -11,11 +12,11 @@ static bool accepts(tn_ctx *c, const tn_stage *stage) {
     (void)c;
     const tn_node *n = stage->anchor;
     if (n->dtype != TN_F32 && n->dtype != TN_F64 && n->dtype != TN_I32) return false;
-    /* With one column, the default mapping does better, by putting its vectors along k. */
+    /* For a single column, the map template is faster, because it vectorizes along k. */
     return is_conv(stage) || (n->op == &tn_op_matmul && !tn_is_int(n->shape.v[tn_rank(n) - 1], 1));
 }
 
-/* The left side is read an element at a time, so the copy may as well keep the input's order. */
+/* The left operand is read one element at a time, so a staged copy can keep the input's axis order. */
 static tn_ints staging(tn_ctx *c, const tn_stage *stage) {
     if (!is_conv(stage) || (!tn_has_padding(tn_window_of(stage->anchor)) && tn_is_strided(c, stage->in[0])))
         return (tn_ints){0};
@@ -23,40 +24,42 @@ static tn_ints staging(tn_ctx *c, const tn_stage *stage) {
                                              : tn_channels_last(c, tn_rank(stage->anchor));
 }
 
-/* A product's sizes, as far as they bear on its tiles. */
+/* What the cost model needs to know about a GEMM. */
 typedef struct {
     const tn_machine *machine;
-    const tn_window *window; /* if the input is staged */
+    const tn_window *window; /* NULL unless the input is staged */
     tn_register_tile tile;
     int64_t columns, batches, bytes;
-    double depth, left_depth;   /* of k; and of each row of the left side, which a window reads several times */
-    bool is_packed, is_integer; /* integers are packed as they are staged */
+    /* The length of k, and of one row of the left operand in memory. They differ in a convolution, which reads each
+     * pixel through several taps. */
+    double depth, left_depth;
+    bool is_packed, is_integer; /* an integer input is packed for dot2 or dot4 while it is staged */
 } sizes;
 
-/* A thread keeps a block of panels in L2 while it runs down a box of rows. The box stays there too, if it can, for the
- * next block. */
-static double estimate(const sizes *s, tn_box box, int64_t block, int64_t slices) {
-    const double from_l2 = 100, from_l3 = 16; /* bytes that cost a cycle, beside the arithmetic */
-    const double per_slice = 5;               /* steps of k that putting sums aside is worth */
-    const double per_row = 8, per_tile = 100; /* cycles to start on a run of memory */
+/* Estimates the cycles of the whole kernel. A thread keeps a block of panels in L2 while it runs down a tile's rows. If
+ * those rows fit too, they stay in L2 for the next block. */
+static double estimate(const sizes *s, tn_tile_shape candidate, int64_t block, int64_t slices) {
+    const double from_l2 = 100, from_l3 = 16; /* bytes per cycle of stall, on top of the arithmetic */
+    const double per_slice = 5;               /* the cost of spilling the partial sums, in steps of k */
+    const double per_row = 8, per_tile = 100; /* cycles to start reading a new range of memory */
     double l2 = (double)s->machine->l2_bytes, blocks = (double)tn_ceil_div(s->columns, block);
-    double left =
-        (double)(s->window ? tn_window_span(s->window, box.size) : box.elements) * s->left_depth * (double)s->bytes;
+    double left = (double)(s->window ? tn_window_span(s->window, candidate.size) : candidate.elements) * s->left_depth *
+                  (double)s->bytes;
     double right = (double)s->columns * s->depth * (double)s->bytes;
     double panels = (double)(block * s->bytes) * s->depth / (double)slices;
-    double partial = slices > 1 ? (double)(box.elements * block * s->bytes) : 0;
-    double steps = tn_cut_cycles(s->tile, box, s->columns);
-    double cycles = (s->depth + per_slice * (double)(slices - 1)) * steps / (double)box.cuts +
-                    blocks * (per_tile + per_row * (double)box.elements);
+    double partial = slices > 1 ? (double)(candidate.elements * block * s->bytes) : 0;
+    double steps = tn_split_axis_cycles(s->tile, candidate, s->columns);
+    double cycles = (s->depth + per_slice * (double)(slices - 1)) * steps / (double)candidate.splits +
+                    blocks * (per_tile + per_row * (double)candidate.elements);
     if (partial > l2 / 4) return INFINITY;
     if (s->window) cycles += left / (left > l2 / 2 || s->is_integer ? 6 : from_l3);
-    cycles += blocks * left * (1 / from_l2 + tn_miss_share(s->machine, left + partial + 2 * panels) / from_l3);
-    int64_t tiles = tn_imin(box.tiles * s->batches, INT32_MAX);
+    cycles += blocks * left * (1 / from_l2 + tn_l2_miss_rate(s->machine, left + partial + 2 * panels) / from_l3);
+    int64_t tiles = tn_imin(candidate.tiles * s->batches, INT32_MAX);
     double weights = s->is_packed ? tn_weight_cycles(s->machine, right, tiles, cycles) : (double)tiles * right / 4;
     return (cycles * (double)tiles + weights) * tn_imbalance(tiles * (int64_t)blocks);
 }
 
-/* For a block of so many panels, or 0 if it is too wide. */
+/* Returns the number of slices of k for a block of `count` panels, or 0 if such a block is too wide for L2. */
 static int64_t slices_for(const sizes *s, const tn_gemm *p, int64_t count, int64_t panels) {
     double bytes = s->depth * (double)(count * tn_tile_width(s->tile) * s->bytes);
     int64_t slices = s->is_packed ? tn_count_slices(s->machine, p->extents, bytes, count == panels)
@@ -79,21 +82,22 @@ static sizes measure(tn_ctx *c, const tn_machine *machine, const tn_stage *stage
 }
 
 static tn_tiling tile(tn_ctx *c, const tn_machine *machine, const tn_stage *stage) {
-    enum { WIDEST_BOX = 512 };
+    enum { MAX_TILE_WIDTH = 512 };
     tn_gemm p = tn_describe_gemm(c, stage);
     sizes s = measure(c, machine, stage, &p);
-    tn_boxes boxes = tn_candidate_boxes(c, p.shape, p.row_axes, WIDEST_BOX);
+    tn_tile_shapes candidates = tn_candidate_tile_shapes(c, p.shape, p.row_axes, MAX_TILE_WIDTH);
     int64_t width = tn_tile_width(s.tile), panels = tn_ceil_div(s.columns, width);
     tn_search search = tn_begin_search(tn_ints_range(c, 0, p.column_axis), p.column_axis);
     for (int64_t count = p.groups > 1 ? panels : 1; count <= panels; count++) {
         int64_t slices = count > 8 && panels % count ? 0 : slices_for(&s, &p, count, panels);
         if (slices == 0) continue;
-        TN_EACH (box, boxes) {
+        TN_EACH (candidate, candidates) {
             double cycles =
-                estimate(&s, box, count * width, slices) * (double)tn_round_up(panels, count) / (double)panels;
-            if (tn_improves(machine, &search, cycles, (tn_knobs){{TN_METHOD_DIRECT, box.elements, count * width}}))
+                estimate(&s, candidate, count * width, slices) * (double)tn_round_up(panels, count) / (double)panels;
+            if (tn_improves(machine, &search, cycles,
+                            (tn_knobs){{TN_METHOD_DIRECT, candidate.elements, count * width}}))
                 search.tiling.size =
-                    tn_exprs_with(c, tn_exprs_from_ints(c, box.size), p.column_axis, tn_index(c, count * width));
+                    tn_exprs_with(c, tn_exprs_from_ints(c, candidate.size), p.column_axis, tn_index(c, count * width));
         }
     }
     tn_tiling best = search.tiling;
@@ -111,8 +115,9 @@ static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage
 
 static void emit(tn_ctx *c, const tn_machine *machine, const tn_stage *stage, void *prepared, tn_region region) {
     (void)machine;
-    tn_gemm_operands ends = {tn_describe_gemm(c, stage).left, stage->accumulator, stage->epilogue.value, stage->out};
-    tn_emit_gemm(c, prepared, ends, region);
+    tn_gemm_operands operands = {tn_describe_gemm(c, stage).left, stage->accumulator, stage->epilogue.value,
+                                 stage->out};
+    tn_emit_gemm(c, prepared, operands, region);
 }
 
 const tn_template tn_contraction_template = {accepts, tile, staging, prepare, emit};

@@ -5,26 +5,26 @@
 
 static int width_of(const tn_cpu_gemm *p) { return tn_tile_width(p->tile); }
 
-static tn_piece piece_at(tn_ctx *c, const tn_columns *columns, tn_expr *start, tn_expr *count) {
-    const tn_cpu_gemm *p = columns->product;
-    tn_piece piece = {start};
+static tn_column_strip strip_at(tn_ctx *c, const tn_column_block *columns, tn_expr *start, tn_expr *count) {
+    const tn_cpu_gemm *p = columns->cpu_gemm;
+    tn_column_strip strip = {start};
     tn_expr *first = tn_add(c, columns->position.v[p->gemm.column_axis], start);
     for (int64_t at = 0; at < count->hi; at += p->tile.lanes)
-        TN_PUSH(c, piece.vectors, tn_vector_at(c, p->tile.lanes, tn_plus(c, first, at), tn_plus(c, count, -at)));
-    return piece;
+        TN_PUSH(c, strip.vectors, tn_vector_at(c, p->tile.lanes, tn_plus(c, first, at), tn_plus(c, count, -at)));
+    return strip;
 }
 
-void tn_for_each_piece(tn_ctx *c, const tn_columns *columns,
-                       void (*emit)(tn_ctx *, const tn_columns *, tn_piece, void *), void *state) {
-    int width = width_of(columns->product), lanes = columns->product->tile.lanes;
+void tn_for_each_column_strip(tn_ctx *c, const tn_column_block *columns,
+                              void (*emit)(tn_ctx *, const tn_column_block *, tn_column_strip, void *), void *state) {
+    int width = width_of(columns->cpu_gemm), lanes = columns->cpu_gemm->tile.lanes;
     for (tn_strips s = tn_strips_of(c, columns->count, width); tn_next_strip(c, &s);) {
         if (!s.count || tn_is_const(s.count)) {
-            emit(c, columns, piece_at(c, columns, s.start, s.count ? s.count : tn_index(c, width)), state);
+            emit(c, columns, strip_at(c, columns, s.start, s.count ? s.count : tn_index(c, width)), state);
             continue;
         }
         tn_expr *at = tn_times(c, tn_for(c, "v", tn_div_up(c, s.count, tn_index(c, lanes))), lanes);
         tn_expr *count = tn_let(c, "count", tn_clamp(c, tn_sub(c, s.count, at), tn_index(c, 1), tn_index(c, lanes)));
-        emit(c, columns, piece_at(c, columns, tn_add(c, s.start, at), count), state);
+        emit(c, columns, strip_at(c, columns, tn_add(c, s.start, at), count), state);
         tn_end(c);
     }
 }
@@ -33,8 +33,8 @@ static tn_expr *group_size(tn_ctx *c, const tn_gemm *g) {
     return tn_floor_div(c, g->shape.v[g->column_axis], tn_index(c, g->groups));
 }
 
-/* The batch axes that the right side differs along. */
-static tn_ints own_axes(tn_ctx *c, const tn_gemm *g) {
+/* Returns the batch axes that the right operand depends on. */
+static tn_ints right_batch_axes(tn_ctx *c, const tn_gemm *g) {
     tn_ints axes = {0};
     for (int axis = 0; axis < g->at.len; axis++)
         if (axis != g->column_axis && tn_mentions(c, g->right, g->at.v[axis])) TN_PUSH(c, axes, axis);
@@ -49,25 +49,25 @@ tn_expr *tn_in_slice(tn_ctx *c, const tn_cpu_gemm *p, tn_expr *e, tn_expr *slice
 
 bool tn_can_pack(tn_ctx *c, const tn_gemm *g) {
     return tn_reads_only_weights(c, g->right) && tn_is_static(g->extents) && tn_is_const(g->shape.v[g->column_axis]) &&
-           tn_is_static(tn_exprs_pick(c, g->shape, own_axes(c, g)));
+           tn_is_static(tn_exprs_pick(c, g->shape, right_batch_axes(c, g)));
 }
 
-/* A formula of the right side at one vector of columns, in terms of k within the slice. */
-static tn_expr *at_columns(tn_ctx *c, const tn_columns *columns, const tn_vector *v, tn_expr *formula) {
-    const tn_gemm *g = &columns->product->gemm;
-    formula = tn_in_slice(c, columns->product, formula, columns->slice);
+/* Vectorizes a formula of the right operand at one vector of columns, with k counted from the start of the slice. */
+static tn_expr *at_columns(tn_ctx *c, const tn_column_block *columns, const tn_vector *v, tn_expr *formula) {
+    const tn_gemm *g = &columns->cpu_gemm->gemm;
+    formula = tn_in_slice(c, columns->cpu_gemm, formula, columns->slice);
     return tn_vectorize(
         c, v, tn_substitute(c, formula, g->at, tn_exprs_with(c, columns->position, g->column_axis, v->position)));
 }
 
-/* ---- Packed panels, which lie in the order that they are used: [batch axes..., these, k..., column in the panel] */
+/* ---- Packing. Panels are laid out in the order of use: [batch axes..., group, block, slice, panel, k..., NR]. */
 
 enum { GROUP, BLOCK, SLICE, PANEL, PANEL_AXES };
 
 static tn_exprs panels_shape(tn_ctx *c, const tn_cpu_gemm *p) {
     const tn_gemm *g = &p->gemm;
     int64_t blocks = tn_ceil_div(group_size(c, g)->value.i, p->block * width_of(p));
-    return tn_exprs_join(c, tn_exprs_pick(c, g->shape, own_axes(c, g)),
+    return tn_exprs_join(c, tn_exprs_pick(c, g->shape, right_batch_axes(c, g)),
                          tn_exprs_from_ints(c, TN_INTS(c, g->groups, blocks, p->slices, p->block)));
 }
 
@@ -75,20 +75,20 @@ int64_t tn_packed_panel_size(tn_ctx *c, const tn_cpu_gemm *p) {
     return tn_element_count(c, p->slice_extents)->value.i / p->per_byte * width_of(p);
 }
 
-tn_expr *tn_packed_index(tn_ctx *c, const tn_columns *columns, tn_expr *start) {
-    const tn_cpu_gemm *p = columns->product;
+tn_expr *tn_packed_index(tn_ctx *c, const tn_column_block *columns, tn_expr *start) {
+    const tn_cpu_gemm *p = columns->cpu_gemm;
     const tn_gemm *g = &p->gemm;
     tn_expr *width = tn_index(c, width_of(p)), *first = columns->position.v[g->column_axis];
     tn_expr *group = g->groups > 1 ? tn_floor_div(c, first, group_size(c, g)) : tn_index(c, 0);
     tn_expr *block =
         tn_floor_div(c, tn_sub(c, first, tn_mul(c, group, group_size(c, g))), tn_times(c, width, p->block));
-    tn_exprs position = tn_exprs_join(c, tn_exprs_pick(c, columns->position, own_axes(c, g)),
+    tn_exprs position = tn_exprs_join(c, tn_exprs_pick(c, columns->position, right_batch_axes(c, g)),
                                       TN_EXPRS(c, group, block, columns->slice, tn_floor_div(c, start, width)));
     return tn_add(c, tn_times(c, tn_flat_index(c, panels_shape(c, p), position), tn_packed_panel_size(c, p)),
                   tn_mod(c, start, width));
 }
 
-/* Integers of under 8 bits share a byte with the next steps of k, the first in the lowest bits. */
+/* Sub-byte integers of consecutive steps of k share one byte, with the first step in the lowest bits. */
 static tn_expr *join_into_byte(tn_ctx *c, const tn_cpu_gemm *p, tn_expr *value, tn_expr *k) {
     int bits = 8 / p->per_byte;
     tn_expr *byte = tn_int(c, TN_I32, 0);
@@ -118,7 +118,7 @@ static void pack_now(tn_ctx *c, tn_cpu_gemm *p) {
         stored = join_into_byte(c, p, stored, g->over.v[last]);
         depth = tn_index(c, depth->value.i / per_byte);
     }
-    tn_ints batch = own_axes(c, g);
+    tn_ints batch = right_batch_axes(c, g);
     tn_exprs inner = tn_exprs_splice(c, p->slice_extents, last, 1, TN_EXPRS(c, depth, tn_index(c, width_of(p))));
     tn_compute d = tn_begin_compute(c, tn_exprs_join(c, panels_shape(c, p), inner));
     tn_expr **at = d.at.v + batch.len, *panel = tn_add(c, tn_times(c, at[BLOCK], p->block), at[PANEL]);
@@ -134,7 +134,7 @@ static void pack_now(tn_ctx *c, tn_cpu_gemm *p) {
     p->packed = tn_precompute(c, &d);
 }
 
-/* The batch axes are the inner loops, since their panels are made from the same stored weights. */
+/* The batch axes are the inner loops here, because all their panels are computed from the same stored weights. */
 static void pack_at_load(tn_ctx *c, tn_cpu_gemm *p) {
     const tn_gemm *g = &p->gemm;
     tn_expr *count = g->shape.v[g->column_axis];
@@ -143,8 +143,8 @@ static void pack_at_load(tn_ctx *c, tn_cpu_gemm *p) {
     tn_expr *size = tn_times(c, tn_element_count(c, panels_shape(c, p)), tn_packed_panel_size(c, p));
     tn_derivation d = tn_begin_derivation(c, g->types.accumulator, size, tn_element_count(c, steps));
     tn_exprs step = tn_unflatten(c, steps, d.item), k = tn_exprs_slice(c, step, 1, step.len);
-    tn_columns columns = {p, tn_exprs_from_ints(c, tn_ints_filled(c, g->at.len, 0)), count, step.v[0]};
-    tn_ints batch = own_axes(c, g);
+    tn_column_block columns = {p, tn_exprs_from_ints(c, tn_ints_filled(c, g->at.len, 0)), count, step.v[0]};
+    tn_ints batch = right_batch_axes(c, g);
     TN_EACH (axis, batch) columns.position.v[axis] = tn_for(c, "batch", g->shape.v[axis]);
     for (tn_strips s = tn_strips_of(c, count, p->tile.lanes); tn_next_strip(c, &s);) {
         tn_vector v = tn_vector_at(c, p->tile.lanes, s.start, s.count);
@@ -157,48 +157,49 @@ static void pack_at_load(tn_ctx *c, tn_cpu_gemm *p) {
     p->packed = d.buffer;
 }
 
-void tn_make_panels(tn_ctx *c, tn_cpu_gemm *p, tn_exprs max, bool rereads) {
+void tn_make_panels(tn_ctx *c, tn_cpu_gemm *p, tn_exprs max, bool reuses_panels) {
     p->per_byte = 1;
     if (p->packing == TN_PACKED_NOW) pack_now(c, p);
     if (p->packing == TN_PACKED_AT_LOAD) pack_at_load(c, p);
     bool is_ready = p->packed && !tn_is_encoded(p->encoding);
-    if (is_ready || !rereads || p->is_cold) return;
+    if (is_ready || !reuses_panels || p->is_cold) return;
     tn_expr *panels = tn_div_up(c, max.v[p->gemm.column_axis], tn_index(c, width_of(p)));
     tn_expr *size = tn_times(c, tn_element_count(c, p->slice_extents), width_of(p));
     p->scratch = tn_scratch(c, p->gemm.types.accumulator, tn_mul(c, panels, size));
 }
 
-/* ---- Reading */
+/* ---- Loads from the panels */
 
-/* The vectors of a piece of a panel that starts at `first`, in terms of k. */
-static tn_exprs load_piece(tn_ctx *c, const tn_cpu_gemm *p, tn_buffer *buffer, tn_expr *first, tn_piece piece) {
+/* Returns the loads of a strip's vectors, as formulas of k, from the panel that starts at index `first`. */
+static tn_exprs load_strip(tn_ctx *c, const tn_cpu_gemm *p, tn_buffer *buffer, tn_expr *first, tn_column_strip strip) {
     tn_expr *k = tn_flat_index(c, p->slice_extents, p->gemm.over);
     tn_expr *row = tn_floor_div(c, k, tn_index(c, buffer == p->packed ? p->per_byte : 1));
     tn_expr *index = tn_add(c, tn_let(c, "panel", first), tn_times(c, row, width_of(p)));
     tn_exprs vectors = {0};
-    for (int i = 0; i < piece.vectors.len; i++)
+    for (int i = 0; i < strip.vectors.len; i++)
         TN_PUSH(c, vectors,
                 tn_load_lanes(c, buffer, tn_plus(c, index, (int64_t)i * p->tile.lanes), p->tile.lanes, NULL));
     return vectors;
 }
 
-static tn_exprs in_scratch(tn_ctx *c, const tn_cpu_gemm *p, tn_piece piece) {
+static tn_exprs in_scratch(tn_ctx *c, const tn_cpu_gemm *p, tn_column_strip strip) {
     tn_expr *width = tn_index(c, width_of(p)), *size = tn_mul(c, width, tn_element_count(c, p->slice_extents));
-    tn_expr *first = tn_add(c, tn_mul(c, tn_floor_div(c, piece.start, width), size), tn_mod(c, piece.start, width));
-    return load_piece(c, p, p->scratch, first, piece);
+    tn_expr *first = tn_add(c, tn_mul(c, tn_floor_div(c, strip.start, width), size), tn_mod(c, strip.start, width));
+    return load_strip(c, p, p->scratch, first, strip);
 }
 
-/* From the packed panels, decoded in registers, or else from the operand itself. */
-static tn_exprs from_memory(tn_ctx *c, const tn_columns *columns, tn_piece piece) {
-    const tn_cpu_gemm *p = columns->product;
+/* Returns a strip's vectors, loaded from the packed panels and decoded in registers, or else from the unpacked
+ * operand. */
+static tn_exprs from_memory(tn_ctx *c, const tn_column_block *columns, tn_column_strip strip) {
+    const tn_cpu_gemm *p = columns->cpu_gemm;
     tn_exprs vectors = {0};
     if (!p->packed) {
-        TN_EACH (v, piece.vectors) TN_PUSH(c, vectors, at_columns(c, columns, &v, p->gemm.right));
+        TN_EACH (v, strip.vectors) TN_PUSH(c, vectors, at_columns(c, columns, &v, p->gemm.right));
         return vectors;
     }
-    vectors = load_piece(c, p, p->packed, tn_packed_index(c, columns, piece.start), piece);
+    vectors = load_strip(c, p, p->packed, tn_packed_index(c, columns, strip.start), strip);
     if (!tn_is_encoded(p->encoding)) return vectors;
-    TN_EACH (v, piece.vectors) {
+    TN_EACH (v, strip.vectors) {
         tn_expr *element = vectors.v[v_at];
         if (p->per_byte > 1) element = take_from_byte(c, p, element, p->gemm.over.v[p->gemm.over.len - 1]);
         tn_vector_bind(c, &v, p->encoding.element, tn_cast(c, p->encoding.element->dtype, element));
@@ -207,12 +208,12 @@ static tn_exprs from_memory(tn_ctx *c, const tn_columns *columns, tn_piece piece
     return vectors;
 }
 
-/* The steps of k that share a byte are written out, so that their shifts are constants. */
-static void fill_piece(tn_ctx *c, const tn_columns *columns, tn_piece piece, void *state) {
+/* The steps of k that share a byte are unrolled, so that their shifts are constants. */
+static void fill_strip(tn_ctx *c, const tn_column_block *columns, tn_column_strip strip, void *state) {
     (void)state;
-    const tn_cpu_gemm *p = columns->product;
+    const tn_cpu_gemm *p = columns->cpu_gemm;
     int last = p->slice_extents.len - 1;
-    tn_exprs places = in_scratch(c, p, piece), vectors = from_memory(c, columns, piece);
+    tn_exprs places = in_scratch(c, p, strip), vectors = from_memory(c, columns, strip);
     tn_expr *bytes = tn_floor_div(c, p->slice_extents.v[last], tn_index(c, p->per_byte));
     tn_exprs at = tn_for_nest(c, "k", tn_exprs_with(c, p->slice_extents, last, bytes), false);
     for (int step = 0; step < p->per_byte; step++) {
@@ -224,10 +225,10 @@ static void fill_piece(tn_ctx *c, const tn_columns *columns, tn_piece piece, voi
     tn_end_nest(c, at.len);
 }
 
-void tn_fill_panels(tn_ctx *c, const tn_columns *columns) {
-    if (columns->product->scratch) tn_for_each_piece(c, columns, fill_piece, NULL);
+void tn_fill_panels(tn_ctx *c, const tn_column_block *columns) {
+    if (columns->cpu_gemm->scratch) tn_for_each_column_strip(c, columns, fill_strip, NULL);
 }
 
-tn_exprs tn_read_piece(tn_ctx *c, const tn_columns *columns, tn_piece piece) {
-    return columns->product->scratch ? in_scratch(c, columns->product, piece) : from_memory(c, columns, piece);
+tn_exprs tn_read_column_strip(tn_ctx *c, const tn_column_block *columns, tn_column_strip strip) {
+    return columns->cpu_gemm->scratch ? in_scratch(c, columns->cpu_gemm, strip) : from_memory(c, columns, strip);
 }

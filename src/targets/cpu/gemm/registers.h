@@ -1,22 +1,23 @@
-/* The shape of a product's register tile, and what it costs. */
+/* Chooses the micro-kernel's register tile, MR x NR, and estimates its cost. */
 #ifndef TN_TARGETS_CPU_GEMM_REGISTERS_H
 #define TN_TARGETS_CPU_GEMM_REGISTERS_H
 
 #include "targets/cpu/template.h"
 
 typedef struct {
-    int rows, vectors, lanes;
-    double slowness; /* of its multiply-add, beside that of floats */
+    int rows, vectors, lanes; /* MR is `rows`, and NR is `vectors` * `lanes` */
+    double relative_cost;     /* the cost of one multiply-add, relative to a float FMA */
 } tn_register_tile;
 
 static inline int tn_tile_width(tn_register_tile tile) { return tile.vectors * tile.lanes; }
 
-/* The best for a product of this size. If `divides` is not 0, the tile's width divides it. */
+/* Returns the cheapest register tile for a GEMM of this size. If `multiple_of_nr` is not 0, NR must divide it. */
 tn_register_tile tn_choose_register_tile(const tn_machine *machine, tn_dtype dtype, tn_opcode multiply, int64_t rows,
-                                         int64_t columns, int64_t divides);
-/* What one step of k takes over so many rows and columns. Rows that are not known at compile time waste more. */
+                                         int64_t columns, int64_t multiple_of_nr);
+/* Estimates the cycles for one step of k over this many rows and columns. A row count that is only known at run time is
+ * rounded up to whole register tiles. */
 double tn_gemm_cycles(tn_register_tile tile, int64_t rows, int64_t columns, bool rows_are_known);
-/* The same, over all the boxes that lie along the axis that is cut. */
-double tn_cut_cycles(tn_register_tile tile, tn_box box, int64_t columns);
+/* Does the same for all the tiles along a candidate's split axis together. */
+double tn_split_axis_cycles(tn_register_tile tile, tn_tile_shape candidate, int64_t columns);
 
 #endif

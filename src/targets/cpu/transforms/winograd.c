@@ -2,8 +2,8 @@
 
 #include "ir/expr/walk.h"
 #include "ops/ops.h"
-#include "targets/cpu/epilogue.h"
 #include "targets/cpu/transforms/winograd_guard.h"
+#include "targets/cpu/vector.h"
 
 typedef struct {
     tn_winograd w;
@@ -11,8 +11,8 @@ typedef struct {
     int64_t cache_bytes;
     bool is_staged;
     tn_points points;
-    tn_buffer *grid; /* one vector for each point, between one axis's transform and the next */
-    /* Integers are exact, and have neither of these. */
+    tn_buffer *grid; /* scratch of one vector per point, between the transforms of successive axes */
+    /* These are NULL for integers, on which the method is exact. */
     tn_winograd_guard *guard;
     tn_direct_patch *direct;
 } prepared;
@@ -26,12 +26,13 @@ static bool accepts(tn_ctx *c, const tn_stage *stage) {
            tn_reads_only_weights(c, stage->in[1].value) && (n->dtype != TN_F32 || tn_can_guard(c, stage));
 }
 
-/* The transform makes a copy anyway, so it reads the input where it is if that takes plain loads. */
+/* The input transform makes a copy anyway, so an input is not staged if contiguous vector loads can read it in
+ * place. */
 static tn_ints staging(tn_ctx *c, const tn_stage *stage) {
     tn_source input = stage->in[0];
-    bool is_handy = tn_ints_all(tn_window_of(stage->anchor)->stride, 1) && tn_is_strided(c, input) &&
-                    tn_memory_order(c, input).v[input.at.len - 1] == 1;
-    return is_handy ? (tn_ints){0} : tn_channels_last(c, tn_rank(stage->anchor));
+    bool is_contiguous = tn_ints_all(tn_window_of(stage->anchor)->stride, 1) && tn_is_strided(c, input) &&
+                         tn_memory_order(c, input).v[input.at.len - 1] == 1;
+    return is_contiguous ? (tn_ints){0} : tn_channels_last(c, tn_rank(stage->anchor));
 }
 
 tn_exprs tn_count_patches(tn_ctx *c, const tn_winograd *w, tn_exprs counts) {
@@ -86,18 +87,18 @@ static void *prepare(tn_ctx *c, const tn_machine *machine, const tn_stage *stage
     return p;
 }
 
-/* A line of a patch's grid: the positions that differ only along one axis. */
+/* The positions in a patch's grid that differ only along `axis`. A one-dimensional transform works on one such line. */
 typedef struct {
     tn_exprs at;
     int axis;
-} line;
+} grid_line;
 
-/* Opens the loops over the lines of a grid of these sizes. tn_end_nest closes one for each axis. */
-static line open_lines(tn_ctx *c, tn_exprs sizes, int axis) {
-    return (line){tn_for_nest(c, "p", tn_exprs_with(c, sizes, axis, tn_index(c, 1)), false), axis};
+/* Opens the loops over all lines along `axis` of a grid. The caller closes one loop per axis with tn_end_nest. */
+static grid_line open_lines(tn_ctx *c, tn_exprs sizes, int axis) {
+    return (grid_line){tn_for_nest(c, "p", tn_exprs_with(c, sizes, axis, tn_index(c, 1)), false), axis};
 }
 
-static tn_exprs on_line(tn_ctx *c, line l, int i) { return tn_exprs_with(c, l.at, l.axis, tn_index(c, i)); }
+static tn_exprs on_line(tn_ctx *c, grid_line l, int i) { return tn_exprs_with(c, l.at, l.axis, tn_index(c, i)); }
 
 static tn_exprs grid_shape(tn_ctx *c, const tn_winograd *w) {
     tn_exprs shape = {0};
@@ -105,31 +106,31 @@ static tn_exprs grid_shape(tn_ctx *c, const tn_winograd *w) {
     return shape;
 }
 
-static tn_expr *point_at(tn_ctx *c, const prepared *p, line l, int i) {
+static tn_expr *point_at(tn_ctx *c, const prepared *p, grid_line l, int i) {
     return tn_flat_index(c, grid_shape(c, &p->w), on_line(c, l, i));
 }
 
-static tn_expr *load_from_grid(tn_ctx *c, const prepared *p, line l, int i) {
+static tn_expr *load_from_grid(tn_ctx *c, const prepared *p, grid_line l, int i) {
     return tn_load_lanes(c, p->grid, tn_times(c, point_at(c, p, l, i), p->lanes), p->lanes, NULL);
 }
 
-static void store_in_grid(tn_ctx *c, const prepared *p, line l, tn_exprs vectors) {
+static void store_in_grid(tn_ctx *c, const prepared *p, grid_line l, tn_exprs vectors) {
     for (int i = 0; i < vectors.len; i++)
         tn_store(c, p->grid, tn_times(c, point_at(c, p, l, i), p->lanes), vectors.v[i]);
 }
 
-/* One vector of one patch. */
+/* The position of the transforms' loops: one patch, and one vector of its channels. */
 typedef struct {
     const prepared *p;
     const tn_stage *stage;
-    tn_expr *number; /* of the patch, in its box */
-    tn_exprs nth;    /* the same along each axis */
-    tn_exprs first;  /* its first pixel in the result, with the region's first column */
-    tn_vector v;     /* along the depth, or the columns of the block */
-    tn_exprs phases; /* of every spatial axis but the last, whose phases run on from the channels in memory */
+    tn_expr *number; /* the patch's flat index in its tile */
+    tn_exprs nth;    /* its index along each axis */
+    tn_exprs first;  /* its first output pixel, at the region's first column */
+    tn_vector v;     /* along k in the input transform, and along the columns in the output transform */
+    tn_exprs phases; /* of every spatial axis but the last, whose phases are part of the vector's run */
 } patch;
 
-/* Opens a loop for the batch and for each spatial axis. */
+/* Opens the loops over a region's patches: one for the batch, and one for each spatial axis. */
 static patch open_patches(tn_ctx *c, const prepared *p, const tn_stage *stage, tn_region region) {
     tn_exprs counts = tn_count_patches(c, &p->w, region.count), nth = tn_for_nest(c, "patch", counts, false);
     patch at = {p, stage, tn_flat_index(c, counts, nth), nth};
@@ -157,17 +158,18 @@ static tn_expr *load_input(tn_ctx *c, const patch *at, tn_exprs offsets, bool ma
     return tn_as_number(c, input);
 }
 
-static void store_value(tn_ctx *c, const patch *at, tn_expr *point, tn_expr *value) {
+static void store_transformed(tn_ctx *c, const patch *at, tn_expr *point, tn_expr *value) {
     const tn_winograd *w = &at->p->w;
     tn_exprs shape = tn_exprs_from_ints(c, tn_window_of(w->conv)->stride);
     shape.v[w->axes - 1] = tn_index(c, tn_winograd_run(w));
     tn_expr *k = tn_flat_index(c, shape, tn_exprs_join(c, at->phases, TN_EXPRS(c, at->v.position)));
-    tn_store_vector(c, &at->v, tn_point_value(c, &at->p->points, point, at->number, k), tn_as_operand(c, value));
+    tn_store_vector(c, &at->v, tn_point_input(c, &at->p->points, point, at->number, k), tn_as_operand(c, value));
 }
 
+/* Emits the input transform along one axis. The first axis reads the input, and the last writes the GEMM's operand. */
 static void transform_input(tn_ctx *c, const patch *at, int axis, bool may_be_padding) {
     const prepared *p = at->p;
-    line l = open_lines(c, grid_shape(c, &p->w), axis);
+    grid_line l = open_lines(c, grid_shape(c, &p->w), axis);
     tn_exprs vectors = {0};
     for (int i = 0; i < p->w.along[axis].points; i++)
         TN_PUSH(
@@ -176,11 +178,11 @@ static void transform_input(tn_ctx *c, const patch *at, int axis, bool may_be_pa
     vectors = tn_toom_inputs(c, &p->w.along[axis], vectors);
     if (axis < p->w.axes - 1) store_in_grid(c, p, l, vectors);
     else
-        for (int i = 0; i < vectors.len; i++) store_value(c, at, point_at(c, p, l, i), vectors.v[i]);
+        for (int i = 0; i < vectors.len; i++) store_transformed(c, at, point_at(c, p, l, i), vectors.v[i]);
     tn_end_nest(c, p->w.axes);
 }
 
-static tn_expr *is_clear_of_edges(tn_ctx *c, const patch *at) {
+static tn_expr *is_interior_patch(tn_ctx *c, const patch *at) {
     if (at->p->is_staged) return tn_bool(c, true);
     tn_exprs first = {0}, last = {0};
     for (int i = 0; i < at->p->w.axes; i++) {
@@ -197,10 +199,10 @@ static void input_transform(tn_ctx *c, const tn_stage *stage, void *state, tn_re
     patch at = open_patches(c, p, stage, region);
     at.phases = tn_for_phases(c, &p->w);
     tn_expr *run = tn_index(c, tn_winograd_run(&p->w));
-    tn_expr *is_clear = is_clear_of_edges(c, &at);
+    tn_expr *is_interior = is_interior_patch(c, &at);
     for (tn_strips s = tn_strips_of(c, run, p->lanes); tn_next_strip(c, &s);) {
         at.v = tn_vector_at(c, p->lanes, s.start, s.count);
-        tn_if(c, is_clear);
+        tn_if(c, is_interior);
         transform_input(c, &at, 0, false);
         tn_else(c);
         transform_input(c, &at, 0, true);
@@ -210,7 +212,8 @@ static void input_transform(tn_ctx *c, const tn_stage *stage, void *state, tn_re
     tn_end_nest(c, last + p->w.axes + 1);
 }
 
-/* Divides a multiple of the scale that may have wrapped: by the odd part with its inverse, and then by shifting. */
+/* Divides exactly by `scale` a sum that may have wrapped around: it multiplies by the inverse of the scale's odd part
+ * modulo 2^32, and then shifts out the power of two. */
 static tn_expr *unscaled(tn_ctx *c, tn_expr *sum, int64_t scale) {
     if (scale == 1) return sum;
     int twos = __builtin_ctzll((uint64_t)scale);
@@ -230,16 +233,16 @@ static void store_output(tn_ctx *c, const patch *at, tn_exprs offsets, tn_expr *
     tn_store_epilogue(c, stage, stage->epilogue.value, position, at->v, sum);
 }
 
-/* How many of a patch's pixels along an axis are in the result. */
+/* Returns how many of a patch's pixels along an axis lie inside the result. */
 static tn_expr *pixels_inside(tn_ctx *c, const patch *at, int axis) {
     tn_expr *size = at->stage->epilogue.shape.v[axis + 2], *all = tn_index(c, at->p->w.along[axis].outputs);
     if (tn_is_int(tn_mod(c, size, all), 0)) return all;
     return tn_let(c, "inside", tn_clamp(c, tn_sub(c, size, at->first.v[axis + 2]), tn_index(c, 1), all));
 }
 
-static tn_expr *load_product(tn_ctx *c, const patch *at, tn_expr *point) {
+static tn_expr *load_result(tn_ctx *c, const patch *at, tn_expr *point) {
     tn_expr *first = tn_substitute_one(c, at->v.position, at->v.lane, tn_index(c, 0));
-    tn_expr *place = tn_point_product(c, &at->p->points, point, at->number, first);
+    tn_expr *place = tn_point_result(c, &at->p->points, point, at->number, first);
     return tn_load_lanes(c, place->buffer, place->arg[0], at->p->lanes, NULL);
 }
 
@@ -247,11 +250,11 @@ static void transform_output(tn_ctx *c, const patch *at, tn_exprs inside) {
     const prepared *p = at->p;
     tn_exprs sizes = grid_shape(c, &p->w);
     for (int axis = 0; axis < p->w.axes; axis++) {
-        line l = open_lines(c, sizes, axis);
+        grid_line l = open_lines(c, sizes, axis);
         tn_exprs vectors = {0};
         for (int i = 0; i < p->w.along[axis].points; i++)
             TN_PUSH(c, vectors,
-                    tn_let(c, "y", axis ? load_from_grid(c, p, l, i) : load_product(c, at, point_at(c, p, l, i))));
+                    tn_let(c, "y", axis ? load_from_grid(c, p, l, i) : load_result(c, at, point_at(c, p, l, i))));
         vectors = tn_toom_outputs(c, &p->w.along[axis], vectors);
         if (axis < p->w.axes - 1) store_in_grid(c, p, l, vectors);
         for (int i = 0; i < vectors.len && axis == p->w.axes - 1; i++) {
@@ -264,7 +267,7 @@ static void transform_output(tn_ctx *c, const patch *at, tn_exprs inside) {
     }
 }
 
-/* The part of a patch that is in the result. */
+/* Returns the part of a patch that lies inside the result. */
 static tn_region patch_region(tn_ctx *c, const patch *at, tn_region region, tn_exprs inside) {
     tn_expr *one = tn_index(c, 1);
     tn_region part = {at->first, tn_exprs_join(c, TN_EXPRS(c, one, region.count.v[1]), inside),

@@ -1,5 +1,6 @@
-/* The direct path, for a patch that the guard turns away: a small GEMM with the original weights. It always computes a
- * whole patch and a whole block of columns in scratch, so that its code is short. */
+/* Direct convolution of one patch, for those that fail the check of winograd_guard.h. It is a small GEMM with the
+ * untransformed weights. It always computes a whole patch and a whole block of columns into scratch, so that it needs
+ * no code for edges. */
 #include "ir/expr/walk.h"
 #include "ops/nn/sliding.h"
 #include "targets/cpu/transforms/winograd_guard.h"
@@ -7,14 +8,14 @@
 struct tn_direct_patch {
     const tn_machine *machine;
     const tn_winograd *w;
-    tn_cpu_gemm product; /* its axes are the block of columns, the patch's own, and the column in the block */
+    tn_cpu_gemm cpu_gemm; /* its axes are [block of columns, the patch's spatial axes..., column in the block] */
     tn_exprs input_shape;
-    tn_source input, sums; /* both with their channels last */
+    tn_source input, sums; /* in scratch, with the channels last */
 };
 
 tn_direct_patch *tn_prepare_direct_patch(tn_ctx *c, const tn_machine *machine, const tn_winograd *w,
                                          const tn_points *points, tn_source weights) {
-    enum { MAX_REGISTERS = 16 }; /* a smaller register tile is less to compile */
+    enum { MAX_REGISTERS = 16 }; /* a smaller register tile compiles faster */
     const tn_window *window = tn_window_of(w->conv);
     tn_exprs sizes = w->conv->in.v[1]->shape, patch = {0}, span = {0};
     for (int i = 0; i < w->axes; i++) {
@@ -36,7 +37,7 @@ tn_direct_patch *tn_prepare_direct_patch(tn_ctx *c, const tn_machine *machine, c
                            tn_scratch_tensor(c, TN_F32, span),
                            tn_scratch_tensor(c, TN_F32, patch)};
     tn_machine small = {machine->vector_bytes, (int)tn_imin(machine->registers, MAX_REGISTERS), machine->l2_bytes};
-    tn_prepare_gemm(c, &small, &p->product, tn_exprs_with(c, d.shape, 0, tn_index(c, 1)));
+    tn_prepare_gemm(c, &small, &p->cpu_gemm, tn_exprs_with(c, d.shape, 0, tn_index(c, 1)));
     return p;
 }
 
@@ -54,7 +55,7 @@ static void copy_input(tn_ctx *c, const tn_direct_patch *p, tn_source input, tn_
 }
 
 static void multiply(tn_ctx *c, const tn_direct_patch *p, tn_expr *first_column) {
-    const tn_gemm *gemm = &p->product.gemm;
+    const tn_gemm *gemm = &p->cpu_gemm.gemm;
     tn_exprs from = tn_exprs_of(c, gemm->over.v, gemm->over.len), at = gemm->at;
     for (int i = 0; i < p->w->axes; i++)
         from.v[i] = tn_add(c, from.v[i], tn_times(c, at.v[i + 1], tn_window_of(p->w->conv)->stride.v[i]));
@@ -62,7 +63,7 @@ static void multiply(tn_ctx *c, const tn_direct_patch *p, tn_expr *first_column)
     tn_source out = {at, tn_at(c, p->sums, tn_exprs_slice(c, at, 1, at.len))};
     tn_expr *block = tn_floor_div(c, first_column, gemm->shape.v[at.len - 1]);
     tn_exprs counts = tn_exprs_with(c, gemm->shape, 0, tn_index(c, 1));
-    tn_emit_gemm(c, &p->product, (tn_gemm_operands){tn_at(c, p->input, from), sum, sum, out},
+    tn_emit_gemm(c, &p->cpu_gemm, (tn_gemm_operands){tn_at(c, p->input, from), sum, sum, out},
                  (tn_region){tn_exprs_with(c, zeros(c, at.len), 0, block), counts, counts});
 }
 

@@ -3,21 +3,22 @@
 #include "ops/ops.h"
 #include "targets/cpu/vector.h"
 
-/* How many times a window's mean energy a patch's may be. Errors grow with the root of this. */
+/* The largest ratio allowed between the mean energy of a patch and that of one of its windows. The error grows with the
+ * square root of this ratio. */
 static const double max_energy_ratio = 16;
-/* Channels are scaled by 1 to this, which puts the inputs that can be told from zero and from infinity at about 1e-25
- * to 1e13. Larger ones take the direct path before a transform could overflow. */
+/* Channels are scaled by factors from 1 to this. The energy can then tell inputs of about 1e-25 to 1e13 from zero and
+ * from infinity. Larger inputs take the direct path, well before a transform could overflow. */
 static const double max_channel_scale = 0x1p20;
 static const double max_weight = 0x1p32;
 
-/* A cell is the pixels that one point of a patch's grid reads, in all their phases. The tensors in scratch have the
- * batch and the spatial axes, counted from the start of the box. */
+/* A cell is the set of input pixels, one from each phase, at one position of a patch's grid. The tensors in scratch are
+ * indexed by the batch and the spatial axes, relative to the start of the tile. */
 struct tn_winograd_guard {
     const tn_machine *machine;
     const tn_winograd *w;
-    tn_buffer *scales; /* of each element of a run, padded to whole vectors with zeros */
+    tn_buffer *scales; /* for each element of a tn_winograd_run, padded with zeros to whole vectors */
     tn_exprs max_cells, max_outputs, max_patches;
-    tn_source cell_energy, window_energy, least_energy, is_safe;
+    tn_source cell_energy, window_energy, min_energy, is_safe;
 };
 
 static const float *evaluate_weights(tn_ctx *c, const tn_stage *stage) {
@@ -31,8 +32,8 @@ static const float *evaluate_weights(tn_ctx *c, const tn_stage *stage) {
     return tn_evaluate_compute(c, &(tn_compute){shape, weights.at, .value = weights.value});
 }
 
-/* Weights that are all integers are there to count, or are those of a binary network, and people rely on such sums
- * being exact. An axis with fewer taps than its stride has cells of which no window reads the whole. */
+/* Weights that are all integers are used for counting or belong to a binary network, and users rely on such sums being
+ * exact. An axis with fewer taps than its stride is refused because no window reads the whole of any cell. */
 bool tn_can_guard(tn_ctx *c, const tn_stage *stage) {
     const tn_node *conv = stage->anchor;
     const tn_window *window = tn_window_of(conv);
@@ -88,7 +89,7 @@ tn_winograd_guard *tn_prepare_guard(tn_ctx *c, const tn_machine *machine, const 
                              max_patches};
     g->cell_energy = tn_scratch_tensor(c, TN_F32, g->max_cells);
     g->window_energy = tn_scratch_tensor(c, TN_F32, g->max_outputs);
-    g->least_energy = tn_scratch_tensor(c, TN_F32, max_patches);
+    g->min_energy = tn_scratch_tensor(c, TN_F32, max_patches);
     g->is_safe = tn_scratch_tensor(c, TN_BOOL, max_patches);
     return g;
 }
@@ -116,9 +117,10 @@ static void measure_cells(tn_ctx *c, const tn_winograd_guard *g, tn_source input
     tn_end_nest(c, cell.len);
 }
 
-/* Reduces a box of a tensor, of these extents, for each position. The boxes are a patch apart, or else one cell. */
-static tn_expr *reduce_box(tn_ctx *c, const tn_winograd *w, tn_compute *d, tn_opcode combine, tn_source tensor,
-                           tn_ints extents, bool by_patches) {
+/* Adds to `d` a reduction of `tensor` over a window of these extents. The window moves by one patch for each position
+ * of `d` if `by_patches` is set, and otherwise by one cell. */
+static tn_expr *reduce_window(tn_ctx *c, const tn_winograd *w, tn_compute *d, tn_opcode combine, tn_source tensor,
+                              tn_ints extents, bool by_patches) {
     tn_exprs over = tn_reduce_over(c, d, tn_exprs_from_ints(c, extents));
     tn_exprs at = by_patches ? outputs_of(c, w, d->at) : tn_exprs_of(c, d->at.v, d->at.len);
     for (int i = 0; i < w->axes; i++) at.v[i + 1] = tn_add(c, at.v[i + 1], over.v[i]);
@@ -130,7 +132,8 @@ static void emit_over(tn_ctx *c, const tn_winograd_guard *g, const tn_compute *d
     tn_emit_map(c, g->machine, d, out, (tn_region){origin, counts, d->shape});
 }
 
-/* With a stride, a window reads only some phases of its last cell. Leaving that cell out errs on the safe side. */
+/* Returns how many cells a window covers completely. With a stride, it may read only some phases of its last cell.
+ * Leaving that cell out underestimates the window's energy, which is the safe direction. */
 static tn_ints whole_cells(tn_ctx *c, const tn_winograd *w) {
     const tn_window *window = tn_window_of(w->conv);
     tn_ints cells = {0};
@@ -138,14 +141,14 @@ static tn_ints whole_cells(tn_ctx *c, const tn_winograd *w) {
     return cells;
 }
 
-/* The windows of a patch that hang over the edge of the result count as infinite, so that none is the least. */
+/* The windows of a patch that lie beyond the edge of the result get infinite energy, so that none is the minimum. */
 static void measure_windows(tn_ctx *c, const tn_winograd_guard *g, tn_region region) {
     tn_exprs all = outputs_of(c, g->w, tn_count_patches(c, g->w, region.count));
     tn_exprs real = tn_exprs_splice(c, region.count, 1, 1, (tn_exprs){0});
     tn_compute d = tn_begin_compute(c, g->max_outputs);
     d.value = tn_number(c, TN_F32, INFINITY);
     if (!tn_exprs_equal(all, real)) emit_over(c, g, &d, g->window_energy, all);
-    d.value = reduce_box(c, g->w, &d, TN_ADD, g->cell_energy, whole_cells(c, g->w), false);
+    d.value = reduce_window(c, g->w, &d, TN_ADD, g->cell_energy, whole_cells(c, g->w), false);
     emit_over(c, g, &d, g->window_energy, real);
 }
 
@@ -158,11 +161,11 @@ static void judge_patches(tn_ctx *c, const tn_winograd_guard *g, tn_exprs patche
         TN_PUSH(c, points, w->along[i].points);
         limit *= (double)points.v[i] / (double)in_window.v[i];
     }
-    tn_compute least = tn_begin_compute(c, g->max_patches), verdict = least;
-    least.value = reduce_box(c, w, &least, TN_MIN, g->window_energy, outputs, true);
-    emit_over(c, g, &least, g->least_energy, patches);
-    tn_expr *energy = reduce_box(c, w, &verdict, TN_ADD, g->cell_energy, points, true);
-    tn_expr *allowed = tn_mul(c, tn_at(c, g->least_energy, verdict.at), tn_like(c, energy, limit));
+    tn_compute minimum = tn_begin_compute(c, g->max_patches), verdict = minimum;
+    minimum.value = reduce_window(c, w, &minimum, TN_MIN, g->window_energy, outputs, true);
+    emit_over(c, g, &minimum, g->min_energy, patches);
+    tn_expr *energy = reduce_window(c, w, &verdict, TN_ADD, g->cell_energy, points, true);
+    tn_expr *allowed = tn_mul(c, tn_at(c, g->min_energy, verdict.at), tn_like(c, energy, limit));
     verdict.value = tn_and(c, tn_le(c, energy, allowed), tn_lt(c, energy, tn_like(c, energy, INFINITY)));
     emit_over(c, g, &verdict, g->is_safe, patches);
 }

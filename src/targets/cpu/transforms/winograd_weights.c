@@ -1,5 +1,5 @@
-/* A Winograd convolution's weights. The artifact holds them as the model gives them, and they are transformed when it
- * is loaded, since that makes them several times larger. */
+/* The weight transform of a Winograd convolution. It makes the weights several times larger, so the artifact stores
+ * them untransformed, and the transform runs when the model is loaded. */
 #include "ir/expr/walk.h"
 #include "ops/ops.h"
 #include "targets/cpu/transforms/winograd.h"
@@ -18,7 +18,7 @@ tn_source tn_store_winograd_weights(tn_ctx *c, const tn_stage *stage, const tn_p
     return (tn_source){d.at, tn_decode(c, encoding, tn_row_major(c, tn_precompute(c, &d), d.shape).value)};
 }
 
-/* What each tap counts for at each point, as [point, tap], both counted over all the axes. */
+/* Returns the Kronecker product of the axes' weight transform matrices, as [point, tap]. */
 static tn_buffer *nested_factors(tn_ctx *c, const tn_winograd *w, int64_t taps) {
     tn_dtype dtype = w->conv->dtype;
     void *factors = TN_NEW(c, int32_t, w->points * taps);
@@ -46,7 +46,7 @@ tn_source tn_transform_winograd_weights(tn_ctx *c, const tn_winograd *w, const t
         tn_exprs tap = tn_unflatten(c, in_phase, tn_index(c, nth));
         for (int i = 0; i < w->axes; i++) tap.v[i] = tn_add(c, tn_mul(c, tap.v[i], phases.v[i]), phase.v[i]);
         tn_exprs position = tn_exprs_splice(c, TN_EXPRS(c, block, phase.v[w->axes], column), 1, 0, tap);
-        /* A phase may be a tap short. */
+        /* If the stride does not divide the window, some phases have one tap fewer. */
         tn_expr *weight = tn_when(c, tn_is_inside(c, tn_exprs_from_ints(c, window->size), tap),
                                   tn_as_number(c, tn_at(c, stored, position)), zero);
         sum = tn_accumulate(c, TN_ADD, sum,

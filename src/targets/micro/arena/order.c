@@ -1,25 +1,26 @@
-/* Where a graph branches, the order of its kernels decides how many tensors wait in memory at once. A beam search
- * finds a good one for each run of calls. A set of a run's calls is the bits of a word. */
+/* Schedules kernels to lower peak memory. Where a graph branches, their order decides how many tensors are live at
+ * once. A beam search finds a good order for each run of consecutive calls. Sets of a run's calls are bit masks. */
 #include "targets/micro/arena/arena.h"
 
-enum { LONGEST_RUN = 64, BEAM = 48 };
+enum { MAX_RUN = 64, BEAM = 48 };
 
 typedef struct {
     int64_t size;
     uint64_t users;
-    bool is_older, outlasts; /* than the run */
+    bool is_live_in, is_live_out; /* whether it is live before the run, and after it */
 } tensor;
 
 typedef struct {
     tn_stmt **calls;
     int count;
     TN_LIST(tensor) tensors;
-    uint64_t needs[LONGEST_RUN];
+    uint64_t needs[MAX_RUN]; /* for each call, the calls that must come before it */
 } run;
 
+/* A prefix of a schedule: the calls that are done, of which `last` came after the prefix `before`. */
 typedef struct partial {
     uint64_t done;
-    int64_t peak, waiting; /* bytes */
+    int64_t peak, live; /* in bytes: the highest use so far, and what is live now */
     int last;
     const struct partial *before;
 } partial;
@@ -32,7 +33,8 @@ static bool uses(const tn_stmt *call, const tn_buffer *buffer) {
     return false;
 }
 
-/* Two calls keep their order if one writes what the other uses. */
+/* Records a tensor's users and their dependences: two calls keep their order if one writes a tensor that the other
+ * uses. */
 static void add_tensor(tn_ctx *c, run *r, const tn_live_range *l, int start) {
     uint64_t users = 0, writers = 0;
     for (int i = 0; i < r->count; i++) {
@@ -49,19 +51,19 @@ static partial after(const run *r, const partial *before, int call) {
     partial next = {before->done | bit(call), .last = call, .before = before};
     int64_t during = 0;
     TN_EACH (t, r->tensors) {
-        if (!t.is_older && !(t.users & next.done)) continue;
-        if (t.outlasts || t.users & ~before->done) during += t.size;
-        if (t.outlasts || t.users & ~next.done) next.waiting += t.size;
+        if (!t.is_live_in && !(t.users & next.done)) continue;
+        if (t.is_live_out || t.users & ~before->done) during += t.size;
+        if (t.is_live_out || t.users & ~next.done) next.live += t.size;
     }
     next.peak = tn_imax(before->peak, during);
     return next;
 }
 
 static bool is_better(const partial *a, const partial *b) {
-    return a->peak != b->peak ? a->peak < b->peak : a->waiting < b->waiting;
+    return a->peak != b->peak ? a->peak < b->peak : a->live < b->live;
 }
 
-/* The beam is kept best first, with one way to have done each set. */
+/* Adds a candidate to the beam, which is sorted best first and holds one schedule for each set of finished calls. */
 static void offer(partial *beam, int *count, partial p) {
     int at = 0;
     while (at < *count && beam[at].done != p.done) at++;
@@ -89,14 +91,14 @@ static bool reorder(tn_ctx *c, const run *r, tn_stmt **into) {
     return true;
 }
 
-tn_block tn_order_calls(tn_ctx *c, tn_block body, tn_timeline line) {
+tn_block tn_order_calls(tn_ctx *c, tn_block body, tn_timeline timeline) {
     tn_block ordered = {tn_copy(c, body.v, (size_t)body.len * sizeof(tn_stmt *)), body.len, body.len};
     bool has_changed = false;
     for (int first = 0, time = 0; first < body.len;) {
         run r = {body.v + first};
-        while (r.count < LONGEST_RUN && first + r.count < body.len && r.calls[r.count]->kind == TN_STMT_CALL) r.count++;
-        while (line.stmts.v[time] != body.v[first]) time++;
-        TN_EACH (l, line.live_ranges)
+        while (r.count < MAX_RUN && first + r.count < body.len && r.calls[r.count]->kind == TN_STMT_CALL) r.count++;
+        while (timeline.stmts.v[time] != body.v[first]) time++;
+        TN_EACH (l, timeline.live_ranges)
             if (l->first < time + r.count && l->last >= time) add_tensor(c, &r, l, time);
         has_changed |= reorder(c, &r, ordered.v + first);
         first += r.count ? r.count : 1;

@@ -1,33 +1,35 @@
-/* Whether a kernel's output can overlap an input is read off its loops, so it holds for any template, and for none.
+/* Finds how far a kernel's output may overlap one of its inputs. The analysis reads the kernel's loop IR, so it needs
+ * no knowledge of the template that made it.
  *
- * The kernel is run on ranges of indices, keeping the end of what it has written. A loop that both reads the input and
- * writes the output takes its turns one by one; any other takes them all at once. */
+ * It is an abstract interpretation over intervals of indices, which tracks the highest output address written so far. A
+ * loop that both reads the input and writes the output is stepped through one iteration at a time. Any other loop is
+ * summarized by the whole range of its counter. */
 #include "ir/expr/apply.h"
 #include "ir/expr/intern.h"
 #include "ir/expr/walk.h"
 #include "support/map.h"
 #include "targets/micro/arena/arena.h"
 
-enum { MAX_TURNS = 1 << 19 }; /* after which every loop takes its turns at once */
+enum { MAX_ITERATIONS = 1 << 19 }; /* beyond this total, every loop is summarized */
 
 typedef struct {
     int64_t lo, hi;
 } range;
 
-/* A statement that bears on the answer. */
+/* A statement that matters to the analysis. */
 typedef struct event event;
 typedef TN_LIST(event *) events;
 struct event {
     const tn_stmt *stmt;
     tn_exprs reads; /* the indices at which it loads the input */
     events body, otherwise;
-    bool has_reads, has_writes; /* with what is inside it */
+    bool has_reads, has_writes; /* including those of nested statements */
 };
 
 typedef struct {
     const tn_buffer *in, *out;
-    tn_map ranges; /* of the variables that are indices */
-    int64_t written, lead, turns, steps_left;
+    tn_map ranges; /* the current interval of each index variable */
+    int64_t written, lead, iterations, steps_left;
 } walker;
 
 static events events_of(tn_ctx *c, walker *w, tn_block block, event *outer) {
@@ -76,18 +78,19 @@ static void set_range(walker *w, const tn_expr *var, range value) {
 
 static void walk(walker *w, events all);
 
-/* When the turns are taken at once, a second time round has every write come before every read. */
+/* The body of a summarized loop is walked twice, so that every write is seen to come before every read. */
 static void walk_loop(walker *w, const event *e) {
     bool is_counted = e->stmt->kind == TN_STMT_FOR, does_both = e->has_reads && e->has_writes;
-    range turns = is_counted ? range_of(w, e->stmt->value) : (range){0, INT64_MAX};
-    if (does_both && turns.hi <= MAX_TURNS - w->turns) {
-        w->turns += tn_imax(turns.hi, 0);
-        for (int64_t turn = 0; turn < turns.hi; turn++) {
-            set_range(w, e->stmt->var, (range){turn, turn});
+    range iterations = is_counted ? range_of(w, e->stmt->value) : (range){0, INT64_MAX};
+    if (does_both && iterations.hi <= MAX_ITERATIONS - w->iterations) {
+        w->iterations += tn_imax(iterations.hi, 0);
+        for (int64_t iteration = 0; iteration < iterations.hi; iteration++) {
+            set_range(w, e->stmt->var, (range){iteration, iteration});
             walk(w, e->body);
         }
-    } else if (turns.hi > 0) {
-        if (is_counted) set_range(w, e->stmt->var, (range){0, turns.hi == INT64_MAX ? INT64_MAX : turns.hi - 1});
+    } else if (iterations.hi > 0) {
+        if (is_counted)
+            set_range(w, e->stmt->var, (range){0, iterations.hi == INT64_MAX ? INT64_MAX : iterations.hi - 1});
         for (int round = 0; round <= does_both; round++) walk(w, e->body);
     }
 }
@@ -115,7 +118,7 @@ static void walk(walker *w, events all) {
             if (condition.lo <= 0) walk(w, e->otherwise);
         } else if (s->kind == TN_STMT_FOR || s->kind == TN_STMT_WHILE) {
             walk_loop(w, e);
-            if (s->kind == TN_STMT_WHILE) note_reads(w, e); /* its condition is read again after every turn */
+            if (s->kind == TN_STMT_WHILE) note_reads(w, e); /* the condition is evaluated again after each iteration */
         }
     }
 }
