@@ -90,7 +90,7 @@ double tn_imbalance(int64_t tiles);
 double tn_l2_miss_rate(const tn_machine *machine, double bytes);
 /* Estimates the cycles spent waiting for weights. They come from memory for the first tile, and from L3 for each
  * further tile if L2 cannot hold them. */
-double tn_weight_cycles(const tn_machine *machine, double bytes, int64_t candidates, double cycles_per_tile);
+double tn_weight_cycles(const tn_machine *machine, double bytes, int64_t tiles, double cycles_per_tile);
 /* The state of a search for the cheapest tiling. `score` is its cost times the penalty for missing the requested
  * knobs. */
 typedef struct {

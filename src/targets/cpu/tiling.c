@@ -88,12 +88,12 @@ double tn_l2_miss_rate(const tn_machine *machine, double bytes) {
     return fmin(fmax(bytes / (double)machine->l2_bytes * 1.5 - 0.5, 0), 1);
 }
 
-double tn_weight_cycles(const tn_machine *machine, double bytes, int64_t candidates, double cycles_per_tile) {
+double tn_weight_cycles(const tn_machine *machine, double bytes, int64_t tiles, double cycles_per_tile) {
     /* These are in bytes per cycle: the bandwidth of memory, and the remaining cost of prefetches that arrive in time.
      * The first pass is also charged for the cache space that the weights take. */
     const double from_memory = 4.5, first_pass = 10, prefetched = 16;
     double first = bytes / first_pass + fmax(bytes / from_memory - cycles_per_tile, 0);
-    return first + (double)(candidates - 1) * bytes * tn_l2_miss_rate(machine, bytes) / prefetched;
+    return first + (double)(tiles - 1) * bytes * tn_l2_miss_rate(machine, bytes) / prefetched;
 }
 
 tn_search tn_begin_search(tn_ints order, int exact_axis) {

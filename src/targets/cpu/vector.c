@@ -111,7 +111,7 @@ tn_expr *tn_reduce_lanes(tn_ctx *c, tn_opcode combine, tn_expr *vector) {
         for (int lane = 0; lane < vector->lanes; lane++) TN_PUSH(c, swapped, tn_lane(c, vector, lane ^ apart));
         vector = tn_binary(c, combine, vector, tn_pack(c, swapped));
     }
-    return tn_let(c, "folded", tn_lane(c, vector, 0));
+    return tn_let(c, "reduced", tn_lane(c, vector, 0));
 }
 
 tn_strips tn_strips_of(tn_ctx *c, tn_expr *extent, int width) {

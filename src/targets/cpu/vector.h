@@ -27,7 +27,7 @@ tn_expr *tn_reduce_lanes(tn_ctx *c, tn_opcode combine, tn_expr *vector);
 
 /* Strip-mines a range into a main loop and a remainder:
  *
- * for (tn_strips s = tn_strips_of(c, extent, 8); tn_next_strip(c, &s);) ... s.start, s.count ...
+ *     for (tn_strips s = tn_strips_of(c, extent, 8); tn_next_strip(c, &s);) ... s.start, s.count ...
  *
  * The body runs at most twice, at compile time: once to emit the loop over the full strips, and once to emit the
  * remainder. */

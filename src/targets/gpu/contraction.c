@@ -40,7 +40,7 @@ static void plan_staged_loads(tn_ctx *c, const gemm_kernel *p, int side, staged_
     for (int64_t first = 0; first < tile_shape.v[0] * tile_shape.v[1]; first += p->grid.size) {
         tn_exprs at = tn_unflatten(c, tn_exprs_from_ints(c, tile_shape), tn_plus(c, p->grid.thread, first));
         tn_expr *offset = at.v[!runs_along_k], *k = at.v[runs_along_k];
-        tn_expr *item = tn_let_clamped(c, "line", tn_add(c, p->first[side], offset), count_of(c, axes));
+        tn_expr *item = tn_let_clamped(c, "item", tn_add(c, p->first[side], offset), count_of(c, axes));
         tn_expr *formula = tn_substitute(c, p->m.operand[side], axes.vars, tn_let_position(c, axes.extents, item));
         tn_expr *place = tn_load(c, p->shared[side], tn_add(c, tn_times(c, k, tn_tile_stride(p->tile, side)), offset));
         TN_PUSH(c, *all, (staged_load){formula, k, place, tn_variable(c, "next", tn_like(c, place, 0))});
@@ -76,7 +76,7 @@ static void store_result(tn_ctx *c, const gemm_kernel *p, tn_expr *const within[
         tn_axis_group axes = p->m.side[side];
         tn_expr *item = tn_add(c, p->first[side], within[side]), *count = count_of(c, axes);
         tn_if(c, tn_lt(c, item, count));
-        tn_exprs values = tn_unflatten(c, axes.extents, tn_let_below(c, "line", item, count));
+        tn_exprs values = tn_unflatten(c, axes.extents, tn_let_below(c, "item", item, count));
         position = tn_substitute_each(c, position, axes.vars, values);
     }
     tn_put_result(c, p->stage, position, sum);

@@ -20,7 +20,7 @@ tn_expr *tn_for_each_thread(tn_ctx *c, tn_expr *count, int max_in_group) {
 }
 
 tn_expr *tn_for_strided(tn_ctx *c, tn_expr *rank, int threads, tn_expr *count) {
-    tn_expr *iteration = tn_for(c, "turn", tn_div_up(c, count, tn_index(c, threads)));
+    tn_expr *iteration = tn_for(c, "i", tn_div_up(c, count, tn_index(c, threads)));
     return open_if_below(c, tn_add(c, tn_times(c, iteration, threads), rank), count);
 }
 

@@ -65,7 +65,7 @@ static void test_batch(tn_ctx *c, const nms_kernel *at, tn_expr *first) {
     tn_if(c, tn_lt(c, rank, at->count));
     tn_assign(c, mask, tn_like(c, mask, 0));
     tn_expr *box = candidate(c, at, rank), *slot = tn_for_strided(c, at->tester, testers, tn_let(c, "kept", at->kept));
-    tn_expr *other = tn_let(c, "rival", tn_cast(c, TN_INDEX, tn_at(c, at->out, slot_position(c, at, slot))));
+    tn_expr *other = tn_let(c, "other", tn_cast(c, TN_INDEX, tn_at(c, at->out, slot_position(c, at, slot))));
     mark_if_suppressed(c, at, mask, box, other, at->nth);
     tn_end_strided(c);
     tn_expr *earlier = tn_for_strided(c, at->tester, testers, at->nth);
@@ -84,8 +84,8 @@ static void test_batch(tn_ctx *c, const nms_kernel *at, tn_expr *first) {
 
 /* Every thread makes the same pass over the masks, so that each knows the number of kept boxes without a broadcast. */
 static void keep_survivors(tn_ctx *c, const nms_kernel *at, tn_expr *first) {
-    tn_expr *kept_mask = tn_variable(c, "staying", tn_int(c, TN_U32, 0)), *nth = tn_for(c, "seat", tn_index(c, BATCH));
-    tn_expr *new_mask = tn_let(c, "with_it", tn_or(c, kept_mask, bit(c, nth)));
+    tn_expr *kept_mask = tn_variable(c, "kept_mask", tn_int(c, TN_U32, 0)), *nth = tn_for(c, "nth", tn_index(c, BATCH));
+    tn_expr *new_mask = tn_let(c, "new_mask", tn_or(c, kept_mask, bit(c, nth)));
     tn_expr *is_clear = tn_eq(c, tn_and(c, tn_load(c, at->masks, nth), new_mask), tn_like(c, kept_mask, 0));
     tn_if(c, tn_and(c, is_clear, tn_lt(c, at->kept, at->max)));
     tn_if(c, tn_eq(c, at->grid.thread, nth));

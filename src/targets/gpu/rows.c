@@ -88,7 +88,7 @@ static tn_expr *emit_reduction(tn_ctx *c, mapping m, tn_grid grid, tn_reduction 
     tn_count_terms(c, &blocks, 1);
     tn_end_nest(c, depth);
     tn_end_blocked_sums(c, &blocks);
-    return tn_let(c, "folded", m.row_threads > 1 ? reduce_over_threads(c, &m, grid, reduction, total) : total);
+    return tn_let(c, "reduced", m.row_threads > 1 ? reduce_over_threads(c, &m, grid, reduction, total) : total);
 }
 
 static void emit_row(tn_ctx *c, mapping m, tn_grid grid, tn_expr *row, tn_expr *is_in_range, tn_source out) {
@@ -108,7 +108,7 @@ static void emit_cooperative_rows(tn_ctx *c, const tn_gpu_limits *gpu, mapping m
     tn_exprs thread_index =
         tn_unflatten(c, tn_exprs_from_ints(c, TN_INTS(c, block_rows / m.thread_stride, m.row_threads, m.thread_stride)),
                      grid.thread);
-    m.rank = tn_let(c, "member", thread_index.v[1]);
+    m.rank = tn_let(c, "rank", thread_index.v[1]);
     tn_expr *row = tn_let(
         c, "row", tn_add(c, tn_times(c, grid.group, block_rows), tn_add(c, thread_index.v[0], thread_index.v[2])));
     emit_row(c, m, grid, tn_let_clamped(c, "row", row, m.rows), tn_lt(c, row, m.rows), out);

@@ -20,7 +20,7 @@ int tn_micro_lanes(tn_ctx *c, tn_core core, tn_exprs formulas) {
 static tn_expr *new_sum(tn_ctx *c, tn_patch patch, tn_expr *weight) {
     if (weight->dtype != TN_I32) return tn_new_var(c, TN_VAR_LOCAL, "sum", weight->dtype, 1);
     /* The padding may be any value of the element's type, so the whole range of that type is assumed. */
-    tn_expr *element = tn_cast(c, TN_I32, tn_new_var(c, TN_VAR_LOCAL, "code", patch.element->dtype, 1));
+    tn_expr *element = tn_cast(c, TN_I32, tn_new_var(c, TN_VAR_LOCAL, "element", patch.element->dtype, 1));
     tn_expr *term = tn_mul(c, element, weight);
     return tn_new_alias(c, "sum", tn_mul(c, term, tn_cast(c, TN_I32, tn_element_count(c, patch.extents))));
 }

@@ -47,8 +47,8 @@ typedef struct {
     int64_t blocks, rows, columns; /* the size of an output tile */
     /* How much of the reduction one pass over a tile covers. The window is split by rows only if `in_blocks` is 1. */
     int64_t in_blocks, tap_rows;
-    bool is_weight_stationary; /* whether consecutive tiles share their channels, and so their weights, or else their
-                                  pixels */
+    /* If set, consecutive tiles share their channels, and so their weights. Otherwise they share their pixels. */
+    bool is_weight_stationary;
 } tn_vta_tiling;
 
 /* Returns the tiling with the fewest estimated cycles. */

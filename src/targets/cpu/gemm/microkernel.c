@@ -8,8 +8,8 @@
 
 enum {
     UNROLL = 4,
-    MAX_PREFETCH_BURST =
-        64,          /* at most this many elements are prefetched ahead of the inner loop; more are spread over it */
+    /* At most this many elements are prefetched ahead of the inner loop. More than that are spread over it. */
+    MAX_PREFETCH_BURST = 64,
     MAX_UNROLLED = 9 /* a loop over at most this many steps of k is fully unrolled */
 };
 
@@ -305,11 +305,11 @@ static void emit_rows(tn_ctx *c, const tn_column_block *columns, tn_gemm_operand
         int64_t tiles = estimated_count(c, tn_element_count(c, outer)) *
                         tn_ceil_div(estimated_count(c, inner_extent(&l)), p->tile.rows);
         tile.prefetch_index =
-            tn_variable(c, "ahead", tn_plus(c, tn_packed_index(c, columns, tn_index(c, 0)), panel * p->block));
+            tn_variable(c, "prefetch_at", tn_plus(c, tn_packed_index(c, columns, tn_index(c, 0)), panel * p->block));
         tile.prefetch_count = tn_ceil_div(panel, tiles);
     }
     l.formulas =
-        tn_substitute_each(c, l.formulas, tn_exprs_slice(c, l.vars, 0, last), tn_for_nest(c, "line", outer, false));
+        tn_substitute_each(c, l.formulas, tn_exprs_slice(c, l.vars, 0, last), tn_for_nest(c, "y", outer, false));
     l.vars = TN_EXPRS(c, l.vars.v[last]);
     emit_inner_rows(c, columns, &l, tile);
     tn_end_nest(c, last);

@@ -189,7 +189,7 @@ static tn_expr *is_interior_patch(tn_ctx *c, const patch *at) {
         TN_PUSH(c, first, tn_index(c, 0));
         TN_PUSH(c, last, tn_index(c, at->p->w.along[i].points - 1));
     }
-    return tn_let(c, "is_clear", tn_and(c, is_in_input(c, at, first), is_in_input(c, at, last)));
+    return tn_let(c, "is_interior", tn_and(c, is_in_input(c, at, first), is_in_input(c, at, last)));
 }
 
 static void input_transform(tn_ctx *c, const tn_stage *stage, void *state, tn_region region) {
