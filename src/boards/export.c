@@ -9,7 +9,8 @@
 #include "runtime/error.h"
 #include "support/digest.h"
 #include "support/file.h"
-#include "targets/micro/exported.h"
+#include "targets/common/steps.h"
+#include "targets/micro/target.h"
 
 /* Its header would hide the C library's, for a compiler that is told to look in its folder. */
 static const char standard_headers[] =
@@ -42,7 +43,8 @@ static tn_exported *compile(tn_ctx *c, tn_job job, const char *target, const tn_
     job.settings.numbers.measures = false, job.settings.records = NULL;
     tn_compiled compiled = tn_compile_job(c, job);
     tn_exported *e = TN_NEW(c, tn_exported, 1);
-    *e = (tn_exported){board, job.settings.target.cpu, compiled.program, compiled.arena, compiled.manifest};
+    *e = (tn_exported){board, job.settings.target.cpu, compiled.program, tn_exported_arena(&compiled),
+                       compiled.manifest};
     tn_manifest *manifest = &e->manifest;
     manifest->arena_bytes = tn_imax(e->arena.bytes, TN_ARENA_ALIGNMENT);
     e->code = tn_print_standalone(c, e->program.host, manifest, e->cpu);

@@ -14,6 +14,7 @@
 #include "support/digest.h"
 #include "support/file.h"
 #include "support/process.h"
+#include "targets/micro/target.h"
 
 #define ARM_PACKAGES "on Debian or Ubuntu: apt install gcc-arm-none-eabi libnewlib-arm-none-eabi"
 

@@ -10,6 +10,7 @@
 #include "compiler/numbers/samples.h"
 #include "runtime/model.h"
 #include "support/file.h"
+#include "targets/target.h"
 
 typedef struct {
     const char *dtype;
@@ -49,8 +50,8 @@ static DLTensor read_labels(tn_ctx *c, const char *path) {
 }
 
 static void enter(tn_ctx *c, const cli_model *m, contest *game, const char *dtype) {
-    /* VTA only has int8, and would quantize the float model too. */
-    if (cli_is_for_vta(c, m->options))
+    /* A target with its own quantizer only has int8, and would quantize the float model too. */
+    if (tn_has_own_quantizer(c, m->options->target))
         cli_set_option(c, m, "target", strcmp(dtype, "int8") ? "cpu" : m->options->target);
     cli_set_option(c, m, "dtype", dtype);
     /* How much a type loses to overflow is part of what is compared. */

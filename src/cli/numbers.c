@@ -4,24 +4,20 @@
 
 #include "cli/samples.h"
 #include "cli/terminal.h"
-#include "targets/vta/options.h"
+#include "targets/target.h"
 
 static void show_progress(void *user, const char *stage, int64_t done, int64_t total) {
     (void)user;
     cli_show_progress(stage, done, total);
 }
 
-bool cli_is_for_vta(tn_ctx *c, const cli_options *options) {
-    return options->target && tn_names_vta(c, tn_words(c, options->target, " \t\r\n"));
-}
-
 static bool asks_for_int8(const cli_options *o) { return o->dtype && strcmp(o->dtype, "int8") == 0; }
 
 static void check_call(tn_ctx *c, const cli_options *o) {
-    bool is_for_vta = cli_is_for_vta(c, o);
+    bool has_quantizer = tn_has_own_quantizer(c, o->target);
     bool has_type = o->dtype || o->dtypes.len;
-    bool quantizes = is_for_vta || tn_has_word(o->dtypes, "int8") || asks_for_int8(o);
-    if ((o->calibration.len || o->keep_float.len) && !has_type && !is_for_vta)
+    bool quantizes = has_quantizer || tn_has_word(o->dtypes, "int8") || asks_for_int8(o);
+    if ((o->calibration.len || o->keep_float.len) && !has_type && !has_quantizer)
         tn_fail(c, CLI_WRONG_CALL, "%s only applies to a model that is converted; add --dtype int8",
                 o->calibration.len ? "--calibration" : "--keep-float");
     if (o->calibration.len && !quantizes) cli_tell("warning", "only int8 needs --calibration, so it is not used");
@@ -78,10 +74,11 @@ void cli_print_layers(tn_ctx *c, tn_text *out, const cli_model *m) {
 }
 
 void cli_warn_of_layers(tn_ctx *c, const cli_model *m) {
-    (void)c;
+    const char *target = m->options->target;
     if (find_warning(m)) cli_tell("warning", find_warning(m));
-    else if (asks_for_int8(m->options) && !row_at(m, 0))
-        cli_tell("warning", "nothing was quantized: the model has no float layer that VTA can compute");
+    else if (asks_for_int8(m->options) && !row_at(m, 0) && tn_has_own_quantizer(c, target))
+        cli_tell("warning", tn_format(c, "nothing was quantized: the model has no float layer that %s can compute",
+                                      tn_find_target_kind(c, target)->title));
 }
 
 void cli_json_layers(cli_json *json, const cli_model *m) {

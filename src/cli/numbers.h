@@ -5,7 +5,6 @@
 #include "cli/model.h"
 
 /* Whether the target is the one that quantizes with no --dtype. */
-bool cli_is_for_vta(tn_ctx *c, const cli_options *options);
 /* Passes them to the compiler. Only `compile` has the layers' errors measured. */
 void cli_set_up_numbers(tn_ctx *c, const cli_model *m);
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cli/terminal.h"
-#include "targets/cpu/tuning/tuning.h"
+#include "targets/common/tuning.h"
 
 void cli_warn_of_tuning(tn_ctx *c, const cli_options *options, cli_steps steps, const char *target, int threads) {
     if (!options->tuning) return;

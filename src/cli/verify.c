@@ -4,7 +4,7 @@
 #include "cli/commands.h"
 #include "cli/session.h"
 #include "cli/terminal.h"
-#include "targets/vta/options.h"
+#include "targets/target.h"
 
 typedef struct {
     const char *name;
@@ -85,16 +85,11 @@ static void ask_for_layers(tn_ctx *c, const cli_model *m, cli_arrays layers) {
     cli_set_option(c, m, "target", "interp");
 }
 
-/* Other outputs could change how the model is quantized. With no fusion, every layer is kept anyway. */
-static void ask_for_vta_arithmetic(tn_ctx *c, const cli_model *m, tn_strings target) {
-    tn_vta_config config = tn_take_vta_options(c, &target);
-    cli_set_option(c, m, "target", tn_format(c, "interp -device=vta -config=%s", tn_vta_config_name(c, &config)));
-}
-
 /* The same tensors and perhaps more, computed with no pass, template or C compiler. */
 static cli_arrays interpret(tn_ctx *c, const cli_model *m, const char *target, cli_arrays layers) {
-    tn_strings words = tn_words(c, target, " ");
-    if (m->options->calibration.len && tn_names_vta(c, words)) ask_for_vta_arithmetic(c, m, words);
+    /* Other outputs could change how a target's own quantizer works. With no fusion, every layer is kept anyway. */
+    if (m->options->calibration.len && tn_has_own_quantizer(c, target))
+        cli_set_option(c, m, "target", tn_parse_target(c, target).reference);
     else ask_for_layers(c, m, layers);
     cli_set_option(c, m, "optimize", "0");
     if (m->options->dump_code) /* apart, so that it does not replace the target's */

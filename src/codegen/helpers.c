@@ -5,6 +5,15 @@
 #include "codegen/legalize/portable.h"
 #include "codegen/printer.h"
 
+const char *tn_find_intrinsic(const tn_cpu *cpu, tn_intrinsic wanted) {
+    for (int table = 0; cpu && cpu->intrinsics[table]; table++)
+        for (const tn_intrinsic *row = cpu->intrinsics[table]; row->text; row++)
+            if (row->op == wanted.op && row->dtype == wanted.dtype && row->lanes == wanted.lanes &&
+                ((row->op != TN_CAST && row->op < TN_LOAD_WIDENED) || row->from == wanted.from))
+                return row->text;
+    return NULL;
+}
+
 const char *tn_c_intrinsic(tn_prelude *prelude, tn_intrinsic wanted) {
     const char *text = tn_find_intrinsic(prelude->cpu, wanted);
     prelude->uses_intrinsics |= text != NULL;

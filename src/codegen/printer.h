@@ -2,8 +2,8 @@
 #ifndef TN_CODEGEN_PRINTER_H
 #define TN_CODEGEN_PRINTER_H
 
-#include "codegen/cpus.h"
-#include "codegen/dialects.h"
+#include "codegen/cpu.h"
+#include "codegen/dialect.h"
 #include "ir/loop/loop.h"
 #include "support/map.h"
 #include "support/text.h"

@@ -3,8 +3,11 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "codegen/device.h"
+#include "codegen/printer.h"
 #include "generated/abi_text.h"
+#include "runtime/os/platform.h"
+
+const tn_dialect tn_c_dialect = {"cpu", "c", .float_suffix = "f"};
 
 /* In bytes of text. Below the first, another compiler costs more to start than it saves. */
 enum { SMALL_FILE = 40 << 10, LARGE_FILE = 1 << 20 };
@@ -120,24 +123,19 @@ static tn_source_file print_host(tn_ctx *c, const tn_function *host, const kerne
     return make_file(c, "host.c", &prelude, text, TN_SOURCE_HOST);
 }
 
-tn_source_files tn_print_program(tn_ctx *c, const tn_function *host, tn_functions kernels, tn_languages in, int jobs) {
-    kernel_set set = {{&tn_c_dialect, in.cpu}};
+tn_source_files tn_print_program(tn_ctx *c, const tn_function *host, tn_functions kernels, const tn_cpu *cpu,
+                                 tn_device_text device) {
+    kernel_set set = {{&tn_c_dialect, cpu}, .names = device.numbers};
     TN_EACH (kernel, kernels)
         if (!kernel->group_size && !kernel->original) add_kernel(c, &set, kernel, tn_format(c, "step%d", kernel->step));
     TN_EACH (b, host->buffers)
         if (b->derivation) add_kernel(c, &set, b->derivation, tn_format(c, "derive%d", b_at));
     tn_source_files files = {0};
-    tn_device_text device = {0};
-    if (in.device) {
-        device = tn_print_device_code(c, host, kernels, in, &set.names);
-        TN_PUSH(c, files,
-                (tn_source_file){tn_format(c, "kernels.%s", in.device->extension), device.source, TN_SOURCE_DEVICE});
-    }
-    if (in.vta) device.description = tn_describe_vta_code(c, kernels, in.vta, &set.names);
+    if (device.source) TN_PUSH(c, files, (tn_source_file){device.file_name, device.source, TN_SOURCE_DEVICE});
     TN_PUSH(c, files, print_host(c, host, &set, device.description));
 
     int64_t size = (int64_t)set.size,
-            count = tn_imax(tn_imin(jobs, tn_ceil_div(size, SMALL_FILE)), tn_ceil_div(size, LARGE_FILE));
+            count = tn_imax(tn_imin(tn_platform_cores(), tn_ceil_div(size, SMALL_FILE)), tn_ceil_div(size, LARGE_FILE));
     tn_text *bodies = TN_NEW(c, tn_text, count);
     TN_EACH (definition, set.definitions) {
         tn_text *shortest = bodies;

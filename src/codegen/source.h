@@ -2,16 +2,16 @@
 #ifndef TN_CODEGEN_SOURCE_H
 #define TN_CODEGEN_SOURCE_H
 
-#include "codegen/cpus.h"
-#include "codegen/dialects.h"
+#include "codegen/cpu.h"
 #include "ir/loop/loop.h"
+#include "support/map.h"
 
+/* The kernels that run on a device, as its target printed them. All zeros mean that there is no device. */
 typedef struct {
-    const tn_cpu *cpu;
-    const tn_dialect *device; /* or NULL */
-    int compute_capability;   /* that the device must have, if it is CUDA's */
-    const char *vta;          /* the name of its configuration, if the device is one; or NULL */
-} tn_languages;
+    const char *description;        /* C that defines `device_code`, a tn_device_code */
+    tn_map numbers;                 /* from each kernel to its number in that, as text */
+    const char *file_name, *source; /* or NULL, if the kernels have no source */
+} tn_device_text;
 
 /* The device's source is only for people to read: the host's holds it as a string. */
 typedef enum { TN_SOURCE_HOST, TN_SOURCE_KERNELS, TN_SOURCE_DEVICE } tn_source_role;
@@ -22,7 +22,9 @@ typedef struct {
 } tn_source_file;
 typedef TN_LIST(tn_source_file) tn_source_files;
 
-/* Kernels with the same text are printed once. The CPU's are spread over enough files to keep `jobs` compilers busy. */
-tn_source_files tn_print_program(tn_ctx *c, const tn_function *host, tn_functions kernels, tn_languages in, int jobs);
+/* Kernels with the same text are printed once. The CPU's are spread over enough files to keep every core busy
+ * compiling. */
+tn_source_files tn_print_program(tn_ctx *c, const tn_function *host, tn_functions kernels, const tn_cpu *cpu,
+                                 tn_device_text device);
 
 #endif

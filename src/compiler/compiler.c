@@ -113,7 +113,8 @@ const tn_layer_report *tn_compiler_layer(const tn_compiler *compiler, int index)
 tn_job tn_compiler_job(tn_ctx *c, const tn_compiler *compiler) {
     tn_job job = compiler->job;
     job.settings.target = job.settings.target.text ? job.settings.target : tn_parse_target(c, "cpu");
-    if (job.target_host && job.settings.target.cpu) tn_set_target_host(c, &job.settings.target, job.target_host);
+    if (job.target_host && tn_has_artifact(&job.settings.target))
+        tn_set_target_host(c, &job.settings.target, job.target_host);
     job.settings.numbers = tn_numbers_for_job(c, &job.number_options);
     job.request = (tn_import_request){0};
     TN_EACH (name, compiler->job.request.outputs) TN_PUSH(c, job.request.outputs, copied(c, name));

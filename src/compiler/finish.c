@@ -1,13 +1,11 @@
 #include "compiler/finish.h"
 
-#include "codegen/source.h"
 #include "compiler/manifest.h"
 #include "compiler/toolchain.h"
 #include "ir/interpret/interpreter.h"
 #include "runtime/model.h"
-#include "runtime/os/platform.h"
 #include "support/file.h"
-#include "targets/vta/options.h"
+#include "targets/common/steps.h"
 
 static tn_strings flags_for(tn_ctx *c, const tn_cpu *cpu, bool is_hot) {
     tn_strings flags = {0};
@@ -18,17 +16,14 @@ static tn_strings flags_for(tn_ctx *c, const tn_cpu *cpu, bool is_hot) {
 }
 
 tn_units tn_print_units(tn_ctx *c, const tn_compiled *compiled, const tn_settings *settings) {
-    const tn_cpu *cpu = settings->target.cpu;
-    const tn_gpu *gpu = settings->target.gpu;
-    tn_languages languages = {cpu, gpu ? gpu->dialect : NULL, settings->target.compute_capability};
-    if (settings->target.has_vta) languages.vta = tn_vta_config_name(c, &settings->target.vta);
-    tn_source_files files =
-        tn_print_program(c, compiled->program.host, compiled->program.kernels, languages, tn_platform_cores());
+    const tn_target *target = &settings->target;
+    tn_source_files files = target->kind->emit(c, &compiled->program, target);
     tn_units units = {0};
     TN_EACH (file, files) {
         tn_dump(c, settings, file.name, file.text);
         if (file.role != TN_SOURCE_DEVICE)
-            TN_PUSH(c, units, (tn_unit){file.name, file.text, flags_for(c, cpu, file.role == TN_SOURCE_KERNELS)});
+            TN_PUSH(c, units,
+                    (tn_unit){file.name, file.text, flags_for(c, target->cpu, file.role == TN_SOURCE_KERNELS)});
     }
     return units;
 }

@@ -33,9 +33,9 @@ static const char *cache_key(tn_ctx *c, const tn_job *job, const tn_model_file *
     tn_digest_add_string(&digest, tn_build_id);
     tn_digest_add_string(&digest, tn_toolchain_identity(c, s->target.cpu->arch));
     tn_digest_add_string(&digest, s->target.text);
-    tn_digest_add_string(
-        &digest, tn_ints_text(c, TN_INTS(c, s->target.machine.l2_bytes, s->optimize, s->keep_layers,
-                                         s->forbids_fallback, job->request.pins.len, job->request.outputs.len)));
+    tn_digest_add_string(&digest, s->target.cache_key ? s->target.cache_key : "");
+    tn_digest_add_string(&digest, tn_ints_text(c, TN_INTS(c, s->optimize, s->keep_layers, s->forbids_fallback,
+                                                          job->request.pins.len, job->request.outputs.len)));
     tn_digest_add_string(&digest, s->records ? s->records->digest : "");
     TN_EACH (pin, job->request.pins) add_pin(c, &digest, pin);
     TN_EACH (name, job->request.outputs) tn_digest_add_string(&digest, name);
@@ -72,7 +72,7 @@ static imported import(tn_ctx *c, const tn_job *job) {
     file->params_path = job->params_path;
     imported result = {tn_import_model(c, file, &job->request), file};
     check_number_options(c, job, file, result.graph);
-    if (!job->uses_cache || !job->settings.target.cpu || job->settings.dump_folder) return result;
+    if (!job->uses_cache || !tn_has_artifact(&job->settings.target) || job->settings.dump_folder) return result;
     const char *key = cache_key(c, job, file);
     result.entry = tn_cache_path(c, key);
     if (job->settings.numbers.report) result.layers_entry = tn_cache_path(c, layers_key(c, key));
@@ -97,7 +97,7 @@ tn_compiled tn_compile_job(tn_ctx *c, tn_job job) {
 tn_model *tn_build_model(tn_ctx *c, const tn_job *job, bool *keeps_context) {
     imported in = import(c, job);
     tn_model *model;
-    if (!job->settings.target.cpu) {
+    if (!tn_has_artifact(&job->settings.target)) {
         tn_compiled compiled = tn_compile_graph(c, in.graph, &job->settings);
         model = tn_interpreted_model(c, &compiled, true);
         *keeps_context = true;
@@ -157,7 +157,7 @@ static const tn_build_report *write_archive(tn_ctx *c, tn_job job, const char *p
 }
 
 const tn_build_report *tn_write_model(tn_ctx *c, const tn_job *job, const char *path, tn_ctx *keeper) {
-    if (!job->settings.target.cpu) fail_interpreted(c);
+    if (!tn_has_artifact(&job->settings.target)) fail_interpreted(c);
     if (tn_names_archive(path)) return write_archive(c, *job, path, keeper);
     imported in = import(c, job);
     tn_refuse_if_read(c, path); /* now, and not after minutes of compiling */

@@ -70,7 +70,8 @@ tn_manifest tn_make_manifest(tn_ctx *c, const tn_host_program *program, tn_memor
         number_rules(c, kernel, &found);
         if (tn_is_const(kernel->scratch_bytes)) scratch_bytes = tn_imax(scratch_bytes, kernel->scratch_bytes->value.i);
     }
-    return (tn_manifest){.target = target->text,
+    /* An interpreted model keeps its manifest, and may outlive the compiler that parsed the target. */
+    return (tn_manifest){.target = tn_format(c, "%s", target->text),
                          .arch = target->cpu ? target->cpu->arch : "",
                          .features = target->cpu ? target->cpu->features : "",
                          .input_count = program->inputs.len,

@@ -4,11 +4,9 @@
 #include <string.h>
 
 #include "compiler/handle.h"
-#include "runtime/devices/driver.h"
 #include "runtime/error.h"
 #include "support/file.h"
-#include "targets/target.h"
-#include "targets/vta/options.h"
+#include "targets/common/steps.h"
 
 #define BLANKS " \t\r\n"
 
@@ -20,10 +18,6 @@ typedef struct {
     tn_model **model;
 } request;
 
-static bool has_option(tn_ctx *c, const char *target, const char *name) {
-    return strstr(target, tn_format(c, "-%s=", name)) != NULL;
-}
-
 static const tn_device_info *find_device(tn_ctx *c, const tn_remote_info *server, const char *api, int index) {
     for (int i = 0; i < server->device_count; i++) {
         const tn_remote_device *device = server->devices[i];
@@ -34,41 +28,28 @@ static const tn_device_info *find_device(tn_ctx *c, const tn_remote_info *server
     tn_fail(c, TN_BAD_ARGUMENT, "the server has no %s device %d; `tenon devices --remote` lists them", api, index);
 }
 
-static const char *device_options(tn_ctx *c, const char *target, const tn_gpu *first, const tn_device_info *info) {
-    tn_device_facts facts = {.is_gpu = info->is_gpu,
-                             .has_float64 = info->has_float64,
-                             .largest_group = info->largest_group,
-                             .shared_bytes = info->shared_bytes};
-    memcpy(facts.name, info->name, strnlen(info->name, sizeof facts.name - 1));
-    const char *options =
-        has_option(c, target, "device") ? "" : tn_format(c, " -device=%s", tn_default_gpu(first, &facts)->name);
-    if (!info->compute_capability || has_option(c, target, "arch")) return options;
-    return tn_format(c, "%s -arch=sm_%d", options, info->compute_capability);
-}
-
 /* With the options of the server's CPU, unless the target names one; -mattr then adds to the server's. */
-static const char *with_cpu(tn_ctx *c, const char *kind, const char *options, const tn_remote_info *server) {
-    bool names_cpu =
-        has_option(c, options, "mcpu") || has_option(c, options, "mtriple") || has_option(c, options, "target");
-    if (names_cpu) return tn_format(c, "%s%s", kind, options);
+static const char *with_cpu(tn_ctx *c, const char *name, const char *options, const tn_remote_info *server) {
+    bool names_cpu = tn_has_option(c, options, "mcpu") || tn_has_option(c, options, "mtriple") ||
+                     tn_has_option(c, options, "target");
+    if (names_cpu) return tn_format(c, "%s%s", name, options);
     const char *cpu = tn_target_for_machine(c, server->arch, server->features);
-    return tn_format(c, "%s%s%s", kind, cpu + strcspn(cpu, BLANKS), options);
+    return tn_format(c, "%s%s%s", name, cpu + strcspn(cpu, BLANKS), options);
 }
 
 const char *tn_remote_target(tn_ctx *c, tn_remote *remote, const char *target, int index) {
     const tn_remote_info *server = tn_remote_describe(remote);
     const char *text = target ? target + strspn(target, BLANKS) : "cpu";
-    const char *options = text + strcspn(text, BLANKS), *kind = tn_format(c, "%.*s", (int)(options - text), text);
-    if (strcmp(kind, "interp") == 0)
+    const char *options = text + strcspn(text, BLANKS), *name = tn_format(c, "%.*s", (int)(options - text), text);
+    const tn_target_kind *kind = tn_find_target_kind(c, text);
+    if (kind && !kind->emit)
         tn_fail(c, TN_BAD_ARGUMENT, "a server runs compiled code, and has no interpreter; leave the target out");
-    const tn_gpu *gpu = tn_gpus;
-    while (gpu->dialect && strcmp(gpu->dialect->api, kind) != 0) gpu++;
-    if (tn_names_vta(c, tn_words(c, text, BLANKS))) find_device(c, server, "vta", index < 0 ? 0 : index);
-    if (gpu->dialect) {
-        const tn_device_info *device = find_device(c, server, kind, index < 0 ? 0 : index);
-        options = tn_format(c, "%s%s", options, device_options(c, options, gpu, device));
+    if (kind && kind->api) {
+        const tn_device_info *device = find_device(c, server, kind->api, index < 0 ? 0 : index);
+        if (kind->options_for_device)
+            options = tn_format(c, "%s%s", options, kind->options_for_device(c, options, device));
     }
-    return with_cpu(c, kind, options, server);
+    return with_cpu(c, name, options, server);
 }
 
 static void build(tn_ctx *c, void *argument) {

@@ -1,84 +1,12 @@
+/* Splits a target string into words, and hands them to the kind of target that they name. */
 #include "targets/target.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-#include "runtime/devices/devices.h"
-#include "support/text.h"
-#include "targets/cpu/options.h"
-#include "targets/vta/options.h"
+#include "targets/common/steps.h"
+#include "targets/cpu/target.h"
 
 #define BLANKS " \t\r\n"
-
-const tn_gpu *tn_default_gpu(const tn_gpu *first, const tn_device_facts *facts) {
-    const tn_gpu *best = NULL;
-    for (const tn_gpu *gpu = first; facts && gpu->dialect == first->dialect; gpu++) {
-        const tn_gpu_limits *needs = &gpu->limits;
-        bool is_named = facts->is_gpu ? strcasestr(facts->name, gpu->name) != NULL : strcmp(gpu->name, "cpu") == 0;
-        bool runs = needs->group_size <= facts->largest_group && needs->shared_bytes <= facts->shared_bytes &&
-                    needs->has_float64 <= facts->has_float64;
-        if (runs && (!best || is_named)) best = gpu;
-    }
-    return best ? best : first;
-}
-
-static const tn_gpu *named_gpu(tn_ctx *c, const tn_gpu *first, const char *name) {
-    tn_strings known = {0};
-    for (const tn_gpu *gpu = first; gpu->dialect == first->dialect; gpu++) {
-        if (strcmp(gpu->name, name) == 0) return gpu;
-        TN_PUSH(c, known, gpu->name);
-    }
-    tn_fail(c, TN_BAD_ARGUMENT, "there is no device called '%s'; -device takes %s", name, tn_join(c, known, ", "));
-}
-
-enum {
-    OLDEST_CUDA = 75
-}; /* the first with the tensor-core instruction that is used, and the oldest that NVRTC 13 has */
-
-static int capability_of(tn_ctx *c, const char *arch) {
-    char *end = NULL;
-    long capability = strncmp(arch, "sm_", 3) == 0 ? strtol(arch + 3, &end, 10) : 0;
-    if (capability < OLDEST_CUDA || capability > 999 || end[strspn(end, "af")])
-        tn_fail(c, TN_BAD_ARGUMENT, "-arch must be sm_%d or later, such as sm_90, not '%s'", OLDEST_CUDA, arch);
-    return (int)capability;
-}
-
-static tn_target with_gpu(tn_ctx *c, tn_target host, const tn_gpu *gpu, int compute_capability) {
-    const char *which =
-        compute_capability ? tn_format(c, "-arch=sm_%d", compute_capability) : tn_format(c, "-device=%s", gpu->name);
-    const char *text = tn_format(c, "%s %s%s", gpu->dialect->api, which, strchr(host.text, ' '));
-    return (tn_target){text, host.cpu, host.machine, gpu, compute_capability};
-}
-
-/* Its other options are its host's. */
-static tn_target gpu_target(tn_ctx *c, const tn_gpu *first, tn_strings words) {
-    bool is_cuda = first->dialect == &tn_cuda_dialect;
-    const tn_gpu *gpu = NULL;
-    int capability = is_cuda ? OLDEST_CUDA : 0;
-    tn_strings others = {0};
-    TN_EACH (word, words) {
-        const char *device = tn_option_value(word, "device"), *arch = is_cuda ? tn_option_value(word, "arch") : NULL;
-        if (device) gpu = named_gpu(c, first, device);
-        else if (arch) capability = capability_of(c, arch);
-        else TN_PUSH(c, others, word);
-    }
-    tn_device_facts facts;
-    if (!gpu && first[1].dialect == first->dialect)
-        gpu = tn_default_gpu(first, tn_default_device_facts(first->dialect->api, &facts) ? &facts : NULL);
-    return with_gpu(c, tn_cpu_target(c, others), gpu ? gpu : first, capability);
-}
-
-static tn_target with_vta(tn_ctx *c, tn_target host, tn_vta_config config) {
-    const char *name = tn_vta_config_name(c, &config);
-    host.text = host.cpu ? tn_format(c, "vta -config=%s%s", name, strchr(host.text, ' '))
-                         : tn_format(c, "interp -device=vta -config=%s", name);
-    host.has_vta = true, host.vta = config;
-    return host;
-}
-
-static bool is_cpu(tn_ctx *c, tn_strings words) {
-    return words.len && tn_has_word(tn_words(c, "cpu llvm c", " "), words.v[0]);
-}
 
 /* Such as "-mcpu=haswell". A part of a path, such as the "- Copy.json" that Windows adds, is not. */
 static bool starts_option(const char *text) {
@@ -109,39 +37,54 @@ static tn_strings split_target(tn_ctx *c, const char *text) {
     return words;
 }
 
+static const tn_target_kind *kind_of(tn_ctx *c, tn_strings words) {
+    for (const tn_target_kind *const *row = tn_target_kinds; words.len && *row; row++)
+        if ((*row)->matches ? (*row)->matches(c, words) : strcmp((*row)->name, words.v[0]) == 0) return *row;
+    return NULL;
+}
+
+const tn_target_kind *tn_find_target_kind(tn_ctx *c, const char *text) { return kind_of(c, split_target(c, text)); }
+
+static _Noreturn void fail_unknown(tn_ctx *c) {
+    tn_strings known = {0};
+    for (const tn_target_kind *const *row = tn_target_kinds; *row; row++)
+        if ((*row)->name) TN_PUSH(c, known, (*row)->listing ? (*row)->listing : tn_format(c, "'%s'", (*row)->name));
+    TN_ASSERT(c, known.len > 1);
+    const char *last = known.v[--known.len];
+    tn_fail(c, TN_UNSUPPORTED, "Tenon has no such target; there are %s and %s", tn_join(c, known, ", "), last);
+}
+
 tn_target tn_parse_target(tn_ctx *c, const char *text) {
     tn_strings words = split_target(c, text);
-    const char *kind = words.len ? words.v[0] : "";
-    const tn_gpu *gpu = tn_gpus;
-    while (gpu->dialect && strcmp(gpu->dialect->api, kind) != 0) gpu++;
+    const tn_target_kind *kind = kind_of(c, words);
     tn_push_context(c, "target '%s'", text);
-    tn_target target = {"interp"};
-    bool has_vta = tn_names_vta(c, words);
-    tn_vta_config config = has_vta ? tn_take_vta_options(c, &words) : TN_VTA_STANDARD_CONFIG;
-    if (is_cpu(c, words) || (has_vta && strcmp(kind, "interp") != 0)) target = tn_cpu_target(c, words);
-    else if (gpu->dialect) target = gpu_target(c, gpu, words);
-    else if (strcmp(kind, "interp") != 0)
-        tn_fail(
-            c, TN_UNSUPPORTED,
-            "Tenon has no such target; there are 'cpu' (or 'llvm'), such as \"cpu -mcpu=haswell\", 'opencl', 'cuda', "
-            "'metal', 'vta' and 'interp'");
-    else if (words.len > 1) tn_fail(c, TN_BAD_ARGUMENT, "the interpreter takes no options");
+    if (!kind) fail_unknown(c);
+    tn_target target = kind->parse(c, kind, words);
     tn_pop_context(c);
-    return has_vta ? with_vta(c, target, config) : target;
+    return target;
 }
 
 void tn_set_target_host(tn_ctx *c, tn_target *target, const char *text) {
     tn_strings words = split_target(c, text);
     tn_push_context(c, "host '%s'", text);
-    if (!is_cpu(c, words)) tn_fail(c, TN_BAD_ARGUMENT, "a host is a CPU, such as \"llvm -mtriple=aarch64-linux-gnu\"");
-    if (!target->gpu && !target->has_vta)
+    if (kind_of(c, words) != &tn_cpu_kind)
+        tn_fail(c, TN_BAD_ARGUMENT, "a host is a CPU, such as \"llvm -mtriple=aarch64-linux-gnu\"");
+    if (!target->kind->with_host)
         tn_fail(c, TN_BAD_ARGUMENT, "only a GPU has a host, or VTA, and the target is '%s'; give the CPU as the target",
                 target->text);
     tn_target host = tn_cpu_target(c, words);
-    *target = target->gpu ? with_gpu(c, host, target->gpu, target->compute_capability) : with_vta(c, host, target->vta);
+    *target = target->kind->with_host(c, target, &host);
     tn_pop_context(c);
 }
 
-const char *tn_target_for_machine(tn_ctx *c, const char *arch, const char *features) {
-    return tn_cpu_target_text(c, tn_best_cpu(c, arch, features));
+bool tn_has_own_quantizer(tn_ctx *c, const char *text) {
+    const tn_target_kind *kind = text ? tn_find_target_kind(c, text) : NULL;
+    return kind && kind->quantize;
+}
+
+void tn_require_knobs(tn_ctx *c, const tn_target *target, bool optimize) {
+    if (!target->kind->has_knobs)
+        tn_fail(c, TN_UNSUPPORTED, "the target %s has nothing to tune: only kernels for CPUs have knobs to search",
+                tn_quoted(c, target->text));
+    if (!optimize) tn_fail(c, TN_BAD_ARGUMENT, "-O 0 uses no templates, so it has nothing to tune; leave it out");
 }

@@ -3,7 +3,7 @@
 
 #include "fuzz.h"
 #include "mutate.h"
-#include "targets/cpu/tuning/records.h"
+#include "targets/common/records.h"
 
 FUZZ_MUTATE_WITH(mutate_text);
 

@@ -7,7 +7,7 @@
 #include "fuzz.h"
 #include "mutate.h"
 #include "support/file.h"
-#include "targets/micro/exported.h"
+#include "targets/micro/target.h"
 
 FUZZ_MUTATE_WITH(mutate_text);
 
@@ -19,7 +19,7 @@ static void isolate(tn_ctx *c, void *unused) {
 
 static void check_round_trip(tn_ctx *c, void *parsed) {
     const tn_target *target = parsed;
-    tn_target again = (target->is_exported ? tn_parse_exported_target : tn_parse_target)(c, target->text);
+    tn_target again = (target->kind == &tn_micro_kind ? tn_parse_exported_target : tn_parse_target)(c, target->text);
     FUZZ_REQUIRE(strcmp(target->text, again.text) == 0);
 }
 

@@ -9,7 +9,7 @@
 #include "fuzz.h"
 #include "mutate.h"
 #include "ops/ops.h"
-#include "targets/micro/exported.h"
+#include "targets/micro/target.h"
 
 /* For its variables, which each input must find as they are after a reset. */
 #include "boards/firmware/agent.c" // NOLINT(bugprone-suspicious-include)
@@ -86,9 +86,8 @@ static void export_model(tn_ctx *c, void *unused) {
     tn_end_graph(c, TN_NODES(c, tn_cast_node(c, TN_I32, picked)));
     tn_settings settings = {tn_parse_exported_target(c, "c")};
     tn_compiled compiled = tn_compile_graph(c, graph, &settings);
-    exported = (tn_exported){
-        tn_find_board(c, TN_BOARD_NAME), settings.target.cpu, compiled.program, compiled.arena, compiled.manifest,
-        .footprint.hash = TN_MODEL_HASH};
+    exported = (tn_exported){tn_find_board(c, TN_BOARD_NAME), settings.target.cpu, compiled.program,
+                             tn_exported_arena(&compiled),    compiled.manifest,   .footprint.hash = TN_MODEL_HASH};
 }
 
 typedef struct {

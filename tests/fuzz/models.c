@@ -9,7 +9,7 @@
 #include "import/mxnet/rule.h"
 #include "ops/ops.h"
 #include "support/map.h"
-#include "targets/micro/exported.h"
+#include "targets/micro/target.h"
 
 /* The interpreter has most turns, as it is quick, and sees most. */
 static const char *const target_names[] = {"interp",
@@ -91,7 +91,8 @@ static void compile(tn_ctx *c, void *argument) {
     bool runs = !target->cpu && is_quick(c, j->graph);
     tn_compiled compiled = tn_compile_graph(c, j->graph, &j->settings);
     if (runs) interpret(c, &compiled);
-    else if (target->is_exported) tn_print_standalone(c, compiled.program.host, &compiled.manifest, target->cpu);
+    else if (target->kind == &tn_micro_kind)
+        tn_print_standalone(c, compiled.program.host, &compiled.manifest, target->cpu);
     else if (target->cpu) tn_print_units(c, &compiled, &j->settings);
 }
 

@@ -5,7 +5,7 @@
 #include "graphs.h"
 #include "harness.h"
 #include "lower/memory/live_ranges.h"
-#include "targets/micro/exported.h"
+#include "targets/micro/target.h"
 
 enum { WIDTH = 16, LAYERS = 1200 };
 

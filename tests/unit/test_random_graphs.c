@@ -5,6 +5,7 @@
 #include "random_graphs.h"
 #include "runtime/devices/devices.h"
 #include "runtime/os/cpu.h"
+#include "targets/cpu/target.h"
 
 static void require_close(tn_ctx *c, tensor got, tensor want, double tolerance) {
     if (!tn_ints_equal(got.shape, want.shape))
@@ -30,10 +31,14 @@ typedef struct {
 static tn_target target_of(tn_ctx *c, const trial *t) {
     static const int64_t limits[TN_KNOB_COUNT] = {1, 200, 80, 6, 7, 7};
     tn_target target = tn_parse_target(c, t->target);
-    if (t->vector_bytes) target.machine = (tn_machine){t->vector_bytes, 32, 1 << 20};
+    if (!t->vector_bytes && !t->method) return target;
+    TN_ASSERT(c, target.kind == &tn_cpu_kind);
+    tn_machine *machine = tn_copy(c, target.settings, sizeof *machine);
+    target.settings = machine;
+    if (t->vector_bytes) *machine = (tn_machine){t->vector_bytes, 32, 1 << 20};
     uint64_t seed = (uint64_t)t->seed;
     for (tn_knob knob = 0; knob < TN_KNOB_COUNT && t->method; knob++)
-        target.machine.knobs.v[knob] = knob == TN_KNOB_METHOD ? t->method : draw(&seed, limits[knob]);
+        machine->knobs.v[knob] = knob == TN_KNOB_METHOD ? t->method : draw(&seed, limits[knob]);
     return target;
 }
 

@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "harness.h"
-#include "targets/cpu/tuning/records.h"
+#include "targets/common/records.h"
 
 #define PLACE "\"kernel\":\"conv\",\"target\":\"cpu\",\"l2_bytes\":524288,\"threads\":2}"
 #define RECORD(knobs) "{\"version\":1,\"verdict\":\"kept\",\"ratio\":0.875,\"knobs\":{" knobs "}," PLACE

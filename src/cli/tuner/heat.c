@@ -46,9 +46,8 @@ static int64_t fingerprint(tn_ctx *c, tn_functions kernels) {
 
 static void make_runner(tn_ctx *c, void *argument) {
     builder *b = argument;
-    tn_machine machine = tn_machine_with(b->kernel->site.machine, b->heat.knobs[b->heat.runners]);
-    tn_backend backend = tn_cpu_backend(&machine);
-    b->code[b->heat.runners] = backend.build(c, &backend, &b->kernel->site.stage);
+    const tn_site *site = &b->kernel->site;
+    b->code[b->heat.runners] = site->build(c, site, b->heat.knobs[b->heat.runners]);
 }
 
 static void enter_runner(tn_ctx *c, builder *b, tn_knobs knobs, bool is_known) {

@@ -35,8 +35,7 @@ static tn_knobs moved(tn_knobs knobs, uint64_t move) {
 
 /* What the template makes of a wish. */
 static tn_knobs granted(tn_ctx *c, const cli_kernel *k, tn_knobs wish) {
-    tn_machine machine = tn_machine_with(k->site.machine, wish);
-    tn_knobs knobs = tn_chosen_knobs(c, &machine, &k->site.stage);
+    tn_knobs knobs = k->site.choose(c, &k->site, wish);
     for (int knob = 0; knob < TN_KNOB_COUNT; knob++)
         if (tn_knob_infos[knob].is_chosen_late) knobs.v[knob] = wish.v[knob];
     return knobs;

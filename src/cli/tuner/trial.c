@@ -51,7 +51,7 @@ static tn_record *judge(tn_ctx *c, tn_session *session, const cli_heat *heat) {
 static void add_record(cli_tuner *t, cli_kernel *k, tn_record result) {
     result.target = t->job.settings.target.text;
     result.kernel = k->site.key;
-    result.l2_bytes = k->site.machine.l2_bytes;
+    result.l2_bytes = k->site.l2_bytes;
     result.threads = t->threads;
     tn_record *record = tn_copy(t->c, &result, sizeof result);
     TN_PUSH(t->c, k->tried, record);

@@ -39,7 +39,8 @@ static void add_site(tn_ctx *c, cli_tuner *t, tn_site site) {
         t->kernels.v[*known]->places++;
         return;
     }
-    cli_kernel k = {site, tn_chosen_knobs(c, &site.machine, &site.stage), 1};
+    tn_knobs no_wishes = {0};
+    cli_kernel k = {site, site.choose(c, &site, no_wishes), 1};
     if (!can_run_alone(&site) || tn_ints_all((tn_ints){k.usual.v, TN_KNOB_COUNT}, 0)) return;
     TN_EACH (record, t->records->list)
         if (strcmp(record->kernel, site.key) == 0 && strcmp(record->target, t->job.settings.target.text) == 0)

@@ -2,7 +2,7 @@
 #ifndef TN_CODEGEN_STANDALONE_STANDALONE_H
 #define TN_CODEGEN_STANDALONE_STANDALONE_H
 
-#include "codegen/cpus.h"
+#include "codegen/cpu.h"
 #include "ir/loop/loop.h"
 #include "runtime/manifest.h"
 #include "support/text.h"

@@ -46,8 +46,7 @@ static tn_compiled compile_probe(tn_ctx *c, const probe *p, const tn_settings *s
 
 static void build_native(tn_ctx *c, void *argument) {
     probe *p = argument;
-    tn_settings settings = {tn_parse_target(c, "cpu"), .optimize = true};
-    settings.target.machine.knobs.v[TN_KNOB_METHOD] = TN_METHOD_DIRECT; /* it has no weights to transform */
+    tn_settings settings = {tn_parse_target(c, "cpu"), .optimize = true, .uses_direct_methods = true};
     tn_compiled compiled = compile_probe(c, p, &settings);
     tn_artifact artifact = tn_build_artifact(c, &compiled, &settings);
     p->model = tn_load_artifact(c, &artifact);

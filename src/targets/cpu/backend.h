@@ -3,7 +3,7 @@
 #define TN_TARGETS_CPU_BACKEND_H
 
 #include "lower/stage.h"
-#include "targets/cpu/knobs.h"
+#include "targets/common/knobs.h"
 
 /* All that the templates know of a processor. */
 typedef struct {

@@ -1,9 +1,10 @@
-#include "targets/cpu/options.h"
-
+/* The options that choose a CPU, as LLVM and TVM spell them. */
 #include <string.h>
 
 #include "runtime/os/cpu.h"
-#include "support/text.h"
+#include "targets/common/steps.h"
+#include "targets/cpu/cpus.h"
+#include "targets/cpu/target.h"
 
 /* What -mattr may name that no kernel uses. */
 static const char unused_features[] =
@@ -14,7 +15,8 @@ static bool needs(tn_ctx *c, const tn_cpu *cpu, const char *feature) {
     return tn_has_word(tn_words(c, cpu->features, ","), feature);
 }
 
-const tn_cpu *tn_best_cpu(tn_ctx *c, const char *arch, const char *features) {
+/* Returns the best row of an architecture that needs only these features, or else its most basic row. */
+static const tn_cpu *best_cpu(tn_ctx *c, const char *arch, const char *features) {
     tn_strings had = tn_words(c, features, ",");
     const tn_cpu *best = NULL;
     for (const tn_cpu *cpu = tn_cpus; cpu->name; cpu++) {
@@ -62,14 +64,14 @@ static const tn_cpu *without(tn_ctx *c, const tn_cpu *cpu, const char *feature) 
     tn_strings had = tn_words(c, cpu->features, ","), left = {0};
     TN_EACH (each, had)
         if (strcmp(each, feature) != 0) TN_PUSH(c, left, each);
-    return tn_best_cpu(c, cpu->arch, tn_join(c, left, ","));
+    return best_cpu(c, cpu->arch, tn_join(c, left, ","));
 }
 
 /* +FEATURE moves on to the first row that has it, and -FEATURE back to the best that can do without. */
 static const tn_cpu *with_attribute(tn_ctx *c, const tn_cpu *cpu, const char *attribute) {
     const char *feature = attribute + (*attribute == '+' || *attribute == '-');
     if (strcmp(feature, "vfp4") == 0) feature = "vfpv4";
-    const tn_cpu *first = tn_best_cpu(c, cpu->arch, ""), *with = first;
+    const tn_cpu *first = best_cpu(c, cpu->arch, ""), *with = first;
     while (with && !needs(c, with, feature))
         with = with[1].name && strcmp(with[1].arch, cpu->arch) == 0 ? with + 1 : NULL;
     if (!with && tn_has_word(tn_words(c, unused_features, " "), feature)) return cpu;
@@ -81,18 +83,17 @@ static const tn_cpu *with_attribute(tn_ctx *c, const tn_cpu *cpu, const char *at
     return without(c, cpu, feature);
 }
 
-const char *tn_option_value(const char *word, const char *name) {
-    word += strspn(word, "-");
-    return strncmp(word, name, strlen(name)) == 0 && word[strlen(name)] == '=' ? word + strlen(name) + 1 : NULL;
-}
-
 /* TVM's strings for Arm boards have these. */
 static bool changes_nothing(const char *word) {
     return tn_option_value(word, "model") || tn_option_value(word, "keys") || strcmp(word, "-device=arm_cpu") == 0 ||
            strcmp(word, "-mfloat-abi=hard") == 0;
 }
 
-const char *tn_cpu_target_text(tn_ctx *c, const tn_cpu *cpu) { return tn_format(c, "cpu -mcpu=%s", cpu->name); }
+static const char *text_for(tn_ctx *c, const tn_cpu *cpu) { return tn_format(c, "cpu -mcpu=%s", cpu->name); }
+
+const char *tn_target_for_machine(tn_ctx *c, const char *arch, const char *features) {
+    return text_for(c, best_cpu(c, arch, features));
+}
 
 tn_target tn_cpu_target(tn_ctx *c, tn_strings words) {
     const char *arch = NULL, *name = NULL, *attributes = "", *value;
@@ -110,10 +111,11 @@ tn_target tn_cpu_target(tn_ctx *c, tn_strings words) {
     }
     bool is_native = !name && !arch;
     const tn_cpu *cpu = name        ? named_cpu(c, name, arch)
-                        : is_native ? tn_best_cpu(c, tn_cpu_arch(), tn_cpu_features().text)
-                                    : tn_best_cpu(c, arch, "");
+                        : is_native ? best_cpu(c, tn_cpu_arch(), tn_cpu_features().text)
+                                    : best_cpu(c, arch, "");
     tn_strings changes = tn_words(c, attributes, ",");
     TN_EACH (attribute, changes) cpu = with_attribute(c, cpu, attribute);
     tn_machine machine = {cpu->vector_bytes, cpu->registers, is_native ? tn_cpu_l2_bytes() : cpu->l2_bytes};
-    return (tn_target){tn_cpu_target_text(c, cpu), cpu, machine};
+    return (tn_target){&tn_cpu_kind, text_for(c, cpu), cpu, tn_copy(c, &machine, sizeof machine),
+                       tn_format(c, "%lld", (long long)machine.l2_bytes)};
 }

@@ -5,11 +5,10 @@
 
 #include "ir/loop/blocked_sums.h"
 #include "ops/ops.h"
-#include "passes/rewrite.h"
 #include "targets/gpu/template.h"
 
 enum { QUERIES, KEYS, VALUES, BIAS };
-enum { TEAM = 8, LARGEST_GROUP = 128, WIDEST_HEAD = 128 };
+enum { TEAM = 8, LARGEST_GROUP = 128 };
 
 typedef struct {
     const tn_stage *stage;
@@ -26,16 +25,6 @@ typedef struct {
 } attention;
 
 static tn_expr *last_dim(const tn_node *n) { return n->shape.v[tn_rank(n) - 1]; }
-
-static bool is_narrow(const tn_expr *size) { return tn_is_const(size) && size->lo >= 1 && size->hi <= WIDEST_HEAD; }
-
-static tn_node *expand_if_wide(tn_ctx *c, tn_node *n, void *state) {
-    (void)state;
-    if (n->op != &tn_op_attention || (is_narrow(last_dim(n)) && is_narrow(last_dim(n->in.v[QUERIES])))) return n;
-    return tn_reshape(c, n->op->expand(c, n), n->shape);
-}
-
-void tn_expand_wide_attention(tn_ctx *c, tn_graph *graph) { tn_rewrite_graph(c, graph, expand_if_wide, NULL); }
 
 /* A row has one more element than it needs, so that a column is spread over the memory's banks. */
 static tn_source shared_rows(tn_ctx *c, int64_t rows, int64_t columns) {

@@ -23,7 +23,8 @@ typedef struct {
 /* The settings must outlive it. */
 tn_backend tn_gpu_backend(const tn_gpu_settings *settings);
 
-/* A pass, which spells out the attention whose heads are too wide for its template. */
+enum { TN_GPU_WIDEST_HEAD = 128 }; /* that the attention template takes */
+/* passes/wide_attention.c */
 void tn_expand_wide_attention(tn_ctx *c, tn_graph *graph);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef TN_TARGETS_GPU_GPUS_H
 #define TN_TARGETS_GPU_GPUS_H
 
-#include "codegen/dialects.h"
+#include "codegen/dialect.h"
 #include "targets/gpu/backend.h"
 
 typedef struct {
@@ -13,5 +13,7 @@ typedef struct {
 
 /* Each dialect's first row is its default. An empty row ends it. */
 extern const tn_gpu tn_gpus[];
+/* dialects.c */
+extern const tn_dialect tn_opencl_dialect, tn_cuda_dialect, tn_metal_dialect;
 
 #endif

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "support/file.h"
-#include "targets/cpu/options.h"
+#include "targets/common/steps.h"
 
 #ifdef TN_HAVE_CJSON
 #include <cJSON.h>
@@ -67,12 +67,6 @@ static tn_vta_config read_config(tn_ctx *c, const char *given) {
     if (problem) tn_fail(c, TN_UNSUPPORTED, "%s", problem);
     tn_pop_context(c);
     return config;
-}
-
-bool tn_names_vta(tn_ctx *c, tn_strings words) {
-    if (!words.len) return false;
-    bool may_have_device = tn_has_word(tn_words(c, "ext_dev interp", " "), words.v[0]);
-    return strcmp(words.v[0], "vta") == 0 || (may_have_device && tn_has_word(words, "-device=vta"));
 }
 
 /* TVM's -model is a board's name, an underscore, and the configuration's. */

@@ -5,8 +5,6 @@
 #include "runtime/devices/vta/isa.h"
 #include "support/text.h"
 
-/* Whether a target is "vta", or says -device=vta. */
-bool tn_names_vta(tn_ctx *c, tn_strings words);
 /* Takes VTA's options out of the words. -config is a vta_config.json, or the name of a configuration. */
 tn_vta_config tn_take_vta_options(tn_ctx *c, tn_strings *words);
 const char *tn_vta_config_name(tn_ctx *c, const tn_vta_config *config);

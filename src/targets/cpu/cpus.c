@@ -1,6 +1,4 @@
-#include "codegen/cpus.h"
-
-#include <stddef.h>
+#include "targets/cpu/cpus.h"
 
 const tn_cpu tn_cpus[] = {
     {.name = "x86-64",
@@ -105,12 +103,3 @@ const tn_cpu tn_cpus[] = {
      .intrinsics = {tn_vfpv4_intrinsics, tn_armv7_intrinsics}},
     {0},
 };
-
-const char *tn_find_intrinsic(const tn_cpu *cpu, tn_intrinsic wanted) {
-    for (int table = 0; cpu && cpu->intrinsics[table]; table++)
-        for (const tn_intrinsic *row = cpu->intrinsics[table]; row->text; row++)
-            if (row->op == wanted.op && row->dtype == wanted.dtype && row->lanes == wanted.lanes &&
-                ((row->op != TN_CAST && row->op < TN_LOAD_WIDENED) || row->from == wanted.from))
-                return row->text;
-    return NULL;
-}

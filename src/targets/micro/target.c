@@ -1,9 +1,12 @@
-#include "targets/micro/exported.h"
+#include "targets/micro/target.h"
 
 #include <string.h>
 
 #include "ir/print.h"
-#include "targets/cpu/options.h"
+#include "passes/fuse.h"
+#include "passes/passes.h"
+#include "targets/common/steps.h"
+#include "targets/micro/backend.h"
 
 static const tn_cpu *named_core(tn_ctx *c, const char *name) {
     tn_strings known = {0};
@@ -17,9 +20,7 @@ static const tn_cpu *named_core(tn_ctx *c, const char *name) {
             tn_join(c, known, ", "));
 }
 
-tn_target tn_parse_exported_target(tn_ctx *c, const char *text) {
-    tn_strings words = tn_words(c, text, " \t\r\n");
-    tn_push_context(c, "target '%s'", text);
+static tn_target parse(tn_ctx *c, const tn_target_kind *kind, tn_strings words) {
     if (!words.len || !tn_has_word(tn_words(c, "c cpu llvm", " "), words.v[0]))
         tn_fail(c, TN_UNSUPPORTED,
                 "exported code is for 'c', or such as \"c -mcpu=cortex-m4\"; for others use `tenon compile`");
@@ -31,12 +32,34 @@ tn_target tn_parse_exported_target(tn_ctx *c, const char *text) {
             tn_fail(c, TN_BAD_ARGUMENT, "'%s' is not an option of exported code, which takes only -mcpu=NAME",
                     words.v[i]);
     }
-    tn_pop_context(c);
     tn_core core = strstr(cpu->features, "mve")   ? TN_CORE_HELIUM
                    : strstr(cpu->features, "dsp") ? TN_CORE_DSP
                                                   : TN_CORE_PLAIN;
     const char *full = cpu == tn_microcontrollers ? "c" : tn_format(c, "c -mcpu=%s", cpu->name);
-    return (tn_target){full, cpu, .is_exported = true, .core = core};
+    return (tn_target){kind, full, cpu, tn_copy(c, &core, sizeof core)};
+}
+
+tn_target tn_parse_exported_target(tn_ctx *c, const char *text) {
+    tn_push_context(c, "target '%s'", text);
+    tn_target target = parse(c, &tn_micro_kind, tn_words(c, text, " \t\r\n"));
+    tn_pop_context(c);
+    return target;
+}
+
+static void optimize(tn_ctx *c, tn_compilation *unit) {
+    tn_run_common_passes(c, unit, tn_fold_and_decode_constants);
+    tn_run_pass(c, unit, "scales", tn_fold_scales);
+    tn_run_pass(c, unit, "requantize", tn_merge_requantization);
+    tn_run_pass(c, unit, "layout", tn_choose_layouts);
+    tn_run_pass(c, unit, "fuse", tn_fuse_through_views);
+}
+
+static void lower(tn_ctx *c, tn_compilation *unit) {
+    const tn_settings *settings = unit->settings;
+    const tn_core *core = settings->target.settings;
+    tn_lower_with(c, unit, settings->optimize ? tn_micro_backend(c, *core) : tn_plain_backend);
+    /* The templates already keep int8 weights narrow. */
+    if (settings->numbers.system || !settings->optimize) tn_narrow_converted_weights(c, unit);
 }
 
 static void require_fixed_ports(tn_ctx *c, const tn_host_program *program) {
@@ -57,13 +80,16 @@ static void require_fixed_ports(tn_ctx *c, const tn_host_program *program) {
                     output->layer ? output->layer : "", program->output_names.v[output_at]);
 }
 
-tn_arena tn_plan_exported(tn_ctx *c, tn_host_program *program, int lasting) {
+/* Plans the arena, and numbers the kernels in the order in which they then run. */
+static void plan(tn_ctx *c, tn_compilation *unit) {
+    tn_host_program *program = &unit->result.program;
     require_fixed_ports(c, program);
     TN_EACH (kernel, program->kernels) {
         kernel->scratch_bytes = tn_index(c, 0); /* each part of it gets a place in the arena */
         tn_prune_variables(c, kernel);
     }
-    tn_arena arena = tn_plan_arena(c, program->host, lasting);
+    tn_arena arena = tn_plan_arena(c, program->host, unit->graph->outputs.len);
+    unit->result.own_plan = tn_copy(c, &arena, sizeof arena);
     tn_prune_variables(c, program->host);
     tn_block stmts = tn_all_stmts(c, program->host->body);
     program->kernels = (tn_functions){0};
@@ -72,5 +98,7 @@ tn_arena tn_plan_exported(tn_ctx *c, tn_host_program *program, int lasting) {
         s->callee->step = program->kernels.len;
         TN_PUSH(c, program->kernels, s->callee);
     }
-    return arena;
 }
+
+const tn_target_kind tn_micro_kind = {
+    .title = "exported code", .parse = parse, .optimize = optimize, .lower = lower, .plan = plan};

@@ -1,7 +1,7 @@
 /* The languages of the C family that the one printer writes. Spelling belongs here; what a device lacks is refused
  * before printing. */
-#ifndef TN_CODEGEN_DIALECTS_H
-#define TN_CODEGEN_DIALECTS_H
+#ifndef TN_CODEGEN_DIALECT_H
+#define TN_CODEGEN_DIALECT_H
 
 #include <stdbool.h>
 
@@ -21,6 +21,6 @@ typedef struct {
     const char *stay_rolled; /* the line before a loop that must not be unrolled */
 } tn_dialect;
 
-extern const tn_dialect tn_c_dialect, tn_opencl_dialect, tn_cuda_dialect, tn_metal_dialect;
+extern const tn_dialect tn_c_dialect;
 
 #endif

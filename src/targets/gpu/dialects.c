@@ -1,4 +1,5 @@
-#include "codegen/dialects.h"
+/* How each GPU language spells what the printer writes. */
+#include "targets/gpu/gpus.h"
 
 #define INTEGERS(longest)                                                                                              \
     "typedef signed char int8_t;\n"                                                                                    \
@@ -22,8 +23,6 @@
     "int64_t *)status)[1] = detail0;\n"                                                                                \
     "    ((" space "int64_t *)status)[2] = detail1;\n"                                                                 \
     "}\n"
-
-const tn_dialect tn_c_dialect = {"cpu", "c", .float_suffix = "f"};
 
 const tn_dialect tn_opencl_dialect = {
     "opencl",

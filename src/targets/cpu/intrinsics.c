@@ -1,4 +1,5 @@
-#include "codegen/intrinsics.h"
+/* How each instruction set does an operation better than its portable definition would. */
+#include "targets/cpu/cpus.h"
 
 /* A C compiler regroups integer sums, and then runs out of registers for a tile, unless it cannot see them. */
 #define IN_TURN(registers, sum) "({ c = " sum "; __asm__(\"\" : \"+" registers "\"(c)); c; })"

@@ -1,7 +1,7 @@
-/* The tunable parameters of a CPU kernel. Cost models choose them by default, and the tuner may request others. A
+/* The tunable parameters of a kernel. Cost models choose them by default, and the tuner may request others. A
  * template uses the nearest values that it supports, so any request gives correct code. */
-#ifndef TN_TARGETS_CPU_KNOBS_H
-#define TN_TARGETS_CPU_KNOBS_H
+#ifndef TN_TARGETS_COMMON_KNOBS_H
+#define TN_TARGETS_COMMON_KNOBS_H
 
 #include <math.h>
 #include <stdint.h>

@@ -1,9 +1,9 @@
 /* What the tuner found, as JSON lines. docs/tuning.md describes the format. */
-#ifndef TN_TARGETS_CPU_TUNING_RECORDS_H
-#define TN_TARGETS_CPU_TUNING_RECORDS_H
+#ifndef TN_TARGETS_COMMON_RECORDS_H
+#define TN_TARGETS_COMMON_RECORDS_H
 
 #include "support/text.h"
-#include "targets/cpu/knobs.h"
+#include "targets/common/knobs.h"
 
 enum { TN_RECORD_VERSION = 1, TN_MAX_CHOICES = 8 };
 

@@ -1,5 +1,5 @@
 /* The processors that exported code is for, and their intrinsics. */
-#include "codegen/cpus.h"
+#include "targets/micro/target.h"
 
 /* As assembly, since gcc's arm_acle.h has no rotated sxtb16 and no smmlar, and warns of its own code. */
 #define INSTRUCTION(text, ...) "__extension__({ int32_t r; __asm__(\"" text "\" : \"=r\"(r) : " #__VA_ARGS__ "); r; })"

@@ -1,28 +1,34 @@
-#include "targets/cpu/tuning/tuning.h"
-
+/* The CPU's back end, with each kernel's knobs taken from tuning records. */
 #include <string.h>
 
 #include "ir/expr/walk.h"
 #include "ir/print.h"
 #include "ops/ops.h"
+#include "targets/common/steps.h"
+#include "targets/cpu/target.h"
 
 typedef struct {
-    tn_machine machine;
+    const tn_machine *machine;
     tn_map kept; /* from keys to records */
     tn_sites *sites;
 } tuning;
 
-void tn_require_knobs(tn_ctx *c, const tn_target *target, bool optimize) {
-    if (!target->cpu || target->gpu || target->has_vta)
-        tn_fail(c, TN_UNSUPPORTED, "the target %s has nothing to tune: only kernels for CPUs have knobs to search",
-                tn_quoted(c, target->text));
-    if (!optimize) tn_fail(c, TN_BAD_ARGUMENT, "-O 0 uses no templates, so it has nothing to tune; leave it out");
-}
-
-tn_machine tn_machine_with(tn_machine machine, tn_knobs knobs) {
+/* Returns the machine with these knobs asked for. Any that it already asks for are not the tuner's to change. */
+static tn_machine machine_with(tn_machine machine, tn_knobs knobs) {
     for (int knob = 0; knob < TN_KNOB_COUNT; knob++)
         if (!machine.knobs.v[knob]) machine.knobs.v[knob] = knobs.v[knob];
     return machine;
+}
+
+static tn_functions build_site(tn_ctx *c, const tn_site *site, tn_knobs wanted) {
+    tn_machine machine = machine_with(*(const tn_machine *)site->settings, wanted);
+    tn_backend cpu = tn_cpu_backend(&machine);
+    return cpu.build(c, &cpu, &site->stage);
+}
+
+static tn_knobs choose_knobs(tn_ctx *c, const tn_site *site, tn_knobs wanted) {
+    tn_machine machine = machine_with(*(const tn_machine *)site->settings, wanted);
+    return tn_chosen_knobs(c, &machine, &site->stage);
 }
 
 static bool has_fixed_sizes(const tn_stage *stage) {
@@ -80,7 +86,7 @@ static void describe_stage(tn_ctx *c, tn_text *key, const tn_stage *stage) {
 
 static tn_functions build(tn_ctx *c, const tn_backend *backend, const tn_stage *stage) {
     const tuning *t = backend->settings;
-    tn_machine machine = t->machine;
+    tn_machine machine = *t->machine;
     tn_backend cpu = tn_cpu_backend(&machine);
     if (!stage->anchor || !has_fixed_sizes(stage)) return cpu.build(c, &cpu, stage);
 
@@ -89,16 +95,19 @@ static tn_functions build(tn_ctx *c, const tn_backend *backend, const tn_stage *
     describe_place(c, &key, stage->out);
     const tn_record *record = tn_map_get_string(&t->kept, tn_chars(&key));
     if (record) {
-        machine = tn_machine_with(machine, record->knobs);
+        machine = machine_with(machine, record->knobs);
         machine.l2_bytes = record->l2_bytes;
     }
     tn_functions kernels = cpu.build(c, &cpu, stage);
-    TN_PUSH(c, *t->sites, (tn_site){tn_chars(&key), *stage, t->machine, kernels, record != NULL});
+    TN_PUSH(c, *t->sites,
+            (tn_site){tn_chars(&key), *stage, kernels, record != NULL, t->machine->l2_bytes, build_site, choose_knobs,
+                      t->machine});
     return kernels;
 }
 
-/* Of several for one kernel, as in files that were joined, the last counts. */
-tn_map tn_kept_records(tn_ctx *c, const tn_records *records, const tn_target *target) {
+/* Maps keys to the records that were kept for the target. If a kernel has several, as in files that were joined, the
+ * last one counts. */
+static tn_map kept_records(tn_ctx *c, const tn_records *records, const tn_target *target) {
     tn_map kept = {0};
     bool is_foreign = records->list.len > 0;
     TN_EACH (record, records->list) {
@@ -114,12 +123,11 @@ tn_map tn_kept_records(tn_ctx *c, const tn_records *records, const tn_target *ta
     return kept;
 }
 
-tn_host_program tn_lower_tuned(tn_ctx *c, tn_graph *graph, const tn_machine *machine, tn_map kept, bool keep_layers,
-                               tn_sites *sites) {
-    tuning t = {*machine, kept, sites};
-    tn_host_program program = tn_lower_graph(c, graph, &(tn_backend){build, &t}, keep_layers);
-    TN_EACH (site, *sites)
+void tn_lower_tuned(tn_ctx *c, tn_compilation *unit, const tn_machine *machine) {
+    const tn_settings *settings = unit->settings;
+    tuning t = {machine, kept_records(c, settings->records, &settings->target), &unit->result.sites};
+    tn_lower_with(c, unit, (tn_backend){build, &t});
+    TN_EACH (site, unit->result.sites)
         TN_EACH (kernel, site.kernels)
             if (site.is_tuned) kernel->info.kind = tn_format(c, TN_TUNED_PREFIX "%s", kernel->info.kind);
-    return program;
 }

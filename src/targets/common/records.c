@@ -1,4 +1,4 @@
-#include "targets/cpu/tuning/records.h"
+#include "targets/common/records.h"
 
 #include <string.h>
 

@@ -1,0 +1,77 @@
+#include "targets/cpu/target.h"
+
+#include <string.h>
+
+#include "ops/ops.h"
+#include "passes/fuse.h"
+#include "passes/passes.h"
+#include "targets/common/steps.h"
+
+static bool matches(tn_ctx *c, tn_strings words) { return tn_has_word(tn_words(c, "cpu llvm c", " "), words.v[0]); }
+
+static tn_target parse(tn_ctx *c, const tn_target_kind *kind, tn_strings words) {
+    (void)kind;
+    return tn_cpu_target(c, words);
+}
+
+tn_target tn_hosted_target(tn_ctx *c, const tn_target_kind *kind, const char *words, const tn_target *host,
+                           const void *settings) {
+    const char *text = tn_format(c, "%s%s", words, strchr(host->text, ' '));
+    return (tn_target){kind, text, host->cpu, settings, host->cache_key};
+}
+
+static bool has_dot(const tn_cpu *cpu, tn_opcode dot) {
+    return tn_find_intrinsic(cpu, (tn_intrinsic){dot, TN_I32, cpu->vector_bytes / 4});
+}
+
+void tn_optimize_for_cpu(tn_ctx *c, tn_compilation *unit) {
+    const tn_cpu *cpu = unit->settings->target.cpu;
+    tn_run_common_passes(c, unit, tn_fold_constants);
+    tn_run_pass(c, unit, "attention", tn_recognize_attention);
+    tn_run_pass(c, unit, "scales", tn_fold_scales);
+    tn_run_pass(c, unit, "requantize", tn_merge_requantization);
+    if (has_dot(cpu, TN_DOT4)) tn_run_pass(c, unit, "dot4", tn_use_dot4);
+    if (has_dot(cpu, TN_DOT4_MIXED)) tn_run_pass(c, unit, "dot4", tn_use_mixed_dot4);
+    tn_run_pass(c, unit, "dot2", tn_use_dot2);
+    tn_run_pass(c, unit, "decisions", tn_compute_decisions_directly);
+    tn_run_pass(c, unit, "layout", tn_choose_layouts);
+    tn_run_pass(c, unit, "fuse", tn_fuse);
+    tn_run_pass(c, unit, "chain", tn_chain_groups);
+}
+
+static const tn_machine *machine_for_model(tn_ctx *c, const tn_compilation *unit, const tn_machine *given) {
+    tn_machine *machine = tn_copy(c, given, sizeof *machine);
+    tn_nodes all = tn_all_nodes(c, unit->graph);
+    TN_EACH (n, all)
+        if (n->op == &tn_op_constant) machine->model_bytes += tn_static_count(c, n) * tn_dtypes[n->dtype].bytes;
+    /* The other methods transform the weights, and a number system could not hold the transformed values. */
+    if (unit->settings->numbers.system || unit->settings->uses_direct_methods)
+        machine->knobs.v[TN_KNOB_METHOD] = TN_METHOD_DIRECT;
+    return machine;
+}
+
+tn_backend tn_host_backend(tn_ctx *c, const tn_compilation *unit, const tn_machine *machine) {
+    return unit->settings->optimize ? tn_cpu_backend(machine_for_model(c, unit, machine)) : tn_plain_backend;
+}
+
+static void lower(tn_ctx *c, tn_compilation *unit) {
+    const tn_settings *settings = unit->settings;
+    if (settings->records) {
+        tn_lower_tuned(c, unit, machine_for_model(c, unit, settings->target.settings));
+    } else {
+        tn_backend backend = tn_host_backend(c, unit, settings->target.settings);
+        backend.repeats_kernels = settings->optimize && !tn_is_converted(settings);
+        tn_lower_with(c, unit, backend);
+    }
+    tn_narrow_converted_weights(c, unit);
+}
+
+const tn_target_kind tn_cpu_kind = {.name = "cpu",
+                                    .title = "the CPU",
+                                    .listing = "'cpu' (or 'llvm'), such as \"cpu -mcpu=haswell\"",
+                                    .has_knobs = true,
+                                    .matches = matches,
+                                    .parse = parse,
+                                    .optimize = tn_optimize_for_cpu,
+                                    .lower = lower,
+                                    .emit = tn_emit_c};
