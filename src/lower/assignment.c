@@ -45,6 +45,7 @@ static tn_buffer_slice inverted(tn_ctx *c, const tn_node *view, tn_buffer_slice 
 
 typedef struct {
     tn_buffer_assignment *assignment;
+    const tn_uses *uses;
     tn_map movable; /* the roots that have no home yet, and whose symbols are those of the node being housed */
 } housing;
 
@@ -57,7 +58,7 @@ static bool keeps_innermost_axis(tn_ctx *c, const tn_node *n, tn_buffer_slice sl
 
 /* If others read the node too, they must not find it laid out worse. */
 static bool offer(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_slice slice) {
-    if (!tn_map_get(&h->movable, n) || (n->uses > 1 && !keeps_innermost_axis(c, n, slice))) return false;
+    if (!tn_map_get(&h->movable, n) || (!tn_used_once(h->uses, n) && !keeps_innermost_axis(c, n, slice))) return false;
     tn_assign_slice(c, h->assignment, n, slice);
     tn_map_put(c, &h->movable, n, NULL);
     return true;
@@ -76,7 +77,7 @@ static void offer_to_inputs(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_s
         }
         return;
     }
-    while (tn_is_rearrangement(n) && n->in.v[0]->uses == 1) {
+    while (tn_is_rearrangement(n) && tn_used_once(h->uses, n->in.v[0])) {
         if (tn_count_divisions(c, slice.place.value) > MAX_DIVISIONS) return;
         slice = inverted(c, n, slice);
         n = n->in.v[0];
@@ -100,9 +101,9 @@ static void assign_run(tn_ctx *c, housing *h, const tn_graph *graph, int first, 
     }
 }
 
-void tn_assign_buffers(tn_ctx *c, tn_buffer_assignment *assignment, const tn_graph *graph,
+void tn_assign_buffers(tn_ctx *c, tn_buffer_assignment *assignment, const tn_uses *uses, const tn_graph *graph,
                        const tn_buffer_slice *targets) {
-    housing h = {assignment};
+    housing h = {assignment, uses};
     tn_map target_of = {0};
     for (int i = graph->outputs.len - 1; i >= 0; i--) tn_map_put(c, &target_of, graph->outputs.v[i], &targets[i]);
     for (int first = 0, end = 0; end <= graph->nodes.len; end++) {

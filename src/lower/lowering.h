@@ -9,6 +9,7 @@
 typedef struct {
     const tn_backend *backend;
     tn_host_program program;
+    tn_uses uses;
     tn_buffer_assignment assignment;
     tn_map inlined; /* nodes, to their sources */
     tn_repeats repeats;

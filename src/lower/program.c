@@ -75,7 +75,7 @@ static tn_nodes results_after(tn_ctx *c, const tn_graph *graph, int owner) {
 }
 
 void tn_emit_graph(tn_ctx *c, tn_lowering *l, const tn_graph *graph, const tn_buffer_slice *targets) {
-    tn_assign_buffers(c, &l->assignment, graph, targets);
+    tn_assign_buffers(c, &l->assignment, &l->uses, graph, targets);
     emit_asserts(c, graph, 0);
     for (int i = 0; i < graph->nodes.len; i++) {
         tn_node *n = graph->nodes.v[i];
@@ -134,8 +134,8 @@ static void read_inputs(tn_ctx *c, tn_host_program *program, const tn_function *
 tn_host_program tn_lower_graph(tn_ctx *c, tn_graph *graph, const tn_backend *backend, bool keep_layers) {
     tn_lowering l = {backend,
                      {.inputs = graph->inputs, .input_needed = TN_NEW(c, bool, graph->inputs.len)},
+                     tn_count_uses(c, graph),
                      .keep_layers = keep_layers};
-    tn_count_uses(c, graph);
     TN_EACH (input, graph->inputs) {
         tn_buffer *buffer = tn_new_buffer(c, TN_BUFFER_INPUT, input->dtype, tn_element_count(c, input->shape));
         buffer->port = (int)tn_input_of(input)->index;

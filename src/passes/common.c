@@ -13,8 +13,8 @@ static bool is_visible(const tn_node *n, const tn_graph *from) {
     return from;
 }
 
-static tn_node *merge(tn_ctx *c, tn_node *n, void *state) {
-    merger *m = state;
+static tn_node *merge(tn_ctx *c, tn_node *n, const tn_walk *walk) {
+    merger *m = walk->state;
     if (n->op->has_effect) return n;
     m->key.len = 0;
     if (n->op == &tn_op_constant) tn_key_add_constant(c, &m->key, n);

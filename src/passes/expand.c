@@ -1,8 +1,8 @@
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
-static tn_node *expand(tn_ctx *c, tn_node *n, void *state) {
-    (void)state;
+static tn_node *expand(tn_ctx *c, tn_node *n, const tn_walk *walk) {
+    (void)walk;
     return n->op->expand ? tn_reshape(c, n->op->expand(c, n), n->shape) : n;
 }
 

@@ -39,20 +39,20 @@ static tn_node *evaluate(tn_ctx *c, tn_node *n, budget *left) {
     return tn_fold_node(c, &known);
 }
 
-static tn_node *fold_and_decode(tn_ctx *c, tn_node *n, void *state) {
+static tn_node *fold_and_decode(tn_ctx *c, tn_node *n, const tn_walk *walk) {
     if (!tn_is_static(n->shape) || (!n->op->define && !n->op->emit)) return n;
     if (!tn_is_encoded_weight(c, n)) {
         TN_EACH (input, n->in)
             if (input->op != &tn_op_constant && !tn_is_encoded_weight(c, input)) return n;
         if (would_bloat(c, n)) return n;
     }
-    tn_node *folded = evaluate(c, n, state);
+    tn_node *folded = evaluate(c, n, walk->state);
     return folded ? folded : n;
 }
 
 /* What reads an encoded weight and does more than decode it, such as a weight norm, is still computed now. */
-static tn_node *fold(tn_ctx *c, tn_node *n, void *state) {
-    return tn_is_encoded_weight(c, n) ? n : fold_and_decode(c, n, state);
+static tn_node *fold(tn_ctx *c, tn_node *n, const tn_walk *walk) {
+    return tn_is_encoded_weight(c, n) ? n : fold_and_decode(c, n, walk);
 }
 
 void tn_fold_constants(tn_ctx *c, tn_graph *graph) {

@@ -1,11 +1,12 @@
-/* Recognises layer norm and GELU in the forms that exporters spell them. */
+/* Recognises layer norm and GELU where an exporter has written them out as simpler operators. */
 #include <math.h>
 
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
-/* The sum that n is the mean of, or NULL. */
-static tn_node *match_mean(tn_ctx *c, tn_node *n) {
+/* If n is a sum divided by the number of its terms, returns the sum. */
+static tn_node *sum_of_mean(tn_ctx *c, const tn_uses *uses, tn_node *n) {
+    (void)uses;
     double factor;
     tn_node *sum = tn_match_scaling(c, n, &factor);
     if (!sum || sum->op != &tn_op_reduce || tn_reduce_of(sum)->combine != TN_ADD) return NULL;
@@ -13,67 +14,44 @@ static tn_node *match_mean(tn_ctx *c, tn_node *n) {
     return tn_is_const(count) && fabs(factor * (double)count->value.i - 1) < 2e-7 ? sum : NULL;
 }
 
-static tn_node *match_square(tn_ctx *c, tn_node *n) {
-    bool is_square = (tn_is_map(c, n, TN_POW) && tn_is_about(c, n->in.v[1], 2)) ||
-                     (tn_is_map(c, n, TN_MUL) && n->in.v[0] == n->in.v[1]);
-    return is_square && tn_exprs_equal(n->shape, n->in.v[0]->shape) ? n->in.v[0] : NULL;
+/* ONNX's Reciprocal is one node, with the 1 inside its formula. */
+static bool is_reciprocal(tn_ctx *c, const tn_node *n) {
+    return n->op == &tn_op_map && tn_is_float(n->dtype) &&
+           tn_map_of(n)->formula == tn_div(c, tn_number(c, n->dtype, 1), tn_operand(c, 0, n->dtype));
 }
 
-static tn_node *match_reciprocal(tn_ctx *c, tn_node *n) {
-    if (n->op != &tn_op_map || !tn_is_float(n->dtype)) return NULL;
-    if (tn_map_of(n)->formula == tn_div(c, tn_number(c, n->dtype, 1), tn_operand(c, 0, n->dtype))) return n->in.v[0];
-    return tn_is_map(c, n, TN_DIV) && tn_is_about(c, n->in.v[0], 1) ? n->in.v[1] : NULL;
-}
+#define MEAN(sum, x) P_THROUGH(sum_of_mean, P_AS(sum, P_OP(reduce, x)))
+#define SQUARE(x) P_EITHER(P_MAP(TN_POW, x, P_ABOUT(2)), P_MAP(TN_MUL, x, x))
+#define RECIPROCAL(x) P_EITHER(P_WHERE(is_reciprocal, P_OP(map, x)), P_MAP(TN_DIV, P_ABOUT(1), x))
 
-/* centred / sqrt(mean(centred ^ 2) + epsilon), where centred = x - mean(x). */
-static tn_node *as_layer_norm(tn_ctx *c, tn_node *centred, tn_node *root) {
-    if (!root || !tn_is_map(c, centred, TN_SUB) || !tn_is_map(c, root, TN_SQRT)) return NULL;
+static tn_node *as_layer_norm(tn_ctx *c, tn_node *n) {
+    tn_node *x, *difference, *sum, *squares;
     double epsilon;
-    tn_node *x = centred->in.v[0], *sum = match_mean(c, centred->in.v[1]), *constant;
-    tn_node *variance = tn_match_with_constant(c, root->in.v[0], TN_ADD, &constant);
-    if (!sum || sum->in.v[0] != x || !variance || !tn_is_scalar(c, constant, &epsilon)) return NULL;
-    tn_node *squares = match_mean(c, variance);
-    if (!squares || match_square(c, squares->in.v[0]) != centred) return NULL;
-    return tn_ints_equal(tn_reduced_axes(sum), tn_reduced_axes(squares))
-               ? tn_normalize(c, x, tn_reduced_axes(sum), epsilon)
-               : NULL;
+    const tn_pattern *centred = P_AS(&difference, P_MAP(TN_SUB, P_NODE(&x), MEAN(&sum, P_NODE(&x))));
+    const tn_pattern *variance = MEAN(&squares, SQUARE(centred));
+    const tn_pattern *deviation = P_MAP(TN_SQRT, P_MAP(TN_ADD, variance, P_SCALAR(&epsilon)));
+    const tn_pattern *norm = P_EITHER(P_MAP(TN_DIV, centred, deviation), P_MAP(TN_MUL, centred, RECIPROCAL(deviation)));
+    if (!tn_match(c, NULL, n, norm) || !tn_exprs_equal(n->shape, x->shape)) return NULL;
+    tn_ints axes = tn_reduced_axes(sum);
+    return tn_ints_equal(axes, tn_reduced_axes(squares)) ? tn_normalize(c, x, axes, epsilon) : NULL;
 }
 
-static tn_node *match_layer_norm(tn_ctx *c, tn_node *n) {
-    if (tn_is_map(c, n, TN_DIV)) return as_layer_norm(c, n->in.v[0], n->in.v[1]);
-    tn_node *found = NULL;
-    for (int side = 0; side < 2 && !found && tn_is_map(c, n, TN_MUL); side++)
-        found = as_layer_norm(c, n->in.v[side], match_reciprocal(c, n->in.v[!side]));
-    return found;
+/* x * 0.5 * (1 + erf(x / sqrt(2))), with the three factors in any order. */
+static tn_node *as_gelu(tn_ctx *c, tn_node *n) {
+    tn_node *input;
+    const tn_pattern *x = P_NODE(&input), *half = P_ABOUT(0.5);
+    const tn_pattern *scaled = P_EITHER(P_MAP(TN_DIV, x, P_ABOUT(M_SQRT2)), P_MAP(TN_MUL, x, P_ABOUT(M_SQRT1_2)));
+    const tn_pattern *gate = P_MAP(TN_ADD, P_MAP(TN_ERF, scaled), P_ABOUT(1));
+    const tn_pattern *gelu =
+        P_EITHER(P_MAP(TN_MUL, P_MAP(TN_MUL, x, half), gate), P_MAP(TN_MUL, P_MAP(TN_MUL, x, gate), half),
+                 P_MAP(TN_MUL, P_MAP(TN_MUL, half, gate), x));
+    return tn_match(c, NULL, n, gelu) ? tn_map1(c, TN_GELU, input) : NULL;
 }
 
-/* The x of 1 + erf(x / sqrt(2)), or NULL. */
-static tn_node *match_erf_gate(tn_ctx *c, tn_node *n) {
-    double factor;
-    tn_node *one, *erf = tn_match_with_constant(c, n, TN_ADD, &one);
-    if (!erf || !tn_is_about(c, one, 1) || !tn_is_map(c, erf, TN_ERF)) return NULL;
-    tn_node *x = tn_match_scaling(c, erf->in.v[0], &factor);
-    return x && fabs(factor - M_SQRT1_2) < 2e-7 ? x : NULL;
-}
-
-/* x, a half and the gate, multiplied in any order. */
-static tn_node *match_gelu(tn_ctx *c, tn_node *n) {
-    for (int side = 0; side < 2 && tn_is_map(c, n, TN_MUL); side++) {
-        tn_node *inner = n->in.v[side];
-        if (!tn_is_map(c, inner, TN_MUL)) continue;
-        tn_node *factors[] = {inner->in.v[0], inner->in.v[1], n->in.v[!side]};
-        for (int gate = 0; gate < 3; gate++) {
-            tn_node *x = match_erf_gate(c, factors[gate]), *a = factors[(gate + 1) % 3], *b = factors[(gate + 2) % 3];
-            if (x && (a == x || b == x) && tn_is_about(c, a == x ? b : a, 0.5)) return tn_map1(c, TN_GELU, x);
-        }
-    }
-    return NULL;
-}
-
-static tn_node *recognize(tn_ctx *c, tn_node *n, void *state) {
-    (void)state;
-    tn_node *found = match_layer_norm(c, n);
-    if (!found) found = match_gelu(c, n);
+static tn_node *recognize(tn_ctx *c, tn_node *n, const tn_walk *walk) {
+    (void)walk;
+    tn_node *found = as_layer_norm(c, n);
+    if (!found) found = as_gelu(c, n);
     return found ? found : n;
 }
 

@@ -45,8 +45,8 @@ static tn_node *product_scale(tn_ctx *c, const tn_node *n, tn_node *left, tn_nod
     return tn_map2(c, TN_MUL, left, tn_reshape(c, right, tn_exprs_slice(c, right->shape, 0, tn_rank(right) - 1)));
 }
 
-static tn_node *multiply_codes(tn_ctx *c, tn_node *n, void *state) {
-    (void)state;
+static tn_node *multiply_codes(tn_ctx *c, tn_node *n, const tn_walk *walk) {
+    (void)walk;
     if ((n->op != &tn_op_conv && n->op != &tn_op_matmul) || n->dtype != TN_F32) return n;
     factors left = factorize(c, n->in.v[0], 0), right = factorize(c, n->in.v[1], 0);
     if (!left.scale || !right.scale || tn_element_count(c, n->op->define(c, n).extents)->hi > MAX_TERMS) return n;

@@ -90,7 +90,8 @@ static tn_node *unrounded_node(tn_ctx *c, const tn_map *twins, const tn_node *n)
     return is_read || adds ? unrounded_operator(c, twins, n) : NULL;
 }
 
-static tn_node *keep_float32(tn_ctx *c, tn_node *n, void *twins) {
+static tn_node *keep_float32(tn_ctx *c, tn_node *n, const tn_walk *walk) {
+    tn_map *twins = walk->state;
     if (tn_is_explicit_cast(n))
         return reads_twin(twins, n) ? tn_explicit_cast(c, n->dtype, tn_map_get(twins, n->in.v[0])) : n;
     tn_node *twin = unrounded_node(c, twins, n);

@@ -79,13 +79,12 @@ static tn_expr *limit_of(tn_ctx *c, const requantization *r, tn_dtype dtype, dou
     return tn_int(c, TN_I32, rounder_bits + (int64_t)(code - r->zero));
 }
 
-static tn_node *requantize(tn_ctx *c, tn_node *n, void *state) {
-    (void)state;
+static tn_node *requantize(tn_ctx *c, tn_node *n, const tn_walk *walk) {
     if (n->op != &tn_op_map || !tn_is_integer(n->dtype) || tn_dtypes[n->dtype].bits > 16 || tn_is_narrow(n->dtype))
         return n;
     tn_nodes in = {0};
     requantization r = {.lo = -INFINITY, .hi = INFINITY, .step = 1};
-    if (!match(tn_spell_out(c, n, &in), in, &r) || !tn_reads_gemm(in)) return n;
+    if (!match(tn_inline_maps(c, walk->uses, n, &in), in, &r) || !tn_reads_gemm(in)) return n;
     tn_expr *factor = in_steps(c, r.factor, r.step, &in);
     tn_expr *bias = r.bias ? in_steps(c, r.bias, r.step, &in) : tn_number(c, TN_F32, 0);
     if (!factor || !bias) return n;

@@ -4,51 +4,48 @@
 
 #include "ir/expr/walk.h"
 
-static void follow_replacements(tn_nodes nodes) {
-    for (int i = 0; i < nodes.len; i++)
-        if (nodes.v[i]->replacement) nodes.v[i] = nodes.v[i]->replacement;
+typedef struct {
+    tn_node_rewriter rewriter;
+    void *state;
+    tn_uses uses;
+    tn_map replacements;
+} rewriting;
+
+static void follow_replacements(const rewriting *r, tn_nodes nodes) {
+    TN_EACH (n, nodes) {
+        tn_node *replacement = tn_map_get(&r->replacements, n);
+        if (replacement) nodes.v[n_at] = replacement;
+    }
 }
 
-static void replace(tn_node *n, tn_node *with) {
-    /* Symbolic shapes that are equal may be spelled apart, and n's readers count on its spelling. */
+static void replace(tn_ctx *c, rewriting *r, const tn_node *n, tn_node *with) {
+    /* Two symbolic shapes may be equal but written differently, and the readers of n rely on the way that it is. */
     if (with == n || with->dtype != n->dtype || !tn_exprs_equal(with->shape, n->shape)) return;
-    n->replacement = with;
-    with->uses += n->uses;
+    tn_map_put(c, &r->replacements, n, with);
+    tn_add_uses(c, &r->uses, with, tn_use_count(&r->uses, n));
     tn_inherit_names(with, n);
 }
 
-static void rewrite_nodes(tn_ctx *c, tn_graph *graph, tn_node_rewriter rewriter, void *state) {
+static void rewrite_nodes(tn_ctx *c, rewriting *r, tn_graph *graph) {
     tn_graph *outer = c->graph;
     tn_nodes old = graph->nodes;
     graph->nodes = (tn_nodes){0};
     c->graph = graph;
     TN_EACH (n, old) {
-        n->replacement = NULL;
-        follow_replacements(n->in);
-        for (int i = 0; i < 2 && n->bodies[i]; i++) rewrite_nodes(c, n->bodies[i], rewriter, state);
+        follow_replacements(r, n->in);
+        for (int i = 0; i < 2 && n->bodies[i]; i++) rewrite_nodes(c, r, n->bodies[i]);
         TN_PUSH(c, graph->nodes, n);
         graph->layer = n->layer;
-        replace(n, rewriter(c, n, state));
+        replace(c, r, n, r->rewriter(c, n, &(tn_walk){&r->uses, r->state}));
     }
-    follow_replacements(graph->outputs);
+    follow_replacements(r, graph->outputs);
     c->graph = outer;
 }
 
-void tn_rewrite_graph(tn_ctx *c, tn_graph *graph, tn_node_rewriter rewriter, void *state) {
-    tn_count_uses(c, graph);
-    rewrite_nodes(c, graph, rewriter, state);
-}
-
-bool tn_is_scalar(tn_ctx *c, const tn_node *n, double *value) {
-    tn_expr *only = tn_sole_constant(c, n);
-    if (!only || !tn_is_float(n->dtype)) return false;
-    *value = only->value.f;
-    return true;
-}
-
-bool tn_is_about(tn_ctx *c, const tn_node *n, double wanted) {
-    double value;
-    return tn_is_scalar(c, n, &value) && fabs(value - wanted) <= 2e-7 * fabs(wanted);
+tn_map tn_rewrite_graph(tn_ctx *c, tn_graph *graph, tn_node_rewriter rewriter, void *state) {
+    rewriting r = {rewriter, state, tn_count_uses(c, graph)};
+    rewrite_nodes(c, &r, graph);
+    return r.replacements;
 }
 
 bool tn_is_finite_constant(tn_ctx *c, const tn_node *n) {
@@ -71,21 +68,17 @@ double tn_count_constants(tn_ctx *c, const tn_graph *graph) {
     return count;
 }
 
-tn_node *tn_match_with_constant(tn_ctx *c, tn_node *n, tn_opcode op, tn_node **constant) {
-    if (!tn_is_map(c, n, op)) return NULL;
-    int side = n->in.v[1]->op == &tn_op_constant;
-    *constant = n->in.v[side];
-    tn_node *other = n->in.v[!side];
-    return (*constant)->op == &tn_op_constant && tn_exprs_equal(other->shape, n->shape) ? other : NULL;
+tn_node *tn_match_bias(tn_ctx *c, tn_node *n, tn_node **bias) {
+    tn_node *x;
+    bool matches = tn_match(c, NULL, n, P_MAP(TN_ADD, P_NODE(&x), P_CONSTANT(bias)));
+    return matches && tn_exprs_equal(x->shape, n->shape) ? x : NULL;
 }
 
 tn_node *tn_match_scaling(tn_ctx *c, tn_node *n, double *factor) {
-    tn_node *constant, *x = tn_match_with_constant(c, n, TN_MUL, &constant);
-    if (x) return tn_is_scalar(c, constant, factor) ? x : NULL;
-    x = tn_match_with_constant(c, n, TN_DIV, &constant);
-    if (!x || x != n->in.v[0] || !tn_is_scalar(c, constant, factor)) return NULL;
-    *factor = 1 / *factor;
-    return x;
+    tn_node *x;
+    if (tn_match(c, NULL, n, P_MAP(TN_DIV, P_NODE(&x), P_SCALAR(factor)))) *factor = 1 / *factor;
+    else if (!tn_match(c, NULL, n, P_MAP(TN_MUL, P_NODE(&x), P_SCALAR(factor)))) return NULL;
+    return tn_exprs_equal(x->shape, n->shape) ? x : NULL;
 }
 
 static tn_expr *put_in_operand(tn_ctx *c, tn_expr *e, void *state) {
@@ -93,22 +86,22 @@ static tn_expr *put_in_operand(tn_ctx *c, tn_expr *e, void *state) {
     return e->op == TN_OPERAND ? ((tn_exprs *)state)->v[e->number] : e;
 }
 
-static tn_expr *spell_out(tn_ctx *c, const tn_node *map, tn_nodes *operands, int *budget) {
+static tn_expr *inline_maps(tn_ctx *c, const tn_uses *uses, const tn_node *map, tn_nodes *operands, int *budget) {
     tn_exprs elements = {0};
     TN_EACH (input, map->in) {
         tn_expr *element = tn_sole_constant(c, input);
-        if (!element && input->op == &tn_op_map && tn_used_once(input) && input->graph == map->graph &&
+        if (!element && input->op == &tn_op_map && tn_used_once(uses, input) && input->graph == map->graph &&
             tn_exprs_equal(input->shape, map->shape) && --*budget > 0)
-            element = spell_out(c, input, operands, budget);
+            element = inline_maps(c, uses, input, operands, budget);
         if (!element && tn_nodes_find(*operands, input) < 0) TN_PUSH(c, *operands, input);
         TN_PUSH(c, elements, element ? element : tn_operand(c, tn_nodes_find(*operands, input), input->dtype));
     }
     return tn_rewrite(c, tn_map_of(map)->formula, TN_HAS_READ, put_in_operand, &elements);
 }
 
-tn_expr *tn_spell_out(tn_ctx *c, const tn_node *map, tn_nodes *operands) {
+tn_expr *tn_inline_maps(tn_ctx *c, const tn_uses *uses, const tn_node *map, tn_nodes *operands) {
     enum { MAX_MAPS = 12 };
-    return spell_out(c, map, operands, &(int){MAX_MAPS});
+    return inline_maps(c, uses, map, operands, &(int){MAX_MAPS});
 }
 
 bool tn_reads_gemm(tn_nodes operands) {

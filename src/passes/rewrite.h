@@ -1,32 +1,37 @@
-/* The walk that rewriting passes share, and what they match with. */
+/* The walk that rewriting passes share, and some tests on nodes that several of them need. */
 #ifndef TN_PASSES_REWRITE_H
 #define TN_PASSES_REWRITE_H
 
+#include "ops/core/pattern.h"
 #include "ops/ops.h"
 
-/* Gives a node with the same value as n, whose inputs have been rewritten already, or n itself for no change. It may
- * build nodes. What it replaces stays in the graph, dead. */
-typedef tn_node *(*tn_node_rewriter)(tn_ctx *c, tn_node *n, void *state);
-void tn_rewrite_graph(tn_ctx *c, tn_graph *graph, tn_node_rewriter rewriter, void *state);
+typedef struct {
+    /* The uses when the walk began. A replacement also takes over those of the node that it replaces. */
+    const tn_uses *uses;
+    void *state; /* the pass's own */
+} tn_walk;
 
-static inline bool tn_used_once(const tn_node *n) { return n->uses <= 1; }
-/* Whether it is a constant float with one element, and what that is. */
-bool tn_is_scalar(tn_ctx *c, const tn_node *n, double *value);
-/* The same, for a value that must be `wanted`, but for the last digit that an exporter may have rounded. */
-bool tn_is_about(tn_ctx *c, const tn_node *n, double wanted);
-/* Whether it is a constant with no infinity or NaN. Its type must be a float. */
+/* Returns a node with the same value as n, or n itself for no change. It may build nodes. The inputs of n have been
+ * rewritten already. */
+typedef tn_node *(*tn_node_rewriter)(tn_ctx *c, tn_node *n, const tn_walk *walk);
+/* Calls the rewriter on each node in order, bodies included. A replacement with another type or shape is ignored. The
+ * replaced nodes stay in the graph, dead, and the result maps each of them to its replacement. */
+tn_map tn_rewrite_graph(tn_ctx *c, tn_graph *graph, tn_node_rewriter rewriter, void *state);
+
+/* Whether a node of floats is a constant with no infinity or NaN. */
 bool tn_is_finite_constant(tn_ctx *c, const tn_node *n);
-/* The same, for one that varies along no axis but this, which is counted from the last. */
+/* Whether it is a finite constant that varies along this axis only. The last axis is number 0. */
 bool tn_is_per_channel(tn_ctx *c, const tn_node *n, int axis_from_last);
-/* The elements of all a graph's constants. */
+/* Counts the elements of all of a graph's constants. */
 double tn_count_constants(tn_ctx *c, const tn_graph *graph);
-/* If n is x * scalar or x / scalar, with x's shape, gives x and the factor. Otherwise NULL. */
+/* If n is x * scalar or x / scalar, and has x's shape, returns x and stores the factor. Otherwise returns NULL. */
 tn_node *tn_match_scaling(tn_ctx *c, tn_node *n, double *factor);
-/* If n is a sum or product with a constant on either side, gives the other side and the constant. Otherwise NULL. */
-tn_node *tn_match_with_constant(tn_ctx *c, tn_node *n, tn_opcode op, tn_node **constant);
-/* A map as one formula, with the maps that only it reads spelled out in it. What is left is added to `operands`. */
-tn_expr *tn_spell_out(tn_ctx *c, const tn_node *map, tn_nodes *operands);
-/* Whether any of them is a convolution or a matmul. */
+/* If n is x + constant, and has x's shape, returns x and stores the constant. Otherwise returns NULL. */
+tn_node *tn_match_bias(tn_ctx *c, tn_node *n, tn_node **bias);
+/* Returns the formula of an elementwise node, with the elementwise nodes that only it reads inlined into it. The nodes
+ * that the formula still reads are added to `operands`. */
+tn_expr *tn_inline_maps(tn_ctx *c, const tn_uses *uses, const tn_node *map, tn_nodes *operands);
+/* Whether any of the nodes is a convolution or a matmul. */
 bool tn_reads_gemm(tn_nodes operands);
 
 #endif

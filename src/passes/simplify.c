@@ -5,14 +5,10 @@
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
-static tn_node *merge_reshapes(tn_ctx *c, tn_node *n) {
-    tn_node *inner = n->in.v[0];
-    return inner->op == &tn_op_reshape ? tn_reshape(c, inner->in.v[0], n->shape) : n;
-}
-
 /* The value of a constant whose elements are all the same, or NULL. */
 static tn_expr *uniform_value(tn_ctx *c, const tn_node *n) {
-    int64_t count = n->op == &tn_op_constant ? tn_static_count(c, n) : 0, size = tn_dtypes[n->dtype].bytes;
+    if (n->op != &tn_op_constant) return NULL;
+    int64_t count = tn_static_count(c, n), size = tn_dtypes[n->dtype].bytes;
     const char *data = tn_constant_of(n)->data;
     if (count == 0 || memcmp(data, data + size, (size_t)((count - 1) * size)) != 0) return NULL;
     return tn_const(c, n->dtype, tn_get_value(n->dtype, data, 0));
@@ -31,10 +27,8 @@ static tn_node *drop_identity(tn_ctx *c, tn_node *n) {
 }
 
 /* Only padding with the value that the window would put there itself: zeros before a max pool must stay. */
-static tn_node *absorb_padding(tn_ctx *c, tn_node *n) {
-    const tn_node *pad = n->in.v[0];
-    tn_expr *padding = tn_window_padding(c, n);
-    if (pad->op != &tn_op_pad || tn_sole_constant(c, pad->in.v[1]) != padding) return n;
+static tn_node *absorb_padding(tn_ctx *c, tn_node *n, const tn_node *pad) {
+    if (tn_sole_constant(c, pad->in.v[1]) != tn_window_padding(c, n)) return n;
     tn_node *x = pad->in.v[0], padded = *n;
     tn_window window = *tn_window_of(n);
     for (int axis = 0; axis < tn_rank(x); axis++) {
@@ -57,14 +51,16 @@ static tn_node *absorb_padding(tn_ctx *c, tn_node *n) {
     return tn_add_node(c, padded);
 }
 
-static tn_node *simplify(tn_ctx *c, tn_node *n, void *state) {
-    (void)state;
-    /* Two may meet only now, where what lay between them was dropped. */
-    if (n->op == &tn_op_transpose && n->in.v[0]->op == &tn_op_transpose)
-        return tn_transpose_once(c, n->in.v[0], tn_transpose_of(n)->permutation);
-    if (n->op == &tn_op_reshape) return merge_reshapes(c, n);
-    if (n->op == &tn_op_map) return drop_identity(c, n);
-    return n->op == &tn_op_conv || n->op == &tn_op_pool ? absorb_padding(c, n) : n;
+static tn_node *simplify(tn_ctx *c, tn_node *n, const tn_walk *walk) {
+    (void)walk;
+    tn_node *x;
+    /* Two transposes may have met only now, because the node between them has been dropped. */
+    if (tn_match(c, NULL, n, P_OP(transpose, P_AS(&x, P_OP(transpose, P_ANY)))))
+        return tn_transpose_once(c, x, tn_transpose_of(n)->permutation);
+    if (tn_match(c, NULL, n, P_OP(reshape, P_OP(reshape, P_NODE(&x))))) return tn_reshape(c, x, n->shape);
+    const tn_pattern *padded = P_AS(&x, P_OP(pad, P_ANY));
+    if (tn_match(c, NULL, n, P_EITHER(P_OP(conv, padded), P_OP(pool, padded)))) return absorb_padding(c, n, x);
+    return n->op == &tn_op_map ? drop_identity(c, n) : n;
 }
 
 void tn_simplify_graph(tn_ctx *c, tn_graph *graph) { tn_rewrite_graph(c, graph, simplify, NULL); }

@@ -42,9 +42,10 @@ static tn_node *above(tn_ctx *c, const tn_node *n, tn_ints permutation) {
     return tn_reduce(c, tn_reduce_of(n)->combine, moved.in.v[0], axes);
 }
 
-static tn_node *sink(tn_ctx *c, tn_node *n, void *windowed) {
+static tn_node *sink(tn_ctx *c, tn_node *n, const tn_walk *walk) {
+    tn_map *windowed = walk->state;
     if (is_windowed(windowed, n)) tn_map_put(c, windowed, n, n);
-    if (n->op == &tn_op_transpose && n->in.v[0]->op == &tn_op_transpose)
+    if (tn_match(c, NULL, n, P_OP(transpose, P_OP(transpose, P_ANY))))
         return tn_transpose_once(c, n->in.v[0], tn_transpose_of(n)->permutation);
     if (n->op != &tn_op_map && n->op != &tn_op_pad && n->op != &tn_op_concat && n->op != &tn_op_reduce) return n;
     TN_EACH (input, n->in) {

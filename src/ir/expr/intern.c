@@ -9,7 +9,7 @@ enum { DEEPEST = 1000 };
 
 struct tn_expr_pool {
     tn_map interned;
-    unsigned numbers;
+    unsigned numbers, node_ids;
 };
 
 static struct tn_expr_pool *pool(tn_ctx *c) {
@@ -17,12 +17,15 @@ static struct tn_expr_pool *pool(tn_ctx *c) {
     return c->exprs;
 }
 
-/* If they came round again, two variables would be one. */
-unsigned tn_next_number(tn_ctx *c) {
-    if (pool(c)->numbers == INT_MAX)
+/* If a counter wrapped around, two variables or nodes would be taken for one. */
+static unsigned advance(tn_ctx *c, unsigned *counter) {
+    if (*counter == INT_MAX)
         tn_fail(c, TN_UNSUPPORTED, "the model has too many distinct layers; compile it in parts with --outputs");
-    return ++c->exprs->numbers;
+    return ++*counter;
 }
+
+unsigned tn_next_number(tn_ctx *c) { return advance(c, &pool(c)->numbers); }
+int tn_next_node_id(tn_ctx *c) { return (int)advance(c, &pool(c)->node_ids); }
 
 static uint64_t hash_expr(const tn_expr *e) {
     uint64_t hash =

@@ -10,6 +10,8 @@ tn_expr *tn_intern_binary(tn_ctx *c, tn_opcode op, tn_expr *a, tn_expr *b);
 
 /* A number that no earlier call gave: for a new variable, or a walk's stamp. */
 unsigned tn_next_number(tn_ctx *c);
+/* Nodes are counted separately, so that their ids are dense enough to index a table. */
+int tn_next_node_id(tn_ctx *c);
 
 /* Sets e->lo and e->hi from its arguments'. */
 void tn_infer_range(tn_expr *e);

@@ -34,7 +34,7 @@ tn_node *tn_append_node(tn_ctx *c, const tn_node *description) {
                    tn_copy_attributes(c, &description->op->attributes, description->attrs),
                    {description->bodies[0], description->bodies[1]},
                    description->label,
-                   .id = (int)tn_next_number(c),
+                   .id = tn_next_node_id(c),
                    .graph = c->graph,
                    .layer = c->graph->layer};
     TN_PUSH(c, c->graph->nodes, n);
@@ -52,17 +52,6 @@ tn_nodes tn_all_nodes(tn_ctx *c, const tn_graph *graph) {
     tn_nodes all = {0};
     gather(c, graph, &all);
     return all;
-}
-
-void tn_count_uses(tn_ctx *c, tn_graph *graph) {
-    tn_nodes all = tn_all_nodes(c, graph);
-    TN_EACH (n, all) {
-        n->uses = 0;
-        TN_EACH (input, n->in) input->uses++;
-        for (int i = 0; i < 2 && n->bodies[i]; i++)
-            TN_EACH (output, n->bodies[i]->outputs) output->uses++;
-    }
-    TN_EACH (output, graph->outputs) output->uses++;
 }
 
 int64_t tn_static_count(tn_ctx *c, const tn_node *n) {

@@ -50,8 +50,6 @@ struct tn_node {
     const tn_node *named_view;
 
     /* Passes keep these. */
-    int uses; /* by nodes and as an output, when the pass began */
-    tn_node *replacement;
     tn_ints order; /* its axes, from the outermost in memory to the innermost */
     struct tn_group *group;
 };
@@ -80,7 +78,6 @@ void tn_end_graph(tn_ctx *c, tn_nodes outputs);
 tn_node *tn_append_node(tn_ctx *c, const tn_node *description);
 /* With those of every body, each before the node that owns it. */
 tn_nodes tn_all_nodes(tn_ctx *c, const tn_graph *graph);
-void tn_count_uses(tn_ctx *c, tn_graph *graph);
 
 /* For a node that takes another's place. */
 static inline void tn_inherit_names(tn_node *heir, const tn_node *n) {

@@ -72,7 +72,7 @@ static void prepare(tn_ctx *c, const tn_reference *reference, candidate *k) {
         k->steps[way] = TN_NEW(c, double, k->channels);
     }
     k->plain_range = tn_choose_range(&reference->numbers->calibration, tn_map_get(&reference->facts, k->tensor));
-    k->is_fused = k->source && k->source->kind == TN_INT8_GEMM && k->tensor->uses == k->readers.len &&
+    k->is_fused = k->source && k->source->kind == TN_INT8_GEMM && k->source->uses == k->readers.len &&
                   tn_channel_axis(k->source->head, k->tensor) == k->axis;
 }
 

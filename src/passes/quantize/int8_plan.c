@@ -48,7 +48,7 @@ static bool match_head(tn_ctx *c, const tn_map *readers, tn_int8_layer *layer) {
     if (n->op == &tn_op_conv || n->op == &tn_op_matmul) {
         layer->kind = TN_INT8_GEMM;
         layer->reason = why_not_integer(c, n);
-        if (!layer->reason && next && tn_match_with_constant(c, next, TN_ADD, &constant) && is_bias(c, constant, n)) {
+        if (!layer->reason && next && tn_match_bias(c, next, &constant) && is_bias(c, constant, n)) {
             layer->bias = constant;
             layer->end = next;
         }
@@ -81,11 +81,11 @@ static tn_int8_layer *match_layer(tn_ctx *c, const tn_map *readers, tn_node *n) 
     return tn_copy(c, &layer, sizeof layer);
 }
 
-static tn_map sole_readers(tn_ctx *c, tn_nodes all) {
+static tn_map sole_readers(tn_ctx *c, const tn_uses *uses, tn_nodes all) {
     tn_map readers = {0};
     TN_EACH (n, all)
         TN_EACH (input, n->in)
-            if (input->uses == 1 && input->graph == n->graph) tn_map_put(c, &readers, input, n);
+            if (tn_used_once(uses, input) && input->graph == n->graph) tn_map_put(c, &readers, input, n);
     return readers;
 }
 
@@ -119,21 +119,22 @@ static void keep_wanted_codes(tn_int8_layers plan, const tn_map *by_result) {
             tn_int8_layer *source = tn_map_get(by_result, input);
             if (!layer->is_integer || !source) continue;
             source->gives_codes = true;
-            if (layer->kind == TN_INT8_CONCAT && tn_used_once(input)) source->like = layer->like;
+            if (layer->kind == TN_INT8_CONCAT && source->uses == 1) source->like = layer->like;
         }
     }
 }
 
 tn_int8_layers tn_plan_int8(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers, const tn_map *kept,
                             const tn_map *remedies) {
-    tn_count_uses(c, graph);
+    tn_uses uses = tn_count_uses(c, graph);
     tn_nodes all = tn_all_nodes(c, graph);
-    tn_map readers = sole_readers(c, all), taken = {0}, by_result = {0};
+    tn_map readers = sole_readers(c, &uses, all), taken = {0}, by_result = {0};
     tn_map unquantized = find_unquantized(c, all, kept, remedies);
     tn_int8_layers plan = {0};
     TN_EACH (n, all) {
         tn_int8_layer *layer = tn_map_get(&taken, n) ? NULL : match_layer(c, &readers, n);
         if (!layer) continue;
+        layer->uses = tn_use_count(&uses, layer->end);
         if (!layer->reason) layer->reason = tn_map_get(kept, n);
         for (tn_node *part = n; part; part = part == layer->end ? NULL : tn_map_get(&readers, part)) {
             tn_map_put(c, &taken, part, layer);

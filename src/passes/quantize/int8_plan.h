@@ -32,6 +32,7 @@ typedef struct {
 typedef struct {
     tn_int8_kind kind;
     tn_node *head, *end;
+    int uses;                     /* of its result */
     tn_nodes in;                  /* the tensors that it takes the codes of */
     tn_node *bias;                /* of a product, or NULL */
     double factor;                /* of an average */

@@ -12,6 +12,7 @@
 
 typedef struct {
     const tn_numbers *numbers;
+    tn_uses uses;
     tn_map sizes, data, rounded; /* sets of the original's nodes */
     tn_map constants;            /* each original to its rounded copy */
     tn_node *table;
@@ -61,12 +62,12 @@ static bool is_data(tn_ctx *c, const rounding *r, const tn_node *n) {
 }
 
 /* A product's bias and Relu are part of it, whatever the model calls them. */
-static bool is_same_layer(tn_ctx *c, tn_node *n, const tn_node *input) {
+static bool is_same_layer(tn_ctx *c, const tn_uses *uses, tn_node *n, const tn_node *input) {
     if (is_gemm(n) || input->op == &tn_op_input) return false;
     if (n->layer && n->layer == input->layer) return true;
-    if (!tn_used_once(input)) return false;
+    if (!tn_used_once(uses, input)) return false;
     tn_node *bias;
-    return tn_match_clamp(c, n, &(tn_interval){0}) || (is_gemm(input) && tn_match_with_constant(c, n, TN_ADD, &bias));
+    return tn_match_clamp(c, n, &(tn_interval){0}) || (is_gemm(input) && tn_match_bias(c, n, &bias));
 }
 
 static void find_results(tn_ctx *c, rounding *r, const tn_graph *graph, tn_nodes all) {
@@ -80,7 +81,7 @@ static void find_results(tn_ctx *c, rounding *r, const tn_graph *graph, tn_nodes
         bool passes_on = is_wanted && (tn_only_moves(c, n) || n->op == &tn_op_parameter || n->op == &tn_op_result);
         if (is_wanted && !passes_on) add_to(c, &r->rounded, n);
         TN_EACH (input, n->in)
-            if (passes_on || !is_same_layer(c, n, input)) add_to(c, &wanted, input);
+            if (passes_on || !is_same_layer(c, &r->uses, n, input)) add_to(c, &wanted, input);
     }
 }
 
@@ -189,9 +190,8 @@ static tn_node *round_node(tn_ctx *c, const tn_node *n, tn_node *copy, void *sta
 }
 
 void tn_round_layers(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers) {
-    rounding r = {numbers, .limits = tn_limits_of_system(c, numbers->system)};
+    rounding r = {numbers, tn_count_uses(c, graph), .limits = tn_limits_of_system(c, numbers->system)};
     tn_nodes all = tn_all_nodes(c, graph);
-    tn_count_uses(c, graph);
     find_sizes(c, &r, all);
     TN_EACH (n, all)
         if (is_data(c, &r, n)) add_to(c, &r.data, n);

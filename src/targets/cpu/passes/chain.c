@@ -1,5 +1,6 @@
 /* A depthwise convolution or a pool does little work on each element, so it is bound by memory, unless the convolution
  * before it hands over each tile while that is still in the cache. */
+#include "ir/graph/node_table.h"
 #include "ops/ops.h"
 #include "passes/fuse.h"
 
@@ -30,15 +31,15 @@ static bool has_templates(const tn_node *n) { return n->dtype == TN_F32 || n->dt
 static bool can_feed(tn_ctx *c, const tn_node *input, const tn_node *window) {
     const tn_node *conv = tn_is_root(input) ? input->group->anchor : NULL;
     return conv && conv->op == &tn_op_conv && tn_conv_of(conv)->groups == 1 && has_templates(conv) &&
-           has_templates(window) && tn_is_const(conv->shape.v[1]) && input->uses == 1 &&
-           input->graph == window->graph && is_light(c, conv) && overlaps_little(tn_window_of(window));
+           has_templates(window) && tn_is_const(conv->shape.v[1]) && input->graph == window->graph &&
+           is_light(c, conv) && overlaps_little(tn_window_of(window));
 }
 
 void tn_chain_groups(tn_ctx *c, tn_graph *graph) {
-    tn_count_uses(c, graph);
+    tn_uses uses = tn_count_uses(c, graph);
     tn_nodes all = tn_all_nodes(c, graph);
     TN_EACH (n, all) {
-        if (!tn_is_channelwise_window(n) || !can_feed(c, n->in.v[0], n)) continue;
+        if (!tn_is_channelwise_window(n) || !tn_used_once(&uses, n->in.v[0]) || !can_feed(c, n->in.v[0], n)) continue;
         n->group->producer = n->in.v[0]->group;
         n->group->producer->is_fused_producer = true;
     }

@@ -50,17 +50,18 @@ static tn_node *folded(tn_ctx *c, tn_node *n) { return tn_can_fold(c, n) ? tn_fo
 
 /* A depthwise convolution has nothing to pair its codes with. Its weights' high halves are zero, so it can take them as
  * they are, and the product that makes them need not narrow them first. */
-static tn_node *unpaired(tn_ctx *c, tn_node *codes) {
+static tn_node *unpacked(tn_ctx *c, const tn_uses *uses, tn_node *codes) {
     tn_nodes in = {0};
-    tn_expr *formula = codes->op == &tn_op_map && tn_used_once(codes) ? tn_spell_out(c, codes, &in) : NULL;
+    tn_expr *formula =
+        codes->op == &tn_op_map && tn_used_once(uses, codes) ? tn_inline_maps(c, uses, codes, &in) : NULL;
     tn_node *whole = formula && tn_reads_gemm(in) ? tn_map_node(c, in, formula) : codes;
     return tn_exprs_equal(whole->shape, codes->shape) ? whole : codes;
 }
 
 /* The product with `offset` taken from its left side, padding and all. */
-static tn_node *packed_product(tn_ctx *c, const tn_node *n, tn_dot_attrs dot, int64_t offset) {
+static tn_node *packed_gemm(tn_ctx *c, const tn_uses *uses, const tn_node *n, tn_dot_attrs dot, int64_t offset) {
     bool is_conv = n->op == &tn_op_conv;
-    tn_node *left = tn_is_channelwise_window(n) ? unpaired(c, n->in.v[0])
+    tn_node *left = tn_is_channelwise_window(n) ? unpacked(c, uses, n->in.v[0])
                                                 : tn_pack_for_dot(c, dot.opcode, n->in.v[0], summed_axis(n, 0),
                                                                   is_conv ? tn_conv_of(n)->groups : 1, offset);
     tn_node *right = tn_pack_for_dot(c, dot.opcode, n->in.v[1], summed_axis(n, 1), 1, 0);
@@ -89,20 +90,19 @@ static int64_t largest_sum(tn_ctx *c, range codes, const tn_node *weights) {
     return largest;
 }
 
-static tn_node *use_dot2(tn_ctx *c, tn_node *n, void *state) {
-    (void)state;
+static tn_node *use_dot2(tn_ctx *c, tn_node *n, const tn_walk *walk) {
     if (!depth_of(n)) return n;
     range left = range_of(c, n->in.v[0]), right = range_of(c, n->in.v[1]);
     if (!fits(left, TN_I16) || !fits(right, TN_I16)) return n;
     bool has_known_sums = n->op == &tn_op_conv && n->in.v[1]->op == &tn_op_constant;
     int64_t max_sum = has_known_sums ? largest_sum(c, left, n->in.v[1]) : INT64_MAX;
-    return packed_product(c, n, (tn_dot_attrs){TN_DOT2, magnitude(left), magnitude(right), max_sum}, 0);
+    return packed_gemm(c, walk->uses, n, (tn_dot_attrs){TN_DOT2, magnitude(left), magnitude(right), max_sum}, 0);
 }
 
 /* Codes less their zero point span 256 values, but not those of int8 or uint8. They are moved there, and what that
  * takes from each sum, the offset times the sum of its weights, is added back. */
-static tn_node *use_dot4(tn_ctx *c, tn_node *n, void *state) {
-    tn_opcode dot = *(tn_opcode *)state;
+static tn_node *use_dot4(tn_ctx *c, tn_node *n, const tn_walk *walk) {
+    tn_opcode dot = *(tn_opcode *)walk->state;
     if (depth_of(n) <= 2 || n->in.v[1]->op != &tn_op_constant) return n;
     tn_node *weights = n->in.v[1];
     range codes = range_of(c, n->in.v[0]);
@@ -113,7 +113,7 @@ static tn_node *use_dot4(tn_ctx *c, tn_node *n, void *state) {
     tn_node *totals = folded(c, tn_reduce(c, TN_ADD, weights, summed));
     if (is_conv) totals = tn_reshape(c, totals, tn_exprs_slice(c, totals->shape, 0, tn_rank(totals) - 1));
     tn_node *taken = tn_map2(c, TN_MUL, totals, tn_scalar(c, TN_I32, (double)offset));
-    return tn_map2(c, TN_ADD, packed_product(c, n, (tn_dot_attrs){dot}, offset), taken);
+    return tn_map2(c, TN_ADD, packed_gemm(c, walk->uses, n, (tn_dot_attrs){dot}, offset), taken);
 }
 
 void tn_use_dot4(tn_ctx *c, tn_graph *graph) { tn_rewrite_graph(c, graph, use_dot4, &(tn_opcode){TN_DOT4}); }

@@ -9,8 +9,8 @@ static bool has_narrow_heads(const tn_node *n) {
     return tn_is_const(width) && width->lo >= 1 && width->hi <= TN_GPU_WIDEST_HEAD;
 }
 
-static tn_node *expand_if_wide(tn_ctx *c, tn_node *n, void *state) {
-    (void)state;
+static tn_node *expand_if_wide(tn_ctx *c, tn_node *n, const tn_walk *walk) {
+    (void)walk;
     if (n->op != &tn_op_attention || (has_narrow_heads(n) && has_narrow_heads(n->in.v[0]))) return n;
     return tn_reshape(c, n->op->expand(c, n), n->shape);
 }

@@ -51,8 +51,8 @@ static tn_node *unpack(tn_ctx *c, const blocking *b, tn_node *blocks, const tn_n
     return tn_compute_node(c, "unpack", &d);
 }
 
-static tn_node *to_stream(tn_ctx *c, tn_node *n, void *state) {
-    blocking *b = state;
+static tn_node *to_stream(tn_ctx *c, tn_node *n, const tn_walk *walk) {
+    blocking *b = walk->state;
     const tn_vta_layer_attrs *of = tn_vta_layer_of(n);
     if (!of || of->layer->stays_on_cpu) return n;
     tn_vta_stream_attrs attrs = {of->layer, of->window, n->in.v[0]->shape.v[1]->value.i, n->shape.v[1]->value.i};

@@ -11,6 +11,7 @@ enum { MAX_AVERAGED = 1 << 16 };
 typedef struct {
     tn_vta_mapping *mapping;
     const tn_map *sensitive;
+    tn_uses uses;
     tn_vta_chains chains;
 } finder;
 
@@ -73,7 +74,7 @@ static void end_at(tn_ctx *c, finder *f, tn_vta_chain *chain, tn_node *n) {
 static bool extend(tn_ctx *c, finder *f, tn_node *n) {
     TN_EACH (input, n->in) {
         tn_vta_chain *chain = tn_map_get(&f->chains.by_last, input);
-        if (!chain || !tn_used_once(input) || !tn_exprs_equal(input->shape, n->shape)) continue;
+        if (!chain || !tn_used_once(&f->uses, input) || !tn_exprs_equal(input->shape, n->shape)) continue;
         if (!absorb(c, f, chain, n, input_at)) continue;
         end_at(c, f, chain, n);
         return true;
@@ -155,8 +156,7 @@ static void note_demands(tn_ctx *c, finder *f, const tn_vta_chain *chain) {
 }
 
 tn_vta_chains tn_find_vta_chains(tn_ctx *c, tn_graph *graph, tn_vta_mapping *mapping, const tn_map *sensitive) {
-    finder f = {mapping, sensitive};
-    tn_count_uses(c, graph);
+    finder f = {mapping, sensitive, tn_count_uses(c, graph)};
     TN_EACH (n, graph->nodes)
         if (tn_is_float(n->dtype)) visit(c, &f, n);
     for (int i = f.chains.all.len - 1; i >= 0; i--) note_demands(c, &f, f.chains.all.v[i]);

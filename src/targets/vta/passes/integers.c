@@ -99,16 +99,16 @@ static tn_node *map_arithmetic(tn_ctx *c, const tn_vta_site *site, const tn_node
     return from_codes(c, tn_vta_add_layer(c, site, layer, in, TN_I8), offset, n->dtype);
 }
 
-static tn_node *map_node(tn_ctx *c, tn_node *n, void *mapping) {
-    const tn_vta_mapping *m = mapping;
+static tn_node *map_node(tn_ctx *c, tn_node *n, const tn_walk *walk) {
+    tn_vta_mapping *mapping = walk->state;
     bool is_gemm = (n->op == &tn_op_conv || n->op == &tn_op_matmul) && !tn_is_float(n->dtype);
     bool is_max_pool = tn_vta_has_window(n) && is_byte(n->dtype) && tn_combine_of(n) == TN_MAX;
     int row = find_arithmetic(c, n);
     if (n->graph->outer || !(is_gemm || is_max_pool || row >= 0)) return n;
     tn_vta_site site;
     tn_node *result = n;
-    const char *reason = tn_vta_study(c, &m->config, n, &site);
-    if (!reason) reason = tn_vta_waste(c, m, &site);
+    const char *reason = tn_vta_study(c, &mapping->config, n, &site);
+    if (!reason) reason = tn_vta_waste(c, mapping, &site);
     if (!reason && is_gemm && n->dtype != TN_I32) reason = "its sums are not int32";
     if (!reason && is_gemm) reason = map_product(c, &site, &result);
     else if (!reason) result = is_max_pool ? map_max_pool(c, &site, n) : map_arithmetic(c, &site, n, row);

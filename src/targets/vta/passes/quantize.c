@@ -86,8 +86,8 @@ static const double *input_means(const quantizer *q, const tn_vta_chain *chain) 
     return chain->site.form == TN_VTA_ROWS ? facts->column_means : facts->channel_means;
 }
 
-static tn_node *quantize_node(tn_ctx *c, tn_node *n, void *state) {
-    quantizer *q = state;
+static tn_node *quantize_node(tn_ctx *c, tn_node *n, const tn_walk *walk) {
+    quantizer *q = walk->state;
     const tn_vta_chain *chain = tn_map_get(&q->chains.by_last, n);
     if (tn_is_rearrangement(n) && !n->graph->outer) follow_view(c, q, n);
     if (!chain) return n;
@@ -136,10 +136,10 @@ static tn_trial try_chains(tn_ctx *c, tn_quantizer *base) {
     }
     q->chains = tn_find_vta_chains(c, q->trial.graph, q->mapping, &sensitive);
     calibrate(c, q);
-    tn_rewrite_graph(c, q->trial.graph, quantize_node, q);
+    tn_map replacements = tn_rewrite_graph(c, q->trial.graph, quantize_node, q);
     TN_EACH (n, q->graph->nodes) {
-        tn_node *copy = tn_map_get(&copies, n);
-        tn_map_put(c, &q->trial.twins, n, copy->replacement ? copy->replacement : copy);
+        tn_node *copy = tn_map_get(&copies, n), *replacement = tn_map_get(&replacements, copy);
+        tn_map_put(c, &q->trial.twins, n, replacement ? replacement : copy);
     }
     tn_measure_trial(c, &base->reference, &q->trial);
     return q->trial;
