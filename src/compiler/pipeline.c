@@ -3,7 +3,6 @@
 #include "compiler/manifest.h"
 #include "ir/print.h"
 #include "ir/verify.h"
-#include "passes/fuse.h"
 #include "passes/passes.h"
 #include "targets/common/steps.h"
 
@@ -30,7 +29,7 @@ tn_compiled tn_compile_graph(tn_ctx *c, tn_graph *graph, const tn_settings *sett
         kind->optimize(c, &unit);
     } else {
         tn_run_pass(c, &unit, "expand", tn_expand_nodes);
-        tn_run_pass(c, &unit, "separate", tn_fuse_nothing);
+        tn_run_analysis(c, &unit, "separate", tn_fuse_nothing);
     }
 
     kind->lower(c, &unit);

@@ -113,24 +113,32 @@ static void print_field(tn_ctx *c, tn_text *out, tn_field_value f) {
     if (f.type == TN_FIELD_COMPUTE) print_compute(c, out, f.compute);
 }
 
-static void print_graph(tn_ctx *c, tn_text *out, const tn_graph *graph, int depth) {
+/* A row-major order is left out, and so is the group of a node that is its root. */
+static void print_schedule(tn_ctx *c, tn_text *out, const tn_schedule *schedule, const tn_node *n) {
+    tn_ints order = tn_order_of(c, schedule, n);
+    if (!tn_ints_equal(order, tn_ints_range(c, 0, order.len))) tn_print(c, out, " order %s", tn_ints_text(c, order));
+    const tn_group *group = tn_group_of(schedule, n);
+    if (group && group->root != n) tn_print(c, out, " fused_into=%%%d", group->root->id);
+    else if (group && group->producer) tn_print(c, out, " producer=%%%d", group->producer->root->id);
+}
+
+static void print_graph(tn_ctx *c, tn_text *out, const tn_graph *graph, const tn_schedule *schedule, int depth) {
     TN_EACH (n, graph->nodes) {
         tn_print(c, out, "%*s%%%d: %s%s = %s(%s)", 4 * depth, "", n->id, tn_dtypes[n->dtype].name,
                  tn_shape_text(c, n->shape), n->op->name, node_list(c, n->in));
         if (n->label) tn_print(c, out, " %s", n->label);
         for (int i = 0; i < n->op->attributes.count; i++)
             print_field(c, out, tn_read_field(&n->op->attributes, n->attrs, i));
-        if (n->order.len && !tn_ints_equal(n->order, tn_ints_range(c, 0, n->order.len)))
-            tn_print(c, out, " order %s", tn_ints_text(c, n->order));
+        print_schedule(c, out, schedule, n);
         tn_print(c, out, n->name ? "  # %s\n" : "%s\n", n->name ? tn_quoted(c, n->name) : "");
-        for (int i = 0; i < 2 && n->bodies[i]; i++) print_graph(c, out, n->bodies[i], depth + 1);
+        for (int i = 0; i < 2 && n->bodies[i]; i++) print_graph(c, out, n->bodies[i], schedule, depth + 1);
     }
     tn_print_line(c, out, depth, "return %s", node_list(c, graph->outputs));
 }
 
-const char *tn_graph_text(tn_ctx *c, const tn_graph *graph) {
+const char *tn_graph_text(tn_ctx *c, const tn_graph *graph, const tn_schedule *schedule) {
     tn_text out = {0};
-    print_graph(c, &out, graph, 0);
+    print_graph(c, &out, graph, schedule, 0);
     return tn_chars(&out);
 }
 

@@ -7,8 +7,6 @@ static void verify_node(tn_ctx *c, const tn_node *n, const tn_map *visible) {
     TN_EACH (input, n->in) TN_ASSERT(c, tn_map_get(visible, input));
     TN_EACH (dim, n->shape) TN_ASSERT(c, dim->dtype == TN_INDEX && (dim->has & ~TN_HAS_SYMBOL) == 0 && dim->hi >= 0);
     TN_ASSERT(c, n->dtype != TN_INDEX);
-    TN_ASSERT(c, n->order.len == 0 || n->order.len == tn_rank(n));
-    for (int axis = 0; axis < n->order.len; axis++) TN_ASSERT(c, tn_ints_find(n->order, axis) >= 0);
 }
 
 static void verify_nodes(tn_ctx *c, const tn_graph *graph, tn_map *visible) {

@@ -3,7 +3,6 @@
 #include "ir/expr/walk.h"
 #include "lower/stage.h"
 #include "ops/ops.h"
-#include "passes/fuse.h"
 
 static tn_buffer_slice laid_out_slice(tn_ctx *c, tn_buffer *buffer, tn_exprs shape, tn_ints order) {
     return (tn_buffer_slice){tn_copy(c, &(tn_allocation){buffer, shape}, sizeof(tn_allocation)),
@@ -45,20 +44,23 @@ static tn_buffer_slice inverted(tn_ctx *c, const tn_node *view, tn_buffer_slice 
 
 typedef struct {
     tn_buffer_assignment *assignment;
+    const tn_schedule *schedule;
     const tn_uses *uses;
     tn_map movable; /* the roots that have no home yet, and whose symbols are those of the node being housed */
 } housing;
 
-static bool keeps_innermost_axis(tn_ctx *c, const tn_node *n, tn_buffer_slice slice) {
-    tn_ints order = tn_memory_order(c, slice.place);
-    for (int i = n->order.len - 1; i >= 0; i--)
-        if (!tn_is_int(n->shape.v[n->order.v[i]], 1)) return n->order.v[i] == order.v[order.len - 1];
+static bool keeps_innermost_axis(tn_ctx *c, const tn_schedule *schedule, const tn_node *n, tn_buffer_slice slice) {
+    if (!tn_has_order(schedule, n)) return true;
+    tn_ints wanted = tn_order_of(c, schedule, n), order = tn_memory_order(c, slice.place);
+    for (int i = wanted.len - 1; i >= 0; i--)
+        if (!tn_is_int(n->shape.v[wanted.v[i]], 1)) return wanted.v[i] == order.v[order.len - 1];
     return true;
 }
 
 /* If others read the node too, they must not find it laid out worse. */
 static bool offer(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_slice slice) {
-    if (!tn_map_get(&h->movable, n) || (!tn_used_once(h->uses, n) && !keeps_innermost_axis(c, n, slice))) return false;
+    if (!tn_map_get(&h->movable, n) || (!tn_used_once(h->uses, n) && !keeps_innermost_axis(c, h->schedule, n, slice)))
+        return false;
     tn_assign_slice(c, h->assignment, n, slice);
     tn_map_put(c, &h->movable, n, NULL);
     return true;
@@ -68,7 +70,6 @@ static bool offer(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_slice slice
 static void offer_to_inputs(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_slice *own) {
     enum { MAX_DIVISIONS = 4 };
     tn_buffer_slice slice = *own;
-    if (n->group->anchor) return;
     if (n->op == &tn_op_concat) {
         tn_expr *start = tn_index(c, 0);
         for (int i = 0; i < n->in.len; i++) {
@@ -81,7 +82,7 @@ static void offer_to_inputs(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_s
         if (tn_count_divisions(c, slice.place.value) > MAX_DIVISIONS) return;
         slice = inverted(c, n, slice);
         n = n->in.v[0];
-        if (!tn_is_root(n)) continue;
+        if (!tn_group_rooted_at(h->schedule, n)) continue;
         own->is_filled = offer(c, h, n, slice);
         return;
     }
@@ -91,26 +92,27 @@ static void offer_to_inputs(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_s
 static void assign_run(tn_ctx *c, housing *h, const tn_graph *graph, int first, int end) {
     for (int i = end - 1; i >= first; i--) {
         const tn_node *n = graph->nodes.v[i];
-        if (!tn_is_root(n) || n->group->is_fused_producer) continue;
+        const tn_group *group = tn_group_rooted_at(h->schedule, n);
+        if (!group || group->is_fused_producer) continue;
         if (tn_map_get(&h->movable, n)) {
-            tn_ints order = n->order.len ? n->order : tn_ints_range(c, 0, tn_rank(n));
+            tn_ints order = tn_order_of(c, h->schedule, n);
             tn_assign_slice(c, h->assignment, n, laid_out_slice(c, temporary(c, n->dtype, n->shape), n->shape, order));
             tn_map_put(c, &h->movable, n, NULL);
         }
-        offer_to_inputs(c, h, n, tn_map_get(h->assignment, n));
+        if (!group->anchor) offer_to_inputs(c, h, n, tn_map_get(h->assignment, n));
     }
 }
 
-void tn_assign_buffers(tn_ctx *c, tn_buffer_assignment *assignment, const tn_uses *uses, const tn_graph *graph,
-                       const tn_buffer_slice *targets) {
-    housing h = {assignment, uses};
+void tn_assign_buffers(tn_ctx *c, tn_buffer_assignment *assignment, const tn_schedule *schedule, const tn_uses *uses,
+                       const tn_graph *graph, const tn_buffer_slice *targets) {
+    housing h = {assignment, schedule, uses};
     tn_map target_of = {0};
     for (int i = graph->outputs.len - 1; i >= 0; i--) tn_map_put(c, &target_of, graph->outputs.v[i], &targets[i]);
     for (int first = 0, end = 0; end <= graph->nodes.len; end++) {
         if (end < graph->nodes.len && !tn_defines_symbols(graph->nodes.v[end])) {
             const tn_node *n = graph->nodes.v[end];
             const tn_buffer_slice *target = tn_map_get(&target_of, n);
-            if (tn_is_root(n) && !tn_map_get(assignment, n)) tn_map_put(c, &h.movable, n, graph);
+            if (tn_group_rooted_at(schedule, n) && !tn_map_get(assignment, n)) tn_map_put(c, &h.movable, n, graph);
             if (target) offer(c, &h, n, *target);
             continue;
         }

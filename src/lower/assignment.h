@@ -3,7 +3,7 @@
 #ifndef TN_LOWER_ASSIGNMENT_H
 #define TN_LOWER_ASSIGNMENT_H
 
-#include "ir/graph/node_table.h"
+#include "ir/graph/schedule.h"
 #include "support/map.h"
 
 /* A buffer, with the shape that it must have room for before its first write. */
@@ -30,8 +30,8 @@ void tn_assign_slice(tn_ctx *c, tn_buffer_assignment *assignment, const tn_node 
 
 /* Houses a graph's roots, but not those of its bodies. Its outputs are wanted in `targets`, and live there if they can.
  * A root that has a home already keeps it. */
-void tn_assign_buffers(tn_ctx *c, tn_buffer_assignment *assignment, const tn_uses *uses, const tn_graph *graph,
-                       const tn_buffer_slice *targets);
+void tn_assign_buffers(tn_ctx *c, tn_buffer_assignment *assignment, const tn_schedule *schedule, const tn_uses *uses,
+                       const tn_graph *graph, const tn_buffer_slice *targets);
 
 /* The home that a concat's part would need, to be in place already. */
 tn_buffer_slice tn_part_slice(tn_ctx *c, const tn_node *concat, tn_buffer_slice slice, int part, tn_expr *start);

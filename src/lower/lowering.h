@@ -9,6 +9,7 @@
 typedef struct {
     const tn_backend *backend;
     tn_host_program program;
+    const tn_schedule *schedule;
     tn_uses uses;
     tn_buffer_assignment assignment;
     tn_map inlined; /* nodes, to their sources */
@@ -23,7 +24,7 @@ tn_source tn_source_of(tn_ctx *c, tn_lowering *l, tn_node *n);
 /* Emits what gives a room its memory, the first time. */
 void tn_emit_allocation(tn_ctx *c, tn_allocation *allocation);
 /* Emits the call that computes a root, if it is not in its home already. */
-void tn_emit_root(tn_ctx *c, tn_lowering *l, tn_node *root);
+void tn_emit_group(tn_ctx *c, tn_lowering *l, const tn_group *group);
 /* Emits the call that copies a tensor, likewise. */
 void tn_emit_copy(tn_ctx *c, tn_lowering *l, const char *layer, tn_exprs shape, tn_source from, tn_buffer_slice to);
 

@@ -1,7 +1,6 @@
 #include "ir/expr/walk.h"
 #include "lower/lowering.h"
 #include "ops/math/random.h"
-#include "passes/fuse.h"
 
 static tn_buffer_slice add_output(tn_ctx *c, tn_lowering *l, tn_node *n, const char *name) {
     tn_buffer *buffer = tn_new_buffer(c, TN_BUFFER_OUTPUT, n->dtype, tn_element_count(c, n->shape));
@@ -75,7 +74,7 @@ static tn_nodes results_after(tn_ctx *c, const tn_graph *graph, int owner) {
 }
 
 void tn_emit_graph(tn_ctx *c, tn_lowering *l, const tn_graph *graph, const tn_buffer_slice *targets) {
-    tn_assign_buffers(c, &l->assignment, &l->uses, graph, targets);
+    tn_assign_buffers(c, &l->assignment, l->schedule, &l->uses, graph, targets);
     emit_asserts(c, graph, 0);
     for (int i = 0; i < graph->nodes.len; i++) {
         tn_node *n = graph->nodes.v[i];
@@ -84,8 +83,9 @@ void tn_emit_graph(tn_ctx *c, tn_lowering *l, const tn_graph *graph, const tn_bu
         if (n->op == &tn_op_if) tn_emit_if(c, l, n, results_after(c, graph, i));
         if (n->op == &tn_op_loop) emit_loop(c, l, n, results_after(c, graph, i));
         if (tn_defines_symbols(n)) emit_asserts(c, graph, i + 1);
-        if (!tn_is_root(n) || n->group->is_fused_producer) continue;
-        tn_emit_root(c, l, n);
+        const tn_group *group = tn_group_rooted_at(l->schedule, n);
+        if (!group || group->is_fused_producer) continue;
+        tn_emit_group(c, l, group);
         if (l->keep_layers && !graph->outer) keep_layer(c, l, n);
     }
     for (int i = 0; i < graph->outputs.len; i++) {
@@ -131,9 +131,11 @@ static void read_inputs(tn_ctx *c, tn_host_program *program, const tn_function *
         }
 }
 
-tn_host_program tn_lower_graph(tn_ctx *c, tn_graph *graph, const tn_backend *backend, bool keep_layers) {
+tn_host_program tn_lower_graph(tn_ctx *c, const tn_graph *graph, const tn_schedule *schedule, const tn_backend *backend,
+                               bool keep_layers) {
     tn_lowering l = {backend,
                      {.inputs = graph->inputs, .input_needed = TN_NEW(c, bool, graph->inputs.len)},
+                     schedule,
                      tn_count_uses(c, graph),
                      .keep_layers = keep_layers};
     TN_EACH (input, graph->inputs) {

@@ -3,6 +3,7 @@
 #ifndef TN_LOWER_PROGRAM_H
 #define TN_LOWER_PROGRAM_H
 
+#include "ir/graph/schedule.h"
 #include "lower/stage.h"
 
 typedef struct {
@@ -14,6 +15,7 @@ typedef struct {
 } tn_host_program;
 
 /* With `keep_layers`, each named tensor that is stored is also copied to an output, after the graph's own. */
-tn_host_program tn_lower_graph(tn_ctx *c, tn_graph *graph, const tn_backend *backend, bool keep_layers);
+tn_host_program tn_lower_graph(tn_ctx *c, const tn_graph *graph, const tn_schedule *schedule, const tn_backend *backend,
+                               bool keep_layers);
 
 #endif

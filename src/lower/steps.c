@@ -2,7 +2,6 @@
 #include "lower/broadcasts.h"
 #include "lower/lowering.h"
 #include "ops/ops.h"
-#include "passes/fuse.h"
 #include "runtime/tensor.h"
 #include "support/text.h"
 
@@ -143,19 +142,21 @@ static tn_step_info describe(tn_ctx *c, const tn_group *group) {
     return info;
 }
 
-static void emit_concat(tn_ctx *c, tn_lowering *l, const tn_node *n, tn_buffer_slice slice) {
+static void emit_concat(tn_ctx *c, tn_lowering *l, const tn_group *group, tn_buffer_slice slice) {
+    const tn_node *n = group->root;
     tn_expr *start = tn_index(c, 0);
     for (int i = 0; i < n->in.len; i++) {
         tn_node *part = n->in.v[i];
         tn_buffer_slice to = tn_part_slice(c, n, slice, i, start);
         tn_stage stage = tn_copy_stage(c, part->shape, tn_source_of(c, l, part), to.place);
-        emit_step(c, l, &stage, to, (tn_step_info){n->layer ? n->layer : "", "copy", .reason = n->group->reason});
+        emit_step(c, l, &stage, to, (tn_step_info){n->layer ? n->layer : "", "copy", .reason = group->reason});
         start = tn_add(c, start, part->shape.v[tn_concat_of(n)->axis]);
     }
 }
 
-void tn_emit_root(tn_ctx *c, tn_lowering *l, tn_node *root) {
+void tn_emit_group(tn_ctx *c, tn_lowering *l, const tn_group *group) {
+    const tn_node *root = group->root;
     tn_buffer_slice slice = *(tn_buffer_slice *)tn_map_get(&l->assignment, root);
-    if (root->op == &tn_op_concat && !root->group->anchor) emit_concat(c, l, root, slice);
-    else if (!slice.is_filled) emit_step(c, l, stage_of(c, l, root->group), slice, describe(c, root->group));
+    if (root->op == &tn_op_concat && !group->anchor) emit_concat(c, l, group, slice);
+    else if (!slice.is_filled) emit_step(c, l, stage_of(c, l, group), slice, describe(c, group));
 }

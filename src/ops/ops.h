@@ -281,6 +281,8 @@ tn_node *tn_pool(tn_ctx *c, tn_opcode combine, tn_node *x, tn_window window);
 static inline int64_t tn_window_reach(const tn_window *window, int axis) {
     return (window->size.v[axis] - 1) * window->dilation.v[axis] + 1;
 }
+/* Whether a node is a pool or a depthwise convolution, where each output channel reads only the same input channel. */
+bool tn_is_channelwise_window(const tn_node *n);
 /* How a convolution or a pool combines its taps. */
 tn_opcode tn_window_combine(const tn_node *n);
 /* What a tap in the padding reads. */

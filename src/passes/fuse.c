@@ -1,10 +1,8 @@
 /* Walks from the outputs back, so that all of a node's readers have their groups before it needs one. */
-#include "passes/fuse.h"
-
 #include "ir/expr/walk.h"
 #include "ops/quant/encoded.h"
 #include "ops/quant/quantize.h"
-#include "support/map.h"
+#include "passes/passes.h"
 
 /* These bound the size of a kernel's formula, and so the time to compile it and the depth of every walk over it. */
 enum { MAX_COST = 96, MAX_MEMBERS = 48, LONGEST_VIEW = 8, CHEAP = 4 };
@@ -32,11 +30,14 @@ typedef struct {
     bool feeds_gemm;
 } facts;
 
-static facts *about(tn_ctx *c, tn_map *known, const tn_node *n) {
-    facts *f = tn_map_get(known, n);
-    if (!f) tn_map_put(c, known, n, f = TN_NEW(c, facts, 1));
-    return f;
-}
+typedef struct {
+    tn_schedule *schedule;
+    bool copies_operands;
+    tn_node_table facts;
+} fuser;
+
+/* Fusion builds no nodes, so the table never moves. */
+static facts *about(tn_ctx *c, fuser *known, const tn_node *n) { return tn_node_entry(c, &known->facts, n); }
 
 /* Such as dequantizing. What it reads is the smaller thing to keep in memory. */
 static bool widens(const tn_node *n, const facts *f) {
@@ -59,7 +60,7 @@ static bool is_elementwise_in(const tn_node *n, const tn_node *input) {
 }
 
 /* The steps of a decoding are views too, whatever they cost. */
-static void inline_sources(tn_ctx *c, tn_map *known, const tn_node *n) {
+static void inline_sources(tn_ctx *c, fuser *known, const tn_node *n) {
     TN_EACH (input, n->in) {
         facts *source = about(c, known, input);
         if (source->kind == STORED || source->is_encoded) continue;
@@ -68,7 +69,7 @@ static void inline_sources(tn_ctx *c, tn_map *known, const tn_node *n) {
     }
 }
 
-static void study(tn_ctx *c, tn_map *known, const tn_node *n) {
+static void study(tn_ctx *c, fuser *known, const tn_node *n) {
     facts *f = about(c, known, n);
     if (n->op->define && n->op != &tn_op_concat) {
         f->compute = n->op->define(c, n);
@@ -87,14 +88,16 @@ static void study(tn_ctx *c, tn_map *known, const tn_node *n) {
     if (f->is_encoded) inline_sources(c, known, n);
 }
 
-static tn_source view_source(tn_ctx *c, tn_node *n, void *known) {
+static tn_source view_source(tn_ctx *c, tn_node *n, void *state) {
+    fuser *known = state;
     const facts *f = about(c, known, n);
     if (f->kind != VIEW || f->must_store)
-        return tn_laid_out(c, tn_new_buffer(c, TN_BUFFER_TEMPORARY, n->dtype, tn_index(c, 0)), n->shape, n->order);
+        return tn_laid_out(c, tn_new_buffer(c, TN_BUFFER_TEMPORARY, n->dtype, tn_index(c, 0)), n->shape,
+                           tn_order_of(c, known->schedule, n));
     return (tn_source){f->compute.at, tn_bind_reads(c, f->compute, view_source, known).value};
 }
 
-static bool can_join(tn_ctx *c, tn_map *known, const tn_node *n) {
+static bool can_join(tn_ctx *c, fuser *known, const tn_node *n) {
     const facts *f = about(c, known, n);
     const tn_group *group = f->reader;
     if (!group || f->has_many_readers || f->must_store || f->kind == SEPARATE) return false;
@@ -108,12 +111,8 @@ static bool can_join(tn_ctx *c, tn_map *known, const tn_node *n) {
     return !f->is_displaced && !(narrows && f->follows != about(c, known, group->root)->follows);
 }
 
-static void join(tn_ctx *c, tn_node *n, tn_group *group, bool is_anchor) {
-    if (!group) group = TN_NEW(c, tn_group, 1);
-    if (!group->root) group->root = n;
-    if (is_anchor) group->anchor = n;
-    n->group = group;
-    TN_PUSH(c, group->members, n);
+static void make_row_major(tn_ctx *c, tn_schedule *schedule, const tn_node *n) {
+    tn_set_order(c, schedule, n, tn_ints_range(c, 0, tn_rank(n)));
 }
 
 /* Whether a node is likely to read each element of an input about once, or less. */
@@ -129,62 +128,64 @@ static bool reads_once(tn_ctx *c, const facts *f, const tn_node *input) {
     return reads <= 1 && tn_is_int(tn_le(c, turns, tn_element_count(c, input->shape)), true);
 }
 
-static void pass_on_demands(tn_ctx *c, tn_map *known, const tn_node *n) {
+static void pass_on_demands(tn_ctx *c, fuser *known, const tn_node *n) {
     const facts *f = about(c, known, n);
     bool is_gemm = n->op == &tn_op_matmul || n->op == &tn_op_attention;
     bool has_template = is_gemm || n->op == &tn_op_conv || n->op == &tn_op_pool;
-    bool is_inlined = !tn_is_root(n);
+    tn_group *group = tn_group_of(known->schedule, n);
+    bool is_inlined = !group || group->root != n;
     TN_EACH (input, n->in) {
         facts *source = about(c, known, input);
-        source->has_many_readers |=
-            !n->group || n->op == &tn_op_concat || (source->reader && source->reader != n->group);
-        source->reader = n->group;
+        source->has_many_readers |= !group || n->op == &tn_op_concat || (source->reader && source->reader != group);
+        source->reader = group;
         source->is_reread |= has_template || (is_inlined && f->kind == VIEW && f->is_reread) ||
                              !(is_elementwise_in(n, input) || reads_once(c, f, input));
         source->is_displaced |= (is_inlined && f->is_displaced) || !is_elementwise_in(n, input);
         source->feeds_gemm |= is_gemm;
         /* So that it can be computed straight into its place. */
         source->must_store |= n->op == &tn_op_concat || n->op->is_foreign;
-        if (n->op->is_foreign) input->order = tn_ints_range(c, 0, tn_rank(input));
+        if (n->op->is_foreign) make_row_major(c, known->schedule, input);
     }
     for (int i = 0; i < 2 && n->bodies[i]; i++)
         TN_EACH (output, n->bodies[i]->outputs) about(c, known, output)->must_store = true;
 }
 
-static void assign_group(tn_ctx *c, tn_map *known, tn_node *n, bool copies_operands) {
+static void assign_group(tn_ctx *c, fuser *known, tn_node *n) {
     facts *f = about(c, known, n);
-    n->group = NULL;
     /* A product's inner loop has no time for division. */
-    if (f->kind == VIEW && f->feeds_gemm && !copies_operands && !f->is_encoded && !f->must_store &&
+    if (f->kind == VIEW && f->feeds_gemm && !known->copies_operands && !f->is_encoded && !f->must_store &&
         !tn_is_strided(c, view_source(c, n, known))) {
         f->must_store = true;
-        n->order = tn_ints_range(c, 0, tn_rank(n));
+        make_row_major(c, known->schedule, n);
     }
     bool joins = can_join(c, known, n);
     if (f->kind == STORED || (f->kind == VIEW && !joins && !f->must_store)) return;
-    join(c, n, joins ? f->reader : NULL, f->kind == ANCHOR || n->op->emit || n->op->is_foreign);
-    n->group->cost += f->cost;
+    tn_group *group = tn_join_group(c, known->schedule, n, joins ? f->reader : NULL);
+    if (f->kind == ANCHOR || n->op->emit || n->op->is_foreign) group->anchor = n;
+    group->cost += f->cost;
 }
 
-static void fuse(tn_ctx *c, tn_graph *graph, bool copies_operands) {
+static void fuse(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule, bool copies_operands) {
     tn_nodes all = tn_all_nodes(c, graph);
-    tn_map known = {0};
+    fuser known = {schedule, copies_operands, tn_new_node_table(c, all, sizeof(facts))};
     TN_EACH (n, all) study(c, &known, n);
     TN_EACH (output, graph->outputs) about(c, &known, output)->must_store = true;
     for (int i = all.len - 1; i >= 0; i--) {
-        assign_group(c, &known, all.v[i], copies_operands);
+        assign_group(c, &known, all.v[i]);
         pass_on_demands(c, &known, all.v[i]);
     }
 }
 
-void tn_fuse(tn_ctx *c, tn_graph *graph) { fuse(c, graph, false); }
-void tn_fuse_through_views(tn_ctx *c, tn_graph *graph) { fuse(c, graph, true); }
+void tn_fuse(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule) { fuse(c, graph, schedule, false); }
+void tn_fuse_through_views(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule) { fuse(c, graph, schedule, true); }
 
 /* As an anchor, a concat is computed by its formula, for which the interpreter tries every part at every element. */
-void tn_fuse_nothing(tn_ctx *c, tn_graph *graph) {
+void tn_fuse_nothing(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule) {
     enum { MAX_PARTS = 64 };
     tn_nodes all = tn_all_nodes(c, graph);
-    TN_EACH (n, all)
-        if (n->op->define || n->op->emit || n->op->is_foreign)
-            join(c, n, NULL, n->op != &tn_op_concat || n->in.len <= MAX_PARTS);
+    TN_EACH (n, all) {
+        if (!n->op->define && !n->op->emit && !n->op->is_foreign) continue;
+        tn_group *group = tn_join_group(c, schedule, n, NULL);
+        if (n->op != &tn_op_concat || n->in.len <= MAX_PARTS) group->anchor = n;
+    }
 }

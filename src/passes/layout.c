@@ -5,28 +5,30 @@
 #include "passes/passes.h"
 
 /* More axes count for most; between equals, a layout that a window chose wins. */
-static int influence(tn_ctx *c, const tn_node *n) {
+static int influence(tn_ctx *c, const tn_schedule *schedule, const tn_node *n) {
     int axes = 0;
     TN_EACH (dim, n->shape) axes += !tn_is_int(dim, 1);
     if (n->op == &tn_op_constant) return 0;
-    return 2 * axes + !tn_ints_equal(n->order, tn_ints_range(c, 0, tn_rank(n)));
+    return 2 * axes + !tn_ints_equal(tn_order_of(c, schedule, n), tn_ints_range(c, 0, tn_rank(n)));
 }
 
-static tn_expr *leading_read(tn_ctx *c, const tn_compute *compute) {
+static tn_expr *leading_read(tn_ctx *c, const tn_schedule *schedule, const tn_compute *compute) {
     tn_expr *best = NULL;
     tn_exprs exprs = tn_compute_exprs(c, compute);
     TN_EACH (e, exprs) {
         tn_exprs parts = tn_parts(c, e);
         TN_EACH (part, parts)
-            if (part->op == TN_READ && influence(c, part->node) > (best ? influence(c, best->node) : 0)) best = part;
+            if (part->op == TN_READ &&
+                influence(c, schedule, part->node) > (best ? influence(c, schedule, best->node) : 0))
+                best = part;
     }
     return best;
 }
 
 /* The result's axes in the order that the read moves through memory. Those that it ignores keep their places. */
-static tn_ints follow_read(tn_ctx *c, const tn_compute *compute, const tn_expr *read) {
-    tn_ints moving = {0}, order = {0};
-    TN_EACH (source_axis, read->node->order)
+static tn_ints follow_read(tn_ctx *c, const tn_schedule *schedule, const tn_compute *compute, const tn_expr *read) {
+    tn_ints moving = {0}, order = {0}, source_order = tn_order_of(c, schedule, read->node);
+    TN_EACH (source_axis, source_order)
         for (int axis = 0; axis < compute->at.len; axis++)
             if (tn_mentions(c, read->arg[source_axis], compute->at.v[axis]) && tn_ints_find(moving, axis) < 0)
                 TN_PUSH(c, moving, axis);
@@ -35,17 +37,17 @@ static tn_ints follow_read(tn_ctx *c, const tn_compute *compute, const tn_expr *
     return order;
 }
 
-static tn_ints choose(tn_ctx *c, const tn_node *n) {
+static tn_ints choose(tn_ctx *c, const tn_schedule *schedule, const tn_node *n) {
     if (n->op == &tn_op_conv || n->op == &tn_op_pool) return tn_channels_last(c, tn_rank(n));
     if (n->op->define && n->op != &tn_op_matmul && tn_rank(n) > 1) {
         tn_compute compute = n->op->define(c, n);
-        tn_expr *read = leading_read(c, &compute);
-        if (read) return follow_read(c, &compute, read);
+        tn_expr *read = leading_read(c, schedule, &compute);
+        if (read) return follow_read(c, schedule, &compute, read);
     }
     return tn_ints_range(c, 0, tn_rank(n));
 }
 
-void tn_choose_layouts(tn_ctx *c, tn_graph *graph) {
+void tn_choose_layouts(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule) {
     tn_nodes all = tn_all_nodes(c, graph);
-    TN_EACH (n, all) n->order = choose(c, n);
+    TN_EACH (n, all) tn_set_order(c, schedule, n, choose(c, schedule, n));
 }

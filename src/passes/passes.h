@@ -2,7 +2,7 @@
 #ifndef TN_PASSES_PASSES_H
 #define TN_PASSES_PASSES_H
 
-#include "ir/graph/graph.h"
+#include "ir/graph/schedule.h"
 
 void tn_remove_dead_nodes(tn_ctx *c, tn_graph *graph);
 /* Has a float16 or bfloat16 model round only where it casts, and at its outputs. */
@@ -32,7 +32,18 @@ void tn_use_dot2(tn_ctx *c, tn_graph *graph);
 void tn_expand_nodes(tn_ctx *c, tn_graph *graph);
 /* Keeps Winograd's method away from results that are compared, rounded or cast to integers. */
 void tn_compute_decisions_directly(tn_ctx *c, tn_graph *graph);
-/* Sets each node's order of axes in memory. Without it, every tensor is row-major. */
-void tn_choose_layouts(tn_ctx *c, tn_graph *graph);
+
+/* The analyses come last. They leave the graph as it is, and fill in its schedule. */
+
+/* Chooses each node's order of axes in memory. */
+void tn_choose_layouts(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule);
+/* Puts the nodes in groups, which decides whether reading a node loads its buffer or inlines its formula. */
+void tn_fuse(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule);
+/* The same, for a target whose GEMMs copy their operands to shared memory or scratch, and so can read any view. */
+void tn_fuse_through_views(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule);
+/* Gives each node a group of its own. */
+void tn_fuse_nothing(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule);
+/* After fusion, makes a convolution the fused producer of the depthwise convolution or pool that is its only reader. */
+void tn_chain_groups(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule);
 
 #endif

@@ -46,8 +46,9 @@ typedef struct {
 typedef struct {
     tn_graph *graph;
     const tn_settings *settings;
-    int pass_count; /* so far, which numbers the dumps */
-    void *state;    /* for a kind to keep what its later steps need */
+    int pass_count;       /* so far, which numbers the dumps */
+    void *state;          /* for a kind to keep what its later steps need */
+    tn_schedule schedule; /* what the analyses have decided so far */
     tn_compiled result;
 } tn_compilation;
 

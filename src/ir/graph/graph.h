@@ -48,10 +48,6 @@ struct tn_node {
     const char *layer; /* the model's name for what it came from, or NULL */
     /* A transpose of it that has a name, or NULL. That node may be dead. */
     const tn_node *named_view;
-
-    /* Passes keep these. */
-    tn_ints order; /* its axes, from the outermost in memory to the innermost */
-    struct tn_group *group;
 };
 
 /* A model, or the body of an If or a Loop, whose nodes may also read those of the graphs around it. */

@@ -79,6 +79,12 @@ const tn_window *tn_window_of(const tn_node *n) {
     return tn_conv_of(n) ? tn_conv_of(n)->window : tn_pool_of(n) ? tn_pool_of(n)->window : NULL;
 }
 
+bool tn_is_channelwise_window(const tn_node *n) {
+    if (n->op != &tn_op_conv) return n->op == &tn_op_pool;
+    return tn_conv_of(n)->groups > 1 && tn_is_int(n->shape.v[1], tn_conv_of(n)->groups) &&
+           tn_is_int(n->in.v[1]->shape.v[1], 1);
+}
+
 tn_opcode tn_window_combine(const tn_node *n) { return n->op == &tn_op_conv ? TN_ADD : tn_pool_of(n)->combine; }
 
 tn_expr *tn_window_padding(tn_ctx *c, const tn_node *n) {

@@ -21,17 +21,29 @@ void tn_dump(tn_ctx *c, const tn_settings *settings, const char *name, const cha
     if (settings->dump_folder) tn_write_dump(c, settings->dump_folder, name, text, strlen(text));
 }
 
-void tn_finish_pass(tn_ctx *c, tn_compilation *unit, const char *name) {
-    tn_remove_dead_nodes(c, unit->graph);
-    tn_verify_graph(c, unit->graph);
+static void dump_graph(tn_ctx *c, tn_compilation *unit, const char *name) {
     int number = unit->pass_count++;
     if (unit->settings->dump_folder)
-        tn_dump(c, unit->settings, tn_format(c, "%02d-%s.txt", number, name), tn_graph_text(c, unit->graph));
+        tn_dump(c, unit->settings, tn_format(c, "%02d-%s.txt", number, name),
+                tn_graph_text(c, unit->graph, &unit->schedule));
+}
+
+void tn_finish_pass(tn_ctx *c, tn_compilation *unit, const char *name) {
+    TN_ASSERT(c, !tn_is_begun(&unit->schedule));
+    tn_remove_dead_nodes(c, unit->graph);
+    tn_verify_graph(c, unit->graph);
+    dump_graph(c, unit, name);
 }
 
 void tn_run_pass(tn_ctx *c, tn_compilation *unit, const char *name, tn_pass *pass) {
     pass(c, unit->graph);
     tn_finish_pass(c, unit, name);
+}
+
+void tn_run_analysis(tn_ctx *c, tn_compilation *unit, const char *name, tn_analysis *analysis) {
+    if (!tn_is_begun(&unit->schedule)) unit->schedule = tn_new_schedule(c, unit->graph);
+    analysis(c, unit->graph, &unit->schedule);
+    dump_graph(c, unit, name);
 }
 
 void tn_run_common_passes(tn_ctx *c, tn_compilation *unit, tn_pass *fold) {
@@ -57,7 +69,7 @@ void tn_narrow_converted_weights(tn_ctx *c, tn_compilation *unit) {
 }
 
 void tn_lower_with(tn_ctx *c, tn_compilation *unit, tn_backend backend) {
-    unit->result.program = tn_lower_graph(c, unit->graph, &backend, unit->settings->keep_layers);
+    unit->result.program = tn_lower_graph(c, unit->graph, &unit->schedule, &backend, unit->settings->keep_layers);
 }
 
 void tn_lower_for_device(tn_ctx *c, tn_compilation *unit, tn_backend backend) {

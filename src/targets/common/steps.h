@@ -17,6 +17,9 @@ typedef void tn_pass(tn_ctx *c, tn_graph *graph);
 void tn_finish_pass(tn_ctx *c, tn_compilation *unit, const char *name);
 /* Runs a pass and finishes it. */
 void tn_run_pass(tn_ctx *c, tn_compilation *unit, const char *name, tn_pass *pass);
+typedef void tn_analysis(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule);
+/* Runs an analysis, such as layout or fusion, and dumps the graph with its schedule. No pass may follow one. */
+void tn_run_analysis(tn_ctx *c, tn_compilation *unit, const char *name, tn_analysis *analysis);
 /* Runs the passes that every target starts with. `fold` is the constant folder, which may or may not decode weights. */
 void tn_run_common_passes(tn_ctx *c, tn_compilation *unit, tn_pass *fold);
 /* Runs the passes that come before quantization or rounding. They are the same for every target, so that all of them

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "ops/ops.h"
-#include "passes/fuse.h"
 #include "passes/passes.h"
 #include "targets/common/steps.h"
 
@@ -34,9 +33,9 @@ void tn_optimize_for_cpu(tn_ctx *c, tn_compilation *unit) {
     if (has_dot(cpu, TN_DOT4_MIXED)) tn_run_pass(c, unit, "dot4", tn_use_mixed_dot4);
     tn_run_pass(c, unit, "dot2", tn_use_dot2);
     tn_run_pass(c, unit, "decisions", tn_compute_decisions_directly);
-    tn_run_pass(c, unit, "layout", tn_choose_layouts);
-    tn_run_pass(c, unit, "fuse", tn_fuse);
-    tn_run_pass(c, unit, "chain", tn_chain_groups);
+    tn_run_analysis(c, unit, "layout", tn_choose_layouts);
+    tn_run_analysis(c, unit, "fuse", tn_fuse);
+    tn_run_analysis(c, unit, "chain", tn_chain_groups);
 }
 
 static const tn_machine *machine_for_model(tn_ctx *c, const tn_compilation *unit, const tn_machine *given) {

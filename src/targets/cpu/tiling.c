@@ -1,7 +1,6 @@
 /* Tile shapes and cost estimates that the CPU templates share. */
 #include "ops/nn/sliding.h"
 #include "ops/ops.h"
-#include "passes/fuse.h"
 #include "targets/cpu/template.h"
 
 tn_region tn_window_needs(tn_ctx *c, const tn_node *anchor, tn_region region) {

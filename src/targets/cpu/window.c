@@ -3,7 +3,6 @@
 #include "ir/expr/walk.h"
 #include "ir/loop/blocked_sums.h"
 #include "ops/ops.h"
-#include "passes/fuse.h"
 #include "support/map.h"
 #include "targets/cpu/derived.h"
 #include "targets/cpu/template.h"

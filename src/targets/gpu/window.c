@@ -2,7 +2,6 @@
  * the inputs and weights that their windows share are loaded once. */
 #include "ir/expr/walk.h"
 #include "ops/ops.h"
-#include "passes/fuse.h"
 #include "support/map.h"
 #include "targets/gpu/template.h"
 

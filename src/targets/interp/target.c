@@ -1,6 +1,5 @@
 #include "targets/interp/target.h"
 
-#include "passes/fuse.h"
 #include "passes/passes.h"
 #include "targets/common/steps.h"
 
@@ -13,8 +12,8 @@ void tn_optimize_for_interp(tn_ctx *c, tn_compilation *unit) {
     tn_run_common_passes(c, unit, tn_fold_constants);
     tn_run_pass(c, unit, "scales", tn_fold_scales);
     tn_run_pass(c, unit, "requantize", tn_merge_requantization);
-    tn_run_pass(c, unit, "layout", tn_choose_layouts);
-    tn_run_pass(c, unit, "fuse", tn_fuse);
+    tn_run_analysis(c, unit, "layout", tn_choose_layouts);
+    tn_run_analysis(c, unit, "fuse", tn_fuse);
 }
 
 void tn_lower_for_interp(tn_ctx *c, tn_compilation *unit) { tn_lower_with(c, unit, tn_plain_backend); }

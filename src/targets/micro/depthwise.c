@@ -2,7 +2,6 @@
 #include "ir/expr/walk.h"
 #include "ir/loop/blocked_sums.h"
 #include "ops/ops.h"
-#include "passes/fuse.h"
 #include "targets/micro/template.h"
 
 enum { MAX_SCRATCH = 2560, MAX_UNROLLED = 9, WIDTH = 4 };

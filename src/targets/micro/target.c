@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "ir/print.h"
-#include "passes/fuse.h"
 #include "passes/passes.h"
 #include "targets/common/steps.h"
 #include "targets/micro/backend.h"
@@ -50,8 +49,8 @@ static void optimize(tn_ctx *c, tn_compilation *unit) {
     tn_run_common_passes(c, unit, tn_fold_and_decode_constants);
     tn_run_pass(c, unit, "scales", tn_fold_scales);
     tn_run_pass(c, unit, "requantize", tn_merge_requantization);
-    tn_run_pass(c, unit, "layout", tn_choose_layouts);
-    tn_run_pass(c, unit, "fuse", tn_fuse_through_views);
+    tn_run_analysis(c, unit, "layout", tn_choose_layouts);
+    tn_run_analysis(c, unit, "fuse", tn_fuse_through_views);
 }
 
 static void lower(tn_ctx *c, tn_compilation *unit) {

@@ -78,7 +78,7 @@ static void quantize_and_map(tn_ctx *c, tn_compilation *unit) {
 
 static void lower(tn_ctx *c, tn_compilation *unit) {
     const vta_settings *own = unit->settings->target.settings;
-    tn_explain_vta_fallbacks(c, unit->graph, unit->state);
+    tn_explain_vta_fallbacks(c, unit->graph, &unit->schedule, unit->state);
     tn_vta_streams streams = {0};
     tn_vta_settings device = {own->config, tn_host_backend(c, unit, own->host), &streams};
     tn_lower_for_device(c, unit, tn_vta_backend(&device));

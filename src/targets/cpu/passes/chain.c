@@ -1,14 +1,7 @@
 /* A depthwise convolution or a pool does little work on each element, so it is bound by memory, unless the convolution
  * before it hands over each tile while that is still in the cache. */
-#include "ir/graph/node_table.h"
 #include "ops/ops.h"
-#include "passes/fuse.h"
-
-bool tn_is_channelwise_window(const tn_node *n) {
-    if (n->op != &tn_op_conv) return n->op == &tn_op_pool;
-    return tn_conv_of(n)->groups > 1 && tn_is_int(n->shape.v[1], tn_conv_of(n)->groups) &&
-           tn_is_int(n->in.v[1]->shape.v[1], 1);
-}
+#include "passes/passes.h"
 
 /* Neighbouring tiles both compute the rows that their windows share, which only pays while those are few. */
 static bool overlaps_little(const tn_window *window) {
@@ -28,19 +21,21 @@ static bool is_light(tn_ctx *c, const tn_node *conv) {
 
 static bool has_templates(const tn_node *n) { return n->dtype == TN_F32 || n->dtype == TN_I32; }
 
-static bool can_feed(tn_ctx *c, const tn_node *input, const tn_node *window) {
-    const tn_node *conv = tn_is_root(input) ? input->group->anchor : NULL;
+static bool can_fuse(tn_ctx *c, const tn_group *producer, const tn_node *window) {
+    const tn_node *conv = producer->anchor;
     return conv && conv->op == &tn_op_conv && tn_conv_of(conv)->groups == 1 && has_templates(conv) &&
-           has_templates(window) && tn_is_const(conv->shape.v[1]) && input->graph == window->graph &&
+           has_templates(window) && tn_is_const(conv->shape.v[1]) && producer->root->graph == window->graph &&
            is_light(c, conv) && overlaps_little(tn_window_of(window));
 }
 
-void tn_chain_groups(tn_ctx *c, tn_graph *graph) {
+void tn_chain_groups(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule) {
     tn_uses uses = tn_count_uses(c, graph);
     tn_nodes all = tn_all_nodes(c, graph);
     TN_EACH (n, all) {
-        if (!tn_is_channelwise_window(n) || !tn_used_once(&uses, n->in.v[0]) || !can_feed(c, n->in.v[0], n)) continue;
-        n->group->producer = n->in.v[0]->group;
-        n->group->producer->is_fused_producer = true;
+        if (!tn_is_channelwise_window(n) || !tn_used_once(&uses, n->in.v[0])) continue;
+        tn_group *producer = tn_group_rooted_at(schedule, n->in.v[0]);
+        if (!producer || !can_fuse(c, producer, n)) continue;
+        tn_group_of(schedule, n)->producer = producer;
+        producer->is_fused_producer = true;
     }
 }

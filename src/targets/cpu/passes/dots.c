@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "ops/quant/quantize.h"
-#include "passes/fuse.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 

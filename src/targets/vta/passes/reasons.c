@@ -1,6 +1,5 @@
 /* Why each kernel that is not VTA's is the CPU's. */
 #include "ops/ops.h"
-#include "passes/fuse.h"
 #include "targets/vta/passes/vta.h"
 
 void tn_vta_note(tn_ctx *c, tn_vta_mapping *mapping, const char *layer, const char *verdict) {
@@ -28,8 +27,10 @@ static const char *reason_for(tn_ctx *c, const tn_vta_mapping *mapping, const tn
     return converts ? "" : general_reason(c, group->root);
 }
 
-void tn_explain_vta_fallbacks(tn_ctx *c, tn_graph *graph, const tn_vta_mapping *mapping) {
+void tn_explain_vta_fallbacks(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule, const tn_vta_mapping *mapping) {
     tn_nodes all = tn_all_nodes(c, graph);
-    TN_EACH (n, all)
-        if (tn_is_root(n) && n->op != &tn_op_vta_stream) n->group->reason = reason_for(c, mapping, n->group);
+    TN_EACH (n, all) {
+        tn_group *group = tn_group_rooted_at(schedule, n);
+        if (group && n->op != &tn_op_vta_stream) group->reason = reason_for(c, mapping, group);
+    }
 }

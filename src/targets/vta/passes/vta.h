@@ -3,6 +3,7 @@
 #ifndef TN_TARGETS_VTA_PASSES_VTA_H
 #define TN_TARGETS_VTA_PASSES_VTA_H
 
+#include "ir/graph/schedule.h"
 #include "passes/quantize/numbers.h"
 #include "targets/vta/passes/layer.h"
 
@@ -21,7 +22,7 @@ void tn_find_vta_integers(tn_ctx *c, tn_graph *graph, tn_vta_mapping *mapping);
 /* Turns layers into streams, with their tensors in blocks. The CPU packs and unpacks those where it uses them. */
 void tn_block_for_vta(tn_ctx *c, tn_graph *graph, tn_vta_mapping *mapping);
 /* After fusion: gives each group that is left to the CPU its reason. Those that only convert tensors get none. */
-void tn_explain_vta_fallbacks(tn_ctx *c, tn_graph *graph, const tn_vta_mapping *mapping);
+void tn_explain_vta_fallbacks(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule, const tn_vta_mapping *mapping);
 
 /* A layer whose tensors are int8 [batch blocks, bytes of each number, channel blocks, height, width, batch, block]. Its
  * attributes are the layer's. */
