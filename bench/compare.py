@@ -30,7 +30,7 @@ from workload import SUITE_SHAPES, Array, Workload, find_suite, load_workload, s
 
 ENGINES = [TENON, *LOADERS]
 TOLERANCE = 3e-4  # of an output's largest magnitude
-QUANTIZED_TOLERANCE = 0.15  # a sum that rounds to the next code moves all that follows it
+QUANTIZED_TOLERANCE = 0.15  # a sum that rounds to the next quantized value moves all that follows it
 # Engines approximate a sigmoid to about this, which is much of a detector's scores when it is shown only noise.
 ABSOLUTE_TOLERANCE = 3e-7
 

@@ -86,7 +86,7 @@ def saturation_probe(folder: Path) -> Workload:
     constants = {
         "one": np.float32(1),
         "zero": np.uint8(0),
-        "codes": np.full((channels, channels, 1, 1), 127, np.int8),
+        "quantized": np.full((channels, channels, 1, 1), 127, np.int8),
         "scale": np.float32(1 / (channels * 255 * 127)),
         "signed_zero": np.int8(0),
         "step": np.float32(1 / 200),
@@ -94,7 +94,7 @@ def saturation_probe(folder: Path) -> Workload:
     nodes = [
         make("QuantizeLinear", ["x", "one", "zero"], ["x8"]),
         make("DequantizeLinear", ["x8", "one", "zero"], ["pixels"]),
-        make("DequantizeLinear", ["codes", "scale", "signed_zero"], ["weights"]),
+        make("DequantizeLinear", ["quantized", "scale", "signed_zero"], ["weights"]),
         make("Conv", ["pixels", "weights"], ["sums"]),
         make("QuantizeLinear", ["sums", "step", "zero"], ["y8"]),
         make("DequantizeLinear", ["y8", "step", "zero"], ["y"]),

@@ -1,4 +1,4 @@
-/* A number type of your own: an 8-bit logarithmic one, in which a product is a sum of codes.
+/* A number type of your own: an 8-bit logarithmic one, which stores a sign and a rounded logarithm.
  *
  *     tenon run model.onnx -i inputs.npz --dtype examples/log8.c
  *

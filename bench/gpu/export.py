@@ -48,7 +48,7 @@ def suppress(g: Graph, layer: Suppress, rows: str) -> str:
     shift = g.add("Mul", columns(g, rows, 5), np.array(layer.CLASS_SPACING, np.float32))
     boxes = g.add("Unsqueeze", g.add("Add", columns(g, rows, 0, 4), shift), [0])
     scores = g.add("Unsqueeze", "best_scores", [0, 1])
-    kept = g.add("NonMaxSuppression", boxes, scores, [layer.most], np.array([layer.OVERLAP], np.float32))
+    kept = g.add("NonMaxSuppression", boxes, scores, [layer.max_boxes], np.array([layer.OVERLAP], np.float32))
     return g.add("Gather", rows, g.add("Gather", kept, np.array(2, np.int64), axis=1))
 
 

@@ -152,13 +152,13 @@ class Suppress(nn.Module):
 
     OVERLAP, CLASS_SPACING = 0.45, 8.0
 
-    def __init__(self, candidates: int, most: int) -> None:
+    def __init__(self, candidates: int, max_boxes: int) -> None:
         super().__init__()
-        self.candidates, self.most = candidates, most
+        self.candidates, self.max_boxes = candidates, max_boxes
 
     def forward(self, rows: Tensor) -> Tensor:
         rows = rows[rows[:, 4].topk(self.candidates).indices]
-        return rows[nms(rows[:, :4] + rows[:, 5:] * self.CLASS_SPACING, rows[:, 4], self.OVERLAP)[: self.most]]
+        return rows[nms(rows[:, :4] + rows[:, 5:] * self.CLASS_SPACING, rows[:, 4], self.OVERLAP)[: self.max_boxes]]
 
 
 def plain_nms(boxes: Tensor, _sorted_scores: Tensor, overlap: float) -> Tensor:

@@ -12,8 +12,8 @@ static void mutate_either(mutation *m) {
         mutate_words(&(mutation){m->data + text + 1, rest - 1, rest - 1, .random = m->random});
         return;
     }
-    uint8_t *aside = memmove(m->data + m->room - rest, m->data + text, rest);
-    mutation symbol = {m->data, text, m->room - rest, {m->donor.data, symbol_size(m->donor)}, m->random};
+    uint8_t *aside = memmove(m->data + m->capacity - rest, m->data + text, rest);
+    mutation symbol = {m->data, text, m->capacity - rest, {m->donor.data, symbol_size(m->donor)}, m->random};
     mutate_text(&symbol);
     memmove(m->data + symbol.size, aside, rest);
     m->size = symbol.size + rest;

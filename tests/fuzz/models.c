@@ -11,7 +11,7 @@
 #include "support/map.h"
 #include "targets/micro/target.h"
 
-/* The interpreter has most turns, as it is quick, and sees most. */
+/* Most inputs go to the interpreter, because it is quick and finds the most faults. */
 static const char *const target_names[] = {"interp",
                                            "interp",
                                            "interp",

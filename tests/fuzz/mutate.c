@@ -28,7 +28,7 @@ int64_t mutation_number(mutation *m, int64_t old) {
 }
 
 void mutation_splice(mutation *m, size_t at, size_t size, tn_bytes with) {
-    if (m->size - size + with.size > m->room) return;
+    if (m->size - size + with.size > m->capacity) return;
     memmove(m->data + at + with.size, m->data + at + size, m->size - at - size);
     if (with.size) memcpy(m->data + at, with.data, with.size);
     m->size += with.size - size;
@@ -98,19 +98,19 @@ void mutate_text(mutation *m) {
     mutation_splice(m, old.at, old.size, (tn_bytes){m->donor.data + gift.at, gift.size});
 }
 
-size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed) {
-    if (seed % 8 == 0 || size == 0) return LLVMFuzzerMutate(data, size, room);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
+    if (seed % 8 == 0 || size == 0) return LLVMFuzzerMutate(data, size, capacity);
     uint8_t *before = memcpy(malloc(size), data, size);
-    mutation m = {data, size, room, {before, size}, seed};
+    mutation m = {data, size, capacity, {before, size}, seed};
     fuzz_mutator(&m);
     free(before);
     return m.size;
 }
 
 size_t LLVMFuzzerCustomCrossOver(const uint8_t *data, size_t size, const uint8_t *other, size_t other_size,
-                                 uint8_t *out, size_t room, unsigned seed) {
-    if (size == 0 || size > room) return 0;
-    mutation m = {memcpy(out, data, size), size, room, {other, other_size}, seed};
+                                 uint8_t *out, size_t capacity, unsigned seed) {
+    if (size == 0 || size > capacity) return 0;
+    mutation m = {memcpy(out, data, size), size, capacity, {other, other_size}, seed};
     fuzz_mutator(&m);
     return m.size;
 }

@@ -7,7 +7,7 @@
 
 typedef struct {
     uint8_t *data;
-    size_t size, room;
+    size_t size, capacity;
     tn_bytes donor; /* another input to take parts from, or this one */
     uint64_t random;
 } mutation;
@@ -23,13 +23,13 @@ void mutate_protobuf(mutation *m);
 size_t mutation_below(mutation *m, size_t count);
 /* A neighbour of the old one, a small one, or one at the edge of a type. */
 int64_t mutation_number(mutation *m, int64_t old);
-/* Does nothing if there is no room. The new bytes must not be the mutation's own. */
+/* Does nothing if the result would exceed the capacity. The new bytes must not be the mutation's own. */
 void mutation_splice(mutation *m, size_t at, size_t size, tn_bytes with);
 
-size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
-size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed);
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t capacity);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed);
 size_t LLVMFuzzerCustomCrossOver(const uint8_t *data, size_t size, const uint8_t *other, size_t other_size,
-                                 uint8_t *out, size_t room, unsigned seed);
+                                 uint8_t *out, size_t capacity, unsigned seed);
 extern void (*const fuzz_mutator)(mutation *m);
 #define FUZZ_MUTATE_WITH(function) void (*const fuzz_mutator)(mutation *) = function
 

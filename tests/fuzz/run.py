@@ -23,10 +23,10 @@ MODELS = {"onnx", "tflite", "tensorflow", "mxnet"}
 FOUND = Path(__file__).resolve().parent / "found"
 
 
-def write_seeds(name, folder, most=None):
-    """With `most`, an even sample of them. Inputs that once found a fault are never left out."""
+def write_seeds(name, folder, max_seeds=None):
+    """With `max_seeds`, an even sample of them. Inputs that once found a fault are never left out."""
     seeds = [seed for seed in SEEDS[name]() if len(seed) <= LONGEST_INPUT]
-    sample = seeds[:: math.ceil(len(seeds) / most)] if most else seeds
+    sample = seeds[:: math.ceil(len(seeds) / max_seeds)] if max_seeds else seeds
     folder.mkdir(parents=True, exist_ok=True)
     for seed in sample + [path.read_bytes() for path in FOUND.glob(f"{name}-*")]:
         (folder / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
@@ -35,7 +35,7 @@ def write_seeds(name, folder, most=None):
 def fuzz(name, build, work, minutes):
     """Returns whether it found nothing."""
     corpus, findings = work / "corpus" / name, build / "findings"
-    write_seeds(name, corpus, most=None if minutes else 300)
+    write_seeds(name, corpus, max_seeds=None if minutes else 300)
     findings.mkdir(exist_ok=True)
     if minutes:
         effort = [f"-max_total_time={round(60 * minutes)}"]

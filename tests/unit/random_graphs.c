@@ -54,7 +54,7 @@ static tn_node *random_tensor(maker *m, tn_exprs shape, double scale, bool is_in
 }
 
 /* Scales are powers of 2, so that every sum is exact in float32 too, and no rounding can go either way. */
-static tn_node *through_codes(maker *m, tn_node *x, double scale) {
+static tn_node *fake_quantized(maker *m, tn_node *x, double scale) {
     tn_dtype dtype = one_in(m, 2) ? TN_I8 : TN_U8;
     tn_node *zero = tn_scalar(m->c, dtype, (double)(between(m, -20, 20) + (dtype == TN_U8 ? 128 : 0)));
     tn_quantization by = {tn_scalar(m->c, TN_F32, scale), zero};
@@ -63,7 +63,7 @@ static tn_node *through_codes(maker *m, tn_node *x, double scale) {
 
 static tn_node *weights(maker *m, tn_exprs shape, int64_t depth) {
     tn_node *w = random_tensor(m, shape, 1.7 / sqrt((double)depth), one_in(m, 5));
-    return m->is_quantized ? through_codes(m, w, 0x1p-7) : w;
+    return m->is_quantized ? fake_quantized(m, w, 0x1p-7) : w;
 }
 
 static tn_ints some_axes(maker *m, int rank) {
@@ -254,7 +254,7 @@ tn_graph *convolution(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *input
     for (int axis = 0; axis < shape.len; axis++) TN_PUSH(c, back, tn_ints_find(order, axis));
     tn_node *x = tn_transpose(c, random_tensor(&m, tn_exprs_pick(c, shape, order), 1, true), back);
     tn_node *w = random_tensor(&m, sizes, m.is_quantized ? 1 : 0.2, false);
-    if (m.is_quantized) x = through_codes(&m, x, 0x1p-7), w = through_codes(&m, w, 0x1p-7);
+    if (m.is_quantized) x = fake_quantized(&m, x, 0x1p-7), w = fake_quantized(&m, w, 0x1p-7);
     tn_node *y = tn_conv(c, x, w, window, 1);
     return finish_graph(c, TN_NODES(c, m.is_quantized ? y : binary(&m, y)));
 }
@@ -271,7 +271,7 @@ tn_graph *pointwise_layer(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *i
         &m, is_conv ? TN_EXPRS(c, batch, depth, height, width) : TN_EXPRS(c, batch, width, depth), 1, true);
     tn_node *w =
         random_tensor(&m, is_conv ? TN_EXPRS(c, columns, depth, one, one) : TN_EXPRS(c, depth, columns), 1, false);
-    x = through_codes(&m, x, 0x1p-7), w = through_codes(&m, w, 0x1p-7);
+    x = fake_quantized(&m, x, 0x1p-7), w = fake_quantized(&m, w, 0x1p-7);
     tn_window window = {{0},
                         tn_ints_filled(c, 2, between(&m, 1, 2)),
                         TN_INTS(c, 1, 1),
@@ -318,7 +318,7 @@ tn_graph *quantized_graph(tn_ctx *c, uint64_t seed, bool is_symbolic, tensors *i
     tn_node *x = first_input(&m);
     tn_nodes outputs = {0};
     for (int i = 0; i < STEPS; i++) {
-        tn_node *next = steps[draw(&m.seed, TN_COUNT(steps))](&m, through_codes(&m, x, 0x1p-6));
+        tn_node *next = steps[draw(&m.seed, TN_COUNT(steps))](&m, fake_quantized(&m, x, 0x1p-6));
         if (count_of(&m, next->shape) <= MAX_ELEMENTS) x = next;
         if (i == STEPS - 1 || one_in(&m, 3)) TN_PUSH(c, outputs, x);
     }

@@ -129,7 +129,7 @@ static void assert_holds_no_more_than(holdings before) {
 static int64_t nth_refused, refusals_in_a_row;
 static int failures;
 
-/* A life makes what the test needs, and calls this before it turns to the runtime. */
+/* A scenario sets up what it needs, and calls this before it uses the runtime. */
 static void start_refusing(void) {
     requests = 0;
     first_refused = nth_refused;
@@ -155,15 +155,15 @@ static void recover(tn_status status, const tn_error *err) {
         check_outcome(call, &err, TN_OK, "", __FILE__, __LINE__);                                                      \
     } while (0)
 
-/* Lives once for each of the life's requests, with only that one refused, and once with all from then on. */
-static void refuse_each_request(tn_ctx *c, void (*live_range)(tn_ctx *, void *), const void *argument,
+/* Runs a scenario twice for each of its requests: with only that one refused, and with all refused from then on. */
+static void refuse_each_request(tn_ctx *c, void (*scenario)(tn_ctx *, void *), const void *argument,
                                 int least_failures) {
     failures = 0;
     for (int64_t nth = 1, total = 1; nth <= total + 1; nth++) {
         for (int lasts = 0; lasts < 2; lasts++) {
             holdings before = count_holdings();
             nth_refused = nth, refusals_in_a_row = lasts ? INT32_MAX : 1;
-            tn_work_apart(c, live_range, NULL, (void *)argument);
+            tn_work_apart(c, scenario, NULL, (void *)argument);
             last_refused = 0;
             total = tn_imax(total, requests);
             assert_holds_no_more_than(before);
@@ -189,7 +189,7 @@ static void use_static_model(tn_model *model) {
     taken->deleter(taken);
 }
 
-static void live_from_file(tn_ctx *c, void *path) {
+static void run_from_file(tn_ctx *c, void *path) {
     (void)c;
     start_refusing();
     tn_model *model;
@@ -197,7 +197,7 @@ static void live_from_file(tn_ctx *c, void *path) {
     use_static_model(model);
 }
 
-static void live_from_memory(tn_ctx *c, void *path) {
+static void run_from_memory(tn_ctx *c, void *path) {
     tn_bytes file = tn_map_file(c, path);
     start_refusing();
     tn_model *model;
@@ -212,12 +212,12 @@ SANDBOXED(a_static_model_survives_each_refusal) {
     artifact.manifest.arena_bytes = artifact.manifest.scratch_bytes = 1 << 17;
     const char *large = toy_file(c, &artifact);
     setenv("TMPDIR", folder, 1);
-    refuse_each_request(c, live_from_memory, small, 40);
-    refuse_each_request(c, live_from_file, large, 40);
+    refuse_each_request(c, run_from_memory, small, 40);
+    refuse_each_request(c, run_from_file, large, 40);
     assert_int_equal(count_files(folder), 0);
 }
 
-static void live_with_growing_inputs(tn_ctx *c, void *model) {
+static void run_with_growing_inputs(tn_ctx *c, void *model) {
     enum { LONGEST = 20000 }; /* for which the slot, the scratch and the output are all mapped */
     int64_t *picks = TN_NEW(c, int64_t, LONGEST);
     for (int i = 0; i < LONGEST; i++) picks[i] = i % 7;
@@ -236,7 +236,7 @@ static void live_with_growing_inputs(tn_ctx *c, void *model) {
 
 SANDBOXED(a_dynamic_model_survives_each_refusal) {
     tn_artifact artifact = toy_lookup(c);
-    refuse_each_request(c, live_with_growing_inputs, toy_load(c, &artifact), 60);
+    refuse_each_request(c, run_with_growing_inputs, toy_load(c, &artifact), 60);
 }
 
 static void use_tensor(tn_device *device, tn_session *session) {
@@ -247,7 +247,7 @@ static void use_tensor(tn_device *device, tn_session *session) {
     tn_device_tensor_free(tensor);
 }
 
-static void live_on_device(tn_ctx *c, void *device) {
+static void run_on_device(tn_ctx *c, void *device) {
     tn_model *model = mock_model(c, (tn_device_code){0});
     start_refusing();
     tn_session *session;
@@ -259,7 +259,7 @@ static void live_on_device(tn_ctx *c, void *device) {
 }
 
 /* All that the simulator needs is allocated before it runs. */
-static void live_on_simulator(tn_ctx *c, void *device) {
+static void run_on_simulator(tn_ctx *c, void *device) {
     tn_model *model = mock_model(c, (tn_device_code){"vta", "1x4_i8w8a32_7_7_7_7"});
     start_refusing();
     tn_session *session;
@@ -269,7 +269,7 @@ static void live_on_simulator(tn_ctx *c, void *device) {
 }
 
 SANDBOXED(devices_survive_each_refusal) {
-    refuse_each_request(c, live_on_device, mock_device(0), 50);
+    refuse_each_request(c, run_on_device, mock_device(0), 50);
 
     tn_device *simulator;
     refusals_in_a_row = 1;
@@ -280,7 +280,7 @@ SANDBOXED(devices_survive_each_refusal) {
         assert_holds_no_more_than(before);
     }
     assert_ok(tn_device_open("vta", 0, &simulator, &err));
-    refuse_each_request(c, live_on_simulator, simulator, 50);
+    refuse_each_request(c, run_on_simulator, simulator, 50);
 }
 
 /* ---- Growth */

@@ -43,7 +43,7 @@ SANDBOXED(a_parallel_loop_is_not_left_to_one_thread) {
     assert_false(passes(c, calling(c, tn_end_function(c))));
 }
 
-/* The loop's condition comes to differ only at the end of its first turn. */
+/* The loop's condition comes to differ only at the end of its first iteration. */
 static tn_function *barrier_in_a_loop(tn_ctx *c, bool depends_on_thread) {
     tn_begin_function(c);
     tn_grid grid = tn_use_grid(c, tn_index(c, 4), 64);

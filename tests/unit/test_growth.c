@@ -20,17 +20,17 @@ static tn_node *weights(tn_ctx *c, int64_t rows, int64_t columns) {
     return tn_constant(c, TN_F32, shape_of(c, rows, columns), data);
 }
 
-static tn_node *product(tn_ctx *c, tn_node *x) { return tn_matmul(c, x, weights(c, WIDTH, WIDTH)); }
+static tn_node *dense(tn_ctx *c, tn_node *x) { return tn_matmul(c, x, weights(c, WIDTH, WIDTH)); }
 
 static tn_node *deep(tn_ctx *c, tn_node *x, int layers) {
-    for (int i = 0; i < layers; i++) x = tn_map2(c, TN_ADD, x, tn_map1(c, TN_ABS, product(c, x)));
+    for (int i = 0; i < layers; i++) x = tn_map2(c, TN_ADD, x, tn_map1(c, TN_ABS, dense(c, x)));
     return x;
 }
 
 /* Every branch is alive until the sum of them all is known. */
 static tn_node *wide(tn_ctx *c, tn_node *x, int layers) {
     tn_nodes branches = {0};
-    for (int i = 0; i < layers; i++) TN_PUSH(c, branches, product(c, x));
+    for (int i = 0; i < layers; i++) TN_PUSH(c, branches, dense(c, x));
     TN_EACH (branch, branches) x = tn_map2(c, TN_ADD, x, branch);
     TN_EACH (branch, branches) x = tn_map2(c, TN_MAX, x, branch);
     return x;
@@ -38,7 +38,7 @@ static tn_node *wide(tn_ctx *c, tn_node *x, int layers) {
 
 static tn_node *joined(tn_ctx *c, tn_node *x, int layers) {
     tn_nodes parts = {0};
-    for (int i = 0; i < layers; i++) TN_PUSH(c, parts, product(c, x));
+    for (int i = 0; i < layers; i++) TN_PUSH(c, parts, dense(c, x));
     return tn_concat(c, parts, 0);
 }
 

@@ -88,8 +88,8 @@ def case(family, symbol, inputs, stored_as=None):
 
 def op(name, *arrays, **attributes):
     inputs = dict(zip("abcde", arrays, strict=False))
-    home, short = (S.contrib, name[9:]) if name.startswith("_contrib_") else (S, name)
-    function = getattr(S._internal, name, None) or getattr(home, short)
+    module, short = (S.contrib, name[9:]) if name.startswith("_contrib_") else (S, name)
+    function = getattr(S._internal, name, None) or getattr(module, short)
     case(name.removeprefix("_contrib_"), function(*map(S.var, inputs), name="y", **attributes), inputs)
 
 
@@ -378,11 +378,11 @@ def control():
         return [*rows, *states]
 
     def count_up(a, b):
-        def turn(i, total):
+        def iteration(i, total):
             return [total * 2], [i + 1, total + b]
 
-        rows, states = S.contrib.while_loop(lambda i, _: i < 3, turn, [a, b], max_iterations=5)
-        return [S.slice_axis(rows[0], 0, 0, 2), *states]  # the rows after the last turn are undefined
+        rows, states = S.contrib.while_loop(lambda i, _: i < 3, iteration, [a, b], max_iterations=5)
+        return [S.slice_axis(rows[0], 0, 0, 2), *states]  # the rows after the last iteration are undefined
 
     built("foreach", scan, floats(3, 2), floats(2), floats(2))
     for start in 1, -9:
@@ -439,9 +439,9 @@ def detection():
     op("_contrib_MultiBoxDetection", given([[[0, 0], [0.5, 0.5]]]), np.zeros((1, 8), np.float32), halves)
     options = {"scales": (1, 2), "ratios": (0.5, 2), "feature_stride": 8, "rpn_min_size": 5, "output_score": True}
     scores = random.permutation(2 * 8 * 3 * 4).reshape(2, 8, 3, 4).astype(np.float32)
-    codes, info = floats(2, 16, 3, 4) / 4, given([[24, 32, 1], [20, 25, 1.5]])
-    op("_contrib_Proposal", scores[:1], codes[:1], info[1:], rpn_post_nms_top_n=40, threshold=0.3, **options)
-    op("_contrib_MultiProposal", scores, codes, info, rpn_pre_nms_top_n=12, rpn_post_nms_top_n=8, **options)
+    deltas, info = floats(2, 16, 3, 4) / 4, given([[24, 32, 1], [20, 25, 1.5]])
+    op("_contrib_Proposal", scores[:1], deltas[:1], info[1:], rpn_post_nms_top_n=40, threshold=0.3, **options)
+    op("_contrib_MultiProposal", scores, deltas, info, rpn_pre_nms_top_n=12, rpn_post_nms_top_n=8, **options)
 
 
 def numpy_operators():

@@ -177,7 +177,7 @@ def pad_or_clip(x, count):
     return tf.cond(tf.shape(x)[0] > count, lambda: tf.gather(x, tf.range(count)), pad)
 
 
-def detections_in_one_picture(boxes, scores, most=6):
+def detections_in_one_picture(boxes, scores, max_boxes=6):
     """As the API's multiclass_non_max_suppression: filter, clip and suppress each class, then sort them all."""
     found = []
     for label, column in enumerate(tf.unstack(scores, axis=1)):
@@ -193,8 +193,8 @@ def detections_in_one_picture(boxes, scores, most=6):
     count = tf.shape(fields[0])[0]
     with tf.control_dependencies([tf.Assert(tf.equal(count, tf.size(fields[1])), ["Incorrect field size", count])]):
         order = tf.math.top_k(fields[1], count).indices
-    best = tf.range(tf.minimum(most, count))
-    return [*(pad_or_clip(tf.gather(tf.gather(field, order), best), most) for field in fields), tf.size(best)]
+    best = tf.range(tf.minimum(max_boxes, count))
+    return [*(pad_or_clip(tf.gather(tf.gather(field, order), best), max_boxes) for field in fields), tf.size(best)]
 
 
 @case
@@ -208,11 +208,11 @@ def detector(g):
         tf.compat.v1.nn.fused_batch_norm(x, [1.0] * 4, [0.0] * 4, [0.0] * 4, [2.0] * 4, is_training=False)[0]
     )
     batch = tf.shape(x)[0]
-    codes = tf.reshape(tf.nn.conv2d(x, g.random(1, 1, 4, 4), 1, "SAME"), [batch, 16, 4])
+    deltas = tf.reshape(tf.nn.conv2d(x, g.random(1, 1, 4, 4), 1, "SAME"), [batch, 16, 4])
     logits = tf.reshape(tf.nn.conv2d(x, g.random(1, 1, 4, 3), 1, "SAME"), [batch, 16, 3])
     columns, rows = tf.meshgrid(*[(tf.range(4.0) + 0.5) / 4] * 2)
-    centres = tf.reshape(tf.stack([rows, columns], -1), [-1, 2]) + codes[..., :2] / 10 * 0.5
-    sizes = tf.exp(codes[..., 2:] / 5) * 0.5
+    centres = tf.reshape(tf.stack([rows, columns], -1), [-1, 2]) + deltas[..., :2] / 10 * 0.5
+    sizes = tf.exp(deltas[..., 2:] / 5) * 0.5
     boxes, scores = (
         tf.concat([centres - sizes / 2, centres + sizes / 2], -1),
         tf.sigmoid(tf.slice(logits, [0, 0, 1], [-1] * 3)),

@@ -282,7 +282,7 @@ def scans_and_ranks(g):
 @case
 def matrices(g):
     a, b, batch = g.floats(3, 3), g.floats(3, 3), g.floats(2, 3, 4)
-    products = [tf.matmul(a, b, left, right) for left in (False, True) for right in (False, True)]
+    matmuls = [tf.matmul(a, b, left, right) for left in (False, True) for right in (False, True)]
     batched = each("BatchMatMul BatchMatMulV2", batch, batch, adj_y=True), raw.BatchMatMulV2(x=batch, y=a, adj_x=True)
     small = g.given([[100, -100], [50, 127]], dtype=np.int8)
     sums = tf.einsum("bij,ki->bjk", batch, a), tf.einsum("...ii->...", a), tf.tensordot(batch, a, [[1], [0]])
@@ -295,7 +295,7 @@ def matrices(g):
     second = each("MatrixDiagV2", a, 0, -1, -1, 0.0), each("MatrixDiagPartV2", a, 0, 0.0)
     bands = tf.linalg.band_part(batch, -1, 0), tf.linalg.band_part(batch, 1, g.given(2)), tf.linalg.set_diag(a, b[0])
     return (
-        products,
+        matmuls,
         batched,
         tf.matmul(small, small, output_type=tf.int32),
         sums,
@@ -474,12 +474,12 @@ def random_boxes(g, *shape):
 def suppression(g):
     boxes = g.given(random_boxes(g, 20), random_boxes(g, 7), np.zeros((0, 4)))
     scores = g.given(abs(g.random(20)) / 2, [0.5, 0.5, 0.25, -1, 0.5, 0.25, -np.inf], np.zeros(0))
-    most = g.given(6, 10)
+    max_boxes = g.given(6, 10)
     plain = (
-        each("NonMaxSuppression", boxes, scores, most, iou_threshold=0.4),
+        each("NonMaxSuppression", boxes, scores, max_boxes, iou_threshold=0.4),
         each("NonMaxSuppressionV2", boxes, scores, 99, 0.6),
     )
-    operands = boxes, scores, most, 0.45, 0.25
+    operands = boxes, scores, max_boxes, 0.45, 0.25
     padded = [each("NonMaxSuppressionV4", *operands, pad_to_max_output_size=pads) for pads in (False, True)]
     soft = [
         each("NonMaxSuppressionV5", *operands, sigma, pad_to_max_output_size=sigma > 0.3) for sigma in (0.0, 0.25, 0.5)
@@ -518,10 +518,10 @@ def fake_quantization(g):
 @case
 def stored_as_integers(g):
     values = {tf.quint8: [[0, 1, 128], [200, 254, 255]], tf.qint8: [[-128, -1, 0], [1, 100, 127]]}
-    codes = [tf.constant(np.array(rows, dtype.as_numpy_dtype), dtype) for dtype, rows in values.items()]
+    quantized = [tf.constant(np.array(rows, dtype.as_numpy_dtype), dtype) for dtype, rows in values.items()]
     modes = "MIN_COMBINED", "MIN_FIRST", "SCALED"
-    whole = [each("Dequantize", x, g.given(-1.3), 0.9, mode=mode) for x in codes for mode in modes]
-    return whole, each("Dequantize", codes[1], [-1.0, -3.0], [2.0, 1.0], mode="SCALED", axis=0, narrow_range=True)
+    whole = [each("Dequantize", x, g.given(-1.3), 0.9, mode=mode) for x in quantized for mode in modes]
+    return whole, each("Dequantize", quantized[1], [-1.0, -3.0], [2.0, 1.0], mode="SCALED", axis=0, narrow_range=True)
 
 
 @case

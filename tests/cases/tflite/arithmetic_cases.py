@@ -1,7 +1,7 @@
 """Elementwise operators, conversions, reductions and norms."""
 
 import numpy as np
-from random_model import BYTES, CODES, case
+from random_model import BYTES, QUANTIZED, case
 from tflite_writer import RELU, RELU6, RELU_N1_TO_1, TYPES, Tensor, ints
 
 COMPARISONS = ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]
@@ -24,25 +24,25 @@ def unary_float32(m):
     m.op("FAKE_QUANT", x, min=-2.1, max=2.9, bits=5)
 
 
-@case(*CODES)
+@case(*QUANTIZED)
 def unary(m, dtype):
     for reach in [1.0, 9.0]:
-        x = m.every_code(dtype, reach)
+        x = m.every_value(dtype, reach)
         step, zero_point = (2**-15, 0) if dtype == "int16" else (2**-8, int(np.iinfo(dtype).min))
         m.op("LOGISTIC", x, to=(dtype, (step, zero_point)))
         m.op("TANH", x, to=(dtype, (2**-15, 0) if dtype == "int16" else (2**-7, zero_point + 128)))
-        m.op("LEAKY_RELU", x, to=m.coding(dtype, reach), alpha=0.3)
+        m.op("LEAKY_RELU", x, to=m.quantization(dtype, reach), alpha=0.3)
         if dtype != "int16":
-            m.op("HARD_SWISH", x, to=m.coding(dtype, reach))
-            m.op("GELU", x, to=m.coding(dtype, reach), approximate=reach > 1)
+            m.op("HARD_SWISH", x, to=m.quantization(dtype, reach))
+            m.op("GELU", x, to=m.quantization(dtype, reach), approximate=reach > 1)
     for kind in RELUS[:2] if dtype == "int16" else [*RELUS, "RELU_0_TO_1"]:
-        m.op(kind, x, to=m.coding(dtype, 7))
+        m.op(kind, x, to=m.quantization(dtype, 7))
     m.op("RELU", x)
     if dtype != "uint8":
-        m.op("ABS", x, to=m.coding(dtype, 9))
-        m.op("EXP", m.every_code(dtype), to=m.coding(dtype, 20))
+        m.op("ABS", x, to=m.quantization(dtype, 9))
+        m.op("EXP", m.every_value(dtype), to=m.quantization(dtype, 20))
     if dtype == "int8":
-        m.op("RSQRT", m.input(np.arange(-128, 128).astype(dtype), (0.02, -128)), to=m.coding(dtype, 4))
+        m.op("RSQRT", m.input(np.arange(-128, 128).astype(dtype), (0.02, -128)), to=m.quantization(dtype, 4))
     if dtype == "int16":
         powers_of_2 = m.input(m.array(dtype, 64), (2**-12, 0))
         m.op("LOGISTIC", powers_of_2, to=(dtype, (2**-15, 0)))
@@ -78,13 +78,13 @@ def binary(m, dtype):
         m.op("SIGN", a)
 
 
-@case(*CODES)
+@case(*QUANTIZED)
 def binary_codes(m, dtype):
     a, b, row = m.data(dtype, 4, 24), m.data(dtype, 4, 24, reach=1), m.data(dtype, 24, reach=5)
     for kind in ["ADD", "SUB", "MUL"]:
-        m.op(kind, a, b, to=m.coding(dtype, 4))
-        m.op(kind, a, row, to=m.coding(dtype, 8), activation=RELU6)
-    m.op("MAXIMUM", a, m.input(m.array(dtype, 24), a.coding))
+        m.op(kind, a, b, to=m.quantization(dtype, 4))
+        m.op(kind, a, row, to=m.quantization(dtype, 8), activation=RELU6)
+    m.op("MAXIMUM", a, m.input(m.array(dtype, 24), a.quantization))
     if dtype == "int16":
         coarse, fine = m.input(m.array(dtype, 64), (2**-12, 0)), m.input(m.array(dtype, 64), (2**-15, 0))
         for kind in ["ADD", "SUB"]:
@@ -93,13 +93,13 @@ def binary_codes(m, dtype):
         return
     for kind in COMPARISONS:
         m.op(kind, a, row, to="bool")
-    m.op("PRELU", a, m.constant(m.array(dtype, 24), m.coding(dtype, 1)[1]), to=m.coding(dtype))
+    m.op("PRELU", a, m.constant(m.array(dtype, 24), m.quantization(dtype, 1)[1]), to=m.quantization(dtype))
     if dtype == "int8":
-        m.op("SQUARED_DIFFERENCE", a, row, to=m.coding(dtype, 40))
+        m.op("SQUARED_DIFFERENCE", a, row, to=m.quantization(dtype, 40))
     else:
         divisors = m.array(dtype, 4, 24)
         divisors[divisors == 120] = 121
-        m.op("DIV", a, m.input(divisors, (0.02, 120)), to=m.coding(dtype))
+        m.op("DIV", a, m.input(divisors, (0.02, 120)), to=m.quantization(dtype))
 
 
 @case()
@@ -129,12 +129,12 @@ def conversions(m):
     m.op("BITCAST", m.data("int32", 3), to="uint8")
     m.op("BITCAST", m.input(m.array("int16", 3, 2)), to="uint32")
     ties = m.input(np.float32([*np.arange(-9, 10) / 4, 0.24999999, -0.24999999, 500, -500]))
-    for dtype in CODES:
+    for dtype in QUANTIZED:
         m.op("QUANTIZE", ties, to=(dtype, (0.5, 0 if dtype == "int16" else 3)))
-        m.op("QUANTIZE", x, to=m.coding(dtype, 2))
+        m.op("QUANTIZE", x, to=m.quantization(dtype, 2))
         m.op("DEQUANTIZE", m.data(dtype, 12), to="float32")
     for source, target in [(a, b) for a in BYTES for b in BYTES] + [("int16", "int8"), ("int16", "int16")]:
-        m.op("QUANTIZE", m.data(source, 48), to=m.coding(target))
+        m.op("QUANTIZE", m.data(source, 48), to=m.quantization(target))
     m.op("QUANTIZE", m.input(m.array("uint8", 16), (0.1, 130)), to=("int8", (0.1, 2)))
     m.op("ADD", x, m.op("DEQUANTIZE", m.array("float16", 12), to="float32"))
     m.op("DEQUANTIZE", m.weights("int8", 2, 3, 4, axis=1), to="float32")
@@ -157,22 +157,22 @@ def sparse_weights(m):
         m.op("ADD", x, dense if dtype == "float32" else m.op("DEQUANTIZE", dense, to="float32"))
 
 
-@case("float32", "int32", *CODES)
+@case("float32", "int32", *QUANTIZED)
 def reductions(m, dtype):
     x = m.data(dtype, 2, 5, 7, 6)
     for axes, keep in [([1, 2], True), ([1, 2], False), ([-1], False), ([0, 2, 0], True), ([0, 1, 2, 3], False)]:
-        m.op("MEAN", x, axes, to=m.coding(dtype, 1), keep_dims=keep)
+        m.op("MEAN", x, axes, to=m.quantization(dtype, 1), keep_dims=keep)
     m.op("MEAN", x, [2, 1], keep_dims=True)
     if dtype not in ["int8", "int16"]:
-        m.op("SUM", x, [1, 3], to=m.coding(dtype, 30))
+        m.op("SUM", x, [1, 3], to=m.quantization(dtype, 30))
     m.op("REDUCE_MAX", x, [1, 2], keep_dims=True)
     m.op("REDUCE_MIN", x, [0, 3])
-    tied = m.input(m.random.integers(0, 4, (3, 9)).astype(dtype), x.coding)
+    tied = m.input(m.random.integers(0, 4, (3, 9)).astype(dtype), x.quantization)
     m.op("TOPK_V2", tied, 4, to=[tied, "int32"])
     if dtype != "int16":
         m.op("ARG_MAX", tied, [1], to="int32", output_type=TYPES.index("int32"))
         m.op("ARG_MIN", tied, [0], to="int64", output_type=TYPES.index("int64"))
-    if dtype in CODES:
+    if dtype in QUANTIZED:
         return
     small = m.data(dtype, 4, 3)
     m.op("REDUCE_PROD", small, [1])
@@ -182,7 +182,7 @@ def reductions(m, dtype):
     m.op("UNSORTED_SEGMENT_SUM", small, m.input(ints([3, -1, 0, 3])), 5)
 
 
-@case("float32", *CODES)
+@case("float32", *QUANTIZED)
 def norms(m, dtype):
     low = 0 if dtype == "float32" else int(np.iinfo(dtype).min)
     shares = {"float32": None, "int16": (2**-15, 0)}.get(dtype, (2**-8, low))
@@ -206,7 +206,7 @@ def without_reference(m):
     x = m.data("float32", 4, 3)
     for kind in ["CEIL", "COS", "ELU", "ROUND"]:
         m.op(kind, m.input(np.float32([-2.5, -1.5, -0.3, 0, 0.5, 1.5, 2.7])))
-    m.op("ELU", m.every_code("int8"), to=m.coding("int8"))
+    m.op("ELU", m.every_value("int8"), to=m.quantization("int8"))
     for exclusive in [False, True]:
         m.op("CUMSUM", x, 0, exclusive=exclusive)
         m.op("CUMSUM", m.data("int32", 2, 5), -1, exclusive=exclusive, reverse=True)

@@ -6,16 +6,16 @@ from random_model import case
 BOXES, CLASSES = 30, 4
 
 
-def post_process(m, inputs, regular, per_box=1, most=8, threshold=0.25, classes=CLASSES, **more):
+def post_process(m, inputs, regular, per_box=1, max_boxes=8, threshold=0.25, classes=CLASSES, **more):
     options = {"y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 4.0, "nms_iou_threshold": 0.4, **more}
-    options |= {"max_detections": most, "max_classes_per_detection": per_box, "num_classes": classes}
+    options |= {"max_detections": max_boxes, "max_classes_per_detection": per_box, "num_classes": classes}
     options |= {"nms_score_threshold": threshold, "use_regular_nms": regular}
     outputs = m.op("TFLite_Detection_PostProcess", *inputs, to=["float32"] * 4, **options)
 
     def clear(results):
         written = int(results[outputs[3].name][0]) * per_box
         for output in outputs[:3]:
-            results[output.name][:, most if regular else written :] = 0
+            results[output.name][:, max_boxes if regular else written :] = 0
 
     m.clearings.append(clear)
 
@@ -33,17 +33,17 @@ def ssd_inputs(m, dtype, scores):
 def detections(m, dtype):
     distinct = ssd_inputs(m, dtype, m.random.permutation(256)[: BOXES * 5].reshape(1, BOXES, 5))
     post_process(m, distinct, regular=False)
-    post_process(m, distinct, regular=False, per_box=2, most=40, threshold=0.8)
+    post_process(m, distinct, regular=False, per_box=2, max_boxes=40, threshold=0.8)
     post_process(m, distinct, regular=False, classes=5)
     post_process(m, distinct, regular=True)
-    post_process(m, distinct, regular=True, most=12, detections_per_class=2)
+    post_process(m, distinct, regular=True, max_boxes=12, detections_per_class=2)
 
 
 @case("fast", "regular")
 def tied_and_absent_detections(m, mode):
     tied = ssd_inputs(m, "uint8", m.random.integers(0, 3, (1, BOXES, 5)) * 64)
-    post_process(m, tied, mode == "regular", most=20)
-    post_process(m, tied, mode == "regular", most=50, threshold=0.5)  # exactly the best score
+    post_process(m, tied, mode == "regular", max_boxes=20)
+    post_process(m, tied, mode == "regular", max_boxes=50, threshold=0.5)  # exactly the best score
     post_process(m, tied, mode == "regular", threshold=0.6)
 
 
@@ -53,8 +53,8 @@ def suppression(m):
     centres, sizes = m.random.integers(0, 12, (BOXES, 2)), m.random.choice([-9, -6, -4, 3, 5, 8], (BOXES, 2))
     boxes = m.input(np.float32(np.concatenate([centres, centres + sizes], 1)))
     scores = m.input(np.float32(m.random.permutation(BOXES) / 32))
-    for most, threshold in [(6, 0.0), (40, 0.25), (3, 2.0), (0, 0.0)]:
-        m.op("NON_MAX_SUPPRESSION_V4", boxes, scores, most, 0.25, threshold, to=["int32"] * 2)
+    for max_boxes, threshold in [(6, 0.0), (40, 0.25), (3, 2.0), (0, 0.0)]:
+        m.op("NON_MAX_SUPPRESSION_V4", boxes, scores, max_boxes, 0.25, threshold, to=["int32"] * 2)
     for sigma in [0.0, 0.5]:
         m.op("NON_MAX_SUPPRESSION_V5", boxes, scores, 25, 0.5, 0.125, sigma, to=["int32", "float32", "int32"])
     halves = m.input(np.float32([[0, 0, 2, 2], [0, 0, 2, 1]]))  # they overlap by exactly the threshold

@@ -18,7 +18,7 @@ def shapes(m, dtype):
     m.op("TRANSPOSE", x, [2, 0, 1])
     m.op("SHAPE", x, to="int64", output_type=TYPES.index("int64"))
     m.op("RANK", x, to="int32")
-    m.op("CONCATENATION", x, m.input(m.array(dtype, 2, 1, 4), x.coding), x, axis=-2)
+    m.op("CONCATENATION", x, m.input(m.array(dtype, 2, 1, 4), x.quantization), x, axis=-2)
     m.op("PACK", x, x, count=2, axis=-1)
     m.op("UNPACK", x, to=[x] * 3, count=3, axis=1)
     m.op("SPLIT", 2, x, to=[x] * 2, count=2)
@@ -49,7 +49,7 @@ def making(m):
     m.op("SPARSE_TO_DENSE", m.input(ints([[0, 1], [2, 0]])), [3, 2], m.data("float32", 2), -1.0, to="float32")
     m.op("SPARSE_TO_DENSE", m.input(ints([1, 3])), [5], [9, 8], 0)
     parts = [m.data("uint8", 2, 16), m.data("uint8", 1, 16, reach=1)]
-    m.op("CONCATENATION", *parts, to=m.coding("uint8"), axis=0)
+    m.op("CONCATENATION", *parts, to=m.quantization("uint8"), axis=0)
 
 
 @case("float32", "uint8")
@@ -64,7 +64,7 @@ def slices(m, dtype):
     m.op("STRIDED_SLICE", x, [2], [1], [1])
     small = m.data(dtype, 2, 3)
     m.op("PAD", small, [[1, 0], [2, 1]])
-    m.op("PADV2", small, [[0, 1], [1, 0]], m.constant(m.array(dtype, 1), small.coding))
+    m.op("PADV2", small, [[0, 1], [1, 0]], m.constant(m.array(dtype, 1), small.quantization))
     m.op("MIRROR_PAD", small, [[1, 1], [2, 0]])
     m.op("MIRROR_PAD", small, [[2, 1], [0, 3]], symmetric=True)
     m.op("REVERSE_V2", small, [1])

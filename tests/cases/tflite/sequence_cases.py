@@ -32,7 +32,7 @@ def lstm_states(m, kind, outputs=None):
         return [m.variable("float32", (BATCH, outputs or CELLS)), m.variable("float32", (BATCH, CELLS))]
     memory = (2.0 ** -int(m.random.integers(9, 14)), 0)
     return [
-        m.variable(kind, (BATCH, outputs or CELLS), m.coding(kind, 1)[1]),
+        m.variable(kind, (BATCH, outputs or CELLS), m.quantization(kind, 1)[1]),
         m.variable("int16", (BATCH, CELLS), memory),
     ]
 
@@ -45,10 +45,10 @@ def lstm(m, kind, operator, x, norms=False, states=None, options=None, **form):
         gain = m.constant(m.array("int16", CELLS), (2**-15, 0)) if kind == "int8" else m.weights("float32", CELLS)
         gains.append(weights and gain)
     if kind == "int8":
-        codings = [m.coding("int16", 12) for _ in range(4)] + [
-            m.coding(kind, 1) if form.get("outputs") else (kind, states[0].coding)
+        quantizations = [m.quantization("int16", 12) for _ in range(4)] + [
+            m.quantization(kind, 1) if form.get("outputs") else (kind, states[0].quantization)
         ]
-        intermediates = [m.add(Tensor(*coding, (0,)), "intermediate") for coding in codings]
+        intermediates = [m.add(Tensor(*quantization, (0,)), "intermediate") for quantization in quantizations]
     options = {"activation": TANH, **(options or {})}
     m.op(operator, x, *operands, *states, *gains, to=states[0], intermediates=intermediates, **options)
     return states
@@ -108,8 +108,8 @@ def rnns(m, kind):
 def svdf(m, kind):
     features, rank, memory = m.weights(kind, 6, INPUTS), 2, 3
     if kind == "int8":
-        ages = m.constant(m.array("int16", 6, memory) // 8, m.coding("int16", 8)[1])
-        state = m.variable("int16", (BATCH, 6 * memory), m.coding("int16", 8)[1])
+        ages = m.constant(m.array("int16", 6, memory) // 8, m.quantization("int16", 8)[1])
+        state = m.variable("int16", (BATCH, 6 * memory), m.quantization("int16", 8)[1])
         bias = m.random.integers(-(2**23), 2**23, 3).astype("int32")
     else:
         ages, state, bias = (
@@ -119,7 +119,7 @@ def svdf(m, kind):
         )
     for _ in range(4):
         x = m.data(kind if kind == "int8" else "float32", BATCH, INPUTS)
-        m.op("SVDF", x, features, ages, bias, state, to=m.coding(x.dtype, 6), rank=rank, activation=RELU)
+        m.op("SVDF", x, features, ages, bias, state, to=m.quantization(x.dtype, 6), rank=rank, activation=RELU)
 
 
 def counted_loop(m, limit, x, step, *others):
@@ -128,8 +128,8 @@ def counted_loop(m, limit, x, step, *others):
     condition, condition_index = m.subgraph(*carried)
     condition.op("LESS", *condition.inputs[:2], to="bool")
     body, body_index = m.subgraph(*carried)
-    turn, most, *rest = body.inputs
-    body.outputs = [body.op("ADD", turn, 1), most, step(body, turn, *rest), *rest[1:]]
+    iteration, trip_count, *rest = body.inputs
+    body.outputs = [body.op("ADD", iteration, 1), trip_count, step(body, iteration, *rest), *rest[1:]]
     results = m.op("WHILE", *carried, to=carried, condition=condition_index, body=body_index)
     m.unread = [tensor for tensor in m.unread if tensor.dtype != "resource"]
     return results[2]
@@ -145,11 +145,11 @@ def control_flow(m):
     branches = {"to": x, "then": then_index, "otherwise": otherwise_index}
     for condition in [m.input([True]), m.input([False]), np.array([False])]:
         m.op("IF", condition, x, **branches)
-    for turns in [0, 4]:
-        counted_loop(m, m.input(ints(turns)), x, lambda g, turn, y: g.op("ADD", g.op("TANH", y), y))
+    for iterations in [0, 4]:
+        counted_loop(m, m.input(ints(iterations)), x, lambda g, iteration, y: g.op("ADD", g.op("TANH", y), y))
 
-    def grow(g, turn, y):
-        return g.op("IF", g.op("LESS", turn, 2, to="bool"), y, **branches)
+    def grow(g, iteration, y):
+        return g.op("IF", g.op("LESS", iteration, 2, to="bool"), y, **branches)
 
     counted_loop(m, m.input(ints(3)), x, grow)
 
@@ -170,7 +170,7 @@ def resource_variables(m):
         m.op("ASSIGN_VARIABLE", history, m.op("SLICE", joined, [1], [3]), to=[])
         m.op("NEG", joined)
 
-    def scale(g, turn, y, gain):
+    def scale(g, iteration, y, gain):
         return g.op("MUL", y, g.op("READ_VARIABLE", gain, to="float32"))
 
     counted_loop(m, m.input(ints(3)), x, scale, handle(m, "gain"))

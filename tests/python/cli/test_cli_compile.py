@@ -11,7 +11,7 @@ X, W = random_floats(4, 16, seed=1), random_floats(16, 8, seed=2)
 
 
 def dense_model(weights=W, batch=4):
-    nodes = [node("MatMul", "input w", "product"), node("Relu", "product", "y")]
+    nodes = [node("MatMul", "input w", "matmul"), node("Relu", "matmul", "y")]
     return make_model(nodes, {"input": (np.float32, [batch, 16])}, ["y"], {"w": weights})
 
 

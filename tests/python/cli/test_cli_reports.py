@@ -22,8 +22,8 @@ exec cc "$@"
 def network(batch=4, outputs=("y",)):
     nodes = [
         node("MatMul", "x w1", "first", name="layer1"),
-        node("MatMul", "first w2", "product", name="layer2"),
-        node("Add", "product shift", "second", name="shift2"),
+        node("MatMul", "first w2", "matmul", name="layer2"),
+        node("Add", "matmul shift", "second", name="shift2"),
         node("MatMul", "second w3", "y", name="layer3"),
     ]
     return make_model(nodes, {"x": (np.float32, [batch, 16])}, outputs, WEIGHTS | {"shift": np.float32(1.5)})

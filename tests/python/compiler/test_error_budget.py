@@ -127,7 +127,7 @@ def test_rows_get_their_own_scales_and_stay_apart(target):
     np.testing.assert_array_equal(np.delete(poisoned, [2, 3, 4], 0), np.delete(clean, [2, 3, 4], 0))
 
 
-def test_matmuls_with_floats_between_them_get_room_for_other_inputs():
+def test_matmuls_with_floats_between_them_get_headroom_for_other_inputs():
     """One scale is within the budget on the samples, but would clip inputs that are larger."""
     x = random_floats(64, 32) * np.float32([7] + [1] * 31)
     w, v = random_floats(32, 32, seed=1) / np.float32([[7]] + [[1]] * 31), random_floats(32, 32, seed=2)
@@ -320,10 +320,10 @@ def test_detections_are_judged_by_their_boxes_and_scores():
         node("MatMul", "x v", "logits", name="scores"),
         node("Sigmoid", "logits", "p"),
         node("Transpose", "p", "scores", perm=[0, 2, 1]),
-        node("NonMaxSuppression", "boxes scores most overlap least", "y"),
+        node("NonMaxSuppression", "boxes scores max_boxes overlap least", "y"),
     ]
     constants = {"w": random_floats(16, 4) / 4, "v": random_floats(16, 1, seed=1), "corners": np.float32([0, 0, 5, 5])}
-    constants |= {"most": np.array([100]), "overlap": np.float32([0.5]), "least": np.float32([0.5])}
+    constants |= {"max_boxes": np.array([100]), "overlap": np.float32([0.5]), "least": np.float32([0.5])}
     x = random_floats(8, 200, 16, seed=2)
     model = model_of(nodes, x, constants)
     built = quantize(model, x)

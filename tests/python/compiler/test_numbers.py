@@ -80,7 +80,7 @@ def test_every_value_converts_as_it_does_elsewhere(name, target):
 @pytest.mark.parametrize(
     "name", [name if name in ("float16", "posit8") else pytest.param(name, marks=full) for name in SMALL]
 )
-def test_weights_are_stored_as_the_types_own_codes(name, tmp_path):
+def test_weights_are_stored_as_the_types_own_bits(name, tmp_path):
     weights = every_value(name)
     weights = weights[np.isfinite(weights)]
     model = make_model([node("Mul", "x w", "y")], {"x": weights}, ["y"], {"w": weights})
@@ -172,20 +172,20 @@ def test_a_mask_stays_a_mask():
 
 
 @pytest.mark.parametrize(("name", "want"), [("bfloat16", [1, 4]), (LOG8, [1, 2])], ids=["bfloat16", "log8"])
-def test_each_turn_of_a_loop_rounds(name, want):
+def test_each_iteration_of_a_loop_rounds(name, want):
     x = np.array([1, 2], np.float32)
     step = make_model(
         [node("Identity", "go", "on"), node("Add", "sum small", "next"), node("Neg", "sum", "each")],
-        {"turn": (np.int64, []), "go": (bool, []), "sum": x},
+        {"iteration": (np.int64, []), "go": (bool, []), "sum": x},
         {"on": (bool, []), "next": x, "each": x},
         {"small": np.array([2**-9, 2**-3], np.float32)},
     ).graph
     model = make_model(
-        [node("Loop", "turns - x", "y z", body=step)],
-        {"x": x, "turns": (np.int64, [])},
+        [node("Loop", "iterations - x", "y z", body=step)],
+        {"x": x, "iterations": (np.int64, [])},
         {"y": x, "z": (np.float32, [None, 2])},
     )
-    inputs = {"x": x, "turns": np.array(16)}
+    inputs = {"x": x, "iterations": np.array(16)}
     assert run_onnxruntime(model, inputs)["y"].tolist() == [1 + 2**-5, 4]
     assert run(model, inputs, dtype=name)["y"].tolist() == want
 
@@ -193,7 +193,7 @@ def test_each_turn_of_a_loop_rounds(name, want):
 @pytest.mark.parametrize("name", ["float16", "posit16"])
 def test_every_kind_of_layer_stays_near_float(name):
     model, inputs = every_template()
-    inputs["x"] = rounded(inputs["x"], name)  # one output is its codes, which must match
+    inputs["x"] = rounded(inputs["x"], name)  # one output is its encoded bits, which must match
     assert_outputs_close(run(model, inputs, dtype=name), run_onnxruntime(model, inputs), 0.01)
 
 

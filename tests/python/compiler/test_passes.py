@@ -120,7 +120,7 @@ def test_a_pointwise_convolution_feeds_a_depthwise_one_in_cache(tenon):
 def test_a_qdq_convolution_runs_in_integers(tenon):
     nodes = [
         node("DequantizeLinear", "x step zero", "a"),
-        node("DequantizeLinear", "codes steps", "w", axis=0),
+        node("DequantizeLinear", "quantized steps", "w", axis=0),
         node("Conv", "a w", "b", pads=[1, 1, 1, 1]),
         node("QuantizeLinear", "b one zero", "y"),
     ]
@@ -129,7 +129,7 @@ def test_a_qdq_convolution_runs_in_integers(tenon):
         "step": F(1 / 64),
         "one": F(1),
         "zero": np.uint8(120),
-        "codes": rng.integers(-128, 128, (20, 6, 3, 3), np.int8),
+        "quantized": rng.integers(-128, 128, (20, 6, 3, 3), np.int8),
         "steps": (2.0 ** rng.integers(-7, -3, 20)).astype(F),
     }
     assert kernels(tenon, nodes, {"x": rng.integers(0, 256, (1, 6, 7, 7), np.uint8)}, constants) == ["integer conv"]

@@ -28,7 +28,7 @@ def dense(weights, rows="n"):
 
 
 def network():
-    """It has every kind of layer that works on codes."""
+    """It has every kind of layer that works on quantized values."""
     nodes = [
         node("Conv", "x w1", "a", name="stem", pads=[1, 1, 1, 1]),
         node("BatchNormalization", "a gain shift shift gain", "b", name="norm"),
@@ -72,7 +72,7 @@ def test_the_arithmetic_is_per_channel_and_affine():
     assert np.all(np.abs(got - want) <= 1e-5 * np.abs(want).max(0))
 
 
-def test_tensors_between_layers_are_codes():
+def test_tensors_between_layers_are_quantized():
     w, x, identity = random_floats(20, 6), random_floats(50, 20, seed=1), np.eye(6, dtype=np.float32)
     nodes = [node("MatMul", "x w", "a"), node("Relu", "a", "b"), node("MatMul", "b v", "y")]
     model = make_model(nodes, {"x": x}, ["y"], {"w": w, "v": identity})
@@ -144,7 +144,7 @@ def test_named_layers_stay_float():
 
 
 def test_sensitive_layers_stay_float(tenon):
-    """The first layer ignores the one huge feature, which leaves the others no codes."""
+    """The first layer ignores the one huge feature, which leaves the others no quantization levels."""
     x, w, v = random_floats(100, 8), random_floats(8, 8, seed=1), random_floats(8, 8, seed=2)
     x[:, 0] *= 300
     w[0] = 0

@@ -53,11 +53,11 @@ def test_a_long_loop_body_runs_from_a_table_inside_another(tenon):
         return [node("MatMul", [a, "w"], [b]) for a, b in pairwise(names)]
 
     x, flag = random_floats(2, 8), (bool, ())
-    inputs = [value_info("turn", (np.int64, ())), value_info("go", flag), value_info("h", x)]
+    inputs = [value_info("iteration", (np.int64, ())), value_info("go", flag), value_info("h", x)]
     body = helper.make_graph(layers("a", "h", 1001), "body", inputs, [value_info("go", flag), value_info("a1000", x)])
-    nodes = [node("Loop", "turns - x", "y", body=body), *layers("b", "y", 1002)]
+    nodes = [node("Loop", "iterations - x", "y", body=body), *layers("b", "y", 1002)]
     rotation = np.roll(np.eye(8, dtype=np.float32), 1, 1)
-    model = make_model(nodes, {"x": x}, {"b1001": x}, {"w": rotation, "turns": np.int64(3)})
+    model = make_model(nodes, {"x": x}, {"b1001": x}, {"w": rotation, "iterations": np.int64(3)})
     np.testing.assert_array_equal(tenon.run(model, {"x": x})["b1001"], np.roll(x, 3 * 1001 + 1002, 1))
 
 

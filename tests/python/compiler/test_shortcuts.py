@@ -8,7 +8,7 @@ F = np.float32
 
 
 def run(tenon, nodes, inputs, constants):
-    """Gives the result, and the kind of the product's kernel."""
+    """Gives the result, and the kind of the GEMM's kernel."""
     result = tenon.run(make_model(nodes, inputs, ["y"], constants), inputs)["y"]
     report = tenon.json("profile", "model.onnx", "-i", save_arrays(tenon.folder / "in.npz", inputs), "--runs", 1)
     return result, max(report["kernels"], key=lambda kernel: kernel["flops"])["kind"]

@@ -34,7 +34,7 @@ os.execvp("cc", ["cc", *sys.argv[1:]])
 """
 
 
-def product(name="dense", rows=1):
+def matmul_model(name="dense", rows=1):
     constants = {"w": random_floats(8, 32)}
     return make_model([node("MatMul", "x w", "y", name=name)], {"x": (np.float32, [rows, 8])}, ["y"], constants)
 
@@ -50,7 +50,7 @@ def rigged(tenon):
     compiler = tenon.folder / "compiler.py"
     compiler.write_text(RIGGED_COMPILER)
     tenon.env["CC"] = f"'{sys.executable}' -S '{compiler}'"
-    tenon.save(product())
+    tenon.save(matmul_model())
     return tenon
 
 
@@ -91,8 +91,8 @@ def test_a_winner_is_kept_and_a_wrong_candidate_is_not(rigged):
     assert (report["kept"], report["candidates"], verdicts(rigged).count("kept")) == (1, len(found), 1)
     assert len({json.dumps(record["knobs"]) for record in found}) == len(found)
     assert "dense" not in (rigged.folder / "records").read_text()
-    assert kinds(rigged, product("another name"), "--tuning", "records") == ["tuned matmul"]
-    assert_outputs_close(rigged.run(product(), X, "--tuning", "records"), run_onnxruntime(product(), X))
+    assert kinds(rigged, matmul_model("another name"), "--tuning", "records") == ["tuned matmul"]
+    assert_outputs_close(rigged.run(matmul_model(), X, "--tuning", "records"), run_onnxruntime(matmul_model(), X))
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_it_tunes_on_a_server(rigged, farm):
     server = farm.server()
     assert rigged.json(*TO_THE_END, *server.flags)["kept"] == 1
     assert len(list(server.uploads.iterdir())) >= 3  # the model, a trial, and the model again
-    assert kinds(rigged, product(), "--tuning", "records", *server.flags) == ["tuned matmul"]
+    assert kinds(rigged, matmul_model(), "--tuning", "records", *server.flags) == ["tuned matmul"]
 
 
 @pytest.mark.full
@@ -171,18 +171,18 @@ def test_records_decide_the_code_and_join_the_cache_key(tenon):
 
 
 def test_records_that_do_not_fit_are_explained(tenon):
-    record = record_for(tenon, product(), rows=1)
+    record = record_for(tenon, matmul_model(), rows=1)
     write(tenon, record)
     using = ["model.onnx", "--tuning", "records", "--runs", 1]
     assert "measured on 1 thread, and may not suit 2" in tenon.call("bench", *using, "--threads", 2).stderr
     assert "measured on 1 thread, not 2" in tenon.error(*TUNE, "--threads", 2)
     assert "will not overwrite" in tenon.error("compile", "model.onnx", "--tuning", "records", "-o", "records")
-    tenon.save(product(rows=3))
+    tenon.save(matmul_model(rows=3))
     assert "another model's, or have other sizes" in tenon.call("bench", *using).stderr
     write(tenon, record | {"target": "cpu -mcpu=other"})
     assert 'were measured on "cpu -mcpu=other", but the target is' in tenon.error("bench", *using)
     with pytest.raises(library.Error, match="were measured on"):
-        library.compile(product(), tuning=tenon.folder / "records")
+        library.compile(matmul_model(), tuning=tenon.folder / "records")
     write(tenon, record, record | {"version": 2})
     kept = (tenon.folder / "records").read_bytes()
     for call in ["bench", *using], TUNE:

@@ -89,8 +89,8 @@ def draw_window(d, rank):
 
 
 def draw_picture(d, channels, least):
-    room = {1: 200, 2: 30, 3: 6}[len(least)]
-    return d.input("x", [d.free("n", 1, 3), channels, *(d.free(f"s{i}", n, n + room) for i, n in enumerate(least))])
+    slack = {1: 200, 2: 30, 3: 6}[len(least)]
+    return d.input("x", [d.free("n", 1, 3), channels, *(d.free(f"s{i}", n, n + slack) for i, n in enumerate(least))])
 
 
 def draw_channels(d):
@@ -180,8 +180,8 @@ def resize(d):
 
 def draw_tensor(d):
     rank = d.int(1, 4)
-    most = {1: 5000, 2: 200, 3: 50, 4: 20}[rank]
-    return d.input("x", [d.free(f"s{axis}", 1, d.pick(4, most, most)) for axis in range(rank)]), rank
+    max_size = {1: 5000, 2: 200, 3: 50, 4: 20}[rank]
+    return d.input("x", [d.free(f"s{axis}", 1, d.pick(4, max_size, max_size)) for axis in range(rank)]), rank
 
 
 def reduction(d):

@@ -9,7 +9,7 @@ from onnx_cases import INTERP, assert_matches_onnxruntime, assert_one_artifact_m
 
 X = random_floats(3, 4)
 ROWS = (np.float32, ["n", 4])
-TURN = {"turn": (np.int64, []), "on": (np.bool_, [])}
+ITERATION = {"iteration": (np.int64, []), "on": (np.bool_, [])}
 GO_ON = node("Identity", "on", "still")
 
 
@@ -54,15 +54,17 @@ def test_a_loop_stops_at_its_count_or_its_condition(tenon):
         node("Concat", "all next", "longer", axis=0),
         node("Neg", "next", "stacked"),
     ]
-    inner = body(steps, {**TURN, "value": (np.float32, [1]), "all": (np.float32, [None])}, "still next longer stacked")
-    loop = node("Loop", "most start x x", "last grown stack", body=inner)
+    inner = body(
+        steps, {**ITERATION, "value": (np.float32, [1]), "all": (np.float32, [None])}, "still next longer stacked"
+    )
+    loop = node("Loop", "trip_count start x x", "last grown stack", body=inner)
     feeds = [
-        {"most": np.array(most), "start": np.array(start), "x": np.float32([1])}
-        for most, start in [(3, True), (2**63 - 1, True), (1, True)]
+        {"trip_count": np.array(trip_count), "start": np.array(start), "x": np.float32([1])}
+        for trip_count, start in [(3, True), (2**63 - 1, True), (1, True)]
     ]
     model = untyped_model([loop], feeds[0], loop.output, {"limit": np.float32([100])})
     assert_one_artifact_matches(tenon, model, *feeds)
-    for idle in [{"most": np.array(0)}, {"most": np.array(-4)}, {"start": np.array(False)}]:
+    for idle in [{"trip_count": np.array(0)}, {"trip_count": np.array(-4)}, {"start": np.array(False)}]:
         want = {"last": np.float32([1]), "grown": np.float32([1]), "stack": np.zeros((0, 1), np.float32)}
         assert_outputs_close(tenon.run("model.tenon", feeds[0] | idle), want)
 
@@ -70,18 +72,23 @@ def test_a_loop_stops_at_its_count_or_its_condition(tenon):
 @pytest.mark.full
 def test_carried_values_may_swap(tenon):
     steps = [GO_ON, node("Identity", "b", "next_a"), node("Add", "a b", "next_b")]
-    inner = body(steps, {**TURN, "a": (np.int64, []), "b": (np.int64, [])}, "still next_a next_b")
-    feed = {"most": np.array(50)}
-    loop = node("Loop", "most - zero one", "y after", body=inner)
+    inner = body(steps, {**ITERATION, "a": (np.int64, []), "b": (np.int64, [])}, "still next_a next_b")
+    feed = {"trip_count": np.array(50)}
+    loop = node("Loop", "trip_count - zero one", "y after", body=inner)
     model = untyped_model([loop], feed, ["y"], {"zero": np.int64(0), "one": np.int64(1)})
     assert tenon.run(model, feed)["y"] == 12586269025  # the 50th Fibonacci number
 
 
 def test_nested_bodies_read_the_graphs_around_them(tenon):
     choice = node("If", "is_odd", "next", **branches(node("Add", "sum x", "a"), node("Mul", "sum x", "b")))
-    steps = [GO_ON, node("Mod", "turn two", "rest"), node("Cast", "rest", "is_odd", to=onnx.TensorProto.BOOL), choice]
-    loop = node("Loop", "most - x", "y", body=body(steps, {**TURN, "sum": X}, "still next"))
-    feed = {"x": X, "most": np.array(5)}
+    steps = [
+        GO_ON,
+        node("Mod", "iteration two", "rest"),
+        node("Cast", "rest", "is_odd", to=onnx.TensorProto.BOOL),
+        choice,
+    ]
+    loop = node("Loop", "trip_count - x", "y", body=body(steps, {**ITERATION, "sum": X}, "still next"))
+    feed = {"x": X, "trip_count": np.array(5)}
     assert_matches_onnxruntime(tenon, untyped_model([loop], feed, ["y"], {"two": np.int64(2)}), feed)
 
 
@@ -107,8 +114,8 @@ def test_scan_had_a_batch_axis_in_opset_8(tenon, direction, lengths):
 
 
 def collecting_model(steps, shape, **joining):
-    """As a script's `for turn in range(len(x)): items.append(item)` is exported."""
-    inner = body([GO_ON, *steps, node("SequenceInsert", "items item", "more")], TURN, "still more")
+    """As a script's `for iteration in range(len(x)): items.append(item)` is exported."""
+    inner = body([GO_ON, *steps, node("SequenceInsert", "items item", "more")], ITERATION, "still more")
     inner.input.append(helper.make_tensor_sequence_value_info("items", onnx.TensorProto.FLOAT, None))
     nodes = [
         node("SplitToSequence", "x", "parts", keepdims=0),
@@ -122,13 +129,13 @@ def collecting_model(steps, shape, **joining):
 
 @pytest.mark.parametrize("joining", [{"axis": 1}, pytest.param({"axis": -1, "new_axis": 1}, marks=pytest.mark.full)])
 def test_a_sequence_may_grow_in_a_loop_of_any_length(tenon, joining):
-    steps = [node("SequenceAt", "parts turn", "part"), node("Mul", "part x", "item")]
+    steps = [node("SequenceAt", "parts iteration", "part"), node("Mul", "part x", "item")]
     assert_one_artifact_matches(tenon, collecting_model(steps, ["n", 4], **joining), *rows(1, 6))
 
 
 @pytest.mark.full
 def test_the_items_of_a_growing_sequence_may_differ_in_shape(tenon):
-    steps = [node("Unsqueeze", "turn first", "end"), node("Slice", "x first end", "item")]
+    steps = [node("Unsqueeze", "iteration first", "end"), node("Slice", "x first end", "item")]
     model = collecting_model(steps, ["n", 4], axis=0)
     assert_matches_onnxruntime(tenon, model, {"x": X})
     assert_one_artifact_matches(tenon, model, *rows(1, 3))

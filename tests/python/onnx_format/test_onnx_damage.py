@@ -25,7 +25,7 @@ def varied_model():
     """With weights, attributes of most kinds, a subgraph and a function."""
     body = make_model(
         [node("Identity", "on", "still"), node("Add", "sum flat", "next")],
-        {"turn": (np.int64, []), "on": (np.bool_, []), "sum": (np.float32, [1, 12])},
+        {"iteration": (np.int64, []), "on": (np.bool_, []), "sum": (np.float32, [1, 12])},
         {"still": (np.bool_, []), "next": (np.float32, [1, 12])},
     ).graph
     nodes = [
@@ -34,10 +34,10 @@ def varied_model():
         node("MaxPool", "leaky", "pooled", kernel_shape=[2, 2], strides=[2, 2], auto_pad="VALID"),
         node("Constant", [], "shape", value=numpy_helper.from_array(np.int64([0, -1]))),
         node("Reshape", "pooled shape", "flat"),
-        node("Loop", "turns - flat", "looped", body=body),
+        node("Loop", "iterations - flat", "looped", body=body),
         node("Gather", "looped picks", "y", axis=1),
     ]
-    inputs = {"x": random_floats(1, 2, 4, 4), "turns": np.array(2)}  # in the file, it could become billions
+    inputs = {"x": random_floats(1, 2, 4, 4), "iterations": np.array(2)}  # in the file, it could become billions
     constants = {"w": random_floats(3, 2, 3, 3), "picks": np.int64([0, -1])}
     model = make_model(nodes, inputs, {"y": (np.float32, [1, 2])}, constants)
     leak = [node("LeakyRelu", "a", "b", alpha=0.1)]

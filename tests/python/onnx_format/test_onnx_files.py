@@ -112,7 +112,7 @@ MISTAKES = {
     "defined twice": ([node("Neg", "x", "y"), node("Abs", "x", "y")], "'y' is defined twice"),
     "no output": ([node("Neg", "x", "z")], "nothing defines the output 'y'"),
     "broadcast": ([node("Add", "x five", "y")], "node 'y' (Add)", "[3, 4]", "[5]"),
-    "product": ([node("MatMul", "x five", "y")], "node 'y' (MatMul)", "4 columns", "5 rows"),
+    "matmul": ([node("MatMul", "x five", "y")], "node 'y' (MatMul)", "4 columns", "5 rows"),
     "reshape": ([node("Reshape", "x seven", "y")], "node 'y' (Reshape)", "[3, 4]", "[7]"),
     "types": ([node("Add", "x seven", "y")], "node 'y' (Add)", "float32", "int64"),
     "axis": ([node("Softmax", "x", "y", axis=2)], "node 'y' (Softmax)", "axis 2"),

@@ -77,7 +77,7 @@ EMPTY = [
     ("MatMul", {"a": NO_ROWS, "b": X.T}, {}),
     ("MatMul", {"a": NO_ROWS.T, "b": NO_ROWS}, {}),
     ("MaxPool", {"x": NO_PICTURES}, {"kernel_shape": [2, 2]}),
-    ("NonMaxSuppression", {"boxes": NO_ROWS[None], "scores": NO_ROWS.T[None], "most": np.int64([5])}, {}),
+    ("NonMaxSuppression", {"boxes": NO_ROWS[None], "scores": NO_ROWS.T[None], "max_boxes": np.int64([5])}, {}),
     ("NonZero", {"x": np.zeros_like(X)}, {}),
     ("Pad", {"x": NO_ROWS, "pads": np.int64([1, 0, 1, 0]), "value": np.float32(7)}, {}),
     ("Range", {"start": np.int64(5), "limit": np.int64(2), "delta": np.int64(1)}, {}),

@@ -8,10 +8,10 @@ from onnx_cases import INTERP, one_node
 
 
 def quantized(name, shape, dtype, scale):
-    """An operand's three inputs. The codes have 7 bits, since without VNNI ONNX Runtime's sums saturate."""
+    """An operand's three inputs. Its values have 7 bits, since without VNNI ONNX Runtime's sums saturate."""
     least = np.iinfo(dtype).min // 2
-    codes = np.random.default_rng(ord(name)).integers(least, least + 128, shape, dtype)
-    return {name: codes, f"{name}_scale": np.float32(scale), f"{name}_zero": dtype(least + 61)}
+    values = np.random.default_rng(ord(name)).integers(least, least + 128, shape, dtype)
+    return {name: values, f"{name}_scale": np.float32(scale), f"{name}_zero": dtype(least + 61)}
 
 
 def cases(dtype):

@@ -99,11 +99,11 @@ def test_many_open_axes(tenon, target, rank):
         node("Transpose", "y", "turned"),
         node("ReduceSum", "x one", "sum"),
         node("Softmax", "x", "soft"),
-        node("MatMul", "x w", "product"),
+        node("MatMul", "x w", "matmul"),
     ]
     inputs = {"x": floats(*[f"n{i}" for i in range(rank)]), "w": floats("k", 3)}
     shape = [2, 3, *[1] * (rank - 4), 2, 5]
-    assert_matches(tenon, target, model_of(nodes, inputs, "y turned sum soft product"), *feeds("x w", [shape, (5, 3)]))
+    assert_matches(tenon, target, model_of(nodes, inputs, "y turned sum soft matmul"), *feeds("x w", [shape, (5, 3)]))
 
 
 @pytest.mark.parametrize("op", ["ReduceSum", "ReduceMean", "ReduceLogSumExp"])
@@ -117,10 +117,10 @@ def test_a_scale_or_zero_point_of_open_length_may_be_one_value(tenon, target):
     nodes = [
         node("MatMulInteger", "a b - z", "y"),
         node("DequantizeLinear", "b s z", "reals"),
-        node("QuantizeLinear", "reals s z", "codes"),
+        node("QuantizeLinear", "reals s z", "quantized"),
     ]
     inputs = {"a": (np.uint8, ["rows", 2]), "z": (np.int8, ["n"]), "s": floats("n")}
-    model = model_of(nodes, inputs, "y reals codes", b=np.int8([[2, 3, 9], [4, -5, 1]]))
+    model = model_of(nodes, inputs, "y reals quantized", b=np.int8([[2, 3, 9], [4, -5, 1]]))
     given = [{"a": np.uint8([[1, 2]]), "z": np.int8(z), "s": np.float32(z) / 4} for z in [[1], [1, 2, 3], [1, 2]]]
     assert_matches(tenon, target, model, *given[:2])
     if target != "interp":

@@ -213,13 +213,13 @@ def test_detections_of_a_batch_and_of_no_anchors(tenon, regular):
     assert_outputs_close(got, {name: np.float32(array) for name, array in zip(got, want, strict=True)})
 
 
-def codes(m, coding=(0.5, 0), shape=(1, 2, 2, 2)):
-    return m.input(np.zeros(shape, "int8"), coding)
+def quantized(m, quantization=(0.5, 0), shape=(1, 2, 2, 2)):
+    return m.input(np.zeros(shape, "int8"), quantization)
 
 
 def conv(m, x=None, weights=((0.1, 0.2), 0), bias=None, **options):
     weights = m.constant(np.ones((2, 1, 1, 2), "int8"), weights)
-    m.op("CONV_2D", x or codes(m), weights, bias, **{"padding": SAME, "stride_h": 1, "stride_w": 1} | options)
+    m.op("CONV_2D", x or quantized(m), weights, bias, **{"padding": SAME, "stride_h": 1, "stride_w": 1} | options)
 
 
 def odd_constant(m, **fields):
@@ -266,27 +266,27 @@ MISTAKES = {
     "cannot have blocks of [1, 0]": lambda m: m.op("DEQUANTIZE", m.in_blocks(X, X), to="float32"),
     "has [2, 2] blocks, but 6 scales": lambda m: m.op("DEQUANTIZE", m.in_blocks(X, X, 2), to="float32"),
     "must be floats": lambda m: m.op("DEQUANTIZE", m.in_blocks(X, ints([1, 2]), 3), to="float32"),
-    "which needs float data": lambda m: m.op("FULLY_CONNECTED", codes(m, shape=(1, 3)), m.in_blocks(X, X, 1)),
+    "which needs float data": lambda m: m.op("FULLY_CONNECTED", quantized(m, shape=(1, 3)), m.in_blocks(X, X, 1)),
     "sparse layout does not fit": lambda m: odd_constant(m, data=X, fields={6: BAD_ROWS}),
     "is of string type": lambda m: m.op("RESHAPE", m.add(Tensor("string", data=np.uint8([0])), "text"), [1]),
     "is complex64, which cannot be an input or an output": lambda m: m.op("CAST", m.input(X), to="complex64"),
     "is complex, which": lambda m: m.op("CAST", m.op("NEG", m.op("CAST", m.input(X), to="complex64")), to="float32"),
-    "is quantized int8, which Tenon does not support": lambda m: m.op("SQUARE", codes(m)),
+    "is quantized int8, which Tenon does not support": lambda m: m.op("SQUARE", quantized(m)),
     "has under 8 bits": lambda m: m.op("DEQUANTIZE", m.op("QUANTIZE", m.input(X), to=("int4", (1, 0))), to="float32"),
-    "has a scale of -1": lambda m: conv(m, codes(m, (-1, 0))),
+    "has a scale of -1": lambda m: conv(m, quantized(m, (-1, 0))),
     "has a scale of nan": lambda m: conv(m, weights=((0.1, np.nan), 0)),
-    "zero point of 200, which does not fit int8": lambda m: conv(m, codes(m, (1, 200))),
+    "zero point of 200, which does not fit int8": lambda m: conv(m, quantized(m, (1, 200))),
     "int8 with no scale": lambda m: conv(m, weights=None),
     "one for each output channel": lambda m: conv(m, weights=((0.1, 0.2, 0.3), 0)),
     "along axis 0": lambda m: conv(m, weights=((0.1, 0.2), 0, 3)),
     "differ in their zero points": lambda m: conv(m, weights=((0.1, 0.2), (0, 1))),
     "its bias has size 3, but must have size 2": lambda m: conv(m, bias=[1, 2, 3]),
     "its bias is float32, but must be int32": lambda m: conv(m, bias=[1.0, 2.0]),
-    "its input has 3 channels": lambda m: conv(m, codes(m, shape=(1, 2, 2, 3))),
-    "its input must have 4 axes": lambda m: conv(m, codes(m, shape=(2, 2))),
+    "its input has 3 channels": lambda m: conv(m, quantized(m, shape=(1, 2, 2, 3))),
+    "its input must have 4 axes": lambda m: conv(m, quantized(m, shape=(2, 2))),
     "its option 'stride_w' is 0": lambda m: conv(m, stride_w=0),
-    "its output must have a scale of 0.00390625": lambda m: m.op("SOFTMAX", codes(m), beta=1.0),
-    "divides by a code that stands for 0": lambda m: m.op("DIV", codes(m), codes(m)),
+    "its output must have a scale of 0.00390625": lambda m: m.op("SOFTMAX", quantized(m), beta=1.0),
+    "divides by a code that stands for 0": lambda m: m.op("DIV", quantized(m), quantized(m)),
     "its weights are shuffled": lambda m: m.op("FULLY_CONNECTED", m.input(X), X, format=1),
     "fix its value with --const axes=FILE": lambda m: m.op("SUM", m.input(X), m.input(ints([0]), name="axes")),
     "axis 2 is out of range": lambda m: m.op("SUM", m.input(X), [2]),

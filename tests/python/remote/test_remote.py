@@ -207,13 +207,13 @@ def test_a_detector_runs_on_the_servers_opencl_device(tenon, farm):
         node("Conv", "picture w", "logits"),
         node("Sigmoid", "logits", "map"),
         node("Reshape", "map rows", "scores"),
-        node("NonMaxSuppression", "anchors scores most overlap threshold", "found"),
+        node("NonMaxSuppression", "anchors scores max_boxes overlap threshold", "found"),
     ]
     constants = {
         "w": random_floats(2, 3, 3, 3) / 3,
         "rows": np.array([1, 2, 16]),
         "anchors": random_boxes(1, 16),
-        "most": np.array([5]),
+        "max_boxes": np.array([5]),
         "overlap": np.float32([0.4]),
         "threshold": np.float32([0.6]),
     }

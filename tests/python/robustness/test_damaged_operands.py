@@ -54,7 +54,7 @@ def tflite_operators(monkeypatch):
 
 def damage_tensor(rng, tensor, examples):
     if rng.random() < 0.25:
-        tensor.coding = rng.choice([None, (rng.choice(REALS), 0), (0.5, rng.choice(INTEGERS)), ((0.5, 2), 0, 1)])
+        tensor.quantization = rng.choice([None, (rng.choice(REALS), 0), (0.5, rng.choice(INTEGERS)), ((0.5, 2), 0, 1)])
         return
     array = examples.get(tensor.name, tensor.data)
     new = damaged(rng, np.zeros(tensor.shape, tensor.dtype) if array is None else array, DTYPES)

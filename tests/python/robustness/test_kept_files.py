@@ -248,7 +248,7 @@ def link(path, target):
 def move_to_hub(folder, subfolder, shared):
     """The blobs that are named in `shared` are links into the store that all repositories share."""
     repository = folder / "hub/models--a--b"
-    home = repository / "snapshots/0123" / subfolder
+    snapshot = repository / "snapshots/0123" / subfolder
     for number, name in enumerate(["m.onnx", "w", "v"]):
         blob = repository / f"blobs/{number}"
         stored = folder / f"hub/blobs/{number:02}/{number:064}" if name in shared else blob
@@ -256,8 +256,8 @@ def move_to_hub(folder, subfolder, shared):
         shutil.move(folder / name, stored)
         if stored != blob:
             link(blob, stored)
-        link(home / name, blob)
-    return home / "m.onnx"
+        link(snapshot / name, blob)
+    return snapshot / "m.onnx"
 
 
 @pytest.mark.parametrize("subfolder", ["", "onnx/fp32"])

@@ -144,8 +144,10 @@ def test_a_refusal_names_the_node(tenon, words):
 
 
 def test_a_sequence_is_no_trip_count(tenon):
-    turn = body([node("Identity", "on", "still")], {"turn": (np.int64, []), "on": (np.bool_, [])}, "still turn")
-    nodes = [node("SequenceConstruct", "count", "list"), node("Loop", "list off", "y", body=turn)]
+    loop_body = body(
+        [node("Identity", "on", "still")], {"iteration": (np.int64, []), "on": (np.bool_, [])}, "still iteration"
+    )
+    nodes = [node("SequenceConstruct", "count", "list"), node("Loop", "list off", "y", body=loop_body)]
     model = untyped_model(nodes, {}, ["y"], {"count": np.int64(2), "off": np.bool_(False)})
     assert "its trip count must be a tensor" in tenon.refusal(model, {}, *INTERP)
 
@@ -181,8 +183,8 @@ COSTLY = {
     "NonMaxSuppression": [
         *filled("boxes", 1, 16384, 4),
         *filled("scores", 1, 1, 16384),
-        node("Constant", [], "most", value_int=16384),
-        node("NonMaxSuppression", "boxes scores most", "y"),
+        node("Constant", [], "max_boxes", value_int=16384),
+        node("NonMaxSuppression", "boxes scores max_boxes", "y"),
     ],
 }
 
@@ -199,9 +201,9 @@ def test_a_costly_constant_is_left_for_run_time(tenon, op):
 
 
 def test_a_mean_of_integers_does_not_wrap(tenon):
-    codes, words = np.full((2, 300), 200, np.uint8), np.full((2, 3), 2**30, np.int32)
-    (got,) = tenon.run(*mxnet(tenon, "mean", codes, axis=1), *INTERP).values()
-    np.testing.assert_array_equal(got, codes[:, 0], strict=True)
+    small, words = np.full((2, 300), 200, np.uint8), np.full((2, 3), 2**30, np.int32)
+    (got,) = tenon.run(*mxnet(tenon, "mean", small, axis=1), *INTERP).values()
+    np.testing.assert_array_equal(got, small[:, 0], strict=True)
     assert_outputs_close(tenon.run(*onnx(tenon, "ReduceMean", words, np.int64([1])), *INTERP), {"y": words[:, :1]})
 
 

@@ -27,7 +27,7 @@ def every_template():
         node("ConvInteger", "q k2 zero", "depthwise_sums", group=7),
         node("ConvInteger", "q k3 zero", "signed_sums", pads=[1, 0, 2, 1]),
         node("MatMulInteger", "q k4 zero", "dense_sums"),
-        node("QuantizeLinear", "x step zero", "codes"),
+        node("QuantizeLinear", "x step zero", "quantized"),
     ]
     constants = {
         "w1": random_floats(20, 3, 3, 3, seed=1) / 5,
@@ -45,7 +45,7 @@ def every_template():
         "step": np.float32(1 / 128),
     }
     inputs = {"x": random_floats(1, 3, 9, 11), "q": rng.integers(0, 256, (1, 7, 5, 6), np.uint8)}
-    outputs = ["pooled", "j", "mean", "sums", "depthwise_sums", "signed_sums", "dense_sums", "codes"]
+    outputs = ["pooled", "j", "mean", "sums", "depthwise_sums", "signed_sums", "dense_sums", "quantized"]
     return make_model(nodes, inputs, outputs, constants), inputs
 
 
@@ -61,7 +61,7 @@ def every_list_operator(length):
         node("TopK", "scores few", "best where_best"),
         node("TopK", "counts all", "sorted where_sorted", largest=0),
         node("NonZero", "counts", "nonzero"),
-        node("NonMaxSuppression", "boxes scores most overlap threshold", "kept"),
+        node("NonMaxSuppression", "boxes scores max_boxes overlap threshold", "kept"),
         node("ScatterElements", "counts where_sorted sorted", "scattered", axis=1, reduction="add"),
         node("Softmax", "scores", "shares"),
         node("ReduceMax", "boxes axis_list", "extent"),
@@ -71,7 +71,7 @@ def every_list_operator(length):
         "axis_list": np.array([1]),
         "few": np.array([min(length, 7)]),
         "all": np.array([length]),
-        "most": np.array([45]),
+        "max_boxes": np.array([45]),
         "overlap": np.float32([0.4]),
         "threshold": np.float32([-0.5]),
     }

@@ -148,7 +148,7 @@ def ints(values):
 @dataclass(eq=False)
 class Tensor:
     dtype: str
-    coding: tuple | None = None  # scales, zero points, and perhaps their axis
+    quantization: tuple | None = None  # scales, zero points, and perhaps their axis
     shape: tuple = ()
     name: str = ""
     data: np.ndarray | None = None
@@ -168,20 +168,20 @@ class Graph:
         self.tensors.append(tensor)
         return tensor
 
-    def input(self, example, coding=None, name="", signature=None):
+    def input(self, example, quantization=None, name="", signature=None):
         example = np.asarray(example)
-        tensor = self.add(Tensor(example.dtype.name, coding, example.shape, name), "x")
+        tensor = self.add(Tensor(example.dtype.name, quantization, example.shape, name), "x")
         if signature:
             tensor.fields[7] = ints(signature)
         self.inputs.append(tensor)
         self.examples[tensor.name] = example
         return tensor
 
-    def constant(self, data, coding=None):
+    def constant(self, data, quantization=None):
         """Python's integers become int32, and its floats float32."""
         if not isinstance(data, np.ndarray | np.generic):
             data = np.asarray(data, np.float32 if np.asarray(data).dtype.kind == "f" and np.size(data) else np.int32)
-        return self.add(Tensor(data.dtype.name, coding, data.shape, data=np.asarray(data)), "constant")
+        return self.add(Tensor(data.dtype.name, quantization, data.shape, data=np.asarray(data)), "constant")
 
     def in_blocks(self, steps, scales, size=0, *, dtype="int8", zero_points=None, block_shape=None):
         """Weights with a scale for each `size` elements of their last axis, or for each block of the given shape."""
@@ -194,17 +194,17 @@ class Graph:
             data = data[::2] & 15 | data[1::2] << 4
         return self.add(Tensor(dtype, None, steps.shape, data=data, fields={4: {4: ("B", 2), 5: details}}), "weights")
 
-    def variable(self, dtype, shape, coding=None, name=""):
-        return self.add(Tensor(dtype, coding, shape, name, fields={5: ("b", True)}), "state")
+    def variable(self, dtype, shape, quantization=None, name=""):
+        return self.add(Tensor(dtype, quantization, shape, name, fields={5: ("b", True)}), "state")
 
     def op(self, kind, *inputs, to=None, intermediates=(), **options):
-        """An input is a Tensor, None, or a constant. `to` is a Tensor to copy, a type, a type and its coding, or a list
-        of such for several outputs. It is the first input if it is left out."""
+        """An input is a Tensor, None, or a constant. `to` is a Tensor to copy, a type, a type and its quantization, or
+        a list of such for several outputs. It is the first input if it is left out."""
         inputs = [x if x is None or isinstance(x, Tensor) else self.constant(x) for x in inputs]
         wanted = inputs[0] if to is None else to
         outputs = []
         for like in wanted if isinstance(wanted, list) else [wanted]:
-            like = (like.dtype, like.coding) if isinstance(like, Tensor) else like
+            like = (like.dtype, like.quantization) if isinstance(like, Tensor) else like
             outputs.append(self.add(Tensor(like) if isinstance(like, str) else Tensor(*like), kind.lower()))
         self.unread = [tensor for tensor in self.unread if tensor not in inputs] + outputs
         self.operators.append((kind, inputs, outputs, intermediates, options))
@@ -218,8 +218,8 @@ class Graph:
         if tensor.data is not None:
             table[2] = ("I", len(buffers))
             buffers.append({0: np.frombuffer(tensor.data.tobytes(), np.uint8)})
-        if tensor.coding:
-            scales, zero_points, axis = (*tensor.coding, 0)[:3]
+        if tensor.quantization:
+            scales, zero_points, axis = (*tensor.quantization, 0)[:3]
             scales = np.array(scales, np.float32, ndmin=1)
             table[4] = {2: scales, 3: np.broadcast_to(zero_points, scales.shape).astype(np.int64), 6: ("i", axis)}
         return table | tensor.fields
@@ -264,7 +264,7 @@ class Model(Graph):
     def subgraph(self, *likes):
         """A new graph with inputs like the given tensors, and its number."""
         graph = Graph()
-        graph.inputs = [graph.add(Tensor(like.dtype, like.coding, like.shape), "parameter") for like in likes]
+        graph.inputs = [graph.add(Tensor(like.dtype, like.quantization, like.shape), "parameter") for like in likes]
         self.graphs.append(graph)
         return graph, len(self.graphs) - 1
 

@@ -64,14 +64,16 @@ class Int8Network:
     def __init__(self, seed, *shape):
         self.random = np.random.default_rng(seed)
         self.model = Model()
-        self.input = self.model.input(self.codes(*shape), (0.0625, int(self.random.integers(-128, 128))), name="x")
+        self.input = self.model.input(
+            self.random_int8(*shape), (0.0625, int(self.random.integers(-128, 128))), name="x"
+        )
         self.values = {self.input: self.model.examples["x"]}
 
-    def codes(self, *shape):
+    def random_int8(self, *shape):
         return self.random.integers(-127, 128, shape, np.int8)
 
     def centered(self, x):
-        return self.values[x].astype(np.int64) - x.coding[1]
+        return self.values[x].astype(np.int64) - x.quantization[1]
 
     def finish(self, kind, inputs, scale, steps, relu, **options):
         zero = -128 if relu and self.random.random() < 0.7 else int(self.random.integers(-40, 40))
@@ -79,13 +81,15 @@ class Int8Network:
         self.values[y] = np.clip(steps + zero, zero if relu else -128, 127).astype(np.int8)
         return y
 
-    def product(self, kind, x, weights, axis, sums, relu, **options):
-        """The output's scale is a power of 2 that makes it span most of the codes."""
+    def weighted_layer(self, kind, x, weights, axis, sums, relu, **options):
+        """The output's scale is a power of 2 that makes it span most of the int8 range."""
         scales = self.random.uniform(0.002, 0.008, sums.shape[-1]).astype(np.float32)
         bias = self.random.integers(-3000, 3000, len(scales), np.int32)
         sums = sums + bias
-        scale = 2.0 ** round(math.log2(np.abs(sums * scales).max() * x.coding[0] / 160))
-        steps = np.stack([rescale(sums[..., i], x.coding[0] * float(s) / scale) for i, s in enumerate(scales)], -1)
+        scale = 2.0 ** round(math.log2(np.abs(sums * scales).max() * x.quantization[0] / 160))
+        steps = np.stack(
+            [rescale(sums[..., i], x.quantization[0] * float(s) / scale) for i, s in enumerate(scales)], -1
+        )
         inputs = [x, self.model.constant(weights, (scales, 0, axis)), bias]
         return self.finish(kind, inputs, scale, steps, relu, **options)
 
@@ -98,20 +102,20 @@ class Int8Network:
             pads.append((total // 2, total - total // 2))
         windows = np.lib.stride_tricks.sliding_window_view(np.pad(values, [*pads, (0, 0)]), spans, (1, 2))
         windows = windows[:, ::stride, ::stride, :, ::dilation, ::dilation]
-        weights = self.codes(channels or 1, *size, values.shape[3])
+        weights = self.random_int8(channels or 1, *size, values.shape[3])
         sums = np.einsum("nyxchw,ohwc->nyxo" if channels else "nyxchw,ohwc->nyxc", windows, weights.astype(np.int64))
         steps = {"stride_h": stride, "stride_w": stride, "dilation_h": dilation, "dilation_w": dilation}
         kind, axis = ("CONV_2D", 0) if channels else ("DEPTHWISE_CONV_2D", 3)
-        return self.product(kind, x, weights, axis, sums, relu, padding=padding, **steps)
+        return self.weighted_layer(kind, x, weights, axis, sums, relu, padding=padding, **steps)
 
     def dense(self, x, features):
         rows = self.centered(x).reshape(len(self.values[x]), -1)
-        weights = self.codes(features, rows.shape[1])
-        return self.product("FULLY_CONNECTED", x, weights, 0, rows @ weights.T.astype(np.int64), relu=False)
+        weights = self.random_int8(features, rows.shape[1])
+        return self.weighted_layer("FULLY_CONNECTED", x, weights, 0, rows @ weights.T.astype(np.int64), relu=False)
 
     def add(self, a, b, relu=True):
-        unit = 2 * max(a.coding[0], b.coding[0])
-        total = sum(rescale(self.centered(x) << 20, x.coding[0] / unit) for x in (a, b))
+        unit = 2 * max(a.quantization[0], b.quantization[0])
+        total = sum(rescale(self.centered(x) << 20, x.quantization[0] / unit) for x in (a, b))
         scale = float(np.float32(0.7 * unit))
         return self.finish("ADD", [a, b], scale, rescale(total, unit / (2**20 * scale)), relu)
 
@@ -134,9 +138,9 @@ def random_int8_cnn(seed):
     x = net.input
     for _ in range(5):
         size, dilation = tuple(random.integers(1, 5, 2)), int(random.choice([1, 1, 2]))
-        has_room = min(net.values[x].shape[1:3]) > max(size) * dilation
+        fits = min(net.values[x].shape[1:3]) > max(size) * dilation
         channels = random.choice([0, 0, 0, 2, 5, 8, 16, 18, 32])
-        padding, relu = VALID if has_room and random.random() < 0.3 else SAME, random.random() < 0.6
+        padding, relu = VALID if fits and random.random() < 0.3 else SAME, random.random() < 0.6
         y = net.conv(x, channels, size, int(random.choice([1, 1, 1, 2])), dilation, padding, relu)
         x = net.add(x, y, relu) if net.values[x].shape == net.values[y].shape else y
     return net.case()

@@ -61,11 +61,11 @@ class Machine:
         opcode, _, resets, begin, end, outer, inner, *rest = fields(
             word, [3, 4, 1, uop, uop + 1, 14, 14, acc, acc, *tail]
         )
-        sums, turns = self.buffers[ACC], np.indices((outer, inner)).reshape(2, -1)
+        sums, iterations = self.buffers[ACC], np.indices((outer, inner)).reshape(2, -1)
         for code in self.buffers[UOP][begin:end, 0]:
             starts = fields(int(code), [acc, max(acc, inp), wgt])
-            dst, src, weights = (start + np.dot(rest[2 * i : 2 * i + 2], turns) for i, start in enumerate(starts))
-            assert len(set(dst)) == len(dst), "the turns must be independent, to be taken together"
+            dst, src, weights = (start + np.dot(rest[2 * i : 2 * i + 2], iterations) for i, start in enumerate(starts))
+            assert len(set(dst)) == len(dst), "the iterations must be independent, to be taken together"
             if opcode == ALU:
                 operation, is_immediate, immediate = rest[4:]
                 operand = np.int32((immediate ^ 0x8000) - 0x8000) if is_immediate else sums[src]

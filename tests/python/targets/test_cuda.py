@@ -35,8 +35,8 @@ def half_layers(dtype):
         return random_floats(*shape, seed=seed).astype(np.float16).astype(dtype)
 
     inputs = {"a": values(50, 77, seed=1), "b": values(77, 43, seed=2), "x": values(1, 19, 9, 11, seed=3)}
-    nodes = [node("MatMul", "a b", "product"), node("Conv", "x w", "features", pads=[1, 1, 1, 1])]
-    return make_model(nodes, inputs, ["product", "features"], {"w": values(37, 19, 3, 3, seed=4)}), inputs
+    nodes = [node("MatMul", "a b", "matmul"), node("Conv", "x w", "features", pads=[1, 1, 1, 1])]
+    return make_model(nodes, inputs, ["matmul", "features"], {"w": values(37, 19, 3, 3, seed=4)}), inputs
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", pytest.param("sm_90", marks=pytest.mark.full)])

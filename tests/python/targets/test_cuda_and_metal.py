@@ -43,9 +43,9 @@ def test_detection(gpu):
         node("TopK", "scores k", "best picks"),
         node("Reshape", "picks flat", "order"),
         node("Gather", "boxes order", "candidates", axis=1),
-        node("NonMaxSuppression", "candidates best most overlap", "kept"),
+        node("NonMaxSuppression", "candidates best max_boxes overlap", "kept"),
     ]
-    constants = {"k": [300], "flat": [-1], "most": [200], "overlap": np.float32([0.3])}
+    constants = {"k": [300], "flat": [-1], "max_boxes": [200], "overlap": np.float32([0.3])}
 
     def scene(seed):
         rng = np.random.default_rng(seed)
@@ -108,20 +108,20 @@ def test_a_failed_check_names_the_layer(gpu):
     assert "77" in message
 
 
-PRODUCT_INPUTS = {"a": random_floats(64, 96, seed=1), "b": random_floats(96, 64, seed=2)}
-PRODUCT = make_model([node("MatMul", "a b", "y")], PRODUCT_INPUTS, ["y"])
+MATMUL_INPUTS = {"a": random_floats(64, 96, seed=1), "b": random_floats(96, 64, seed=2)}
+MATMUL = make_model([node("MatMul", "a b", "y")], MATMUL_INPUTS, ["y"])
 
 
-def is_product_right(stand_in, order):
-    got = stand_in.run(PRODUCT, PRODUCT_INPUTS, RIG_ORDER=order)["y"]
-    return np.allclose(got, PRODUCT_INPUTS["a"] @ PRODUCT_INPUTS["b"], atol=1e-4)
+def is_matmul_right(stand_in, order):
+    got = stand_in.run(MATMUL, MATMUL_INPUTS, RIG_ORDER=order)["y"]
+    return np.allclose(got, MATMUL_INPUTS["a"] @ MATMUL_INPUTS["b"], atol=1e-4)
 
 
 @pytest.mark.parametrize("order", ["forward", "reverse"])
 def test_planted_missing_barriers_give_wrong_answers(stand_in, order):
-    assert is_product_right(stand_in, order)
+    assert is_matmul_right(stand_in, order)
     stand_in.plant(BARRIER, "")
-    assert not is_product_right(stand_in, order)
+    assert not is_matmul_right(stand_in, order)
 
 
 @pytest.mark.parametrize(
@@ -137,10 +137,10 @@ def test_planted_missing_barriers_give_wrong_answers(stand_in, order):
 )
 def test_planted_faults_are_caught(stand_in, replacement, status, report):
     stand_in.plant(BARRIER, replacement)
-    assert report in stand_in.refusal(PRODUCT, PRODUCT_INPUTS, status=status)
+    assert report in stand_in.refusal(MATMUL, MATMUL_INPUTS, status=status)
 
 
 def test_too_little_memory(stand_in):
-    message = stand_in.refusal(PRODUCT, PRODUCT_INPUTS, RIG_MEMORY=20000)
+    message = stand_in.refusal(MATMUL, MATMUL_INPUTS, RIG_MEMORY=20000)
     assert "cannot allocate 24576 bytes" in message
     assert "use smaller inputs" in message

@@ -68,14 +68,14 @@ def test_branches_and_loops_keep_their_tensors_apart(tenon):
         "then_branch": body([node("Mul", "h a", "p"), node("Softmax", "p", "t")], {}, "t"),
         "else_branch": body([node("Sub", "h a", "e")], {}, "e"),
     }
-    turn = [
+    steps = [
         node("ReduceSum", "h", "total", keepdims=0),
         node("Less", "total half", "is_low"),
         node("If", "is_low", "next", **branch),
         node("Identity", "go", "on"),
         node("Tanh", "next", "kept"),
     ]
-    loop = body(turn, {"i": scalar, "go": (np.bool_, ()), "h": row}, "on next kept")
+    loop = body(steps, {"i": scalar, "go": (np.bool_, ()), "h": row}, "on next kept")
     nodes = [node("Softmax", "x", "a"), node("Loop", "n yes x", "y all", body=loop)]
     inputs = {"x": random_floats(6) + 0.3}
     model = untyped_model(nodes, inputs, ["y", "all"], {"n": np.int64(7), "yes": True, "half": np.float32(0.5)})
@@ -140,7 +140,7 @@ def test_a_kernel_that_reads_behind_itself_does_not_overlap(tenon):
 
 
 def test_branches_are_ordered_to_keep_one_large_tensor_at_a_time(tenon):
-    """The model lists all four wide products before any of the narrow ones."""
+    """The model lists all four wide matmuls before any of the narrow ones."""
     constants = {f"up{i}": random_floats(4, 256, seed=i) for i in range(4)} | {"down": random_floats(256, 4)}
     nodes = [node("MatMul", f"x up{i}", f"wide{i}") for i in range(4)]
     nodes += [node("MatMul", f"wide{i} down", f"y{i}") for i in range(4)]

@@ -223,7 +223,7 @@ def test_the_reports_give_reasons_and_counts(tenon, network):
         assert f"{profile['cycles']} simulated cycles" in tenon.call(command, "m.tenon", "--runs", 1).stdout
 
 
-def test_loads_overlap_the_products():
+def test_loads_overlap_the_gemms():
     x = random_bytes(np.random.default_rng(0), np.int8, 1, 256, 14, 14)
     w = random_bytes(np.random.default_rng(1), np.int8, 128, 256, 3, 3)
     model = make_model([node("ConvInteger", "x w", "y", pads=[1] * 4)], {"x": x}, ["y"], {"w": w})
