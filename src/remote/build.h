@@ -1,3 +1,4 @@
+/* The part of remote builds that the compiler's tools need, beyond the public API. */
 #ifndef TN_REMOTE_BUILD_H
 #define TN_REMOTE_BUILD_H
 
@@ -5,7 +6,7 @@
 
 #include "support/context.h"
 
-/* The target that tn_remote_build compiles for, given this target and index of a device. */
+/* Returns the full target string that tn_remote_build would compile for, given this target and device index. */
 const char *tn_remote_target(tn_ctx *c, tn_remote *remote, const char *target, int index);
 
 #endif

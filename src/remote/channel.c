@@ -1,3 +1,4 @@
+/* Framing, buffering and timeouts on a non-blocking socket. */
 #include "remote/channel.h"
 
 #include <errno.h>
@@ -12,7 +13,7 @@
 
 #include "runtime/error.h"
 
-enum { PIECE_BYTES = 1 << 16, LINGER_MS = 2000, MEASURED = -1 /* as `owed`, in a control frame */ };
+enum { PIECE_BYTES = 1 << 16, LINGER_MS = 2000, UNKNOWN_LENGTH = -1 /* `unsent` in a control frame */ };
 
 tn_channel *tn_channel_new(int fd, int patience_ms) {
     tn_channel *ch = calloc(1, sizeof *ch);
@@ -47,7 +48,7 @@ void tn_channel_reject(tn_channel *ch, const char *what) {
 
 static void lose_lifeline(tn_channel *ch) { tn_channel_fail(ch, TN_REMOTE, "the server was stopped"); }
 
-/* As poll, but a signal does not end it. */
+/* Like poll, but retries after a signal. */
 static int poll_for(struct pollfd *fds, int count, int timeout_ms) {
     for (int64_t end = tn_clock_ms() + timeout_ms, left = timeout_ms;; left = end - tn_clock_ms()) {
         int ready = poll(fds, (nfds_t)count, timeout_ms == TN_FOREVER ? -1 : left > 0 ? (int)left : 0);
@@ -57,19 +58,19 @@ static int poll_for(struct pollfd *fds, int count, int timeout_ms) {
 
 static bool wait_for(tn_channel *ch, short event) {
     int64_t left = ch->deadline_ms - tn_clock_ms();
-    bool is_hurried = ch->deadline_ms && left < ch->patience_ms;
+    bool deadline_is_sooner = ch->deadline_ms && left < ch->patience_ms;
     struct pollfd fds[] = {{ch->fd, event}, {ch->lifeline, POLLIN}};
-    int ready = poll_for(fds, 2, !is_hurried ? ch->patience_ms : left > 0 ? (int)left : 0);
+    int ready = poll_for(fds, 2, !deadline_is_sooner ? ch->patience_ms : left > 0 ? (int)left : 0);
     if (fds[1].revents) lose_lifeline(ch);
     else if (ready > 0) return true;
-    else if (is_hurried) tn_channel_fail(ch, TN_REMOTE, "timed out before the greeting was over");
+    else if (deadline_is_sooner) tn_channel_fail(ch, TN_REMOTE, "timed out before the greeting was over");
     else
         tn_channel_fail(ch, TN_REMOTE, "timed out: nothing %s for %d s", event == POLLIN ? "came" : "could be sent",
                         ch->patience_ms / 1000);
     return false;
 }
 
-/* After a call that moved nothing. */
+/* Handles a send or recv that transferred nothing. It waits if the call would have blocked, and otherwise fails. */
 static bool can_retry(tn_channel *ch, ssize_t result, short event) {
     if (result < 0 && (errno == EAGAIN || errno == EINTR)) return wait_for(ch, event);
     ch->has_ended = true;
@@ -126,37 +127,38 @@ static void receive_all(tn_channel *ch, char *bytes, size_t size) {
         if (count > 0) done += (size_t)count;
         else tn_channel_fail(ch, TN_REMOTE, "TLS failed: %s", tn_tls_problem());
     }
-    /* Not a tensor's room, which a header alone could then have filled with gigabytes. */
+    /* After a failure, small fields read as zeros. A tensor's buffer is not cleared, or a peer could make us touch
+     * gigabytes of memory just by sending a header. */
     if (done < size && size <= TN_MAX_CONTROL_BYTES) memset(bytes, 0, size);
 }
 
 static void flush(tn_channel *ch) {
-    send_all(ch, ch->out, ch->held);
-    ch->held = 0;
+    send_all(ch, ch->out, ch->buffered);
+    ch->buffered = 0;
 }
 
 void tn_frame_begin_bulk(tn_channel *ch, tn_frame_type type, int64_t length) {
     if (!tn_channel_ok(ch)) return;
     memcpy(ch->out, &(tn_frame){type, length}, sizeof(tn_frame));
-    ch->held = sizeof(tn_frame);
-    ch->owed = length;
+    ch->buffered = sizeof(tn_frame);
+    ch->unsent = length;
 }
 
-void tn_frame_begin(tn_channel *ch, tn_frame_type type) { tn_frame_begin_bulk(ch, type, MEASURED); }
+void tn_frame_begin(tn_channel *ch, tn_frame_type type) { tn_frame_begin_bulk(ch, type, UNKNOWN_LENGTH); }
 
 void tn_frame_put(tn_channel *ch, const void *bytes, int64_t size) {
-    bool fits = size <= (int64_t)(sizeof ch->out - ch->held);
-    if (ch->owed == MEASURED ? !fits : size > ch->owed)
+    bool fits = size <= (int64_t)(sizeof ch->out - ch->buffered);
+    if (ch->unsent == UNKNOWN_LENGTH ? !fits : size > ch->unsent)
         tn_channel_fail(ch, TN_INTERNAL, "internal error: a frame is too long; please report this");
     if (!tn_channel_ok(ch) || !size) return;
     if (fits) {
-        memcpy(ch->out + ch->held, bytes, (size_t)size);
-        ch->held += (size_t)size;
+        memcpy(ch->out + ch->buffered, bytes, (size_t)size);
+        ch->buffered += (size_t)size;
     } else {
         flush(ch);
         send_all(ch, bytes, (size_t)size);
     }
-    if (ch->owed != MEASURED) ch->owed -= size;
+    if (ch->unsent != UNKNOWN_LENGTH) ch->unsent -= size;
 }
 
 void tn_frame_put_number(tn_channel *ch, int64_t number) { tn_frame_put(ch, &number, sizeof number); }
@@ -167,11 +169,11 @@ void tn_frame_put_string(tn_channel *ch, const char *text) {
 }
 
 bool tn_frame_finish(tn_channel *ch) {
-    if (ch->owed > 0) tn_channel_fail(ch, TN_INTERNAL, "internal error: a frame is too short; please report this");
+    if (ch->unsent > 0) tn_channel_fail(ch, TN_INTERNAL, "internal error: a frame is too short; please report this");
     if (!tn_channel_ok(ch)) return false;
-    int64_t length = (int64_t)(ch->held - sizeof(tn_frame));
-    if (ch->owed == MEASURED) memcpy(ch->out + offsetof(tn_frame, length), &length, sizeof length);
-    ch->owed = 0;
+    int64_t length = (int64_t)(ch->buffered - sizeof(tn_frame));
+    if (ch->unsent == UNKNOWN_LENGTH) memcpy(ch->out + offsetof(tn_frame, length), &length, sizeof length);
+    ch->unsent = 0;
     flush(ch);
     return tn_channel_ok(ch);
 }
@@ -216,8 +218,8 @@ int tn_frame_get_int(tn_channel *ch, int least, int max) {
     return tn_channel_ok(ch) ? (int)number : least;
 }
 
-void tn_frame_get_string(tn_channel *ch, char *text, size_t room) {
-    int length = tn_frame_get_int(ch, 0, (int)room - 1);
+void tn_frame_get_string(tn_channel *ch, char *text, size_t capacity) {
+    int length = tn_frame_get_int(ch, 0, (int)capacity - 1);
     tn_frame_get(ch, text, length);
     text[length] = '\0';
 }
@@ -261,7 +263,7 @@ static void recover(tn_channel *ch) {
 void tn_channel_read_on(tn_channel *ch) { recover(ch); }
 
 bool tn_channel_write_on(tn_channel *ch) {
-    if (ch->cannot_send || ch->has_ended || ch->owed > 0) return false;
+    if (ch->cannot_send || ch->has_ended || ch->unsent > 0) return false;
     recover(ch);
     return true;
 }

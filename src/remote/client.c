@@ -1,3 +1,4 @@
+/* Connects to a server or a relay, and exchanges requests and answers with it. */
 #include "remote/client.h"
 
 #include <limits.h>
@@ -24,8 +25,8 @@ tn_status tn_request_begin(tn_remote *remote, tn_error *err) {
     return TN_REMOTE;
 }
 
-/* A server that closed the session while the request was on its way has said why. */
-static void read_last_words(tn_remote *remote) {
+/* Sending may have failed because the server closed the session. If so, its CLOSE frame has the real reason. */
+static void read_close_reason(tn_remote *remote) {
     tn_channel *ch = remote->ch;
     tn_error failure = ch->failure;
     tn_channel_read_on(ch);
@@ -35,7 +36,7 @@ static void read_last_words(tn_remote *remote) {
 
 tn_frame_type tn_request_send(tn_remote *remote, tn_frame_type answer, tn_frame_type other_answer) {
     tn_channel *ch = remote->ch;
-    if (!tn_frame_finish(ch)) read_last_words(remote);
+    if (!tn_frame_finish(ch)) read_close_reason(remote);
     tn_frame_type type;
     do type = tn_next_frame(ch);
     while (type == TN_WAIT);

@@ -1,3 +1,4 @@
+/* Maps whole files, and formats hashes. */
 #include "remote/files.h"
 
 #include <errno.h>

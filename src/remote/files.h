@@ -1,4 +1,4 @@
-/* Small things about files that both ends need. */
+/* File helpers that clients and servers share: mapping a file, and spelling a hash in hexadecimal. */
 #ifndef TN_REMOTE_FILES_H
 #define TN_REMOTE_FILES_H
 
@@ -9,7 +9,7 @@ typedef struct {
     size_t size;
 } tn_mapping;
 
-/* Of a whole file that is not empty. If the data is NULL, errno says why. */
+/* Maps a whole file, which must not be empty. On failure the data is NULL, and errno says why. */
 tn_mapping tn_map_whole(const char *path);
 void tn_unmap(tn_mapping mapping);
 

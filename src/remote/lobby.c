@@ -1,3 +1,4 @@
+/* Pairs a relay's clients with its servers, by key. */
 #include "remote/lobby.h"
 
 #include <stdio.h>
@@ -6,7 +7,7 @@
 
 enum { KEYS = TN_MAX_RELAY_CONNECTIONS };
 
-/* A server dials again after each session, so its key outlasts it for a while. */
+/* A server reconnects after each session, so its key is remembered for a while after it leaves. */
 static bool is_known(const tn_lobby_key *key) {
     return key->servers || (key->text[0] && tn_clock_ms() - key->left_ms < TN_KEY_GRACE_MS);
 }
@@ -17,7 +18,7 @@ static tn_lobby_key *find_key(tn_lobby *lobby, const char *text) {
     return NULL;
 }
 
-/* There are as many rows as connections, so one has no server. */
+/* Reuses the row that has been without a server for longest. One exists, as there are as many rows as connections. */
 static tn_lobby_key *add_key(tn_lobby *lobby, const tn_hello *hello) {
     tn_lobby_key *oldest = lobby->keys;
     for (tn_lobby_key *key = lobby->keys; key < lobby->keys + KEYS; key++)
@@ -125,9 +126,9 @@ tn_guest *tn_lobby_take_server(tn_lobby *lobby, tn_guest *client) {
 }
 
 void tn_lobby_requeue(tn_lobby *lobby, tn_guest *client) {
-    char ring;
+    char byte;
     pthread_mutex_lock(&lobby->lock);
-    while (recv(client->bell->fd, &ring, 1, 0) > 0) {
+    while (recv(client->bell->fd, &byte, 1, 0) > 0) {
     }
     client->partner = NULL;
     pair(lobby, client->hello.key);

@@ -1,4 +1,5 @@
-/* Who is at a relay, and whose turn it is. Any thread may call these. */
+/* A relay's matchmaking: the clients and servers that are connected, and which client gets which server. Clients with
+ * the same key are served in order of arrival. All these functions are thread-safe. */
 #ifndef TN_REMOTE_LOBBY_H
 #define TN_REMOTE_LOBBY_H
 
@@ -6,15 +7,16 @@
 
 #include "remote/messages.h"
 
-/* A connection. Its own thread uses it, until a server's is handed over to its client's. */
+/* A client or a server that is connected to the relay. Each has its own thread, until a server is handed over to the
+ * thread of its client. */
 typedef struct tn_guest {
     tn_channel *ch;
     tn_hello hello;
     tn_address name;
-    tn_channel *bell; /* which can be read once there is a partner */
+    tn_channel *bell; /* becomes readable once the peer has a partner */
     int bell_push;
 
-    /* The lobby's. */
+    /* These are guarded by the lobby's lock. */
     struct tn_guest *next, *partner;
     bool is_handed_over;
 } tn_guest;
@@ -22,28 +24,29 @@ typedef struct tn_guest {
 typedef struct {
     char text[TN_MAX_KEY_BYTES + 1];
     int servers;
-    int64_t left_ms; /* when a server last left */
+    int64_t left_ms; /* when a server with this key last disconnected */
 } tn_lobby_key;
 
 typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t handed_over;
-    tn_guest *first; /* in the order that they came */
+    tn_guest *first; /* in order of arrival */
     tn_lobby_key keys[TN_MAX_RELAY_CONNECTIONS];
 } tn_lobby;
 
-/* A client's key is checked, by this and by tn_lobby_position. Their failures go to the guest's channel. */
+/* Adds a peer, and pairs it if it can. This and tn_lobby_position fail a client's channel if its key is unknown. */
 bool tn_lobby_enter(tn_lobby *lobby, tn_guest *guest);
 void tn_lobby_leave(tn_lobby *lobby, tn_guest *guest);
 /* How many clients are waiting ahead of this one. */
 int tn_lobby_position(tn_lobby *lobby, tn_guest *client);
 
-/* For a server's thread that has stopped waiting. If there is a client, the server is now that client's to use and to
- * free. If not, it has left. */
+/* A server's thread calls this when it stops waiting. If the server has a partner, it returns true, and that client's
+ * thread now owns the server and frees it. Otherwise it removes the server from the lobby. */
 bool tn_lobby_hand_over(tn_lobby *lobby, tn_guest *server);
-/* For a client's thread that has stopped waiting: its server. If there is none, the client has left. */
+/* A client's thread calls this when it stops waiting, and gets its server. If it has none, this removes the client from
+ * the lobby and returns NULL. */
 tn_guest *tn_lobby_take_server(tn_lobby *lobby, tn_guest *client);
-/* Puts a client whose server had gone back in its old place. */
+/* If a client's server turns out to be gone, this puts the client back in its old place in the queue. */
 void tn_lobby_requeue(tn_lobby *lobby, tn_guest *client);
 
 #endif

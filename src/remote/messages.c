@@ -1,3 +1,4 @@
+/* Writes and reads HELLO, WAIT, FAILED and CLOSE. */
 #include "remote/messages.h"
 
 #include <inttypes.h>

@@ -11,24 +11,24 @@ typedef struct {
 
 tn_status tn_check_key(const char *key, tn_error *err);
 
-/* Starts TLS on a connection that this end dialled, and says HELLO. */
+/* Starts TLS on a connection that this end opened, and sends HELLO. */
 bool tn_introduce(tn_channel *ch, tn_tls_context *context, tn_role role, const char *key);
-/* The other end of that, which must all be over within the time. */
+/* Starts TLS on a connection that this end accepted, and reads HELLO. Both must finish within the given time. */
 bool tn_be_introduced(tn_channel *ch, tn_tls_context *context, int within_ms, tn_hello *hello);
 
 bool tn_send_hello(tn_channel *ch, tn_role role, const char *key);
-/* Reads a frame of the given type as a HELLO, and refuses another version. */
+/* Reads a frame whose header has been read, and fails unless it is a HELLO of our protocol version. */
 bool tn_read_hello(tn_channel *ch, tn_frame_type type, tn_hello *hello);
 
-/* The heartbeat. */
+/* Sends WAIT, which is the heartbeat. */
 bool tn_send_wait(tn_channel *ch, int clients_ahead);
 
-/* The body of FAILED and of CLOSE. Reading gives the step. */
+/* These write and read the body of FAILED or CLOSE. The reader returns the step that was running. */
 bool tn_send_failure(tn_channel *ch, tn_frame_type type, const tn_error *failure, int step);
 int tn_read_failure(tn_channel *ch, tn_error *failure);
-/* Makes the reason in a CLOSE the channel's failure. */
+/* Reads the body of CLOSE, fails the channel with its reason, and returns the step. */
 int tn_read_close(tn_channel *ch);
-/* Tells the other end why the connection is over, if that can still be done. */
+/* Sends CLOSE with the reason, if sending is still possible, and lets the other end read it. */
 void tn_close_with(tn_channel *ch, tn_error reason, int step);
 
 #endif

@@ -1,3 +1,4 @@
+/* Listening, accepting and connecting. */
 #include "remote/net.h"
 
 #include <errno.h>
@@ -16,7 +17,7 @@
 
 static void turn_on(int fd, int level, int option) { setsockopt(fd, level, option, &(int){1}, sizeof(int)); }
 
-static int prepared(int fd) {
+static int with_options(int fd) {
     if (fd < 0) return fd;
     fcntl(fd, F_SETFD, FD_CLOEXEC);
     fcntl(fd, F_SETFL, O_NONBLOCK);
@@ -25,7 +26,7 @@ static int prepared(int fd) {
     return fd;
 }
 
-static int abandon(int fd) {
+static int close_and_fail(int fd) {
     int cause = errno;
     if (fd >= 0) close(fd);
     errno = cause;
@@ -51,10 +52,10 @@ static tn_status resolve(const char *host, int port, struct addrinfo **found, tn
 }
 
 static int listen_at(const struct addrinfo *at) {
-    int fd = prepared(socket(at->ai_family, SOCK_STREAM, 0));
+    int fd = with_options(socket(at->ai_family, SOCK_STREAM, 0));
     if (fd < 0) return -1;
     turn_on(fd, SOL_SOCKET, SO_REUSEADDR);
-    return bind(fd, at->ai_addr, at->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0 ? fd : abandon(fd);
+    return bind(fd, at->ai_addr, at->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0 ? fd : close_and_fail(fd);
 }
 
 tn_status tn_listen(const char *host, int port, int *fd, tn_address *bound, tn_error *err) {
@@ -77,22 +78,23 @@ tn_status tn_listen(const char *host, int port, int *fd, tn_address *bound, tn_e
 int tn_accept(int listener, tn_address *peer) {
     struct sockaddr_storage address;
     socklen_t size = sizeof address;
-    int fd = prepared(accept(listener, (struct sockaddr *)&address, &size));
+    int fd = with_options(accept(listener, (struct sockaddr *)&address, &size));
     if (fd >= 0) *peer = name_of(&address, size);
-    else if (errno == EMFILE || errno == ENFILE) poll(NULL, 0, 100); /* or the caller would spin */
+    /* Out of descriptors: pause, or the caller's loop would spin. */
+    else if (errno == EMFILE || errno == ENFILE) poll(NULL, 0, 100);
     return fd;
 }
 
 static int connect_to(const struct addrinfo *at, int timeout_ms) {
-    int fd = prepared(socket(at->ai_family, SOCK_STREAM, 0));
-    if (fd < 0 || (connect(fd, at->ai_addr, at->ai_addrlen) != 0 && errno != EINPROGRESS)) return abandon(fd);
+    int fd = with_options(socket(at->ai_family, SOCK_STREAM, 0));
+    if (fd < 0 || (connect(fd, at->ai_addr, at->ai_addrlen) != 0 && errno != EINPROGRESS)) return close_and_fail(fd);
     int ready = 0, cause = ETIMEDOUT;
     for (int64_t end = tn_clock_ms() + timeout_ms, left = timeout_ms; ready <= 0 && left > 0;
          left = end - tn_clock_ms())
         ready = poll(&(struct pollfd){fd, POLLOUT}, 1, (int)left);
     if (ready > 0) getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
     errno = cause;
-    return cause ? abandon(fd) : fd;
+    return cause ? close_and_fail(fd) : fd;
 }
 
 static bool split(const char *address, tn_address *host, int *port) {
@@ -126,6 +128,6 @@ tn_status tn_dial(const char *address, int timeout_ms, int *fd, tn_error *err) {
 
 bool tn_socket_pair(int fds[2]) {
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, fds) != 0) return false;
-    prepared(fds[0]), prepared(fds[1]);
+    with_options(fds[0]), with_options(fds[1]);
     return true;
 }

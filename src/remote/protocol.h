@@ -1,4 +1,4 @@
-/* The numbers of the protocol, which docs/protocol.md describes in full. */
+/* The frame types and limits of the remote protocol, which docs/protocol.md describes in full. */
 #ifndef TN_REMOTE_PROTOCOL_H
 #define TN_REMOTE_PROTOCOL_H
 
@@ -31,13 +31,13 @@ typedef struct {
 
 typedef enum { TN_AS_CLIENT = 1, TN_AS_SERVER = 2 } tn_role;
 
-#define TN_MAX_BULK_BYTES (INT64_C(1) << 32) /* of UPLOAD, RUN and RESULT */
+#define TN_MAX_BULK_BYTES (INT64_C(1) << 32) /* the body of UPLOAD, RUN or RESULT */
 enum {
-    TN_MAX_CONTROL_BYTES = 1 << 16, /* of any other frame */
+    TN_MAX_CONTROL_BYTES = 1 << 16, /* the body of any other frame */
     TN_MAX_KEY_BYTES = 64,
     TN_MAX_MODELS = 64,
     TN_MAX_RUNS = 10000,
-    TN_MAX_LAUNCHES = 1 << 20, /* that one observed run reports */
+    TN_MAX_LAUNCHES = 1 << 20, /* in the profile of one run */
     TN_MAX_SERVER_CONNECTIONS = 64,
     TN_MAX_RELAY_CONNECTIONS = 256,
     TN_HASH_BYTES = 32,
@@ -48,7 +48,7 @@ enum {
     TN_HEARTBEAT_MS = 1000,
     TN_GREETING_MS = 30000, /* from connecting to the end of HELLO */
     TN_SILENCE_MS = 60000,
-    TN_KEY_GRACE_MS = 30000, /* for which a relay remembers a key that has no server */
+    TN_KEY_GRACE_MS = 30000, /* how long a relay remembers a key that has no server */
 };
 
 #endif

@@ -1,5 +1,5 @@
-/* A model on a server. Its program here sends the inputs and receives the outputs, so the runtime's own sessions do
- * the checking and binding, as for any model. */
+/* The client's proxy for a model on a server. It is an ordinary tn_model whose program sends the inputs and receives
+ * the outputs, so the runtime's sessions check and bind tensors as they do for any model. */
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -13,7 +13,7 @@
 
 typedef struct {
     tn_remote *remote;
-    int slot; /* on the server; -1 until it is loaded */
+    int slot; /* the model's number on the server; -1 until it is loaded */
     char api[16];
 } proxy;
 
@@ -58,7 +58,7 @@ static void get_counters(tn_channel *ch, tn_session *session) {
     }
 }
 
-/* An output that has no room here is a failure of the session's, and not of the channel's. */
+/* If an output cannot be stored locally, the session records the error, and the connection stays usable. */
 static void get_outputs(tn_channel *ch, tn_session *session) {
     for (int i = 0; i < session->manifest->output_count; i++) {
         const tn_tensor_info *info = &session->manifest->outputs[i];
@@ -74,7 +74,7 @@ static void get_outputs(tn_channel *ch, tn_session *session) {
     }
 }
 
-static tn_status run_there(const proxy *p, tn_session *session, const timing *timed, tn_error *err) {
+static tn_status run_on_server(const proxy *p, tn_session *session, const timing *timed, tn_error *err) {
     int64_t bytes = request_bytes(session);
     if (bytes > TN_MAX_BULK_BYTES)
         return TN_ERROR(err, TN_UNSUPPORTED, "the inputs have %" PRId64 " bytes, but a run may be sent 4 GiB", bytes);
@@ -97,7 +97,7 @@ static tn_status run_there(const proxy *p, tn_session *session, const timing *ti
 static int run(tn_host *host) {
     tn_session *session = tn_session_of(host);
     const timing *timed = session->proxy_request ? session->proxy_request : &(timing){1, &(int64_t){0}};
-    session->status = run_there(host->program_state, session, timed, session->err);
+    session->status = run_on_server(host->program_state, session, timed, session->err);
     return session->status != TN_OK;
 }
 
@@ -116,7 +116,7 @@ tn_status tn_remote_time_runs(tn_session *session, int runs, int64_t *nanosecond
     return status;
 }
 
-/* If unloading ends the session, the next request says why. */
+/* Errors are ignored here. If unloading ends the session, the next request reports why. */
 static void release(void *state) {
     proxy *p = state;
     if (p->slot >= 0 && tn_request_begin(p->remote, NULL) == TN_OK) {
@@ -146,7 +146,7 @@ static bool upload(tn_remote *remote, tn_mapping file) {
     return tn_request_send(remote, TN_DONE, TN_DONE);
 }
 
-static tn_status load_there(tn_model *model, tn_mapping file, load_request request, tn_error *err) {
+static tn_status load_on_server(tn_model *model, tn_mapping file, load_request request, tn_error *err) {
     proxy *p = model->program_state;
     tn_remote *remote = p->remote;
     int64_t size = (int64_t)file.size;
@@ -189,7 +189,8 @@ tn_status tn_remote_load(tn_remote *remote, const char *path, int threads, int d
     tn_mapping file = tn_map_whole(path);
     tn_status status = file.data ? become_proxy(fresh, remote, err)
                                  : TN_ERROR(err, TN_BAD_FILE, "cannot read \"%.500s\": %s", path, strerror(errno));
-    if (status == TN_OK) status = load_there(fresh, file, (load_request){.threads = threads, .device = device}, err);
+    if (status == TN_OK)
+        status = load_on_server(fresh, file, (load_request){.threads = threads, .device = device}, err);
     tn_unmap(file);
     if (status == TN_OK) *model = fresh;
     else tn_model_free(fresh);

@@ -1,3 +1,4 @@
+/* Builds the report on a machine, and sends and receives it. */
 #include "remote/report.h"
 
 #include <limits.h>

@@ -1,4 +1,4 @@
-/* What a machine has: what `tenon devices` prints, and what a server tells each client. */
+/* A report on a machine's CPU and devices. `tenon devices` prints one, and a server sends one to each client. */
 #ifndef TN_REMOTE_REPORT_H
 #define TN_REMOTE_REPORT_H
 
@@ -14,7 +14,7 @@ typedef struct {
     char api[16], name[256], status[32], problem[1024];
 } tn_report_row;
 
-/* `info` points into the rest, so a report stays where it was started. */
+/* `info` points into the other fields, so a report must not be copied or moved. */
 typedef struct {
     tn_remote_info info;
     char version[32], arch[32], features[512];
@@ -22,13 +22,13 @@ typedef struct {
     tn_report_row rows[TN_MAX_DEVICES];
 } tn_report;
 
-/* With this machine's CPU, and no devices. */
+/* Initializes a report with this machine's CPU, and no devices. */
 void tn_report_start(tn_report *report);
-/* Opens each of an API's devices, which a process that will fork must not do. */
+/* Adds an API's devices. This opens them, so a process that will fork later must not call it. */
 void tn_report_add_api(tn_report *report, const char *api);
 void tn_report_add_broken_api(tn_report *report, const char *api, const char *problem);
 
-/* As a WELCOME. */
+/* These write and read a report as a WELCOME frame. */
 bool tn_send_report(tn_channel *ch, const tn_report *report);
 bool tn_read_report(tn_channel *ch, tn_report *report);
 

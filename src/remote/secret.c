@@ -1,3 +1,4 @@
+/* Finds, creates and reads the file that holds the shared secret. */
 #include "remote/tls.h"
 
 #include <ctype.h>
@@ -24,7 +25,8 @@ static tn_status name_file(const char *given, tn_secret *secret, tn_error *err) 
     return TN_ERROR(err, TN_BAD_FILE, "the path of the secret file is too long");
 }
 
-/* It is linked into place whole, so servers that start together all get the first one's. */
+/* The file is written under another name and then hard-linked into place. So if several servers start at once, they all
+ * use the first one's secret. */
 static tn_status create(tn_secret *secret, tn_error *err) {
     tn_hash random;
     if (!tn_random_bytes(random.bytes, sizeof random.bytes))

@@ -1,4 +1,6 @@
-/* One client session on a server. */
+/* One client's session on a server, which takes two processes. The supervisor holds the connection, and forwards
+ * requests to the worker, which is the only process that runs a client's code. If a model crashes the worker or never
+ * finishes, the supervisor can still tell the client. */
 #ifndef TN_REMOTE_SESSION_H
 #define TN_REMOTE_SESSION_H
 
@@ -7,23 +9,24 @@
 #include "remote/service.h"
 #include "remote/store.h"
 
-/* ---- The supervisor (keeper.c) */
+/* ---- The supervisor (supervisor.c) */
 
-/* Returns when the session is over, and its worker gone. The client is then owed the reason, and the step. */
+/* Returns when the session is over and its worker has exited. The result is the step that was running, or TN_NO_STEP.
+ * The caller sends that and `reason` to the client. */
 int tn_keep_session(tn_channel *client, const tn_service *service, const tn_store *store, tn_error *reason);
 
-/* Zeroed memory that children share. NULL if there is none. */
+/* Allocates zeroed memory that is shared with forked children. Returns NULL on failure. */
 void *tn_shared_memory(size_t size);
 
 /* ---- The worker (worker.c) */
 
-/* In memory that the worker shares with its keeper, which can still read it after a crash. */
+/* The worker's progress. It is in shared memory, so the supervisor can still read it after a crash. */
 typedef struct {
-    volatile int step; /* that is running, or TN_NO_STEP */
-    atomic_uint runs;  /* that have begun */
+    volatile int step; /* the step that is running, or TN_NO_STEP */
+    atomic_uint runs;  /* how many runs have begun */
 } tn_progress;
 
-/* Returns when the channel fails. */
-void tn_work_for(tn_channel *keeper, const tn_store *store, tn_progress *progress);
+/* Answers requests until the channel fails. */
+void tn_work_for(tn_channel *supervisor, const tn_store *store, tn_progress *progress);
 
 #endif

@@ -1,3 +1,4 @@
+/* The store of uploaded artifacts, with least-recently-used eviction. */
 #include "remote/store.h"
 
 #include <dirent.h>
@@ -40,7 +41,8 @@ tn_status tn_store_open(tn_store *store, int megabytes, tn_error *err) {
                         "there is no private folder to keep uploads in; set TENON_CACHE to one that is yours alone");
     snprintf(store->folder, sizeof store->folder, "%s/uploads", cache);
     store->limit_bytes = (int64_t)megabytes << 20;
-    /* Uploads hold weights. If the folder was already there, closing it also hides the files that are in it. */
+    /* Uploads contain weights, so the folder must be private. If it already exists, chmod also hides the files in
+     * it. */
     if (mkdir(store->folder, 0700) == 0 ||
         (errno == EEXIST && chmod(store->folder, 0700) == 0 && access(store->folder, W_OK) == 0))
         return TN_OK;
@@ -61,8 +63,9 @@ static bool is_entry(const char *name) {
     return digits == sizeof(tn_hex_text) - 1 && strcmp(name + digits, SUFFIX) == 0;
 }
 
-/* The size of all the entries. On the way, it removes uploads that a power cut left unfinished. */
-static int64_t survey(const tn_store *store, path *oldest) {
+/* Returns the total size of the entries, and finds the oldest. It also removes partial uploads that a power cut
+ * left. */
+static int64_t scan_entries(const tn_store *store, path *oldest) {
     DIR *listing = opendir(store->folder);
     if (!listing) return 0;
     int64_t total = 0;
@@ -82,13 +85,13 @@ static int64_t survey(const tn_store *store, path *oldest) {
     return total;
 }
 
-static void make_room(const tn_store *store, int64_t bytes) {
+static void evict_for(const tn_store *store, int64_t bytes) {
     path oldest = {""};
-    while (survey(store, &oldest) + bytes > store->limit_bytes && unlink(oldest.text) == 0) {
+    while (scan_entries(store, &oldest) + bytes > store->limit_bytes && unlink(oldest.text) == 0) {
     }
 }
 
-/* These two give 0, or an errno. */
+/* This and name_by_content return 0 or an errno. */
 static int copy_to_file(tn_channel *ch, const char *name) {
     int fd = open(name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600), error = 0;
     if (fd < 0) return errno;
@@ -117,7 +120,7 @@ tn_status tn_store_receive(const tn_store *store, tn_channel *ch, tn_error *err)
                         "the artifact has %" PRId64 " bytes, but the server keeps at most %" PRId64
                         " MiB; start it with a larger --store-mb",
                         ch->unread, store->limit_bytes >> 20);
-    make_room(store, ch->unread);
+    evict_for(store, ch->unread);
     path partial = partial_path(store, getpid());
     tn_make_folders_above(partial.text); /* the cache may have been deleted */
     int error = copy_to_file(ch, partial.text) ?: name_by_content(store, partial.text);

@@ -1,4 +1,4 @@
-/* The artifacts that a server has been sent. Each is named by the hash that the server itself took of it. */
+/* A server's disk cache of uploaded artifacts. Each is named by its SHA-256, which the server computes itself. */
 #ifndef TN_REMOTE_STORE_H
 #define TN_REMOTE_STORE_H
 
@@ -12,11 +12,11 @@ typedef struct {
 } tn_store;
 
 tn_status tn_store_open(tn_store *store, int megabytes, tn_error *err);
-/* Its data is NULL if the store does not have it. */
+/* Maps an artifact. The data is NULL if the store does not have it. */
 tn_mapping tn_store_find(const tn_store *store, tn_hash hash);
-/* Stores the rest of the frame, and drops the least recently used artifacts until all fit. */
+/* Stores the rest of the current frame as an artifact. It first evicts the least recently used ones until that fits. */
 tn_status tn_store_receive(const tn_store *store, tn_channel *ch, tn_error *err);
-/* Removes what a process had received of an upload. */
+/* Removes the partial upload that a worker process may have left. */
 void tn_store_abandon(const tn_store *store, pid_t receiver);
 
 #endif

@@ -1,3 +1,4 @@
+/* TLS on OpenSSL, and stubs for builds without it. */
 #include "remote/tls.h"
 
 #ifdef TN_HAVE_OPENSSL
@@ -10,7 +11,7 @@
 #include <openssl/ssl.h>
 
 #define IDENTITY "tenon"
-/* A key from the callbacks below goes with SHA-256. ChaCha20 is for the boards that have no AES instructions. */
+/* OpenSSL's pre-shared key callbacks only work with SHA-256 suites. ChaCha20 is for boards without AES instructions. */
 #define CIPHERS "TLS_CHACHA20_POLY1305_SHA256:TLS_AES_128_GCM_SHA256"
 
 enum { MAX_AT_ONCE = 1 << 30 };
@@ -37,25 +38,25 @@ bool tn_sha256(const void *bytes, size_t size, tn_hash *hash) {
 
 bool tn_random_bytes(void *bytes, int size) { return RAND_bytes(bytes, size) == 1; }
 
-static unsigned give_key(SSL *ssl, unsigned char *key, unsigned room) {
+static unsigned give_key(SSL *ssl, unsigned char *key, unsigned capacity) {
     const tn_tls_context *context = SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl));
-    if (room < TN_HASH_BYTES) return 0;
+    if (capacity < TN_HASH_BYTES) return 0;
     memcpy(key, context->key.bytes, TN_HASH_BYTES);
     return TN_HASH_BYTES;
 }
 
-static unsigned client_key(SSL *ssl, const char *hint, char *identity, unsigned identity_room, unsigned char *key,
-                           unsigned room) {
+static unsigned client_key(SSL *ssl, const char *hint, char *identity, unsigned identity_capacity, unsigned char *key,
+                           unsigned capacity) {
     (void)hint;
-    snprintf(identity, identity_room, IDENTITY);
-    return give_key(ssl, key, room);
+    snprintf(identity, identity_capacity, IDENTITY);
+    return give_key(ssl, key, capacity);
 }
 
-static unsigned server_key(SSL *ssl, const char *identity, unsigned char *key, unsigned room) {
-    return identity && strcmp(identity, IDENTITY) == 0 ? give_key(ssl, key, room) : 0;
+static unsigned server_key(SSL *ssl, const char *identity, unsigned char *key, unsigned capacity) {
+    return identity && strcmp(identity, IDENTITY) == 0 ? give_key(ssl, key, capacity) : 0;
 }
 
-/* A failure is passed on as one to retry, so that OpenSSL will still send a last message after it. */
+/* A failure is reported to OpenSSL as "retry". A fatal error would stop it from sending our last message afterwards. */
 static int transport_read(BIO *bio, char *bytes, int size) {
     const tn_transport *transport = BIO_get_data(bio);
     int count = (int)transport->receive(transport->user, bytes, (size_t)size);
@@ -126,14 +127,15 @@ void tn_tls_free(tn_tls *tls) {
     OPENSSL_free(tls);
 }
 
-/* Which alert a wrong key gets depends on the release of OpenSSL. */
+/* The alert for a wrong key differs between releases of OpenSSL. */
 static bool is_wrong_key(int reason) {
     return reason == SSL_R_BINDER_DOES_NOT_VERIFY || reason == SSL_R_TLSV1_ALERT_DECRYPT_ERROR ||
            reason == SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER;
 }
 
-/* A peer that offers a certificate has not shown that it knows the secret. None is trusted, so verifying refuses it;
- * and a handshake counts as resumed only if it used the key. */
+/* A peer that offers a certificate has not proved that it knows the secret, so it must be refused. No certificate is
+ * trusted, so verification fails. As a second check, OpenSSL reports a session as reused only if the pre-shared key was
+ * used. */
 tn_tls_outcome tn_tls_handshake(tn_tls *tls, bool dialled) {
     ERR_clear_error();
     if (dialled) SSL_set_verify(tls->ssl, SSL_VERIFY_PEER, NULL);

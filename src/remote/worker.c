@@ -1,3 +1,4 @@
+/* The worker process of a session, which answers LOAD, UPLOAD, RUN and UNLOAD. */
 #include "remote/session.h"
 
 #include <inttypes.h>
@@ -10,7 +11,7 @@
 
 typedef struct {
     tn_session *session; /* NULL if the slot is free */
-    tn_memory inputs;    /* their data, one after another */
+    tn_memory inputs;    /* the inputs' data, one after another */
 } loaded;
 
 typedef struct {
@@ -27,7 +28,7 @@ typedef struct {
     int64_t launch_count; /* -1 once there are too many */
 } worker;
 
-/* The whole request is read first, so that the two ends never both wait to send. */
+/* Reads the rest of the request first. Otherwise both ends could block on sending. */
 static void begin_answer(worker *w, tn_frame_type type) {
     tn_frame_skip_rest(w->ch);
     tn_frame_begin(w->ch, type);
@@ -65,7 +66,7 @@ static tn_status load(worker *w, tn_error *err) {
     tn_model *model;
     tn_status status = tn_model_load_memory(file.data, file.size, &model, err);
     tn_unmap(file);
-    if (status == TN_BAD_MODEL && !is_fresh) return answer(w, TN_MISSING); /* the disk has damaged our copy */
+    if (status == TN_BAD_MODEL && !is_fresh) return answer(w, TN_MISSING); /* our copy is damaged; ask for it again */
     TN_TRY(status);
     status = start_session(model, threads, device, &w->models[slot].session, err);
     tn_model_free(model);
@@ -81,7 +82,7 @@ static tn_status load(worker *w, tn_error *err) {
     return TN_OK;
 }
 
-/* NULL if the channel has failed. */
+/* Reads a model's number, and returns that model, or NULL if the channel has failed. */
 static loaded *get_model(worker *w) {
     loaded *m = &w->models[tn_frame_get_int(w->ch, 0, TN_MAX_MODELS - 1)];
     if (!m->session) tn_channel_reject(w->ch, "a model that is not loaded");
@@ -182,8 +183,8 @@ static tn_status run(worker *w, tn_error *err) {
     return put_result(w, m->session, runs, err);
 }
 
-/* A failure that it returns leaves the session as it was. */
-static tn_status obey(worker *w, tn_frame_type request, tn_error *err) {
+/* An error that this returns goes to the client as FAILED, and the session continues. */
+static tn_status handle_request(worker *w, tn_frame_type request, tn_error *err) {
     switch (request) {
     case TN_LOAD: return load(w, err);
     case TN_UPLOAD: TN_TRY(tn_store_receive(w->store, w->ch, err)); return answer(w, TN_DONE);
@@ -193,16 +194,16 @@ static tn_status obey(worker *w, tn_frame_type request, tn_error *err) {
     }
 }
 
-void tn_work_for(tn_channel *keeper, const tn_store *store, tn_progress *progress) {
-    static worker w; /* a process has one, and it is large for a stack */
-    w.ch = keeper, w.store = store, w.progress = progress;
-    while (tn_channel_ok(keeper)) {
+void tn_work_for(tn_channel *supervisor, const tn_store *store, tn_progress *progress) {
+    static worker w; /* static because it is too large for the stack; a process has only one */
+    w.ch = supervisor, w.store = store, w.progress = progress;
+    while (tn_channel_ok(supervisor)) {
         tn_error err;
-        if (obey(&w, tn_next_frame(keeper), &err) == TN_OK) continue;
-        tn_frame_skip_rest(keeper);
-        if (tn_channel_ok(keeper)) tn_send_failure(keeper, TN_FAILED, &err, TN_NO_STEP);
+        if (handle_request(&w, tn_next_frame(supervisor), &err) == TN_OK) continue;
+        tn_frame_skip_rest(supervisor);
+        if (tn_channel_ok(supervisor)) tn_send_failure(supervisor, TN_FAILED, &err, TN_NO_STEP);
     }
-    tn_close_with(keeper, keeper->failure, TN_NO_STEP);
+    tn_close_with(supervisor, supervisor->failure, TN_NO_STEP);
     for (int slot = 0; slot < TN_MAX_MODELS; slot++) free_slot(&w.models[slot]);
     tn_memory_free(&w.launches);
 }

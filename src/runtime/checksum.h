@@ -1,4 +1,5 @@
-/* XXH64 with a seed of 0. It finds damage at about the speed of memory; it does not stop forgery. */
+/* The checksum of artifacts and cached programs: XXH64 with a seed of 0. It detects corruption at about the speed of
+ * memory, but does not protect against tampering. */
 #ifndef TN_RUNTIME_CHECKSUM_H
 #define TN_RUNTIME_CHECKSUM_H
 

@@ -1,3 +1,4 @@
+/* Formats error messages. */
 #include "runtime/error.h"
 
 #include <stdarg.h>

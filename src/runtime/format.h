@@ -9,21 +9,22 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "artifacts are little-endian, and are read as they lie");
 
-/* The first byte is not ASCII and the last two are a line ending, so a copy made as text does not pass. */
+/* The first byte is not ASCII and the last two are CR LF, so a file that was transferred in text mode is rejected. */
 #define TN_ARTIFACT_MAGIC "\x89TENON\r\n"
 
 enum { TN_FORMAT_VERSION = 1, TN_MAX_SECTIONS = 64 };
 
-/* The same in every version, so that a newer file can be told from a damaged one. */
+/* The preamble has the same layout in every version, so that a newer file can be told from a damaged one. */
 typedef struct {
     char magic[8];
     uint32_t version, section_count;
 } tn_preamble;
 
 enum { TN_SECTION_MANIFEST = 1, TN_SECTION_CODE = 2, TN_SECTION_WEIGHTS = 3 };
-/* These are empty. Each makes a runtime refuse a model that needs something which that runtime does not know of. */
+/* These sections are empty. Each marks a feature that the model needs, so that an older runtime, which does not know
+ * the kind, refuses the model. */
 enum { TN_SECTION_NEEDS_SEED = 4, TN_SECTION_DERIVES_WEIGHTS = 5 };
-/* A reader that does not know the section's kind may skip it. */
+/* A section flag: a reader that does not know the section's kind may skip it. */
 enum { TN_SECTION_OPTIONAL = 1 };
 
 typedef struct {

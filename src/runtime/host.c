@@ -1,4 +1,5 @@
-/* The services of abi.h, which a running program calls. */
+/* Implements tn_host (abi.h): the callbacks through which a running program launches kernels, gets memory and reports
+ * failures. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,11 +21,11 @@ int tn_host_lacks_memory(tn_session *session, int64_t bytes) {
     return 1;
 }
 
-/* Replaces {0} and {1}. */
-static void fill_in(char *out, size_t room, const char *pattern, const int64_t detail[2]) {
+/* Copies a check's message, and replaces {0} and {1} with the two details. */
+static void fill_in(char *out, size_t capacity, const char *pattern, const int64_t detail[2]) {
     enum { LONGEST_NUMBER = 21 };
     char *at = out;
-    while (*pattern && at + LONGEST_NUMBER < out + room) {
+    while (*pattern && at + LONGEST_NUMBER < out + capacity) {
         if (pattern[0] == '{' && (pattern[1] == '0' || pattern[1] == '1') && pattern[2] == '}') {
             at += snprintf(at, LONGEST_NUMBER, "%" PRId64, detail[pattern[1] - '0']);
             pattern += 3;
@@ -56,8 +57,8 @@ bool tn_host_reserve_scratch(tn_session *session, int64_t bytes) {
 static int launch(tn_host *host, int step, tn_kernel kernel, void *const *buffers, const int64_t *dims,
                   int64_t scratch_bytes, int parallel) {
     tn_session *session = tn_session_of(host);
-    bool has_room = scratch_bytes >= 0 && scratch_bytes <= session->scratch_bytes;
-    if (!has_room && !tn_host_reserve_scratch(session, scratch_bytes))
+    bool has_scratch = scratch_bytes >= 0 && scratch_bytes <= session->scratch_bytes;
+    if (!has_scratch && !tn_host_reserve_scratch(session, scratch_bytes))
         return tn_host_lacks_memory(session, scratch_bytes);
     if (session->running_step) *session->running_step = step;
     tn_step job = {kernel, buffers, dims, session->shares, parallel ? session->threads : 1, parallel};

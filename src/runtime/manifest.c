@@ -1,11 +1,11 @@
-/* Decodes the manifest section: 64-bit numbers and NUL-ended strings, in the order of src/compiler/artifact.c. Bytes
- * after the last field are ignored, which leaves room for new ones. */
+/* Decodes the manifest section, which holds 64-bit numbers and NUL-terminated strings in the order that
+ * src/compiler/artifact.c writes them. Bytes after the last field are ignored, so that new fields can be appended. */
 #include <limits.h>
 #include <string.h>
 
 #include "runtime/reader.h"
 
-/* Once it has gone bad, a cursor gives zeros and empty strings, so the fields need no checks of their own. */
+/* After an error, `bad` stays set and reads return zeros and empty strings. So it is only checked once, at the end. */
 typedef struct {
     const char *at, *end;
     bool bad;
@@ -30,7 +30,8 @@ static int64_t take_number(cursor *in, int64_t least, int64_t max) {
     return in->bad ? 0 : number;
 }
 
-/* Each item takes at least two bytes, so a count cannot ask for much more memory than the file fills. */
+/* Each item takes at least two bytes of the file. Bounding the count by that stops a small file from asking for a huge
+ * allocation. */
 static int take_count(cursor *in) {
     int64_t max = (in->end - in->at) / 2;
     return (int)take_number(in, 0, max < INT_MAX / 2 ? max : INT_MAX / 2);
@@ -66,7 +67,7 @@ static bool take_arrays(cursor *in, tn_manifest *manifest, tn_memory *memory) {
                     manifest->step_count * (int64_t)sizeof(tn_step_info) +
                     manifest->check_count * (int64_t)sizeof(tn_check_info);
     if (!tn_memory_reserve(memory, bytes, 0)) return false;
-    /* The most strictly aligned come first. */
+    /* The arrays share one allocation, so those with the strictest alignment come first. */
     axes *storage = (axes *)memory->data;
     tn_step_info *steps = (tn_step_info *)(storage + tensor_count);
     tn_tensor_info *tensors = (tn_tensor_info *)(steps + manifest->step_count);

@@ -1,3 +1,4 @@
+/* Loads models from files, from memory and from static libraries, and answers the public API's queries about them. */
 #include "runtime/model.h"
 
 #include <stdlib.h>
@@ -28,7 +29,8 @@ static void derive_share(void *argument, int share) {
     model->program->derive(&(tn_work){buffers, .thread = share, .threads = *(const int *)((void **)argument)[1]});
 }
 
-/* The threads share the first touch of each page, which takes most of the time. */
+/* Runs the program's `derive` kernel. Most of its time goes to page faults on the new memory, which threads can
+ * share. */
 static tn_status derive_weights(tn_model *model, tn_error *err) {
     enum { BYTES_PER_THREAD = 1 << 22 };
     int64_t bytes = model->contents.manifest.derived_bytes;
@@ -44,7 +46,8 @@ static tn_status derive_weights(tn_model *model, tn_error *err) {
     return TN_OK;
 }
 
-/* Takes over from reading, whose status is passed in. */
+/* Loads the code and derives the weights. `status` is the result of reading the artifact; any failure frees the
+ * model. */
 static tn_status finish_loading(tn_status status, const char *path, tn_model **model, tn_error *err) {
     tn_model *m = *model;
     if (status == TN_OK)
@@ -98,7 +101,7 @@ static tn_status check_ranks(const char *role, const tn_tensor_info *tensors, in
     return TN_OK;
 }
 
-/* The compiler leaves out a step's device and reason where they are the usual ones. */
+/* Fills in the defaults for each step's device and reason, which the compiler may leave NULL. */
 static bool complete_steps(tn_contents *contents) {
     tn_manifest *manifest = &contents->manifest;
     if (!tn_memory_reserve(&contents->manifest_arrays, manifest->step_count * (int64_t)sizeof(tn_step_info), 0))
@@ -141,7 +144,7 @@ void tn_model_free(tn_model *model) {
     free(model);
 }
 
-/* A NULL model reads as one with nothing in it. */
+/* Queries treat a NULL model as an empty one. */
 static const tn_manifest *manifest_of(const tn_model *model) {
     static const tn_manifest nothing = {.target = ""};
     return model ? &model->contents.manifest : &nothing;

@@ -1,3 +1,4 @@
+/* The thread pool. Threads synchronize on atomic counters, on which they spin for a while before they sleep. */
 #include "runtime/pool.h"
 
 #include <pthread.h>
@@ -12,13 +13,13 @@
 #include "runtime/os/fork.h"
 #include "runtime/os/platform.h"
 
-/* Waking a thread takes some 50 us, which is longer than many steps, so waiting starts as spinning. */
+/* Waking a thread takes about 50 us, which is longer than many steps. These set how long a thread spins first. */
 enum {
-    JOIN_SPIN_NS = 500000,  /* the caller, for a share that has been started */
-    BUSY_SPIN_NS = 4000000, /* a worker, for the next step of a run */
-    REST_SPIN_NS = 300000,  /* a worker, for the next run */
-    YIELD_AFTER_NS = 30000, /* from then on, a spinning worker offers its core to other threads */
-    CROWDED_SPIN_NS = 2000, /* any wait, when there are more threads than cores */
+    JOIN_SPIN_NS = 500000,         /* the caller, waiting for a share that a worker has started */
+    BUSY_SPIN_NS = 4000000,        /* a worker, waiting for the next step of a run */
+    REST_SPIN_NS = 300000,         /* a worker, waiting for the next run */
+    YIELD_AFTER_NS = 30000,        /* after this long, a spinning worker calls sched_yield */
+    OVERSUBSCRIBED_SPIN_NS = 2000, /* any thread, if there are more threads than cores */
     PAUSES_PER_CLOCK = 64,
     CACHE_LINE = 128, /* processors fetch 64-byte lines in pairs */
     STACK_BYTES = 8 << 20,
@@ -32,27 +33,27 @@ typedef struct {
 } counter;
 
 typedef struct {
-    _Alignas(CACHE_LINE) atomic_uint claimed; /* the last step whose share someone has started */
-    counter finished;                         /* the last step whose share is done */
+    _Alignas(CACHE_LINE) atomic_uint claimed; /* the latest step for which a thread has claimed this worker's share */
+    counter finished;                         /* the latest step for which the share is done */
     tn_pool *pool;
     pthread_t thread;
 } worker;
 
 struct tn_pool {
-    /* Only whoever has claimed a share may read the task, since the caller moves on once all shares are done. */
+    /* A thread may read these two only after claiming a share. Once all shares are done, the caller overwrites them. */
     tn_pool_task task;
     void *argument;
     counter step;
     atomic_bool resting, stopping;
-    bool crowded;
+    bool oversubscribed;
     int worker_count, started;
-    unsigned fork_depth; /* of the process that the workers are in */
+    unsigned fork_depth; /* tn_fork_depth when the workers started; a forked child must start its own */
     pthread_mutex_t lock;
     worker workers[];
 };
 
-/* The setter writes the value and then reads has_sleepers, and a sleeper does the reverse. Both are sequentially
- * consistent, so at least one sees the other's write, and no wake-up is lost. */
+/* This writes the value and then reads has_sleepers, while sleep_while does the reverse. All four accesses are
+ * sequentially consistent, so at least one thread sees the other's write, and no wake-up is lost. */
 static void set_counter(tn_pool *pool, counter *count, unsigned value) {
     atomic_store(&count->value, value);
     if (!atomic_load(&count->has_sleepers)) return;
@@ -73,12 +74,13 @@ static void sleep_while(tn_pool *pool, counter *count, unsigned old) {
 }
 
 static int64_t spin_limit(tn_pool *pool, bool is_worker) {
-    if (pool->crowded) return CROWDED_SPIN_NS;
+    if (pool->oversubscribed) return OVERSUBSCRIBED_SPIN_NS;
     if (!is_worker) return JOIN_SPIN_NS;
     return atomic_load_explicit(&pool->resting, memory_order_relaxed) ? REST_SPIN_NS : BUSY_SPIN_NS;
 }
 
-/* The caller never yields: on a busy machine that would stall the run for a whole time slice. */
+/* Spins and then sleeps until the counter changes. The calling thread never yields, because on a busy machine that
+ * would stall the run for a whole time slice. */
 static void wait_while(tn_pool *pool, counter *count, unsigned old, bool is_worker) {
     for (int64_t start = 0;;) {
         for (int i = 0; i < PAUSES_PER_CLOCK; i++) {
@@ -93,7 +95,8 @@ static void wait_while(tn_pool *pool, counter *count, unsigned old, bool is_work
     sleep_while(pool, count, old);
 }
 
-/* Every share of every step is claimed exactly once, so a worker that comes late with an old step gets nothing. */
+/* Runs a worker's share unless another thread has claimed it. Every share of every step is claimed exactly once, so the
+ * compare-and-swap also fails for a worker that wakes late with an old step number. */
 static void try_share(tn_pool *pool, worker *owner, unsigned step) {
     unsigned previous = step - 1;
     if (!atomic_compare_exchange_strong(&owner->claimed, &previous, step)) return;
@@ -118,7 +121,8 @@ static void reset_counter(counter *count) {
     pthread_cond_init(&count->changed, NULL);
 }
 
-/* The application's signals should go to its own threads. Faults cannot be sent elsewhere. */
+/* Workers block signals, so that the application's signals go to its own threads. Faults and the profiler's signal stay
+ * unblocked, since they concern the thread that raises them. */
 static void block_signals(sigset_t *old) {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGPROF};
     sigset_t blocked;
@@ -127,7 +131,7 @@ static void block_signals(sigset_t *old) {
     pthread_sigmask(SIG_SETMASK, &blocked, old);
 }
 
-/* Returns 0, or why a thread could not start. The pool works either way. */
+/* Returns 0, or the errno from pthread_create. The pool works either way, since the caller runs any unclaimed share. */
 static int start_workers(tn_pool *pool) {
     pool->fork_depth = tn_fork_depth();
     pthread_mutex_init(&pool->lock, NULL);
@@ -159,7 +163,7 @@ tn_status tn_pool_create(int threads, tn_pool **pool, tn_error *err) {
     if (!fresh) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for %d threads", threads);
     memset(fresh, 0, size);
     fresh->worker_count = threads - 1;
-    fresh->crowded = threads > 1 && threads > tn_platform_cores();
+    fresh->oversubscribed = threads > 1 && threads > tn_platform_cores();
     atomic_init(&fresh->resting, true);
     int error = start_workers(fresh);
     if (error) {

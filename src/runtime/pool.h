@@ -1,8 +1,8 @@
-/* Threads that outlive a run, so that starting and joining a step costs a few cache misses.
+/* A pool of threads that persist between runs, so that starting and joining a step costs only a few cache misses.
  *
- * A step has one share for each thread. Each worker takes its own share, which keeps its data in its core's cache from
- * step to step. The calling thread does share 0, and then any share that no worker has started: so a worker that is
- * asleep or has lost its core delays nothing, and shares must never wait for one another. */
+ * A step is split into one share for each thread. A worker always takes the same share, which keeps its data in that
+ * core's cache from step to step. The calling thread runs share 0, and then any share that no worker has started. So a
+ * worker that is asleep or descheduled delays nothing. It also means that shares must never wait for one another. */
 #ifndef TN_RUNTIME_POOL_H
 #define TN_RUNTIME_POOL_H
 
@@ -11,12 +11,12 @@
 typedef struct tn_pool tn_pool;
 typedef void (*tn_pool_task)(void *argument, int share);
 
-/* `threads` counts the caller. A pool still works in the child of a fork that was made between runs. */
+/* `threads` includes the calling thread. A pool still works in the child of a fork that was made between runs. */
 tn_status tn_pool_create(int threads, tn_pool **pool, tn_error *err);
 void tn_pool_free(tn_pool *pool);
 /* Calls the task once for each share, and returns when all are done. */
 void tn_pool_run(tn_pool *pool, tn_pool_task task, void *argument);
-/* Says that no step is coming soon, so that the workers go to sleep early. */
+/* Tells the pool that no step is coming soon, so that its workers stop spinning and sleep sooner. */
 void tn_pool_rest(tn_pool *pool);
 
 #endif

@@ -1,3 +1,4 @@
+/* Reads and validates the blocks of an artifact, whose layout is in format.h. */
 #include "runtime/reader.h"
 
 #include <errno.h>
@@ -13,7 +14,7 @@
 #include "runtime/format.h"
 #include "runtime/os/origin.h"
 
-/* Small enough that a piece is still in the cache when it is summed. */
+/* Blocks are read in pieces, which are small enough to be still in the cache when their checksum is computed. */
 enum { PIECE_BYTES = 1 << 17, CHECKSUM_BYTES = sizeof(uint64_t) };
 
 typedef struct {
@@ -24,7 +25,7 @@ typedef struct {
 } reader;
 
 #define REFUSE(in, status, format, ...) TN_ERROR((in)->err, status, "%s " format, (in)->label.text, ##__VA_ARGS__)
-#define CURE "; copy or compile it again"
+#define ADVICE "; copy or compile it again"
 
 tn_artifact_label tn_label_artifact(const char *path) {
     tn_artifact_label label = {"the artifact"};
@@ -33,7 +34,7 @@ tn_artifact_label tn_label_artifact(const char *path) {
 }
 
 static tn_status truncated(reader *in) {
-    return REFUSE(in, TN_BAD_MODEL, "is truncated: it ends after %" PRIu64 " bytes" CURE, in->origin.size);
+    return REFUSE(in, TN_BAD_MODEL, "is truncated: it ends after %" PRIu64 " bytes" ADVICE, in->origin.size);
 }
 
 static tn_status unreadable(reader *in, const char *why) {
@@ -50,7 +51,7 @@ static tn_status read_bytes(reader *in, void *into, size_t size) {
     return TN_OK;
 }
 
-/* Reads a block and checks it. Unless it is kept, each piece overwrites the last. */
+/* Reads a block and verifies its checksum. If `keep` is false, `into` only has to hold one piece, and is reused. */
 static tn_status read_block(reader *in, const char *what, void *into, uint64_t size, bool keep) {
     tn_checksum sum = tn_checksum_start();
     if (keep) tn_origin_read_in_parallel(&in->origin, in->at, into, (size_t)size, &sum);
@@ -64,14 +65,14 @@ static tn_status read_block(reader *in, const char *what, void *into, uint64_t s
     uint64_t stored = 0;
     TN_TRY(read_bytes(in, &stored, sizeof stored));
     if (stored == tn_checksum_value(&sum)) return TN_OK;
-    return REFUSE(in, TN_BAD_MODEL, "is damaged: the checksum of its %s is wrong" CURE, what);
+    return REFUSE(in, TN_BAD_MODEL, "is damaged: the checksum of its %s is wrong" ADVICE, what);
 }
 
 static tn_status check_kind(reader *in) {
     static const char lfs[] = "version https://git-lfs";
     char start[sizeof lfs] = "";
     size_t size = in->origin.size < sizeof start - 1 ? (size_t)in->origin.size : sizeof start - 1;
-    if (size == 0) return REFUSE(in, TN_BAD_MODEL, "is empty" CURE);
+    if (size == 0) return REFUSE(in, TN_BAD_MODEL, "is empty" ADVICE);
     TN_TRY(read_bytes(in, start, size));
     in->at = 0;
     if (strcmp(start, lfs) == 0)
@@ -91,25 +92,26 @@ static tn_status read_preamble(reader *in, tn_preamble *preamble) {
                       "the model again with this one",
                       preamble->version, tn_version(), TN_FORMAT_VERSION);
     if (preamble->version < 1 || preamble->section_count > TN_MAX_SECTIONS)
-        return REFUSE(in, TN_BAD_MODEL, "is damaged: its header makes no sense" CURE);
+        return REFUSE(in, TN_BAD_MODEL, "is damaged: its header makes no sense" ADVICE);
     return TN_OK;
 }
 
-/* Before anything is allocated for them. */
+/* Checks the sections' sizes against the file's size, before any memory is allocated for them. */
 static tn_status check_sizes(reader *in, const tn_section *sections, uint32_t count) {
     uint64_t left = in->origin.size - in->at;
     for (uint32_t i = 0; i < count; i++) {
         if (left < CHECKSUM_BYTES || sections[i].size > left - CHECKSUM_BYTES) return truncated(in);
         left -= sections[i].size + CHECKSUM_BYTES;
     }
-    if (left) return REFUSE(in, TN_BAD_MODEL, "is damaged: it goes on for %" PRIu64 " bytes after its end" CURE, left);
+    if (left)
+        return REFUSE(in, TN_BAD_MODEL, "is damaged: it goes on for %" PRIu64 " bytes after its end" ADVICE, left);
     return TN_OK;
 }
 
-/* With no region, the section is only checked. */
+/* If `region` is NULL, the section is verified and then discarded. */
 static tn_status read_section_into(reader *in, const char *what, tn_section section, tn_memory *region) {
     tn_memory piece = {0}, *into = region ? region : &piece;
-    if (into->data) return REFUSE(in, TN_BAD_MODEL, "is damaged: it holds its %s twice" CURE, what);
+    if (into->data) return REFUSE(in, TN_BAD_MODEL, "is damaged: it holds its %s twice" ADVICE, what);
     if (!tn_memory_reserve(into, region ? (int64_t)section.size : PIECE_BYTES, 0)) return no_memory(in);
     tn_status status = read_block(in, what, into->data, section.size, region != NULL);
     tn_memory_free(&piece);
@@ -142,7 +144,7 @@ static tn_status read_contents(reader *in, tn_reading reading, tn_contents *cont
     for (uint32_t i = 0; i < preamble.section_count; i++) TN_TRY(read_section(in, sections[i], reading, contents));
     tn_status status = tn_contents_decode_manifest(contents);
     if (status == TN_NO_MEMORY) return no_memory(in);
-    return status ? REFUSE(in, TN_BAD_MODEL, "is damaged: its manifest makes no sense" CURE) : TN_OK;
+    return status ? REFUSE(in, TN_BAD_MODEL, "is damaged: its manifest makes no sense" ADVICE) : TN_OK;
 }
 
 static tn_status measure_file(reader *in) {
@@ -156,7 +158,7 @@ static tn_status measure_file(reader *in) {
 
 tn_status tn_contents_read_file(tn_contents *contents, const char *path, tn_reading reading, tn_error *err) {
     reader in = {.label = tn_label_artifact(path), .err = err};
-    in.origin.fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* or a pipe would wait for a writer */
+    in.origin.fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* do not block on a pipe with no writer */
     tn_status status = measure_file(&in);
     if (status == TN_OK) status = read_contents(&in, reading, contents);
     if (in.origin.fd >= 0) close(in.origin.fd);

@@ -1,3 +1,4 @@
+/* The public API of sessions: creating them, binding their inputs and outputs, and running them. */
 #include "runtime/session.h"
 
 #include <errno.h>
@@ -28,7 +29,7 @@ static bool allocate_tables(tn_session *session) {
            session->shares;
 }
 
-/* All that has a fixed size is allocated now, so that a static model allocates nothing while it runs. */
+/* Everything of a static size is allocated now, so that a static model allocates nothing while it runs. */
 static tn_status allocate(tn_session *session, tn_error *err) {
     const tn_manifest *manifest = session->manifest;
     if (!allocate_tables(session)) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a session");
@@ -46,7 +47,7 @@ static tn_status allocate(tn_session *session, tn_error *err) {
             return TN_ERROR(err, TN_NO_MEMORY, "out of memory: output '%.300s' needs %" PRId64 " bytes", info->name,
                             bytes);
     }
-    /* The program may ask the shape of an input that needs no value. */
+    /* The program may read the shape of an input whose value it does not need, so every input starts with a shape. */
     for (int i = 0; i < manifest->input_count; i++) {
         const tn_tensor_info *info = &manifest->inputs[i];
         for (int axis = 0; axis < info->rank; axis++)
@@ -56,7 +57,7 @@ static tn_status allocate(tn_session *session, tn_error *err) {
     return TN_OK;
 }
 
-/* Leaves NULL for a model that runs on the CPU. */
+/* Checks the given device, or opens the default one if *device is NULL. For a CPU model, *device stays NULL. */
 static tn_status choose_device(const tn_model *model, tn_device **device, tn_error *err) {
     const char *api = tn_model_device_api(model), *target = tn_model_target(model);
     if (*device && model->proxied.api)
@@ -176,8 +177,8 @@ static tn_status check_device_tensor(const tn_session *session, const char *role
                         "%s; copy the tensor there, through the host",
                         role, info->name, tn_label_device(given->device).text, session->manifest->target,
                         own ? tn_label_device(own).text : "the CPU");
-    DLTensor outline = {.ndim = given->rank, .dtype = given->dtype, .shape = tensor.opaque->shape};
-    return tn_check_type_and_shape(role, info, &outline, err);
+    DLTensor descriptor = {.ndim = given->rank, .dtype = given->dtype, .shape = tensor.opaque->shape};
+    return tn_check_type_and_shape(role, info, &descriptor, err);
 }
 
 tn_status tn_session_set_device_input(tn_session *session, int index, tn_device_tensor tensor, tn_error *err) {
@@ -203,40 +204,41 @@ tn_status tn_session_bind_device_output(tn_session *session, int index, tn_devic
     return TN_OK;
 }
 
-/* Whether a tensor lies in the memory that a run will write an output to. */
+/* Whether a tensor overlaps the memory that a run will write an output to. */
 static bool overlaps(const tn_dense *tensor, const tn_session_result *out) {
     tn_memory written = out->bound.data ? (tn_memory){out->bound.data, out->bound.bytes} : out->own;
     uintptr_t a = (uintptr_t)tensor->data, b = (uintptr_t)written.data;
     return a && tensor->bytes && written.bytes && a < b + (uintptr_t)written.bytes && b < a + (uintptr_t)tensor->bytes;
 }
 
-/* The index of the first output that overlaps the tensor, other than its own; or -1. */
+/* Returns the index of the first output that overlaps the tensor, or -1. An output is not compared with itself. */
 static int find_overlap(const tn_session *session, const tn_dense *tensor) {
     for (int i = 0; tensor->data && i < session->manifest->output_count; i++)
         if (tensor != &session->outputs[i].bound && overlaps(tensor, &session->outputs[i])) return i;
     return -1;
 }
 
-/* The same, for a port that may have been given a device tensor. */
-static int find_same_tensor(const tn_session *session, const tn_device_binding *port) {
-    for (int i = 0; port->given && i < session->manifest->output_count; i++)
-        if (port != &session->device->outputs[i] && port->given == session->device->outputs[i].given) return i;
+/* Like find_overlap, for an input or output that may be bound to a device tensor. */
+static int find_same_tensor(const tn_session *session, const tn_device_binding *binding) {
+    for (int i = 0; binding->given && i < session->manifest->output_count; i++)
+        if (binding != &session->device->outputs[i] && binding->given == session->device->outputs[i].given) return i;
     return -1;
 }
 
-/* This waits for the run, so that two buffers can trade places one call at a time. */
+/* Checks that every needed input is set, and that no output overlaps an input or another output. This is put off until
+ * the run, so that a caller can swap two buffers with two separate calls. */
 static tn_status check_bindings(const tn_session *session, tn_error *err) {
     const tn_manifest *manifest = session->manifest;
     for (int i = 0; i < manifest->input_count; i++) {
         const tn_tensor_info *info = &manifest->inputs[i];
         if (!manifest->input_needed[i]) continue;
-        const tn_device_binding *port =
+        const tn_device_binding *binding =
             session->device && session->device->inputs[i].given ? &session->device->inputs[i] : NULL;
-        if (!session->inputs[i].data && !port)
+        if (!session->inputs[i].data && !binding)
             return TN_ERROR(err, TN_BAD_ARGUMENT, "input '%.300s' has no value; it takes %s of the shape %s",
                             info->name, tn_dtype_name(info->dtype),
                             tn_shape_in_words(info->rank, info->shape, info->dim_names).text);
-        int other = port ? find_same_tensor(session, port) : find_overlap(session, &session->inputs[i]);
+        int other = binding ? find_same_tensor(session, binding) : find_overlap(session, &session->inputs[i]);
         if (other >= 0)
             return TN_ERROR(err, TN_BAD_ARGUMENT,
                             "input '%.300s' overlaps output '%.300s', which the run would write over it; copy the "
@@ -260,7 +262,7 @@ void tn_session_set_seed(tn_session *session, const uint64_t *seed) {
     if (seed) session->seed = *seed;
 }
 
-/* Every run asks the system, so there is no generator whose state a fork would copy. */
+/* Each run gets its seed from the system. A generator in the session would repeat its numbers in a forked child. */
 static tn_status draw_seed(tn_session *session, tn_error *err) {
     if (getentropy(&session->seed, sizeof session->seed) == 0) return TN_OK;
     return TN_ERROR(err, TN_UNSUPPORTED, "the model draws random numbers, but the system gives no seed (%s); set one",

@@ -1,4 +1,5 @@
-/* The inside of a tn_session. session.c faces the caller, and host.c and devices/device_host.c the program. */
+/* The definition of tn_session, which is opaque in the public API. session.c implements that API. host.c and
+ * devices/device_host.c implement the callbacks that the running program uses. */
 #ifndef TN_RUNTIME_SESSION_H
 #define TN_RUNTIME_SESSION_H
 
@@ -8,15 +9,15 @@
 #include "runtime/tensor.h"
 
 typedef struct {
-    tn_dense bound; /* the caller's memory, if its data is not NULL */
+    tn_dense bound; /* the caller's memory for this output; its data is NULL if none is bound */
     tn_memory own;
-    bool is_shaped;  /* the program has asked for the output */
-    DLTensor result; /* its data is NULL until then, and if it stays on a device */
+    bool is_shaped;  /* the program has reported the output's shape in this run */
+    DLTensor result; /* its data is NULL before that, and also if the output stays on a device */
     int64_t shape[TN_MAX_RANK], strides[TN_MAX_RANK];
 } tn_session_result;
 
 struct tn_session {
-    tn_host host; /* first, so that the program's calls lead back to the session */
+    tn_host host; /* must come first, so that tn_session_of can cast */
     tn_model *model;
     const tn_manifest *manifest;
     int threads;
@@ -24,7 +25,7 @@ struct tn_session {
     tn_device_session *device; /* NULL if the model runs on the CPU */
     tn_memory arena, share_memory, *slots;
     tn_share *shares;
-    int64_t scratch_bytes; /* that every share has */
+    int64_t scratch_bytes; /* the scratch memory that each thread has */
 
     tn_dense *inputs;
     void **input_data;
@@ -32,32 +33,33 @@ struct tn_session {
     tn_session_result *outputs;
     bool bindings_checked, has_results;
     bool has_fixed_seed;
-    uint64_t seed; /* if it is not fixed, the latest run's */
+    uint64_t seed; /* the fixed seed, or else the seed of the latest run */
 
-    tn_counters *counters; /* of the whole run, and then each step. NULL unless the device counts */
+    tn_counters *counters; /* the run's totals, and then each step's; NULL if the device has no counters */
     tn_step_observer observer;
     void *observer_user;
-    volatile int *running_step; /* a server's worker has each step noted here, for if it crashes; or NULL */
-    const void *proxy_request;  /* for the program of a model that is on a server */
+    volatile int *running_step; /* where a server's worker notes the current step, for crash reports; or NULL */
+    const void *proxy_request;  /* passes the arguments of tn_remote_time_runs to a remote model's program */
 
-    /* Of the run in progress. */
+    /* The state of the run in progress. */
     int64_t start_ns;
     tn_status status;
     tn_error *err;
 };
 
-/* Gives every share this much scratch memory. False if there is not enough. */
+/* Gives every thread this much scratch memory. Returns false if it is out of memory. */
 bool tn_host_reserve_scratch(tn_session *session, int64_t bytes);
-/* Runs the program on inputs that have been checked. */
+/* Runs the program. The inputs must have been checked already. */
 tn_status tn_host_run(tn_session *session, tn_error *err);
 
-/* What both hosts do. A failure (1, or NULL) is recorded in the session. */
+/* Helpers that host.c and device_host.c share. One that fails records the error in the session, and returns 1 or
+ * NULL. */
 static inline tn_session *tn_session_of(tn_host *host) { return (tn_session *)host; }
 int tn_host_broke_contract(tn_session *session, const char *what);
 int tn_host_lacks_memory(tn_session *session, int64_t bytes);
-/* Adds to a step's counters, and the run's. */
+/* Adds to the counters of a step, and to the run's totals. */
 void tn_host_count(tn_session *session, int step, tn_counters more);
-/* The other two need an output to have been given its shape. */
+/* Sets an output's shape. The two functions after it may only be called once that is done. */
 int tn_host_shape_output(tn_session *session, int index, const int64_t *reported);
 int tn_host_check_bound_shape(tn_session *session, int index, const int64_t *bound_shape);
 void *tn_host_output_memory(tn_session *session, int index);

@@ -1,10 +1,11 @@
+/* Distributes the pieces of a step among the threads, by work stealing. */
 #include "runtime/step.h"
 
 #include <stdbool.h>
 
 enum { MAX_PIECES_EACH = 16, FROM_FRONT = 1, FROM_BACK = 1 << 16 };
 
-/* A share's failure is only written when there is one, so its cache line usually stays where it is. */
+/* share->failure is written only on a failure, so that its cache line does not usually move between cores. */
 static bool run_piece(const tn_step *step, tn_share *share, int piece, bool resumes) {
     tn_work work = {step->buffers, step->dims, share->scratch.data, piece, step->pieces, {resumes}};
     int check = step->kernel(&work);
@@ -13,7 +14,7 @@ static bool run_piece(const tn_step *step, tn_share *share, int piece, bool resu
     return !check;
 }
 
-/* Gives the next piece from one end of a thread's run, or -1 if all are taken. */
+/* Claims the next piece from one end of a thread's range. Returns -1 if none is left. */
 static int take_piece(const tn_step *step, int owner, unsigned end) {
     int64_t first = (int64_t)step->pieces * owner / step->threads;
     int64_t count = (int64_t)step->pieces * (owner + 1) / step->threads - first;

@@ -1,3 +1,4 @@
+/* Names of data types, sizes of tensors, and the validation of DLPack tensors that callers pass in. */
 #include "runtime/tensor.h"
 
 #include <inttypes.h>
@@ -73,17 +74,17 @@ tn_shape_words tn_shape_in_words(int rank, const int64_t *shape, const char *con
     tn_shape_words words = {"["};
     char *at = words.text + 1;
     for (int i = 0; i < rank && i < TN_MAX_RANK; i++) {
-        enum { ROOM = 28 }; /* for each axis, so that TN_MAX_RANK of them fit */
+        enum { AXIS_CHARS = 28 }; /* per axis, so that TN_MAX_RANK axes fit */
         const char *comma = i ? ", " : "";
-        if (shape[i] < 0 && names) snprintf(at, ROOM, "%s%s", comma, *names[i] ? names[i] : "?");
-        else snprintf(at, ROOM, "%s%" PRId64, comma, shape[i]);
+        if (shape[i] < 0 && names) snprintf(at, AXIS_CHARS, "%s%s", comma, *names[i] ? names[i] : "?");
+        else snprintf(at, AXIS_CHARS, "%s%" PRId64, comma, shape[i]);
         at += strlen(at);
     }
     snprintf(at, sizeof ", ...]", "%s]", rank > TN_MAX_RANK ? ", ..." : "");
     return words;
 }
 
-/* For a tensor that is not empty. The stride of an axis of size 1 is never used, and frameworks put anything there. */
+/* The tensor must not be empty. The stride of an axis of size 1 is ignored, since frameworks put anything there. */
 static bool is_row_major(const DLTensor *tensor) {
     int64_t stride = 1;
     for (int i = tensor->ndim - 1; tensor->strides && i >= 0; i--) {
@@ -97,7 +98,7 @@ static bool is_host_memory(DLDevice device) {
     return device.device_type == kDLCPU || device.device_type == kDLCUDAHost || device.device_type == kDLROCMHost;
 }
 
-static const char *device_in_words(DLDevice device) {
+static const char *device_suffix(DLDevice device) {
     switch (device.device_type) {
     case kDLCUDA: return " (CUDA)";
     case kDLOpenCL: return " (OpenCL)";
@@ -127,7 +128,7 @@ static tn_status check_memory(const char *role, const tn_tensor_info *info, cons
     if (!is_host_memory(tensor->device))
         return REFUSE("must be in CPU memory (kDLCPU), but the tensor's device type is %d%s; copy it there first, or "
                       "into a device tensor of Tenon's own",
-                      (int)tensor->device.device_type, device_in_words(tensor->device));
+                      (int)tensor->device.device_type, device_suffix(tensor->device));
     if (bytes == 0) return TN_OK;
     if (!tensor->data) return REFUSE("was given a tensor whose data is NULL");
     uintptr_t start, end;

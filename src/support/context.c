@@ -1,3 +1,4 @@
+/* The arena allocator, and the setjmp and longjmp behind tn_try and tn_fail. */
 #include "support/context.h"
 
 #include <setjmp.h>
@@ -7,7 +8,8 @@
 
 #include "runtime/os/platform.h"
 
-/* AddressSanitizer sees only whole chunks, unless it is told of the gaps between allocations. */
+/* To AddressSanitizer a chunk is one allocation, so it would miss overruns inside it. Sanitized builds therefore leave
+ * a poisoned gap after each object. */
 #ifdef TN_SANITIZED_ADDRESSES
 #include <sanitizer/asan_interface.h>
 enum { GAP_BYTES = 16 };
@@ -17,11 +19,11 @@ enum { GAP_BYTES = 16 };
 enum { GAP_BYTES = 0 };
 #endif
 
-enum { CHUNK_BYTES = 1 << 18, GRAIN = 16 };
+enum { CHUNK_BYTES = 1 << 18, ALIGNMENT = 16 };
 
 typedef struct chunk {
     struct chunk *next;
-    _Alignas(GRAIN) char bytes[];
+    _Alignas(ALIGNMENT) char bytes[];
 } chunk;
 
 typedef struct deferred {
@@ -40,7 +42,7 @@ struct tn_ctx_state {
     chunk *chunks;
     uint64_t chunk_bytes;
     char *room;
-    size_t room_bytes;
+    size_t free_bytes;
     deferred *deferred, *spare, first_spare;
     context *context;
     jmp_buf *handler;
@@ -67,7 +69,7 @@ void tn_ctx_free(tn_ctx *c) {
     free(state);
 }
 
-/* The next record is allocated afterwards, so that the action is sure to run even if that fails. */
+/* The record for the next call is allocated in advance. That way, running out of memory cannot lose this action. */
 void tn_defer(tn_ctx *c, void (*action)(void *), void *argument) {
     struct tn_ctx_state *state = c->state;
     deferred *d = state->spare ? state->spare : TN_NEW(c, deferred, 1);
@@ -92,15 +94,15 @@ static char *new_chunk(tn_ctx *c, size_t size) {
 void *tn_alloc(tn_ctx *c, size_t size) {
     struct tn_ctx_state *state = c->state;
     if (size > CHUNK_BYTES / 8) return new_chunk(c, size);
-    size_t taken = (size ? (size + GRAIN - 1) / GRAIN * GRAIN : GRAIN) + GAP_BYTES;
-    if (taken > state->room_bytes) {
+    size_t taken = (size ? (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT) + GAP_BYTES;
+    if (taken > state->free_bytes) {
         state->room = new_chunk(c, CHUNK_BYTES);
-        state->room_bytes = CHUNK_BYTES;
+        state->free_bytes = CHUNK_BYTES;
         ASAN_POISON_MEMORY_REGION(state->room, CHUNK_BYTES);
     }
     char *start = state->room;
     state->room += taken;
-    state->room_bytes -= taken;
+    state->free_bytes -= taken;
     ASAN_UNPOISON_MEMORY_REGION(start, size);
     return start;
 }
@@ -153,7 +155,7 @@ tn_status tn_try(tn_ctx *c, void (*body)(tn_ctx *, void *), void *argument, tn_e
     return state->error.status;
 }
 
-/* Outermost first. Each is cut short, so that a model's long names cannot crowd out the cause. */
+/* Writes the prefixes, outermost first. Each is truncated, so that a model's long names cannot crowd out the cause. */
 static size_t write_contexts(const context *at, char *out, size_t room) {
     enum { LONGEST = 300 };
     if (!at) return 0;
@@ -178,11 +180,11 @@ void tn_rethrow(tn_ctx *c, const tn_error *err) {
 }
 
 bool tn_must_stop(const tn_ctx *c) {
-    enum { BETWEEN_ASKINGS_NS = 50000000 };
+    enum { POLL_INTERVAL_NS = 50000000 };
     tn_watcher *watch = c->watch;
     if (watch && !watch->has_refused && tn_clock_ns() >= watch->next_ns) {
         watch->has_refused = !watch->keep_going(watch->user);
-        watch->next_ns = tn_clock_ns() + BETWEEN_ASKINGS_NS;
+        watch->next_ns = tn_clock_ns() + POLL_INTERVAL_NS;
     }
     return watch && watch->has_refused;
 }

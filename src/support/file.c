@@ -1,3 +1,4 @@
+/* Mapping files, making folders and handling paths. The functions of file.h that write files are in replace.c. */
 #include "support/file.h"
 
 #include <errno.h>
@@ -72,7 +73,7 @@ static void remove_temp_folder(void *folder) { tn_remove_temporary(folder); }
 const char *tn_temp_folder(tn_ctx *c) {
     tn_temporary *folder = TN_NEW(c, tn_temporary, 1);
     tn_defer(c, remove_temp_folder, folder);
-    /* Absolute, so that it is still found after a change of folder. */
+    /* The path is made absolute, so that it stays valid if the process changes its working directory. */
     int error = tn_make_temporary(c, folder, TN_TEMPORARY_FOLDER, tn_real_path(c, tn_temp_root()) ?: tn_temp_root());
     if (error)
         tn_fail(c, TN_BAD_FILE, "cannot make a temporary folder in %s: %s%s", tn_quoted(c, tn_temp_root()),

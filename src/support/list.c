@@ -1,3 +1,4 @@
+/* List growth, and helpers for lists of integers. */
 #include "support/list.h"
 
 #include <limits.h>

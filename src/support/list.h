@@ -1,4 +1,5 @@
-/* Growable arrays in the arena. A zeroed list is empty. Copies share their items, so only one copy may be pushed to. */
+/* Growable arrays in the arena. A zeroed list is empty. Assigning a list does not copy its items, so only one of the
+ * copies may be pushed to afterwards. */
 #ifndef TN_SUPPORT_LIST_H
 #define TN_SUPPORT_LIST_H
 
@@ -13,7 +14,7 @@
 typedef TN_LIST(int64_t) tn_ints;
 typedef TN_LIST(const char *) tn_strings;
 
-/* The item is evaluated first, so it may itself push to the list. */
+/* Appends an item. The item's expression is evaluated first, so it may itself push to the same list. */
 #define TN_PUSH(c, list, ...)                                                                                          \
     do {                                                                                                               \
         __typeof__((list).v[0]) pushed_ = __VA_ARGS__;                                                                 \
@@ -21,7 +22,8 @@ typedef TN_LIST(const char *) tn_strings;
         (list).v[(list).len++] = pushed_;                                                                              \
     } while (0)
 
-/* Declares `item` as each value in turn. The list is a variable or a field, as it is read again on every turn. */
+/* Loops over a list, with each value in `item` and its index in `item_at`. The list is evaluated again on every
+ * iteration, so it should be a variable or a field. */
 #define TN_EACH(item, list)                                                                                            \
     for (int item##_at = 0, item##_go = 1; item##_go && item##_at < (list).len; item##_at++)                           \
         for (__typeof__((list).v[0]) item = (item##_go = 0, (list).v[item##_at]); !item##_go; item##_go = 1)
@@ -32,16 +34,16 @@ typedef TN_LIST(const char *) tn_strings;
 void *tn_list_grow(tn_ctx *c, void *items, int len, int *cap, size_t item_size);
 tn_ints tn_ints_of(tn_ctx *c, const int64_t *values, int count);
 tn_ints tn_ints_filled(tn_ctx *c, int count, int64_t value);
-/* first, first + 1, ... up to but not including end. */
+/* Returns first, first + 1, ... up to but not including end. */
 tn_ints tn_ints_range(tn_ctx *c, int first, int end);
-/* The position of a value, or -1. */
+/* Returns the index of the first item that equals the value, or -1. */
 int tn_ints_find(tn_ints list, int64_t value);
 bool tn_ints_equal(tn_ints a, tn_ints b);
 bool tn_ints_all(tn_ints list, int64_t value);
 
 static inline int64_t tn_imin(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t tn_imax(int64_t a, int64_t b) { return a > b ? a : b; }
-/* For a >= 0 and b > 0. */
+/* These two require a >= 0 and b > 0. */
 static inline int64_t tn_ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 0); }
 static inline int64_t tn_round_up(int64_t a, int64_t b) { return tn_ceil_div(a, b) * b; }
 

@@ -1,3 +1,4 @@
+/* Hash maps by open addressing, with linear probing. */
 #include "support/map.h"
 
 #include <string.h>
@@ -12,7 +13,7 @@ uint64_t tn_hash_bytes(uint64_t hash, const void *bytes, size_t size) {
     return hash;
 }
 
-/* The key's entry, or the empty one where it belongs. With no `same`, keys are addresses. */
+/* Returns the key's entry, or the empty entry where it belongs. If `same` is NULL, keys are compared by address. */
 static struct tn_map_entry *locate(const tn_map *map, const void *key, uint64_t hash, tn_same_key same) {
     for (size_t i = (size_t)hash;; i++) {
         struct tn_map_entry *entry = &map->entries[i & (map->capacity - 1)];

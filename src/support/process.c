@@ -1,3 +1,4 @@
+/* Spawns commands in a process group of their own, collects their output, and makes sure that none is left running. */
 #include "support/process.h"
 
 #include <ctype.h>
@@ -24,17 +25,17 @@ typedef struct {
     char *output;
     size_t output_bytes;
     pid_t pid;
-    int error;  /* why it could not be started */
-    int status; /* as waitpid gives it */
+    int error;  /* the errno, if it could not be started */
+    int status; /* from waitpid */
 } child;
 
-/* The commands of one call. They have a process group of their own, since a C compiler that is stopped does not stop
- * its passes. */
+/* The commands of one tn_run_commands call. They get their own process group, because killing a C compiler's driver
+ * does not kill its subprocesses, such as cc1 and as. */
 typedef struct {
-    pid_t keeper; /* which leads the group; 0 if it could not be started, and there is none */
+    pid_t watchdog; /* the group's leader (see start_watchdog); 0 if it could not start, and then there is no group */
     int lifeline;
-    int places;           /* for commands that run at once */
-    struct pollfd *pipes; /* of each place; -1 if it is free */
+    int slots;            /* how many commands may run at once */
+    struct pollfd *pipes; /* the output pipe of each slot; its fd is -1 if the slot is free */
     child **owners;
 } group;
 
@@ -51,7 +52,8 @@ const char *tn_find_program(tn_ctx *c, const char *name) {
     return NULL;
 }
 
-/* If another thread's child inherited the writing end, the output would not end until that child did. */
+/* The pipe is close-on-exec. Otherwise a child that another thread spawns could inherit the writing end, and the reader
+ * would not see end-of-file until that child exited. */
 static int open_pipe(int ends[2]) {
 #ifdef __APPLE__
     return pipe(ends) || fcntl(ends[0], F_SETFD, FD_CLOEXEC) || fcntl(ends[1], F_SETFD, FD_CLOEXEC);
@@ -60,7 +62,8 @@ static int open_pipe(int ends[2]) {
 #endif
 }
 
-/* Input and output are descriptors, or -1 for none. The group is a leader's number, 0 for a new one, or -1 for ours. */
+/* `input` and `output` are descriptors, or -1 for /dev/null. `group_number` is the process group to join, or 0 to start
+ * a new one, or -1 to stay in ours. */
 static int spawn(pid_t *pid, char *const *argv, int input, int output, pid_t group_number) {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
@@ -69,17 +72,17 @@ static int spawn(pid_t *pid, char *const *argv, int input, int output, pid_t gro
     else posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
     posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     if (input < 0) posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    /* A compiler that inherits an ignored SIGCHLD cannot wait for its own passes. */
-    sigset_t none, usual;
+    /* Signals are reset to their defaults: a compiler that inherits an ignored SIGCHLD cannot wait for its children. */
+    sigset_t none, defaults;
     sigemptyset(&none);
-    sigemptyset(&usual);
-    sigaddset(&usual, SIGCHLD);
-    sigaddset(&usual, SIGPIPE);
-    sigaddset(&usual, SIGTERM);
+    sigemptyset(&defaults);
+    sigaddset(&defaults, SIGCHLD);
+    sigaddset(&defaults, SIGPIPE);
+    sigaddset(&defaults, SIGTERM);
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &usual);
+    posix_spawnattr_setsigdefault(&attributes, &defaults);
     if (group_number >= 0) posix_spawnattr_setpgroup(&attributes, group_number);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
                                               (group_number >= 0 ? POSIX_SPAWN_SETPGROUP : 0));
@@ -89,58 +92,60 @@ static int spawn(pid_t *pid, char *const *argv, int input, int output, pid_t gro
     return error;
 }
 
-/* The keeper ends its group when its input ends, which that does however this process does. */
-static void start_keeper(group *g) {
+/* The watchdog is a shell that blocks on a pipe, the lifeline, whose only writer is this process. However this process
+ * dies, the pipe then closes, and the shell kills the whole group. */
+static void start_watchdog(group *g) {
     static char *const words[] = {"/bin/sh", "-c", "read -r _; trap '' TERM; kill -TERM -$$; sleep 1; kill -KILL -$$",
                                   NULL};
     int ends[2];
     if (open_pipe(ends) != 0) return;
-    pid_t keeper;
-    if (spawn(&keeper, words, ends[0], -1, 0) == 0) {
-        setpgid(keeper, keeper); /* under an emulator, spawning may return before the child has done this */
-        g->keeper = keeper, g->lifeline = ends[1];
+    pid_t watchdog;
+    if (spawn(&watchdog, words, ends[0], -1, 0) == 0) {
+        setpgid(watchdog, watchdog); /* under an emulator, spawning may return before the child has done this */
+        g->watchdog = watchdog, g->lifeline = ends[1];
     } else {
         close(ends[1]);
     }
     close(ends[0]);
 }
 
-static void dismiss_keeper(const group *g) {
-    if (!g->keeper) return;
-    kill(g->keeper, SIGKILL);
-    while (waitpid(g->keeper, NULL, 0) < 0 && errno == EINTR) continue;
+static void stop_watchdog(const group *g) {
+    if (!g->watchdog) return;
+    kill(g->watchdog, SIGKILL);
+    while (waitpid(g->watchdog, NULL, 0) < 0 && errno == EINTR) continue;
     close(g->lifeline);
 }
 
-/* On SIGTERM a C compiler removes its own temporary files. Its pipe closes when it and its passes have all gone. This
- * may be called in a signal handler. */
+/* Sends SIGTERM first, so that a C compiler can remove its temporary files, and SIGKILL after a grace period. A
+ * command's pipe closes once it and all its children have exited. This is safe to call from a signal handler. */
 static void stop_group(void *argument) {
     const group *g = argument;
-    if (!g->keeper) return;
-    kill(-g->keeper, SIGTERM);
+    if (!g->watchdog) return;
+    kill(-g->watchdog, SIGTERM);
     int64_t end_ns = tn_clock_ns() + GRACE_MS * INT64_C(1000000);
-    for (int i = 0; i < g->places; i++)
+    for (int i = 0; i < g->slots; i++)
         while (g->pipes[i].fd >= 0 && tn_clock_ns() < end_ns &&
                poll(&(struct pollfd){g->pipes[i].fd}, 1, WATCH_MS) <= 0)
             continue;
-    kill(-g->keeper, SIGKILL);
+    kill(-g->watchdog, SIGKILL);
 }
 
 static bool start(group *g, child *job) {
-    int ends[2], place = 0;
+    int ends[2], slot = 0;
     if (open_pipe(ends) != 0) {
         job->error = errno;
         return false;
     }
-    while (g->pipes[place].fd >= 0) place++;
-    job->error = spawn(&job->pid, job->argv, -1, ends[1], g->keeper ? g->keeper : -1);
+    while (g->pipes[slot].fd >= 0) slot++;
+    job->error = spawn(&job->pid, job->argv, -1, ends[1], g->watchdog ? g->watchdog : -1);
     close(ends[1]);
     if (job->error) close(ends[0]);
-    else g->pipes[place].fd = ends[0], g->owners[place] = job;
+    else g->pipes[slot].fd = ends[0], g->owners[slot] = job;
     return !job->error;
 }
 
-/* Returns false once the output has ended. What does not fit is dropped, so that the child never blocks. */
+/* Reads some of a child's output, and returns false at its end. Output past KEPT_BYTES is read and discarded, so that
+ * the child never blocks on a full pipe. */
 static bool collect(child *job, int fd) {
     char piece[4096];
     ssize_t got = read(fd, piece, sizeof piece);
@@ -151,16 +156,17 @@ static bool collect(child *job, int fd) {
     return true;
 }
 
-/* If the application ignores SIGCHLD the status is lost, and stays 0. A failure then shows as a missing result. */
-static bool finish(group *g, int place) {
-    child *job = g->owners[place];
-    close(g->pipes[place].fd);
-    g->pipes[place].fd = -1;
+/* Reaps a child, and returns whether it succeeded. If the application ignores SIGCHLD, the exit status is lost and
+ * stays 0. A failure then shows up later, as a missing output file. */
+static bool finish(group *g, int slot) {
+    child *job = g->owners[slot];
+    close(g->pipes[slot].fd);
+    g->pipes[slot].fd = -1;
     while (waitpid(job->pid, &job->status, 0) < 0 && errno == EINTR) continue;
     return job->status == 0;
 }
 
-/* Nothing here can unwind, so no child is ever left behind. */
+/* Nothing here may call tn_fail, since unwinding would leave children running. */
 static void run_children(const tn_ctx *c, group *g, child *jobs, int count) {
     bool failed = false;
     for (int next = 0, running = 0; running > 0 || (next < count && !failed);) {
@@ -168,14 +174,14 @@ static void run_children(const tn_ctx *c, group *g, child *jobs, int count) {
         if (must_stop) {
             stop_group(g);
             failed = true;
-        } else if (next < count && !failed && running < g->places) {
+        } else if (next < count && !failed && running < g->slots) {
             if (start(g, &jobs[next++])) running++;
             else failed = true;
             continue;
-        } else if (poll(g->pipes, (nfds_t)g->places, c->watch ? WATCH_MS : -1) <= 0) {
+        } else if (poll(g->pipes, (nfds_t)g->slots, c->watch ? WATCH_MS : -1) <= 0) {
             continue;
         }
-        for (int i = 0; i < g->places; i++) {
+        for (int i = 0; i < g->slots; i++) {
             if (g->pipes[i].fd < 0) continue;
             if (!must_stop && (!g->pipes[i].revents || collect(g->owners[i], g->pipes[i].fd))) continue;
             failed |= !finish(g, i);
@@ -185,14 +191,14 @@ static void run_children(const tn_ctx *c, group *g, child *jobs, int count) {
 }
 
 static void run_in_group(tn_ctx *c, child *jobs, int count, int at_once) {
-    group g = {.places = at_once, .pipes = TN_NEW(c, struct pollfd, at_once), .owners = TN_NEW(c, child *, at_once)};
+    group g = {.slots = at_once, .pipes = TN_NEW(c, struct pollfd, at_once), .owners = TN_NEW(c, child *, at_once)};
     for (int i = 0; i < at_once; i++) g.pipes[i] = (struct pollfd){-1, POLLIN};
     tn_leftover leftover = {.stop = stop_group, .argument = &g};
-    start_keeper(&g);
+    start_watchdog(&g);
     tn_track(&leftover);
     run_children(c, &g, jobs, count);
     tn_untrack(&leftover);
-    dismiss_keeper(&g);
+    stop_watchdog(&g);
     tn_check_watch(c);
 }
 
@@ -204,7 +210,7 @@ const char *tn_first_lines(tn_ctx *c, const char *output) {
         tn_print(c, &text, "\n    ");
         for (size_t i = 0; i < length && i < MAX_COLUMNS; i++) {
             unsigned char letter = (unsigned char)output[i];
-            if (letter >= 0xc0) tn_append(c, &text, "'", 1); /* gcc's only letters beyond ASCII are its quotes */
+            if (letter >= 0xc0) tn_append(c, &text, "'", 1); /* gcc's only non-ASCII characters are quotes */
             else if (letter < 0x80) tn_print(c, &text, "%c", isprint(letter) ? letter : ' ');
         }
         output += length + (output[length] == '\n');
@@ -212,9 +218,9 @@ const char *tn_first_lines(tn_ctx *c, const char *output) {
     return tn_chars(&text);
 }
 
-/* Otherwise the tool would be blamed. Its words are all there is to go by, as it has removed what it could not finish.
- */
-static void check_room(tn_ctx *c, const child *job) {
+/* Reports a full disk as such, and not as a fault of the tool. The tool has already removed its partial files, so its
+ * output is the only evidence. */
+static void check_disk_space(tn_ctx *c, const child *job) {
     static const int errors[] = {ENOSPC, EDQUOT, EFBIG};
     bool is_over_limit =
         strstr(job->output, strsignal(SIGXFSZ)) || (WIFSIGNALED(job->status) && WTERMSIG(job->status) == SIGXFSZ);
@@ -248,6 +254,6 @@ const tn_command *tn_run_commands(tn_ctx *c, tn_command *commands, int count, in
         commands[i].problem = problem_of(c, &jobs[i]);
         if (commands[i].problem && !first_failure) first_failure = &commands[i];
     }
-    if (first_failure) check_room(c, &jobs[first_failure - commands]);
+    if (first_failure) check_disk_space(c, &jobs[first_failure - commands]);
     return first_failure;
 }

@@ -1,4 +1,4 @@
-/* Child processes. No shell is involved, so an argument is only ever an argument. */
+/* Running external programs, such as the C compiler. Arguments never pass through a shell, so they need no quoting. */
 #ifndef TN_SUPPORT_PROCESS_H
 #define TN_SUPPORT_PROCESS_H
 
@@ -11,15 +11,16 @@ typedef struct {
     const char *output;  /* the start of what it wrote to standard output and standard error */
 } tn_command;
 
-/* The path of a program, looked up in PATH unless its name has a slash. NULL if there is none. */
+/* Returns the path of a program, or NULL if it is not found. A name without a slash is looked up in PATH. */
 const char *tn_find_program(tn_ctx *c, const char *name);
 
-/* Runs the commands in order, up to `at_once` of them at a time, with nothing on their standard input. After a failure
- * no more are started. Returns, when none is still running, the first that failed, or NULL. It fails
- * itself if the context's watch says to stop, or if a command found no room for its files, which are taken to be in
- * TMPDIR. However this process ends, the commands and their own children end too. */
+/* Runs the commands in order, up to `at_once` at a time, with an empty standard input. Once one fails, no more are
+ * started. It waits for all that are running, and returns the first that failed, or NULL.
+ *
+ * It calls tn_fail if the compilation is cancelled, or if a command ran out of disk space, which it attributes to
+ * TMPDIR. The commands and their children never outlive this process, even if it is killed. */
 const tn_command *tn_run_commands(tn_ctx *c, tn_command *commands, int count, int at_once);
-/* Of a tool's output, for a message: indented, and without anything that could drive a terminal. */
+/* Formats the start of a tool's output for an error message: indented, and with control characters removed. */
 const char *tn_first_lines(tn_ctx *c, const char *output);
 
 #endif

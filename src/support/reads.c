@@ -1,3 +1,4 @@
+/* The list of input files that outputs must not overwrite. */
 #include "support/reads.h"
 
 #include <stdlib.h>
@@ -13,22 +14,22 @@ typedef struct {
     const char *path;
 } addition;
 
-static void add_path(tn_ctx *keeper, void *argument) {
+static void add_path(tn_ctx *owner, void *argument) {
     const addition *a = argument;
     tn_reads *reads = a->reads;
-    const char *copy = tn_format(keeper, "%s", a->path);
-    TN_PUSH(keeper, reads->paths, copy);
-    tn_map_put_string(keeper, &reads->is_listed, copy, copy);
+    const char *copy = tn_format(owner, "%s", a->path);
+    TN_PUSH(owner, reads->paths, copy);
+    tn_map_put_string(owner, &reads->is_listed, copy, copy);
 }
 
 void tn_note_read(tn_ctx *c, const char *path) {
     const char *real = c->reads ? tn_real_path(c, path) : NULL;
     if (!real || tn_is_temporary(real) || tn_map_get_string(&c->reads->is_listed, real)) return;
     tn_error err;
-    if (tn_try(c->reads->keeper, add_path, &(addition){c->reads, real}, &err) != TN_OK) tn_rethrow(c, &err);
+    if (tn_try(c->reads->owner, add_path, &(addition){c->reads, real}, &err) != TN_OK) tn_rethrow(c, &err);
 }
 
-/* The list holds paths and not inode numbers, since the number of a deleted file is soon given to a new one. */
+/* The list holds paths, and looks up their inodes only now, because a deleted file's inode number is soon reused. */
 void tn_refuse_if_read(tn_ctx *c, const char *path) {
     struct stat target, source;
     if (!c->reads || stat(path, &target) != 0 || !S_ISREG(target.st_mode)) return;

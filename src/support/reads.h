@@ -1,5 +1,6 @@
-/* The user's files that have been read, so that no output replaces one. tn_map_file adds each file to the context's
- * list, and tn_replace_file refuses each path that leads to one. Contexts that work for one caller share a list. */
+/* Tracks the user's input files, so that no output can overwrite one. tn_map_file adds each file to the context's list,
+ * and tn_replace_file refuses any path that leads to a listed file. Contexts that serve the same caller share a
+ * list. */
 #ifndef TN_SUPPORT_READS_H
 #define TN_SUPPORT_READS_H
 
@@ -7,22 +8,22 @@
 #include "support/text.h"
 
 typedef struct tn_reads {
-    tn_ctx *keeper;   /* owns the list, and outlives the contexts that share it */
+    tn_ctx *owner;    /* its arena holds the list, so it must outlive the contexts that share the list */
     tn_strings paths; /* absolute, and without links */
     tn_map is_listed;
 } tn_reads;
 
-/* Starts a list. A context that has none protects nothing. */
+/* Starts a list for this context. A context without a list protects no files. */
 void tn_track_reads(tn_ctx *c);
-/* For a file that is read by other means than tn_map_file, or that is part of the model without being read. */
+/* Adds a file that is not read through tn_map_file, or that belongs to the model but is never read. */
 void tn_note_read(tn_ctx *c, const char *path);
-/* Fails if the path is one of the files, under any of its names. */
+/* Fails if the path names a listed file, even through a symbolic or hard link. */
 void tn_refuse_if_read(tn_ctx *c, const char *path);
 
-/* The list in memory from malloc, for an object that outlives it: each path with its NUL, and then an empty one. NULL
- * if there is no memory. */
+/* Copies the list to memory from malloc, for an object that outlives the context. The copy is a series of
+ * NUL-terminated paths that ends with an empty one. Returns NULL if it is out of memory. */
 char *tn_pack_reads(const tn_reads *reads);
-/* Adds a packed list, which may be NULL, to the context's. */
+/* Adds the paths from tn_pack_reads to the context's list. `packed` may be NULL. */
 void tn_unpack_reads(tn_ctx *c, const char *packed);
 
 #endif

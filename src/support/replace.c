@@ -1,4 +1,5 @@
-/* The writing half of file.h. A file is written as a draft beside its path, and then renamed. */
+/* The functions of file.h that write files. Each file is first written as a draft, under a temporary name in the same
+ * folder, and then renamed into place. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -16,11 +17,11 @@
 struct tn_sink {
     int fd;             /* -1 once it is closed */
     const char *path;   /* as the user gave it */
-    const char *target; /* without links, so that a link stays a link */
+    const char *target; /* the path with symbolic links resolved, so that the rename does not replace a link */
     bool is_new;
-    bool is_durable;    /* it must survive a power cut, as the files of a cache and temporary ones need not */
-    tn_temporary draft; /* none for a device or a pipe, which a rename would destroy */
-    const char *backup; /* a second name for the old file, while others are put in place */
+    bool is_durable;    /* it must be synced to the disk; cache files and temporary files need not be */
+    tn_temporary draft; /* unused for a device or a pipe, which a rename would destroy */
+    const char *backup; /* a hard link to the old file, for rolling back if a later rename fails */
 };
 
 struct tn_drafts {
@@ -29,8 +30,8 @@ struct tn_drafts {
 };
 
 static _Noreturn void fail_to_write(tn_ctx *c, const tn_sink *sink, int error) {
-    const char *cure = tn_is_temporary(sink->path) ? tn_cure_for_temp(error) : tn_cure_for_write(error);
-    tn_fail(c, TN_BAD_FILE, "cannot write %s: %s%s", tn_quoted(c, sink->path), strerror(error), cure);
+    const char *advice = tn_is_temporary(sink->path) ? tn_cure_for_temp(error) : tn_cure_for_write(error);
+    tn_fail(c, TN_BAD_FILE, "cannot write %s: %s%s", tn_quoted(c, sink->path), strerror(error), advice);
 }
 
 void tn_sink_write(tn_ctx *c, tn_sink *sink, const void *bytes, size_t size) {
@@ -39,7 +40,7 @@ void tn_sink_write(tn_ctx *c, tn_sink *sink, const void *bytes, size_t size) {
     if (error) fail_to_write(c, sink, error);
 }
 
-/* A pipe with no reader is an error. */
+/* Opens a device or a pipe to write to it directly. With O_NONBLOCK, a pipe with no reader fails instead of hanging. */
 static void open_device(tn_ctx *c, tn_sink *sink) {
     sink->fd = open(sink->path, O_WRONLY | O_CLOEXEC | O_NONBLOCK);
     if (sink->fd < 0) fail_to_write(c, sink, errno);
@@ -51,7 +52,8 @@ static const char *target_of(tn_ctx *c, const char *path) {
     return file ? file : folder ? tn_path_join(c, folder, tn_path_name(path)) : path;
 }
 
-/* The sink has a descriptor of its own, since only closing that tells of some errors, and the lock must outlast it. */
+/* The sink gets a duplicate of the draft's descriptor. Some write errors are only reported by close, but the draft's
+ * lock must still be held after that close. */
 static void open_draft(tn_ctx *c, tn_sink *sink) {
     const char *target = target_of(c, sink->path), *folder = tn_path_folder(c, target);
     TN_EACH (other, c->drafts->sinks)
@@ -70,7 +72,8 @@ static void open_draft(tn_ctx *c, tn_sink *sink) {
     if (sink->fd < 0) fail_to_write(c, sink, errno);
 }
 
-/* Where there is an access control list, the group's bits of the mode mean nothing without it. */
+/* Copies the old file's access control list. If a file has one, the group bits of its mode are the list's mask, so they
+ * must not be copied without it. */
 static bool keep_access_list(const tn_sink *sink) {
 #ifdef __linux__
     static const char attribute[] = "system.posix_acl_access";
@@ -78,20 +81,21 @@ static bool keep_access_list(const tn_sink *sink) {
     ssize_t size = getxattr(sink->target, attribute, list, sizeof list);
     if (size > 0) return fsetxattr(sink->fd, attribute, list, (size_t)size, 0) == 0;
     if (errno == ERANGE) return false;
-    fremovexattr(sink->fd, attribute); /* which the draft may have inherited from its folder */
+    fremovexattr(sink->fd, attribute); /* the draft may have inherited a list from its folder */
 #else
     (void)sink;
 #endif
     return true;
 }
 
-/* Only root can keep another user as the owner. If the group cannot be kept, its rights must not pass to another. */
+/* Copies the old file's owner, group and mode. Only root can give a file to another user. If the group cannot be kept,
+ * the group bits are cleared, so that a different group does not gain those rights. */
 static void keep_permissions(const tn_sink *sink, const struct stat *old) {
     bool has_group = fchown(sink->fd, old->st_uid, old->st_gid) == 0 || fchown(sink->fd, (uid_t)-1, old->st_gid) == 0;
     fchmod(sink->fd, old->st_mode & (has_group && keep_access_list(sink) ? 0777 : 0707));
 }
 
-/* Gives 0, or an errno. Some file systems cannot sync, above all a folder, and that is no failure. */
+/* Returns 0 or an errno. It is not an error if the file system cannot sync, as many cannot for folders. */
 static int sync_to_disk(int fd) { return fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP ? 0 : errno; }
 
 typedef struct {
@@ -109,7 +113,7 @@ static void write_draft(tn_ctx *c, void *argument) {
     tn_sink *sink = tn_copy(c, &(tn_sink){-1, r->path, .is_new = !exists}, sizeof *sink);
     bool replaces_users_file = exists && S_ISREG(old.st_mode) && !c->drafts->are_private;
     if (replaces_users_file) tn_refuse_if_read(c, r->path);
-    if (replaces_users_file && access(r->path, W_OK) != 0) /* a rename would not ask */
+    if (replaces_users_file && access(r->path, W_OK) != 0) /* rename ignores the file's mode */
         tn_fail(c, TN_BAD_FILE, "cannot write %s: %s", tn_quoted(c, r->path), strerror(errno));
     TN_PUSH(c, c->drafts->sinks, sink);
     if (exists && !S_ISREG(old.st_mode)) open_device(c, sink);
@@ -122,19 +126,20 @@ static void write_draft(tn_ctx *c, void *argument) {
     if (error) fail_to_write(c, sink, error);
 }
 
-/* Gives 0, or an errno. On a disk that has no links, an old file cannot be brought back. */
+/* Renames a draft over its target, and returns 0 or an errno. A file system without hard links gets no backup, so the
+ * rename cannot be rolled back there. */
 static int put_in_place(tn_sink *sink) {
     if (!sink->draft.path) return 0;
     if (sink->backup && link(sink->target, sink->backup) != 0 && (errno == ENOSPC || errno == EDQUOT)) return errno;
     return rename(sink->draft.path, sink->target) == 0 ? 0 : errno;
 }
 
-static void take_back(const tn_sink *sink) {
+static void roll_back(const tn_sink *sink) {
     if (sink->backup) rename(sink->backup, sink->target);
     else if (sink->is_new) unlink(sink->target);
 }
 
-/* The files are in place by now, so there is nothing to do about a failure: a power cut would leave the old ones. */
+/* Errors are ignored, since the files are already in place. At worst, a power cut would bring back the old ones. */
 static void sync_folder(const char *folder) {
     int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0) return;
@@ -142,7 +147,7 @@ static void sync_folder(const char *folder) {
     close(fd);
 }
 
-/* A rename too can find the disk full. */
+/* Renames all the drafts, and rolls back if one fails. Even a rename can fail because the disk is full. */
 static void put_all_in_place(tn_ctx *c, void *argument) {
     const struct tn_drafts *drafts = argument;
     TN_EACH (sink, drafts->sinks)
@@ -158,7 +163,7 @@ static void put_all_in_place(tn_ctx *c, void *argument) {
     int done = 0, error = 0;
     while (done < drafts->sinks.len && !(error = put_in_place(drafts->sinks.v[done]))) done++;
     TN_EACH (sink, drafts->sinks) {
-        if (error && sink_at < done) take_back(sink);
+        if (error && sink_at < done) roll_back(sink);
         if (sink->backup) unlink(sink->backup);
     }
     tn_release_signals(held);

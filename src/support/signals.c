@@ -1,3 +1,4 @@
+/* The handlers that clean up after SIGINT, SIGTERM and SIGHUP. */
 #include "support/signals.h"
 
 #include <errno.h>
@@ -7,23 +8,23 @@
 
 #include "support/context.h"
 
-static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
+static const int exit_signals[] = {SIGINT, SIGTERM, SIGHUP};
 
-static pid_t process; /* that asked for the handlers; or 0 */
+static pid_t process; /* the process that installed the handlers, or 0 */
 static pthread_t thread;
-static const char *last_words;
+static const char *exit_message;
 static volatile sig_atomic_t *flag_to_set;
 static tn_leftover *leftovers;
 
-static sigset_t set_of_endings(void) {
+static sigset_t exit_signal_set(void) {
     sigset_t set;
     sigemptyset(&set);
-    for (int i = 0; i < TN_COUNT(endings); i++) sigaddset(&set, endings[i]);
+    for (int i = 0; i < TN_COUNT(exit_signals); i++) sigaddset(&set, exit_signals[i]);
     return set;
 }
 
 sigset_t tn_hold_signals(void) {
-    sigset_t set = set_of_endings(), old;
+    sigset_t set = exit_signal_set(), old;
     pthread_sigmask(SIG_BLOCK, &set, &old);
     return old;
 }
@@ -47,7 +48,8 @@ void tn_untrack(tn_leftover *leftover) {
     tn_release_signals(held);
 }
 
-/* A handler may not list a folder, as that allocates. It may start another program in this one's place. */
+/* Listing a folder allocates memory, which a signal handler must not do. execve is allowed, so the process replaces
+ * itself with `rm`. */
 static _Noreturn void remove_paths_and_exit(void) {
     enum { FIRST_PATH = 4, MAX_WORDS = 256 };
     const char *words[MAX_WORDS + 1] = {"sh", "-c", "command -p rm -rf -- \"$@\"; exit 1", "sh"};
@@ -65,13 +67,14 @@ static void end_or_flag(int number) {
         *flag_to_set = number;
         return;
     }
-    if (getpid() != process) _exit(1); /* a child, whose parent cleans up */
-    ssize_t written = write(STDERR_FILENO, last_words, strlen(last_words));
+    if (getpid() != process) _exit(1); /* a forked child leaves the cleanup to its parent */
+    ssize_t written = write(STDERR_FILENO, exit_message, strlen(exit_message));
     (void)written;
     remove_paths_and_exit();
 }
 
-/* A driver's thread may get the signal, while the list changes. */
+/* The signal may arrive on a GPU driver's thread while the main thread is changing the list of leftovers. It is
+ * therefore forwarded to the main thread, which blocks it during such changes. */
 static void handle(int number) {
     int saved = errno;
     if (pthread_equal(pthread_self(), thread)) end_or_flag(number);
@@ -79,12 +82,13 @@ static void handle(int number) {
     errno = saved;
 }
 
-/* A signal that was ignored, as under nohup, stays so. */
+/* A signal that is already ignored, as under nohup, stays ignored. */
 void tn_exit_on_signals(const char *message) {
-    process = getpid(), thread = pthread_self(), last_words = message;
-    struct sigaction old, action = {.sa_handler = handle, .sa_mask = set_of_endings(), .sa_flags = SA_RESTART};
-    for (int i = 0; i < TN_COUNT(endings); i++)
-        if (sigaction(endings[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN) sigaction(endings[i], &action, NULL);
+    process = getpid(), thread = pthread_self(), exit_message = message;
+    struct sigaction old, action = {.sa_handler = handle, .sa_mask = exit_signal_set(), .sa_flags = SA_RESTART};
+    for (int i = 0; i < TN_COUNT(exit_signals); i++)
+        if (sigaction(exit_signals[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+            sigaction(exit_signals[i], &action, NULL);
 }
 
 void tn_flag_signals(volatile sig_atomic_t *flag) { flag_to_set = flag; }

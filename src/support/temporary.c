@@ -1,3 +1,4 @@
+/* Creates and locks temporary files and folders, and removes those that dead processes have left behind. */
 #include "support/temporary.h"
 
 #include <dirent.h>
@@ -17,7 +18,8 @@ static const char *const prefixes[] = {[TN_UNFINISHED_FILE] = TN_UNFINISHED_PREF
                                        [TN_PRIVATE_FILE] = TN_UNFINISHED_PREFIX,
                                        [TN_TEMPORARY_FOLDER] = TN_TEMPORARY_PREFIX};
 
-/* It recurses only as deep as the folders that Tenon and its tools made, and follows no link. */
+/* Removes a file or a whole tree, without following links. The recursion is only as deep as the folders that Tenon and
+ * its tools create. */
 static void remove_tree(int parent, const char *name) {
     if (unlinkat(parent, name, 0) == 0) return;
     int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -32,8 +34,8 @@ static void remove_tree(int parent, const char *name) {
 
 static bool starts_with(const char *text, const char *start) { return strncmp(text, start, strlen(start)) == 0; }
 
-/* A network's disk may not show another machine's locks, and the runtime and Python take none. So a name that this
- * machine did not give has a day's grace. */
+/* An unlocked file is not always abandoned: a network file system may not show another machine's locks, and the runtime
+ * and Python take no locks. So unless its name shows that a compiler on this machine made it, it is kept for a day. */
 static void remove_if_abandoned(int parent, const char *name, bool is_from_here) {
     enum { GRACE_SECONDS = 24 * 3600 };
     int fd = openat(parent, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
@@ -45,7 +47,7 @@ static void remove_if_abandoned(int parent, const char *name, bool is_from_here)
     close(fd);
 }
 
-static void collect(const char *folder, const char *prefix, const char *own_prefix) {
+static void remove_abandoned(const char *folder, const char *prefix, const char *own_prefix) {
     DIR *listing = opendir(folder);
     if (!listing) return;
     for (const struct dirent *entry; (entry = readdir(listing));)
@@ -60,7 +62,8 @@ static uint32_t machine_number(void) {
     return (uint32_t)tn_hash_bytes(0, name, strlen(name));
 }
 
-/* Not mkstemp, which ignores the umask. EEXIST also means that another process collected it before it was locked. */
+/* Returns 0 or an errno. It does not use mkstemp, which ignores the umask. EEXIST means that the name was taken, or
+ * that another process removed the file as abandoned before we could lock it. */
 static int create_locked(tn_temporary_kind kind, const char *path, int *fd) {
     if (kind == TN_TEMPORARY_FOLDER && mkdir(path, 0700) != 0) return errno;
     mode_t mode = kind == TN_UNFINISHED_FILE ? 0666 : 0600;
@@ -69,7 +72,7 @@ static int create_locked(tn_temporary_kind kind, const char *path, int *fd) {
     int error = errno;
     if (*fd < 0 && kind == TN_TEMPORARY_FOLDER) return rmdir(path) != 0 && error == ENOENT ? EEXIST : error;
     if (*fd < 0) return error;
-    /* On a disk that has no locks, nobody can collect it either. */
+    /* If the file system has no locks, flock fails for everyone, so no other process will remove the file either. */
     bool is_taken = flock(*fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     if (!is_taken && access(path, F_OK) == 0) return 0;
     close(*fd);
@@ -79,7 +82,7 @@ static int create_locked(tn_temporary_kind kind, const char *path, int *fd) {
 int tn_make_temporary(tn_ctx *c, tn_temporary *temporary, tn_temporary_kind kind, const char *folder) {
     enum { MAX_ATTEMPTS = 100 };
     const char *prefix = tn_format(c, "%s%08" PRIx32 "-", prefixes[kind], machine_number());
-    collect(folder, prefixes[kind], prefix);
+    remove_abandoned(folder, prefixes[kind], prefix);
     int error = EEXIST;
     for (int attempt = 0; attempt < MAX_ATTEMPTS && error == EEXIST; attempt++) {
         uint64_t number = tn_hash_mix(tn_hash_mix((uint64_t)getpid(), (uint64_t)tn_clock_ns()), (uint64_t)attempt);

@@ -1,5 +1,6 @@
-/* Temporary folders and unfinished files. The process that makes one holds a lock on it, which the system drops however
- * that process ends. So the next one to come by can tell what was left behind, and removes it. */
+/* Temporary folders, and files that are still being written. The process that creates one holds a lock on it, which the
+ * system releases however that process ends. A later process can therefore recognise abandoned ones, and remove
+ * them. */
 #ifndef TN_SUPPORT_TEMPORARY_H
 #define TN_SUPPORT_TEMPORARY_H
 
@@ -8,17 +9,17 @@
 
 typedef struct {
     const char *path;
-    int fd; /* which holds the lock, and to which a file can be written */
+    int fd; /* holds the lock; for a file, it is also open for writing */
     tn_leftover leftover;
 } tn_temporary;
 
-/* The first kind has the permissions that the umask leaves. The others are private to the user. */
+/* TN_UNFINISHED_FILE gets the permissions that the umask allows. The other kinds are private to the user. */
 typedef enum { TN_UNFINISHED_FILE, TN_PRIVATE_FILE, TN_TEMPORARY_FOLDER } tn_temporary_kind;
 
-/* Makes one in a folder, after removing what others have left there. Gives 0, or an errno. It must then stay at its
- * address until it is removed. */
+/* Creates a temporary file or folder inside `folder`, after removing abandoned ones there. Returns 0 or an errno. The
+ * struct is linked into a list, so it must not move until tn_remove_temporary. */
 int tn_make_temporary(tn_ctx *c, tn_temporary *temporary, tn_temporary_kind kind, const char *folder);
-/* With all that is in it. It may have been renamed, or never made. */
+/* Removes it and its contents. This is also safe if it has been renamed, or was never created. */
 void tn_remove_temporary(tn_temporary *temporary);
 
 #endif

@@ -1,3 +1,4 @@
+/* The string builder, and helpers that join, split and quote strings. */
 #include "support/text.h"
 
 #include <inttypes.h>

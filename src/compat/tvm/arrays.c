@@ -1,3 +1,4 @@
+/* TVM's C functions for arrays and devices: TVMArrayAlloc, the copies, and TVMSynchronize. */
 #include "compat/tvm/arrays.h"
 
 #include <stdatomic.h>
@@ -9,7 +10,7 @@
 #include "runtime/tensor.h"
 
 typedef struct {
-    DLTensor tensor; /* first, so that its address is the array's */
+    DLTensor tensor; /* must come first, so that a handle can be cast to an array */
     atomic_int references;
     tn_device_tensor on_device;
     tn_memory memory;
@@ -50,7 +51,7 @@ static int64_t bytes_of(const DLTensor *tensor) {
     return tn_dense_bytes(&(tn_tensor_info){.dtype = tensor->dtype, .rank = tensor->ndim}, tensor->shape);
 }
 
-static tn_status check_outline(const DLTensor *tensor, tn_error *err) {
+static tn_status check_type_and_shape(const DLTensor *tensor, tn_error *err) {
     if (strcmp(tn_dtype_name(tensor->dtype), "unknown") == 0)
         return TN_ERROR(err, TN_BAD_ARGUMENT, "Tenon has no type of code %d, with %d bits and %d lanes",
                         tensor->dtype.code, tensor->dtype.bits, tensor->dtype.lanes);
@@ -74,15 +75,15 @@ static tn_status allocate(array *a, tn_device *device, tn_error *err) {
 
 tn_status tn_tvm_array_create(DLDataType dtype, int rank, const int64_t *shape, DLDevice device, DLTensor **created,
                               tn_error *err) {
-    DLTensor outline = {.device = device, .ndim = rank, .dtype = dtype, .shape = (int64_t *)shape};
+    DLTensor descriptor = {.device = device, .ndim = rank, .dtype = dtype, .shape = (int64_t *)shape};
     tn_device *opened;
-    TN_TRY(check_outline(&outline, err));
+    TN_TRY(check_type_and_shape(&descriptor, err));
     TN_TRY(tn_tvm_open_device(device, &opened, err));
     array *fresh = calloc(1, sizeof *fresh);
     if (!fresh) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for an array");
     atomic_init(&fresh->references, 1);
     for (int i = 0; i < rank; i++) fresh->shape[i] = shape[i];
-    fresh->tensor = outline;
+    fresh->tensor = descriptor;
     fresh->tensor.shape = fresh->shape;
     tn_status status = allocate(fresh, opened, err);
     if (status == TN_OK) *created = &fresh->tensor;
@@ -95,7 +96,7 @@ int TVMArrayAlloc(const tvm_index_t *shape, int ndim, int dtype_code, int dtype_
     tn_error *err = tn_tvm_error();
     if (!out) return tn_tvm_outcome(TN_ERROR(err, TN_BAD_ARGUMENT, "TVMArrayAlloc was given NULL"));
     *out = NULL;
-    bool is_bool = dtype_code == kDLUInt && dtype_bits == 1; /* as TVM spells it */
+    bool is_bool = dtype_code == kDLUInt && dtype_bits == 1; /* TVM's encoding of bool */
     DLDataType dtype = {is_bool ? kDLBool : dtype_code, is_bool ? 8 : dtype_bits, dtype_lanes};
     return tn_tvm_outcome(tn_tvm_array_create(dtype, ndim, shape, (DLDevice){device_type, device_id}, out, err));
 }
@@ -114,7 +115,8 @@ int TVMArrayFree(TVMArrayHandle handle) {
     return 0;
 }
 
-/* Nothing beyond a DLTensor may be read until it is known to be an array, which the place of its shape shows. */
+/* The DLTensor may be the caller's own, so no memory past it may be read until it is known to be one of our arrays.
+ * Ours are recognised by their shape pointer, which points into the same struct. */
 tn_device_tensor tn_tvm_device_tensor(const DLTensor *tensor) {
     bool is_ours = !tensor->data && (uintptr_t)tensor->shape == (uintptr_t)tensor + offsetof(array, shape);
     return is_ours ? ((const array *)tensor)->on_device : (tn_device_tensor){0};
@@ -124,7 +126,7 @@ static char *address_of(const DLTensor *tensor) { return (char *)tensor->data + 
 
 tn_status tn_tvm_check_tensor(const DLTensor *tensor, tn_error *err) {
     if (!tensor) return TN_ERROR(err, TN_BAD_ARGUMENT, "the array is NULL");
-    TN_TRY(check_outline(tensor, err));
+    TN_TRY(check_type_and_shape(tensor, err));
     if (tn_tvm_device_tensor(tensor).opaque) return TN_OK;
     if (tensor->device.device_type != kDLCPU && tn_tvm_api(tensor->device.device_type))
         return TN_ERROR(err, TN_BAD_ARGUMENT,
@@ -167,7 +169,8 @@ int TVMArrayCopyToBytes(TVMArrayHandle handle, void *data, size_t nbytes) {
     return tn_tvm_outcome(read_array(handle, data, nbytes, tn_tvm_error()));
 }
 
-/* TVM copies between any two shapes of one size, and so takes channels first for channels last. This is safe. */
+/* TVM copies between any two shapes of the same total size, so it silently accepts NCHW data for an NHWC input. We only
+ * allow differences that cannot reorder the data. */
 static bool differ_only_in_ones(const DLTensor *a, const DLTensor *b) {
     for (int i = 0, j = 0;; i++, j++) {
         while (i < a->ndim && a->shape[i] == 1) i++;

@@ -1,4 +1,4 @@
-/* Looking functions up by name, and calling them with arguments that have been checked. */
+/* TVM's packed functions: looking them up by name, checking their arguments and calling them. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,8 +14,8 @@ typedef struct {
 
 typedef struct {
     char letter;
-    int codes[3]; /* that it takes; repeated to fill the row */
-    const char *words;
+    int codes[3]; /* the type codes that it accepts, repeated to fill the array */
+    const char *description;
 } parameter;
 
 static const parameter parameters[] = {
@@ -28,7 +28,7 @@ static const parameter parameters[] = {
     {'d', {kDLDevice, kDLDevice, kDLDevice}, "a DLDevice"},
 };
 
-/* TVM's global functions need not be freed, so these are made once. */
+/* Callers need not free the handles of global functions, so those are static and are set up once. */
 enum { MAX_GLOBALS = 16 };
 static bound_function globals[MAX_GLOBALS];
 static const char *global_names[MAX_GLOBALS];
@@ -115,7 +115,7 @@ static tn_status check_arguments(const tn_tvm_function *f, const tn_tvm_call *ca
         while (p->letter != f->parameters[i + (i >= least)]) p++;
         if (!takes(p, call->values[i], call->codes[i]))
             return TN_ERROR(call->err, TN_BAD_ARGUMENT, "argument %d of %s must be %s, but is NULL or of another type",
-                            i + 1, f->name, p->words);
+                            i + 1, f->name, p->description);
         if (p->letter == 'a') TN_TRY(tn_tvm_check_tensor(call->values[i].v_handle, call->err));
     }
     return TN_OK;

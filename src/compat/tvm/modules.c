@@ -1,4 +1,4 @@
-/* Loading libraries, and making executors of them. */
+/* Loads TVM library modules, and creates executors from them. */
 #include "compat/tvm/modules.h"
 
 #include <limits.h>
@@ -16,7 +16,7 @@ static int offer_count;
 void tn_tvm_set_system_lib(loader load) { chosen_lib = load; }
 void tn_tvm_offer_system_lib(loader load) { offered_lib = load, offer_count++; }
 
-/* Takes over the model and the session, even if it fails. */
+/* Returns a new module to the caller. It takes ownership of the model and the session, even if it fails. */
 static tn_status return_module(tn_tvm_call *call, tn_model *model, tn_session *session) {
     size_t inputs = (size_t)tn_model_input_count(model), outputs = (size_t)tn_model_output_count(model);
     tn_tvm_module *fresh = calloc(1, sizeof *fresh + (inputs + outputs) * sizeof(DLTensor *) + outputs * sizeof(bool));
@@ -73,7 +73,7 @@ static tn_status system_lib(tn_tvm_call *call) {
     return return_module(call, model, NULL);
 }
 
-/* 0 is the default. */
+/* Returns TVM_NUM_THREADS, or 0 for the default. */
 static int threads_asked_for(void) {
     const char *text = getenv("TVM_NUM_THREADS");
     long count = text ? strtol(text, NULL, 10) : 0;
@@ -94,7 +94,7 @@ static tn_status return_executor(tn_tvm_call *call, tn_model *model, DLDevice wh
     return return_module(call, model, session);
 }
 
-/* The graph is not read: the library has all that running needs. */
+/* The graph JSON is ignored, since the library has everything that is needed to run. */
 static tn_status create_from_graph(tn_tvm_call *call) {
     const tn_tvm_module *library = call->values[1].v_handle;
     DLDevice device = {(int)call->values[2].v_int64, (int)call->values[3].v_int64};
@@ -116,7 +116,7 @@ static tn_status is_enabled(tn_tvm_call *call) {
 
 const tn_tvm_function tn_tvm_library_functions[] = {{"default", "d", create_from_factory}, {0}};
 
-/* Each under its last name, and then its first. */
+/* Each function is listed under its name in recent TVM, and then under its older name. */
 const tn_tvm_function tn_tvm_global_functions[] = {
     {"tvm.graph_executor.create", "smii", create_from_graph},
     {"tvm.graph_runtime.create", "smii", create_from_graph},

@@ -1,4 +1,5 @@
-/* TVM's modules and their functions. A library is a model, and an executor is a session of one. */
+/* TVM's modules and their functions. A TVM library module wraps a tn_model, and an executor module wraps a
+ * tn_session. */
 #ifndef TN_COMPAT_TVM_MODULES_H
 #define TN_COMPAT_TVM_MODULES_H
 
@@ -10,13 +11,13 @@ typedef struct {
     atomic_int references;
     tn_model *model;
     tn_session *session; /* NULL in a library */
-    /* An executor's host arrays, which it shares with whoever asks for them. Each is NULL until it is needed. */
+    /* An executor's own host arrays, which get_input and get_output return. Each is NULL until it is first needed. */
     DLTensor **inputs, **outputs;
     bool *is_redirected; /* for each output: whether it goes to the caller's memory */
 } tn_tvm_module;
 
 typedef struct {
-    tn_tvm_module *module; /* whose function it is; NULL for a global one */
+    tn_tvm_module *module; /* the module that the function belongs to; NULL for a global function */
     const TVMValue *values;
     const int *codes;
     int count;
@@ -27,12 +28,12 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    /* A letter for each argument, as in functions.c. Those after a | may be left out. */
+    /* One letter for each argument, from the table in functions.c. Arguments after a '|' are optional. */
     const char *parameters;
     tn_status (*call)(tn_tvm_call *call);
 } tn_tvm_function;
 
-/* An empty row ends each. */
+/* Each table ends with an empty row. */
 extern const tn_tvm_function tn_tvm_global_functions[], tn_tvm_library_functions[], tn_tvm_executor_functions[];
 
 static inline tn_status tn_tvm_return_integer(tn_tvm_call *call, int64_t value) {

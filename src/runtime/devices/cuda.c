@@ -1,4 +1,5 @@
-/* NVIDIA's GPUs, through the driver API. A queue is a stream, and a recording is a CUDA graph. */
+/* The driver for NVIDIA GPUs, on the CUDA driver API. A tn_driver queue is a stream, and a recording is a CUDA
+ * graph. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -11,7 +12,7 @@
 #include "runtime/error.h"
 
 typedef struct {
-    tn_cu_context context; /* the primary one, which other libraries in the process share */
+    tn_cu_context context; /* the device's primary context, which other libraries in the process share */
     int architecture;
 } device;
 
@@ -28,13 +29,13 @@ typedef struct {
     tn_cu_executable recording;
 } queue;
 
-/* All that is found once, on first use. */
+/* These are set once, when the library is first loaded. */
 static struct { TN_CUDA_FUNCTIONS(TN_CUDA_POINTER) } cu;
 static pthread_once_t loading = PTHREAD_ONCE_INIT;
 static tn_error load_problem;
 static int driver_version, device_count;
 
-static const char *cure(unsigned code) {
+static const char *advice_for(unsigned code) {
     switch (code) {
     case TN_CUDA_ERROR_OUT_OF_MEMORY: return "use smaller inputs, or see in nvidia-smi what else holds memory";
     case TN_CUDA_ERROR_NOT_INITIALIZED: return "CUDA does not survive fork, so start the process afresh";
@@ -56,7 +57,7 @@ static tn_status check(unsigned code, const char *doing, tn_error *err) {
     cu.cuGetErrorString(code, &text);
     return TN_ERROR(err, code == TN_CUDA_ERROR_OUT_OF_MEMORY ? TN_NO_MEMORY : TN_UNSUPPORTED,
                     "CUDA failed while %s: %s (error %u); %s", doing, text ? text : "no reason given", code,
-                    cure(code));
+                    advice_for(code));
 }
 
 static unsigned leave_context(unsigned code) {
@@ -65,7 +66,8 @@ static unsigned leave_context(unsigned code) {
     return code;
 }
 
-/* A call's code. The thread's own context is current again afterwards, or another library would change device. */
+/* Makes a CUDA call in the device's context, and evaluates to its error code. The thread's previous context is restored
+ * afterwards, so that other libraries do not find their current device changed. */
 #define IN_CONTEXT(d, call) (cu.cuCtxPushCurrent_v2((d)->context) ?: leave_context(cu.call))
 
 static tn_status find_devices(tn_error *err) {
@@ -123,7 +125,7 @@ static tn_status open_device(int index, void **opened, tn_device_facts *facts, t
     return TN_OK;
 }
 
-/* A handle is the address on the device. */
+/* For CUDA, a place's memory handle is simply a device address. */
 static tn_cu_address address_of(tn_place place) { return (uintptr_t)place.memory + (tn_cu_address)place.offset; }
 
 static tn_status allocate(void *on, int64_t bytes, void **memory, tn_error *err) {
@@ -135,7 +137,7 @@ static tn_status allocate(void *on, int64_t bytes, void **memory, tn_error *err)
 
 static void free_memory(void *on, void *memory) { (void)IN_CONTEXT((device *)on, cuMemFree_v2((uintptr_t)memory)); }
 
-/* NVRTC's version is no part of the cache's key, so that a hit does not have to load its 100 MB. */
+/* The cache key leaves out NVRTC's version, so that a cache hit does not have to load that 100 MB library. */
 static tn_status load_module(const device *d, const char *source, tn_cu_module *module, tn_error *err) {
     char builder[64];
     snprintf(builder, sizeof builder, "cuda %d sm_%d " TN_VERSION, driver_version, d->architecture);
@@ -200,7 +202,7 @@ static void free_queue(void *on) {
     free(q);
 }
 
-/* If the host's memory is pinned, the copy is still going on when the call returns. */
+/* A copy from pinned host memory is asynchronous, so this waits for it to finish. */
 static tn_status write_memory(void *on, tn_place to, const void *from, tn_error *err) {
     const queue *q = on;
     unsigned code = IN_CONTEXT(q->device, cuMemcpyHtoDAsync_v2(address_of(to), from, (size_t)to.bytes, q->stream));
@@ -237,7 +239,7 @@ static tn_status launch(void *on, int kernel, const tn_place *buffers, const int
                  "launching a kernel", err);
 }
 
-/* The relaxed mode lets other sessions, and other libraries, go on allocating meanwhile. */
+/* The relaxed capture mode lets other sessions and other libraries keep allocating during the capture. */
 static tn_status begin_recording(void *on, tn_error *err) {
     const queue *q = on;
     return check(IN_CONTEXT(q->device, cuStreamBeginCapture_v2(q->stream, TN_CU_STREAM_CAPTURE_MODE_RELAXED)),

@@ -1,5 +1,5 @@
-/* The parts of NVIDIA's driver API and of NVRTC that Tenon calls, so that it builds without the CUDA toolkit. A test
- * compares every line with the real headers. Their enums are `unsigned` here. */
+/* Declares the parts of NVIDIA's driver API and of NVRTC that Tenon calls, so that it builds without the CUDA toolkit.
+ * A test compares every declaration with the real headers. NVIDIA's enum types are written as `unsigned` here. */
 #ifndef TN_RUNTIME_DEVICES_CUDA_API_H
 #define TN_RUNTIME_DEVICES_CUDA_API_H
 
@@ -84,7 +84,7 @@ typedef struct _nvrtcProgram *tn_nvrtc_program; /* NOLINT(bugprone-reserved-iden
 #define TN_CUDA_CONSTANT(name, value) TN_##name = value,
 enum { TN_CUDA_CONSTANTS(TN_CUDA_CONSTANT) };
 
-/* For a struct of pointers to the functions, and for their names in the same order. */
+/* These expand a list of functions into a struct of function pointers, and into their names in the same order. */
 #define TN_CUDA_POINTER(symbol, ...) unsigned (*symbol)(__VA_ARGS__);
 #define TN_CUDA_NAME(symbol, ...) #symbol "\0"
 

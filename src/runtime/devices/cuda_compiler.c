@@ -1,3 +1,4 @@
+/* Finds and loads NVRTC, and compiles CUDA source with it. */
 #include "runtime/devices/cuda_compiler.h"
 
 #include <dlfcn.h>
@@ -15,7 +16,7 @@ enum { OLDEST_MAJOR = 11, MAX_ARCHITECTURES = 128 };
 
 static struct { TN_NVRTC_FUNCTIONS(TN_CUDA_POINTER) } nvrtc;
 static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
-static int major, minor; /* 0 until it is loaded */
+static int major, minor; /* NVRTC's version; 0 until it is loaded */
 
 const char *tn_cuda_find_functions(void *library, const char *names, void *pointers) {
     for (char *to = pointers; *names; names += strlen(names) + 1, to += sizeof(void *)) {
@@ -26,7 +27,7 @@ const char *tn_cuda_find_functions(void *library, const char *names, void *point
     return NULL;
 }
 
-/* A driver cannot load what a later major version compiles. */
+/* Tries versions from the driver's downwards, since a driver cannot load code from a later major version of NVRTC. */
 static void *search(int newest_major, char path[TN_PLATFORM_PATH_BYTES]) {
     const char *roots[] = {"", getenv("CUDA_HOME"), getenv("CUDA_PATH"), "/usr/local/cuda", "/opt/cuda"};
     for (int version = newest_major; version >= OLDEST_MAJOR; version--) {
@@ -41,7 +42,8 @@ static void *search(int newest_major, char path[TN_PLATFORM_PATH_BYTES]) {
     return NULL;
 }
 
-/* NVRTC opens this by its bare name, which fails outside the loader's path unless it is loaded already. */
+/* NVRTC opens its builtins library by bare name, which fails if its folder is not on the loader's path. Loading the
+ * library first, by its full path, avoids that. */
 static void load_builtins(const char *beside) {
     const char *slash = strrchr(beside, '/');
     if (!slash) return;
@@ -67,7 +69,7 @@ static tn_status load(int driver_major, tn_error *err) {
     return TN_OK;
 }
 
-/* The newest that NVRTC knows and the device can run; 0 if there is none. */
+/* Returns the newest architecture that NVRTC supports and the device can run, or 0 if there is none. */
 static int nearest_architecture(int wanted) {
     int known[MAX_ARCHITECTURES], count = 0, nearest = 0;
     if (nvrtc.nvrtcGetNumSupportedArchs(&count) || count > MAX_ARCHITECTURES || nvrtc.nvrtcGetSupportedArchs(known))

@@ -4,13 +4,13 @@
 
 #include <tenon/runtime.h>
 
-/* Gives a cubin for the architecture (90 is sm_90), or PTX if NVRTC is older than that. The caller frees it, even
- * after a failure. `driver_version` is as cuDriverGetVersion gives it. */
+/* Compiles to a cubin for the architecture (90 means sm_90), or to PTX if NVRTC is too old to know it. The caller frees
+ * *image, even after a failure. `driver_version` comes from cuDriverGetVersion. */
 tn_status tn_cuda_compile(const char *source, int architecture, int driver_version, char **image, size_t *size,
                           tn_error *err);
 
-/* Fills in a struct of pointers to functions. The names each end with a NUL, and the list with another. Returns the
- * first that the library lacks, or NULL. */
+/* Fills in a struct of function pointers with dlsym. `names` is a series of NUL-terminated names that ends with an
+ * empty one. Returns the first name that the library lacks, or NULL. */
 const char *tn_cuda_find_functions(void *library, const char *names, void *pointers);
 
 #endif

@@ -1,3 +1,4 @@
+/* Runs a session on a device. This implements tn_device_host (abi.h) in terms of a tn_driver. */
 #include "runtime/devices/device_host.h"
 
 #include <stdlib.h>
@@ -10,7 +11,7 @@
 
 enum { MAX_COPIES = 1 << 16 };
 
-/* Records the status of a call that failed, and returns 1. */
+/* If the call fails, records its status in the session and returns 1 from the enclosing function. */
 #define OR_FAIL(session, call)                                                                                         \
     do {                                                                                                               \
         if (((session)->status = (call)) != TN_OK) return 1;                                                           \
@@ -18,20 +19,21 @@ enum { MAX_COPIES = 1 << 16 };
 
 static tn_place start_of(tn_device_buffer buffer, int64_t bytes) { return (tn_place){buffer.memory, 0, bytes}; }
 
-/* As tn_memory_reserve. */
-static tn_status make_room(tn_device_session *ds, tn_device_buffer *buffer, int64_t bytes, int64_t keep_bytes,
-                           tn_error *err) {
+/* Grows a device buffer, in the way that tn_memory_reserve grows host memory. */
+static tn_status grow_buffer(tn_device_session *ds, tn_device_buffer *buffer, int64_t bytes, int64_t keep_bytes,
+                             tn_error *err) {
     if (buffer->memory && bytes >= 0 && bytes <= buffer->bytes) return TN_OK;
     const tn_driver *driver = ds->device->driver;
     tn_device_buffer larger;
-    int64_t roomy = buffer->bytes + buffer->bytes / 2;
-    if (bytes < 0 || roomy <= bytes || tn_device_allocate(ds->device, roomy, &larger, NULL) != TN_OK)
+    int64_t grown = buffer->bytes + buffer->bytes / 2;
+    if (bytes < 0 || grown <= bytes || tn_device_allocate(ds->device, grown, &larger, NULL) != TN_OK)
         TN_TRY(tn_device_allocate(ds->device, bytes, &larger, err));
     if (keep_bytes > buffer->bytes) keep_bytes = buffer->bytes;
     tn_status status = TN_OK;
     if (keep_bytes > 0)
         status = driver->copy(ds->queue, start_of(larger, keep_bytes), start_of(*buffer, keep_bytes), err);
-    if (status == TN_OK && buffer->memory) status = driver->wait(ds->queue, err); /* kernels may still be using it */
+    /* Queued kernels may still be using the old buffer. */
+    if (status == TN_OK && buffer->memory) status = driver->wait(ds->queue, err);
     tn_device_release(ds->device, status == TN_OK ? buffer : &larger);
     if (status == TN_OK) *buffer = larger;
     return status;
@@ -58,10 +60,11 @@ static tn_status enqueue(tn_device_session *ds, int kernel, const tn_place *buff
                          int64_t groups, int64_t scratch_bytes, tn_error *err) {
     if (groups < 0) return TN_ERROR(err, TN_NO_MEMORY, "for these inputs, a tensor is too large to address");
     if (groups == 0) return TN_OK;
-    TN_TRY(make_room(ds, &ds->scratch, scratch_bytes, 0, err));
+    TN_TRY(grow_buffer(ds, &ds->scratch, scratch_bytes, 0, err));
     ds->arguments[0] = start_of(ds->status, sizeof(tn_device_status));
     ds->arguments[1] = start_of(ds->scratch, scratch_bytes);
-    /* A kernel may be passed a tensor that this run never made, and will not touch. */
+    /* A kernel may be passed a tensor that this run never allocated, and which it will not touch. Drivers need a valid
+     * handle, so the scratch buffer stands in for it. */
     for (int i = 0; i < ds->code->kernels[kernel].buffer_count; i++)
         ds->arguments[TN_BEFORE_BUFFERS + i] = buffers[i].memory ? buffers[i] : start_of(ds->scratch, 0);
     return ds->device->driver->launch(ds->queue, kernel, ds->arguments, dims, groups, err);
@@ -90,7 +93,7 @@ static int reserve(tn_host *host, int slot, int64_t bytes, int64_t keep_bytes, t
     tn_device_session *ds = session->device;
     if (slot < 0 || slot >= session->manifest->slot_count)
         return tn_host_broke_contract(session, "used a slot that does not exist");
-    OR_FAIL(session, make_room(ds, &ds->slots[slot], bytes, keep_bytes, session->err));
+    OR_FAIL(session, grow_buffer(ds, &ds->slots[slot], bytes, keep_bytes, session->err));
     *place = start_of(ds->slots[slot], bytes);
     return 0;
 }
@@ -99,18 +102,18 @@ static int output(tn_host *host, int index, const int64_t *shape, tn_place *plac
     tn_session *session = tn_session_of(host);
     tn_device_session *ds = session->device;
     if (tn_host_shape_output(session, index, shape)) return 1;
-    tn_device_binding *port = &ds->outputs[index];
+    tn_device_binding *binding = &ds->outputs[index];
     int64_t bytes = tn_dense_bytes(&session->manifest->outputs[index], session->outputs[index].shape);
-    if (port->given && tn_host_check_bound_shape(session, index, port->given->shape)) return 1;
-    if (!port->given) {
+    if (binding->given && tn_host_check_bound_shape(session, index, binding->given->shape)) return 1;
+    if (!binding->given) {
         if (!tn_host_output_memory(session, index)) return 1;
-        OR_FAIL(session, make_room(ds, &port->own, bytes, 0, session->err));
+        OR_FAIL(session, grow_buffer(ds, &binding->own, bytes, 0, session->err));
     }
-    *place = port->place = start_of(port->given ? port->given->buffer : port->own, bytes);
+    *place = binding->place = start_of(binding->given ? binding->given->buffer : binding->own, bytes);
     return 0;
 }
 
-static bool has_copy(tn_device_session *ds, int copy) {
+static bool reserve_copy(tn_device_session *ds, int copy) {
     if (copy < ds->copy_count) return true;
     tn_memory *copies = realloc(ds->copies, ((size_t)copy + 1) * sizeof *copies);
     if (!copies) return false;
@@ -123,13 +126,14 @@ static int fetch_copy(tn_session *session, int copy, tn_place from) {
     tn_device_session *ds = session->device;
     if (copy < 0 || copy >= MAX_COPIES) return tn_host_broke_contract(session, "fetched a copy that does not exist");
     if (report_failed_check(session)) return 1;
-    if (!has_copy(ds, copy) || !tn_memory_reserve(&ds->copies[copy], from.bytes, 0))
+    if (!reserve_copy(ds, copy) || !tn_memory_reserve(&ds->copies[copy], from.bytes, 0))
         return tn_host_lacks_memory(session, from.bytes);
     OR_FAIL(session, read_place(ds, ds->copies[copy].data, from, session->err));
     return 0;
 }
 
-/* The program may fetch a tensor that this run never made, and NULL would be a failure. */
+/* This is `fetch` for a device whose memory the CPU can address. The program may fetch a tensor that this run never
+ * allocated. NULL would mean failure, so the status buffer stands in for it. */
 static void *use_in_place(tn_session *session, tn_place from) {
     tn_device_session *ds = session->device;
     session->status = ds->device->driver->wait(ds->queue, session->err);
@@ -153,26 +157,27 @@ static int send(tn_host *host, int copy, tn_place to) {
     return 0;
 }
 
-/* Notes which of the caller's tensors this run uses, and tells whether the last one used another. */
-static bool was_rebound(tn_device_binding *port) {
-    if (port->placed == port->given) return false;
-    tn_device_tensor_hold(&port->placed, port->given);
+/* Records which device tensor this run uses, and returns whether the previous run used a different one. */
+static bool was_rebound(tn_device_binding *binding) {
+    if (binding->placed == binding->given) return false;
+    tn_device_tensor_hold(&binding->placed, binding->given);
     return true;
 }
 
 static tn_status place_input(tn_session *session, int index, tn_error *err) {
     tn_device_session *ds = session->device;
-    tn_device_binding *port = &ds->inputs[index];
+    tn_device_binding *binding = &ds->inputs[index];
     const tn_dense *input = &session->inputs[index];
-    if (was_rebound(port) || memcmp(port->shape, input->shape, sizeof port->shape) != 0) ds->next_mode = TN_LAUNCHING;
-    memcpy(port->shape, input->shape, sizeof port->shape);
-    if (port->given) {
-        ds->input_places[index] = start_of(port->given->buffer, (int64_t)port->given->info.bytes);
+    if (was_rebound(binding) || memcmp(binding->shape, input->shape, sizeof binding->shape) != 0)
+        ds->next_mode = TN_LAUNCHING;
+    memcpy(binding->shape, input->shape, sizeof binding->shape);
+    if (binding->given) {
+        ds->input_places[index] = start_of(binding->given->buffer, (int64_t)binding->given->info.bytes);
         return TN_OK;
     }
     int64_t bytes = session->manifest->input_needed[index] ? input->bytes : 0;
-    TN_TRY(make_room(ds, &port->own, bytes, 0, err));
-    ds->input_places[index] = start_of(port->own, bytes);
+    TN_TRY(grow_buffer(ds, &binding->own, bytes, 0, err));
+    ds->input_places[index] = start_of(binding->own, bytes);
     return write_place(ds, ds->input_places[index], input->data, err);
 }
 
@@ -194,7 +199,8 @@ static tn_status prepare(tn_session *session, tn_error *err) {
     return TN_OK;
 }
 
-/* A replayed program still runs, for its outputs' shapes and its own checks, but its launches do nothing. */
+/* During a replay the host program still runs, to compute output shapes and make its checks, but `launch` does
+ * nothing. */
 static int run_program(tn_session *session) {
     tn_device_session *ds = session->device;
     const tn_driver *driver = ds->device->driver;
@@ -228,7 +234,7 @@ int tn_device_session_run(tn_session *session) {
     tn_device_session *ds = session->device;
     OR_FAIL(session, tn_devices_check_process(session->err));
     if (!run_and_collect(session)) return 0;
-    ds->device->driver->wait(ds->queue, NULL); /* so that nothing goes on writing to the caller's tensors */
+    ds->device->driver->wait(ds->queue, NULL); /* no kernel may write to the caller's tensors after we return */
     ds->status_is_clear = false;
     ds->next_mode = TN_LAUNCHING;
     return 1;
@@ -270,21 +276,21 @@ tn_status tn_device_session_create(tn_session *session, tn_device *device, tn_er
     return TN_OK;
 }
 
-static void free_ports(tn_device *device, tn_device_binding *ports, int count) {
-    for (int i = 0; ports && i < count; i++) {
-        tn_device_tensor_hold(&ports[i].given, NULL);
-        tn_device_tensor_hold(&ports[i].placed, NULL);
-        tn_device_release(device, &ports[i].own);
+static void free_bindings(tn_device *device, tn_device_binding *bindings, int count) {
+    for (int i = 0; bindings && i < count; i++) {
+        tn_device_tensor_hold(&bindings[i].given, NULL);
+        tn_device_tensor_hold(&bindings[i].placed, NULL);
+        tn_device_release(device, &bindings[i].own);
     }
-    free(ports);
+    free(bindings);
 }
 
 void tn_device_session_free(tn_session *session) {
     tn_device_session *ds = session->device;
     if (!ds) return;
     if (ds->queue && tn_devices_check_process(NULL) == TN_OK) ds->device->driver->free_queue(ds->queue);
-    free_ports(ds->device, ds->inputs, session->manifest->input_count);
-    free_ports(ds->device, ds->outputs, session->manifest->output_count);
+    free_bindings(ds->device, ds->inputs, session->manifest->input_count);
+    free_bindings(ds->device, ds->outputs, session->manifest->output_count);
     for (int i = 0; ds->slots && i < session->manifest->slot_count; i++) tn_device_release(ds->device, &ds->slots[i]);
     for (int i = 0; i < ds->copy_count; i++) tn_memory_free(&ds->copies[i]);
     tn_device_release(ds->device, &ds->arena);

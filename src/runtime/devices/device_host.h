@@ -1,4 +1,4 @@
-/* What a session keeps on its device, and the services of tn_device_host. */
+/* The state that a session keeps on its device: tensors, buffers, and the queue that its kernels run on. */
 #ifndef TN_RUNTIME_DEVICES_DEVICE_HOST_H
 #define TN_RUNTIME_DEVICES_DEVICE_HOST_H
 
@@ -11,28 +11,29 @@
 /* ---- The state behind a public tn_device_tensor (device_tensor.c) */
 
 typedef struct tn_device_tensor_state {
-    atomic_int references; /* the caller's, and one for each place that holds it */
+    atomic_int references; /* one for the caller, and one for each pointer set by tn_device_tensor_hold */
     tn_device_tensor_info info;
     int64_t shape[TN_MAX_RANK];
     tn_device_buffer buffer;
 } tn_device_tensor_state;
 
-/* Makes *holder a reference to the tensor, and drops the one that it was. Either may be NULL. */
+/* Points *holder at the tensor and retains it, and releases the tensor that *holder had before. Either may be NULL. */
 void tn_device_tensor_hold(tn_device_tensor_state **holder, tn_device_tensor_state *tensor);
 
 /* ---- Sessions (device_host.c) */
 
-/* An input or output. */
+/* Where one input or output is on the device. */
 typedef struct {
-    tn_device_tensor_state *given; /* the caller's, in place of a host tensor */
+    tn_device_tensor_state *given; /* the caller's device tensor; NULL if the caller uses host memory */
     tn_device_buffer own;
-    tn_place place;                 /* in the latest run */
-    tn_device_tensor_state *placed; /* what was given then. It is held, so that no other tensor gets its address */
-    int64_t shape[TN_MAX_RANK];     /* an input's, then */
+    tn_place place;                 /* where the output was written in the latest run */
+    tn_device_tensor_state *placed; /* `given` as of the latest run; retained so that its address is not reused */
+    int64_t shape[TN_MAX_RANK];     /* the input's shape in the latest run */
 } tn_device_binding;
 
-/* A static program is recorded only once a run has made every allocation, and the next finds nothing moved. So a caller
- * who swaps tensors on every run never pays for recordings that are not used. */
+/* The launches of a static program can be recorded once and then replayed, as with CUDA graphs. Recording waits until
+ * one run has made every allocation and the next finds the same bindings. So a caller who swaps tensors on every run
+ * never pays for recordings that would not be used. */
 typedef enum { TN_LAUNCHING, TN_RECORDING, TN_REPLAYING } tn_launch_mode;
 
 typedef struct {
@@ -44,15 +45,15 @@ typedef struct {
     bool status_is_clear;
     tn_device_binding *inputs, *outputs;
     tn_place *input_places, *arguments;
-    tn_memory *copies; /* for fetch and send */
+    tn_memory *copies; /* host copies, for fetch and send */
     int copy_count;
     tn_launch_mode mode, next_mode;
 } tn_device_session;
 
-/* Sets session->device, which must be freed even if this fails. */
+/* Sets session->device. The caller must call tn_device_session_free even if this fails. */
 tn_status tn_device_session_create(tn_session *session, tn_device *device, tn_error *err);
 void tn_device_session_free(tn_session *session);
-/* Copies the inputs to the device, runs the program, and copies the outputs back. Nonzero if it failed. */
+/* Copies the inputs to the device, runs the program, and copies the outputs back. Returns nonzero on failure. */
 int tn_device_session_run(tn_session *session);
 
 #endif

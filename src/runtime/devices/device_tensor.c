@@ -1,3 +1,4 @@
+/* The public API of device tensors, which are reference-counted tensors in a device's memory. */
 #include "runtime/devices/device_host.h"
 
 #include <stdlib.h>

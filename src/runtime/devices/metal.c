@@ -1,7 +1,7 @@
-/* Apple's GPUs, on macOS 12, iOS 15 and later. Metal is called through the Objective-C runtime, so this is plain C and
- * needs no link flags.
+/* The driver for Apple GPUs, on macOS 12, iOS 15 and later. Metal is called through the Objective-C runtime, so this is
+ * plain C and needs no link flags.
  *
- * It has never run on an Apple system. It is written from Apple's documentation, and tested against a stand-in. */
+ * It is written from Apple's documentation and tested against a mock. docs/hardware.md says where Tenon has run. */
 #include "runtime/devices/driver.h"
 
 #if defined __APPLE__ && !defined TN_METAL_LIBRARY
@@ -43,8 +43,8 @@ typedef struct {
 typedef struct {
     const metal_program *program;
     word queue;
-    word batch, encoder; /* the command buffer that is being filled, if any */
-    word committed;      /* the one before it, until it has been waited for */
+    word batch, encoder; /* the command buffer being filled, if any, and its encoder */
+    word committed;      /* the previous command buffer, until it has been waited for */
     int launches;
 } metal_queue;
 
@@ -58,7 +58,8 @@ static struct {
     bool is_loaded;
 } objc;
 
-/* A method ignores the registers that it has no parameters for. A message to 0 does nothing, and returns 0. */
+/* Sends an Objective-C message. Passing four arguments is always safe, since a method ignores the registers that it has
+ * no parameters for. A message to nil (0) does nothing, and returns 0. */
 static word send_words(word self, const char *selector, const word arguments[4]) {
     word (*send)(word, word, word, word, word, word) = objc.send;
     return send(self, objc.selector(selector), arguments[0], arguments[1], arguments[2], arguments[3]);
@@ -68,7 +69,7 @@ static word send_words(word self, const char *selector, const word arguments[4])
 static void release(word object) { SEND(object, "release"); }
 static word new_object(const char *class_name) { return SEND(objc.find_class(class_name), "new"); }
 
-/* These three need an autorelease pool. */
+/* The next three functions must be called inside an autorelease pool. */
 static word to_string(const char *text) {
     return SEND(objc.find_class("NSString"), "stringWithUTF8String:", (word)text);
 }
@@ -77,7 +78,7 @@ static const char *to_text(word string) {
 }
 static const char *describe(word error) { return to_text(SEND(error, "localizedDescription")); }
 
-/* The Objective-C runtime is found through Metal, which depends on it. */
+/* dlsym finds the Objective-C runtime's functions through Metal's handle, since Metal depends on that runtime. */
 static void load(void) {
     void *library = dlopen(TN_METAL_LIBRARY, RTLD_NOW);
     if (!library) return;
@@ -87,7 +88,7 @@ static void load(void) {
     objc.push_pool = dlsym(library, "objc_autoreleasePoolPush");
     objc.pop_pool = dlsym(library, "objc_autoreleasePoolPop");
     objc.is_loaded = objc.send && objc.selector && objc.find_class && objc.push_pool && objc.pop_pool;
-    /* iOS has no list. On macOS, a program that does not link Core Graphics has no default. */
+    /* iOS has no MTLCopyAllDevices. On macOS there is no default device unless the program links Core Graphics. */
     word (*copy_all_devices)(void) = dlsym(library, "MTLCopyAllDevices");
     word (*create_default_device)(void) = dlsym(library, "MTLCreateSystemDefaultDevice");
     if (copy_all_devices) objc.all_devices = copy_all_devices();
@@ -107,7 +108,7 @@ static tn_status open_device(int index, void **device, tn_device_facts *facts, t
     (void)err;
     void *pool = objc.push_pool();
     word gpu = objc.only_device ? objc.only_device : SEND(objc.all_devices, "objectAtIndex:", (word)index);
-    /* The GPU has no memory of its own, so this is the most that one buffer may hold. */
+    /* The GPU shares the system's memory, so the maximum size of one buffer is reported as its memory. */
     *facts = (tn_device_facts){.memory_bytes = (int64_t)SEND(gpu, "maxBufferLength"),
                                .largest_group = LARGEST_GROUP,
                                .shared_bytes = (int32_t)SEND(gpu, "maxThreadgroupMemoryLength"),
@@ -119,14 +120,14 @@ static tn_status open_device(int index, void **device, tn_device_facts *facts, t
 }
 
 static tn_status allocate(void *device, int64_t bytes, void **memory, tn_error *err) {
-    bool fits = (word)bytes <= SEND((word)device, "maxBufferLength"); /* Metal may abort if it does not */
+    bool fits = (word)bytes <= SEND((word)device, "maxBufferLength"); /* Metal may abort on a larger request */
     *memory =
         fits ? (void *)SEND((word)device, "newBufferWithLength:options:", (word)bytes, STORAGE_MODE_SHARED) : NULL;
     if (*memory) return TN_OK;
     return TN_ERROR(err, TN_NO_MEMORY, "that is more than Metal will give; use smaller inputs");
 }
 
-/* Command buffers keep alive what they use. */
+/* This is safe while kernels are queued, since command buffers retain the buffers that they use. */
 static void free_memory(void *device, void *memory) { (void)device, release((word)memory); }
 
 static void free_program(void *device, void *program) {
@@ -136,7 +137,7 @@ static void free_program(void *device, void *program) {
     free(p);
 }
 
-/* Told the group's size, the compiler keeps to the registers that so many threads can have. */
+/* Giving the compiler the threadgroup's size makes it use few enough registers for that many threads. */
 static tn_status make_pipeline(word gpu, word library, const tn_device_kernel *kernel, word *pipeline, tn_error *err) {
     word function = SEND(library, "newFunctionWithName:", to_string(kernel->name)), error = 0;
     if (!function) return TN_ERROR(err, TN_BAD_MODEL, "the model has no kernel %s; compile it again", kernel->name);
@@ -169,7 +170,7 @@ static tn_status make_pipelines(word gpu, metal_program *p, tn_error *err) {
     return status;
 }
 
-/* The system keeps its own cache of built programs. */
+/* This does not use program_cache.h, because the system already caches compiled Metal programs. */
 static tn_status build(void *device, const tn_device_code *code, void **program, tn_error *err) {
     metal_program *p = calloc(1, sizeof *p + (size_t)code->kernel_count * sizeof(word));
     if (!p) return TN_ERROR(err, TN_NO_MEMORY, "out of memory");
@@ -190,7 +191,7 @@ static tn_status new_queue(void *device, void *program, void **queue, tn_error *
     return TN_ERROR(err, TN_NO_MEMORY, "Metal cannot make another command queue; use fewer sessions");
 }
 
-/* Commits the batch, if there is one, and waits for the one before it. */
+/* Commits the current command buffer, if there is one, and waits for the previous one. */
 static tn_status advance(metal_queue *q, tn_error *err) {
     void *pool = objc.push_pool();
     SEND(q->encoder, "endEncoding");
@@ -219,7 +220,8 @@ static void free_queue(void *queue) {
 
 static char *contents(tn_place place) { return (char *)SEND((word)place.memory, "contents") + place.offset; }
 
-/* The CPU shares the memory. It copies too, because on some Macs the GPU can only copy multiples of four bytes. */
+/* The CPU shares the GPU's memory, so every transfer is a memmove. That includes copies within the device, because on
+ * some Macs the GPU can only copy multiples of four bytes. */
 static tn_status move_bytes(void *queue, void *to, const void *from, int64_t bytes, tn_error *err) {
     TN_TRY(wait_for_queue(queue, err));
     memmove(to, from, (size_t)bytes);
@@ -238,7 +240,7 @@ static tn_status copy_place(void *queue, tn_place to, tn_place from, tn_error *e
     return move_bytes(queue, contents(to), contents(from), from.bytes, err);
 }
 
-/* This kind of encoder runs its launches one after another. */
+/* The default compute encoder runs its dispatches serially, so no barriers are needed. */
 static tn_status begin_batch(metal_queue *q, tn_error *err) {
     void *pool = objc.push_pool();
     word batch = SEND(q->queue, "commandBuffer");

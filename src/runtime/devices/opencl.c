@@ -1,3 +1,4 @@
+/* The driver for OpenCL devices. It loads the OpenCL library with dlopen when it is first used. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -16,7 +17,7 @@ typedef struct {
     cl_device_id id;
     cl_context context;
     const char *options;
-    char builder[1024]; /* for the cache of built programs; empty if that is not used */
+    char builder[1024]; /* the program cache's key for this device; empty if the cache is not used */
 } device;
 
 typedef struct {
@@ -24,7 +25,7 @@ typedef struct {
     const tn_device_code *code;
 } program;
 
-/* A kernel object holds its arguments, so each queue has its own. */
+/* A cl_kernel stores its arguments and so cannot be shared between threads. Each queue therefore creates its own. */
 typedef struct {
     cl_command_queue handle;
     const tn_device_code *code;
@@ -32,7 +33,7 @@ typedef struct {
     cl_kernel kernels[];
 } queue;
 
-/* All that is found once, on first use. */
+/* These are set once, when the library is first loaded. */
 static struct {
 #define DECLARE(result, name, ...) result (*name)(__VA_ARGS__);
     TN_OPENCL_FUNCTIONS(DECLARE)
@@ -60,7 +61,8 @@ static void *open_library(void) {
         if (!library) tn_error_format(&load_problem, TN_UNSUPPORTED, "%s; correct TENON_OPENCL_LIBRARY", dlerror());
         return library;
     }
-    /* A debugger such as Oclgrind preloads its own functions, and the program may have linked a library itself. */
+    /* Prefer functions that are already loaded: a debugger such as Oclgrind preloads its own, and the application may
+     * have linked an OpenCL library itself. */
     if (dlsym(RTLD_DEFAULT, "clGetPlatformIDs")) return dlopen(NULL, RTLD_NOW);
     for (size_t i = 0; i < sizeof names / sizeof names[0]; i++) {
         void *library = dlopen(names[i], RTLD_NOW | RTLD_LOCAL);
@@ -111,7 +113,7 @@ static tn_status count_devices(int *count, tn_error *err) {
     return load_problem.status ? TN_ERROR(err, load_problem.status, "%s", load_problem.message) : TN_OK;
 }
 
-/* The first of a property's numbers, each of which has `size` bytes. 0 if the device does not say. */
+/* Returns the first element of a numeric property whose elements have `size` bytes, or 0 if the query fails. */
 static uint64_t number_of(const device *d, cl_uint property, size_t size) {
     uint64_t values[8] = {0}, first = 0;
     if (cl.GetDeviceInfo(d->id, property, sizeof values, values, NULL) == CL_SUCCESS) memcpy(&first, values, size);
@@ -120,7 +122,7 @@ static uint64_t number_of(const device *d, cl_uint property, size_t size) {
 
 static int32_t clamped(uint64_t number) { return number < INT32_MAX ? (int32_t)number : INT32_MAX; }
 
-/* PoCL has a cache of its own, and would compile every kernel a second time in order to hand over a binary. */
+/* PoCL has its own cache, and asking it for a binary makes it compile every kernel a second time. */
 static bool caches_by_itself(const char *platform) {
     const char *setting = getenv("POCL_KERNEL_CACHE");
     return strcmp(platform, "Portable Computing Language") == 0 && !(setting && strcmp(setting, "0") == 0);
@@ -239,8 +241,8 @@ static void free_queue(void *on) {
     free(q);
 }
 
-/* A kernel that needs many registers may allow smaller groups than the device does. The driver's figure for that is
- * a cautious one, so it only explains a launch that has failed. */
+/* A kernel that needs many registers may allow smaller work-groups than the device does. The limit that OpenCL reports
+ * for a kernel is conservative, so it is used only to explain a launch that has already failed. */
 static tn_status refuse_launch(const queue *q, int kernel, cl_int code, tn_error *err) {
     const tn_device_kernel *info = &q->code->kernels[kernel];
     size_t max = SIZE_MAX;

@@ -48,7 +48,8 @@ enum {
     CL_KERNEL_WORK_GROUP_SIZE = 0x11B0,
 };
 
-/* Each is the result, the name without its "cl", and the parameters. Events and callbacks are never used. */
+/* X(result type, name without the "cl" prefix, parameter types...). Events and callbacks are unused, so they are void
+ * *. */
 #define TN_OPENCL_FUNCTIONS(X)                                                                                         \
     X(cl_int, GetPlatformIDs, cl_uint, cl_platform_id *, cl_uint *)                                                    \
     X(cl_int, GetPlatformInfo, cl_platform_id, cl_uint, size_t, void *, size_t *)                                      \

@@ -1,4 +1,5 @@
-/* An entry is the builder and the source, each with its NUL, then the program, then the checksum of them all. */
+/* The disk cache of compiled GPU programs. An entry holds the builder string and the source, each NUL-terminated, then
+ * the binary, and then a checksum of all three. */
 #include "runtime/devices/program_cache.h"
 
 #include <fcntl.h>
@@ -15,7 +16,7 @@
 typedef struct {
     char folder[TN_PLATFORM_PATH_BYTES], path[TN_PLATFORM_PATH_BYTES + 64];
     size_t builder_bytes, source_bytes;
-    tn_checksum sum; /* of those two */
+    tn_checksum sum; /* of the builder string and the source */
 } entry;
 
 static bool find_entry(const char *builder, const char *source, entry *e) {
@@ -36,7 +37,7 @@ static char *read_file(const char *path, size_t *size) {
     char *bytes = *size ? malloc(*size) : NULL;
     size_t done = 0;
     for (ssize_t got; bytes && done < *size && (got = read(fd, bytes + done, *size - done)) > 0;) done += (size_t)got;
-    futimens(fd, NULL); /* the entries that were used least lately are evicted first */
+    futimens(fd, NULL); /* marks it as recently used, for eviction */
     close(fd);
     if (done == *size) return bytes;
     free(bytes);

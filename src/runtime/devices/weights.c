@@ -1,3 +1,4 @@
+/* Builds a model's program and uploads its weights, once for each device that it runs on. */
 #include "runtime/devices/devices.h"
 
 #include <stdlib.h>
@@ -5,7 +6,7 @@
 #include "runtime/error.h"
 #include "runtime/model.h"
 
-static tn_status move_in(const tn_model *model, tn_device_weights *device_weights, tn_error *err) {
+static tn_status build_and_upload(const tn_model *model, tn_device_weights *device_weights, tn_error *err) {
     tn_device *device = device_weights->device;
     const tn_contents *contents = &model->contents;
     TN_TRY(tn_device_check_code(device, model->program->device, err));
@@ -22,7 +23,7 @@ static tn_status add_device_weights(tn_model *model, tn_device *device, tn_error
     tn_device_weights *fresh = calloc(1, sizeof *fresh);
     if (!fresh) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a session");
     fresh->device = device;
-    tn_status status = move_in(model, fresh, err);
+    tn_status status = build_and_upload(model, fresh, err);
     if (status != TN_OK) {
         tn_device_weights_free(fresh);
         return status;

@@ -1,3 +1,4 @@
+/* CPU feature detection: by CPUID on x86-64, and by asking the operating system on Arm. */
 #include "runtime/os/cpu.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-/* What this machine's processor is and can do. */
+/* Detects the architecture and the features of this machine's processor. */
 #ifndef TN_RUNTIME_OS_CPU_H
 #define TN_RUNTIME_OS_CPU_H
 
@@ -15,9 +15,9 @@ bool tn_cpu_has(const char *feature);
 typedef struct {
     char text[192];
 } tn_feature_list;
-/* All that it has of those, with commas between. */
+/* Lists all of those features that this machine supports, separated by commas. */
 tn_feature_list tn_cpu_features(void);
-/* Of one core. If the system does not say, a size that nearly every processor has. */
+/* The size of one core's L2 cache. If the system does not report it, this is a size that nearly every processor has. */
 int64_t tn_cpu_l2_bytes(void);
 
 /* Tells the processor that this thread is spinning. */

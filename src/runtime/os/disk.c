@@ -1,3 +1,4 @@
+/* Writing files, and finding the temporary and cache folders. */
 #include "runtime/os/disk.h"
 
 #include <errno.h>
@@ -57,11 +58,12 @@ static bool join(char path[TN_PLATFORM_PATH_BYTES], const char *start, const cha
 static bool name_folder(char path[TN_PLATFORM_PATH_BYTES]) {
     const char *own = setting("TENON_CACHE"), *shared = setting("XDG_CACHE_HOME");
     if (own) return join(path, own, "");
-    if (shared && shared[0] == '/') return join(path, shared, "/tenon"); /* XDG says to ignore a relative one */
+    if (shared && shared[0] == '/') return join(path, shared, "/tenon"); /* XDG says to ignore a relative path */
     return join(path, setting("HOME"), "/.cache/tenon");
 }
 
-/* Entries are run as code. Sharing with a group is taken to be meant; sharing with everyone is not. */
+/* Cache entries are run as code, so the folder must belong to this user or to root, and must not be world-writable. A
+ * group-writable folder is assumed to be shared on purpose. */
 static bool is_trusted(const char *folder) {
     struct stat info;
     if (stat(folder, &info) != 0 || !S_ISDIR(info.st_mode)) return false;

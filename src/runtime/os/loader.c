@@ -1,3 +1,4 @@
+/* Loads an artifact's code, which is a shared library, after checking that this processor can run it. */
 #include "runtime/reader.h"
 
 #include <dlfcn.h>
@@ -34,7 +35,8 @@ tn_status tn_check_processor(const tn_manifest *manifest, const char *label, tn_
                     label, missing, manifest->target);
 }
 
-/* Closes fd. A child that is forked in the middle of a dlopen or a dlclose can never load a library again. */
+/* Writes the code to fd, loads it through `path`, and closes fd. Forks are delayed meanwhile, because a child that is
+ * forked during a dlopen or a dlclose can never load a library again. */
 static tn_status load_through(int fd, const char *path, tn_memory code, const char *label, void **library,
                               tn_error *err) {
     int error = fd < 0 ? errno : tn_write_all(fd, code.data, (size_t)code.bytes);
@@ -55,7 +57,7 @@ static tn_status load_through(int fd, const char *path, tn_memory code, const ch
                     label, dlerror());
 }
 
-/* A temporary file is for systems that cannot run code from a file in memory. */
+/* Tries an in-memory file first, and falls back to a temporary file on systems that cannot load code from one. */
 static tn_status load_code(tn_memory code, const char *label, void **library, tn_error *err) {
     char path[TN_PLATFORM_PATH_BYTES];
     int fd = tn_platform_memory_file(path);

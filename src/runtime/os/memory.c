@@ -1,3 +1,4 @@
+/* Allocates tensor memory: small regions from the heap, and large ones with mmap. */
 #include "runtime/os/memory.h"
 
 #include <stdlib.h>
@@ -8,20 +9,20 @@
 #include "runtime/os/platform.h"
 
 enum {
-    SLACK = TN_ALIGNMENT,  /* so that a whole vector can be loaded at the last element */
+    SLACK = TN_ALIGNMENT,  /* extra bytes at the end, so that a whole vector can be loaded at the last element */
     MAPPED_FROM = 1 << 17, /* smaller regions come from the heap */
-    PAGE = 1 << 16,        /* a multiple of every system's page */
+    PAGE = 1 << 16,        /* a multiple of every system's page size */
 };
 
 static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
-/* A last huge page is worth its waste when it would be at least half full. */
+/* Rounds up to whole huge pages if the last one would be at least half full, and otherwise to ordinary pages. */
 static size_t mapped_size(int64_t bytes) {
     size_t size = (size_t)bytes + SLACK;
     return round_up(size, size % TN_HUGE_PAGE >= TN_HUGE_PAGE / 2 ? TN_HUGE_PAGE : PAGE);
 }
 
-/* Huge pages must be aligned to their size: map too much, and give back both ends. */
+/* Huge pages must be aligned to their size, so this maps more than it needs and unmaps the excess at both ends. */
 static char *map(size_t size) {
     char *mapping = mmap(NULL, size + TN_HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED) return NULL;
@@ -43,9 +44,9 @@ static char *allocate(int64_t bytes) {
 bool tn_memory_reserve(tn_memory *region, int64_t bytes, int64_t keep_bytes) {
     if (bytes < 0) return false;
     if (region->data && bytes <= region->bytes) return true;
-    /* Growing by at least half keeps a loop that appends to a tensor linear. */
-    int64_t roomy = region->bytes + region->bytes / 2;
-    tn_memory larger = {roomy > bytes ? allocate(roomy) : NULL, roomy};
+    /* Growing by at least half keeps the cost linear for a loop that appends to a tensor. */
+    int64_t grown = region->bytes + region->bytes / 2;
+    tn_memory larger = {grown > bytes ? allocate(grown) : NULL, grown};
     if (!larger.data) larger = (tn_memory){allocate(bytes), bytes};
     if (!larger.data) return false;
     if (keep_bytes > region->bytes) keep_bytes = region->bytes;

@@ -1,5 +1,6 @@
-/* Most of the time of a load goes to the first touch of each page, above all in a virtual machine, whose host must find
- * memory for it too. That work divides well among cores, and the checksum, which does not, hides behind it. */
+/* Reads large blocks of an artifact in parallel. Most of the time of loading goes to page faults, especially in a
+ * virtual machine, whose host must also back each page. That work scales across cores. The checksum is serial, so one
+ * thread computes it while the others keep reading. */
 #include "runtime/os/origin.h"
 
 #include <errno.h>
@@ -12,7 +13,7 @@
 #include "runtime/os/platform.h"
 #include "runtime/pool.h"
 
-/* A piece is a huge page, so that no two threads wait for the same one. */
+/* A piece is one huge page, so that no two threads wait for the same page fault. */
 enum { PIECE_BYTES = TN_HUGE_PAGE, PIECES_PER_THREAD = 4, MAX_THREADS = 8 };
 
 int tn_origin_read(const tn_origin *origin, uint64_t at, void *into, size_t size) {
@@ -32,7 +33,7 @@ typedef struct {
     char *into;
     size_t pieces;
     tn_checksum *sum;
-    atomic_bool *is_read; /* of each piece; and one more, which never is */
+    atomic_bool *is_read; /* one flag for each piece, and a sentinel that stays false */
     atomic_size_t next;
 } copy;
 

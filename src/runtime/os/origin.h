@@ -1,6 +1,6 @@
-/* Where an artifact's bytes come from, and copying them into memory of the model's own.
+/* The source of an artifact's bytes, which is a file or a buffer, and functions that copy from it.
  *
- * They are not mapped: a mapped file that is overwritten changes under the running model, or kills it. */
+ * The file is copied and not mapped, because overwriting a mapped file would change or crash the running model. */
 #ifndef TN_RUNTIME_OS_ORIGIN_H
 #define TN_RUNTIME_OS_ORIGIN_H
 
@@ -12,10 +12,11 @@ typedef struct {
     uint64_t size;
 } tn_origin;
 
-/* Gives 0, an errno, or -1 if the file has become shorter. */
+/* Returns 0, an errno, or -1 if the file has become shorter. */
 int tn_origin_read(const tn_origin *origin, uint64_t at, void *into, size_t size);
-/* Reads as much as it can on several cores, and adds it to a new checksum, whose size then tells how much that was. The
- * rest is left to the caller: all of a small block, and anything from the first error on. */
+/* Reads as much of a block as it can on several cores, and adds that to `sum`, which must be newly started. Afterwards
+ * sum->size is the number of bytes read, and the caller must read the rest. A small block is left entirely to the
+ * caller, and so is everything from the first error on. */
 void tn_origin_read_in_parallel(const tn_origin *origin, uint64_t at, void *into, size_t size, tn_checksum *sum);
 
 #endif

@@ -1,4 +1,4 @@
-/* All that differs between operating systems. Each has one platform_*.c. */
+/* The functions that differ between operating systems, each of which has one platform_*.c, and the monotonic clock. */
 #ifndef TN_RUNTIME_OS_PLATFORM_H
 #define TN_RUNTIME_OS_PLATFORM_H
 
@@ -9,19 +9,20 @@
 
 enum { TN_PLATFORM_PATH_BYTES = 1024 };
 
-/* The cores that this process may use; at least 1. */
+/* The number of cores that this process may use, which is at least 1. */
 int tn_platform_cores(void);
 /* The size of a core's level 2 cache, or 0 if the system does not say. */
 int64_t tn_platform_l2_bytes(void);
-/* Arm's SDOT and UDOT, which only the system can tell of. */
+/* Whether the processor has Arm's SDOT and UDOT instructions. Only the operating system can report that. */
 bool tn_platform_has_dotprod(void);
 void tn_platform_advise_huge_pages(void *start, size_t size);
-/* Opens a file that lives in memory, and gives a path to it that no loaded library has. -1 if it cannot. */
+/* Creates an in-memory file, and returns its descriptor or -1. `path` receives a name for it that no loaded library
+ * has. */
 int tn_platform_memory_file(char path[TN_PLATFORM_PATH_BYTES]);
 
 #ifdef __linux__
-/* The tightest CPU quota, rounded up to whole cores, on the cgroups that a file like /proc/self/cgroup lists and on
- * their ancestors. `root` is like /sys/fs/cgroup. INT_MAX if there is none. */
+/* Returns the smallest CPU quota, rounded up to whole cores, of a process's cgroups and their ancestors, or INT_MAX if
+ * there is none. `membership` is normally /proc/self/cgroup, and `root` /sys/fs/cgroup. */
 int tn_cgroup_cores(const char *membership, const char *root);
 #endif
 

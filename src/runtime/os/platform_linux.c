@@ -1,3 +1,4 @@
+/* platform.h for Linux. */
 #include "runtime/os/platform.h"
 
 #ifdef __linux__
@@ -17,7 +18,7 @@ typedef struct {
     char text[64];
 } setting;
 
-/* The start of a small file; empty if it cannot be read. */
+/* Returns the start of a small file, or an empty string if it cannot be read. */
 static setting read_setting(const char *folder, const char *name) {
     setting value = {""};
     char path[PATH_MAX];
@@ -32,7 +33,8 @@ static int64_t read_number(const char *folder, const char *name) {
     return strtoll(read_setting(folder, name).text, NULL, 10);
 }
 
-/* Version 2 has "QUOTA PERIOD" in one file and version 1 a file for each. No limit is "max" or -1. */
+/* Reads one cgroup's CPU quota. Cgroups v2 has "QUOTA PERIOD" in one file, and v1 has a file for each. An unlimited
+ * quota is "max" in v2, and -1 in v1. */
 static int quota_cores(const char *folder) {
     setting both = read_setting(folder, "cpu.max");
     char *rest;
@@ -45,8 +47,8 @@ static int quota_cores(const char *folder) {
     return (int)((quota - 1) / period + 1);
 }
 
-/* In a container the group's own folder may be mounted as the root, so the walk goes on past folders that are missing.
- */
+/* Walks from a cgroup up to the root. In a container, the cgroup's own folder may be mounted as the root, so missing
+ * folders do not end the walk. */
 static int tightest_quota(const char *root, const char *controllers, const char *group) {
     char folder[PATH_MAX];
     if (snprintf(folder, sizeof folder, "%s/%s%s", root, controllers, group) >= PATH_MAX) return INT_MAX;
@@ -82,7 +84,7 @@ int tn_cgroup_cores(const char *membership, const char *root) {
 }
 
 int tn_platform_cores(void) {
-    cpu_set_t allowed[8]; /* one holds 1024 CPUs, and the call fails if the kernel has more */
+    cpu_set_t allowed[8]; /* each set holds 1024 CPUs, and the call fails if the kernel has more than fit */
     long cores = sched_getaffinity(0, sizeof allowed, allowed) == 0 ? CPU_COUNT_S(sizeof allowed, allowed)
                                                                     : sysconf(_SC_NPROCESSORS_ONLN);
     int quota = tn_cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup");
@@ -110,9 +112,10 @@ bool tn_platform_has_dotprod(void) {
 
 void tn_platform_advise_huge_pages(void *start, size_t size) { madvise(start, size, MADV_HUGEPAGE); }
 
-/* dlopen knows a library by its path, and descriptors are reused, so a second /proc/self/fd/3 would give the first
- * model's code. The file's inode number is unique for as long as the code is mapped: spell it in the path, in binary,
- * as "./" and "//". The process goes by its number, because a debugger would take "self" to mean the debugger. */
+/* dlopen identifies a library by its path, and descriptors are reused, so a second /proc/self/fd/3 would return the
+ * first model's code. The file's inode number is unique for as long as the code is mapped, so the path encodes it in
+ * binary, with "./" for 1 and "//" for 0. The path has the process ID in place of "self", because a debugger would
+ * resolve "self" to its own process. */
 int tn_platform_memory_file(char path[TN_PLATFORM_PATH_BYTES]) {
     char process[32] = "";
     if (readlink("/proc/self", process, sizeof process - 1) <= 0) return -1;

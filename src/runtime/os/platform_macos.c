@@ -1,17 +1,18 @@
+/* platform.h for macOS and iOS. */
 #include "runtime/os/platform.h"
 
 #ifdef __APPLE__
 
 #include <sys/sysctl.h>
 
-/* 0 if there is no such name. A 32-bit value fills the low half. */
+/* Returns a sysctl's value, or 0 if the name is unknown. A 32-bit value fills the low half. */
 static int64_t system_number(const char *name) {
     int64_t value = 0;
     size_t size = sizeof value;
     return sysctlbyname(name, &value, &size, NULL, 0) == 0 ? value : 0;
 }
 
-/* Steps are shared out evenly, so an efficiency core would hold up the others: count the performance cores alone. */
+/* Counts only performance cores. Steps are divided evenly, so an efficiency core would hold up the others. */
 int tn_platform_cores(void) {
     int64_t cores = system_number("hw.perflevel0.logicalcpu");
     if (cores < 1) cores = system_number("hw.activecpu");

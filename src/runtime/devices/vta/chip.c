@@ -1,3 +1,4 @@
+/* What each VTA instruction does to the on-chip buffers and to DRAM, with checks for hazards and bad addresses. */
 #include "runtime/devices/vta/chip.h"
 
 #include <inttypes.h>
@@ -12,7 +13,7 @@ typedef float floats __attribute__((vector_size(LANES * NUMBER_BYTES), aligned(N
 typedef int32_t ints __attribute__((vector_size(LANES * NUMBER_BYTES), aligned(NUMBER_BYTES)));
 typedef uint32_t sums __attribute__((vector_size(LANES * NUMBER_BYTES), aligned(NUMBER_BYTES)));
 
-/* In one element of a buffer. */
+/* The number of values in one element of a buffer. */
 static int64_t numbers_in(const tn_vta_config *config, tn_vta_memory buffer) {
     return buffer == TN_VTA_UOP ? 1 : tn_vta_element_bytes(config, buffer == TN_VTA_WGT ? TN_VTA_WGT : TN_VTA_INP);
 }
@@ -43,26 +44,27 @@ typedef struct {
     tn_error *err;
 } job;
 
-/* Checks and marks one use of an element. Two uses are a hazard if one writes, and no chain of tokens orders them, even
- * though this run's timing may be kind. The compute unit's reads of the accumulators trouble nobody. */
+/* Checks and records one access to a buffer element. Two accesses are a hazard if one is a write and no chain of
+ * dependency tokens orders them, even if this run's timing happens to. The compute unit's reads of the accumulators and
+ * micro-ops cannot conflict with another unit, so they are not recorded. */
 static tn_status touch(const job *j, tn_vta_memory buffer, int64_t index, bool writes) {
     const char *verb = writes ? "writes" : "reads";
     if (index >= j->chip->depths[buffer])
         return TN_ERROR(j->err, TN_RUN_FAILED, "out of range: it %s %s[%" PRId64 "], past the buffer's end", verb,
                         tn_vta_memory_name(buffer), index);
     tn_vta_marks *marks = &j->chip->marks[buffer][index];
-    bool is_computer = j->unit == TN_VTA_COMPUTER, is_loaded = buffer == TN_VTA_INP || buffer == TN_VTA_WGT;
-    if (!writes && !(is_loaded ? marks->by_other : marks->by_computer))
+    bool is_compute = j->unit == TN_VTA_COMPUTER, is_loaded = buffer == TN_VTA_INP || buffer == TN_VTA_WGT;
+    if (!writes && !(is_loaded ? marks->by_other : marks->by_compute))
         return TN_ERROR(j->err, TN_RUN_FAILED, "hazard: it reads %s[%" PRId64 "] before anything has written it",
                         tn_vta_memory_name(buffer), index);
-    if (is_computer && !is_loaded && !writes) return TN_OK;
-    tn_vta_unit other = !is_computer ? TN_VTA_COMPUTER : is_loaded ? TN_VTA_LOADER : TN_VTA_STORER;
-    int32_t theirs = is_computer ? marks->by_other : marks->by_computer;
+    if (is_compute && !is_loaded && !writes) return TN_OK;
+    tn_vta_unit other = !is_compute ? TN_VTA_COMPUTER : is_loaded ? TN_VTA_LOADER : TN_VTA_STORER;
+    int32_t theirs = is_compute ? marks->by_other : marks->by_compute;
     if (theirs > j->known->over[other])
         return TN_ERROR(j->err, TN_RUN_FAILED,
                         "hazard: it %s %s[%" PRId64 "], and no token says that instruction %d is done with it", verb,
                         tn_vta_memory_name(buffer), index, theirs - 1);
-    *(is_computer ? &marks->by_computer : &marks->by_other) = j->known->over[j->unit];
+    *(is_compute ? &marks->by_compute : &marks->by_other) = j->known->over[j->unit];
     return TN_OK;
 }
 
@@ -81,7 +83,7 @@ static tn_status find_in_dram(const job *j, const tn_vta_dram *dram, int64_t ele
                     (uint64_t)address, stores ? "write" : "read");
 }
 
-/* Between an element of a buffer and its form in DRAM. A block of weights is transposed on the way. */
+/* Converts a buffer element from its form in DRAM, or for TN_VTA_OUT, to it. A block of weights is also transposed. */
 static void convert(const tn_vta_config *config, tn_vta_memory memory, void *element, uint8_t *bytes, int64_t count) {
     int32_t *as_ints = element;
     float *as_floats = element;
@@ -101,7 +103,7 @@ static tn_status transfer(const job *j, const tn_vta_dram *dram, tn_counters *co
     const tn_vta_instruction *i = j->instruction;
     const tn_vta_config *config = &j->chip->config;
     bool stores = i->opcode == TN_VTA_STORE;
-    if (!i->size[1]) return TN_OK; /* it is only there for its tokens */
+    if (!i->size[1]) return TN_OK; /* an empty transfer only passes tokens */
     int64_t height = i->pad_before[0] + i->size[0] + i->pad_after[0];
     int64_t width = i->pad_before[1] + i->size[1] + i->pad_after[1];
     if (i->memory > TN_VTA_ACC8 || stores != (i->memory == TN_VTA_OUT) ||

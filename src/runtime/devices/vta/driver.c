@@ -1,7 +1,8 @@
-/* The simulator as a device. Its DRAM is the host's memory, as on the boards that VTA is made for.
+/* The tn_driver of the VTA simulator. Its DRAM is the host's memory, as on the boards that VTA is designed for.
  *
- * The code's `source` names the configuration, and a kernel's buffers are as dram.h says. A stream computes one batch
- * of images, so it runs once for each of a launch's groups, on that group's part of the inputs and the result. */
+ * The device code's `source` is the name of the VTA configuration, and dram.h gives the order of a kernel's buffers. An
+ * instruction stream computes one batch of images. A launch runs it once for each group, on that group's slice of the
+ * inputs and the result. */
 #include "runtime/devices/driver.h"
 
 #include <stdlib.h>
@@ -37,7 +38,7 @@ static tn_status open_device(int index, void **device, tn_device_facts *facts, t
     return TN_OK;
 }
 
-/* The CPU's kernels use it too, and count on what a region promises. */
+/* CPU kernels use this memory too, so it needs the alignment and the slack at the end that tn_memory guarantees. */
 static tn_status allocate(void *device, int64_t bytes, void **memory, tn_error *err) {
     (void)device;
     *memory = calloc(1, sizeof(tn_memory));

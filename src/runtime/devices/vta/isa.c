@@ -1,3 +1,4 @@
+/* Encodes and decodes VTA instructions, and validates configurations. */
 #include "runtime/devices/vta/isa.h"
 
 #include <stdlib.h>
@@ -30,15 +31,15 @@ tn_vta_unit tn_vta_unit_of(const tn_vta_instruction *instruction) {
     return instruction->opcode == TN_VTA_LOAD && feeds_gemm ? TN_VTA_LOADER : TN_VTA_COMPUTER;
 }
 
-/* One walk over the fields serves both directions, so the two cannot disagree. VTA is little-endian, as Tenon's hosts
- * all are. */
+/* A position in an instruction's bits. Encoding and decoding share one walk over the fields, so they cannot disagree.
+ * VTA is little-endian, like all of Tenon's hosts. */
 typedef struct {
     bool is_encoding, has_overflowed;
     int at;
-    uint64_t words[4]; /* twice enough, for a configuration whose fields do not fit */
+    uint64_t words[4]; /* twice an instruction's size, in case a configuration's fields overflow it */
 } cursor;
 
-/* The specification is a C struct, and a bit-field never straddles two words. */
+/* The specification is a C struct of bit-fields, so a field never straddles two 64-bit words. */
 static void field(cursor *k, int64_t *value, int bits) {
     if (k->at % 64 + bits > 64) k->at += 64 - k->at % 64;
     uint64_t mask = (UINT64_C(1) << bits) - 1, *word = &k->words[k->at / 64];

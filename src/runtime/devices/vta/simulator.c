@@ -1,5 +1,6 @@
-/* The fetcher deals instructions to the three units' queues, in order. A unit starts its next one once it has the
- * tokens that it pops, and pushes its own when the time is up. Time jumps from one such event to the next. */
+/* The timing of the VTA simulator, as a discrete-event simulation. The fetcher dispatches instructions in order to the
+ * queues of the three units. A unit starts its next instruction once the tokens that it pops are available, and pushes
+ * its own tokens when the instruction completes. */
 #include "runtime/devices/vta/simulator.h"
 
 #include <string.h>
@@ -8,7 +9,8 @@
 #include "runtime/error.h"
 
 enum { FETCHER = TN_VTA_UNITS, QUEUE_DEPTH = 512, PORT_BYTES = 8 };
-/* Transfers in progress share the port equally. Work is counted in parts of a cycle, which up to four can share. */
+/* Concurrent transfers share the DRAM port equally. Work is counted in twelfths of a cycle, so that it divides evenly
+ * among up to four transfers. */
 enum { PARTS = 12 };
 
 typedef struct {
@@ -16,8 +18,8 @@ typedef struct {
 } ring;
 
 typedef struct {
-    ring places;
-    tn_vta_knowledge tokens[QUEUE_DEPTH]; /* what the sender knew, which the receiver learns */
+    ring positions;
+    tn_vta_knowledge tokens[QUEUE_DEPTH]; /* each token carries its sender's vector clock */
 } token_queue;
 
 typedef struct {
@@ -26,7 +28,7 @@ typedef struct {
 } activity;
 
 typedef struct {
-    ring places;
+    ring positions;
     int32_t numbers[QUEUE_DEPTH];
     token_queue from[2];
     tn_vta_instruction current;
@@ -38,7 +40,7 @@ typedef struct {
     const tn_vta_dram *dram;
     const uint8_t *code;
     int32_t count, fetched;
-    int32_t last_store; /* counted from 1 */
+    int32_t last_store; /* the number of the last STORE fetched, counting from 1 */
     bool has_finished;
     unit units[TN_VTA_UNITS];
     activity activities[TN_VTA_UNITS + 1];
@@ -58,7 +60,7 @@ static tn_vta_instruction instruction_at(const run *r, int32_t number) {
     return tn_vta_decode(&r->chip->config, r->code + (int64_t)number * TN_VTA_INSTRUCTION_BYTES);
 }
 
-static tn_status blame(const run *r, int32_t number, const char *fault) {
+static tn_status fail_at(const run *r, int32_t number, const char *fault) {
     return TN_ERROR(r->err, TN_RUN_FAILED, "VTA instruction %d (%s): %.200s", number,
                     tn_vta_opcode_name(instruction_at(r, number).opcode), fault);
 }
@@ -72,76 +74,76 @@ static void occupy(run *r, int who, const tn_counters *cost) {
     r->counters->bytes_written += cost->bytes_written;
 }
 
-static void fetch(run *r, bool *has_moved) {
+static void fetch(run *r, bool *made_progress) {
     activity *a = &r->activities[FETCHER];
     if (r->fetched == r->count || a->work_left > 0) return;
     if (a->is_busy) {
         tn_vta_instruction instruction = instruction_at(r, r->fetched);
         unit *u = &r->units[tn_vta_unit_of(&instruction)];
-        if (u->places.count == QUEUE_DEPTH) return;
-        u->numbers[push(&u->places)] = r->fetched++;
+        if (u->positions.count == QUEUE_DEPTH) return;
+        u->numbers[push(&u->positions)] = r->fetched++;
         if (instruction.opcode == TN_VTA_STORE) r->last_store = r->fetched;
         a->is_busy = false;
     } else {
         occupy(r, FETCHER, &(tn_counters){.bytes_read = TN_VTA_INSTRUCTION_BYTES});
     }
-    *has_moved = true;
+    *made_progress = true;
 }
 
-/* The queue that a unit's tokens for one side go to. NULL if it has no neighbour there. */
+/* Returns the queue that a unit pushes tokens to on one side, or NULL if it has no neighbour there. */
 static token_queue *queue_towards(run *r, int who, int side) {
     int neighbour = side == TN_VTA_NEXT ? who + 1 : who - 1;
     return neighbour < 0 || neighbour == TN_VTA_UNITS ? NULL : &r->units[neighbour].from[!side];
 }
 
-static void retire(run *r, int who, bool *has_moved) {
+static void retire(run *r, int who, bool *made_progress) {
     unit *u = &r->units[who];
     if (!r->activities[who].is_busy || r->activities[who].work_left > 0) return;
     for (int side = 0; side < 2; side++) {
         token_queue *q = u->current.pushes[side] ? queue_towards(r, who, side) : NULL;
-        if (q && q->places.count == QUEUE_DEPTH) return;
-        if (q) q->tokens[push(&q->places)] = u->known;
+        if (q && q->positions.count == QUEUE_DEPTH) return;
+        if (q) q->tokens[push(&q->positions)] = u->known;
         u->current.pushes[side] = false;
     }
     r->activities[who].is_busy = false;
-    *has_moved = true;
+    *made_progress = true;
 }
 
 static void take_token(unit *u, token_queue *q) {
-    const tn_vta_knowledge *token = &q->tokens[pop(&q->places)];
+    const tn_vta_knowledge *token = &q->tokens[pop(&q->positions)];
     for (int i = 0; i < TN_VTA_UNITS; i++)
         if (token->over[i] > u->known.over[i]) u->known.over[i] = token->over[i];
 }
 
-static tn_status start(run *r, int who, bool *has_moved) {
+static tn_status start(run *r, int who, bool *made_progress) {
     unit *u = &r->units[who];
-    if (r->activities[who].is_busy || !u->places.count) return TN_OK;
-    int32_t number = u->numbers[u->places.first];
+    if (r->activities[who].is_busy || !u->positions.count) return TN_OK;
+    int32_t number = u->numbers[u->positions.first];
     u->current = instruction_at(r, number);
     for (int side = 0; side < 2; side++) {
         if ((u->current.pops[side] || u->current.pushes[side]) && !queue_towards(r, who, side))
-            return blame(r, number, "its unit has no neighbour on that side to pass a token with");
-        if (u->current.pops[side] && !u->from[side].places.count) return TN_OK;
+            return fail_at(r, number, "its unit has no neighbour on that side to pass a token with");
+        if (u->current.pops[side] && !u->from[side].positions.count) return TN_OK;
     }
     for (int side = 0; side < 2; side++)
         if (u->current.pops[side]) take_token(u, &u->from[side]);
-    pop(&u->places);
+    pop(&u->positions);
     u->known.over[who] = number + 1;
     if (u->current.opcode == TN_VTA_FINISH) {
         if (number != r->count - 1 || u->known.over[TN_VTA_STORER] != r->last_store)
-            return blame(r, number, "hazard: it must come last, and wait for the last STORE");
+            return fail_at(r, number, "hazard: it must come last, and wait for the last STORE");
         r->has_finished = true;
     }
     tn_counters cost = {0};
     tn_error fault;
     if (tn_vta_execute(r->chip, r->dram, &u->current, &u->known, &cost, &fault) != TN_OK)
-        return blame(r, number, fault.message);
+        return fail_at(r, number, fault.message);
     occupy(r, who, &cost);
-    *has_moved = true;
+    *made_progress = true;
     return TN_OK;
 }
 
-/* To the moment when something ends. False if nothing is under way. */
+/* Advances time to the next event. Returns false if nothing is in progress. */
 static bool advance(run *r) {
     int sharers = 0;
     int64_t cycles = 0, rates[FETCHER + 1] = {0};
@@ -158,18 +160,19 @@ static bool advance(run *r) {
     return cycles > 0;
 }
 
-/* A token that is left over would let an instruction of the next stream start too soon. */
-static tn_status judge_the_end(const run *r) {
+/* Checks for deadlock and for a missing FINISH. A leftover token is an error too, since it would let an instruction of
+ * the next stream start too soon. */
+static tn_status check_final_state(const run *r) {
     for (int who = 0; who < TN_VTA_UNITS; who++)
         if (r->activities[who].is_busy)
-            return blame(r, r->units[who].known.over[who] - 1, "deadlock: the queue for its token stays full");
+            return fail_at(r, r->units[who].known.over[who] - 1, "deadlock: the queue for its token stays full");
     int32_t stuck = r->count;
     bool has_tokens = false;
     for (const unit *u = r->units; u < r->units + TN_VTA_UNITS; u++) {
-        if (u->places.count && u->numbers[u->places.first] < stuck) stuck = u->numbers[u->places.first];
-        has_tokens |= u->from[TN_VTA_PREVIOUS].places.count || u->from[TN_VTA_NEXT].places.count;
+        if (u->positions.count && u->numbers[u->positions.first] < stuck) stuck = u->numbers[u->positions.first];
+        has_tokens |= u->from[TN_VTA_PREVIOUS].positions.count || u->from[TN_VTA_NEXT].positions.count;
     }
-    if (stuck < r->count) return blame(r, stuck, "deadlock: it waits for a token that never comes");
+    if (stuck < r->count) return fail_at(r, stuck, "deadlock: it waits for a token that never comes");
     if (r->has_finished && !has_tokens) return TN_OK;
     return TN_ERROR(r->err, TN_RUN_FAILED, "the VTA stream %s",
                     r->has_finished ? "leaves a token in a queue" : "has no FINISH");
@@ -180,13 +183,13 @@ tn_status tn_vta_simulate(tn_vta_chip *chip, const tn_vta_dram *dram, tn_counter
     run r = {chip,      dram, code->data, (int32_t)(code->bytes / TN_VTA_INSTRUCTION_BYTES), .counters = counters,
              .err = err};
     for (int b = 0; b < TN_VTA_BUFFERS; b++) memset(chip->marks[b], 0, (size_t)chip->depths[b] * sizeof(tn_vta_marks));
-    for (bool has_moved = true; has_moved || advance(&r);) {
-        has_moved = false;
-        fetch(&r, &has_moved);
+    for (bool made_progress = true; made_progress || advance(&r);) {
+        made_progress = false;
+        fetch(&r, &made_progress);
         for (int who = 0; who < TN_VTA_UNITS; who++) {
-            retire(&r, who, &has_moved);
-            TN_TRY(start(&r, who, &has_moved));
+            retire(&r, who, &made_progress);
+            TN_TRY(start(&r, who, &made_progress));
         }
     }
-    return judge_the_end(&r);
+    return check_final_state(&r);
 }
