@@ -15,13 +15,13 @@
 
 enum { PIECE_BYTES = 1 << 16, LINGER_MS = 2000, UNKNOWN_LENGTH = -1 /* `unsent` in a control frame */ };
 
-tn_channel *tn_channel_new(int fd, int patience_ms) {
+tn_channel *tn_channel_new(int fd, int timeout_ms) {
     tn_channel *ch = calloc(1, sizeof *ch);
     if (!ch) {
         close(fd);
         return NULL;
     }
-    ch->fd = fd, ch->lifeline = -1, ch->patience_ms = patience_ms;
+    ch->fd = fd, ch->lifeline = -1, ch->timeout_ms = timeout_ms;
     return ch;
 }
 
@@ -58,15 +58,15 @@ static int poll_for(struct pollfd *fds, int count, int timeout_ms) {
 
 static bool wait_for(tn_channel *ch, short event) {
     int64_t left = ch->deadline_ms - tn_clock_ms();
-    bool deadline_is_sooner = ch->deadline_ms && left < ch->patience_ms;
+    bool deadline_is_sooner = ch->deadline_ms && left < ch->timeout_ms;
     struct pollfd fds[] = {{ch->fd, event}, {ch->lifeline, POLLIN}};
-    int ready = poll_for(fds, 2, !deadline_is_sooner ? ch->patience_ms : left > 0 ? (int)left : 0);
+    int ready = poll_for(fds, 2, !deadline_is_sooner ? ch->timeout_ms : left > 0 ? (int)left : 0);
     if (fds[1].revents) lose_lifeline(ch);
     else if (ready > 0) return true;
     else if (deadline_is_sooner) tn_channel_fail(ch, TN_REMOTE, "timed out before the greeting was over");
     else
         tn_channel_fail(ch, TN_REMOTE, "timed out: nothing %s for %d s", event == POLLIN ? "came" : "could be sent",
-                        ch->patience_ms / 1000);
+                        ch->timeout_ms / 1000);
     return false;
 }
 
@@ -255,7 +255,7 @@ tn_channel *tn_await(tn_channel *first, tn_channel *second, int timeout_ms) {
 
 static void recover(tn_channel *ch) {
     ch->failure.status = TN_OK;
-    ch->patience_ms = LINGER_MS;
+    ch->timeout_ms = LINGER_MS;
     ch->deadline_ms = 0;
     ch->lifeline = -1;
 }

@@ -15,7 +15,7 @@ typedef struct {
     int fd;
     int lifeline; /* a second socket, or -1; any wait fails as soon as it becomes readable */
     tn_tls *tls;
-    int patience_ms;     /* how long to wait for the next byte to be sent or received */
+    int timeout_ms;      /* how long to wait for the next byte to be sent or received */
     int64_t deadline_ms; /* when every wait times out, on tn_clock_ms; 0 for no deadline */
     tn_error failure;
     bool has_ended;         /* the failure is that the other end has closed the connection */
@@ -27,7 +27,7 @@ typedef struct {
 } tn_channel;
 
 /* The channel owns the socket from now on. If it is out of memory, this closes the socket and returns NULL. */
-tn_channel *tn_channel_new(int fd, int patience_ms);
+tn_channel *tn_channel_new(int fd, int timeout_ms);
 void tn_channel_free(tn_channel *ch);
 /* Performs the TLS handshake, as the client if this end `dialled`. A wrong secret fails with TN_BAD_ARGUMENT. */
 bool tn_channel_secure(tn_channel *ch, tn_tls_context *context, bool dialled);

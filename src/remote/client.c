@@ -84,18 +84,18 @@ static void await_welcome(tn_remote *remote, const tn_remote_options *options) {
 static tn_status open_session(tn_remote *remote, const char *address, const tn_remote_options *options, tn_error *err) {
     const char *key = options->key ? options->key : "";
     TN_TRY(tn_check_key(key, err));
-    int seconds = options->timeout_seconds, patience_ms = TN_SILENCE_MS, fd;
+    int seconds = options->timeout_seconds, timeout_ms = TN_SILENCE_MS, fd;
     if (seconds < 0 || seconds > INT_MAX / 1000)
         return TN_ERROR(err, TN_BAD_ARGUMENT, "a time-out is 1 to %d seconds, not %d", INT_MAX / 1000, seconds);
-    if (seconds) patience_ms = seconds * 1000;
+    if (seconds) timeout_ms = seconds * 1000;
     tn_secret secret;
     TN_TRY(tn_secret_open(options->secret_file, false, &secret, err));
     remote->tls = secret.tls;
-    TN_TRY(tn_dial(address, patience_ms, &fd, err));
-    remote->ch = tn_channel_new(fd, patience_ms);
+    TN_TRY(tn_dial(address, timeout_ms, &fd, err));
+    remote->ch = tn_channel_new(fd, timeout_ms);
     if (!remote->ch) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a connection");
     TN_TRY(tn_request_begin(remote, err));
-    if (tn_introduce(remote->ch, remote->tls, TN_AS_CLIENT, key)) await_welcome(remote, options);
+    if (tn_connect_and_greet(remote->ch, remote->tls, TN_AS_CLIENT, key)) await_welcome(remote, options);
     return tn_request_end(remote, NULL, err);
 }
 

@@ -27,7 +27,7 @@ static tn_lobby_key *add_key(tn_lobby *lobby, const tn_hello *hello) {
     return oldest;
 }
 
-static bool check_key(tn_lobby *lobby, const tn_guest *client) {
+static bool check_key(tn_lobby *lobby, const tn_peer *client) {
     if (find_key(lobby, client->hello.key)) return true;
     char list[1600] = "";
     for (const tn_lobby_key *key = lobby->keys; key < lobby->keys + KEYS; key++) {
@@ -44,91 +44,91 @@ static bool check_key(tn_lobby *lobby, const tn_guest *client) {
     return false;
 }
 
-static bool is_waiting(const tn_guest *guest, tn_role role, const char *key) {
-    return !guest->partner && guest->hello.role == role && strcmp(guest->hello.key, key) == 0;
+static bool is_waiting(const tn_peer *peer, tn_role role, const char *key) {
+    return !peer->partner && peer->hello.role == role && strcmp(peer->hello.key, key) == 0;
 }
 
 static void pair(tn_lobby *lobby, const char *key) {
-    tn_guest *client = lobby->first, *server = lobby->first;
+    tn_peer *client = lobby->first, *server = lobby->first;
     while (client && !is_waiting(client, TN_AS_CLIENT, key)) client = client->next;
     while (server && !is_waiting(server, TN_AS_SERVER, key)) server = server->next;
     if (!client || !server) return;
     client->partner = server, server->partner = client;
-    send(client->bell_push, "", 1, MSG_NOSIGNAL);
-    send(server->bell_push, "", 1, MSG_NOSIGNAL);
+    send(client->wakeup_writer, "", 1, MSG_NOSIGNAL);
+    send(server->wakeup_writer, "", 1, MSG_NOSIGNAL);
 }
 
-static tn_guest **link_to(tn_lobby *lobby, const tn_guest *guest) {
-    tn_guest **link = &lobby->first;
-    while (*link && *link != guest) link = &(*link)->next;
+static tn_peer **link_to(tn_lobby *lobby, const tn_peer *peer) {
+    tn_peer **link = &lobby->first;
+    while (*link && *link != peer) link = &(*link)->next;
     return link;
 }
 
-bool tn_lobby_enter(tn_lobby *lobby, tn_guest *guest) {
+bool tn_lobby_enter(tn_lobby *lobby, tn_peer *peer) {
     pthread_mutex_lock(&lobby->lock);
-    if (guest->hello.role == TN_AS_CLIENT) {
-        check_key(lobby, guest);
-    } else if (*guest->hello.key) {
-        tn_lobby_key *key = find_key(lobby, guest->hello.key);
-        (key ? key : add_key(lobby, &guest->hello))->servers++;
+    if (peer->hello.role == TN_AS_CLIENT) {
+        check_key(lobby, peer);
+    } else if (*peer->hello.key) {
+        tn_lobby_key *key = find_key(lobby, peer->hello.key);
+        (key ? key : add_key(lobby, &peer->hello))->servers++;
     } else {
-        tn_channel_reject(guest->ch, "a server with no key");
+        tn_channel_reject(peer->ch, "a server with no key");
     }
-    bool has_entered = tn_channel_ok(guest->ch);
+    bool has_entered = tn_channel_ok(peer->ch);
     if (has_entered) {
-        *link_to(lobby, NULL) = guest;
-        pair(lobby, guest->hello.key);
+        *link_to(lobby, NULL) = peer;
+        pair(lobby, peer->hello.key);
     }
     pthread_mutex_unlock(&lobby->lock);
     return has_entered;
 }
 
-static void remove_guest(tn_lobby *lobby, const tn_guest *guest) {
-    tn_guest **link = link_to(lobby, guest);
+static void remove_peer(tn_lobby *lobby, const tn_peer *peer) {
+    tn_peer **link = link_to(lobby, peer);
     if (!*link) return;
-    *link = guest->next;
-    tn_lobby_key *key = guest->hello.role == TN_AS_SERVER ? find_key(lobby, guest->hello.key) : NULL;
+    *link = peer->next;
+    tn_lobby_key *key = peer->hello.role == TN_AS_SERVER ? find_key(lobby, peer->hello.key) : NULL;
     if (key) key->servers--, key->left_ms = tn_clock_ms();
 }
 
-void tn_lobby_leave(tn_lobby *lobby, tn_guest *guest) {
+void tn_lobby_leave(tn_lobby *lobby, tn_peer *peer) {
     pthread_mutex_lock(&lobby->lock);
-    remove_guest(lobby, guest);
+    remove_peer(lobby, peer);
     pthread_mutex_unlock(&lobby->lock);
 }
 
-int tn_lobby_position(tn_lobby *lobby, tn_guest *client) {
+int tn_lobby_position(tn_lobby *lobby, tn_peer *client) {
     pthread_mutex_lock(&lobby->lock);
     int ahead = 0;
-    for (const tn_guest *other = lobby->first; other && other != client; other = other->next)
+    for (const tn_peer *other = lobby->first; other && other != client; other = other->next)
         ahead += is_waiting(other, TN_AS_CLIENT, client->hello.key);
     check_key(lobby, client);
     pthread_mutex_unlock(&lobby->lock);
     return ahead;
 }
 
-bool tn_lobby_hand_over(tn_lobby *lobby, tn_guest *server) {
+bool tn_lobby_hand_over(tn_lobby *lobby, tn_peer *server) {
     pthread_mutex_lock(&lobby->lock);
     bool has_client = server->is_handed_over = server->partner != NULL;
     if (has_client) pthread_cond_broadcast(&lobby->handed_over);
-    else remove_guest(lobby, server);
+    else remove_peer(lobby, server);
     pthread_mutex_unlock(&lobby->lock);
     return has_client;
 }
 
-tn_guest *tn_lobby_take_server(tn_lobby *lobby, tn_guest *client) {
+tn_peer *tn_lobby_take_server(tn_lobby *lobby, tn_peer *client) {
     pthread_mutex_lock(&lobby->lock);
-    tn_guest *server = client->partner;
-    if (!server) remove_guest(lobby, client);
+    tn_peer *server = client->partner;
+    if (!server) remove_peer(lobby, client);
     while (server && !server->is_handed_over) pthread_cond_wait(&lobby->handed_over, &lobby->lock);
     pthread_mutex_unlock(&lobby->lock);
     return server;
 }
 
-void tn_lobby_requeue(tn_lobby *lobby, tn_guest *client) {
+void tn_lobby_requeue(tn_lobby *lobby, tn_peer *client) {
     char byte;
     pthread_mutex_lock(&lobby->lock);
-    while (recv(client->bell->fd, &byte, 1, 0) > 0) {
+    while (recv(client->wakeup->fd, &byte, 1, 0) > 0) {
     }
     client->partner = NULL;
     pair(lobby, client->hello.key);

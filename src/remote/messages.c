@@ -15,11 +15,11 @@ tn_status tn_check_key(const char *key, tn_error *err) {
                     TN_MAX_KEY_BYTES, key);
 }
 
-bool tn_introduce(tn_channel *ch, tn_tls_context *context, tn_role role, const char *key) {
+bool tn_connect_and_greet(tn_channel *ch, tn_tls_context *context, tn_role role, const char *key) {
     return tn_channel_secure(ch, context, true) && tn_send_hello(ch, role, key);
 }
 
-bool tn_be_introduced(tn_channel *ch, tn_tls_context *context, int within_ms, tn_hello *hello) {
+bool tn_accept_greeting(tn_channel *ch, tn_tls_context *context, int within_ms, tn_hello *hello) {
     ch->deadline_ms = tn_clock_ms() + within_ms;
     bool is_done = tn_channel_secure(ch, context, false) && tn_read_hello(ch, tn_next_frame(ch), hello);
     ch->deadline_ms = 0;

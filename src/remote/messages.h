@@ -12,9 +12,9 @@ typedef struct {
 tn_status tn_check_key(const char *key, tn_error *err);
 
 /* Starts TLS on a connection that this end opened, and sends HELLO. */
-bool tn_introduce(tn_channel *ch, tn_tls_context *context, tn_role role, const char *key);
+bool tn_connect_and_greet(tn_channel *ch, tn_tls_context *context, tn_role role, const char *key);
 /* Starts TLS on a connection that this end accepted, and reads HELLO. Both must finish within the given time. */
-bool tn_be_introduced(tn_channel *ch, tn_tls_context *context, int within_ms, tn_hello *hello);
+bool tn_accept_greeting(tn_channel *ch, tn_tls_context *context, int within_ms, tn_hello *hello);
 
 bool tn_send_hello(tn_channel *ch, tn_role role, const char *key);
 /* Reads a frame whose header has been read, and fails unless it is a HELLO of our protocol version. */

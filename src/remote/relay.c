@@ -14,28 +14,28 @@ static tn_lobby lobby = {.lock = PTHREAD_MUTEX_INITIALIZER, .handed_over = PTHRE
 static tn_tls_context *tls;
 static atomic_int connections;
 
-static void free_guest(tn_guest *guest) {
-    tn_lobby_leave(&lobby, guest);
-    tn_channel_free(guest->ch);
-    tn_channel_free(guest->bell);
-    close(guest->bell_push);
-    free(guest);
+static void free_peer(tn_peer *peer) {
+    tn_lobby_leave(&lobby, peer);
+    tn_channel_free(peer->ch);
+    tn_channel_free(peer->wakeup);
+    close(peer->wakeup_writer);
+    free(peer);
     atomic_fetch_sub(&connections, 1);
 }
 
 /* Until it has a partner, or its channel fails. */
-static void wait_for_partner(tn_guest *guest) {
-    bool is_client = guest->hello.role == TN_AS_CLIENT;
-    while (tn_channel_ok(guest->ch)) {
-        tn_channel *ready = tn_await(guest->ch, guest->bell, is_client ? TN_HEARTBEAT_MS : SERVER_HEARTBEAT_MS);
-        if (ready == guest->bell) return;
-        if (!ready) tn_send_wait(guest->ch, is_client ? tn_lobby_position(&lobby, guest) : 0);
-        else if (tn_next_frame(guest->ch)) tn_channel_reject(guest->ch, "a frame before its turn");
+static void wait_for_partner(tn_peer *peer) {
+    bool is_client = peer->hello.role == TN_AS_CLIENT;
+    while (tn_channel_ok(peer->ch)) {
+        tn_channel *ready = tn_await(peer->ch, peer->wakeup, is_client ? TN_HEARTBEAT_MS : SERVER_HEARTBEAT_MS);
+        if (ready == peer->wakeup) return;
+        if (!ready) tn_send_wait(peer->ch, is_client ? tn_lobby_position(&lobby, peer) : 0);
+        else if (tn_next_frame(peer->ch)) tn_channel_reject(peer->ch, "a frame before its turn");
     }
 }
 
 /* A server that was sent a request which it did not read may have said why. */
-static void pass_last_words(tn_channel *server, tn_channel *client) {
+static void pass_close_reason(tn_channel *server, tn_channel *client) {
     tn_error reason;
     tn_error_format(&reason, TN_REMOTE, "the relay lost the server: %.1900s", server->failure.message);
     int step = TN_NO_STEP;
@@ -56,62 +56,62 @@ static void pass_frames(tn_channel *client, tn_channel *server, tn_frame_type we
         while (!from);
         type = tn_next_frame(from);
     }
-    if (tn_channel_ok(client)) pass_last_words(server, client);
+    if (tn_channel_ok(client)) pass_close_reason(server, client);
 }
 
 /* A server that turns out to have gone costs the client nothing. */
-static void serve_client(tn_guest *client) {
+static void serve_client(tn_peer *client) {
     for (;;) {
         wait_for_partner(client);
-        tn_guest *server = tn_lobby_take_server(&lobby, client);
+        tn_peer *server = tn_lobby_take_server(&lobby, client);
         if (!server) return;
-        server->ch->patience_ms = TN_GREETING_MS;
+        server->ch->timeout_ms = TN_GREETING_MS;
         tn_send_hello(server->ch, TN_AS_CLIENT, client->hello.key);
         tn_frame_type welcome = tn_next_frame(server->ch);
-        server->ch->patience_ms = TN_SILENCE_MS;
+        server->ch->timeout_ms = TN_SILENCE_MS;
         if (welcome) {
             tn_log("%s has the '%s' at %s", client->name.text, client->hello.key, server->name.text);
             pass_frames(client->ch, server->ch, welcome);
         }
-        free_guest(server);
+        free_peer(server);
         if (welcome) return;
         tn_lobby_requeue(&lobby, client);
     }
 }
 
 /* True if a client's thread has taken it. */
-static bool offer_server(tn_guest *server) {
+static bool offer_server(tn_peer *server) {
     tn_send_wait(server->ch, 0);
     wait_for_partner(server);
     return tn_lobby_hand_over(&lobby, server);
 }
 
 static void *attend(void *argument) {
-    tn_guest *guest = argument;
-    if (tn_be_introduced(guest->ch, tls, TN_GREETING_MS, &guest->hello) && tn_lobby_enter(&lobby, guest)) {
-        if (guest->hello.role == TN_AS_CLIENT) serve_client(guest);
-        else if (offer_server(guest)) return NULL;
+    tn_peer *peer = argument;
+    if (tn_accept_greeting(peer->ch, tls, TN_GREETING_MS, &peer->hello) && tn_lobby_enter(&lobby, peer)) {
+        if (peer->hello.role == TN_AS_CLIENT) serve_client(peer);
+        else if (offer_server(peer)) return NULL;
     }
-    if (!tn_channel_ok(guest->ch) && !guest->ch->has_ended) {
-        tn_log("%s: %s", guest->name.text, guest->ch->failure.message);
-        tn_close_with(guest->ch, guest->ch->failure, TN_NO_STEP);
+    if (!tn_channel_ok(peer->ch) && !peer->ch->has_ended) {
+        tn_log("%s: %s", peer->name.text, peer->ch->failure.message);
+        tn_close_with(peer->ch, peer->ch->failure, TN_NO_STEP);
     }
-    free_guest(guest);
+    free_peer(peer);
     return NULL;
 }
 
 static bool admit(int fd, tn_address name) {
-    int bell[2];
-    tn_guest *guest = malloc(sizeof *guest);
-    if (!guest || !tn_socket_pair(bell)) {
-        free(guest), close(fd);
+    int wakeup[2];
+    tn_peer *peer = malloc(sizeof *peer);
+    if (!peer || !tn_socket_pair(wakeup)) {
+        free(peer), close(fd);
         return false;
     }
-    *guest = (tn_guest){tn_channel_new(fd, TN_SILENCE_MS), .name = name, tn_channel_new(bell[0], 0), bell[1]};
+    *peer = (tn_peer){tn_channel_new(fd, TN_SILENCE_MS), .name = name, tn_channel_new(wakeup[0], 0), wakeup[1]};
     atomic_fetch_add(&connections, 1);
     pthread_t thread;
-    if (guest->ch && guest->bell && pthread_create(&thread, NULL, attend, guest) == 0) return !pthread_detach(thread);
-    free_guest(guest);
+    if (peer->ch && peer->wakeup && pthread_create(&thread, NULL, attend, peer) == 0) return !pthread_detach(thread);
+    free_peer(peer);
     return false;
 }
 

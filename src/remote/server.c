@@ -1,4 +1,4 @@
-/* The server's own process. It forks a keeper for each connection, and neither reads a socket nor touches a GPU. */
+/* The server's own process. It forks a supervisor for each connection, and neither reads a socket nor touches a GPU. */
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
@@ -27,8 +27,8 @@ typedef struct {
     tn_store store;
     commons *shared;
     int listener;    /* -1 with a relay */
-    int lifeline[2]; /* only the server has the first, so keepers learn from the second that it has gone */
-    pid_t keepers[SLOTS];
+    int lifeline[2]; /* only the server has the first, so supervisors learn from the second that it has gone */
+    pid_t supervisors[SLOTS];
 } server;
 
 static int child_alarm[2];
@@ -64,7 +64,7 @@ static int count_ahead(const commons *shared, unsigned ticket) {
     return count;
 }
 
-/* First come, first served. Until a keeper has stored its ticket, it counts as ahead of everyone. */
+/* First come, first served. Until a supervisor has stored its ticket, it counts as ahead of everyone. */
 static bool wait_for_turn(const server *s, int slot, tn_channel *client) {
     atomic_store(&s->shared->tickets[slot], 1);
     unsigned ticket = atomic_fetch_add(&s->shared->last_ticket, 1) + 2;
@@ -92,11 +92,11 @@ static bool is_welcome(const server *s, tn_channel *client, const tn_hello *hell
 
 /* A client that failed on its way here is only told why. */
 static void attend(const server *s, int slot, tn_channel *client, const tn_hello *hello, const char *name) {
-    client->patience_ms = s->service->idle_seconds * 1000;
+    client->timeout_ms = s->service->idle_seconds * 1000;
     bool is_admitted = tn_channel_ok(client) && is_welcome(s, client, hello) && wait_for_turn(s, slot, client) &&
                        tn_send_report(client, &s->shared->report);
     tn_error reason = client->failure;
-    int step = is_admitted ? tn_keep_session(client, s->service, &s->store, &reason) : TN_NO_STEP;
+    int step = is_admitted ? tn_supervise_session(client, s->service, &s->store, &reason) : TN_NO_STEP;
     atomic_store(&s->shared->tickets[slot], 0);
     tn_log("%s: %s", name, reason.message);
     tn_close_with(client, reason, step);
@@ -108,7 +108,7 @@ static void answer_call(const server *s, int slot, int fd, const char *name) {
     if (!client) return;
     client->lifeline = s->lifeline[1];
     tn_hello hello;
-    tn_be_introduced(client, s->service->tls, idle_ms < TN_GREETING_MS ? idle_ms : TN_GREETING_MS, &hello);
+    tn_accept_greeting(client, s->service->tls, idle_ms < TN_GREETING_MS ? idle_ms : TN_GREETING_MS, &hello);
     attend(s, slot, client, &hello, name);
     tn_channel_free(client);
 }
@@ -121,7 +121,7 @@ static tn_status stand_by(const server *s, int slot, tn_error *problem, tn_error
     tn_channel *ch = tn_channel_new(fd, TN_SILENCE_MS);
     if (!ch) return TN_ERROR(err, TN_REMOTE, "out of memory for a connection");
     ch->lifeline = s->lifeline[1];
-    tn_introduce(ch, service->tls, TN_AS_SERVER, service->key);
+    tn_connect_and_greet(ch, service->tls, TN_AS_SERVER, service->key);
     tn_frame_type type = tn_next_frame(ch);
     if (type == TN_WAIT) {
         tn_log("waiting at the relay %s under the key '%s'", service->relay, service->key);
@@ -137,7 +137,7 @@ static tn_status stand_by(const server *s, int slot, tn_error *problem, tn_error
     return status;
 }
 
-/* It tries for ever, unless the relay refuses it. Returns the keeper's exit status. */
+/* It tries for ever, unless the relay refuses it. Returns the supervisor's exit status. */
 static int serve_through_relay(const server *s, int slot) {
     tn_error problem = {0}, err;
     for (int pause_ms = FIRST_RETRY_MS; stand_by(s, slot, &problem, &err) != TN_OK;) {
@@ -155,7 +155,7 @@ static int serve_through_relay(const server *s, int slot) {
 }
 
 /* Keepers go when the server does, and not at the same signal, so that they can tell their clients. */
-static void start_keeper(server *s, int slot, int fd, const char *name) {
+static void start_supervisor(server *s, int slot, int fd, const char *name) {
     pid_t child = fork();
     if (child == 0) {
         signal(SIGCHLD, SIG_DFL), signal(SIGINT, SIG_IGN), signal(SIGTERM, SIG_IGN);
@@ -165,15 +165,15 @@ static void start_keeper(server *s, int slot, int fd, const char *name) {
         answer_call(s, slot, fd, name);
         _exit(0);
     }
-    if (child > 0) s->keepers[slot] = child;
+    if (child > 0) s->supervisors[slot] = child;
     else tn_log("cannot start a process for a session: %s", strerror(errno));
     if (fd >= 0) close(fd);
 }
 
 /* SLOTS if there is none. */
-static int slot_of(const server *s, pid_t keeper) {
+static int slot_of(const server *s, pid_t supervisor) {
     int slot = 0;
-    while (slot < SLOTS && s->keepers[slot] != keeper) slot++;
+    while (slot < SLOTS && s->supervisors[slot] != supervisor) slot++;
     return slot;
 }
 
@@ -187,7 +187,7 @@ static bool reap(server *s) {
         int slot = slot_of(s, child);
         if (slot == SLOTS) continue;
         if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_REFUSED) return false;
-        s->keepers[slot] = 0;
+        s->supervisors[slot] = 0;
         atomic_store(&s->shared->tickets[slot], 0);
     }
     return true;
@@ -211,13 +211,13 @@ tn_status tn_serve(const tn_service *service, tn_error *err) {
     TN_TRY(prepare(&s, err));
     while (reap(&s)) {
         for (int slot = 0; service->relay && slot < service->sessions; slot++)
-            if (!s.keepers[slot]) start_keeper(&s, slot, -1, NULL);
+            if (!s.supervisors[slot]) start_supervisor(&s, slot, -1, NULL);
         int slot = slot_of(&s, 0); /* while there is none, callers wait in the system's queue */
         struct pollfd fds[] = {{slot < SLOTS ? s.listener : -1, POLLIN}, {child_alarm[1], POLLIN}};
         if (poll(fds, 2, LAST_RETRY_MS) <= 0 || !fds[0].revents) continue;
         tn_address peer;
         int fd = tn_accept(s.listener, &peer);
-        if (fd >= 0) start_keeper(&s, slot, fd, peer.text);
+        if (fd >= 0) start_supervisor(&s, slot, fd, peer.text);
     }
     return TN_ERROR(err, s.shared->refusal.status, "%s", s.shared->refusal.message);
 }

@@ -13,7 +13,7 @@
 
 /* Returns when the session is over and its worker has exited. The result is the step that was running, or TN_NO_STEP.
  * The caller sends that and `reason` to the client. */
-int tn_keep_session(tn_channel *client, const tn_service *service, const tn_store *store, tn_error *reason);
+int tn_supervise_session(tn_channel *client, const tn_service *service, const tn_store *store, tn_error *reason);
 
 /* Allocates zeroed memory that is shared with forked children. Returns NULL on failure. */
 void *tn_shared_memory(size_t size);
@@ -27,6 +27,6 @@ typedef struct {
 } tn_progress;
 
 /* Answers requests until the channel fails. */
-void tn_work_for(tn_channel *supervisor, const tn_store *store, tn_progress *progress);
+void tn_run_worker(tn_channel *supervisor, const tn_store *store, tn_progress *progress);
 
 #endif

@@ -127,5 +127,5 @@ tn_status tn_store_receive(const tn_store *store, tn_channel *ch, tn_error *err)
     if (!error) return TN_OK;
     unlink(partial.text);
     return TN_ERROR(err, TN_BAD_FILE, "cannot store the artifact in \"%s\": %s%s", store->folder, strerror(error),
-                    tn_cure_for_write(error));
+                    tn_advice_for_write(error));
 }

@@ -60,7 +60,7 @@ static _Noreturn void become_worker(const supervisor *s, const tn_store *store, 
     volunteer_for_oom_kill();
     pthread_t follower;
     tn_channel *ch = tn_channel_new(fd, TN_FOREVER);
-    if (ch && pthread_create(&follower, NULL, follow_supervisor, &lifeline) == 0) tn_work_for(ch, store, s->progress);
+    if (ch && pthread_create(&follower, NULL, follow_supervisor, &lifeline) == 0) tn_run_worker(ch, store, s->progress);
     _exit(1);
 }
 
@@ -160,7 +160,7 @@ static void explain_death(const supervisor *s, int status, tn_error *reason) {
                                          : "that is a fault in Tenon or a driver: please report it, with the model");
 }
 
-int tn_keep_session(tn_channel *client, const tn_service *service, const tn_store *store, tn_error *reason) {
+int tn_supervise_session(tn_channel *client, const tn_service *service, const tn_store *store, tn_error *reason) {
     supervisor s = {service, client};
     if (!start_worker(&s, store)) {
         tn_error_format(reason, TN_REMOTE, "cannot start a process for the session: %s", strerror(errno));

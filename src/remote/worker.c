@@ -194,7 +194,7 @@ static tn_status handle_request(worker *w, tn_frame_type request, tn_error *err)
     }
 }
 
-void tn_work_for(tn_channel *supervisor, const tn_store *store, tn_progress *progress) {
+void tn_run_worker(tn_channel *supervisor, const tn_store *store, tn_progress *progress) {
     static worker w; /* static because it is too large for the stack; a process has only one */
     w.ch = supervisor, w.store = store, w.progress = progress;
     while (tn_channel_ok(supervisor)) {

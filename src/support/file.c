@@ -52,7 +52,7 @@ tn_bytes tn_map_file(tn_ctx *c, const char *path) {
 
 static _Noreturn void fail_to_make(tn_ctx *c, const char *folder, int error) {
     tn_fail(c, TN_BAD_FILE, "cannot make the folder %s: %s%s", tn_quoted(c, folder), strerror(error),
-            tn_cure_for_write(error));
+            tn_advice_for_write(error));
 }
 
 void tn_make_folders(tn_ctx *c, const char *path) {
@@ -77,7 +77,7 @@ const char *tn_temp_folder(tn_ctx *c) {
     int error = tn_make_temporary(c, folder, TN_TEMPORARY_FOLDER, tn_real_path(c, tn_temp_root()) ?: tn_temp_root());
     if (error)
         tn_fail(c, TN_BAD_FILE, "cannot make a temporary folder in %s: %s%s", tn_quoted(c, tn_temp_root()),
-                strerror(error), tn_cure_for_temp(error));
+                strerror(error), tn_advice_for_temp(error));
     return folder->path;
 }
 

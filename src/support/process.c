@@ -227,7 +227,7 @@ static void check_disk_space(tn_ctx *c, const child *job) {
     for (int i = 0; i < TN_COUNT(errors); i++)
         if (strstr(job->output, strerror(errors[i])) || (errors[i] == EFBIG && is_over_limit))
             tn_fail(c, TN_BAD_FILE, "%s cannot write its files in %s: %s%s%s", tn_quoted(c, job->argv[0]),
-                    tn_quoted(c, tn_temp_root()), strerror(errors[i]), tn_cure_for_temp(errors[i]),
+                    tn_quoted(c, tn_temp_root()), strerror(errors[i]), tn_advice_for_temp(errors[i]),
                     tn_first_lines(c, job->output));
 }
 

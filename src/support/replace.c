@@ -30,7 +30,7 @@ struct tn_drafts {
 };
 
 static _Noreturn void fail_to_write(tn_ctx *c, const tn_sink *sink, int error) {
-    const char *advice = tn_is_temporary(sink->path) ? tn_cure_for_temp(error) : tn_cure_for_write(error);
+    const char *advice = tn_is_temporary(sink->path) ? tn_advice_for_temp(error) : tn_advice_for_write(error);
     tn_fail(c, TN_BAD_FILE, "cannot write %s: %s%s", tn_quoted(c, sink->path), strerror(error), advice);
 }
 

@@ -71,7 +71,7 @@ static tn_channel *channel_from(tn_ctx *c, tn_bytes sent) { return tn_channel_ne
 static void be_the_server(tn_ctx *c, tn_bytes input) {
     tn_channel *ch = channel_from(c, adjusted(c, input));
     tn_hello hello;
-    if (tn_read_hello(ch, tn_next_frame(ch), &hello)) tn_work_for(ch, &store, &(tn_progress){TN_NO_STEP});
+    if (tn_read_hello(ch, tn_next_frame(ch), &hello)) tn_run_worker(ch, &store, &(tn_progress){TN_NO_STEP});
     fuzz_passed(ch->failure.status, &ch->failure);
     tn_channel_free(ch);
 }

@@ -12,9 +12,10 @@ static const tn_vta_instruction samples[] = {
     {TN_VTA_STORE, .pops[TN_VTA_PREVIOUS] = 1, .pushes[TN_VTA_PREVIOUS] = 1, .memory = TN_VTA_OUT, .sram = 7,
      .dram = 0x100, .size = {2, 3}, .stride = 5},
     {TN_VTA_GEMM, .pops[TN_VTA_PREVIOUS] = 1, .pushes[TN_VTA_NEXT] = 1, .resets = 1, .uop_begin = 17, .uop_end = 64,
-     .turns = {0x2001, 0x3002}, .factors = {{33, 34}, {19, 21}, {11, 13}}},
-    {TN_VTA_ALU, .pops[TN_VTA_NEXT] = 1, .pushes[TN_VTA_PREVIOUS] = 1, .uop_begin = 1, .uop_end = 2, .turns = {3, 4},
-     .factors = {{35, 6}, {37, 8}}, .alu_opcode = TN_VTA_SHR, .uses_immediate = 1, .immediate = -300},
+     .iterations = {0x2001, 0x3002}, .factors = {{33, 34}, {19, 21}, {11, 13}}},
+    {TN_VTA_ALU, .pops[TN_VTA_NEXT] = 1, .pushes[TN_VTA_PREVIOUS] = 1, .uop_begin = 1, .uop_end = 2,
+     .iterations = {3, 4}, .factors = {{35, 6}, {37, 8}}, .alu_opcode = TN_VTA_SHR, .uses_immediate = 1,
+     .immediate = -300},
     {TN_VTA_FINISH, .pops[TN_VTA_NEXT] = 1},
 };
 static const tn_vta_uop sample_uop = {{37, 41, 13}};
@@ -102,7 +103,7 @@ static bench *new_bench(tn_ctx *c) {
         b->inputs[0][i] = (int8_t)(17 * i - 128), b->inputs[1][i] = (int8_t)(5 - i);
         for (int j = 0; j < BLOCK; j++) b->weights[i][j] = (int8_t)(i * j - 128 + j);
     }
-    tn_vta_instruction *code = b->code, gemm = {TN_VTA_GEMM, .uop_end = 1, .turns = {1, 1}};
+    tn_vta_instruction *code = b->code, gemm = {TN_VTA_GEMM, .uop_end = 1, .iterations = {1, 1}};
     code[UOPS] = one_element(TN_VTA_UOP, 4, 0);
     code[WEIGHTS] = one_element(TN_VTA_WGT, 3, 0);
     for (int row = 0, at = 0; row < ROWS; row++, at += INPUT_1 - INPUT_0) {
@@ -110,7 +111,7 @@ static bench *new_bench(tn_ctx *c) {
         code[RESET_0 + at] = code[GEMM_0 + at] = gemm;
         code[RESET_0 + at].resets = true;
         code[ADD_0 + at] = (tn_vta_instruction){
-            TN_VTA_ALU,    .uop_end = 1, .turns = {1, 1}, .alu_opcode = TN_VTA_ADD, .uses_immediate = true,
+            TN_VTA_ALU,    .uop_end = 1, .iterations = {1, 1}, .alu_opcode = TN_VTA_ADD, .uses_immediate = true,
             .immediate = 3};
         code[STORE_0 + at] = one_element(TN_VTA_OUT, 2, row);
         code[INPUT_0 + at].pushes[TN_VTA_NEXT] = code[GEMM_0 + at].pops[TN_VTA_PREVIOUS] = true;
@@ -197,21 +198,21 @@ SANDBOXED(hazards_are_found) {
     assert_fault("(STORE): hazard: it reads ACC[0]", UNLINK(ADD_0, TN_VTA_NEXT, STORE_0));
     assert_fault("ACC[0], and no token says that instruction", UNLINK(STORE_0, TN_VTA_PREVIOUS, RESET_1));
     assert_fault("(FINISH): hazard", UNLINK(STORE_1, TN_VTA_PREVIOUS, END));
-    assert_fault("reads ACC[0] before anything has written it", code[RESET_0].turns[0] = 0);
+    assert_fault("reads ACC[0] before anything has written it", code[RESET_0].iterations[0] = 0);
     assert_fault("reads UOP[1] before anything has written it", code[GEMM_0].uop_end = 2);
 }
 
 /* The load is long over when the GEMM starts, but nothing says that it must be. */
 SANDBOXED(a_hazard_is_found_even_if_the_timing_hides_it) {
     assert_fault("it reads INP[0], and no token says that instruction 2 is done",
-                 (UNLINK(INPUT_0, TN_VTA_NEXT, GEMM_0), code[RESET_0].turns[0] = 5000));
+                 (UNLINK(INPUT_0, TN_VTA_NEXT, GEMM_0), code[RESET_0].iterations[0] = 5000));
 }
 
 SANDBOXED(accesses_out_of_range_are_found) {
     assert_fault("out of range: it writes INP[2048]", code[INPUT_0].sram = 2047, code[INPUT_0].pad_after[1] = 1);
     assert_fault("out of range: it writes WGT[1024]", code[WEIGHTS].sram = 1024);
     assert_fault("out of range: it reads ACC[2048]", code[STORE_0].sram = 2048);
-    assert_fault("out of range: it writes ACC[4000]", code[RESET_0].turns[1] = 3,
+    assert_fault("out of range: it writes ACC[4000]", code[RESET_0].iterations[1] = 3,
                  code[RESET_0].factors[TN_VTA_DST][1] = 2000);
     assert_fault("32 bytes of DRAM at 0x1010 are not in a buffer that it may read", code[INPUT_1].size[1] = 2);
     assert_fault("at 0x2020 are not in a buffer that it may write", code[STORE_1].dram++);
@@ -237,7 +238,7 @@ SANDBOXED(units_overlap_but_share_the_port) {
     const bench *b = new_bench(c);
     tn_vta_instruction none = {TN_VTA_GEMM}, gemm = b->code[RESET_0], alu = b->code[ADD_0];
     tn_vta_instruction load = one_element(TN_VTA_INP, 1, 0), own_load = one_element(TN_VTA_ACC8, 1, 0);
-    gemm.turns[0] = alu.turns[0] = 1000, alu.pushes[TN_VTA_NEXT] = false;
+    gemm.iterations[0] = alu.iterations[0] = 1000, alu.pushes[TN_VTA_NEXT] = false;
     load.size[0] = own_load.size[0] = 400, load.stride = own_load.stride = 0;
     assert_int_equal(cycles_of(c, gemm, none), 1000);
     assert_int_equal(cycles_of(c, alu, none), 2000);

@@ -20,7 +20,7 @@ int tn_write_all(int fd, const void *bytes, size_t size) {
     return 0;
 }
 
-const char *tn_cure_for_write(int error) {
+const char *tn_advice_for_write(int error) {
     switch (error) {
     case ENOSPC:
     case EDQUOT: return "; free some space on that disk";
@@ -31,9 +31,9 @@ const char *tn_cure_for_write(int error) {
     }
 }
 
-const char *tn_cure_for_temp(int error) {
+const char *tn_advice_for_temp(int error) {
     if (error == ENOSPC || error == EDQUOT) return "; free some space on that disk, or set TMPDIR to another folder";
-    return error == EFBIG ? tn_cure_for_write(error) : "; set TMPDIR to a folder that you can write to";
+    return error == EFBIG ? tn_advice_for_write(error) : "; set TMPDIR to a folder that you can write to";
 }
 
 void tn_make_folders_above(char *path) {

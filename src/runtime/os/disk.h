@@ -12,9 +12,9 @@
 /* Writes all the bytes, retrying after partial writes. Returns 0 or an errno. */
 int tn_write_all(int fd, const void *bytes, size_t size);
 /* Returns advice to append to the message of a write that failed with this errno. It starts with "; ", or is empty. */
-const char *tn_cure_for_write(int error);
+const char *tn_advice_for_write(int error);
 /* The same, for a write under tn_temp_root. */
-const char *tn_cure_for_temp(int error);
+const char *tn_advice_for_temp(int error);
 /* Creates a path's parent folders, private to this user, and ignores errors. It modifies the path, and then restores
  * it. */
 void tn_make_folders_above(char *path);

@@ -50,7 +50,7 @@ static tn_status load_through(int fd, const char *path, tn_memory code, const ch
     if (error == ENOMEM) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for the code in %s", label);
     if (error)
         return TN_ERROR(err, TN_BAD_FILE, "to load %s, its code must be written in \"%.500s\": %s%s", label,
-                        tn_temp_root(), strerror(error), tn_cure_for_temp(error));
+                        tn_temp_root(), strerror(error), tn_advice_for_temp(error));
     return TN_ERROR(err, TN_UNSUPPORTED,
                     "the system cannot load the code in %s: %s; if it was made on another system, compile the model "
                     "again on this one",

@@ -105,7 +105,7 @@ static void use_in_loops(tn_ctx *c, tn_vta_assembler *a, tn_vta_uops uops, int i
     const tn_vta_instruction *i = newest(a);
     int64_t first = INT64_MAX, last = 0;
     TN_EACH (uop, uops) first = tn_imin(first, uop.index[index]), last = tn_imax(last, uop.index[index]);
-    for (int loop = 0; loop < 2; loop++) last += (i->turns[loop] - 1) * i->factors[index][loop];
+    for (int loop = 0; loop < 2; loop++) last += (i->iterations[loop] - 1) * i->factors[index][loop];
     use(c, a, buffer, first, last + 1);
 }
 
@@ -114,7 +114,7 @@ void tn_vta_loop(tn_ctx *c, tn_vta_assembler *a, tn_vta_instruction instruction,
     instruction.uop_end = instruction.uop_begin + uops.len;
     /* The stride of a loop with one iteration is never used, and might not fit its field. */
     for (int loop = 0; loop < 2; loop++)
-        for (int index = 0; index < TN_VTA_INDICES && instruction.turns[loop] == 1; index++)
+        for (int index = 0; index < TN_VTA_INDICES && instruction.iterations[loop] == 1; index++)
             instruction.factors[index][loop] = 0;
     TN_PUSH(c, a->instructions, instruction);
     use_in_loops(c, a, uops, TN_VTA_DST, TN_VTA_ACC);

@@ -28,7 +28,7 @@ static void print_loops(tn_ctx *c, tn_text *out, const tn_vta_instruction *i) {
              : i->resets ? "RESET"
                          : "",
              i->uop_begin, i->uop_end);
-    print_pair(c, out, "iterations", i->turns);
+    print_pair(c, out, "iterations", i->iterations);
     print_pair(c, out, "dst", i->factors[TN_VTA_DST]);
     if (i->uses_immediate) tn_print(c, out, " imm=%" PRId64, i->immediate);
     else if (!i->resets) print_pair(c, out, "src", i->factors[TN_VTA_SRC]);

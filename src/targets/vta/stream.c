@@ -104,7 +104,7 @@ static void loop_once(tn_ctx *c, writer *w, tn_vta_instruction i, int64_t dst, i
 }
 
 static tn_vta_instruction single_loop(tn_vta_opcode opcode, int64_t count) {
-    return (tn_vta_instruction){opcode, .turns = {1, count}, .factors[TN_VTA_DST] = {0, 1}};
+    return (tn_vta_instruction){opcode, .iterations = {1, count}, .factors[TN_VTA_DST] = {0, 1}};
 }
 
 static void apply_immediate(tn_ctx *c, writer *w, tn_vta_alu_opcode opcode, span sums, int64_t value) {
@@ -144,7 +144,7 @@ static void emit_window_pass(tn_ctx *c, writer *w, region tile, region window, i
             uop.index[TN_VTA_WEIGHT] += p->is_pool ? 0 : block * terms + term;
             TN_PUSH(c, uops, uop);
         }
-    tn_vta_instruction i = {p->is_pool ? TN_VTA_ALU : TN_VTA_GEMM, .turns = {tile.y.count, tile.x.count},
+    tn_vta_instruction i = {p->is_pool ? TN_VTA_ALU : TN_VTA_GEMM, .iterations = {tile.y.count, tile.x.count},
                             .factors = {{tile.x.count, 1}, {p->y.stride * window.x.count, p->x.stride}},
                             .alu_opcode = p->layer->combine};
     tn_vta_loop(c, w->a, i, uops);
@@ -200,8 +200,8 @@ static void apply_steps(tn_ctx *c, writer *w, region tile, span sums) {
         } else if (tn_vta_is_immediate(step)) {
             apply_immediate(c, w, step.opcode, sums, step.values.v[0]);
         } else {
-            tn_vta_instruction i = {TN_VTA_ALU, .turns = {tile.blocks.count, pixels}, .factors = {{pixels, 1}, {1, 0}},
-                                    .alu_opcode = step.opcode};
+            tn_vta_instruction i = {TN_VTA_ALU, .iterations = {tile.blocks.count, pixels},
+                                    .factors = {{pixels, 1}, {1, 0}}, .alu_opcode = step.opcode};
             loop_once(c, w, i, sums.first, vector);
             vector += tile.blocks.count;
         }

@@ -40,7 +40,7 @@ typedef struct {
     tn_vta_chip *chip;
     const tn_vta_instruction *instruction;
     tn_vta_unit unit;
-    const tn_vta_knowledge *known;
+    const tn_vta_clock *known;
     tn_error *err;
 } job;
 
@@ -60,11 +60,11 @@ static tn_status touch(const job *j, tn_vta_memory buffer, int64_t index, bool w
     if (is_compute && !is_loaded && !writes) return TN_OK;
     tn_vta_unit other = !is_compute ? TN_VTA_COMPUTER : is_loaded ? TN_VTA_LOADER : TN_VTA_STORER;
     int32_t theirs = is_compute ? marks->by_other : marks->by_compute;
-    if (theirs > j->known->over[other])
+    if (theirs > j->known->finished[other])
         return TN_ERROR(j->err, TN_RUN_FAILED,
                         "hazard: it %s %s[%" PRId64 "], and no token says that instruction %d is done with it", verb,
                         tn_vta_memory_name(buffer), index, theirs - 1);
-    *(is_compute ? &marks->by_compute : &marks->by_other) = j->known->over[j->unit];
+    *(is_compute ? &marks->by_compute : &marks->by_other) = j->known->finished[j->unit];
     return TN_OK;
 }
 
@@ -174,8 +174,8 @@ static tn_status take_step(const job *j, const int64_t index[TN_VTA_INDICES], in
 static tn_status run_loops(const job *j, tn_counters *cost) {
     const tn_vta_instruction *i = j->instruction;
     int64_t steps = 0, count = numbers_in(&j->chip->config, TN_VTA_ACC);
-    for (int64_t outer = 0; outer < i->turns[0]; outer++)
-        for (int64_t inner = 0; inner < i->turns[1]; inner++)
+    for (int64_t outer = 0; outer < i->iterations[0]; outer++)
+        for (int64_t inner = 0; inner < i->iterations[1]; inner++)
             for (int64_t u = i->uop_begin; u < i->uop_end; u++, steps++) {
                 TN_TRY(touch(j, TN_VTA_UOP, u, false));
                 tn_vta_uop uop =
@@ -191,7 +191,7 @@ static tn_status run_loops(const job *j, tn_counters *cost) {
 }
 
 tn_status tn_vta_execute(tn_vta_chip *chip, const tn_vta_dram *dram, const tn_vta_instruction *instruction,
-                         const tn_vta_knowledge *known, tn_counters *cost, tn_error *err) {
+                         const tn_vta_clock *known, tn_counters *cost, tn_error *err) {
     job j = {chip, instruction, tn_vta_unit_of(instruction), known, err};
     if (instruction->opcode > TN_VTA_ALU || instruction->alu_opcode > TN_VTA_MUL)
         return TN_ERROR(err, TN_RUN_FAILED, "VTA has no such operation");

@@ -22,11 +22,11 @@ struct tn_vta_chip {
 
 /* A vector clock: for each unit, its last instruction that is certain to have finished, whatever the timing. */
 typedef struct {
-    int32_t over[TN_VTA_UNITS];
-} tn_vta_knowledge;
+    int32_t finished[TN_VTA_UNITS];
+} tn_vta_clock;
 
 /* Carries out a whole instruction, and reports its cost. The clock `known` already includes the instruction itself. */
 tn_status tn_vta_execute(tn_vta_chip *chip, const tn_vta_dram *dram, const tn_vta_instruction *instruction,
-                         const tn_vta_knowledge *known, tn_counters *cost, tn_error *err);
+                         const tn_vta_clock *known, tn_counters *cost, tn_error *err);
 
 #endif

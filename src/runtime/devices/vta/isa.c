@@ -71,7 +71,7 @@ static void loop_fields(cursor *k, const tn_vta_config *config, tn_vta_instructi
     field(k, &i->resets, 1);
     field(k, &i->uop_begin, log_depth(config, TN_VTA_UOP));
     field(k, &i->uop_end, log_depth(config, TN_VTA_UOP) + 1);
-    pair(k, i->turns, 14);
+    pair(k, i->iterations, 14);
     pair(k, i->factors[TN_VTA_DST], log_depth(config, TN_VTA_ACC));
     pair(k, i->factors[TN_VTA_SRC], log_depth(config, is_gemm ? TN_VTA_INP : TN_VTA_ACC));
     if (is_gemm) {

@@ -36,7 +36,7 @@ typedef struct {
     /* LOAD and STORE */
     int64_t memory, sram, dram, size[2], stride, pad_before[2], pad_after[2];
     /* GEMM and ALU: two nested loops over a range of micro-ops. Each iteration adds its factors to their indices. */
-    int64_t resets, uop_begin, uop_end, turns[2], factors[TN_VTA_INDICES][2];
+    int64_t resets, uop_begin, uop_end, iterations[2], factors[TN_VTA_INDICES][2];
     int64_t alu_opcode, uses_immediate, immediate;
 } tn_vta_instruction;
 

@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     ring positions;
-    tn_vta_knowledge tokens[QUEUE_DEPTH]; /* each token carries its sender's vector clock */
+    tn_vta_clock tokens[QUEUE_DEPTH]; /* each token carries its sender's vector clock */
 } token_queue;
 
 typedef struct {
@@ -32,7 +32,7 @@ typedef struct {
     int32_t numbers[QUEUE_DEPTH];
     token_queue from[2];
     tn_vta_instruction current;
-    tn_vta_knowledge known;
+    tn_vta_clock known;
 } unit;
 
 typedef struct {
@@ -110,9 +110,9 @@ static void retire(run *r, int who, bool *made_progress) {
 }
 
 static void take_token(unit *u, token_queue *q) {
-    const tn_vta_knowledge *token = &q->tokens[pop(&q->positions)];
+    const tn_vta_clock *token = &q->tokens[pop(&q->positions)];
     for (int i = 0; i < TN_VTA_UNITS; i++)
-        if (token->over[i] > u->known.over[i]) u->known.over[i] = token->over[i];
+        if (token->finished[i] > u->known.finished[i]) u->known.finished[i] = token->finished[i];
 }
 
 static tn_status start(run *r, int who, bool *made_progress) {
@@ -128,9 +128,9 @@ static tn_status start(run *r, int who, bool *made_progress) {
     for (int side = 0; side < 2; side++)
         if (u->current.pops[side]) take_token(u, &u->from[side]);
     pop(&u->positions);
-    u->known.over[who] = number + 1;
+    u->known.finished[who] = number + 1;
     if (u->current.opcode == TN_VTA_FINISH) {
-        if (number != r->count - 1 || u->known.over[TN_VTA_STORER] != r->last_store)
+        if (number != r->count - 1 || u->known.finished[TN_VTA_STORER] != r->last_store)
             return fail_at(r, number, "hazard: it must come last, and wait for the last STORE");
         r->has_finished = true;
     }
@@ -165,7 +165,7 @@ static bool advance(run *r) {
 static tn_status check_final_state(const run *r) {
     for (int who = 0; who < TN_VTA_UNITS; who++)
         if (r->activities[who].is_busy)
-            return fail_at(r, r->units[who].known.over[who] - 1, "deadlock: the queue for its token stays full");
+            return fail_at(r, r->units[who].known.finished[who] - 1, "deadlock: the queue for its token stays full");
     int32_t stuck = r->count;
     bool has_tokens = false;
     for (const unit *u = r->units; u < r->units + TN_VTA_UNITS; u++) {
