@@ -6,12 +6,13 @@
 
 /* ---- Einstein summation (einsum.c) */
 
-/* There is at least one operand. They are multiplied from left to right, through tn_matmul where an index is summed. */
+/* Evaluates an equation as NumPy's einsum does. There must be at least one operand. The operands are contracted from
+ * left to right, with tn_matmul wherever an index is summed. */
 tn_node *tn_einsum(tn_ctx *c, const char *equation, tn_nodes operands);
 
 /* ---- Determinants (determinant.c) */
 
-/* Of the square matrices in the last two axes, by elimination with partial pivoting in float64. */
+/* Returns the determinants of the square matrices in the last two axes. */
 tn_node *tn_determinant(tn_ctx *c, tn_node *x);
 
 #endif

@@ -1,3 +1,4 @@
+/* Determinants, by Gaussian elimination with partial pivoting in float64. */
 #include "ops/math/algebra.h"
 
 #include "ops/core/operands.h"
@@ -6,17 +7,18 @@ static tn_expr *entry(tn_ctx *c, tn_source matrix, tn_expr *row, tn_expr *column
     return tn_let(c, "entry", tn_at(c, matrix, TN_EXPRS(c, row, column)));
 }
 
-/* Opens a loop from `first` up to `end`. */
+/* Opens a loop from `first` up to but not including `end`. */
 static tn_expr *for_rest(tn_ctx *c, const char *name, tn_expr *first, tn_expr *end) {
     return tn_add(c, first, tn_for(c, name, tn_sub(c, end, first)));
 }
 
-/* Brings up the row with the largest entry in column k, or with a NaN there, and gives whether that was a swap. */
+/* Swaps row k with the row that has the largest magnitude, or a NaN, in column k. Returns whether the two differ. */
 static tn_expr *choose_pivot(tn_ctx *c, tn_source matrix, tn_expr *size, tn_expr *k) {
     tn_expr *best = tn_variable(c, "best", k), *row = for_rest(c, "row", k, size);
-    tn_expr *rival = tn_unary(c, TN_ABS, entry(c, matrix, row, k)),
-            *held = tn_unary(c, TN_ABS, entry(c, matrix, best, k));
-    tn_assign(c, best, tn_select(c, tn_or(c, tn_lt(c, held, rival), tn_ne(c, rival, rival)), row, best));
+    tn_expr *candidate = tn_unary(c, TN_ABS, entry(c, matrix, row, k)),
+            *best_so_far = tn_unary(c, TN_ABS, entry(c, matrix, best, k));
+    tn_assign(c, best,
+              tn_select(c, tn_or(c, tn_lt(c, best_so_far, candidate), tn_ne(c, candidate, candidate)), row, best));
     tn_end(c);
     tn_expr *column = for_rest(c, "column", k, size);
     tn_expr *upper = entry(c, matrix, k, column), *lower = entry(c, matrix, best, column);
@@ -30,8 +32,8 @@ static void eliminate_below(tn_ctx *c, tn_source matrix, tn_expr *size, tn_expr 
     tn_expr *row = for_rest(c, "row", tn_plus(c, k, 1), size);
     tn_expr *factor = tn_let(c, "factor", tn_div(c, entry(c, matrix, row, k), pivot));
     tn_expr *column = for_rest(c, "column", tn_plus(c, k, 1), size);
-    tn_expr *share = tn_mul(c, factor, entry(c, matrix, k, column));
-    tn_put(c, matrix, TN_EXPRS(c, row, column), tn_sub(c, entry(c, matrix, row, column), share));
+    tn_expr *term = tn_mul(c, factor, entry(c, matrix, k, column));
+    tn_put(c, matrix, TN_EXPRS(c, row, column), tn_sub(c, entry(c, matrix, row, column), term));
     tn_end_nest(c, 2);
 }
 

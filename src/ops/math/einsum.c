@@ -1,3 +1,4 @@
+/* Einsum: parses the equation, and lowers it to transposes, reductions and matmuls. */
 #include "ops/math/algebra.h"
 
 #include <string.h>
@@ -5,8 +6,8 @@
 #include "ops/core/operands.h"
 #include "runtime/manifest.h"
 
-/* An axis is labelled by its letter's code. Those of an ellipsis count up to ELLIPSIS_END, so they align on the right
- * and sort before every letter. */
+/* An axis's label is the ASCII code of its letter. The axes of an ellipsis get the numbers just below ELLIPSIS_END, so
+ * they align on the right, as in broadcasting, and sort before every letter. */
 enum { ELLIPSIS_END = TN_MAX_RANK, LABELS = 'z' + 1 };
 
 typedef struct {
@@ -31,15 +32,15 @@ static tn_ints joined(tn_ctx *c, tn_ints a, tn_ints b) {
     return both;
 }
 
-/* The distinct labels of a list that are in another, or that are not. */
-static tn_ints those(tn_ctx *c, tn_ints list, bool are_in, tn_ints other) {
+/* Returns the distinct labels of `list` that are in `other`, or if `are_in` is false, those that are not. */
+static tn_ints filter_labels(tn_ctx *c, tn_ints list, bool are_in, tn_ints other) {
     tn_ints found = {0};
     TN_EACH (label, list)
         if ((tn_ints_find(other, label) >= 0) == are_in && tn_ints_find(found, label) < 0) TN_PUSH(c, found, label);
     return found;
 }
 
-/* Reads letters and at most one ellipsis, which stands for `spanned` axes. */
+/* Parses letters and at most one ellipsis, which stands for `spanned` axes. */
 static tn_ints read_labels(tn_ctx *c, const char **text, int spanned) {
     tn_ints labels = {0};
     for (bool seen_ellipsis = false;;) {
@@ -106,9 +107,10 @@ static tn_exprs sizes_of(tn_ctx *c, const summation *s, tn_ints labels) {
     return sizes;
 }
 
-/* A term with exactly the given axes: diagonals are taken, and any other labels summed over. */
+/* Rearranges a term to have exactly the wanted axes. A repeated label takes a diagonal, and unwanted ones are
+ * summed. */
 static tn_node *arranged(tn_ctx *c, const summation *s, term t, tn_ints wanted) {
-    tn_ints all = joined(c, wanted, those(c, t.labels, false, wanted));
+    tn_ints all = joined(c, wanted, filter_labels(c, t.labels, false, wanted));
     tn_compute d = tn_begin_compute(c, sizes_of(c, s, all));
     tn_exprs at = {0};
     TN_EACH (label, t.labels) TN_PUSH(c, at, d.at.v[tn_ints_find(all, label)]);
@@ -125,10 +127,10 @@ static tn_node *as_matrices(tn_ctx *c, const summation *s, term t, tn_ints batch
 }
 
 static term multiplied(tn_ctx *c, const summation *s, term a, term b, tn_ints needed) {
-    tn_ints shared = those(c, a.labels, true, b.labels);
-    tn_ints batch = those(c, shared, true, needed), summed = those(c, shared, false, needed);
-    tn_ints rows = those(c, those(c, a.labels, false, shared), true, needed);
-    tn_ints columns = those(c, those(c, b.labels, false, shared), true, needed);
+    tn_ints shared = filter_labels(c, a.labels, true, b.labels);
+    tn_ints batch = filter_labels(c, shared, true, needed), summed = filter_labels(c, shared, false, needed);
+    tn_ints rows = filter_labels(c, filter_labels(c, a.labels, false, shared), true, needed);
+    tn_ints columns = filter_labels(c, filter_labels(c, b.labels, false, shared), true, needed);
     tn_node *left = as_matrices(c, s, a, batch, rows, summed), *right = as_matrices(c, s, b, batch, summed, columns);
     tn_node *product = summed.len ? tn_matmul(c, left, right) : tn_map2(c, TN_MUL, left, right);
     tn_ints labels = joined(c, batch, joined(c, rows, columns));
@@ -143,11 +145,11 @@ tn_node *tn_einsum(tn_ctx *c, const char *equation, tn_nodes operands) {
         s.terms[x_at].x = tn_cast_node(c, tn_dtypes[dtype].wide, x);
     }
     read_equation(c, &s, equation);
-    /* What the result and the terms after each one still need. */
+    /* needed[i] holds the labels that the result, or a term after term i, still uses. */
     tn_ints *needed = TN_NEW(c, tn_ints, s.count);
     needed[s.count - 1] = s.result;
     for (int i = s.count - 1; i > 0; i--)
-        needed[i - 1] = joined(c, needed[i], those(c, s.terms[i].labels, false, needed[i]));
+        needed[i - 1] = joined(c, needed[i], filter_labels(c, s.terms[i].labels, false, needed[i]));
     term product = s.terms[0];
     for (int i = 1; i < s.count; i++) product = multiplied(c, &s, product, s.terms[i], needed[i]);
     return tn_cast_node(c, dtype, arranged(c, &s, product, s.result));

@@ -1,3 +1,4 @@
+/* A mixed-radix FFT for any length, and the builders for framing, windows and mel filter banks. */
 #include "ops/math/fourier.h"
 
 #include <math.h>
@@ -44,19 +45,19 @@ static tn_expr *least_factor(tn_ctx *c, tn_expr *number) {
     return tn_let(c, "radix", factor);
 }
 
-/* Stockham's form, which needs no reordering. One of the two rows of `work` holds `count` interleaved transforms of
- * length `done`: those of every count-th sample. */
+/* The state of a Stockham FFT, which alternates between the two rows of `work` and so needs no bit reversal. The
+ * current row holds `count` interleaved transforms of length `done`, each of every count-th sample. */
 typedef struct {
     tn_source work, roots;
     tn_expr *length, *row, *done, *count;
 } stages;
 
-/* Merges the transforms in groups of a prime, into the other row. */
+/* Emits one stage. It merges the transforms in groups of the smallest prime factor of `count`, into the other row. */
 static void emit_stage(tn_ctx *c, const stages *s) {
     tn_expr *radix = least_factor(c, s->count), *other = tn_sub(c, tn_index(c, 1), s->row);
     tn_expr *count = tn_let(c, "merged", tn_floor_div(c, s->count, radix));
     tn_expr *repeat = tn_for(c, "repeat", radix), *old = tn_for(c, "frequency", s->done);
-    tn_expr *turn = tn_let(c, "turn", tn_mul(c, tn_add(c, tn_mul(c, repeat, s->done), old), count));
+    tn_expr *angle_step = tn_let(c, "turn", tn_mul(c, tn_add(c, tn_mul(c, repeat, s->done), old), count));
     tn_expr *which = tn_for(c, "transform", count), *zero = tn_number(c, s->work.value->dtype, 0);
     complex_number sum = {{tn_variable(c, "real", zero), tn_variable(c, "imaginary", zero)}};
     tn_blocked_sums blocks =
@@ -65,12 +66,12 @@ static void emit_stage(tn_ctx *c, const stages *s) {
     tn_expr *from = tn_add(c, tn_add(c, tn_mul(c, old, s->count), tn_mul(c, term, count)), which);
     complex_number item = get(c, s->work, TN_EXPRS(c, s->row, from));
     add_product(c, sum, item, get(c, s->roots, TN_EXPRS(c, angle)));
-    tn_expr *next = tn_add(c, angle, turn);
+    tn_expr *next = tn_add(c, angle, angle_step);
     tn_assign(c, angle, tn_select(c, tn_lt(c, next, s->length), next, tn_sub(c, next, s->length)));
     tn_count_terms(c, &blocks, 1);
     tn_end(c);
     tn_end_blocked_sums(c, &blocks);
-    put(c, s->work, TN_EXPRS(c, other, tn_add(c, turn, which)), sum);
+    put(c, s->work, TN_EXPRS(c, other, tn_add(c, angle_step, which)), sum);
     tn_end_nest(c, 3);
     tn_assign(c, s->row, other);
     tn_assign(c, s->done, tn_mul(c, s->done, radix));
@@ -105,7 +106,7 @@ static double fourier_work(tn_ctx *c, const tn_node *n) {
     return (double)tn_static_count(c, n) * (double)(factors + rest);
 }
 
-/* (complex signals, the powers of a root of unity) */
+/* Its inputs are the complex signals, and the twiddle factors. */
 static const tn_op op_fourier = {"fourier", .emit = emit_fourier, .work = fourier_work,
                                  .attributes = TN_ATTRIBUTES(fourier_attrs, TN_FIELD(fourier_attrs, axis))};
 
@@ -123,8 +124,9 @@ static tn_node *roots_of_unity(tn_ctx *c, tn_dtype dtype, tn_expr *length, bool 
     return tn_compute_node(c, "roots of unity", &d);
 }
 
-/* Complex, and of the given length. If `mirrors`, the second half is the conjugate of the first. */
-static tn_node *in_full(tn_ctx *c, tn_node *x, int axis, tn_expr *length, bool mirrors) {
+/* Makes a signal complex, and truncates or zero-pads it to `length`. With `mirrors`, the second half is filled with the
+ * conjugate of the first, which completes a one-sided spectrum. */
+static tn_node *as_complex(tn_ctx *c, tn_node *x, int axis, tn_expr *length, bool mirrors) {
     int last = tn_rank(x) - 1;
     tn_compute d =
         tn_begin_compute(c, tn_exprs_with(c, tn_exprs_with(c, x->shape, axis, length), last, tn_index(c, PARTS)));
@@ -145,7 +147,7 @@ tn_node *tn_fourier(tn_ctx *c, tn_node *x, int axis, tn_expr *length, tn_transfo
                NULL);
     tn_require(c, tn_le(c, one, length), "its transform has length {0}, but must have at least 1", length, NULL);
     length = tn_max(c, length, one);
-    tn_node *full = in_full(c, tn_as_reals(c, x, "its input"), axis, length, how.inverse && how.one_sided);
+    tn_node *full = as_complex(c, tn_as_reals(c, x, "its input"), axis, length, how.inverse && how.one_sided);
     tn_nodes in = TN_NODES(c, full, roots_of_unity(c, full->dtype, length, how.inverse));
     tn_node *y = tn_add_node(c, (tn_node){&op_fourier, full->dtype, full->shape, in, &(fourier_attrs){axis}});
     if (how.one_sided && how.inverse) y = tn_slice_axis(c, y, last, zero, one);
@@ -176,7 +178,7 @@ tn_node *tn_cosine_window(tn_ctx *c, tn_dtype dtype, tn_expr *size, const double
     return tn_compute_node(c, "window", &d);
 }
 
-/* The frequency of the transform that each corner is on. Mels are proportional to log(1 + hertz / 700). */
+/* Returns the DFT bin of each corner of the mel filters. Mels are proportional to log(1 + hertz / 700). */
 static tn_node *mel_corners(tn_ctx *c, tn_mel_scale scale) {
     tn_compute d = tn_begin_compute(c, TN_EXPRS(c, tn_plus(c, scale.bands, 2)));
     tn_expr *knee = tn_number(c, TN_F64, 700);

@@ -1,3 +1,4 @@
+/* Emits the operations of a binary heap. */
 #include "ops/math/heap.h"
 
 tn_expr *tn_heap_get(tn_ctx *c, const tn_heap *heap, tn_expr *slot) {
@@ -10,8 +11,8 @@ void tn_heap_set(tn_ctx *c, const tn_heap *heap, tn_expr *slot, tn_expr *item) {
 
 static tn_expr *first_child(tn_ctx *c, tn_expr *slot) { return tn_plus(c, tn_times(c, slot, 2), 1); }
 
-/* Puts an item at a slot, or as far below it as it belongs. */
-static void sink(tn_ctx *c, const tn_heap *heap, tn_expr *size, tn_expr *slot, tn_expr *item) {
+/* Stores an item at a slot, and sifts it down to where it belongs. */
+static void sift_down(tn_ctx *c, const tn_heap *heap, tn_expr *size, tn_expr *slot, tn_expr *item) {
     tn_expr *hole = tn_variable(c, "hole", slot), *child = tn_variable(c, "child", first_child(c, slot));
     tn_while(c, tn_lt(c, child, size));
     tn_expr *sibling = tn_let(c, "sibling", tn_min(c, tn_plus(c, child, 1), tn_plus(c, size, -1)));
@@ -32,12 +33,12 @@ static void sink(tn_ctx *c, const tn_heap *heap, tn_expr *size, tn_expr *slot, t
 void tn_heap_build(tn_ctx *c, const tn_heap *heap, tn_expr *size) {
     tn_expr *parents = tn_let(c, "parents", tn_floor_div(c, size, tn_index(c, 2)));
     tn_expr *slot = tn_sub(c, tn_plus(c, parents, -1), tn_for(c, "parent", parents));
-    sink(c, heap, size, slot, tn_heap_get(c, heap, slot));
+    sift_down(c, heap, size, slot, tn_heap_get(c, heap, slot));
     tn_end(c);
 }
 
 void tn_heap_replace_top(tn_ctx *c, const tn_heap *heap, tn_expr *size, tn_expr *item) {
-    sink(c, heap, size, tn_index(c, 0), item);
+    sift_down(c, heap, size, tn_index(c, 0), item);
 }
 
 tn_expr *tn_heap_pop(tn_ctx *c, const tn_heap *heap, tn_expr *size) {

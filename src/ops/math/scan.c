@@ -1,8 +1,10 @@
+/* The scan operator, and its sequential implementation. */
 #include "ops/math/scan.h"
 
 #include <math.h>
 
-/* Equal infinities have no difference, but their sum is the same infinity. A NaN spreads through the gap. */
+/* Returns log(exp(a) + exp(b)) without overflow. Equal operands get a gap of 0, since the difference of two equal
+ * infinities would be NaN. A NaN operand propagates through the gap. */
 static tn_expr *log_add_exp(tn_ctx *c, tn_expr *a, tn_expr *b) {
     tn_expr *gap = tn_select(c, tn_eq(c, a, b), tn_like(c, a, 0), tn_unary(c, TN_ABS, tn_sub(c, a, b)));
     return tn_add(c, tn_max(c, a, b), tn_unary(c, TN_LOG1P, tn_unary(c, TN_EXP, tn_unary(c, TN_NEG, gap))));
@@ -18,8 +20,8 @@ tn_expr *tn_scan_start(tn_ctx *c, tn_scan_kind kind, tn_dtype dtype) {
     return tn_number(c, dtype, starts[kind]);
 }
 
-/* Only a sum can carry a block's rounding error into the next block, so the other kinds take float64 if they are long.
- */
+/* A long sum stays accurate by carrying each block's rounding error into the next (ir/loop/blocked_sums.h). That does
+ * not work for the other kinds of scan, so long ones accumulate in float64. */
 tn_dtype tn_scan_total_type(const tn_node *n) {
     tn_dtype wide = tn_dtypes[n->dtype].wide;
     bool is_long = tn_is_long_reduction(wide, n->shape.v[tn_scan_of(n)->axis], TN_REDUCTION_BLOCK);
@@ -59,7 +61,7 @@ const tn_op tn_op_scan = {
 
 tn_node *tn_scan(tn_ctx *c, tn_node *x, int axis, tn_scan_mode mode) {
     tn_expr *item = tn_operand(c, 0, x->dtype);
-    tn_scan_step(c, mode.kind, item, item); /* fails now if the type does not suit */
+    tn_scan_step(c, mode.kind, item, item); /* called only to reject an unsuitable type now */
     tn_scan_attrs attrs = {axis, mode};
     return tn_add_node(c, (tn_node){&tn_op_scan, x->dtype, x->shape, TN_NODES(c, x), &attrs});
 }

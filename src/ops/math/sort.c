@@ -1,3 +1,4 @@
+/* A partial heapsort, and TopK and Unique on top of it. */
 #include "ops/math/sort.h"
 
 #include "ops/core/operands.h"
@@ -23,13 +24,14 @@ static tn_expr *key_part(tn_ctx *c, const ordering *by, tn_expr *item, tn_expr *
     return tn_let(c, "key", tn_at(c, by->keys, tn_exprs_join(c, by->list, TN_EXPRS(c, item, part))));
 }
 
-/* What a part of the keys says, or `otherwise` if they are equal in it. */
+/* Compares one part of two keys. If they are equal in that part, the result is `otherwise`. */
 static tn_expr *part_follows(tn_ctx *c, const ordering *by, tn_expr *a, tn_expr *b, tn_expr *part, tn_expr *otherwise) {
     tn_expr *high = key_part(c, by, by->descending ? b : a, part), *low = key_part(c, by, by->descending ? a : b, part);
     return tn_or(c, is_less(c, low, high), tn_and(c, tn_not(c, is_less(c, high, low)), otherwise));
 }
 
-/* Ties go by index, which makes the heap's sort stable. Earlier parts of a key overrule later ones. */
+/* Parts are compared from last to first, so that earlier ones take precedence. Ties are broken by index, which makes
+ * the heapsort stable. */
 static tn_expr *follows(tn_ctx *c, tn_expr *a, tn_expr *b, const void *state) {
     const ordering *by = state;
     tn_expr *verdict = tn_variable(c, "follows", tn_lt(c, b, a));
@@ -39,7 +41,7 @@ static tn_expr *follows(tn_ctx *c, tn_expr *a, tn_expr *b, const void *state) {
     return verdict;
 }
 
-/* The heap holds the best k so far, with the worst of them on top. */
+/* The heap holds the best k items so far, with the worst of them on top. */
 static void emit_sort(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
     int lists = tn_rank(n) - 1;
     tn_exprs shape = n->in.v[0]->shape;
@@ -105,7 +107,8 @@ static tn_node *run_lengths(tn_ctx *c, tn_node *starts, tn_expr *end) {
     return tn_compute_node(c, "unique", &d);
 }
 
-/* Numbers the runs of marks from 0, and gives each item's number at the place that it was sorted from. */
+/* `marks` is true where a run of equal keys starts. This numbers the runs from 0, and scatters each item's run number
+ * back to its position before sorting. */
 static tn_node *run_numbers(tn_ctx *c, tn_node *marks, tn_node *order) {
     tn_node *counted = tn_scan(c, tn_cast_node(c, TN_I64, marks), 0, (tn_scan_mode){TN_SCAN_SUM});
     tn_node *numbers = tn_map2(c, TN_SUB, counted, tn_scalar(c, TN_I64, 1));

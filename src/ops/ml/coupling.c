@@ -1,15 +1,16 @@
-/* The probabilities p minimise p'Qp, subject to a sum of 1. At the minimum, every element of Qp equals p'Qp. Each sweep
- * makes that so for one class after another, and scales p back to a sum of 1 each time. */
+/* Pairwise coupling, which turns a one-against-one classifier's outputs into class probabilities. The probabilities p
+ * minimise p'Qp, subject to summing to 1. At the minimum, every element of Qp equals p'Qp. Each sweep enforces that for
+ * one class after another, and renormalises p after each. */
 #include "ops/ml/ml.h"
 
 enum { MAX_SWEEPS = 100 };
-static const double tolerance = 0.005; /* shared among the classes */
+static const double tolerance = 0.005; /* divided by the number of classes */
 
 typedef struct {
     tn_source q, p;
     tn_expr *row, *classes;
     tn_buffer *qp;
-    tn_expr *objective, *error; /* variables: p'Qp, and how far Qp is from it */
+    tn_expr *objective, *error; /* IR variables: p'Qp, and the largest distance of an element of Qp from it */
 } solver;
 
 static tn_expr *q_at(tn_ctx *c, const solver *s, tn_expr *i, tn_expr *j) {
@@ -22,7 +23,7 @@ static void set_p(tn_ctx *c, const solver *s, tn_expr *i, tn_expr *value) {
     tn_put(c, s->p, TN_EXPRS(c, s->row, i), value);
 }
 
-/* Computes Qp, the objective and the error afresh, so that rounding does not build up from sweep to sweep. */
+/* Recomputes Qp, the objective and the error from scratch, so that rounding errors do not accumulate across sweeps. */
 static void emit_measure(tn_ctx *c, const solver *s) {
     tn_expr *zero = tn_like(c, s->error, 0);
     tn_assign(c, s->objective, zero);
@@ -52,7 +53,7 @@ static void emit_sweep(tn_ctx *c, const solver *s) {
     tn_end_nest(c, 2);
 }
 
-/* An error that is NaN does not stop the sweeps, so a NaN reaches the result. */
+/* A NaN error does not end the iteration early, so a NaN input propagates to the result. */
 static void emit_coupling(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
     tn_expr *classes = n->shape.v[1], *zero = tn_number(c, n->dtype, 0);
     solver s = {in[0], out, tn_parallel_for(c, "row", TN_EXPRS(c, n->shape.v[0])).v[0], classes,
@@ -76,7 +77,7 @@ static double coupling_work(tn_ctx *c, const tn_node *n) {
     return 2.0 * MAX_SWEEPS * (double)tn_static_count(c, n->in.v[0]);
 }
 
-/* (Q for each row) */
+/* Its one input holds the matrix Q for each row. */
 static const tn_op op_coupling = {"pairwise coupling", .emit = emit_coupling, .work = coupling_work};
 
 tn_node *tn_couple_pairs(tn_ctx *c, tn_node *pairwise) {

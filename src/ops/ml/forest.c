@@ -1,4 +1,4 @@
-/* From a forest to its tables. Every kind of test becomes a test of whether an order key is in an interval. */
+/* Lowers a forest to tables. Every kind of test becomes a test of whether an order key (ml.h) is in an interval. */
 #include "ops/ml/forest.h"
 
 #include <math.h>
@@ -29,23 +29,23 @@ int tn_find_forest_cycle(tn_ctx *c, const tn_forest *forest) {
     return -1;
 }
 
-/* A test of an interval, with the fields of its slot. A leaf has a count of 0. */
+/* An interval test, with the fields of its slot. A leaf has a count of 0. */
 typedef struct {
     int64_t low, count;
     int feature, inside, outside;
-    int children; /* the first of the two slots that hold copies of those */
+    int children; /* the first of two adjacent slots, for `outside` and then `inside` */
 } split;
 
 typedef struct {
     const tn_forest *forest;
     tn_dtype real;
-    int64_t infinity;      /* its key */
-    TN_LIST(split) splits; /* one for each node, and then the extra ones that sets need */
+    int64_t infinity;      /* the order key of +infinity */
+    TN_LIST(split) splits; /* one for each node, followed by the extra ones for set tests */
     TN_LIST(tn_vote) votes;
     TN_LIST(int32_t) starts;
 } tables;
 
-/* An empty interval still needs a count, so it becomes the one key that no float has. */
+/* A count of 0 would mean a leaf, so an empty interval is replaced by the one key that no float has. */
 static split interval(const tables *t, int feature, int64_t low, int64_t high, int inside, int outside) {
     if (low > high) low = high = tn_lowest(t->real == TN_F32 ? TN_I32 : TN_I64).i;
     return (split){low, (int64_t)((uint64_t)high - (uint64_t)low + 1), feature, inside, outside};
@@ -61,7 +61,7 @@ static int compare_keys(const void *first, const void *second) {
     return (a > b) - (a < b);
 }
 
-/* A binary search of the sorted keys. */
+/* Builds a subtree that does a binary search of the sorted keys. */
 static split search(tn_ctx *c, tables *t, int feature, tn_ints keys, int found, int absent) {
     if (keys.len == 0) return interval(t, feature, 1, 0, found, absent);
     if (keys.len == 1) return interval(t, feature, keys.v[0], keys.v[0], found, absent);
@@ -84,11 +84,12 @@ static split lower_equality(tn_ctx *c, tables *t, const tn_tree_node *node) {
     return interval(t, node->feature, -t->infinity, t->infinity, add_split(c, t, s), node->on_pass);
 }
 
-/* A NaN is outside every interval. So if it must pass, the interval is that of the numbers which fail. */
+/* A NaN is outside every interval. So if NaN must pass the test, the interval is chosen to hold the numbers that
+ * fail. */
 static split lower_inequality(tn_ctx *c, const tables *t, const tn_tree_node *node) {
     bool lower_passes = node->test == TN_TREE_LE || node->test == TN_TREE_LT;
     bool threshold_is_upper = node->test == TN_TREE_LT || node->test == TN_TREE_GE;
-    /* The largest key on the lower side. No number passes a comparison with NaN. */
+    /* `last` is the largest key on the lower side of the threshold. If the threshold is NaN, no number passes. */
     int64_t last = !isnan(node->threshold) ? tn_order_key(c, t->real, node->threshold) - threshold_is_upper
                    : lower_passes          ? -t->infinity - 1
                                            : t->infinity;
@@ -97,8 +98,8 @@ static split lower_inequality(tn_ctx *c, const tables *t, const tn_tree_node *no
                                                 : interval(t, node->feature, -t->infinity, last, lower, upper);
 }
 
-/* Votes that add nothing are dropped, and a leaf with none gets one that changes nothing. Most forests are then left
- * with exactly one for each leaf, which needs no loop. */
+/* Votes that add zero are dropped, and a leaf with no votes gets a neutral one. Most forests are then left with exactly
+ * one vote for each leaf, so they need no loop over votes. */
 static split lower_leaf(tn_ctx *c, tables *t, int first, int count) {
     int start = t->votes.len;
     for (int i = first; i < first + count; i++)
@@ -113,7 +114,7 @@ static split lower_leaf(tn_ctx *c, tables *t, int first, int count) {
 static void lower_nodes(tn_ctx *c, tables *t) {
     int count = t->forest->nodes.len;
     t->splits.len = count;
-    t->splits.cap = count + 1; /* with room for the empty tree */
+    t->splits.cap = count + 1; /* one more, for the empty tree that pads the last group */
     t->splits.v = TN_NEW(c, split, t->splits.cap);
     for (int i = 0; i < count; i++) {
         const tn_tree_node *node = &t->forest->nodes.v[i];
@@ -130,8 +131,8 @@ static void fill_slot(tn_dtype type, void *slots, int slot, split s) {
         tn_set_value(type, slots, (int64_t)slot * TN_SLOT_FIELDS + i, (tn_value){.i = tn_wrap(type, fields[i])});
 }
 
-/* Each test has two adjacent slots for its children. A shared child is in several slots, but its own children are not
- * copied again, so the table is linear in the number of nodes. */
+/* Each test gets two adjacent slots for its children. A shared child is copied to several slots, but its own children
+ * are not copied again, so the table's size is linear in the number of nodes. */
 static tn_node *slot_table(tn_ctx *c, tables *t, tn_dtype type, tn_ints roots) {
     int64_t count = tn_round_up(roots.len, 2);
     for (int i = 0; i < t->splits.len; i++) {

@@ -1,5 +1,5 @@
-/* The loop that walks a forest's tables. A step has no branch, and several trees take their steps together, so a
- * processor overlaps their loads and has no comparison to mispredict. */
+/* Emits the loop that walks a forest's tables. Each step is branch-free, and several trees step together, so the
+ * processor can overlap their loads and has no branches to mispredict. */
 #include "ops/ml/forest.h"
 
 typedef struct {
@@ -17,7 +17,7 @@ static tn_expr *index_in(tn_ctx *c, const walk *w, int table, tn_expr *position)
     return tn_cast(c, TN_INDEX, tn_at(c, w->in[table], TN_EXPRS(c, position)));
 }
 
-/* A key below the interval wraps round to a large distance, so one unsigned comparison tests both ends. */
+/* A key below the interval wraps around to a large distance, so one unsigned comparison tests both ends. */
 static tn_expr *next_slot(tn_ctx *c, const walk *w, tn_expr *slot) {
     tn_expr *feature = tn_cast(c, TN_INDEX, field(c, w, slot, TN_SLOT_FEATURE));
     tn_expr *key = tn_at(c, w->in[TN_FOREST_KEYS], TN_EXPRS(c, w->row, feature));
@@ -60,7 +60,7 @@ static void emit_group(tn_ctx *c, const walk *w, tn_expr *group) {
     TN_EACH (slot, slots) emit_leaf(c, w, slot);
 }
 
-/* The rows are the inner loop, so that a group's slots stay in the cache while all of them use it. */
+/* The loop over rows is inside the loop over groups, so that a group's slots stay in the cache for all the rows. */
 void tn_emit_forest_block(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out, tn_expr *block,
                           tn_expr *first_row, tn_expr *rows) {
     tn_exprs at = tn_for_nest(c, "i", TN_EXPRS(c, rows, n->shape.v[2]), false);
@@ -82,7 +82,7 @@ static void emit_forest(tn_ctx *c, const tn_node *n, const tn_source *in, tn_sou
     tn_end_nest(c, at.len);
 }
 
-/* No walk is longer than the table of slots, or ends in more votes than there are. */
+/* An upper bound: a walk visits each slot at most once, and a leaf has at most all the votes. */
 static double forest_work(tn_ctx *c, const tn_node *n) {
     double walks =
         (double)n->shape.v[0]->value.i * (double)tn_forest_of(n)->groups * (double)tn_forest_of(n)->group_trees;

@@ -1,3 +1,4 @@
+/* Order keys of floats, and binary search in a constant list. */
 #include "ops/ml/ml.h"
 
 #include <math.h>
@@ -49,7 +50,8 @@ tn_node *tn_find_in_list(tn_ctx *c, tn_node *x, tn_ints list) {
     tn_exprs shape = TN_EXPRS(c, tn_index(c, list.len));
     tn_node *sorted = tn_constant(c, TN_I64, shape, items), *origins = tn_constant(c, TN_I32, shape, positions);
 
-    /* The last item that is not above the element is among `count` of them from `first` on. Each step halves that. */
+    /* The invariant is that the last item <= x is among the `count` items that start at `first`. Each step halves
+     * `count`. */
     tn_node *first = tn_filled(c, TN_I32, x->shape, 0);
     for (int count = list.len; count > 1; count -= count / 2) {
         tn_compute d = tn_begin_compute(c, x->shape);

@@ -12,15 +12,16 @@
 int64_t tn_order_key(tn_ctx *c, tn_dtype dtype, double value);
 tn_node *tn_order_keys(tn_ctx *c, tn_node *x);
 
-/* For each element of an int64 tensor, its last position in the list, or the list's length if it is not there. The
- * result is int32. This is a binary search. */
+/* Looks up each element of an int64 tensor in the list, by binary search. The int32 result is the index of its last
+ * occurrence, or the list's length if it is absent. */
 tn_node *tn_find_in_list(tn_ctx *c, tn_node *x, tn_ints list);
 
 /* ---- Class probabilities from pairwise probabilities (coupling.c) */
 
-/* From [rows, classes, classes] to [rows, classes]. Element [i, j] is the probability of class i, given that it is i or
- * j, and is 0 on the diagonal. This is the second method of Wu, Lin and Weng, "Probability Estimates for Multi-class
- * Classification by Pairwise Coupling" (2004), with the stopping rule that LIBSVM and ONNX Runtime use. */
+/* Turns pairwise probabilities [rows, classes, classes] into class probabilities [rows, classes]. Element [i, j] of the
+ * input is the probability of class i, given that the class is i or j, and the diagonal is 0. This is the second method
+ * of Wu, Lin and Weng, "Probability Estimates for Multi-class Classification by Pairwise Coupling" (2004), with the
+ * stopping rule that LIBSVM and ONNX Runtime use. */
 tn_node *tn_couple_pairs(tn_ctx *c, tn_node *pairwise);
 
 #endif

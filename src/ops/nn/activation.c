@@ -1,3 +1,4 @@
+/* The formulas of the activation functions, and of clip, pow and atan2. */
 #include "ops/nn/activation.h"
 
 #include <math.h>
@@ -12,13 +13,13 @@ static tn_expr *hard_sigmoid(tn_ctx *c, tn_expr *x, double alpha, double beta) {
     return tn_clamp(c, tn_offset(c, tn_scaled(c, x, alpha), beta), tn_like(c, x, 0), tn_like(c, x, 1));
 }
 
-/* In a form that cannot overflow. */
+/* log(1 + exp(x)), rearranged so that it cannot overflow. */
 static tn_expr *softplus(tn_ctx *c, tn_expr *x) {
     tn_expr *small = tn_unary(c, TN_EXP, tn_unary(c, TN_NEG, tn_unary(c, TN_ABS, x)));
     return tn_add(c, tn_max(c, tn_like(c, x, 0), x), tn_unary(c, TN_LOG1P, small));
 }
 
-/* (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u. */
+/* This uses sigmoid(2u) for (1 + tanh(u)) / 2, which would lose precision to cancellation when u is negative. */
 static tn_expr *tanh_gelu(tn_ctx *c, tn_expr *x) {
     tn_expr *cubic = tn_mul(c, x, tn_offset(c, tn_scaled(c, tn_mul(c, x, x), 0.044715), 1));
     return tn_mul(c, x, tn_unary(c, TN_SIGMOID, tn_scaled(c, cubic, 2 * sqrt(M_2_PI))));
@@ -67,7 +68,7 @@ tn_node *tn_activate(tn_ctx *c, tn_activation kind, tn_node *x, double alpha, do
     return tn_map_node(c, TN_NODES(c, x), tn_cast(c, x->dtype, formula(c, kind, wide_operand(c, 0, x), alpha, beta)));
 }
 
-/* A bound that is a constant goes into the formula. */
+/* A constant bound is inlined in the formula. Any other becomes an input of the node. */
 static tn_expr *bound_operand(tn_ctx *c, tn_nodes *in, tn_node *bound) {
     tn_expr *known = tn_rank(bound) <= tn_rank(in->v[0]) ? tn_sole_constant(c, bound) : NULL;
     if (known) return known;
@@ -88,8 +89,8 @@ tn_node *tn_prelu(tn_ctx *c, tn_node *x, tn_node *slope) {
     return tn_map_node(c, TN_NODES(c, x, slope), below_zero(c, item, tn_mul(c, item, tn_operand(c, 1, slope->dtype))));
 }
 
-/* By squaring. From an exponent of 64 on, only a base of -1, 0 or 1 gives a result that fits, so the high bits act as
- * one. A negative exponent truncates. */
+/* Exponentiation by squaring. For an exponent of 64 or more, the result only fits if the base is -1, 0 or 1, so all the
+ * higher bits are treated as one bit. With a negative exponent, the result is truncated towards zero. */
 static tn_node *integer_power(tn_ctx *c, tn_node *base, tn_node *exponent) {
     enum { BITS = 7 };
     tn_expr *square = tn_operand(c, 0, base->dtype), *count = tn_cast(c, TN_I64, tn_operand(c, 1, exponent->dtype));

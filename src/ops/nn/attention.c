@@ -1,3 +1,4 @@
+/* Reshaping of heads, key masks and rotary embeddings. */
 #include "ops/nn/attention.h"
 
 #include <math.h>
@@ -44,8 +45,8 @@ tn_node *tn_key_bias(tn_ctx *c, tn_dtype dtype, const tn_key_limits *limits) {
 }
 
 tn_node *tn_rotate_heads(tn_ctx *c, tn_node *x, tn_node *cosines, tn_node *sines, bool interleaved) {
-    tn_expr *pairs = cosines->shape.v[2], *turned = tn_times(c, pairs, 2), *two = tn_index(c, 2);
-    tn_require(c, tn_le(c, turned, x->shape.v[3]), "it turns {0} elements of heads that have only {1}", turned,
+    tn_expr *pairs = cosines->shape.v[2], *rotated = tn_times(c, pairs, 2), *two = tn_index(c, 2);
+    tn_require(c, tn_le(c, rotated, x->shape.v[3]), "it turns {0} elements of heads that have only {1}", rotated,
                x->shape.v[3]);
     tn_compute d = tn_begin_compute(c, x->shape);
     tn_expr *i = d.at.v[3], *pair = interleaved ? tn_floor_div(c, i, two) : tn_mod(c, i, pairs);
@@ -61,6 +62,6 @@ tn_node *tn_rotate_heads(tn_ctx *c, tn_node *x, tn_node *cosines, tn_node *sines
     tn_expr *across =
         tn_mul(c, tn_cast(c, wide, tn_read(c, x, tn_exprs_with(c, d.at, 3, tn_add(c, i, to_other)))), sine);
     across = tn_select(c, tn_eq(c, side, tn_index(c, 0)), tn_unary(c, TN_NEG, across), across);
-    d.value = tn_when(c, tn_lt(c, i, turned), tn_cast(c, x->dtype, tn_add(c, straight, across)), own);
+    d.value = tn_when(c, tn_lt(c, i, rotated), tn_cast(c, x->dtype, tn_add(c, straight, across)), own);
     return tn_compute_node(c, "rotary embedding", &d);
 }

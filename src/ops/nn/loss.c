@@ -1,9 +1,10 @@
+/* The negative log likelihood loss. */
 #include "ops/nn/statistics.h"
 
 #include "ops/core/operands.h"
 
-/* Each label's weight, times its entry of `logs` if there is that. */
-static tn_node *weighed(tn_ctx *c, const tn_loss *loss, tn_node *logs, tn_dtype dtype, tn_expr *classes) {
+/* Returns each label's weight. If `logs` is not NULL, that is multiplied by the label's negated log probability. */
+static tn_node *weighted_terms(tn_ctx *c, const tn_loss *loss, tn_node *logs, tn_dtype dtype, tn_expr *classes) {
     tn_compute d = tn_begin_compute(c, loss->labels->shape);
     tn_expr *given = tn_read(c, loss->labels, d.at), *label = tn_cast(c, TN_INDEX, given);
     tn_expr *value = loss->weights ? tn_read(c, loss->weights, TN_EXPRS(c, label)) : tn_number(c, dtype, 1);
@@ -31,9 +32,9 @@ tn_node *tn_label_loss(tn_ctx *c, tn_node *logs, tn_loss loss) {
     loss.labels = tn_cast_node(c, TN_I64, loss.labels);
     if (loss.weights)
         loss.weights = tn_as_reals(c, tn_conform(c, loss.weights, TN_EXPRS(c, classes), "its weights"), "its weights");
-    tn_node *result = weighed(c, &loss, wide, wide->dtype, classes);
+    tn_node *result = weighted_terms(c, &loss, wide, wide->dtype, classes);
     if (loss.total != TN_LOSS_EACH) result = sum_of(c, result);
     if (loss.total == TN_LOSS_MEAN)
-        result = tn_map2(c, TN_DIV, result, sum_of(c, weighed(c, &loss, NULL, wide->dtype, classes)));
+        result = tn_map2(c, TN_DIV, result, sum_of(c, weighted_terms(c, &loss, NULL, wide->dtype, classes)));
     return tn_cast_node(c, logs->dtype, result);
 }

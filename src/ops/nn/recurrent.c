@@ -1,4 +1,5 @@
-/* The input's share of every step is one product, made before the loop, as is everything else that no step changes. */
+/* Lowers a recurrent layer to a Loop. The inputs of all time steps are projected by one matmul before the loop, and
+ * everything else that is loop-invariant is also computed there. */
 #include "ops/nn/recurrent.h"
 
 #include <math.h>
@@ -10,12 +11,12 @@ enum { LSTM_INPUT, LSTM_OUTPUT, LSTM_FORGET, LSTM_CANDIDATE };
 enum { GRU_UPDATE, GRU_RESET, GRU_CANDIDATE };
 
 typedef struct {
-    tn_recurrence layer;        /* checked, and in the wide type */
-    tn_expr *size;              /* of a state */
+    tn_recurrence layer;        /* with its operands checked, and cast to the wide type */
+    tn_expr *size;              /* the hidden size */
     tn_node *projected;         /* [steps, batch, gates * size], with the biases */
     tn_node *weights;           /* [size, gates * size] */
-    tn_node *candidate_weights; /* a GRU's, if they cannot be multiplied with the others */
-    tn_node *candidate_bias;    /* a GRU's, if it cannot be added with the others */
+    tn_node *candidate_weights; /* set if a GRU's candidate needs a matmul of its own */
+    tn_node *candidate_bias;    /* set if a GRU's candidate bias must be added before the reset gate */
     tn_node *peepholes[LSTM_CANDIDATE];
 } plan;
 
@@ -39,33 +40,35 @@ static tn_node *activated(tn_ctx *c, const plan *p, int which, tn_node *x) {
 }
 
 static tn_node *lstm_gate(tn_ctx *c, const plan *p, tn_node *sums, int gate, tn_node *memory) {
-    tn_node *peeped = p->peepholes[gate] ? times(c, memory, p->peepholes[gate]) : NULL;
-    return activated(c, p, ON_GATES, plus(c, gate_of(c, p, sums, gate), peeped));
+    tn_node *peephole = p->peepholes[gate] ? times(c, memory, p->peepholes[gate]) : NULL;
+    return activated(c, p, ON_GATES, plus(c, gate_of(c, p, sums, gate), peephole));
 }
 
 static tn_nodes step_lstm(tn_ctx *c, const plan *p, tn_node *input, tn_node *hidden, tn_node *memory) {
     tn_node *sums = plus(c, tn_matmul(c, hidden, p->weights), input);
-    tn_node *admit = lstm_gate(c, p, sums, LSTM_INPUT, memory);
-    tn_node *keep = p->layer.couples_gates ? one_minus(c, admit) : lstm_gate(c, p, sums, LSTM_FORGET, memory);
+    tn_node *input_gate = lstm_gate(c, p, sums, LSTM_INPUT, memory);
+    tn_node *forget_gate =
+        p->layer.couples_gates ? one_minus(c, input_gate) : lstm_gate(c, p, sums, LSTM_FORGET, memory);
     tn_node *candidate = activated(c, p, ON_CANDIDATE, gate_of(c, p, sums, LSTM_CANDIDATE));
-    tn_node *kept = times(c, keep, memory);
-    memory = plus(c, kept, times(c, admit, candidate));
-    tn_node *show = lstm_gate(c, p, sums, LSTM_OUTPUT, memory);
-    return TN_NODES(c, times(c, show, activated(c, p, ON_MEMORY, memory)), memory);
+    tn_node *kept = times(c, forget_gate, memory);
+    memory = plus(c, kept, times(c, input_gate, candidate));
+    tn_node *output_gate = lstm_gate(c, p, sums, LSTM_OUTPUT, memory);
+    return TN_NODES(c, times(c, output_gate, activated(c, p, ON_MEMORY, memory)), memory);
 }
 
-static tn_node *gru_gate(tn_ctx *c, const plan *p, tn_node *input, tn_node *product, int gate) {
-    tn_node *share = gate_of(c, p, product, gate);
+static tn_node *gru_gate(tn_ctx *c, const plan *p, tn_node *input, tn_node *recurrent, int gate) {
+    tn_node *share = gate_of(c, p, recurrent, gate);
     return activated(c, p, ON_GATES, plus(c, share, gate_of(c, p, input, gate)));
 }
 
 static tn_node *step_gru(tn_ctx *c, const plan *p, tn_node *input, tn_node *hidden) {
-    tn_node *product = tn_matmul(c, hidden, p->weights);
-    tn_node *update = gru_gate(c, p, input, product, GRU_UPDATE), *reset = gru_gate(c, p, input, product, GRU_RESET);
-    tn_node *recalled = p->layer.resets_product
-                            ? times(c, reset, plus(c, gate_of(c, p, product, GRU_CANDIDATE), p->candidate_bias))
-                            : tn_matmul(c, times(c, reset, hidden), p->candidate_weights);
-    tn_node *candidate = activated(c, p, ON_CANDIDATE, plus(c, recalled, gate_of(c, p, input, GRU_CANDIDATE)));
+    tn_node *recurrent = tn_matmul(c, hidden, p->weights);
+    tn_node *update = gru_gate(c, p, input, recurrent, GRU_UPDATE),
+            *reset = gru_gate(c, p, input, recurrent, GRU_RESET);
+    tn_node *from_state = p->layer.resets_product
+                              ? times(c, reset, plus(c, gate_of(c, p, recurrent, GRU_CANDIDATE), p->candidate_bias))
+                              : tn_matmul(c, times(c, reset, hidden), p->candidate_weights);
+    tn_node *candidate = activated(c, p, ON_CANDIDATE, plus(c, from_state, gate_of(c, p, input, GRU_CANDIDATE)));
     tn_node *fresh = times(c, one_minus(c, update), candidate);
     return plus(c, fresh, times(c, update, hidden));
 }
@@ -77,14 +80,15 @@ static tn_nodes next_states(tn_ctx *c, const plan *p, tn_node *input, tn_nodes s
     return TN_NODES(c, activated(c, p, ON_GATES, plus(c, tn_matmul(c, hidden, p->weights), input)));
 }
 
-static tn_expr *in_direction(tn_ctx *c, const plan *p, tn_expr *turn) {
-    return p->layer.reverse ? tn_sub(c, tn_plus(c, p->projected->shape.v[0], -1), turn) : turn;
+static tn_expr *in_direction(tn_ctx *c, const plan *p, tn_expr *iteration) {
+    return p->layer.reverse ? tn_sub(c, tn_plus(c, p->projected->shape.v[0], -1), iteration) : iteration;
 }
 
-/* In reverse, a short sequence waits with its first states until the step of its last element comes. */
-static tn_nodes take_step(tn_ctx *c, tn_expr *turn, tn_nodes states, void *state) {
+/* Builds the loop's body. In reverse, a short sequence keeps its initial states until the loop reaches its last
+ * element. */
+static tn_nodes take_step(tn_ctx *c, tn_expr *iteration, tn_nodes states, void *state) {
     const plan *p = state;
-    tn_expr *step = in_direction(c, p, turn);
+    tn_expr *step = in_direction(c, p, iteration);
     tn_nodes next = next_states(c, p, tn_slice_at(c, p->projected, 0, step), states);
     tn_node *output = next.v[0];
     if (p->layer.lengths) {

@@ -1,10 +1,10 @@
-/* Recurrent layers, in one direction. */
+/* RNN, GRU and LSTM layers, in one direction. A bidirectional layer is built from two of them. */
 #ifndef TN_OPS_NN_RECURRENT_H
 #define TN_OPS_NN_RECURRENT_H
 
 #include "ops/nn/activation.h"
 
-/* Each value is the cell's number of gates, whose weights are stacked in the order given. */
+/* Each value is also the cell's number of gates. The gates' weights are stacked in the order that is listed. */
 typedef enum {
     TN_CELL_PLAIN = 1,
     TN_CELL_GRU = 3, /* update, reset, candidate */
@@ -25,13 +25,14 @@ typedef struct {
     /* Any of these may be NULL. */
     tn_node *input_bias, *state_bias; /* [gates * hidden] */
     tn_node *peepholes;               /* [3 * hidden], in the gates' order */
-    tn_node *hidden, *memory;         /* [batch, hidden]: the states to start from. Only an LSTM has a memory */
-    tn_node *lengths;                 /* [batch]. Past its length, a sequence's output is zero and its states stay */
+    tn_node *hidden, *memory;         /* [batch, hidden]: the initial states. `memory` is an LSTM's cell state */
+    /* [batch]: past its length, a sequence's output is zero and its states do not change. */
+    tn_node *lengths;
 
-    tn_gate_function functions[3]; /* of the gates, of the candidate, and of an LSTM's memory on its way out */
-    double clip;                   /* bounds what goes into the gates and the candidate. It may be infinite */
+    tn_gate_function functions[3]; /* the activations of the gates, the candidate, and an LSTM's cell output */
+    double clip;                   /* limits the inputs of the gates and the candidate; may be infinite */
     bool reverse;
-    bool resets_product; /* a GRU's reset gate scales the state's product with its weights, and not the state */
+    bool resets_product; /* a GRU's reset gate is applied after the recurrent matmul, and not before it */
     bool couples_gates;  /* an LSTM's forget gate is 1 - its input gate */
 } tn_recurrence;
 
@@ -40,7 +41,7 @@ typedef struct {
     tn_node *hidden, *memory;
 } tn_recurrent_result;
 
-/* A narrow type's states are kept in its wide one. */
+/* With a narrow type, such as float16, the states are kept in its wide type. */
 tn_recurrent_result tn_recur(tn_ctx *c, tn_recurrence layer);
 
 #endif

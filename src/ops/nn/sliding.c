@@ -1,3 +1,4 @@
+/* Padding rules, average pooling, max pool indices and transposed convolution. */
 #include "ops/nn/sliding.h"
 
 #include "ir/print.h"
@@ -9,7 +10,7 @@ tn_expr *tn_covered_size(tn_ctx *c, const tn_window *window, int axis, tn_expr *
     return tn_plus(c, tn_times(c, tn_plus(c, count, -1), window->stride.v[axis]), tn_window_reach(window, axis));
 }
 
-/* How much padding in all lets an axis hold `count` windows. */
+/* Returns the total padding that an axis needs in order to hold `count` windows. */
 static tn_expr *padding_for(tn_ctx *c, const tn_window *window, int axis, tn_expr *size, tn_expr *count) {
     return tn_max(c, tn_sub(c, tn_covered_size(c, window, axis, count), size), tn_index(c, 0));
 }
@@ -29,8 +30,8 @@ tn_window tn_pad_to_same(tn_ctx *c, tn_window window, const tn_node *x, bool odd
 tn_window tn_keep_partial_windows(tn_ctx *c, tn_window window, const tn_node *x) {
     for (int i = 0; i < window.size.len; i++) {
         tn_expr *stride = tn_index(c, window.stride.v[i]), *end = tn_add(c, x->shape.v[i + 2], window.pad_before.v[i]);
-        tn_expr *room = tn_plus(c, tn_add(c, end, window.pad_after.v[i]), -tn_window_reach(&window, i));
-        tn_expr *count = tn_min(c, tn_plus(c, tn_div_up(c, room, stride), 1), tn_div_up(c, end, stride));
+        tn_expr *last_start = tn_plus(c, tn_add(c, end, window.pad_after.v[i]), -tn_window_reach(&window, i));
+        tn_expr *count = tn_min(c, tn_plus(c, tn_div_up(c, last_start, stride), 1), tn_div_up(c, end, stride));
         tn_require(c, tn_le(c, tn_index(c, 0), count),
                    "its window spans {0} elements, but its padded input has only {1}",
                    tn_index(c, tn_window_reach(&window, i)), tn_add(c, end, window.pad_after.v[i]));
@@ -40,7 +41,8 @@ tn_window tn_keep_partial_windows(tn_ctx *c, tn_window window, const tn_node *x)
     return window;
 }
 
-/* One over the number of elements that count, at each spatial position, or as a scalar if that is always the same. */
+/* Returns the reciprocal of an average pool's divisor at each spatial position, or a scalar if it is the same at
+ * all. */
 static tn_node *reciprocal_counts(tn_ctx *c, const tn_node *x, const tn_node *sums, const tn_window *window,
                                   const tn_window *counted) {
     tn_compute d = tn_begin_compute(c, spatial(c, sums->shape));
@@ -83,8 +85,9 @@ tn_node *tn_max_pool_indices(tn_ctx *c, tn_node *x, tn_node *maxima, tn_window w
     return tn_compute_node(c, "max pool indices", &d);
 }
 
-/* What each element of x adds under each tap, with the channels in the order group, tap, output within the group. */
-static tn_node *tap_products(tn_ctx *c, tn_node *x, tn_node *weights, tn_expr *taps, int64_t groups) {
+/* The first half of a transposed convolution: a 1x1 convolution that computes what each input pixel contributes through
+ * each tap. Its output channels are ordered by group, then tap, then output within the group. */
+static tn_node *tap_contributions(tn_ctx *c, tn_node *x, tn_node *weights, tn_expr *taps, int64_t groups) {
     tn_expr *parts = tn_index(c, groups), *channels = weights->shape.v[0], *outputs = weights->shape.v[1];
     tn_same_dim(c, x->shape.v[1], channels, "its input has {0} channels, but its weights are for {1}");
     tn_expr *inputs = tn_group_size(c, channels, groups);
@@ -101,26 +104,27 @@ static tn_node *tap_products(tn_ctx *c, tn_node *x, tn_node *weights, tn_expr *t
 
 tn_node *tn_conv_transpose(tn_ctx *c, tn_node *x, tn_node *weights, tn_window window, int64_t groups, tn_exprs sizes) {
     tn_require_same_type(c, x, weights);
-    tn_exprs taps = tn_exprs_from_ints(c, window.size), turns = {0}, tap = {0}, from = {0};
+    tn_exprs taps = tn_exprs_from_ints(c, window.size), extents = {0}, tap = {0}, from = {0};
     tn_expr *tap_count = tn_element_count(c, taps), *outputs = weights->shape.v[1];
-    tn_node *products = tap_products(c, x, weights, tap_count, groups);
+    tn_node *contributions = tap_contributions(c, x, weights, tap_count, groups);
     tn_compute d =
         tn_begin_compute(c, tn_exprs_join(c, TN_EXPRS(c, x->shape.v[0], tn_times(c, outputs, groups)), sizes));
 
-    /* Without dilation, only every stride-th tap can reach a given output, and the others are not tried. */
+    /* Each output sums the contributions that land on it. Without dilation, only every stride-th tap can, so the
+     * reduction skips the others. */
     for (int i = 0; i < taps.len; i++)
-        TN_PUSH(c, turns, tn_div_up(c, taps.v[i], tn_index(c, window.dilation.v[i] == 1 ? window.stride.v[i] : 1)));
-    tn_exprs turn = tn_reduce_over(c, &d, turns);
+        TN_PUSH(c, extents, tn_div_up(c, taps.v[i], tn_index(c, window.dilation.v[i] == 1 ? window.stride.v[i] : 1)));
+    tn_exprs step = tn_reduce_over(c, &d, extents);
     tn_expr *reaches = tn_bool(c, true);
     for (int i = 0; i < taps.len; i++) {
         tn_expr *stride = tn_index(c, window.stride.v[i]), *place = tn_add(c, d.at.v[i + 2], window.pad_before.v[i]);
         if (window.dilation.v[i] == 1) {
-            TN_PUSH(c, tap, tn_add(c, tn_mod(c, place, stride), tn_mul(c, turn.v[i], stride)));
-            TN_PUSH(c, from, tn_sub(c, tn_floor_div(c, place, stride), turn.v[i]));
+            TN_PUSH(c, tap, tn_add(c, tn_mod(c, place, stride), tn_mul(c, step.v[i], stride)));
+            TN_PUSH(c, from, tn_sub(c, tn_floor_div(c, place, stride), step.v[i]));
             reaches = tn_and(c, reaches, tn_lt(c, tap.v[i], taps.v[i]));
         } else {
-            tn_expr *start = tn_sub(c, place, tn_times(c, turn.v[i], window.dilation.v[i]));
-            TN_PUSH(c, tap, turn.v[i]);
+            tn_expr *start = tn_sub(c, place, tn_times(c, step.v[i], window.dilation.v[i]));
+            TN_PUSH(c, tap, step.v[i]);
             TN_PUSH(c, from, tn_floor_div(c, start, stride));
             reaches = tn_and(c, reaches, tn_eq(c, tn_mod(c, start, stride), tn_index(c, 0)));
         }
@@ -128,10 +132,10 @@ tn_node *tn_conv_transpose(tn_ctx *c, tn_node *x, tn_node *weights, tn_window wi
     tn_exprs parts = TN_EXPRS(c, tn_index(c, groups), tap_count, outputs);
     tn_exprs output = tn_unflatten(c, TN_EXPRS(c, parts.v[0], outputs), d.at.v[1]);
     tn_expr *channel = tn_flat_index(c, parts, TN_EXPRS(c, output.v[0], tn_flat_index(c, taps, tap), output.v[1]));
-    tn_expr *product = tn_read(c, products, tn_exprs_join(c, TN_EXPRS(c, d.at.v[0], channel), from));
+    tn_expr *contribution = tn_read(c, contributions, tn_exprs_join(c, TN_EXPRS(c, d.at.v[0], channel), from));
     reaches = tn_and(c, reaches, tn_is_inside(c, spatial(c, x->shape), from));
-    tn_expr *sum = tn_when(c, reaches, product, tn_int(c, product->dtype, 0));
-    if (!tn_is_int(tn_element_count(c, turns), 1)) sum = tn_add_reduction(c, &d, TN_ADD, sum);
+    tn_expr *sum = tn_when(c, reaches, contribution, tn_int(c, contribution->dtype, 0));
+    if (!tn_is_int(tn_element_count(c, extents), 1)) sum = tn_add_reduction(c, &d, TN_ADD, sum);
     else tn_reduce_over(c, &d, (tn_exprs){0});
     d.value = tn_cast(c, x->dtype, sum);
     return tn_compute_node(c, "transposed conv", &d);

@@ -1,3 +1,4 @@
+/* ArgMax, log-sum-exp, log-softmax and the normalisations. */
 #include "ops/nn/statistics.h"
 
 #include <math.h>
@@ -24,7 +25,7 @@ tn_node *tn_hardmax(tn_ctx *c, tn_node *x, int axis) {
     return tn_compute_node(c, "hardmax", &d);
 }
 
-/* What to take from values whose largest is `top`, so that their exponentials cannot overflow. */
+/* Returns what to subtract from values whose maximum is `top`, so that their exponentials cannot overflow. */
 static tn_expr *safe_shift(tn_ctx *c, tn_expr *top) {
     return tn_select(c, tn_lt(c, tn_unary(c, TN_ABS, top), tn_like(c, top, INFINITY)), top, tn_like(c, top, 0));
 }
@@ -36,8 +37,8 @@ tn_node *tn_log_sum_exp(tn_ctx *c, tn_node *x, tn_ints axes) {
     return tn_map2(c, TN_ADD, tn_map1(c, TN_LOG, sum), shift);
 }
 
-/* The largest element's share of the sum, which is 1, is left out. Otherwise the others would be lost in its rounding,
- * and a confident prediction would have a loss of exactly 0. */
+/* The largest element adds exactly 1 to the sum, so that term is left out and log1p is used. Otherwise the small terms
+ * would be lost to rounding, and a confident prediction would have a loss of exactly 0. */
 tn_node *tn_log_softmax(tn_ctx *c, tn_node *x, tn_ints axes) {
     tn_node *shifted = tn_map2(c, TN_SUB, x, tn_reduce(c, TN_MAX, x, axes));
     tn_exprs shape = x->shape;
@@ -75,7 +76,7 @@ tn_node *tn_normalize_groups(tn_ctx *c, tn_node *x, int64_t groups, double epsil
 }
 
 tn_node *tn_local_response_norm(tn_ctx *c, tn_node *x, int64_t size, double bias, double factor, double power) {
-    int64_t farthest = x->shape.v[1]->hi; /* taps beyond that would all be outside */
+    int64_t farthest = x->shape.v[1]->hi; /* a tap further away is always outside the input */
     int64_t before = tn_imin((size - 1) / 2, farthest), after = tn_imin(size / 2, farthest);
     tn_compute d = tn_begin_compute(c, x->shape);
     tn_expr *tap = tn_reduce_over(c, &d, TN_EXPRS(c, tn_index(c, before + 1 + after))).v[0];

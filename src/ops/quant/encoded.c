@@ -1,21 +1,23 @@
+/* Recognises the nodes that decode a weight from its stored encoding. */
 #include "ops/quant/encoded.h"
 
 #include "ir/expr/walk.h"
 
 enum {
-    SMALL = 1024, /* elements. Decoding so few on every run would cost more than their bytes are worth */
+    /* Decoding a tensor of at most this many elements on every run would cost more than the memory that it saves. */
+    SMALL = 1024,
     SHORTEST_BLOCK = 8,
-    MAX_NODES = 12 /* in a decoding, which bounds the time that each question takes */
+    MAX_NODES = 12 /* in one decoding; this bounds the time of each query */
 };
 
-/* The constants under a node. */
+/* The constants that a node is computed from. */
 typedef struct {
     int nodes;
     const tn_node *largest;
-    int64_t elements; /* of them all */
+    int64_t elements; /* the total over all of them */
 } sources;
 
-/* Whether each of its elements is one of its input's, at a position that is known when compiling. */
+/* Whether each element of the node is a copy of an input element, whose position is known at compile time. */
 static bool only_moves(tn_ctx *c, const tn_node *n) {
     if (tn_is_rearrangement(n)) return true;
     if (n->op != &tn_op_compute || n->in.len != 1) return false;
@@ -41,7 +43,7 @@ bool tn_is_encoded_weight(tn_ctx *c, const tn_node *n) {
     sources found = {0};
     if (tn_static_count(c, n) <= SMALL || !find_sources(c, n, &found)) return false;
     int64_t values = tn_static_count(c, found.largest), scales = found.elements - values;
-    /* The scales and zero points of blocks, as they are spread over their values. */
+    /* This case is a tensor of per-block scales or zero points, being expanded to the weight's shape. */
     if (n->op == &tn_op_compute && values <= tn_static_count(c, n) / SHORTEST_BLOCK) return true;
     return tn_is_float(n->dtype) && tn_dtypes[found.largest->dtype].bytes < tn_dtypes[n->dtype].bytes &&
            values >= tn_static_count(c, n) && scales <= values / 4;

@@ -8,7 +8,7 @@
 
 #include "ops/ops.h"
 
-/* Whether a node decodes such a weight, or spreads its scales. Small tensors, such as biases, do not count. */
+/* Whether a node decodes such a weight, or broadcasts its block scales. Small tensors, such as biases, do not count. */
 bool tn_is_encoded_weight(tn_ctx *c, const tn_node *n);
 
 #endif

@@ -1,3 +1,4 @@
+/* Fixed-point multipliers, rounding shifts and integer-only requantization. */
 #include "ops/quant/fixed_point.h"
 
 #include <float.h>
@@ -5,7 +6,7 @@
 
 #include "ops/quant/quantize.h"
 
-enum { FRACTION_BITS = 31, DROPPED = 16 /* of those, by a product that is rounded once */ };
+enum { FRACTION_BITS = 31, DROPPED = 16 /* the bits that `rounds_once` drops */ };
 
 tn_multiplier tn_multiplier_of(tn_ctx *c, double real) {
     if (isnan(real)) tn_fail(c, TN_BAD_MODEL, "its scales give a multiplier that is not a number; quantize it again");
@@ -31,7 +32,7 @@ tn_expr *tn_high_product(tn_ctx *c, tn_expr *a, tn_expr *b) {
     return tn_cast(c, a->dtype, shifted(c, TN_SHIFT_RIGHT, product, tn_like(c, product, 15)));
 }
 
-/* Comparing the remainder, where adding a half would be shorter, cannot overflow. */
+/* This compares the remainder. Adding a half before the shift would be shorter, but could overflow. */
 tn_expr *tn_shift_rounding(tn_ctx *c, tn_expr *x, tn_expr *places) {
     if (tn_is_int(places, 0)) return x;
     tn_expr *one = tn_like(c, x, 1), *mask = tn_sub(c, shifted(c, TN_SHIFT_LEFT, one, places), one);
@@ -45,7 +46,8 @@ tn_expr *tn_times_power_of_2(tn_ctx *c, tn_expr *x, int exponent) {
     return tn_to_code(c, tn_times(c, widened(c, x), INT64_C(1) << exponent), tn_all_quantized_values(x->dtype, 0));
 }
 
-/* x * 2^places, of int32 or int64. What would overflow becomes a number of the same sign that is at least 2^30. */
+/* Returns x * 2^places for an int32 or int64. On overflow, the result keeps its sign and has a magnitude of at least
+ * 2^30. */
 static tn_expr *shift_left_saturating(tn_ctx *c, tn_expr *x, tn_expr *places) {
     if (places->hi <= 0) return x;
     int bits = x->dtype == TN_I64 ? 2 * FRACTION_BITS - 1 : FRACTION_BITS;
@@ -64,7 +66,7 @@ static tn_expr *multiply_once_rounded(tn_ctx *c, tn_expr *x, tn_expr *fraction, 
     return shifted(c, TN_SHIFT_RIGHT, tn_add(c, tn_mul(c, x, top), half), places);
 }
 
-/* Only the low 31 bits of an int64 have a product that needs rounding. */
+/* tn_high_product for an int64 x. Only its low 31 bits need rounding; the high part's product is exact. */
 static tn_expr *long_high_product(tn_ctx *c, tn_expr *x, tn_expr *fraction) {
     tn_expr *low = tn_cast(c, TN_I32, tn_and(c, x, tn_like(c, x, INT32_MAX)));
     tn_expr *high = shifted(c, TN_SHIFT_RIGHT, x, tn_like(c, x, FRACTION_BITS));
@@ -102,7 +104,8 @@ tn_expr *tn_to_code(tn_ctx *c, tn_expr *steps, tn_code_range to) {
     return tn_cast(c, to.dtype, tn_plus(c, tn_clamp(c, steps, lowest, highest), to.zero_point));
 }
 
-/* A value for each position along an axis of the first of a map's inputs: a constant if all are equal. */
+/* Returns an operand with one value for each position along an axis of the map's first input. If the values are all
+ * equal it is a constant, and otherwise it is added to the inputs. */
 static tn_expr *along_axis(tn_ctx *c, tn_nodes *in, tn_ints values, int axis) {
     if (tn_ints_all(values, values.v[0])) return tn_int(c, TN_I32, values.v[0]);
     tn_node *list = tn_values(c, TN_I32, TN_EXPRS(c, tn_index(c, values.len)), tn_exprs_from_ints(c, values));
@@ -114,7 +117,7 @@ tn_node *tn_requantize_fixed(tn_ctx *c, tn_node *sums, tn_rescaling by, tn_code_
     tn_ints fractions = {0}, lefts = {0}, rights = {0};
     TN_EACH (multiplier, by.multipliers) {
         TN_PUSH(c, fractions, multiplier.fraction);
-        /* A product that is rounded once has room for that much of the exponent in its final shift to the right. */
+        /* When rounding once, the final right shift can absorb that much of a positive exponent. */
         int64_t left = tn_imax(multiplier.exponent - (by.rounds_once ? FRACTION_BITS - DROPPED : 0), 0);
         TN_PUSH(c, lefts, left);
         TN_PUSH(c, rights, left - multiplier.exponent);

@@ -1,3 +1,4 @@
+/* The built-in number systems, and the encoding and decoding of each kind. */
 #include "ops/quant/numbers.h"
 
 #include "ops/core/cast.h"
@@ -19,8 +20,8 @@ static tn_expr *entry(tn_ctx *c, tn_source table, int64_t first, tn_expr *nth) {
     return tn_at(c, table, TN_EXPRS(c, tn_plus(c, tn_cast(c, TN_INDEX, nth), first)));
 }
 
-/* A binary search with no branch, for the last piece that starts at or below x. */
-static tn_expr *look_up_code(tn_ctx *c, const tn_number_system *system, tn_source table, tn_expr *x) {
+/* A branch-free binary search for the last interval that starts at or below x. */
+static tn_expr *look_up_encoding(tn_ctx *c, const tn_number_system *system, tn_source table, tn_expr *x) {
     tn_expr *bits = tn_bitcast(c, TN_I32, x), *piece = tn_like(c, bits, 0);
     tn_expr *rank = tn_select(c, tn_lt(c, bits, piece), tn_binary(c, TN_XOR, bits, tn_like(c, bits, INT32_MAX)), bits);
     int starts = 1 << system->bits, step = 1;
@@ -36,22 +37,22 @@ tn_expr *tn_encode_number(tn_ctx *c, const tn_number_system *system, tn_source t
     switch (system->kind) {
     case TN_SYSTEM_FLOAT: return (system->bits > 8 ? tn_cast : tn_cast_saturating)(c, system->storage, x);
     case TN_SYSTEM_POSIT: return tn_cast(c, system->storage, tn_encode_posit(c, system->bits, x));
-    default: return tn_cast(c, system->storage, look_up_code(c, system, table, x));
+    default: return tn_cast(c, system->storage, look_up_encoding(c, system, table, x));
     }
 }
 
-static tn_expr *look_up_value(tn_ctx *c, tn_source table, tn_expr *code) {
-    if (code->lanes == 1) return tn_bitcast(c, TN_F32, entry(c, table, 0, code));
+static tn_expr *look_up_value(tn_ctx *c, tn_source table, tn_expr *encoded) {
+    if (encoded->lanes == 1) return tn_bitcast(c, TN_F32, entry(c, table, 0, encoded));
     tn_exprs lanes = {0};
-    for (int i = 0; i < code->lanes; i++) TN_PUSH(c, lanes, look_up_value(c, table, tn_lane(c, code, i)));
+    for (int i = 0; i < encoded->lanes; i++) TN_PUSH(c, lanes, look_up_value(c, table, tn_lane(c, encoded, i)));
     return tn_pack(c, lanes);
 }
 
-tn_expr *tn_decode_number(tn_ctx *c, const tn_number_system *system, tn_source table, tn_expr *code) {
+tn_expr *tn_decode_number(tn_ctx *c, const tn_number_system *system, tn_source table, tn_expr *encoded) {
     switch (system->kind) {
-    case TN_SYSTEM_FLOAT: return tn_cast(c, TN_F32, code);
-    case TN_SYSTEM_POSIT: return tn_decode_posit(c, system->bits, tn_cast(c, TN_I32, code));
-    default: return look_up_value(c, table, code);
+    case TN_SYSTEM_FLOAT: return tn_cast(c, TN_F32, encoded);
+    case TN_SYSTEM_POSIT: return tn_decode_posit(c, system->bits, tn_cast(c, TN_I32, encoded));
+    default: return look_up_value(c, table, encoded);
     }
 }
 
@@ -84,6 +85,6 @@ static tn_node *converted(tn_ctx *c, const tn_number_system *system, tn_node *ta
 }
 
 tn_node *tn_round_to_system(tn_ctx *c, const tn_number_system *system, tn_node *table, tn_node *x) {
-    tn_node *codes = converted(c, system, table, tn_encode_number, tn_cast_node(c, TN_F32, x));
-    return tn_cast_node(c, x->dtype, converted(c, system, table, tn_decode_number, codes));
+    tn_node *encoded = converted(c, system, table, tn_encode_number, tn_cast_node(c, TN_F32, x));
+    return tn_cast_node(c, x->dtype, converted(c, system, table, tn_decode_number, encoded));
 }

@@ -1,5 +1,6 @@
-/* A check in the rounding formula itself would make a whole kernel's epilogue scalar. So the formula lets a value that
- * is too large pass unchanged, and a reduction then looks for any such value in the result. */
+/* Detects overflow when rounding to a number system. A check inside the rounding formula would stop a kernel's whole
+ * epilogue from being vectorized. So the formula passes out-of-range values through unchanged, and a separate reduction
+ * then looks for them in the result. */
 #include "ops/quant/numbers.h"
 
 #include <float.h>
@@ -11,7 +12,8 @@ typedef struct {
 
 static const guard_attrs *attrs_of(const tn_node *n) { return n->attrs; }
 
-/* Models mask a score by adding a number from -10,000 (as BERT does) down to the lowest float. */
+/* Models mask an attention score by adding a large negative number, from -10,000 (in BERT) down to the lowest float.
+ * Anything below this threshold is taken to be a mask. */
 static const double highest_mask = -9000;
 
 tn_number_limits tn_limits_of_system(tn_ctx *c, const tn_number_system *system) {
@@ -23,7 +25,7 @@ tn_number_limits tn_limits_of_system(tn_ctx *c, const tn_number_system *system) 
     return highest > FLT_MAX / 2 ? (tn_number_limits){-INFINITY, INFINITY} : (tn_number_limits){-highest, highest};
 }
 
-/* The check's condition becomes that no element of the input is above 0 */
+/* The input is 1 wherever a value overflowed. This fills in the check's condition: the input's maximum must be 0. */
 static tn_compute define_guard(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
     tn_node *faults = n->in.v[0];

@@ -1,6 +1,8 @@
+/* Packs int8 or int16 values into the int32 words that dot-product instructions take. */
 #include "ops/quant/quantize.h"
 
-/* A group is cut in two or four parts, and a word takes one element of each, so a vector of words takes plain loads. */
+/* A group is split into two or four contiguous parts, and each word takes one element from each part. A vector of words
+ * can then be built from contiguous loads, with no shuffles. */
 static tn_compute define_packed(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
     tn_node *x = n->in.v[0];

@@ -1,3 +1,4 @@
+/* Quantize, dequantize and requantize, with floating-point scales. */
 #include "ops/quant/quantize.h"
 
 #include "ops/core/cast.h"
@@ -6,11 +7,11 @@
 tn_node *tn_per_axis(tn_ctx *c, tn_node *values, const tn_node *x, int64_t axis, const char *noun) {
     if (!values) return NULL;
     if (tn_static_count(c, values) == 1) return tn_reshape(c, values, (tn_exprs){0});
-    bool is_open = tn_rank(values) == 1 && !tn_is_const(values->shape.v[0]);
-    if (is_open && (axis < -tn_rank(x) || axis >= tn_rank(x))) return tn_as_scalar(c, values, noun);
+    bool is_dynamic = tn_rank(values) == 1 && !tn_is_const(values->shape.v[0]);
+    if (is_dynamic && (axis < -tn_rank(x) || axis >= tn_rank(x))) return tn_as_scalar(c, values, noun);
     int along = tn_axis(c, axis, tn_rank(x));
-    /* A list of open length may turn out to hold one value for the whole tensor. */
-    if (is_open) values = tn_stretch(c, values, TN_EXPRS(c, x->shape.v[along]), noun);
+    /* A list whose length is only known at run time may turn out to hold one value for the whole tensor. */
+    if (is_dynamic) values = tn_stretch(c, values, TN_EXPRS(c, x->shape.v[along]), noun);
     return tn_along_axis(c, values, x, along, noun);
 }
 
@@ -23,7 +24,7 @@ tn_node *tn_per_block(tn_ctx *c, tn_node *values, const tn_node *x, int axis, in
     return tn_compute_node(c, "blocks", &d);
 }
 
-/* Adds a node to a map's inputs, and gives its element in a type. A node that is NULL is zero. */
+/* Adds a node to a map's inputs, and returns its element, cast to `dtype`. NULL stands for zero. */
 static tn_expr *take_operand(tn_ctx *c, tn_nodes *in, tn_node *n, tn_dtype dtype) {
     if (!n) return tn_int(c, dtype, 0);
     if (tn_rank(n) == 0 && tn_sole_constant(c, n)) return tn_cast(c, dtype, tn_sole_constant(c, n));
@@ -31,21 +32,21 @@ static tn_expr *take_operand(tn_ctx *c, tn_nodes *in, tn_node *n, tn_dtype dtype
     return tn_cast(c, dtype, tn_operand(c, in->len - 1, n->dtype));
 }
 
-static void check_codes(tn_ctx *c, tn_dtype dtype, const tn_node *zero_point) {
+static void check_quantized_type(tn_ctx *c, tn_dtype dtype, const tn_node *zero_point) {
     if (dtype == TN_BOOL) tn_fail(c, TN_BAD_MODEL, "quantized values cannot be bool");
     if (zero_point && zero_point->dtype != dtype)
         tn_fail(c, TN_BAD_MODEL, "its zero point is %s, but must be %s, like its quantized values",
                 tn_dtypes[zero_point->dtype].name, tn_dtypes[dtype].name);
 }
 
-/* A cast from a float to an integer saturates. */
+/* No clamp is needed for an integer type, since a cast from float to integer saturates. */
 static tn_node *encode(tn_ctx *c, tn_nodes in, tn_expr *scaled, tn_node *zero_point, tn_dtype dtype, bool saturate) {
-    check_codes(c, dtype, zero_point);
+    check_quantized_type(c, dtype, zero_point);
     scaled = tn_cast(c, tn_dtypes[scaled->dtype].wide, scaled);
     tn_expr *zero = take_operand(c, &in, zero_point, scaled->dtype);
-    tn_expr *code = tn_add(c, tn_is_float(dtype) ? scaled : tn_unary(c, TN_ROUND, scaled), zero);
+    tn_expr *item = tn_add(c, tn_is_float(dtype) ? scaled : tn_unary(c, TN_ROUND, scaled), zero);
     return tn_map_node(c, in,
-                       tn_is_float(dtype) && saturate ? tn_cast_saturating(c, dtype, code) : tn_cast(c, dtype, code));
+                       tn_is_float(dtype) && saturate ? tn_cast_saturating(c, dtype, item) : tn_cast(c, dtype, item));
 }
 
 tn_node *tn_quantize(tn_ctx *c, tn_node *x, tn_quantization by, tn_dtype dtype, bool saturate) {
@@ -58,22 +59,23 @@ tn_node *tn_quantize(tn_ctx *c, tn_node *x, tn_quantization by, tn_dtype dtype, 
 static tn_node *expand_dequantize(tn_ctx *c, const tn_node *n) {
     tn_dtype real = tn_dtypes[n->dtype].wide;
     tn_nodes in = {0};
-    tn_expr *code = take_operand(c, &in, n->in.v[0], real);
+    tn_expr *item = take_operand(c, &in, n->in.v[0], real);
     tn_expr *zero = take_operand(c, &in, n->in.len > 2 ? n->in.v[2] : NULL, real);
-    tn_expr *value = tn_mul(c, tn_sub(c, code, zero), take_operand(c, &in, n->in.v[1], real));
+    tn_expr *value = tn_mul(c, tn_sub(c, item, zero), take_operand(c, &in, n->in.v[1], real));
     return tn_map_node(c, in, tn_cast(c, n->dtype, value));
 }
 
 const tn_op tn_op_dequantize = {"dequantize", .expand = expand_dequantize};
 
-tn_node *tn_dequantize(tn_ctx *c, tn_node *codes, tn_quantization by, tn_dtype dtype) {
-    check_codes(c, codes->dtype, by.zero_point);
+tn_node *tn_dequantize(tn_ctx *c, tn_node *quantized, tn_quantization by, tn_dtype dtype) {
+    check_quantized_type(c, quantized->dtype, by.zero_point);
     if (!tn_is_float(dtype))
         tn_fail(c, TN_BAD_MODEL, "its result must be floating-point, not %s", tn_dtypes[dtype].name);
-    tn_node n = {&tn_op_dequantize, dtype, codes->shape, TN_NODES(c, codes, by.scale)};
+    tn_node n = {&tn_op_dequantize, dtype, quantized->shape, TN_NODES(c, quantized, by.scale)};
     if (by.zero_point) TN_PUSH(c, n.in, by.zero_point);
     TN_EACH (input, n.in) n.shape = tn_broadcast_shapes(c, n.shape, input->shape);
-    /* A single value may be a limit or a filler, which builders want to know. */
+    /* A single value is expanded at once. It may be a clip bound or a padding value, which builders need as a
+     * constant. */
     return tn_static_count(c, &n) == 1 ? expand_dequantize(c, &n) : tn_add_node(c, n);
 }
 
@@ -92,14 +94,14 @@ tn_quantization tn_fit_quantization(tn_ctx *c, tn_node *x) {
     return (tn_quantization){scale, tn_quantize(c, tn_map1(c, TN_NEG, low), (tn_quantization){scale}, TN_U8, true)};
 }
 
-tn_node *tn_subtract_zero_point(tn_ctx *c, tn_node *codes, tn_node *zero_point) {
-    if (!tn_is_integer(codes->dtype) || tn_dtypes[codes->dtype].bits > 16)
+tn_node *tn_subtract_zero_point(tn_ctx *c, tn_node *quantized, tn_node *zero_point) {
+    if (!tn_is_integer(quantized->dtype) || tn_dtypes[quantized->dtype].bits > 16)
         tn_fail(c, TN_UNSUPPORTED, "its quantized inputs must be integers of up to 16 bits, not %s",
-                tn_dtypes[codes->dtype].name);
-    check_codes(c, codes->dtype, zero_point);
+                tn_dtypes[quantized->dtype].name);
+    check_quantized_type(c, quantized->dtype, zero_point);
     tn_nodes in = {0};
-    tn_expr *code = take_operand(c, &in, codes, TN_I32), *zero = take_operand(c, &in, zero_point, TN_I32);
-    return tn_map_node(c, in, tn_sub(c, code, zero));
+    tn_expr *item = take_operand(c, &in, quantized, TN_I32), *zero = take_operand(c, &in, zero_point, TN_I32);
+    return tn_map_node(c, in, tn_sub(c, item, zero));
 }
 
 tn_node *tn_requantize(tn_ctx *c, tn_node *sums, tn_node *a_scale, tn_node *b_scale, tn_quantization to) {

@@ -1,14 +1,15 @@
+/* OneHot, EyeLike, ReverseSequence, CenterCropPad and Col2Im. */
 #include "ops/shape/shaping.h"
 
 #include "ops/core/operands.h"
 
-tn_node *tn_one_hot(tn_ctx *c, tn_node *picks, tn_expr *depth, int axis, tn_node *off, tn_node *on, bool wraps) {
-    tn_compute d = tn_begin_compute(c, tn_exprs_splice(c, picks->shape, axis, 0, TN_EXPRS(c, depth)));
-    tn_expr *pick = tn_read(c, picks, tn_exprs_splice(c, d.at, axis, 1, (tn_exprs){0}));
-    wraps &= tn_dtypes[pick->dtype].kind != TN_KIND_UNSIGNED;
-    pick = tn_cast(c, TN_I64, pick);
-    tn_expr *is_hot = tn_eq(c, pick, tn_cast(c, TN_I64, d.at.v[axis]));
-    if (wraps) is_hot = tn_or(c, is_hot, tn_eq(c, pick, tn_cast(c, TN_I64, tn_sub(c, d.at.v[axis], depth))));
+tn_node *tn_one_hot(tn_ctx *c, tn_node *indices, tn_expr *depth, int axis, tn_node *off, tn_node *on, bool wraps) {
+    tn_compute d = tn_begin_compute(c, tn_exprs_splice(c, indices->shape, axis, 0, TN_EXPRS(c, depth)));
+    tn_expr *index = tn_read(c, indices, tn_exprs_splice(c, d.at, axis, 1, (tn_exprs){0}));
+    wraps &= tn_dtypes[index->dtype].kind != TN_KIND_UNSIGNED;
+    index = tn_cast(c, TN_I64, index);
+    tn_expr *is_hot = tn_eq(c, index, tn_cast(c, TN_I64, d.at.v[axis]));
+    if (wraps) is_hot = tn_or(c, is_hot, tn_eq(c, index, tn_cast(c, TN_I64, tn_sub(c, d.at.v[axis], depth))));
     d.value = tn_select(c, is_hot, tn_read(c, on, (tn_exprs){0}), tn_read(c, off, (tn_exprs){0}));
     return tn_compute_node(c, "one-hot", &d);
 }

@@ -1,3 +1,4 @@
+/* SpaceToBatch and BatchToSpace, which move the positions within each spatial block into the batch axis, and back. */
 #include "ops/shape/indexing.h"
 
 #include "ir/print.h"

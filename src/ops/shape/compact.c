@@ -1,18 +1,19 @@
+/* The compaction operator, and the builders that use its padded lists of indices. */
 #include "ops/shape/compact.h"
 
 #include "ops/core/operands.h"
 #include "ops/shape/scatter.h"
 
-/* Every position is written, and kept by counting it, so that there is no branch to mispredict. */
+/* Every index is stored, but the count only advances for those that are kept. So there is no branch to mispredict. */
 static void emit_compact(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
     int last = tn_rank(n) - 1;
     tn_exprs list = tn_parallel_for(c, "list", tn_exprs_slice(c, n->shape, 0, last));
-    tn_expr *count = tn_variable(c, "count", tn_index(c, 0)), *room = n->shape.v[last];
-    tn_expr *item = tn_for(c, "item", room), *is_kept = tn_at(c, in[0], tn_exprs_join(c, list, TN_EXPRS(c, item)));
+    tn_expr *count = tn_variable(c, "count", tn_index(c, 0)), *slots = n->shape.v[last];
+    tn_expr *item = tn_for(c, "item", slots), *is_kept = tn_at(c, in[0], tn_exprs_join(c, list, TN_EXPRS(c, item)));
     tn_put(c, out, tn_exprs_join(c, list, TN_EXPRS(c, count)), tn_cast(c, TN_I64, item));
     tn_assign(c, count, tn_add(c, count, tn_cast(c, TN_INDEX, tn_cast(c, TN_BOOL, is_kept))));
     tn_end(c);
-    tn_expr *spare = tn_add(c, count, tn_for(c, "spare", tn_sub(c, room, count)));
+    tn_expr *spare = tn_add(c, count, tn_for(c, "spare", tn_sub(c, slots, count)));
     tn_put(c, out, tn_exprs_join(c, list, TN_EXPRS(c, spare)), tn_int(c, TN_I64, -1));
     tn_end_nest(c, last + 1);
 }
@@ -38,7 +39,7 @@ tn_node *tn_take_picks(tn_ctx *c, tn_node *x, tn_node *picks, double filler) {
     return tn_compute_node(c, "take picks", &d);
 }
 
-/* The empty slots all mark one more item, which is then cut off. */
+/* The unused slots hold -1, so they all mark an extra item at the end, which is then sliced off. */
 tn_node *tn_mark_picks(tn_ctx *c, tn_node *picks, tn_expr *items) {
     int axis = tn_rank(picks) - 1;
     tn_node *none = tn_filled(c, TN_BOOL, tn_exprs_with(c, picks->shape, axis, tn_plus(c, items, 1)), false);

@@ -1,8 +1,8 @@
-/* Cutting a tensor into parts, and repeating them. */
+/* Slicing, splitting, reversing, tiling, and padding with a tensor's own elements. */
 #include "ops/core/operands.h"
 #include "ops/shape/shaping.h"
 
-/* A limit from tn_limits_of, counted from the start and kept from lo to hi. */
+/* Converts a slice bound from tn_limits_of, which may count from the end, to a position, clamped to [lo, hi]. */
 static tn_expr *position_of(tn_ctx *c, tn_expr *limit, tn_expr *size, tn_expr *lo, tn_expr *hi) {
     if (tn_is_int(limit, TN_MAX_DIM)) return hi;
     if (tn_is_int(limit, -TN_MAX_DIM)) return tn_min(c, lo, hi);
@@ -10,9 +10,9 @@ static tn_expr *position_of(tn_ctx *c, tn_expr *limit, tn_expr *size, tn_expr *l
 }
 
 tn_expr *tn_count_steps(tn_ctx *c, tn_expr *start, tn_expr *end, tn_expr *step) {
-    tn_expr *zero = tn_index(c, 0), *pace = tn_max(c, tn_max(c, step, tn_times(c, step, -1)), tn_index(c, 1));
+    tn_expr *zero = tn_index(c, 0), *magnitude = tn_max(c, tn_max(c, step, tn_times(c, step, -1)), tn_index(c, 1));
     tn_expr *length = tn_select(c, tn_lt(c, step, zero), tn_sub(c, start, end), tn_sub(c, end, start));
-    return tn_div_up(c, tn_max(c, length, zero), pace);
+    return tn_div_up(c, tn_max(c, length, zero), magnitude);
 }
 
 tn_node *tn_slice_ranges(tn_ctx *c, tn_node *x, tn_ints axes, tn_exprs starts, tn_exprs ends, tn_exprs steps) {
@@ -90,8 +90,8 @@ tn_node *tn_repeat(tn_ctx *c, tn_node *x, int axis, tn_expr *times) {
     return tn_compute_node(c, "repeat", &d);
 }
 
-/* Where a position that may be outside an axis reads. */
-static tn_expr *fold_back(tn_ctx *c, tn_expr *position, tn_expr *size, tn_pad_mode mode) {
+/* Maps a position that may be outside an axis to the position that it reads from. */
+static tn_expr *padding_source(tn_ctx *c, tn_expr *position, tn_expr *size, tn_pad_mode mode) {
     tn_expr *last = tn_plus(c, size, -1), *one = tn_index(c, 1), *period = tn_max(c, tn_times(c, last, 2), one);
     if (mode == TN_PAD_EDGE) return tn_clamp(c, position, tn_index(c, 0), last);
     if (mode == TN_PAD_WRAP) return tn_mod(c, position, tn_max(c, size, one));
@@ -116,7 +116,7 @@ tn_node *tn_pad_from_self(tn_ctx *c, tn_node *x, tn_exprs before, tn_exprs after
     tn_compute d = tn_begin_compute(c, shape);
     for (int i = 0; i < tn_rank(x); i++) {
         tn_expr *position = tn_sub(c, d.at.v[i], tn_max(c, before.v[i], zero));
-        if (shape.v[i] != kept.v[i]) position = fold_back(c, position, kept.v[i], mode);
+        if (shape.v[i] != kept.v[i]) position = padding_source(c, position, kept.v[i], mode);
         TN_PUSH(c, from, tn_sub(c, position, tn_min(c, before.v[i], zero)));
     }
     d.value = tn_read(c, x, from);

@@ -1,3 +1,4 @@
+/* TensorFlow's Slice, MirrorPad, batched Gather, Bucketize and segment reductions. */
 #include "ops/shape/indexing.h"
 
 #include "ir/print.h"
@@ -11,7 +12,7 @@ static tn_exprs for_each_axis(tn_ctx *c, const tn_node *x, tn_node *list, int64_
     return values;
 }
 
-/* -1 stands for the rest. */
+/* A size of -1 stands for the rest of the axis. */
 static tn_expr *size_or_rest(tn_ctx *c, tn_expr *size, tn_expr *rest) {
     tn_expr *zero = tn_index(c, 0);
     return tn_max(c, tn_select(c, tn_lt(c, size, zero), rest, size), zero);
@@ -66,19 +67,19 @@ tn_node *tn_mirror_pad(tn_ctx *c, tn_node *x, tn_margins margins, bool repeats_e
     return tn_compute_node(c, "pad", &d);
 }
 
-tn_node *tn_gather_batches(tn_ctx *c, tn_node *data, tn_node *picks, int axis, int batch_axes) {
-    if (batch_axes < 0) batch_axes += tn_rank(picks);
-    if (batch_axes == 0) return tn_gather(c, data, picks, axis);
+tn_node *tn_gather_batches(tn_ctx *c, tn_node *data, tn_node *indices, int axis, int batch_axes) {
+    if (batch_axes < 0) batch_axes += tn_rank(indices);
+    if (batch_axes == 0) return tn_gather(c, data, indices, axis);
     if (batch_axes > axis) tn_fail(c, TN_BAD_MODEL, "its axis %d is one of its %d batch axes", axis, batch_axes);
     for (int i = 0; i < batch_axes; i++)
-        tn_same_dim(c, picks->shape.v[i], data->shape.v[i], "its indices have a batch size of {0}, but its data {1}");
-    tn_exprs own = tn_exprs_slice(c, picks->shape, batch_axes, tn_rank(picks));
+        tn_same_dim(c, indices->shape.v[i], data->shape.v[i], "its indices have a batch size of {0}, but its data {1}");
+    tn_exprs own = tn_exprs_slice(c, indices->shape, batch_axes, tn_rank(indices));
     tn_compute d = tn_begin_compute(c, tn_exprs_splice(c, data->shape, axis, 1, own));
     tn_exprs batch = tn_exprs_slice(c, d.at, 0, batch_axes);
     tn_expr *size = data->shape.v[axis];
-    tn_expr *pick = tn_read(c, picks, tn_exprs_join(c, batch, tn_exprs_slice(c, d.at, axis, axis + own.len)));
-    tn_exprs from = tn_exprs_splice(c, d.at, axis, own.len, TN_EXPRS(c, tn_from_end(c, pick, size)));
-    d.value = tn_check_index(c, tn_read(c, data, from), pick, size);
+    tn_expr *index = tn_read(c, indices, tn_exprs_join(c, batch, tn_exprs_slice(c, d.at, axis, axis + own.len)));
+    tn_exprs from = tn_exprs_splice(c, d.at, axis, own.len, TN_EXPRS(c, tn_from_end(c, index, size)));
+    d.value = tn_check_index(c, tn_read(c, data, from), index, size);
     return tn_compute_node(c, "gather", &d);
 }
 
@@ -116,7 +117,7 @@ static tn_node *empty_segment(tn_ctx *c, tn_dtype dtype, tn_scatter_mode mode) {
     return tn_scalar_of(c, dtype, tn_const(c, dtype, mode == TN_SCATTER_MAX ? tn_lowest(dtype) : tn_highest(dtype)));
 }
 
-/* What is dropped goes to one more segment, which is then cut off. */
+/* Slices with a negative label go to an extra segment at the end, which is then sliced off. */
 tn_node *tn_total_segments(tn_ctx *c, tn_node *x, tn_node *labels, tn_expr *count, tn_scatter_mode mode) {
     if (!tn_is_integer(labels->dtype))
         tn_fail(c, TN_BAD_MODEL, "its segments must be integers, not %s", tn_dtypes[labels->dtype].name);
@@ -132,13 +133,14 @@ tn_node *tn_total_segments(tn_ctx *c, tn_node *x, tn_node *labels, tn_expr *coun
 
 tn_node *tn_not_negative(tn_ctx *c, tn_node *indices) {
     if (!tn_is_signed(indices->dtype)) return indices;
-    tn_expr *pick = tn_operand(c, 0, indices->dtype);
-    tn_expr *valid = tn_check(c, pick, tn_le(c, tn_like(c, pick, 0), pick), "index {0} is negative",
-                              tn_cast(c, TN_INDEX, pick), NULL);
+    tn_expr *index = tn_operand(c, 0, indices->dtype);
+    tn_expr *valid = tn_check(c, index, tn_le(c, tn_like(c, index, 0), index), "index {0} is negative",
+                              tn_cast(c, TN_INDEX, index), NULL);
     return tn_map_node(c, TN_NODES(c, indices), valid);
 }
 
-/* A divisor that is made of sizes is checked apart, so that the quotient is still known in terms of them. */
+/* A divisor that is computed from shapes gets a separate assertion, so that the quotient stays a symbolic
+ * expression. */
 tn_node *tn_checked_divisor(tn_ctx *c, tn_node *divisor) {
     if (!tn_is_integer(divisor->dtype)) return divisor;
     static const char what[] = "it divides an integer by zero";

@@ -1,3 +1,4 @@
+/* Concatenation in which an empty part may have any sizes on the other axes. */
 #include "ops/shape/shaping.h"
 
 #include "ops/core/operands.h"
@@ -17,9 +18,10 @@ tn_node *tn_conform_unless_empty(tn_ctx *c, tn_node *part, int axis, tn_exprs sh
     return tn_compute_node(c, "reshape", &d);
 }
 
-/* The result's size on another axis, which is that of the first part that is not empty. A choice between sizes burdens
- * every later shape, so a constant is taken even from a part that may be empty. So is a formula, if all the parts have
- * one: a placeholder comes from an input, a constant or a loop, and its sizes are not computed. */
+/* Returns the result's size on the axis `other`, which is that of the first non-empty part. If emptiness is only known
+ * at run time, that is a select, which would complicate every later shape. So two cases avoid it. A positive constant
+ * size is used even if its part may be empty. And if every part's size is a computed expression, the oldest is used: an
+ * empty placeholder comes from an input, a constant or a loop, so its sizes are never computed. */
 static tn_expr *joined_size(tn_ctx *c, tn_nodes parts, int axis, int other) {
     TN_EACH (part, parts)
         if (tn_is_const(part->shape.v[other]) && part->shape.v[other]->lo > 0) return part->shape.v[other];
@@ -42,7 +44,7 @@ static tn_expr *joined_size(tn_ctx *c, tn_nodes parts, int axis, int other) {
     return size;
 }
 
-/* Whether two parts differ in rank or in a fixed size, which is a mistake that tn_concat has the words for. */
+/* Whether two parts differ in rank or in a static size. That is an error, which is left to tn_concat to report. */
 static bool clash(tn_nodes parts, int axis) {
     TN_EACH (part, parts)
         if (tn_rank(part) != tn_rank(parts.v[0])) return true;
@@ -59,7 +61,7 @@ static bool clash(tn_nodes parts, int axis) {
 }
 
 tn_node *tn_concat_skipping_empty(tn_ctx *c, tn_nodes parts, int axis) {
-    enum { MAX_CHOICES = 16 }; /* among more parts, choosing each size would make formulas too deep */
+    enum { MAX_CHOICES = 16 }; /* selecting among more parts would make the size expressions too deep */
     tn_nodes kept = {0}, fitted = {0};
     TN_EACH (part, parts) {
         tn_require_same_type(c, parts.v[0], part);

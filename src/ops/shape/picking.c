@@ -1,42 +1,43 @@
-/* Picking elements by position, and making them from their positions. */
+/* GatherElements, GatherND, Trilu and Range. */
 #include "ir/print.h"
 #include "ops/core/operands.h"
 
-void tn_check_element_picks(tn_ctx *c, const tn_node *data, const tn_node *picks, int axis) {
-    if (tn_rank(picks) != tn_rank(data))
-        tn_fail(c, TN_BAD_MODEL, "its indices %s must have as many axes as its data %s", tn_shape_text(c, picks->shape),
-                tn_shape_text(c, data->shape));
+void tn_check_element_picks(tn_ctx *c, const tn_node *data, const tn_node *indices, int axis) {
+    if (tn_rank(indices) != tn_rank(data))
+        tn_fail(c, TN_BAD_MODEL, "its indices %s must have as many axes as its data %s",
+                tn_shape_text(c, indices->shape), tn_shape_text(c, data->shape));
     for (int i = 0; i < tn_rank(data); i++)
         if (i != axis)
-            tn_require(c, tn_le(c, picks->shape.v[i], data->shape.v[i]),
-                       "its indices have size {0} on an axis where its data has only {1}", picks->shape.v[i],
+            tn_require(c, tn_le(c, indices->shape.v[i], data->shape.v[i]),
+                       "its indices have size {0} on an axis where its data has only {1}", indices->shape.v[i],
                        data->shape.v[i]);
 }
 
-tn_node *tn_gather_elements(tn_ctx *c, tn_node *data, tn_node *picks, int axis) {
-    tn_check_element_picks(c, data, picks, axis);
-    tn_compute d = tn_begin_compute(c, picks->shape);
-    tn_expr *pick = tn_read(c, picks, d.at), *size = data->shape.v[axis];
-    d.value = tn_check_index(c, tn_read(c, data, tn_exprs_with(c, d.at, axis, tn_from_end(c, pick, size))), pick, size);
+tn_node *tn_gather_elements(tn_ctx *c, tn_node *data, tn_node *indices, int axis) {
+    tn_check_element_picks(c, data, indices, axis);
+    tn_compute d = tn_begin_compute(c, indices->shape);
+    tn_expr *index = tn_read(c, indices, d.at), *size = data->shape.v[axis];
+    d.value =
+        tn_check_index(c, tn_read(c, data, tn_exprs_with(c, d.at, axis, tn_from_end(c, index, size))), index, size);
     return tn_compute_node(c, "gather elements", &d);
 }
 
-tn_node *tn_gather_nd(tn_ctx *c, tn_node *data, tn_node *picks, int batch_axes) {
-    int outer = tn_rank(picks) - 1;
-    if (outer >= 0 && !tn_is_const(picks->shape.v[outer]))
+tn_node *tn_gather_nd(tn_ctx *c, tn_node *data, tn_node *indices, int batch_axes) {
+    int outer = tn_rank(indices) - 1;
+    if (outer >= 0 && !tn_is_const(indices->shape.v[outer]))
         tn_fail(c, TN_UNSUPPORTED, "its indices %s must have a fixed last size; pin the inputs' shapes with --shape",
-                tn_shape_text(c, picks->shape));
-    if (batch_axes > outer || picks->shape.v[outer]->value.i > tn_rank(data) - batch_axes)
+                tn_shape_text(c, indices->shape));
+    if (batch_axes > outer || indices->shape.v[outer]->value.i > tn_rank(data) - batch_axes)
         tn_fail(c, TN_BAD_MODEL, "its indices %s do not fit its data %s, with %d batch axes",
-                tn_shape_text(c, picks->shape), tn_shape_text(c, data->shape), batch_axes);
-    int depth = (int)picks->shape.v[outer]->value.i;
+                tn_shape_text(c, indices->shape), tn_shape_text(c, data->shape), batch_axes);
+    int depth = (int)indices->shape.v[outer]->value.i;
     for (int i = 0; i < batch_axes; i++)
-        tn_same_dim(c, picks->shape.v[i], data->shape.v[i], "its indices have a batch size of {0}, but its data {1}");
+        tn_same_dim(c, indices->shape.v[i], data->shape.v[i], "its indices have a batch size of {0}, but its data {1}");
     tn_exprs inner = tn_exprs_slice(c, data->shape, batch_axes + depth, tn_rank(data));
-    tn_compute d = tn_begin_compute(c, tn_exprs_splice(c, picks->shape, outer, 1, inner));
+    tn_compute d = tn_begin_compute(c, tn_exprs_splice(c, indices->shape, outer, 1, inner));
     tn_exprs row = tn_exprs_slice(c, d.at, 0, outer), given = {0}, from = tn_exprs_slice(c, d.at, 0, batch_axes);
     for (int i = 0; i < depth; i++) {
-        TN_PUSH(c, given, tn_read(c, picks, tn_exprs_join(c, row, TN_EXPRS(c, tn_index(c, i)))));
+        TN_PUSH(c, given, tn_read(c, indices, tn_exprs_join(c, row, TN_EXPRS(c, tn_index(c, i)))));
         TN_PUSH(c, from, tn_from_end(c, given.v[i], data->shape.v[batch_axes + i]));
     }
     d.value = tn_read(c, data, tn_exprs_join(c, from, tn_exprs_slice(c, d.at, outer, d.at.len)));
@@ -53,7 +54,8 @@ tn_node *tn_triangle(tn_ctx *c, tn_node *x, tn_node *diagonal, bool keeps_upper)
     return tn_compute_node(c, "triangle", &d);
 }
 
-/* Sizes cannot overflow, and a check would hide that the result is made of them. */
+/* Returns limit - start, with an overflow check. Symbolic sizes get no check: they cannot overflow, and a check would
+ * stop the result from being a symbolic expression. */
 static tn_expr *distance(tn_ctx *c, tn_expr *start, tn_expr *limit) {
     tn_expr *span = tn_sub(c, limit, start), *zero = tn_like(c, span, 0);
     if (span->has & TN_HAS_SYMBOL) return span;

@@ -1,3 +1,4 @@
+/* The operations on sequences of run-time length: construct, split, index, insert, erase and concatenate. */
 #include "ops/shape/ragged.h"
 
 #include "ops/core/operands.h"
@@ -15,7 +16,7 @@ static tn_node *flat_data(tn_ctx *c, tn_node *x) {
 
 static tn_exprs table_shape(tn_ctx *c, tn_expr *length, int rank) { return TN_EXPRS(c, length, tn_index(c, 1 + rank)); }
 
-/* `row` has a formula for each column, in terms of d's first position. */
+/* Builds a table from one formula for each column. The formulas are in terms of the row index, d.at.v[0]. */
 static tn_node *table_of_formulas(tn_ctx *c, tn_compute d, tn_exprs row) {
     d.value = tn_cast(c, TN_I64, row.v[0]);
     for (int i = 1; i < row.len; i++)
@@ -33,7 +34,7 @@ static tn_exprs common_sizes(tn_ctx *c, tn_exprs a, tn_exprs b) {
     return shape;
 }
 
-/* Whether the items are in order, and agree on every size from that axis on. */
+/* Whether the items are dense, and all have the same sizes from this axis on. */
 static bool is_regular_from(const tn_ragged *r, int axis) {
     for (int i = axis; i < r->shape.len; i++)
         if (!r->shape.v[i]) return false;
@@ -106,7 +107,7 @@ tn_ragged tn_ragged_split(tn_ctx *c, tn_node *x, int axis, tn_node *sizes) {
     tn_exprs row = tn_exprs_join(c, TN_EXPRS(c, tn_mul(c, tn_read_index(c, s.starts, at), each)),
                                  tn_exprs_with(c, x->shape, axis, tn_read_index(c, sizes, at)));
     tn_ragged r = {flat_data(c, x), table_of_formulas(c, d, row), tn_exprs_with(c, x->shape, axis, NULL), true};
-    /* Parts of an inner axis are interleaved in x, so they are copied out one after another. */
+    /* The parts of an inner axis are interleaved in x, so a loop copies them out one after another. */
     if (!tn_is_int(tn_element_count(c, tn_exprs_slice(c, x->shape, 0, axis)), 1))
         r.data =
             tn_loop_nodes(c, length, NULL, TN_NODES(c, tn_ragged_empty(c, x->dtype, r.shape).data), append_part, &s)
@@ -123,7 +124,7 @@ tn_node *tn_ragged_at(tn_ctx *c, const tn_ragged *r, tn_node *position) {
     return tn_compute_node(c, "item", &d);
 }
 
-/* Counted from the start. It may be from -length to `last`, which is also what NULL stands for. */
+/* Checks that a position is in [-length, last], and returns it counted from the start. NULL stands for `last`. */
 static tn_expr *checked_position(tn_ctx *c, tn_node *position, tn_expr *length, tn_expr *last) {
     tn_expr *given = position ? tn_indices_of(c, position, -TN_MAX_DIM, TN_MAX_DIM, "its position").v[0] : last;
     tn_require(c, tn_and(c, tn_le(c, tn_times(c, length, -1), given), tn_le(c, given, last)),
@@ -152,7 +153,7 @@ tn_ragged tn_ragged_insert(tn_ctx *c, const tn_ragged *r, tn_node *item, tn_node
     return (tn_ragged){longer.data, tn_compute_node(c, "sequence", &d), longer.shape, false};
 }
 
-/* The item's elements stay in the data, and only its row of the table goes. */
+/* Only the item's row of the table is removed. Its elements stay in the data. */
 tn_ragged tn_ragged_erase(tn_ctx *c, const tn_ragged *r, tn_node *position) {
     tn_expr *length = tn_ragged_length(r), *last = tn_plus(c, length, -1);
     tn_expr *place = checked_position(c, position, length, last);
@@ -168,7 +169,8 @@ typedef struct {
     bool adds_axis;
 } joining;
 
-/* An item with the axis to join along first, since that is the one along which a loop appends in place. */
+/* Returns an item with the concatenation axis moved to the front, since a loop can only append in place along axis
+ * 0. */
 static tn_node *piece_at(tn_ctx *c, const joining *j, tn_node *position) {
     tn_node *item = tn_ragged_at(c, j->r, position);
     return j->adds_axis ? tn_unsqueeze(c, item, TN_INTS(c, 0)) : tn_move_axis(c, item, j->axis, 0);
@@ -181,7 +183,7 @@ static tn_nodes append_piece(tn_ctx *c, tn_expr *iteration, tn_nodes carried, vo
 }
 
 static tn_node *join_in_loop(tn_ctx *c, joining j) {
-    /* An empty item may have any other sizes, so those of the longest are the result's. */
+    /* An empty item may have any sizes on its other axes, so the result takes those of the longest item. */
     tn_node *lengths = tn_slice_at(c, j.r->table, 1, tn_index(c, j.adds_axis ? 0 : 1 + j.axis));
     tn_node *longest = tn_reshape(c, tn_arg_extreme(c, TN_MAXIMUM, lengths, 0, false), (tn_exprs){0});
     tn_exprs shape = tn_exprs_with(c, piece_at(c, &j, longest)->shape, 0, tn_index(c, 0));

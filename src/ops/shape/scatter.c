@@ -1,3 +1,4 @@
+/* One sequential scatter operator over flat indices, and the builders that lower each kind of scatter to it. */
 #include "ops/shape/scatter.h"
 
 #include "ir/loop/blocked_sums.h"
@@ -20,7 +21,7 @@ static tn_expr *updated(tn_ctx *c, tn_scatter_mode mode, tn_expr *old, tn_expr *
     }
 }
 
-/* Kahan's summation: what rounding took from an element's last addition goes into its next. */
+/* Kahan summation: the rounding error of an element's last addition is added to its next update. */
 static tn_expr *add_compensated(tn_ctx *c, tn_source errors, tn_exprs at, tn_expr *old, tn_expr *update) {
     update = tn_let(c, "update", tn_add(c, update, tn_at(c, errors, at)));
     tn_expr *sum = tn_let(c, "sum", tn_add(c, old, update));
@@ -30,7 +31,7 @@ static tn_expr *add_compensated(tn_ctx *c, tn_source errors, tn_exprs at, tn_exp
 
 static void emit_scatter(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
     tn_scatter_mode mode = attrs_of(n)->mode;
-    /* All the updates may go to one element. */
+    /* All the updates may go to the same element, so many of them can make a long sum. */
     bool is_long =
         mode == TN_SCATTER_ADD && tn_is_long_reduction(n->dtype, tn_element_count(c, n->in.v[1]->shape), TN_GEMM_BLOCK);
     tn_source errors = is_long ? tn_scratch_tensor(c, n->dtype, n->shape) : (tn_source){0};
@@ -39,18 +40,19 @@ static void emit_scatter(tn_ctx *c, const tn_node *n, const tn_source *in, tn_so
     tn_put(c, out, at, tn_at(c, in[0], at));
     tn_end_nest(c, at.len);
 
-    int rank = tn_rank(n), picked = rank - (tn_rank(n->in.v[2]) - tn_rank(n->in.v[1]));
+    int rank = tn_rank(n), indexed = rank - (tn_rank(n->in.v[2]) - tn_rank(n->in.v[1]));
     tn_exprs which = tn_for_nest(c, "update", n->in.v[1]->shape, false);
     tn_expr *place = tn_let(c, "place", tn_cast(c, TN_INDEX, tn_at(c, in[1], which)));
-    tn_exprs within = tn_for_nest(c, "i", tn_exprs_slice(c, n->shape, picked, rank), true);
-    at = tn_exprs_join(c, tn_unflatten(c, tn_exprs_slice(c, n->shape, 0, picked), place), within);
+    tn_exprs within = tn_for_nest(c, "i", tn_exprs_slice(c, n->shape, indexed, rank), true);
+    at = tn_exprs_join(c, tn_unflatten(c, tn_exprs_slice(c, n->shape, 0, indexed), place), within);
     tn_expr *update = tn_at(c, in[2], tn_exprs_join(c, which, within));
     tn_expr *old = tn_at(c, out, at);
     tn_put(c, out, at, is_long ? add_compensated(c, errors, at, old, update) : updated(c, mode, old, update));
     tn_end_nest(c, which.len + within.len);
 }
 
-/* (data [a, b], places [j], updates [j, b]). A place is a flat position in the axes a, and has been checked. */
+/* Its inputs are data [a, b], places [j] and updates [j, b]. Each place is a flat index into the axes a, and has
+ * already been bounds-checked. */
 static const tn_op op_scatter = {"scatter", .emit = emit_scatter,
                                  .attributes = TN_ATTRIBUTES(scatter_attrs, TN_FIELD(scatter_attrs, mode))};
 
@@ -71,22 +73,22 @@ static tn_node *scatter(tn_ctx *c, tn_node *data, tn_node *places, tn_node *upda
     return tn_cast_node(c, data->dtype, tn_map2(c, total == TN_F64 ? TN_DIV : TN_FLOOR_DIV, sums, counts));
 }
 
-tn_node *tn_scatter_elements(tn_ctx *c, tn_node *data, tn_node *picks, tn_node *updates, int axis,
+tn_node *tn_scatter_elements(tn_ctx *c, tn_node *data, tn_node *indices, tn_node *updates, int axis,
                              tn_scatter_mode mode) {
-    tn_check_element_picks(c, data, picks, axis);
-    updates = tn_conform(c, updates, picks->shape, "its updates");
-    tn_compute d = tn_begin_compute(c, picks->shape);
-    tn_expr *pick = tn_read(c, picks, d.at), *size = data->shape.v[axis];
-    tn_expr *place = tn_flat_index(c, data->shape, tn_exprs_with(c, d.at, axis, tn_from_end(c, pick, size)));
-    d.value = tn_check_index(c, tn_cast(c, TN_I64, place), pick, size);
+    tn_check_element_picks(c, data, indices, axis);
+    updates = tn_conform(c, updates, indices->shape, "its updates");
+    tn_compute d = tn_begin_compute(c, indices->shape);
+    tn_expr *index = tn_read(c, indices, d.at), *size = data->shape.v[axis];
+    tn_expr *place = tn_flat_index(c, data->shape, tn_exprs_with(c, d.at, axis, tn_from_end(c, index, size)));
+    d.value = tn_check_index(c, tn_cast(c, TN_I64, place), index, size);
     return scatter(c, data, tn_compute_node(c, "places", &d), updates, mode);
 }
 
-static tn_node *slice_places(tn_ctx *c, tn_node *picks, tn_exprs sizes) {
-    tn_compute d = tn_begin_compute(c, tn_exprs_slice(c, picks->shape, 0, tn_rank(picks) - 1));
+static tn_node *slice_places(tn_ctx *c, tn_node *indices, tn_exprs sizes) {
+    tn_compute d = tn_begin_compute(c, tn_exprs_slice(c, indices->shape, 0, tn_rank(indices) - 1));
     tn_exprs given = {0}, position = {0};
     for (int i = 0; i < sizes.len; i++) {
-        TN_PUSH(c, given, tn_read(c, picks, tn_exprs_join(c, d.at, TN_EXPRS(c, tn_index(c, i)))));
+        TN_PUSH(c, given, tn_read(c, indices, tn_exprs_join(c, d.at, TN_EXPRS(c, tn_index(c, i)))));
         TN_PUSH(c, position, tn_from_end(c, given.v[i], sizes.v[i]));
     }
     d.value = tn_cast(c, TN_I64, tn_flat_index(c, sizes, position));
@@ -94,22 +96,23 @@ static tn_node *slice_places(tn_ctx *c, tn_node *picks, tn_exprs sizes) {
     return tn_compute_node(c, "places", &d);
 }
 
-/* How many axes each of the picks selects on, which the ranks tell even if the picks' last size is a symbol. */
-static int picked_axes(tn_ctx *c, const tn_node *data, const tn_node *picks, const tn_node *updates) {
-    tn_require_axes(c, picks, 1, "its indices");
-    int picked = tn_rank(picks) - 1 + tn_rank(data) - tn_rank(updates);
-    if (picked < 0 || picked > tn_rank(data))
+/* Returns how many axes each index tuple addresses. The ranks determine this, even if the tuples' length is
+ * symbolic. */
+static int indexed_axes(tn_ctx *c, const tn_node *data, const tn_node *indices, const tn_node *updates) {
+    tn_require_axes(c, indices, 1, "its indices");
+    int indexed = tn_rank(indices) - 1 + tn_rank(data) - tn_rank(updates);
+    if (indexed < 0 || indexed > tn_rank(data))
         tn_fail(c, TN_BAD_MODEL, "its updates have %d axes, which cannot fit data with %d and indices with %d",
-                tn_rank(updates), tn_rank(data), tn_rank(picks));
-    tn_same_dim(c, picks->shape.v[tn_rank(picks) - 1], tn_index(c, picked),
+                tn_rank(updates), tn_rank(data), tn_rank(indices));
+    tn_same_dim(c, indices->shape.v[tn_rank(indices) - 1], tn_index(c, indexed),
                 "each of its indices has {0} parts, but the shape of its updates calls for {1}");
-    return picked;
+    return indexed;
 }
 
-tn_node *tn_scatter_slices(tn_ctx *c, tn_node *data, tn_node *picks, tn_node *updates, tn_scatter_mode mode) {
-    int picked = picked_axes(c, data, picks, updates);
-    tn_node *places = slice_places(c, picks, tn_exprs_slice(c, data->shape, 0, picked));
-    updates = tn_conform(c, updates, tn_exprs_splice(c, data->shape, 0, picked, places->shape), "its updates");
+tn_node *tn_scatter_slices(tn_ctx *c, tn_node *data, tn_node *indices, tn_node *updates, tn_scatter_mode mode) {
+    int indexed = indexed_axes(c, data, indices, updates);
+    tn_node *places = slice_places(c, indices, tn_exprs_slice(c, data->shape, 0, indexed));
+    updates = tn_conform(c, updates, tn_exprs_splice(c, data->shape, 0, indexed, places->shape), "its updates");
     return scatter(c, data, places, updates, mode);
 }
 

@@ -1,10 +1,11 @@
-/* Reshaping. */
+/* Reshape, Flatten, Squeeze, Unsqueeze, Stack, DepthToSpace and SpaceToDepth. */
 #include "ops/shape/shaping.h"
 
 #include "ir/print.h"
 
-/* A size that was computed from other sizes stays as it is, so that shapes stay simple. That it is not a 0 that would
- * copy some other size is left to a check. */
+/* In ONNX's Reshape, a size of 0 copies the input's size. For a size that was computed from other sizes, a select would
+ * complicate every later shape. So such a size is used as it is, with a run-time check that it is not a 0 that should
+ * have been copied. */
 static tn_expr *copy_if_zero(tn_ctx *c, const tn_node *x, int axis, tn_expr *size) {
     tn_expr *zero = tn_index(c, 0), *is_zero = tn_eq(c, size, zero);
     if (axis >= tn_rank(x)) {
@@ -58,7 +59,7 @@ tn_node *tn_squeeze(tn_ctx *c, tn_node *x, tn_ints axes) {
                        tn_index(c, axis), size);
     }
     if (tn_is_static(tn_exprs_pick(c, x->shape, axes))) return tn_reshape(c, x, shape);
-    /* A reshape could not tell that the other axes stay as they are. */
+    /* A removed axis has a symbolic size here, so a reshape would hide the fact that the other axes are unchanged. */
     tn_compute d = tn_begin_compute(c, shape);
     for (int axis = 0, kept = 0; axis < tn_rank(x); axis++)
         TN_PUSH(c, position, tn_ints_find(axes, axis) < 0 ? d.at.v[kept++] : tn_index(c, 0));

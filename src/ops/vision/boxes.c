@@ -1,11 +1,12 @@
-/* A box is two spans, and each formula here works on the one that its result belongs to. */
+/* Converting, comparing and decoding boxes. A box is an interval, or span, on each of two axes. Each output element
+ * depends on only one of the two, so most formulas here work on a single span. */
 #include "ops/vision/boxes.h"
 
 #include "ops/core/operands.h"
 
 enum { AXES = 2 };
 
-/* Two ends, or a centre and a size. */
+/* Either the two ends, or a centre and a size. */
 typedef struct {
     tn_expr *first, *second;
 } span;
@@ -24,7 +25,7 @@ static span centre_of(tn_ctx *c, span s, tn_box_form form) {
     return (span){half(c, tn_add(c, s.first, s.second)), tn_sub(c, s.second, s.first)};
 }
 
-/* A position ends in which of a box's four numbers it is. */
+/* Returns the axis, 0 or 1, that a position belongs to. Its last coordinate selects one of the box's four numbers. */
 static tn_expr *axis_at(tn_ctx *c, tn_exprs position) {
     return tn_mod(c, position.v[position.len - 1], tn_index(c, AXES));
 }
@@ -85,23 +86,23 @@ tn_node *tn_all_overlaps(tn_ctx *c, tn_node *a, tn_node *b, tn_box_form form) {
     return tn_compute_node(c, "overlaps", &d);
 }
 
-/* `factors` has one for each axis. */
-static tn_expr *rescaled(tn_ctx *c, tn_expr *code, tn_expr *axis, const double *factors, bool divides) {
+/* `factors` has one element for each of the two axes. */
+static tn_expr *rescaled(tn_ctx *c, tn_expr *delta, tn_expr *axis, const double *factors, bool divides) {
     tn_expr *factor =
-        tn_select(c, tn_eq(c, axis, tn_index(c, 0)), tn_like(c, code, factors[0]), tn_like(c, code, factors[1]));
-    return tn_binary(c, divides ? TN_DIV : TN_MUL, code, factor);
+        tn_select(c, tn_eq(c, axis, tn_index(c, 0)), tn_like(c, delta, factors[0]), tn_like(c, delta, factors[1]));
+    return tn_binary(c, divides ? TN_DIV : TN_MUL, delta, factor);
 }
 
-tn_node *tn_decode_boxes(tn_ctx *c, tn_node *codes, tn_node *anchors, tn_box_coding how) {
-    codes = as_boxes(c, codes, "its box codes");
-    anchors = tn_cast_node(c, codes->dtype, as_boxes(c, anchors, "its anchors"));
-    tn_require_stretches(c, anchors, codes->shape, "its anchors");
-    tn_compute d = tn_begin_compute(c, codes->shape);
-    span code = read_span(c, codes, d.at);
+tn_node *tn_decode_boxes(tn_ctx *c, tn_node *deltas, tn_node *anchors, tn_box_coding how) {
+    deltas = as_boxes(c, deltas, "its box codes");
+    anchors = tn_cast_node(c, deltas->dtype, as_boxes(c, anchors, "its anchors"));
+    tn_require_stretches(c, anchors, deltas->shape, "its anchors");
+    tn_compute d = tn_begin_compute(c, deltas->shape);
+    span delta = read_span(c, deltas, d.at);
     span anchor = read_span(c, anchors, tn_broadcast_position(c, anchors->shape, d.shape, d.at));
     anchor = centre_of(c, anchor, how.anchor_form);
-    tn_expr *shift = rescaled(c, code.first, axis_at(c, d.at), how.factors, how.divides);
-    tn_expr *growth = rescaled(c, code.second, axis_at(c, d.at), how.factors + AXES, how.divides);
+    tn_expr *shift = rescaled(c, delta.first, axis_at(c, d.at), how.factors, how.divides);
+    tn_expr *growth = rescaled(c, delta.second, axis_at(c, d.at), how.factors + AXES, how.divides);
     if (how.max_growth > 0) growth = tn_min(c, growth, tn_like(c, growth, how.max_growth));
     span box = {tn_add(c, tn_mul(c, shift, anchor.second), anchor.first),
                 tn_mul(c, tn_unary(c, TN_EXP, growth), anchor.second)};

@@ -1,3 +1,4 @@
+/* Builds detectors' outputs from the result of non-maximum suppression. */
 #include "ops/vision/detect.h"
 
 #include <math.h>
@@ -20,13 +21,14 @@ tn_selection tn_select_boxes(tn_ctx *c, tn_suppression of, bool pads) {
                           tn_fit_axis(c, tn_squeeze(c, tn_kept_scores(c, of, kept), lists), 0, slots, 0), count};
 }
 
-/* Joins axes 1 and 2. */
+/* Merges axes 1 and 2 into one. */
 static tn_node *merged(tn_ctx *c, tn_node *x) {
     tn_expr *both = tn_mul(c, x->shape.v[1], x->shape.v[2]);
     return tn_reshape(c, x, tn_exprs_splice(c, x->shape, 1, 2, TN_EXPRS(c, both)));
 }
 
-/* Picks the best of the slots that are filled. Sorting puts a NaN last, even after the score of minus infinity. */
+/* Selects the used slots with the best scores. Unused slots get a NaN key, which sorts after even a score of
+ * -infinity. */
 static tn_node *pick_best(tn_ctx *c, tn_node *kept, tn_node *scores, tn_expr *slots) {
     tn_node *is_filled = tn_map2(c, TN_LE, tn_scalar(c, TN_I64, 0), kept);
     tn_node *keys = tn_where(c, is_filled, tn_map1(c, TN_NEG, scores), tn_scalar(c, scores->dtype, NAN));
@@ -52,12 +54,12 @@ tn_detections tn_detect_by_class(tn_ctx *c, tn_suppression of, tn_expr *slots) {
                            tn_take_picks(c, merged(c, class_of_each_slot(c, kept)), best, 0), tn_count_picks(c, best)};
 }
 
-/* From [batch, boxes, classes found, ...] to [batch, boxes * per_box, ...]. */
+/* Pads or truncates [batch, boxes, classes found, ...] and reshapes it to [batch, boxes * per_box, ...]. */
 static tn_node *into_slots(tn_ctx *c, tn_node *x, tn_expr *per_box) {
     return merged(c, tn_fit_axis(c, x, 2, per_box, 0));
 }
 
-/* Only the boxes that stay have their classes sorted. */
+/* Classes are sorted only for the boxes that are kept. */
 tn_detections tn_detect_by_box(tn_ctx *c, tn_suppression of, int64_t per_box) {
     tn_node *scores =
         tn_as_reals(c, tn_conform(c, of.scores, TN_EXPRS(c, NULL, NULL, NULL), "its scores"), "its scores");

@@ -1,3 +1,4 @@
+/* TensorFlow's ResizeNearestNeighbor and ResizeBilinear. */
 #include "ops/vision/pixels.h"
 
 #include "ops/core/formulas.h"
@@ -44,7 +45,7 @@ tn_expr *tn_pixel_inside(tn_ctx *c, const tn_pixel_axis *axis, tn_expr *position
 }
 
 static tn_expr *nearest_pixel(tn_ctx *c, const tn_pixel_axis *axis, tn_expr *index) {
-    enum { MAX_REPEATS = 8 }; /* up to here, no factor's reciprocal rounds down */
+    enum { MAX_REPEATS = 8 }; /* up to this factor, the float32 reciprocal never rounds down */
     for (int factor = 1; factor <= MAX_REPEATS && !axis->aligns_corners; factor++)
         if (tn_times(c, axis->from, factor) == axis->to) return tn_floor_div(c, index, tn_index(c, factor));
     tn_compute d = tn_begin_compute(c, TN_EXPRS(c, axis->to));

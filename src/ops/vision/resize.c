@@ -1,5 +1,5 @@
-/* Each axis gets small tables of where to read and with what weights. They are worked out in float64, where ties are
- * exact, and fold to constants unless a size or a scale is only known at run time. */
+/* Separable resizing. Each axis gets small tables of source positions and weights. They are computed in float64, where
+ * ties are exact, and they fold to constants unless a size or a scale is only known at run time. */
 #include "ops/vision/resize.h"
 
 #include <math.h>
@@ -25,7 +25,7 @@ static tn_expr *size_from(tn_ctx *c, tn_expr *value, const char *noun) {
     return tn_sizes_of(c, scalar_node(c, "resized size", tn_cast(c, TN_I64, value)), noun).v[0];
 }
 
-/* The product is a float32, as in the engines that models are checked with: 10 * 0.7 is 7. */
+/* The multiplication is done in float32, as in the runtimes that models are validated with, so that 10 * 0.7 is 7. */
 tn_expr *tn_scaled_size(tn_ctx *c, tn_expr *size, tn_node *scale) {
     enum { STEPS = 256 };
     tn_expr *factor = tn_read_scalar(c, scale), *is_valid = tn_lt(c, tn_like(c, factor, 0), factor);
@@ -53,7 +53,8 @@ static tn_expr *scale_of(tn_ctx *c, const resizing *r) {
     return r->to.scale ? real(c, tn_read_scalar(c, r->to.scale)) : tn_div(c, real(c, r->to.size), real(c, r->from));
 }
 
-/* A quotient by a float32 scale is rounded to one, so that 3 / 0.6 is 5, and not just short of it. */
+/* Divides a position by the scale. For nearest-neighbour resizing, the quotient is rounded to the scale's type, so that
+ * 3 / 0.6 is 5 and not just below it. */
 static tn_expr *unscaled(tn_ctx *c, const resizing *r, tn_expr *position) {
     if (!r->to.scale) return tn_div(c, tn_mul(c, position, real(c, r->from)), real(c, r->to.size));
     tn_expr *quotient = tn_div(c, position, scale_of(c, r));
@@ -80,7 +81,7 @@ static tn_expr *source_position(tn_ctx *c, const resizing *r, tn_expr *index) {
     return tn_add(c, tn_mul(c, start, last), along);
 }
 
-/* How many times larger the axis gets, if that is a fixed whole number; otherwise 0. */
+/* Returns the factor by which the axis grows if that is a constant integer, and otherwise 0. */
 static int64_t whole_factor(tn_ctx *c, const resizing *r) {
     tn_expr *factor = tn_floor_div(c, r->to.size, r->from);
     if (r->to.size == r->from) factor = tn_index(c, 1);
@@ -117,7 +118,7 @@ static tn_expr *rounded(tn_ctx *c, const resizing *r, tn_expr *position) {
     }
 }
 
-/* Whatever the scale, even a NaN, this is inside the input. */
+/* Clamps a position to the input. The result is in bounds for any scale, even NaN. */
 static tn_expr *as_table_entry(tn_ctx *c, const resizing *r, tn_expr *position) {
     return tn_cast(c, TN_I32, tn_clamp(c, position, number(c, 0), real(c, tn_plus(c, r->from, -1))));
 }
@@ -146,7 +147,7 @@ static tn_expr *filter_at(tn_ctx *c, const tn_resize_options *options, tn_expr *
     return tn_max(c, number(c, 0), tn_sub(c, number(c, 1), distance));
 }
 
-/* Both have a row for each position of the result, and a column for each tap. */
+/* Both tables have a row for each position in the result, and a column for each tap. */
 typedef struct {
     tn_node *sources, *weights;
 } tap_tables;
@@ -164,7 +165,7 @@ static tap_tables make_taps(tn_ctx *c, const resizing *r, tn_dtype dtype) {
     tn_expr *weight = filter_at(c, options, tn_mul(c, tn_sub(c, source, position), narrowing));
     if (options->exclude_outside) weight = tn_select(c, tn_in_range(c, source, real(c, r->from)), weight, zero);
 
-    /* A tap with no weight reads what another does, so that it brings in no NaN of its own. */
+    /* A tap with zero weight reads the same element as another tap, so that it cannot bring in a NaN of its own. */
     d.value = as_table_entry(c, r, tn_select(c, tn_eq(c, weight, zero), below, source));
     tap_tables taps = {tn_compute_node(c, "resize sources", &d)};
     d.value = weight;
@@ -198,7 +199,7 @@ static tn_node *interpolate_axis(tn_ctx *c, tn_node *x, const resizing *r) {
     return tn_compute_node(c, "resize", &d);
 }
 
-/* The axes that shrink go first, which leaves less to do for the others. */
+/* The axes that shrink are resized first, which leaves less work for the others. */
 static tn_node *interpolate(tn_ctx *c, tn_node *x, const resizing *all, int count) {
     tn_dtype dtype = x->dtype;
     if (dtype == TN_BOOL) tn_fail(c, TN_BAD_MODEL, "bool values cannot be interpolated");

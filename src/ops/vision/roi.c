@@ -1,4 +1,5 @@
-/* How many pixels a bin reads depends on the data, so these are loops. Channels are innermost. */
+/* RoiAlign and RoiPool. The number of pixels that a bin reads depends on the data, so both are written as loops and not
+ * as formulas. The loop over channels is innermost. */
 #include "ops/vision/roi.h"
 
 #include <math.h>
@@ -16,13 +17,13 @@ static const align_attrs *attrs_of(const tn_node *n) { return n->attrs; }
 enum { PIXELS, PICTURES, CORNERS, SAMPLES };
 enum { AXES = 2 };
 
-/* One bin, as the loops reach it. */
+/* The state of the loops that compute one bin. */
 typedef struct {
     const tn_node *n;
     const tn_source *in;
     tn_expr *region, *picture;
     tn_exprs at;       /* its row and column */
-    tn_buffer *totals; /* for each channel */
+    tn_buffer *totals; /* one accumulator for each channel */
 } bin;
 
 static tn_expr *for_channels(tn_ctx *c, const bin *b) { return tn_for_independent(c, "channel", b->n->shape.v[1]); }
@@ -65,7 +66,8 @@ static tn_expr *sample_count(tn_ctx *c, const bin *b, int axis) {
     return tn_cast(c, TN_INDEX, tn_at(c, b->in[SAMPLES], TN_EXPRS(c, b->region, tn_index(c, axis))));
 }
 
-/* Opens two blocks, which run for each sample along an axis that is within a pixel of the picture. */
+/* Opens a loop over a bin's samples along one axis, and an `if` that skips those more than a pixel outside the image.
+ * The caller must close both. Returns the two pixels to interpolate between, and their weights. */
 static blend for_samples(tn_ctx *c, const bin *b, int axis, bool half_pixel) {
     tn_dtype real = b->n->dtype;
     tn_expr *size = b->n->in.v[PIXELS]->shape.v[axis + 2], *last = tn_plus(c, size, -1),
@@ -86,7 +88,7 @@ static blend for_samples(tn_ctx *c, const bin *b, int axis, bool half_pixel) {
     return (blend){{low, tn_let(c, "high", tn_min(c, tn_plus(c, low, 1), last))}, {tn_sub(c, one, fraction), fraction}};
 }
 
-/* A sample that is outside the picture counts as zero. */
+/* A sample that is outside the image counts as zero. */
 static void emit_align(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
     bool half_pixel = attrs_of(n)->half_pixel, sums = attrs_of(n)->combine == TN_ADD;
     bin b = open_bin(c, n, in, sums ? 0 : -INFINITY);
@@ -119,7 +121,7 @@ static double align_work(tn_ctx *c, const tn_node *n) {
     return (double)tn_static_count(c, n) * max * max;
 }
 
-/* (pixels, pictures, corners in pixels, samples [regions, axes]) */
+/* Its inputs are the images, the batch indices, the corners in pixels, and the sample counts [regions, axes]. */
 static const tn_op op_align = {
     "align regions", .emit = emit_align, .work = align_work,
     .attributes = TN_ATTRIBUTES(align_attrs, TN_FIELD(align_attrs, half_pixel), TN_OPCODE_FIELD(align_attrs, combine))};
@@ -153,10 +155,10 @@ static double max_pool_work(tn_ctx *c, const tn_node *n) {
     return (double)n->shape.v[0]->value.i * (double)tn_static_count(c, n->in.v[PIXELS]);
 }
 
-/* (pixels, pictures, corners in pixels) */
+/* Its inputs are the images, the batch indices, and the corners in pixels. */
 static const tn_op op_max_pool = {"max pool regions", .emit = emit_max_pool, .work = max_pool_work};
 
-/* A node with the inputs that both operators share. */
+/* Describes a node with the inputs that both operators share. */
 static tn_node describe(tn_ctx *c, const tn_op *op, tn_node *x, tn_regions regions, double shift) {
     x = tn_as_reals(c, tn_conform(c, x, TN_EXPRS(c, NULL, NULL, NULL, NULL), "its input"), "its input");
     tn_node *corners = tn_conform(c, regions.corners, TN_EXPRS(c, NULL, tn_index(c, 2 * (int64_t)AXES)), "its regions");

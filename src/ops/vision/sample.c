@@ -1,4 +1,5 @@
-/* Which pixels a position reads, and how much of each, is worked out for each axis apart and shared by the channels. */
+/* Interpolated sampling of images. The pixels that a position reads, and their weights, are computed separately for
+ * each axis and shared by all the channels. */
 #include "ops/vision/sample.h"
 
 #include "ops/core/formulas.h"
@@ -14,7 +15,8 @@ static tn_expr *brought_inside(tn_ctx *c, tn_expr *pixel, tn_expr *size, tn_samp
     return tn_min(c, phase, tn_sub(c, tn_plus(c, period, how.aligns_corners ? 0 : -1), phase));
 }
 
-/* Positions that convert to integers safely. As in PyTorch, only the taps are brought inside, and not the position. */
+/* Clamps positions to a range that converts to integers safely. As in PyTorch, the padding mode is applied to each tap
+ * later, and not to the position. */
 static tn_node *bounded(tn_ctx *c, tn_node *positions) {
     const double far = 0x1p32;
     tn_expr *position = tn_operand(c, 0, positions->dtype);
@@ -42,7 +44,8 @@ static taps taps_at(tn_ctx *c, tn_node *positions, tn_expr *size, tn_sampling ho
     return found;
 }
 
-/* For each spatial axis there are positions in pixels, [batch, any sizes...]. Gives [batch, channels, those sizes]. */
+/* `positions` has a tensor [batch, any sizes...] of pixel coordinates for each spatial axis. The result is [batch,
+ * channels, those sizes...]. */
 static tn_node *sample(tn_ctx *c, tn_node *x, tn_nodes positions, tn_sampling how) {
     tn_exprs sizes = tn_exprs_slice(c, x->shape, 2, tn_rank(x)), pixel = {0};
     tn_compute d = tn_begin_compute(c, tn_exprs_splice(c, positions.v[0]->shape, 1, 0, TN_EXPRS(c, x->shape.v[1])));
@@ -102,7 +105,8 @@ tn_node *tn_affine_grid(tn_ctx *c, tn_node *matrices, tn_exprs sizes, bool align
     return tn_compute_node(c, "affine grid", &d);
 }
 
-/* From offsets [pictures, taps, axes, outputs...], each axis' positions [pictures, taps, outputs...]. */
+/* Turns offsets [images, taps, axes, outputs...] into a tensor of positions [images, taps, outputs...] for each
+ * axis. */
 static tn_nodes moved_taps(tn_ctx *c, tn_node *offsets, const tn_window *window) {
     tn_compute d = tn_begin_compute(c, tn_exprs_splice(c, offsets->shape, 2, 1, (tn_exprs){0}));
     tn_exprs tap = tn_unflatten(c, tn_exprs_from_ints(c, window->size), d.at.v[1]);
@@ -116,7 +120,7 @@ static tn_nodes moved_taps(tn_ctx *c, tn_node *offsets, const tn_window *window)
     return positions;
 }
 
-/* What each tap reads: [batch * offset groups, channels in a group, taps, outputs...]. */
+/* A deformed im2col. Returns what each tap reads, as [batch * offset groups, channels per group, taps, outputs...]. */
 static tn_node *deformed_columns(tn_ctx *c, tn_node *x, const tn_window *window, tn_exprs outputs, tn_deformation by) {
     tn_expr *batch = x->shape.v[0], *pictures = tn_times(c, batch, by.groups), *axes = tn_index(c, outputs.len);
     tn_expr *each = tn_element_count(c, tn_exprs_from_ints(c, window->size)), *rows = tn_times(c, each, by.groups);
