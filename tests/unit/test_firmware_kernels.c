@@ -84,7 +84,7 @@ SANDBOXED(shortened_rounding_is_exact) {
                      tn_new_alias(c, "e", &(tn_expr){.dtype = TN_I32, .lanes = 1, .lo = -31, .hi = -least_places}));
         tn_expr *fraction = tn_int(c, TN_I32, (1 << 30) + (trial % 2 ? draw(&seed, 1 << 30) : 0));
         tn_expr *steps = tn_shift_rounding(c, tn_high_product(c, vars.v[0], fraction), tn_unary(c, TN_NEG, vars.v[1]));
-        tn_expr *plain = tn_to_code(c, steps, (tn_code_range){TN_I8, -7, trial % 3 ? -128 : -7, 127});
+        tn_expr *plain = tn_to_quantized(c, steps, (tn_quantized_range){TN_I8, -7, trial % 3 ? -128 : -7, 127});
         tn_expr *forms[] = {tn_use_mul_high(c, tn_simplify_requantize(c, plain, 1)),
                             tn_simplify_requantize(c, plain, 4)};
         assert_true(forms[0] != plain && forms[1] != plain);

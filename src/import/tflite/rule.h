@@ -98,7 +98,7 @@ tn_node *tn_tflite_activate(tn_ctx *c, const tn_tflite_call *op, tn_node *x);
 
 typedef struct {
     float scale;
-    tn_code_range range;
+    tn_quantized_range range;
 } tn_tflite_coding;
 
 /* Whether the scale is large enough for TFLite's habit of multiplying by its inverse. */

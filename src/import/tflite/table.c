@@ -77,6 +77,6 @@ tn_node *tn_tflite_map_reals(tn_ctx *c, const tn_tflite_call *op, tn_tflite_func
     tn_expr *real = tn_operand(c, 0, TN_F32);
     tn_expr *steps = tn_tflite_has_inverse(to) ? tn_mul(c, real, tn_like(c, real, 1 / to.scale))
                                                : tn_div(c, real, tn_like(c, real, to.scale));
-    tn_node *table = tn_map_node(c, TN_NODES(c, reals), tn_to_code(c, tn_tflite_round(c, steps), to.range));
+    tn_node *table = tn_map_node(c, TN_NODES(c, reals), tn_to_quantized(c, tn_tflite_round(c, steps), to.range));
     return tn_tflite_look_up(c, table, op->in.v[0], from.range.lowest);
 }

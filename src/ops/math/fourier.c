@@ -57,7 +57,7 @@ static void emit_stage(tn_ctx *c, const stages *s) {
     tn_expr *radix = least_factor(c, s->count), *other = tn_sub(c, tn_index(c, 1), s->row);
     tn_expr *count = tn_let(c, "merged", tn_floor_div(c, s->count, radix));
     tn_expr *repeat = tn_for(c, "repeat", radix), *old = tn_for(c, "frequency", s->done);
-    tn_expr *angle_step = tn_let(c, "turn", tn_mul(c, tn_add(c, tn_mul(c, repeat, s->done), old), count));
+    tn_expr *angle_step = tn_let(c, "angle_step", tn_mul(c, tn_add(c, tn_mul(c, repeat, s->done), old), count));
     tn_expr *which = tn_for(c, "transform", count), *zero = tn_number(c, s->work.value->dtype, 0);
     complex_number sum = {{tn_variable(c, "real", zero), tn_variable(c, "imaginary", zero)}};
     tn_blocked_sums blocks =

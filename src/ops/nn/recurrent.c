@@ -65,7 +65,7 @@ static tn_node *step_gru(tn_ctx *c, const plan *p, tn_node *input, tn_node *hidd
     tn_node *recurrent = tn_matmul(c, hidden, p->weights);
     tn_node *update = gru_gate(c, p, input, recurrent, GRU_UPDATE),
             *reset = gru_gate(c, p, input, recurrent, GRU_RESET);
-    tn_node *from_state = p->layer.resets_product
+    tn_node *from_state = p->layer.linear_before_reset
                               ? times(c, reset, plus(c, gate_of(c, p, recurrent, GRU_CANDIDATE), p->candidate_bias))
                               : tn_matmul(c, times(c, reset, hidden), p->candidate_weights);
     tn_node *candidate = activated(c, p, ON_CANDIDATE, plus(c, from_state, gate_of(c, p, input, GRU_CANDIDATE)));
@@ -139,7 +139,7 @@ static void prepare(tn_ctx *c, plan *p) {
     const tn_recurrence *l = &p->layer;
     tn_node *bias = l->state_bias;
     p->weights = tn_move_axis(c, l->state_weights, 0, 1);
-    if (l->cell == TN_CELL_GRU && !l->resets_product) {
+    if (l->cell == TN_CELL_GRU && !l->linear_before_reset) {
         p->candidate_weights = gate_of(c, p, p->weights, GRU_CANDIDATE);
         p->weights = gates_of(c, p, p->weights, 0, GRU_CANDIDATE);
     } else if (l->cell == TN_CELL_GRU && bias) {

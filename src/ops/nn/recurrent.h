@@ -32,8 +32,8 @@ typedef struct {
     tn_gate_function functions[3]; /* the activations of the gates, the candidate, and an LSTM's cell output */
     double clip;                   /* limits the inputs of the gates and the candidate; may be infinite */
     bool reverse;
-    bool resets_product; /* a GRU's reset gate is applied after the recurrent matmul, and not before it */
-    bool couples_gates;  /* an LSTM's forget gate is 1 - its input gate */
+    bool linear_before_reset; /* a GRU's reset gate is applied after the recurrent matmul, and not before it */
+    bool couples_gates;       /* an LSTM's forget gate is 1 - its input gate */
 } tn_recurrence;
 
 typedef struct {

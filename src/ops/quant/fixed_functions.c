@@ -36,8 +36,8 @@ static tn_expr *exp_near_zero(tn_ctx *c, tn_expr *a) {
     tn_expr *tail = tn_add(c, tn_times_power_of_2(c, times(c, square, square), -2), times(c, square, x));
     tail = tn_times_power_of_2(c, tn_add(c, times_fraction(c, tail, 1.0 / 3), square), -1);
     tn_expr *centre = constant(c, a, exp(-0.125), 0);
-    return tn_to_code(c, wide_sum(c, centre, times(c, centre, tn_add(c, x, tail))),
-                      tn_all_quantized_values(a->dtype, 0));
+    return tn_to_quantized(c, wide_sum(c, centre, times(c, centre, tn_add(c, x, tail))),
+                           tn_all_quantized_values(a->dtype, 0));
 }
 
 /* Splits -x into a number of quarters and a remainder. Each set bit of that number multiplies the result by a constant.
@@ -105,8 +105,8 @@ tn_factor tn_fixed_reciprocal(tn_ctx *c, tn_expr *x, int integer_bits) {
 }
 
 static tn_expr *saturating_left_by(tn_ctx *c, tn_expr *x, tn_expr *places) {
-    return tn_to_code(c, left_by(c, tn_cast(c, TN_I64, x), tn_cast(c, TN_I64, places)),
-                      tn_all_quantized_values(TN_I32, 0));
+    return tn_to_quantized(c, left_by(c, tn_cast(c, TN_I64, x), tn_cast(c, TN_I64, places)),
+                           tn_all_quantized_values(TN_I32, 0));
 }
 
 /* Returns log(r * 2^(1/4)) for a fraction r in [2^(-1/2), 1], by a rational approximation. */

@@ -43,7 +43,7 @@ tn_expr *tn_shift_rounding(tn_ctx *c, tn_expr *x, tn_expr *places) {
 
 tn_expr *tn_times_power_of_2(tn_ctx *c, tn_expr *x, int exponent) {
     if (exponent <= 0) return tn_shift_rounding(c, x, tn_like(c, x, -exponent));
-    return tn_to_code(c, tn_times(c, widened(c, x), INT64_C(1) << exponent), tn_all_quantized_values(x->dtype, 0));
+    return tn_to_quantized(c, tn_times(c, widened(c, x), INT64_C(1) << exponent), tn_all_quantized_values(x->dtype, 0));
 }
 
 /* Returns x * 2^places for an int32 or int64. On overflow, the result keeps its sign and has a magnitude of at least
@@ -94,11 +94,11 @@ tn_expr *tn_rescale(tn_ctx *c, tn_expr *x, double real) {
     return tn_multiply_saturating(c, x, tn_int(c, TN_I32, by.fraction), tn_int(c, TN_I32, by.exponent));
 }
 
-tn_code_range tn_all_quantized_values(tn_dtype dtype, int64_t zero_point) {
-    return (tn_code_range){dtype, zero_point, tn_lowest(dtype).i, tn_highest(dtype).i};
+tn_quantized_range tn_all_quantized_values(tn_dtype dtype, int64_t zero_point) {
+    return (tn_quantized_range){dtype, zero_point, tn_lowest(dtype).i, tn_highest(dtype).i};
 }
 
-tn_expr *tn_to_code(tn_ctx *c, tn_expr *steps, tn_code_range to) {
+tn_expr *tn_to_quantized(tn_ctx *c, tn_expr *steps, tn_quantized_range to) {
     tn_expr *lowest = tn_int(c, steps->dtype, tn_imax(to.lowest - to.zero_point, tn_lowest(steps->dtype).i));
     tn_expr *highest = tn_int(c, steps->dtype, tn_imin(to.highest - to.zero_point, tn_highest(steps->dtype).i));
     return tn_cast(c, to.dtype, tn_plus(c, tn_clamp(c, steps, lowest, highest), to.zero_point));
@@ -113,7 +113,7 @@ static tn_expr *along_axis(tn_ctx *c, tn_nodes *in, tn_ints values, int axis) {
     return tn_operand(c, in->len - 1, TN_I32);
 }
 
-tn_node *tn_requantize_fixed(tn_ctx *c, tn_node *sums, tn_rescaling by, tn_code_range to) {
+tn_node *tn_requantize_fixed(tn_ctx *c, tn_node *sums, tn_rescaling by, tn_quantized_range to) {
     tn_ints fractions = {0}, lefts = {0}, rights = {0};
     TN_EACH (multiplier, by.multipliers) {
         TN_PUSH(c, fractions, multiplier.fraction);
@@ -127,5 +127,5 @@ tn_node *tn_requantize_fixed(tn_ctx *c, tn_node *sums, tn_rescaling by, tn_code_
     tn_expr *left = along_axis(c, &in, lefts, by.axis), *right = along_axis(c, &in, rights, by.axis);
     tn_expr *steps = by.rounds_once ? shift_left_saturating(c, multiply_once_rounded(c, sum, fraction, right), left)
                                     : multiply_twice_rounded(c, shift_left_saturating(c, sum, left), fraction, right);
-    return tn_map_node(c, in, tn_to_code(c, steps, to));
+    return tn_map_node(c, in, tn_to_quantized(c, steps, to));
 }

@@ -37,11 +37,11 @@ tn_expr *tn_rescale(tn_ctx *c, tn_expr *x, double real);
 typedef struct {
     tn_dtype dtype;
     int64_t zero_point, lowest, highest;
-} tn_code_range;
+} tn_quantized_range;
 
-tn_code_range tn_all_quantized_values(tn_dtype dtype, int64_t zero_point);
+tn_quantized_range tn_all_quantized_values(tn_dtype dtype, int64_t zero_point);
 /* Adds the zero point to `steps`, and clamps the result to the range. */
-tn_expr *tn_to_code(tn_ctx *c, tn_expr *steps, tn_code_range to);
+tn_expr *tn_to_quantized(tn_ctx *c, tn_expr *steps, tn_quantized_range to);
 
 typedef struct {
     tn_multipliers multipliers; /* one, or one for each position along the axis */
@@ -51,6 +51,6 @@ typedef struct {
 } tn_rescaling;
 
 /* Rescales int32 or int64 accumulators to quantized values. */
-tn_node *tn_requantize_fixed(tn_ctx *c, tn_node *sums, tn_rescaling by, tn_code_range to);
+tn_node *tn_requantize_fixed(tn_ctx *c, tn_node *sums, tn_rescaling by, tn_quantized_range to);
 
 #endif

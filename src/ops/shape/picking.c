@@ -2,7 +2,7 @@
 #include "ir/print.h"
 #include "ops/core/operands.h"
 
-void tn_check_element_picks(tn_ctx *c, const tn_node *data, const tn_node *indices, int axis) {
+void tn_check_element_indices(tn_ctx *c, const tn_node *data, const tn_node *indices, int axis) {
     if (tn_rank(indices) != tn_rank(data))
         tn_fail(c, TN_BAD_MODEL, "its indices %s must have as many axes as its data %s",
                 tn_shape_text(c, indices->shape), tn_shape_text(c, data->shape));
@@ -14,7 +14,7 @@ void tn_check_element_picks(tn_ctx *c, const tn_node *data, const tn_node *indic
 }
 
 tn_node *tn_gather_elements(tn_ctx *c, tn_node *data, tn_node *indices, int axis) {
-    tn_check_element_picks(c, data, indices, axis);
+    tn_check_element_indices(c, data, indices, axis);
     tn_compute d = tn_begin_compute(c, indices->shape);
     tn_expr *index = tn_read(c, indices, d.at), *size = data->shape.v[axis];
     d.value =

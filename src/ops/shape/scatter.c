@@ -75,7 +75,7 @@ static tn_node *scatter(tn_ctx *c, tn_node *data, tn_node *places, tn_node *upda
 
 tn_node *tn_scatter_elements(tn_ctx *c, tn_node *data, tn_node *indices, tn_node *updates, int axis,
                              tn_scatter_mode mode) {
-    tn_check_element_picks(c, data, indices, axis);
+    tn_check_element_indices(c, data, indices, axis);
     updates = tn_conform(c, updates, indices->shape, "its updates");
     tn_compute d = tn_begin_compute(c, indices->shape);
     tn_expr *index = tn_read(c, indices, d.at), *size = data->shape.v[axis];

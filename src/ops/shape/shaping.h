@@ -52,7 +52,7 @@ tn_node *tn_pad_from_self(tn_ctx *c, tn_node *x, tn_exprs before, tn_exprs after
 /* ---- Gathering, triangles and ranges (picking.c) */
 
 /* Requires that the indices have the same rank as the data, and are no larger on any axis other than `axis`. */
-void tn_check_element_picks(tn_ctx *c, const tn_node *data, const tn_node *indices, int axis);
+void tn_check_element_indices(tn_ctx *c, const tn_node *data, const tn_node *indices, int axis);
 /* GatherElements: out[a, j, b] = data[a, indices[a, j, b], b]. */
 tn_node *tn_gather_elements(tn_ctx *c, tn_node *data, tn_node *indices, int axis);
 /* GatherND. The last axis of `indices` holds coordinates on the axes of `data` that follow the shared batch axes. */

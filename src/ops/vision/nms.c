@@ -80,11 +80,11 @@ static void gather_candidates(tn_ctx *c, const nms_state *at, const tn_heap *hea
 static tn_expr *compare_with_kept(tn_ctx *c, const nms_state *at, tn_expr *box) {
     tn_exprs sides = sides_of(c, at, box);
     tn_expr *compared =
-        at->compared ? tn_let(c, "met", tn_cast(c, TN_INDEX, tn_load(c, at->compared, box))) : tn_index(c, 0);
+        at->compared ? tn_let(c, "compared", tn_cast(c, TN_INDEX, tn_load(c, at->compared, box))) : tn_index(c, 0);
     tn_expr *clear = tn_variable(c, "clear", tn_bool(c, true)), *slot = tn_variable(c, "slot", at->kept);
     tn_while(c, tn_and(c, clear, tn_lt(c, compared, slot)));
     tn_assign(c, slot, tn_plus(c, slot, -1));
-    tn_expr *other = tn_let(c, "rival", tn_cast(c, TN_INDEX, tn_at(c, at->out, position_of(c, at, slot))));
+    tn_expr *other = tn_let(c, "other", tn_cast(c, TN_INDEX, tn_at(c, at->out, position_of(c, at, slot))));
     tn_if(c, have_same_label(c, at, box, other));
     tn_expr *overlap = tn_let(c, "overlap", tn_box_overlap(c, sides, sides_of(c, at, other)));
     tn_assign(c, clear, tn_not(c, exceeds(c, at, overlap, OVERLAP)));
@@ -141,7 +141,7 @@ const tn_op tn_op_suppress = {
     .attributes = TN_ATTRIBUTES(tn_suppress_attrs, TN_FIELD(tn_suppress_attrs, admits_threshold),
                                 TN_FIELD(tn_suppress_attrs, drops_at_overlap), TN_FIELD(tn_suppress_attrs, is_soft))};
 
-tn_expr *tn_box_competes(tn_ctx *c, tn_box_list of, tn_expr *box) {
+tn_expr *tn_box_is_candidate(tn_ctx *c, tn_box_list of, tn_expr *box) {
     nms_state at = {of.n, of.in, .list = of.list};
     return exceeds(c, &at, score_of(c, &at, box), THRESHOLD);
 }
@@ -150,7 +150,7 @@ tn_expr *tn_box_is_better(tn_ctx *c, tn_box_list of, tn_expr *a, tn_expr *b) {
     return is_better(c, a, b, &(nms_state){of.n, of.in, .list = of.list});
 }
 
-tn_expr *tn_box_yields(tn_ctx *c, tn_box_list of, tn_expr *box, tn_expr *other) {
+tn_expr *tn_box_is_suppressed(tn_ctx *c, tn_box_list of, tn_expr *box, tn_expr *other) {
     nms_state at = {of.n, of.in, .list = of.list};
     tn_exprs sides = sides_of(c, &at, box);
     tn_expr *overlap = tn_box_overlap(c, sides, sides_of(c, &at, other));

@@ -50,9 +50,9 @@ typedef struct {
     const tn_source *in;
     tn_exprs list;
 } tn_box_list;
-tn_expr *tn_box_competes(tn_ctx *c, tn_box_list of, tn_expr *box);
+tn_expr *tn_box_is_candidate(tn_ctx *c, tn_box_list of, tn_expr *box);
 tn_expr *tn_box_is_better(tn_ctx *c, tn_box_list of, tn_expr *a, tn_expr *b);
 /* Whether `box` is suppressed if `other` is kept. */
-tn_expr *tn_box_yields(tn_ctx *c, tn_box_list of, tn_expr *box, tn_expr *other);
+tn_expr *tn_box_is_suppressed(tn_ctx *c, tn_box_list of, tn_expr *box, tn_expr *other);
 
 #endif

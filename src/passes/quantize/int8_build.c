@@ -46,8 +46,8 @@ static int64_t nearest_code(coding by, double x) {
     return (int64_t)fmin(fmax(round(x / by.scale) + (double)by.zero_point, INT8_MIN), INT8_MAX);
 }
 
-static tn_code_range codes_within(coding by, tn_interval bounds) {
-    return (tn_code_range){TN_I8, by.zero_point, nearest_code(by, bounds.lo), nearest_code(by, bounds.hi)};
+static tn_quantized_range codes_within(coding by, tn_interval bounds) {
+    return (tn_quantized_range){TN_I8, by.zero_point, nearest_code(by, bounds.lo), nearest_code(by, bounds.hi)};
 }
 
 static tn_node *per_channel(tn_ctx *c, const tn_node *x, int axis, tn_dtype dtype, int64_t channels, const void *data) {
@@ -180,7 +180,7 @@ static tn_node *recoded_sum(tn_ctx *c, const coded *parts, int count, coding to,
         TN_PUSH(c, in, parts[i].codes);
     }
     sum = tn_binary(c, TN_SHIFT_RIGHT, sum, tn_like(c, sum, places));
-    return tn_map_node(c, in, tn_to_code(c, sum, codes_within(to, bounds)));
+    return tn_map_node(c, in, tn_to_quantized(c, sum, codes_within(to, bounds)));
 }
 
 /* No result has steps that are more than this much finer than its inputs'. */
@@ -220,7 +220,7 @@ static coded build_move(tn_ctx *c, building *b, const tn_int8_layer *layer) {
     coded x = codes_of(c, b, layer->in.v[0]);
     tn_nodes in = TN_NODES(c, x.codes);
     if (layer->head->op == &tn_op_map) {
-        tn_code_range range = codes_within(x.by, layer->bounds);
+        tn_quantized_range range = codes_within(x.by, layer->bounds);
         tn_expr *lowest = tn_int(c, TN_I8, range.lowest), *highest = tn_int(c, TN_I8, range.highest);
         return (coded){tn_map_node(c, in, tn_clamp(c, tn_operand(c, 0, TN_I8), lowest, highest)), x.by};
     }

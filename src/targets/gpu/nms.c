@@ -28,11 +28,11 @@ static tn_expr *is_worse(tn_ctx *c, tn_expr *a, tn_expr *b, const void *of) {
 static tn_expr *rank_candidates(tn_ctx *c, const nms_kernel *at, tn_expr *boxes) {
     tn_expr *own = tn_variable(c, "own", tn_int(c, TN_I32, 0)), *all;
     tn_expr *box = tn_for_strided(c, at->grid.thread, at->grid.size, boxes);
-    tn_assign(c, own, tn_add(c, own, tn_cast(c, TN_I32, tn_box_competes(c, at->of, box))));
+    tn_assign(c, own, tn_add(c, own, tn_cast(c, TN_I32, tn_box_is_candidate(c, at->of, box))));
     tn_end_strided(c);
     tn_expr *slot = tn_block_prefix_sum(c, at->grid, own, &all);
     box = tn_for_strided(c, at->grid.thread, at->grid.size, boxes);
-    tn_if(c, tn_box_competes(c, at->of, box));
+    tn_if(c, tn_box_is_candidate(c, at->of, box));
     tn_store(c, at->ranked, tn_cast(c, TN_INDEX, slot), tn_cast(c, TN_I32, box));
     tn_assign(c, slot, tn_plus(c, slot, 1));
     tn_end(c);
@@ -56,7 +56,7 @@ static tn_exprs slot_position(tn_ctx *c, const nms_kernel *at, tn_expr *slot) {
 
 static void mark_if_suppressed(tn_ctx *c, const nms_kernel *at, tn_expr *mask, tn_expr *box, tn_expr *other,
                                tn_expr *place) {
-    tn_assign(c, mask, tn_select(c, tn_box_yields(c, at->of, box, other), tn_or(c, mask, bit(c, place)), mask));
+    tn_assign(c, mask, tn_select(c, tn_box_is_suppressed(c, at->of, box, other), tn_or(c, mask, bit(c, place)), mask));
 }
 
 static void test_batch(tn_ctx *c, const nms_kernel *at, tn_expr *first) {

@@ -69,7 +69,7 @@ static tn_recurrence describe_cell(int mode) {
     if (mode == RELU || mode == TANH)
         return (tn_recurrence){TN_CELL_PLAIN, .functions = {mode == RELU ? relu : tanh}, .clip = INFINITY};
     return (tn_recurrence){mode == LSTM ? TN_CELL_LSTM : TN_CELL_GRU, .functions = {sigmoid, tanh, tanh},
-                           .clip = INFINITY, .resets_product = mode == GRU};
+                           .clip = INFINITY, .linear_before_reset = mode == GRU};
 }
 
 /* MXNet's gates are input, forget, candidate, output; or reset, update, candidate. A bias has no columns. */

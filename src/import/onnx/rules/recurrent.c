@@ -64,7 +64,7 @@ static tn_recurrence read_settings(tn_ctx *c, tn_onnx_call *op, bool batch_first
     layer.x = tn_move_axis(c, tn_with_rank(c, op->in.v[X], 3, 3, "its input"), batch_first, 0);
     layer.clip = tn_onnx_float(c, op, "clip", INFINITY);
     if (!(layer.clip > 0)) tn_fail(c, TN_BAD_MODEL, "its attribute 'clip' is %g, but must be above 0", layer.clip);
-    layer.resets_product = layer.cell == TN_CELL_GRU && tn_onnx_flag(c, op, "linear_before_reset", false);
+    layer.linear_before_reset = layer.cell == TN_CELL_GRU && tn_onnx_flag(c, op, "linear_before_reset", false);
     layer.couples_gates = layer.cell == TN_CELL_LSTM && tn_onnx_flag(c, op, "input_forget", false);
     return layer;
 }

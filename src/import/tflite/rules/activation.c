@@ -18,7 +18,7 @@ static tn_node *apply(tn_ctx *c, tn_tflite_call *op, tn_tflite_function on_reals
 }
 
 static tn_node *encoded(tn_ctx *c, const tn_tflite_call *op, tn_node *x, tn_expr *steps) {
-    return tn_map_node(c, TN_NODES(c, x), tn_to_code(c, steps, tn_tflite_coding_of(c, op->output).range));
+    return tn_map_node(c, TN_NODES(c, x), tn_to_quantized(c, steps, tn_tflite_coding_of(c, op->output).range));
 }
 
 static float scale_ratio(tn_ctx *c, const tn_tflite_call *op) {
@@ -112,8 +112,8 @@ static tn_node *import_relu(tn_ctx *c, tn_tflite_call *op) {
     if (!has_codes(op)) return tn_tflite_clip(c, op->in.v[0], relu_bounds[op->variant]);
     tn_expr *steps = tn_tflite_steps(c, 0, input_coding(c, op));
     if (scale_ratio(c, op) != 1) steps = tn_rescale(c, steps, scale_ratio(c, op));
-    tn_code_range range = tn_tflite_bounded_coding(c, op, relu_bounds[op->variant]).range;
-    return tn_map_node(c, op->in, tn_to_code(c, steps, range));
+    tn_quantized_range range = tn_tflite_bounded_coding(c, op, relu_bounds[op->variant]).range;
+    return tn_map_node(c, op->in, tn_to_quantized(c, steps, range));
 }
 
 static tn_node *leaky_relu(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {

@@ -81,11 +81,11 @@ static tn_node *import_arithmetic(tn_ctx *c, tn_tflite_call *op) {
     if (opcode == TN_DIV && !has_codes(c, op)) op->in.v[1] = tn_checked_divisor(c, op->in.v[1]);
     if (!has_codes(c, op)) return tn_tflite_clip(c, tn_map2(c, opcode, op->in.v[0], op->in.v[1]), bounds);
     tn_expr *steps = (opcode == TN_MUL ? product_of_codes : opcode == TN_DIV ? quotient_of_codes : sum_of_codes)(c, op);
-    return tn_map_node(c, op->in, tn_to_code(c, steps, tn_tflite_bounded_coding(c, op, bounds).range));
+    return tn_map_node(c, op->in, tn_to_quantized(c, steps, tn_tflite_bounded_coding(c, op, bounds).range));
 }
 
 static tn_node *encoded(tn_ctx *c, const tn_tflite_call *op, tn_expr *steps) {
-    return tn_map_node(c, op->in, tn_to_code(c, steps, tn_tflite_coding_of(c, op->output).range));
+    return tn_map_node(c, op->in, tn_to_quantized(c, steps, tn_tflite_coding_of(c, op->output).range));
 }
 
 static tn_node *import_squared_difference(tn_ctx *c, tn_tflite_call *op) {

@@ -29,7 +29,7 @@ static tn_node *import_quantize(tn_ctx *c, tn_tflite_call *op) {
         steps = tn_tflite_steps(c, 0, from);
         if (from.scale != to.scale) steps = tn_rescale(c, steps, (double)from.scale / to.scale);
     }
-    return tn_map_node(c, op->in, tn_to_code(c, steps, to.range));
+    return tn_map_node(c, op->in, tn_to_quantized(c, steps, to.range));
 }
 
 static tn_node *import_dequantize(tn_ctx *c, tn_tflite_call *op) {

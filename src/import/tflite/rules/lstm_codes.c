@@ -48,10 +48,10 @@ static tn_node *weights(tn_ctx *c, const tn_tflite_call *op, int nth) {
 }
 
 static tn_expr *wide(tn_ctx *c, int nth, const tn_node *x) { return tn_cast(c, TN_I32, tn_operand(c, nth, x->dtype)); }
-static tn_expr *saturated(tn_ctx *c, tn_expr *x) { return tn_to_code(c, x, tn_all_quantized_values(TN_I16, 0)); }
+static tn_expr *saturated(tn_ctx *c, tn_expr *x) { return tn_to_quantized(c, x, tn_all_quantized_values(TN_I16, 0)); }
 
 /* Numbers to which an int16 can be added without overflow. */
-static const tn_code_range addends = {TN_I32, 0, -(1 << 30), 1 << 30};
+static const tn_quantized_range addends = {TN_I32, 0, -(1 << 30), 1 << 30};
 
 /* The products of the input or of the hidden state, in the gates' scales. */
 static tn_node *gate_shares(tn_ctx *c, const tn_lstm *l, tn_node *x, bool is_state) {
@@ -112,7 +112,7 @@ static tn_node *open_gate(tn_ctx *c, const tn_lstm *l, int gate, tn_node *sums, 
             ldexpf(scale_of(c, l, g.peephole), memory_whole_bits(c, l) - FRACTION_BITS) / gate_scale(c, l, gate);
         tn_nodes in = TN_NODES(c, sums, memory, l->op->in.v[g.peephole]);
         tn_expr *peeped = tn_rescale(c, tn_mul(c, wide(c, 1, memory), wide(c, 2, in.v[2])), scale);
-        sums = tn_map_node(c, in, saturated(c, tn_add(c, wide(c, 0, sums), tn_to_code(c, peeped, addends))));
+        sums = tn_map_node(c, in, saturated(c, tn_add(c, wide(c, 0, sums), tn_to_quantized(c, peeped, addends))));
     }
     if (g.norm) sums = layer_norm(c, l, g, sums);
     tn_expr *opened =
@@ -121,9 +121,9 @@ static tn_node *open_gate(tn_ctx *c, const tn_lstm *l, int gate, tn_node *sums, 
 }
 
 /* A limit of under one step is none. */
-static tn_code_range clipped(tn_code_range range, float limit, float scale) {
+static tn_quantized_range clipped(tn_quantized_range range, float limit, float scale) {
     int64_t max = limit > 0 ? (int64_t)fminf(limit / scale, (float)range.highest) : 0;
-    return max ? (tn_code_range){range.dtype, range.zero_point, -max, max} : range;
+    return max ? (tn_quantized_range){range.dtype, range.zero_point, -max, max} : range;
 }
 
 static tn_node *next_memory(tn_ctx *c, const tn_lstm *l, tn_node *admit, tn_node *candidate, tn_node *keep,
@@ -134,8 +134,8 @@ static tn_node *next_memory(tn_ctx *c, const tn_lstm *l, tn_node *admit, tn_node
     tn_expr *kept = tn_times_power_of_2(c, tn_mul(c, wide(c, 0, keep), wide(c, 1, memory)), -FRACTION_BITS);
     tn_expr *added =
         tn_times_power_of_2(c, tn_mul(c, share, wide(c, 2, candidate)), -FRACTION_BITS - memory_whole_bits(c, l));
-    tn_code_range range = clipped(tn_all_quantized_values(TN_I16, 0), l->cell_clip, scale_of(c, l, l->memory));
-    return tn_map_node(c, in, tn_to_code(c, tn_add(c, kept, added), range));
+    tn_quantized_range range = clipped(tn_all_quantized_values(TN_I16, 0), l->cell_clip, scale_of(c, l, l->memory));
+    return tn_map_node(c, in, tn_to_quantized(c, tn_add(c, kept, added), range));
 }
 
 static tn_node *next_hidden(tn_ctx *c, const tn_lstm *l, tn_node *show, tn_node *memory) {
@@ -144,7 +144,7 @@ static tn_node *next_hidden(tn_ctx *c, const tn_lstm *l, tn_node *show, tn_node 
         tn_map_node(c, TN_NODES(c, memory), tn_fixed_tanh(c, tn_operand(c, 0, TN_I16), memory_whole_bits(c, l)));
     float multiplier = (float)(ldexp(1, -2 * FRACTION_BITS) / unprojected.scale);
     tn_expr *steps = tn_rescale(c, tn_mul(c, wide(c, 0, show), wide(c, 1, squashed)), multiplier);
-    tn_node *hidden = tn_map_node(c, TN_NODES(c, show, squashed), tn_to_code(c, steps, unprojected.range));
+    tn_node *hidden = tn_map_node(c, TN_NODES(c, show, squashed), tn_to_quantized(c, steps, unprojected.range));
     if (!l->projection) return hidden;
 
     hidden = tn_subtract_zero_point(c, hidden, tn_scalar(c, TN_I8, (double)unprojected.range.zero_point));
@@ -152,8 +152,8 @@ static tn_node *next_hidden(tn_ctx *c, const tn_lstm *l, tn_node *show, tn_node 
     if (l->projection_bias) sums = tn_map2(c, TN_ADD, sums, l->op->in.v[l->projection_bias]);
     tn_tflite_coding to = tn_tflite_coding_of(c, l->op->declared.v[l->hidden]);
     steps = tn_rescale(c, wide(c, 0, sums), scale_of(c, l, l->projection) * unprojected.scale / to.scale);
-    tn_code_range range = clipped(to.range, l->projection_clip, tn_tflite_coding_of(c, l->op->output).scale);
-    return tn_map_node(c, TN_NODES(c, sums), tn_to_code(c, steps, range));
+    tn_quantized_range range = clipped(to.range, l->projection_clip, tn_tflite_coding_of(c, l->op->output).scale);
+    return tn_map_node(c, TN_NODES(c, sums), tn_to_quantized(c, steps, range));
 }
 
 const tn_lstm_arithmetic tn_quantized_lstm = {weights, project, add_state, open_gate, next_memory, next_hidden};

@@ -11,7 +11,7 @@ enum { DIFFERENCE_BITS = 5, SUM_BITS = 12, LOG_BITS = 4 };
 static tn_ints last_axis(tn_ctx *c, const tn_node *x) { return TN_INTS(c, tn_last_axis(c, x)); }
 
 /* The kernels write codes of a fixed scale, whatever the file says, so another would be misread. */
-static tn_code_range fixed_output(tn_ctx *c, const tn_tflite_call *op, double scale, int64_t zero_point) {
+static tn_quantized_range fixed_output(tn_ctx *c, const tn_tflite_call *op, double scale, int64_t zero_point) {
     tn_tflite_coding to = tn_tflite_coding_of(c, op->output);
     if (fabs(to.scale / scale - 1) > 0.01 || to.range.zero_point != zero_point)
         tn_fail(c, TN_BAD_MODEL, "its output must have a scale of %g and a zero point of %d; quantize the model again",
@@ -52,21 +52,22 @@ static tn_node *row_sums(tn_ctx *c, tn_node *terms, int dropped_bits) {
     tn_node *sums =
         tn_reduce(c, TN_ADD, tn_map_node(c, TN_NODES(c, terms), tn_cast(c, TN_I64, term)), last_axis(c, terms));
     return tn_map_node(c, TN_NODES(c, sums),
-                       tn_to_code(c, tn_operand(c, 0, TN_I64), tn_all_quantized_values(TN_I32, 0)));
+                       tn_to_quantized(c, tn_operand(c, 0, TN_I64), tn_all_quantized_values(TN_I32, 0)));
 }
 
 /* Multiplies each row by a factor that is a formula of its total. That is worked out once for the row. */
-static tn_node *scale_rows(tn_ctx *c, tn_node *x, tn_expr *element, tn_node *totals, tn_factor by, tn_code_range to) {
+static tn_node *scale_rows(tn_ctx *c, tn_node *x, tn_expr *element, tn_node *totals, tn_factor by,
+                           tn_quantized_range to) {
     tn_nodes in = TN_NODES(c, x, tn_map_node(c, TN_NODES(c, totals), by.fraction),
                            tn_map_node(c, TN_NODES(c, totals), by.exponent));
     tn_expr *steps = tn_multiply_fixed(c, element, tn_operand(c, 1, TN_I32), tn_operand(c, 2, TN_I32));
-    return tn_map_node(c, in, tn_to_code(c, steps, to));
+    return tn_map_node(c, in, tn_to_quantized(c, steps, to));
 }
 
 static tn_node *softmax_of_bytes(tn_ctx *c, const tn_tflite_call *op, double beta) {
     tn_dtype dtype = tn_tflite_coding_of(c, op->output).range.dtype;
     int bits = tn_dtypes[dtype].bits;
-    tn_code_range to = fixed_output(c, op, ldexp(1, -bits), tn_lowest(dtype).i);
+    tn_quantized_range to = fixed_output(c, op, ldexp(1, -bits), tn_lowest(dtype).i);
     tn_node *powers = exponentials(c, scale_gaps(c, op, beta), gaps_of(c, op->in.v[0]));
     tn_expr *first = tn_operand(c, 0, TN_I32), *least = tn_like(c, first, -31);
     tn_factor by = tn_fixed_reciprocal(c, first, SUM_BITS);
@@ -91,13 +92,13 @@ static tn_node *one_over_one_plus(tn_ctx *c, const tn_tflite_call *op, tn_node *
 static tn_node *interpolated(tn_ctx *c, tn_tflite_function f, tn_node *x, tn_expr *steps, double length,
                              int zero_point) {
     tn_tflite_coding from = {(float)(length / UINT16_MAX), tn_all_quantized_values(TN_I16, zero_point)};
-    tn_node *codes = tn_map_node(c, TN_NODES(c, x), tn_to_code(c, steps, from.range));
+    tn_node *codes = tn_map_node(c, TN_NODES(c, x), tn_to_quantized(c, steps, from.range));
     return tn_tflite_interpolate(c, NULL, f, codes, from, (float)(2.0 / UINT16_MAX), TN_F64);
 }
 
 static tn_node *softmax_of_shorts(tn_ctx *c, const tn_tflite_call *op, float beta) {
     enum { WIDEST_GAP = 10 };
-    tn_code_range to = fixed_output(c, op, 1.0 / 32768, 0);
+    tn_quantized_range to = fixed_output(c, op, 1.0 / 32768, 0);
     double unit = (double)WIDEST_GAP / UINT16_MAX, scale = tn_tflite_coding_of(c, op->declared.v[0]).scale * beta;
     tn_expr *difference =
         tn_rescale(c, tn_unary(c, TN_NEG, tn_cast(c, TN_I32, tn_operand(c, 0, TN_U16))), scale / unit);
@@ -110,7 +111,7 @@ static tn_node *softmax_of_shorts(tn_ctx *c, const tn_tflite_call *op, float bet
     tn_expr *product =
         tn_mul(c, tn_cast(c, TN_I32, tn_operand(c, 0, TN_I16)), tn_cast(c, TN_I32, tn_operand(c, 1, TN_I16)));
     tn_expr *steps = tn_shift_rounding(c, product, tn_operand(c, 2, TN_I32));
-    return tn_map_node(c, TN_NODES(c, powers, inverses, places), tn_to_code(c, steps, to));
+    return tn_map_node(c, TN_NODES(c, powers, inverses, places), tn_to_quantized(c, steps, to));
 }
 
 static tn_node *import_softmax(tn_ctx *c, tn_tflite_call *op) {
@@ -130,7 +131,7 @@ static tn_node *import_log_softmax(tn_ctx *c, tn_tflite_call *op) {
     if (!tn_tflite_is_quantized(op->declared.v[0]))
         return tn_log_softmax(c, tn_as_reals(c, x, "its input"), last_axis(c, x));
     require_bytes(c, x);
-    tn_code_range to = fixed_output(c, op, 1.0 / (1 << LOG_BITS), tn_highest(x->dtype).i);
+    tn_quantized_range to = fixed_output(c, op, 1.0 / (1 << LOG_BITS), tn_highest(x->dtype).i);
     gap_scaling s = scale_gaps(c, op, 1);
     tn_node *gaps = gaps_of(c, x), *sums = row_sums(c, exponentials(c, s, gaps), SUM_BITS);
     tn_node *logs =
@@ -142,7 +143,7 @@ static tn_node *import_log_softmax(tn_ctx *c, tn_tflite_call *op) {
     tn_expr *fits = tn_and(c, s.counts, tn_lt(c, bottom, tn_unary(c, TN_NEG, s.gap)));
     tn_expr *steps = tn_times_power_of_2(c, tn_sub(c, s.difference, log), DIFFERENCE_BITS + LOG_BITS - 31);
     return tn_map_node(c, TN_NODES(c, gaps, logs),
-                       tn_to_code(c, tn_select(c, fits, steps, tn_like(c, log, INT32_MIN)), to));
+                       tn_to_quantized(c, tn_select(c, fits, steps, tn_like(c, log, INT32_MIN)), to));
 }
 
 /* The result has 7 bits after the point. For uint8, the input is given them before it is rounded. */

@@ -59,7 +59,7 @@ static tn_node *svdf_features(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
     tn_tflite_coding state = tn_tflite_coding_of(c, op->declared.v[4]);
     float scale = tn_tflite_coding_of(c, op->declared.v[0]).scale * tn_tflite_coding_of(c, op->declared.v[1]).scale;
     tn_expr *steps = tn_rescale(c, tn_operand(c, 0, sums->dtype), scale / state.scale);
-    return tn_map_node(c, TN_NODES(c, sums), tn_to_code(c, steps, state.range));
+    return tn_map_node(c, TN_NODES(c, sums), tn_to_quantized(c, steps, state.range));
 }
 
 /* Each filter keeps its last few features, and weighs them by their age. A unit sums `rank` filters. */
@@ -90,7 +90,7 @@ static tn_node *import_svdf(tn_ctx *c, tn_tflite_call *op) {
     float scale = tn_tflite_coding_of(c, op->declared.v[STATE]).scale *
                   tn_tflite_coding_of(c, op->declared.v[TIME_WEIGHTS]).scale;
     return tn_map_node(c, TN_NODES(c, y),
-                       tn_to_code(c, tn_rescale(c, tn_operand(c, 0, TN_I32), scale / to.scale), to.range));
+                       tn_to_quantized(c, tn_rescale(c, tn_operand(c, 0, TN_I32), scale / to.scale), to.range));
 }
 
 const tn_tflite_rule tn_tflite_recurrent_rules[] = {

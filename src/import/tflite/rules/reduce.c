@@ -36,7 +36,7 @@ static tn_node *total_of_codes(tn_ctx *c, const tn_tflite_call *op, tn_ints axes
     tn_expr *count = averages ? tn_element_count(c, tn_exprs_pick(c, x->shape, axes)) : tn_index(c, 1);
     tn_factor by = mean_factor(c, tn_multiplier_of(c, (double)from.scale / to.scale), count);
     tn_expr *steps = tn_multiply_saturating(c, tn_operand(c, 0, x->dtype), by.fraction, by.exponent);
-    return tn_map_node(c, TN_NODES(c, tn_reduce(c, TN_ADD, x, axes)), tn_to_code(c, steps, to.range));
+    return tn_map_node(c, TN_NODES(c, tn_reduce(c, TN_ADD, x, axes)), tn_to_quantized(c, steps, to.range));
 }
 
 /* With an opcode as the variant. */

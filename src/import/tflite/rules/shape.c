@@ -54,7 +54,7 @@ static tn_node *in_output_coding(tn_ctx *c, const tn_tflite_call *op, int nth) {
     float offset = (float)-from.range.zero_point * scale;
     tn_expr *code = tn_cast(c, TN_F32, tn_operand(c, 0, x->dtype));
     tn_expr *steps = tn_add(c, tn_mul(c, code, tn_like(c, code, scale)), tn_like(c, code, offset));
-    return tn_map_node(c, TN_NODES(c, x), tn_to_code(c, tn_tflite_round(c, steps), to.range));
+    return tn_map_node(c, TN_NODES(c, x), tn_to_quantized(c, tn_tflite_round(c, steps), to.range));
 }
 
 static tn_node *import_concatenation(tn_ctx *c, tn_tflite_call *op) {

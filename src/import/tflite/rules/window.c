@@ -122,7 +122,7 @@ static tn_node *import_pool(tn_ctx *c, tn_tflite_call *op) {
     tn_node *y = pooled(c, op->variant, x, read_window(c, op, x, size, false));
     tn_tflite_bounds bounds = tn_tflite_fused_bounds(c, op);
     if (tn_tflite_is_quantized(op->output) && isfinite(bounds.lo)) {
-        tn_code_range range = tn_tflite_bounded_coding(c, op, bounds).range;
+        tn_quantized_range range = tn_tflite_bounded_coding(c, op, bounds).range;
         bounds = (tn_tflite_bounds){(float)range.lowest, (float)range.highest};
     }
     return channels_last(c, tn_tflite_clip(c, y, bounds));
