@@ -52,7 +52,7 @@ void tn_frame_get(tn_channel *ch, void *bytes, int64_t size);
 int64_t tn_frame_get_number(tn_channel *ch);
 /* A number outside the range fails the channel. After any failure, this returns `least`. */
 int tn_frame_get_int(tn_channel *ch, int least, int max);
-void tn_frame_get_string(tn_channel *ch, char *text, size_t room);
+void tn_frame_get_string(tn_channel *ch, char *text, size_t capacity);
 void tn_frame_skip_rest(tn_channel *ch);
 
 /* Copies the frame whose header has just been read to another channel, a piece at a time. */

@@ -41,7 +41,7 @@ struct tn_ctx_state {
     tn_ctx public;
     chunk *chunks;
     uint64_t chunk_bytes;
-    char *room;
+    char *next_free;
     size_t free_bytes;
     deferred *deferred, *spare, first_spare;
     context *context;
@@ -96,12 +96,12 @@ void *tn_alloc(tn_ctx *c, size_t size) {
     if (size > CHUNK_BYTES / 8) return new_chunk(c, size);
     size_t taken = (size ? (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT) + GAP_BYTES;
     if (taken > state->free_bytes) {
-        state->room = new_chunk(c, CHUNK_BYTES);
+        state->next_free = new_chunk(c, CHUNK_BYTES);
         state->free_bytes = CHUNK_BYTES;
-        ASAN_POISON_MEMORY_REGION(state->room, CHUNK_BYTES);
+        ASAN_POISON_MEMORY_REGION(state->next_free, CHUNK_BYTES);
     }
-    char *start = state->room;
-    state->room += taken;
+    char *start = state->next_free;
+    state->next_free += taken;
     state->free_bytes -= taken;
     ASAN_UNPOISON_MEMORY_REGION(start, size);
     return start;
@@ -156,12 +156,12 @@ tn_status tn_try(tn_ctx *c, void (*body)(tn_ctx *, void *), void *argument, tn_e
 }
 
 /* Writes the prefixes, outermost first. Each is truncated, so that a model's long names cannot crowd out the cause. */
-static size_t write_contexts(const context *at, char *out, size_t room) {
+static size_t write_contexts(const context *at, char *out, size_t capacity) {
     enum { LONGEST = 300 };
     if (!at) return 0;
-    size_t used = write_contexts(at->outer, out, room);
-    if (used + LONGEST + 3 > room) return used;
-    return used + (size_t)snprintf(out + used, room - used, "%.*s: ", LONGEST, at->text);
+    size_t used = write_contexts(at->outer, out, capacity);
+    if (used + LONGEST + 3 > capacity) return used;
+    return used + (size_t)snprintf(out + used, capacity - used, "%.*s: ", LONGEST, at->text);
 }
 
 void tn_fail(tn_ctx *c, tn_status status, const char *format, ...) {

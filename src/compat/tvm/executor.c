@@ -14,10 +14,11 @@ static tn_status find_tensor(const tn_tvm_call *call, bool is_input, int *index)
     const tn_tensor_info *(*tensor_info)(const tn_model *, int) = is_input ? tn_model_input : tn_model_output;
     int count = (is_input ? tn_model_input_count : tn_model_output_count)(model);
     TVMValue key = call->values[0];
-    if (call->codes[0] == kTVMStr) *index = (is_input ? tn_model_find_input : tn_model_find_output)(model, key.v_str);
+    if (call->type_codes[0] == kTVMStr)
+        *index = (is_input ? tn_model_find_input : tn_model_find_output)(model, key.v_str);
     else *index = key.v_int64 >= 0 && key.v_int64 < count ? (int)key.v_int64 : -1;
     if (*index >= 0) return TN_OK;
-    if (call->codes[0] != kTVMStr)
+    if (call->type_codes[0] != kTVMStr)
         return TN_ERROR(call->err, TN_BAD_ARGUMENT, "there is no %s %lld: the model has %d, numbered from 0", role,
                         (long long)key.v_int64, count);
     return TN_ERROR(call->err, TN_BAD_ARGUMENT, "the model has no %s '%.300s'; it has %d, and the first is '%.300s'",

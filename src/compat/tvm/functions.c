@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
     char letter;
-    int codes[3]; /* the type codes that it accepts, repeated to fill the array */
+    int type_codes[3]; /* the type codes that it accepts, repeated to fill the array */
     const char *description;
 } parameter;
 
@@ -102,7 +102,8 @@ int TVMFuncFree(TVMFunctionHandle func) {
 
 static bool takes(const parameter *p, TVMValue value, int code) {
     bool is_pointer = code != kDLInt && code != kDLUInt && code != kDLDevice;
-    return (code == p->codes[0] || code == p->codes[1] || code == p->codes[2]) && (!is_pointer || value.v_handle);
+    return (code == p->type_codes[0] || code == p->type_codes[1] || code == p->type_codes[2]) &&
+           (!is_pointer || value.v_handle);
 }
 
 static tn_status check_arguments(const tn_tvm_function *f, const tn_tvm_call *call) {
@@ -113,7 +114,7 @@ static tn_status check_arguments(const tn_tvm_function *f, const tn_tvm_call *ca
     for (int i = 0; i < call->count; i++) {
         const parameter *p = parameters;
         while (p->letter != f->parameters[i + (i >= least)]) p++;
-        if (!takes(p, call->values[i], call->codes[i]))
+        if (!takes(p, call->values[i], call->type_codes[i]))
             return TN_ERROR(call->err, TN_BAD_ARGUMENT, "argument %d of %s must be %s, but is NULL or of another type",
                             i + 1, f->name, p->description);
         if (p->letter == 'a') TN_TRY(tn_tvm_check_tensor(call->values[i].v_handle, call->err));

@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     tn_tvm_module *module; /* the module that the function belongs to; NULL for a global function */
     const TVMValue *values;
-    const int *codes;
+    const int *type_codes;
     int count;
     TVMValue result;
     int result_code;

@@ -132,9 +132,9 @@ static term multiplied(tn_ctx *c, const summation *s, term a, term b, tn_ints ne
     tn_ints rows = filter_labels(c, filter_labels(c, a.labels, false, shared), true, needed);
     tn_ints columns = filter_labels(c, filter_labels(c, b.labels, false, shared), true, needed);
     tn_node *left = as_matrices(c, s, a, batch, rows, summed), *right = as_matrices(c, s, b, batch, summed, columns);
-    tn_node *product = summed.len ? tn_matmul(c, left, right) : tn_map2(c, TN_MUL, left, right);
+    tn_node *contracted = summed.len ? tn_matmul(c, left, right) : tn_map2(c, TN_MUL, left, right);
     tn_ints labels = joined(c, batch, joined(c, rows, columns));
-    return (term){tn_reshape(c, product, sizes_of(c, s, labels)), labels};
+    return (term){tn_reshape(c, contracted, sizes_of(c, s, labels)), labels};
 }
 
 tn_node *tn_einsum(tn_ctx *c, const char *equation, tn_nodes operands) {
@@ -150,7 +150,7 @@ tn_node *tn_einsum(tn_ctx *c, const char *equation, tn_nodes operands) {
     needed[s.count - 1] = s.result;
     for (int i = s.count - 1; i > 0; i--)
         needed[i - 1] = joined(c, needed[i], filter_labels(c, s.terms[i].labels, false, needed[i]));
-    term product = s.terms[0];
-    for (int i = 1; i < s.count; i++) product = multiplied(c, &s, product, s.terms[i], needed[i]);
-    return tn_cast_node(c, dtype, arranged(c, &s, product, s.result));
+    term contracted = s.terms[0];
+    for (int i = 1; i < s.count; i++) contracted = multiplied(c, &s, contracted, s.terms[i], needed[i]);
+    return tn_cast_node(c, dtype, arranged(c, &s, contracted, s.result));
 }

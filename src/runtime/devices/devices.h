@@ -1,4 +1,5 @@
-/* The devices that this process has opened, and memory on them. */
+/* The runtime's view of devices: the table of device APIs, the devices that this process has opened, and their
+ * memory. */
 #ifndef TN_RUNTIME_DEVICES_DEVICES_H
 #define TN_RUNTIME_DEVICES_DEVICES_H
 
@@ -9,12 +10,12 @@
 
 typedef struct {
     const char *name, *title;
-    const tn_driver *driver; /* NULL, or without functions, if it is not built in */
+    const tn_driver *driver; /* NULL, or a driver with no functions, if the API is not built in */
     const char *if_not_built, *if_no_device;
-    bool survives_fork; /* it has no threads of its own */
+    bool survives_fork; /* the driver has no threads of its own, so a forked child can use it */
 } tn_api;
 
-/* An empty row ends it. */
+/* The table of APIs. It ends with an empty row. */
 extern const tn_api tn_apis[];
 
 struct tn_device {
@@ -22,41 +23,41 @@ struct tn_device {
     void *handle;
     tn_device_facts facts;
     tn_device_info info;
-    tn_lock lock; /* of `copies` */
-    void *copies; /* the queue for weights and the caller's tensors */
+    tn_lock lock; /* guards `copies` */
+    void *copies; /* the queue that transfers weights and the caller's device tensors */
     tn_device *next;
 };
 
-/* Whether an API's devices keep tn_counters. */
+/* Whether an API's devices report tn_counters. */
 bool tn_api_counts(const char *api);
-/* Of the device that a session takes unless it is given another. False if there is none. */
+/* Describes the device that a session uses by default. Returns false if there is none. */
 bool tn_default_device_facts(const char *api, tn_device_facts *facts);
 
-/* Fails in the child of a fork, if the parent had found devices: their drivers' threads are gone, and a call could wait
- * for ever. There, what is on a device is abandoned and not freed. */
+/* Fails in a forked child if the parent had already found devices. The drivers' threads do not exist in the child, so a
+ * call could hang. For the same reason, the child abandons device resources instead of freeing them. */
 tn_status tn_devices_check_process(tn_error *err);
 
-/* Opens a device that the driver has, or finds it open. */
+/* Opens one of a driver's devices, or returns it if it is already open. */
 tn_status tn_device_of_driver(const tn_driver *driver, int index, tn_device **device, tn_error *err);
-/* Refuses code that asks for more than the device has. */
+/* Fails if the code needs more than the device offers. */
 tn_status tn_device_check_code(const tn_device *device, const tn_device_code *code, tn_error *err);
 
 typedef struct {
     char text[192];
 } tn_device_label;
-/* Such as "cuda device 0 (NVIDIA L4)". */
+/* Formats a device for messages, as in "cuda device 0 (NVIDIA L4)". */
 tn_device_label tn_label_device(const tn_device *device);
 
-/* A zeroed buffer is empty. */
+/* An allocation on a device. A zeroed struct is empty. */
 typedef struct {
     void *memory;
     int64_t bytes;
 } tn_device_buffer;
 
-/* The memory is not NULL even for a size of 0. A negative size is one that overflowed. */
+/* The handle is not NULL even for a size of 0. A negative size means that the size overflowed, and is an error. */
 tn_status tn_device_allocate(tn_device *device, int64_t bytes, tn_device_buffer *buffer, tn_error *err);
 void tn_device_release(tn_device *device, tn_device_buffer *buffer);
-/* Through the device's own queue, from any thread. */
+/* These copy through the device's own queue, and may be called from any thread. */
 tn_status tn_device_write(tn_device *device, tn_place to, const void *from, tn_error *err);
 tn_status tn_device_read(tn_device *device, void *to, tn_place from, tn_error *err);
 
@@ -69,10 +70,11 @@ typedef struct tn_device_weights {
     struct tn_device_weights *next;
 } tn_device_weights;
 
-/* Builds and uploads the first time, on whichever thread comes first. The residence lasts as long as the model. */
+/* The first call for a device builds the program and uploads the weights. The result lasts as long as the model. This
+ * is thread-safe. */
 tn_status tn_device_weights_of(tn_model *model, tn_device *device, const tn_device_weights **device_weights,
                                tn_error *err);
-/* With all that follow it. NULL is allowed. */
+/* Frees a whole list, which may be NULL. */
 void tn_device_weights_free(tn_device_weights *first);
 
 #endif

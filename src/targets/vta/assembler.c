@@ -28,8 +28,8 @@ static void wait_for(tn_vta_assembler *a, int side, int number) {
  * shares the buffer. */
 static void use(tn_ctx *c, tn_vta_assembler *a, tn_vta_memory buffer, int64_t first, int64_t end) {
     TN_ASSERT(c, first >= 0 && end <= tn_vta_depth(&a->config, buffer));
-    tn_vta_unit unit = tn_vta_unit_of(newest(a)), other = TN_VTA_COMPUTER;
-    if (unit == TN_VTA_COMPUTER) other = buffer == TN_VTA_ACC ? TN_VTA_STORER : TN_VTA_LOADER;
+    tn_vta_unit unit = tn_vta_unit_of(newest(a)), other = TN_VTA_COMPUTE_UNIT;
+    if (unit == TN_VTA_COMPUTE_UNIT) other = buffer == TN_VTA_ACC ? TN_VTA_STORE_UNIT : TN_VTA_LOAD_UNIT;
     int64_t latest = 0;
     for (int64_t at = first; at < end; at++) {
         latest = tn_imax(latest, a->last_use[buffer][other][at]);

@@ -53,12 +53,12 @@ static tn_status touch(const job *j, tn_vta_memory buffer, int64_t index, bool w
         return TN_ERROR(j->err, TN_RUN_FAILED, "out of range: it %s %s[%" PRId64 "], past the buffer's end", verb,
                         tn_vta_memory_name(buffer), index);
     tn_vta_marks *marks = &j->chip->marks[buffer][index];
-    bool is_compute = j->unit == TN_VTA_COMPUTER, is_loaded = buffer == TN_VTA_INP || buffer == TN_VTA_WGT;
+    bool is_compute = j->unit == TN_VTA_COMPUTE_UNIT, is_loaded = buffer == TN_VTA_INP || buffer == TN_VTA_WGT;
     if (!writes && !(is_loaded ? marks->by_other : marks->by_compute))
         return TN_ERROR(j->err, TN_RUN_FAILED, "hazard: it reads %s[%" PRId64 "] before anything has written it",
                         tn_vta_memory_name(buffer), index);
     if (is_compute && !is_loaded && !writes) return TN_OK;
-    tn_vta_unit other = !is_compute ? TN_VTA_COMPUTER : is_loaded ? TN_VTA_LOADER : TN_VTA_STORER;
+    tn_vta_unit other = !is_compute ? TN_VTA_COMPUTE_UNIT : is_loaded ? TN_VTA_LOAD_UNIT : TN_VTA_STORE_UNIT;
     int32_t theirs = is_compute ? marks->by_other : marks->by_compute;
     if (theirs > j->known->finished[other])
         return TN_ERROR(j->err, TN_RUN_FAILED,

@@ -26,9 +26,9 @@ int64_t tn_vta_depth(const tn_vta_config *config, tn_vta_memory memory) {
 }
 
 tn_vta_unit tn_vta_unit_of(const tn_vta_instruction *instruction) {
-    if (instruction->opcode == TN_VTA_STORE) return TN_VTA_STORER;
+    if (instruction->opcode == TN_VTA_STORE) return TN_VTA_STORE_UNIT;
     bool feeds_gemm = instruction->memory == TN_VTA_INP || instruction->memory == TN_VTA_WGT;
-    return instruction->opcode == TN_VTA_LOAD && feeds_gemm ? TN_VTA_LOADER : TN_VTA_COMPUTER;
+    return instruction->opcode == TN_VTA_LOAD && feeds_gemm ? TN_VTA_LOAD_UNIT : TN_VTA_COMPUTE_UNIT;
 }
 
 /* A position in an instruction's bits. Encoding and decoding share one walk over the fields, so they cannot disagree.

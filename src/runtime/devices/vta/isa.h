@@ -21,7 +21,7 @@ typedef enum { TN_VTA_MIN, TN_VTA_MAX, TN_VTA_ADD, TN_VTA_SHR, TN_VTA_MUL } tn_v
  * sign-extends. */
 typedef enum { TN_VTA_UOP, TN_VTA_WGT, TN_VTA_INP, TN_VTA_ACC, TN_VTA_OUT, TN_VTA_ACC8 } tn_vta_memory;
 /* The three execution units. Each exchanges dependency tokens with its neighbours in this order. */
-typedef enum { TN_VTA_LOADER, TN_VTA_COMPUTER, TN_VTA_STORER, TN_VTA_UNITS } tn_vta_unit;
+typedef enum { TN_VTA_LOAD_UNIT, TN_VTA_COMPUTE_UNIT, TN_VTA_STORE_UNIT, TN_VTA_UNITS } tn_vta_unit;
 
 enum { TN_VTA_BUFFERS = TN_VTA_ACC + 1, TN_VTA_INSTRUCTION_BYTES = 16, TN_VTA_UOP_BYTES = 4 };
 enum { TN_VTA_PREVIOUS, TN_VTA_NEXT };

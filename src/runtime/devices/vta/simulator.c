@@ -130,7 +130,7 @@ static tn_status start(run *r, int who, bool *made_progress) {
     pop(&u->positions);
     u->known.finished[who] = number + 1;
     if (u->current.opcode == TN_VTA_FINISH) {
-        if (number != r->count - 1 || u->known.finished[TN_VTA_STORER] != r->last_store)
+        if (number != r->count - 1 || u->known.finished[TN_VTA_STORE_UNIT] != r->last_store)
             return fail_at(r, number, "hazard: it must come last, and wait for the last STORE");
         r->has_finished = true;
     }
