@@ -3,14 +3,16 @@
  * micro/ has no row, because no string selects it: `tenon export` and --board do, and it then parses their string. */
 #include "targets/target.h"
 
-#define TARGETS(ROW)                                                                                                   \
-    ROW(cpu)                                                                                                           \
-    ROW(opencl)                                                                                                        \
-    ROW(cuda)                                                                                                          \
-    ROW(metal)                                                                                                         \
-    ROW(vta)                                                                                                           \
-    ROW(interpreted_vta)                                                                                               \
+/* clang-format off */
+#define TARGETS(ROW) \
+    ROW(cpu) \
+    ROW(opencl) \
+    ROW(cuda) \
+    ROW(metal) \
+    ROW(vta) \
+    ROW(interpreted_vta) \
     ROW(interp)
+/* clang-format on */
 
 #define DECLARE(name) extern const tn_target_kind tn_##name##_kind;
 #define ADDRESS(name) &tn_##name##_kind,

@@ -41,9 +41,8 @@ bool tn_api_counts(const char *api) {
 static tn_availability count_devices(const char *name, int *count, tn_error *why) {
     const tn_api *api = find_api(name);
     if (!api) {
-        tn_error_format(why, TN_BAD_ARGUMENT,
-                        "'%.50s' is not a GPU's API, or an accelerator's; there are opencl, cuda, metal and vta",
-                        name ? name : "");
+        tn_error_format(why, TN_BAD_ARGUMENT, "'%.50s' is not a GPU's API, or an accelerator's; there are %s",
+                        name ? name : "", tn_api_names);
         return TN_NOT_BUILT_IN;
     }
     if (!api->driver || !api->driver->count) {

@@ -17,6 +17,7 @@ typedef struct {
 
 /* The table of APIs. It ends with an empty row. */
 extern const tn_api tn_apis[];
+extern const char tn_api_names[]; /* the same list in words, for messages */
 
 struct tn_device {
     const tn_driver *driver;

@@ -57,6 +57,4 @@ typedef struct {
     tn_counters (*take_counters)(void *queue);
 } tn_driver;
 
-extern const tn_driver tn_opencl_driver, tn_cuda_driver, tn_metal_driver, tn_vta_driver;
-
 #endif

@@ -1,6 +1,8 @@
 /* The only file that knows which drivers were built. */
 #include "runtime/devices/devices.h"
 
+extern const tn_driver tn_opencl_driver, tn_cuda_driver, tn_metal_driver, tn_vta_driver;
+
 #ifdef TN_HAVE_OPENCL
 #define OPENCL &tn_opencl_driver
 #else
@@ -22,3 +24,4 @@ const tn_api tn_apis[] = {
     {"vta", "VTA", &tn_vta_driver, .survives_fork = true},
     {0},
 };
+const char tn_api_names[] = "opencl, cuda, metal and vta";

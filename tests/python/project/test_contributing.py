@@ -18,10 +18,10 @@ from opencl import needs_opencl
 BLOCKS = blocks("CONTRIBUTING.md")
 
 
-def changed_files():
+def changed_files(blocks=BLOCKS):
     """Each hunk's unmarked and removed lines are in its file just once. A new file has none."""
     files = {}
-    for diff in (block.code for block in BLOCKS if block.language == "diff"):
+    for diff in (block.code for block in blocks if block.language == "diff"):
         for path, hunks in re.findall(r"^\+\+\+ (.*)\n((?:(?!\+\+\+).*\n)*)", diff, re.MULTILINE):
             text = files.get(path, (ROOT / path).read_text() if (ROOT / path).exists() else "")
             for hunk in hunks.split("@@\n"):
@@ -36,6 +36,15 @@ def test_the_changes_apply():
     assert changed_files()
 
 
+def test_a_target_is_one_folder_and_one_row():
+    files = changed_files([block for block in BLOCKS if block.heading == "Adding a target"])
+    table = "src/targets/table.c"
+    assert len(files.pop(table).splitlines()) == len((ROOT / table).read_text().splitlines()) + 1
+    (folder,) = {(ROOT / path).parent for path in files}
+    assert folder.parent == ROOT / "src/targets"
+    assert not folder.exists()
+
+
 @pytest.fixture(scope="module")
 def changed_command(tmp_path_factory):
     """Only the changed files are compiled. The linker takes them in place of those in the library."""
@@ -44,6 +53,7 @@ def changed_command(tmp_path_factory):
     folder, build, files = tmp_path_factory.mktemp("changed"), COMMAND.parent, changed_files()
     shutil.copytree(ROOT / "src", folder / "src")
     for path, text in files.items():
+        (folder / path).parent.mkdir(exist_ok=True)
         (folder / path).write_text(text)
     steps = {
         step["file"]: shlex.split(step["command"]) for step in json.loads((build / "compile_commands.json").read_text())
