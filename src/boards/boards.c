@@ -20,7 +20,7 @@ const tn_board tn_boards[] = {
     {0},
 };
 
-/* Vendors, Zephyr and QEMU differ in case and in punctuation. */
+/* Normalizes a board's name, since vendors, Zephyr and QEMU differ in case and in punctuation. */
 static const char *plainly(tn_ctx *c, const char *name) {
     tn_text letters = {0};
     for (; *name; name++)

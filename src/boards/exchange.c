@@ -1,4 +1,4 @@
-/* One request, sent again whenever it or its answer is lost. */
+/* Sends one request, and sends it again whenever it or its answer is lost. */
 #include <errno.h>
 #include <poll.h>
 #include <string.h>
@@ -28,7 +28,7 @@ static bool is_ready(const tn_line *line, short events, int64_t deadline) {
     return false;
 }
 
-/* What a line will not take in time is dropped, as noise might have dropped it. */
+/* Bytes that cannot be written before the deadline are dropped, and the protocol recovers as it does from noise. */
 static void transmit(tn_ctx *c, const tn_line *line, const frame *f, int64_t deadline) {
     for (size_t done = 0; done < f->size && is_ready(line, POLLOUT, deadline);) {
         ssize_t sent = tn_is_emulated(line) ? send(line->fd, f->bytes + done, f->size - done, MSG_NOSIGNAL)
@@ -38,7 +38,7 @@ static void transmit(tn_ctx *c, const tn_line *line, const frame *f, int64_t dea
     }
 }
 
-/* TN_UART_MORE if the time runs out. */
+/* Reads until a frame ends. Returns TN_UART_MORE if the deadline passes first. */
 static tn_uart_progress next_frame(tn_ctx *c, tn_line *line, int64_t deadline) {
     for (;;) {
         while (line->fed_count < line->received_count) {
@@ -65,7 +65,7 @@ static verdict judge(tn_ctx *c, const tn_line *line, tn_board_message asked) {
     tn_fail(c, TN_REMOTE, "%s restarted in the middle of a run; check its power, and any watchdog", line->name);
 }
 
-/* Noise can make several bad frames of one, so they are let pass before it is sent again. */
+/* Noise can split one frame into several bad ones, so this lets them all pass before the request is sent again. */
 static verdict await_answer(tn_ctx *c, tn_line *line, tn_board_message asked, int64_t deadline) {
     verdict so_far = IGNORED;
     for (tn_uart_progress got; (got = next_frame(c, line, deadline)) != TN_UART_MORE;) {

@@ -12,7 +12,8 @@
 #include "targets/common/steps.h"
 #include "targets/micro/target.h"
 
-/* Its header would hide the C library's, for a compiler that is told to look in its folder. */
+/* A model with one of these names would get a header that hides the C library's, once its folder is on the include
+ * path. */
 static const char standard_headers[] =
     "assert complex ctype errno fenv float inttypes limits locale math setjmp signal "
     "stdarg stdbool stddef stdint stdio stdlib string time features strings";
@@ -23,7 +24,7 @@ static const char *default_prefix(tn_ctx *c, const char *path) {
     return tn_has_word(tn_words(c, standard_headers, " "), prefix) ? tn_format(c, "model_%s", prefix) : prefix;
 }
 
-/* It does not depend on the prefix, so a project can be exported under any name, and a host still knows it. */
+/* The hash does not depend on the symbol prefix, so a host recognizes firmware that was exported under any name. */
 static const char *hash_of(tn_ctx *c, const tn_standalone *code) {
     tn_digest digest = tn_digest_start();
     tn_digest_add_string(&digest, code->header);

@@ -1,7 +1,8 @@
-#include "boards/faults.h"
-
+/* Puts what a board says has gone wrong into words. */
 #include <inttypes.h>
 #include <string.h>
+
+#include "boards/proxy.h"
 
 static const char *const causes[TN_FAULT_CAUSES] = {
     [TN_FAULT_OTHER] = "an unexpected exception",
@@ -55,7 +56,7 @@ int64_t tn_check_greeting(tn_ctx *c, const tn_exported *e, const tn_line *line, 
                          tn_uart_get(greeting.fields, 4) == TN_BOARD_PROTOCOL && tn_uart_get(greeting.fields + 4, 4);
     if (!is_understood)
         tn_fail(c, TN_REMOTE, "%s has stale firmware, from another version of Tenon; %s", line->name, cure);
-    /* Not in the arena, which would then grow with every run. */
+    /* These are on the stack, because the arena would grow with every run. */
     char hash[TN_BOARD_HASH_LENGTH + 1] = "", name[TN_UART_MAX_PAYLOAD] = "";
     memcpy(hash, greeting.fields + HASH_AT, TN_BOARD_HASH_LENGTH);
     memcpy(name, greeting.fields + NAME_AT, (size_t)(greeting.size - NAME_AT));

@@ -1,4 +1,4 @@
-/* Whether a model fits its board, and if not, what takes the room. */
+/* Checks that a model fits its board, and if it does not, says what takes the memory. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -43,7 +43,7 @@ static void print_largest(tn_ctx *c, tn_text *out, shares all) {
     if (all.len > MAX_LISTED) tn_print(c, out, "\n  and %d smaller", all.len - MAX_LISTED);
 }
 
-/* Short enough that the whole message fits a tn_error. */
+/* Returns a layer's name, cut short enough that the whole message fits a tn_error. */
 static const char *layer_of(tn_ctx *c, const tn_function *kernel) {
     return tn_format(c, "'%.90s'", *kernel->info.layers ? kernel->info.layers : kernel->info.kind);
 }

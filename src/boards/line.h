@@ -11,7 +11,7 @@
 typedef struct {
     const char *name; /* for messages */
     int fd;
-    /* Of an emulator: */
+    /* These are set only for an emulator. */
     const char *log;
     pid_t keeper;
     int lifeline;
@@ -40,8 +40,8 @@ typedef struct {
     int seconds, damaged_tries;
 } tn_patience;
 
-/* exchange.c: asks until it is answered. When its patience ends, the type is TN_SAY_DAMAGED if that was for noise, and
- * 0 if for silence. */
+/* exchange.c: repeats a request until it is answered, or until a limit in `max` is reached. In that case the answer's
+ * type is TN_SAY_DAMAGED if the cause was noise, and 0 if it was silence. */
 tn_answer tn_ask(tn_ctx *c, tn_line *line, tn_board_message type, const uint8_t *fields, int size, tn_patience max);
 
 #endif

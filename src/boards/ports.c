@@ -54,7 +54,8 @@ tn_line *tn_open_serial_line(tn_ctx *c, const char *port) {
     return line;
 }
 
-/* Gives one end, and leaves the other in `theirs`, numbered so that the child's own descriptors are not in its way. */
+/* Returns one end of a socket pair, and puts the other in `theirs`, with a number that does not collide with the
+ * child's own descriptors. */
 static int connected_pair(int *theirs) {
     enum { ABOVE_THE_CHILDS = 10 };
     int ends[2];
@@ -66,8 +67,9 @@ static int connected_pair(int *theirs) {
     return ends[0];
 }
 
-/* QEMU outlives a parent that is killed. So a shell starts it, on descriptor 3, and kills it when its own input ends,
- * which that does however this process does. QEMU's words are the shell's arguments, and never part of its script. */
+/* QEMU would outlive a parent that is killed. So a shell starts it, with the line on descriptor 3, and kills it when
+ * the shell's own input closes, which happens however this process ends. QEMU's command is passed as the shell's
+ * arguments, and is never part of the script. */
 static const char keeper_script[] =
     "trap '' HUP INT QUIT TERM; \"$@\" <&3 >&3 3>&- & exec 3>&-; read -r _; kill -KILL $!; wait";
 

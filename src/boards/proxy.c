@@ -1,5 +1,5 @@
-/* The model's program writes the inputs into the board's arena, has it run, and reads the outputs. So the runtime's own
- * sessions do the checking and binding, as for any model. */
+/* A tn_model that runs on a board. Its program writes the inputs into the board's arena, starts a run, and reads the
+ * outputs. The runtime's own sessions therefore check and bind the tensors, as for any model. */
 #include "boards/proxy.h"
 
 #include <math.h>
@@ -8,7 +8,6 @@
 #include <sys/file.h>
 #include <termios.h>
 
-#include "boards/faults.h"
 #include "runtime/session.h"
 
 enum { DEFAULT_RUN_SECONDS = 120, ANSWER_SECONDS = 10, EMULATOR_SECONDS = 60 /* which a busy machine may hold up */ };
@@ -59,7 +58,7 @@ static tn_answer ask_to_run(tn_ctx *c, const proxy *p, tn_board_message type, bo
     return answer;
 }
 
-/* Gives how many of the bytes it moved. Frames shrink until one gets through the noise. */
+/* Returns the number of bytes that it moved. On a noisy line, frames shrink until one gets through. */
 static int move_bytes(tn_ctx *c, proxy *p, tn_board_message type, int64_t offset, uint8_t *data, int64_t bytes) {
     bool is_write = type == TN_ASK_WRITE, can_shrink = p->max_data > LEAST_DATA;
     int count = (int)tn_imin(bytes, p->max_data);
@@ -83,8 +82,8 @@ static void move_tensor(tn_ctx *c, proxy *p, const tn_buffer *buffer, uint8_t *d
         done += move_bytes(c, p, type, buffer->offset->value.i + done, data + done, bytes - done);
 }
 
-/* A layer that is kept is read as soon as its step ends, so the board needs no room for them all. The model's own
- * outputs have no such step. */
+/* A layer that is kept is read as soon as its step ends, so the board need not hold them all at once. The model's own
+ * outputs belong to no such step. */
 static void read_outputs(tn_ctx *c, proxy *p, int step) {
     TN_EACH (l, p->model->arena.live_ranges) {
         int ready_after = l->last_user && l->last_user->callee ? l->last_user->callee->step : -1;
@@ -99,7 +98,7 @@ static bool must_pause(const proxy *p) {
     return p->session->observer != NULL;
 }
 
-/* Sets the report's time. */
+/* Adds the ticks in an answer to the total, and sets and returns the report's time in nanoseconds. */
 static int64_t note_ticks(proxy *p, const uint8_t *field, double *total) {
     *total += (double)tn_uart_get(field, 8);
     double per_tick = 1e9 / (double)p->report.clock_hz, ns = fmin(*total * per_tick, 0x1p62);
@@ -134,7 +133,7 @@ static void run_steps(tn_ctx *c, proxy *p) {
 }
 
 /* Every run starts with a greeting, since the board may have been flashed or reset since the last. */
-static void take_turn(tn_ctx *c, void *argument) {
+static void greet_and_run(tn_ctx *c, void *argument) {
     proxy *p = argument;
     greet(c, p);
     if (!p->session) return;
@@ -143,7 +142,8 @@ static void take_turn(tn_ctx *c, void *argument) {
     run_steps(c, p);
 }
 
-/* Threads take turns, and so do processes that share a port. Without a session it only greets. */
+/* Only one thread uses the board at a time, and only one of the processes that share a port. Without a session, this
+ * only exchanges greetings. */
 static tn_status use_board(proxy *p, tn_session *session, tn_error *err) {
     pthread_mutex_lock(&p->lock);
     if (!tn_is_emulated(p->line)) {
@@ -151,7 +151,7 @@ static tn_status use_board(proxy *p, tn_session *session, tn_error *err) {
         tcflush(p->line->fd, TCIFLUSH);
     }
     p->session = session, p->max_data = TN_BOARD_MAX_DATA;
-    tn_status status = tn_try(p->c, take_turn, p, err);
+    tn_status status = tn_try(p->c, greet_and_run, p, err);
     if (status != TN_OK || !session) p->report.nanoseconds = p->report.instructions = -1;
     p->report.damaged_frames = p->line->damaged_frames;
     if (!tn_is_emulated(p->line)) flock(p->line->fd, LOCK_UN);

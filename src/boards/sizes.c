@@ -1,9 +1,9 @@
-#include "boards/sizes.h"
-
+/* Reads sizes out of the files that a C compiler writes. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "boards/export.h"
 #include "boards/firmware/frame.h"
 
 enum { WRITABLE = 1, IN_MEMORY = 2, NO_BITS = 8, ELF_HEADER_BYTES = 64 };
@@ -25,8 +25,8 @@ tn_elf_sizes tn_measure_elf(tn_bytes file) {
     return sizes;
 }
 
-/* One kernel runs at a time, and nothing recurses, so the deepest kernel on top of all the rest is a bound. A line is
- * "FILE:LINE:COLUMN:FUNCTION", the bytes and a remark, with tabs between. */
+/* One kernel runs at a time and nothing recurses, so the largest kernel's frame plus all the other frames is an upper
+ * bound. Each line of the report is "FILE:LINE:COLUMN:FUNCTION", the bytes and a remark, separated by tabs. */
 int64_t tn_deepest_stack(tn_ctx *c, tn_bytes report) {
     tn_strings lines = tn_words(c, tn_format(c, "%.*s", (int)report.size, (const char *)report.data), "\n");
     int64_t deepest_kernel = 0, others = 0;

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 #include "boards/export.h"
-#include "boards/sizes.h"
 #include "compiler/build_id.h"
 #include "compiler/cache.h"
 #include "compiler/toolchain.h"
@@ -25,7 +24,7 @@ static const char *arm_compiler_name(tn_ctx *c) {
 
 static void find_own_compiler(tn_ctx *c, void *words) { *(tn_strings *)words = tn_find_compiler(c, tn_cpu_arch()); }
 
-/* Empty if there is none. Plain C is measured with this machine's. */
+/* Returns the compiler's command, which is empty if there is no compiler. Plain C is measured with this machine's. */
 static tn_strings compiler_for(tn_ctx *c, const tn_cpu *cpu) {
     tn_strings words = {0};
     const char *path = tn_find_program(c, arm_compiler_name(c));
@@ -55,7 +54,8 @@ static void run_compiler(tn_ctx *c, tn_command command, const char *doing) {
                 tn_quoted(c, command.arguments.v[0]), command.problem, doing, tn_first_lines(c, command.output));
 }
 
-/* Gives the kernels' object file. Any compiler may build plain C, so one that cannot measure it is no failure. */
+/* Returns the path of the kernels' object file. Plain C may be built with any compiler, so it is not an error if this
+ * one cannot measure it. */
 static const char *measure(tn_ctx *c, tn_exported *e) {
     const char *folder = tn_temp_folder(c), *object = tn_path_join(c, folder, "kernels.o");
     const char *report = tn_path_join(c, folder, "kernels.su");
@@ -90,7 +90,7 @@ static void link_image(tn_ctx *c, tn_exported *e, const char *folder, const char
     run_compiler(c, command, "linking the firmware");
 }
 
-/* In the cache, an image is an artifact's code, and this is its weights. */
+/* The cache stores a firmware image as an artifact's code, and these measurements as its weights. */
 typedef struct {
     int64_t code_bytes, stack_bytes;
 } measurements;

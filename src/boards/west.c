@@ -6,7 +6,7 @@
 #include "support/file.h"
 #include "support/process.h"
 
-/* From the line of the first error on, or else the end. */
+/* Returns west's output from the line of the first error on, or else its last lines. */
 static const char *telling_lines(const char *output) {
     enum { MAX_LINES = 8 };
     const char *error = strcasestr(output, "error:"), *at = error ? error : output + strlen(output);

@@ -48,7 +48,8 @@ const char *tn_c_narrowing_storer(tn_ctx *c, tn_prelude *prelude, const tn_stmt 
     return name;
 }
 
-/* A masked store is slow on some processors, so a count that is known is left to the C compiler. */
+/* A masked store is slow on some processors, so a constant count uses memcpy, and the C compiler chooses the
+ * instructions. */
 const char *tn_c_storer(tn_ctx *c, tn_prelude *prelude, tn_dtype dtype, int lanes, const tn_expr *count) {
     const char *special =
         count && !tn_is_const(count) ? tn_c_intrinsic(prelude, (tn_intrinsic){TN_STORE_SOME, dtype, lanes}) : NULL;

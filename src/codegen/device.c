@@ -1,10 +1,10 @@
-#include "codegen/device.h"
-
+/* Prints a GPU's kernels in its dialect. */
 #include <inttypes.h>
 
 #include "codegen/printer.h"
+#include "codegen/source.h"
 
-/* What a dialect's pattern comes to. */
+/* Fills in one of a dialect's patterns. */
 static const char *spelled(tn_ctx *c, const char *pattern, const char *type, const char *name, int64_t number) {
     tn_text text = {0};
     for (const char *at = pattern; *at; at++) {
@@ -52,7 +52,7 @@ static void declare_memory(tn_ctx *c, tn_printer *p, const tn_function *f) {
     }
 }
 
-/* All of a kernel that follows its name. */
+/* Returns a kernel's text from its parameter list on. The name is left out, so that equal kernels have equal text. */
 static const char *print_kernel(tn_ctx *c, tn_prelude *prelude, const tn_function *f) {
     prelude->has_short_indices = !f->scratch.len && !f->has_long_indices;
     tn_printer p = tn_c_kernel_printer(c, prelude, f);

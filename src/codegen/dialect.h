@@ -1,5 +1,5 @@
-/* The languages of the C family that the one printer writes. Spelling belongs here; what a device lacks is refused
- * before printing. */
+/* How a language of the C family spells what the printer writes. A feature that a device lacks is refused before
+ * printing, so it is not described here. */
 #ifndef TN_CODEGEN_DIALECT_H
 #define TN_CODEGEN_DIALECT_H
 
@@ -13,9 +13,10 @@ typedef struct {
     const char *preamble;
     const char *float_suffix; /* of the maths functions' names */
     const char *kernel, *status, *scratch, *buffer, *dim, *dims, *ids;
-    /* Only such a buffer may be restricted, or a load after a barrier might not see other threads' stores. */
+    /* The pattern for a buffer that the kernel does not write. Only such a buffer may be `restrict`, since otherwise a
+     * load after a barrier might not see other threads' stores. */
     const char *read_only_buffer;
-    const char *widen_half, *narrow_to_half; /* `a` to and from float32, in hardware */
+    const char *widen_half, *narrow_to_half; /* hardware conversions of `a` from and to float16 */
     const char *buffer_start, *dim_start;    /* lines that begin the body */
     const char *global, *shared, *group, *thread, *barrier;
     const char *stay_rolled; /* the line before a loop that must not be unrolled */

@@ -1,8 +1,8 @@
-/* Expressions in C. A part gets a variable of its own if it is shared, or if it needs a statement. */
+/* Prints expressions as C. A subexpression gets a variable if it is used twice, or if it needs a statement. */
 #include "codegen/printer.h"
 #include "ir/expr/walk.h"
 
-/* Well within the 63 levels of parentheses that C promises. */
+/* DEEPEST_INLINE keeps nesting well within the 63 levels of parentheses that C guarantees. */
 enum { DEEPEST_INLINE = 8, COSTLY = 12 };
 
 typedef struct {
@@ -10,7 +10,7 @@ typedef struct {
     int depth;
 } printed;
 
-/* What is computed inside one side of a TN_WHEN is not there after it. */
+/* The subexpressions that have variables. Those declared in one branch of a TN_WHEN are out of scope after it. */
 typedef struct scope {
     const struct scope *outer;
     const tn_map *shared;
@@ -45,7 +45,8 @@ static void print_side(tn_ctx *c, tn_printer *p, const char *name, tn_expr *valu
     p->depth--;
 }
 
-/* Leaves the `else` open. */
+/* Prints an `if` whose first branch assigns the value to a new variable, and returns its name. The caller fills in and
+ * closes the `else`. */
 static const char *print_if_taken(tn_ctx *c, tn_printer *p, const char *condition, tn_expr *value, scope *in) {
     const char *name = tn_c_declare(c, p, NULL, "t");
     TN_LINE(c, p, "%s %s;", tn_c_type(c, p->prelude, value->dtype, value->lanes), name);
@@ -62,7 +63,8 @@ static printed print_when(tn_ctx *c, tn_printer *p, tn_expr *e, scope *in) {
     return (printed){name};
 }
 
-/* A device's thread cannot leave, as its group may be waiting at a barrier. It goes on with zero. */
+/* On a CPU, a failed check returns. A GPU thread cannot return, as its group may be waiting at a barrier, so it records
+ * the failure and continues with zero. */
 static printed print_check(tn_ctx *c, tn_printer *p, tn_expr *e, scope *in) {
     const char *condition = print(c, p, e->arg[1], in).text;
     const char *first = print(c, p, e->arg[2], in).text, *second = print(c, p, e->arg[3], in).text;

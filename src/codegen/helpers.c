@@ -1,5 +1,5 @@
-/* The small functions that generated code calls. One is defined by, in order of preference, the processor's intrinsic,
- * the operation's portable definition, plain C, or a loop over the lanes. */
+/* The small functions that generated code calls. Each is defined by the first of these that exists: the processor's
+ * intrinsic, the operation's portable definition, plain C, or a loop over the lanes. */
 #include <math.h>
 
 #include "codegen/legalize/portable.h"
@@ -20,7 +20,7 @@ const char *tn_c_intrinsic(tn_prelude *prelude, tn_intrinsic wanted) {
     return text;
 }
 
-/* The same operation on variables a, b and c, about which nothing is known. */
+/* Returns the same operation on variables a, b and c, about which nothing is known. */
 static tn_expr *on_parameters(tn_ctx *c, const tn_expr *e, int lanes) {
     tn_expr *general = tn_copy(c, e, sizeof *e);
     general->lanes = lanes;
@@ -72,7 +72,7 @@ static const char *scalar_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
                                      : "a");
 }
 
-/* Names a vector that C converts as it is. The simplifier cannot see through that. */
+/* Prints a plain C conversion of a vector, and returns it as a variable, which the simplifier cannot rewrite. */
 static tn_expr *converted(tn_ctx *c, tn_printer *p, tn_dtype to, tn_expr *a) {
     tn_expr *result = tn_new_var(c, TN_VAR_LOCAL, "t", to, a->lanes);
     const char *text = tn_c_expression(c, p, a), *type = tn_c_type(c, p->prelude, to, a->lanes);
@@ -80,7 +80,8 @@ static tn_expr *converted(tn_ctx *c, tn_printer *p, tn_dtype to, tn_expr *a) {
     return result;
 }
 
-/* Processors convert float32 to and from int32 alone, and C leaves a value that does not fit undefined. */
+/* Processors convert float32 only to and from int32. C leaves an out-of-range conversion undefined, so the value is
+ * clamped first. */
 static tn_expr *by_way_of_int32(tn_ctx *c, tn_printer *p, tn_dtype to, tn_expr *a) {
     if (to == TN_F32) return converted(c, p, to, tn_cast(c, TN_I32, a));
     tn_expr *low = tn_like(c, a, (double)tn_lowest(to).i);
@@ -110,7 +111,7 @@ static const char *vector_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
     return "result";
 }
 
-/* Prints any lines that the result needs first. */
+/* Returns the expression that a helper returns, after printing any statements that it needs. */
 static const char *result_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
     const char *text = tn_c_intrinsic(p->prelude, (tn_intrinsic){e->op, e->dtype, e->lanes, .from = e->arg[0]->dtype});
     if (text) return tn_format(c, "(%s)%s", tn_c_type(c, p->prelude, e->dtype, e->lanes), text);

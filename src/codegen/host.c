@@ -1,5 +1,5 @@
-/* The host program in C. Its tensors are addresses, or if it has a device, places, which the CPU reads through copies.
- * Each @ is a TN_OPERAND_MARK. */
+/* Prints the host program as C. Without a device, a tensor is an address. With one, it is a tn_place in the device's
+ * memory, which the CPU reads through a copy. Each @ in this file is a TN_OPERAND_MARK. */
 #include <inttypes.h>
 
 #include "codegen/printer.h"

@@ -12,7 +12,7 @@ static const char *applied(tn_ctx *c, const tn_expr *e, const char *cast, const 
     return tn_format(c, "(%s%s %s %s%s)", cast, args[0], symbols[e->op], cast, args[1]);
 }
 
-/* In an unsigned type that is not promoted, where overflow is defined. */
+/* Computes in an unsigned type that C does not promote to int, so that overflow is defined. */
 static const char *wrapping(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, const char *const *args) {
     tn_dtype safe =
         e->lanes == 1 && tn_dtypes[e->dtype].bytes < 4 ? TN_U32 : tn_bits_type(tn_c_holder(prelude, e->dtype, 1));
@@ -63,7 +63,7 @@ static const char *reinterpretation(tn_ctx *c, tn_prelude *prelude, const tn_exp
 const char *tn_c_operator(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, const char *const *args) {
     bool is_exact = tn_is_float(e->dtype) || e->dtype == TN_INDEX;
     is_exact |= prelude->is_exported && e->dtype == TN_I32 && e->lo > INT32_MIN; /* it is known not to wrap */
-    bool is_shift = e->op == TN_SHIFT_LEFT || e->op == TN_SHIFT_RIGHT;           /* by a constant, C's is the better */
+    bool is_shift = e->op == TN_SHIFT_LEFT || e->op == TN_SHIFT_RIGHT; /* by a constant, C's own shift is better */
     if (!is_shift &&
         tn_find_intrinsic(prelude->cpu, (tn_intrinsic){e->op, e->dtype, e->lanes, .from = e->arg[0]->dtype}))
         return NULL;

@@ -12,7 +12,7 @@ enum { LONG_BLOCK = 1000, SHORTEST_SCRIPT = 16 };
 typedef struct {
     tn_text cases;
     tn_map case_of;            /* by its text */
-    tn_text current, operands; /* of the statement at hand */
+    tn_text current, operands; /* of the current statement */
 } script;
 
 const char *tn_c_as_operand(tn_ctx *c, const char *text) {
@@ -26,7 +26,8 @@ const char *tn_c_without_marks(tn_ctx *c, tn_text text) {
     return kept;
 }
 
-/* Leaves the statement's text in `current`, with its nth operand as row[n], and gives how many it has. */
+/* Puts the statement's text in `current`, with its nth operand replaced by row[n], and returns the number of
+ * operands. */
 static int take_operands(tn_ctx *c, script *s, const char *text) {
     int count = 0;
     s->current.len = 0;
@@ -57,7 +58,7 @@ static void add_row(tn_ctx *c, tn_printer *p, script *s, const char *text) {
     TN_LINE(c, p, "    %s, %s", number, operands ? s->operands.chars : "");
 }
 
-/* Each statement starts with the same names to give out, so that like ones have like text. */
+/* The counter for variable names restarts at each statement, so that similar statements have the same text. */
 static void print_script(tn_ctx *c, tn_printer *p, tn_block run) {
     const char *name = tn_c_declare(c, p, NULL, "script");
     script s = {0};

@@ -9,7 +9,7 @@
 
 const tn_dialect tn_c_dialect = {"cpu", "c", .float_suffix = "f"};
 
-/* In bytes of text. Below the first, another compiler costs more to start than it saves. */
+/* Sizes of source files, in bytes. Below SMALL_FILE, starting another compiler costs more time than it saves. */
 enum { SMALL_FILE = 40 << 10, LARGE_FILE = 1 << 20 };
 
 static const char common_text[] =
@@ -22,7 +22,7 @@ static const char common_text[] =
     "    return check + 1;\n"
     "}\n";
 
-/* A kernel, but for its name. Its pointers are parameters, because only there do compilers heed `restrict`. */
+/* A kernel's text without its name. Its pointers are parameters, because compilers honour `restrict` only there. */
 typedef struct {
     const char *parameters, *arguments, *body;
 } kernel_text;
@@ -92,7 +92,7 @@ static tn_source_file make_file(tn_ctx *c, const char *name, const tn_prelude *p
     return (tn_source_file){name, text, role};
 }
 
-/* The program's `derive`, or NULL if all its weights are stored. */
+/* Returns the function that computes the derived weights at load time, or NULL if all the weights are stored. */
 static const char *print_derive(tn_ctx *c, const tn_function *host, const kernel_set *set) {
     tn_text calls = {0};
     TN_EACH (derived, host->buffers) {

@@ -3,6 +3,7 @@
 #define TN_CODEGEN_SOURCE_H
 
 #include "codegen/cpu.h"
+#include "codegen/dialect.h"
 #include "ir/loop/loop.h"
 #include "support/map.h"
 
@@ -13,7 +14,7 @@ typedef struct {
     const char *file_name, *source; /* or NULL, if the kernels have no source */
 } tn_device_text;
 
-/* The device's source is only for people to read: the host's holds it as a string. */
+/* A device's source file is only for people to read. The driver gets the same text as a string in the host's source. */
 typedef enum { TN_SOURCE_HOST, TN_SOURCE_KERNELS, TN_SOURCE_DEVICE } tn_source_role;
 
 typedef struct {
@@ -26,5 +27,10 @@ typedef TN_LIST(tn_source_file) tn_source_files;
  * compiling. */
 tn_source_files tn_print_program(tn_ctx *c, const tn_function *host, tn_functions kernels, const tn_cpu *cpu,
                                  tn_device_text device);
+
+/* device.c: prints a GPU's kernels in its dialect. Kernels that run on the CPU are skipped. `compute_capability` is
+ * what the device must have, or 0. */
+tn_device_text tn_print_device_code(tn_ctx *c, const tn_function *host, tn_functions kernels, const tn_dialect *dialect,
+                                    int compute_capability);
 
 #endif

@@ -1,4 +1,4 @@
-/* Statements in C, and what every kind of kernel starts with. */
+/* Prints statements as C, and sets up the printer for a kernel. */
 #include "codegen/printer.h"
 #include "ir/expr/walk.h"
 
@@ -40,7 +40,7 @@ static void print_store(tn_ctx *c, tn_printer *p, const tn_stmt *s, tn_strings a
     TN_LINE(c, p, "%s(%s + %s);", storer, buffer, tn_join(c, args, ", "));
 }
 
-/* Unrolled, a loop with a barrier keeps several turns' values in registers, and gains nothing. */
+/* Unrolling a loop that has a barrier gains nothing, and keeps several iterations' values in registers. */
 static void print_for(tn_ctx *c, tn_printer *p, const tn_stmt *s, const char *extent) {
     bool has_barrier = false;
     TN_EACH (inner, s->body) has_barrier |= inner->kind == TN_STMT_BARRIER;
@@ -51,7 +51,7 @@ static void print_for(tn_ctx *c, tn_printer *p, const tn_stmt *s, const char *ex
     TN_LINE(c, p, "}");
 }
 
-/* The condition may need statements, so it is tested inside. */
+/* The condition may need statements of its own, so it is tested inside the loop. */
 static void print_while(tn_ctx *c, tn_printer *p, const tn_stmt *s) {
     TN_LINE(c, p, "for (;;) {");
     p->depth++;

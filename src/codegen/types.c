@@ -41,7 +41,7 @@ static const char *float_literal(tn_ctx *c, double value, bool is_single) {
     const char *cast = is_single ? "" : "(double)";
     if (isnan(value)) return tn_format(c, "%sNAN", cast);
     if (isinf(value)) return tn_format(c, "%sINFINITY", cast);
-    /* In hexadecimal, which is exact, and which no locale spells with a comma. */
+    /* Hexadecimal is exact, and is written here so that no locale can put a comma in it. */
     if (value >= 0x1p31 || value != floor(value)) {
         int exponent;
         uint64_t digits = (uint64_t)ldexp(frexp(value, &exponent), 53);

@@ -65,7 +65,7 @@ static const char *header_text(tn_ctx *c, const char *prefix) {
                      prefix, prefix, prefix);
 }
 
-/* These are all that one unit of a program shares with another. */
+/* Returns macros that add the prefix to every symbol that the program's source files share. */
 static const char *renaming_text(tn_ctx *c, const char *prefix, int step_count) {
     tn_text text = {0};
     tn_print(c, &text, "#define tenon_program %s_tenon_program\n", prefix);
@@ -73,7 +73,7 @@ static const char *renaming_text(tn_ctx *c, const char *prefix, int step_count) 
     return tn_chars(&text);
 }
 
-/* In octal, for a string of assembly within a string of C. */
+/* Escapes a path in octal, since it goes into an assembly string inside a C string. */
 static const char *path_in_assembly(tn_ctx *c, const char *path) {
     tn_text text = {0};
     for (const char *at = path; *at; at++) tn_print(c, &text, "\\\\%03o", (unsigned char)*at);
@@ -92,7 +92,8 @@ static const char embed_text[] =
     "#define CONTENTS(name, file) \".balign %d\\n\" #name \":\\n.incbin \\\"\" file \"\\\"\\n.space %d\\n\"\n"
     "#define HIDDEN __attribute__((visibility(\"hidden\")))\n";
 
-/* TVM's libraries register themselves, and its programs count on that. Others lack the function. */
+/* TVM's libraries register themselves at start-up, and programs written for TVM rely on that. Other programs lack the
+ * function that this calls. */
 static const char offer_text[] = "#ifdef __ELF__\n"
                                  "__attribute__((weak)) void tn_tvm_offer_system_lib(int (*)(void *, void *));\n"
                                  "__attribute__((constructor)) static void offer(void) {\n"
@@ -123,7 +124,7 @@ static tn_unit entry_unit(tn_ctx *c, const char *prefix, const tn_artifact *arti
         prefix, prefix, tn_map_file(c, manifest).size, prefix, (long long)artifact->weight_bytes, prefix);
     tn_print(c, &text, offer_text, prefix);
     tn_unit unit = {"entry.c", tn_chars(&text)};
-    TN_PUSH(c, unit.flags, "-fno-lto"); /* which would put off reading the two files until they are gone */
+    TN_PUSH(c, unit.flags, "-fno-lto"); /* LTO would read the embedded files at link time, when they are gone */
     return unit;
 }
 

@@ -12,7 +12,8 @@ typedef struct {
 
 /* Whether a path ends in ".a". */
 bool tn_names_archive(const char *path);
-/* Fails at once for what could not be written. If the prefix is NULL, it is made from the file's name. */
+/* Fails before any compiling if the files could not be written. If the prefix is NULL, it is made from the file's
+ * name. */
 tn_archive tn_plan_archive(tn_ctx *c, const char *path, const char *prefix);
 void tn_check_symbol_prefix(tn_ctx *c, const char *prefix);
 const char *tn_prefix_from_name(tn_ctx *c, const char *name);

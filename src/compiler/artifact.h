@@ -9,7 +9,7 @@ typedef struct {
     int64_t offset;
     tn_bytes bytes;
 } tn_weight;
-/* At ascending offsets. The gaps are zero. */
+/* The weights are in ascending order of offset, and the gaps between them are filled with zeros. */
 typedef TN_LIST(tn_weight) tn_weights;
 
 typedef struct {
@@ -19,9 +19,9 @@ typedef struct {
     int64_t weight_bytes;
 } tn_artifact;
 
-/* Whole or not at all, and without gathering the weights in memory. */
+/* The file is written whole or not at all. The weights are streamed to it, and are not gathered in memory. */
 void tn_write_artifact(tn_ctx *c, const tn_artifact *artifact, const char *path);
-/* Only its weights, as the code reads them. */
+/* Writes only the weights, laid out as the code reads them. */
 void tn_write_weights(tn_ctx *c, const tn_artifact *artifact, const char *path);
 
 /* Reads a stored artifact's manifest and weight_bytes, and checks all its checksums. The code and weights are left

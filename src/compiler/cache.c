@@ -110,7 +110,7 @@ typedef struct {
 static void fill_entry(tn_ctx *c, void *argument) {
     const transfer *job = argument;
     struct stat info;
-    /* What has taken the entry's place would keep the model out of the cache for good. */
+    /* Anything but a regular file at the entry's path would keep the model out of the cache for ever. */
     if (lstat(job->entry, &info) == 0 && !S_ISREG(info.st_mode)) remove(job->entry);
     if (job->artifact) tn_write_artifact(c, job->artifact, job->entry);
     else tn_write_file(c, job->entry, job->bytes.data, job->bytes.size);

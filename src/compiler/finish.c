@@ -44,7 +44,7 @@ tn_artifact tn_build_artifact(tn_ctx *c, const tn_compiled *compiled, const tn_s
     return artifact;
 }
 
-/* From memory, so that a refusal does not name a file that the user never saw. */
+/* It is loaded from memory, so that an error does not name a temporary file that the user never saw. */
 tn_model *tn_load_artifact(tn_ctx *c, const tn_artifact *artifact) {
     const char *path = tn_path_join(c, tn_temp_folder(c), "model.tenon");
     tn_write_artifact(c, artifact, path);

@@ -1,4 +1,4 @@
-/* From a planned program to what can be run or stored. */
+/* Turns a planned program into a model that can be run, or an artifact that can be stored. */
 #ifndef TN_COMPILER_FINISH_H
 #define TN_COMPILER_FINISH_H
 
@@ -6,15 +6,15 @@
 #include "compiler/pipeline.h"
 #include "compiler/toolchain.h"
 
-/* The program as C. */
+/* Returns the program's C sources. The target must have an artifact. */
 tn_units tn_print_units(tn_ctx *c, const tn_compiled *compiled, const tn_settings *settings);
-/* All of an artifact but its code. */
+/* Returns an artifact that has everything but its code. */
 tn_artifact tn_lay_out_artifact(tn_ctx *c, const tn_compiled *compiled);
-/* Both, with the C compiled. */
+/* Returns a whole artifact, with its sources compiled. */
 tn_artifact tn_build_artifact(tn_ctx *c, const tn_compiled *compiled, const tn_settings *settings);
 tn_model *tn_load_artifact(tn_ctx *c, const tn_artifact *artifact);
 
-/* The model needs the context for as long as it lives, and frees it if it owns it. */
+/* The context must outlive the model. If the model owns it, freeing the model frees it. */
 tn_model *tn_interpreted_model(tn_ctx *c, tn_compiled *compiled, bool owns_context);
 
 #endif

@@ -51,7 +51,7 @@ static const char *layers_key(tn_ctx *c, const char *key) {
     return tn_digest_hex(c, &digest);
 }
 
-/* Calibration passes over an expected output that was saved beside the samples, so it is no mistake. */
+/* Calibration ignores an expected output that was saved beside the samples, so such an array is not an error. */
 static void check_number_options(tn_ctx *c, const tn_job *job, tn_model_file *file, const tn_graph *graph) {
     tn_number_options options = job->number_options;
     if (options.samples.len) {
@@ -65,7 +65,7 @@ static void check_number_options(tn_ctx *c, const tn_job *job, tn_model_file *fi
     tn_check_number_options(c, &options, graph, &job->request);
 }
 
-/* Importing comes before the cache, since only that tells which other files a model reads. */
+/* The model is imported before the cache is searched, since only the importer knows which other files it reads. */
 static imported import(tn_ctx *c, const tn_job *job) {
     if (job->settings.records) tn_require_knobs(c, &job->settings.target, job->settings.optimize);
     tn_model_file *file = tn_open_model(c, job->path);
@@ -160,7 +160,7 @@ const tn_build_report *tn_write_model(tn_ctx *c, const tn_job *job, const char *
     if (!tn_has_artifact(&job->settings.target)) fail_interpreted(c);
     if (tn_names_archive(path)) return write_archive(c, *job, path, keeper);
     imported in = import(c, job);
-    tn_refuse_if_read(c, path); /* now, and not after minutes of compiling */
+    tn_refuse_if_read(c, path); /* before minutes of compiling, and not after */
     tn_artifact artifact;
     if (may_be_cached(c, job, in) && tn_describe_artifact(c, in.entry, &artifact, NULL) == TN_OK) {
         tn_build_report *report = report_on(c, &artifact, keeper);

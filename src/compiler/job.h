@@ -11,30 +11,30 @@ typedef struct {
     tn_import_request request;
     tn_settings settings;
     bool uses_cache;
-    const char *target_host;          /* or NULL. It is applied to each job, so it may be set before the target */
+    const char *target_host;          /* or NULL. Each job applies it, so it may be set before the target */
     const char *symbol_prefix;        /* or NULL */
     tn_number_options number_options; /* which settings.numbers is made from */
 } tn_job;
 
-/* What a compiler is set up to do now, with its target complete (compiler.c). */
+/* Returns the job that a compiler is now set up for, with its target and host resolved (compiler.c). */
 tn_job tn_compiler_job(tn_ctx *c, const tn_compiler *compiler);
 
-/* Up to the loop IR, with no use of the cache. */
+/* Compiles as far as the loop IR, without using the cache. */
 tn_compiled tn_compile_job(tn_ctx *c, tn_job job);
 
 /* For the parts of the library that come after the compiler: runs `body` on a copy of a compiler's job, in a new
  * context. That is freed afterwards, unless the body keeps it. */
 typedef struct {
     tn_job job;
-    tn_ctx *keeper; /* lives as long as the compiler */
+    tn_ctx *keeper; /* lasts as long as the compiler */
     void *argument;
     bool keeps_context;
 } tn_job_call;
 tn_status tn_call_with_job(tn_compiler *compiler, void (*body)(tn_ctx *, tn_job_call *), void *argument, tn_error *err);
 
-/* The context passes to the model if that is interpreted, which this then reports. */
+/* An interpreted model takes ownership of the context, and *keeps_context is then set. */
 tn_model *tn_build_model(tn_ctx *c, const tn_job *job, bool *keeps_context);
-/* An artifact, or a static library if the path ends in ".a". The report is allocated in `keeper`. */
+/* Writes an artifact, or a static library if the path ends in ".a". The report is allocated in `keeper`. */
 const tn_build_report *tn_write_model(tn_ctx *c, const tn_job *job, const char *path, tn_ctx *keeper);
 void tn_write_loaded_model(tn_ctx *c, const tn_model *model, const char *path);
 

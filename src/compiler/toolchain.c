@@ -64,7 +64,7 @@ static tn_strings compiler_from_environment(tn_ctx *c, const char *arch, const c
     return command;
 }
 
-/* A command of one word, or of none if none of the programs is there. */
+/* Returns the first of these programs that exists, as a command of one word. The command is empty if none does. */
 static tn_strings first_program(tn_ctx *c, tn_strings names) {
     tn_strings command = {0};
     TN_EACH (name, names) {
@@ -167,7 +167,7 @@ static tn_strings compile_units(tn_ctx *c, const char *arch, tn_strings compiler
     return objects;
 }
 
-/* A CC for another processor may accept every flag. Its mistake should not wait for the artifact to be loaded. */
+/* A CC for the wrong processor may accept every flag. This reports that now, and not when the artifact is loaded. */
 static void check_processor(tn_ctx *c, const char *arch, const char *compiler, tn_bytes library) {
     enum { ELF_MACHINE_AT = 18, ELF_ARM = 40, ELF_X86_64 = 62, ELF_AARCH64 = 183 };
     if (library.size <= ELF_MACHINE_AT || memcmp(library.data, "\177ELF", 4) != 0) return;

@@ -17,10 +17,10 @@ tn_bytes tn_build_library(tn_ctx *c, const char *arch, tn_units units);
 /* The same, as an archive of objects. */
 tn_bytes tn_build_static_library(tn_ctx *c, const char *arch, tn_units units);
 
-/* The words that start it. */
+/* Returns the command that runs the compiler, as words. */
 tn_strings tn_find_compiler(tn_ctx *c, const char *arch);
 
-/* Text that changes when the compiler does. It starts no process, and fails if there is no compiler. */
+/* Returns text that changes whenever the compiler does. It starts no process, and fails if there is no compiler. */
 const char *tn_toolchain_identity(tn_ctx *c, const char *arch);
 
 #endif

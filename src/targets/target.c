@@ -8,7 +8,8 @@
 
 #define BLANKS " \t\r\n"
 
-/* Such as "-mcpu=haswell". A part of a path, such as the "- Copy.json" that Windows adds, is not. */
+/* Whether the text starts with an option, such as "-mcpu=haswell". A part of a path, such as the "- Copy.json" that
+ * Windows adds, is not one. */
 static bool starts_option(const char *text) {
     size_t dashes = strspn(text, "-"), letters = strspn(text + dashes, "abcdefghijklmnopqrstuvwxyz-_");
     return dashes && letters && text[dashes + letters] == '=';

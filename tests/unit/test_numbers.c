@@ -3,8 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/numbers/sampler.h"
-#include "compiler/numbers/user_type.h"
+#include "compiler/numbers/options.h"
 #include "harness.h"
 #include "random_graphs.h"
 

@@ -40,7 +40,7 @@ static void greet(void) {
     send_answer(at + sizeof names - 1);
 }
 
-/* A line that echoes would otherwise have the board answer itself for ever. */
+/* Answers are ignored here, since on a line that echoes the board would otherwise answer itself for ever. */
 static void await_request(void) {
     static const uint8_t complaint[] = {TN_SAY_DAMAGED, 0};
     for (;;) {

@@ -30,13 +30,13 @@ extern char tn_data_in_flash[], tn_data_start[], tn_data_end[], tn_bss_start[], 
 #ifdef TN_UART_IS_STM32
 static void start_uart(void) { UART(0xc) = 0x202c; /* on, in both directions, and interrupting when it has a byte */ }
 static bool has_byte(void) { return UART(0) & 0x20; }
-static bool has_room(void) { return UART(0) & 0x80; }
+static bool can_send(void) { return UART(0) & 0x80; }
 static void acknowledge_interrupt(void) {}
 #define UART_DATA UART(4)
 #else /* Arm's CMSDK */
 static void start_uart(void) { UART(0x10) = 16, UART(8) = 0xb; /* the least divisor, and then as above */ }
 static bool has_byte(void) { return UART(4) & 2; }
-static bool has_room(void) { return !(UART(4) & 1); }
+static bool can_send(void) { return !(UART(4) & 1); }
 static void acknowledge_interrupt(void) { UART(0xc) = 2; }
 #define UART_DATA UART(0)
 #endif
@@ -60,7 +60,7 @@ uint8_t tn_port_receive(void) {
 }
 
 void tn_port_send(uint8_t byte) {
-    while (!has_room()) continue;
+    while (!can_send()) continue;
     UART_DATA = byte;
 }
 
@@ -112,8 +112,8 @@ __attribute__((used)) static void report_fault(const uint32_t *frame, uint32_t p
     tn_agent_report_fault(cause, cause == TN_FAULT_STACK_OVERFLOW ? 0 : pc, address, status);
 }
 
-/* It takes the pc from the frame if that is on the stack, and starts the stack afresh, since that may be what failed.
- * So it also cancels the saving of the FPU's registers there, which the core puts off until they are next used. */
+/* This reads the pc from the exception frame, if that lies within the stack, and then resets the stack pointer, since
+ * the stack may be what failed. It also cancels the lazy saving of the FPU's registers to the old stack. */
 __attribute__((naked)) static void take_fault(void) {
     __asm__("mov r0, sp\n"
             "ldr r1, =tn_stack_limit\n"

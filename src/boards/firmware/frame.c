@@ -13,7 +13,8 @@ uint8_t *tn_uart_put(uint8_t *at, uint64_t number, int bytes) {
     return at;
 }
 
-/* zlib's and Ethernet's. A bit at a time is faster than any UART, and needs no table in flash. */
+/* This is the CRC-32 of zlib and Ethernet. Computing it a bit at a time is faster than any UART, and needs no table in
+ * flash. */
 static uint32_t crc_of(const uint8_t *bytes, size_t size) {
     uint32_t crc = UINT32_MAX;
     for (size_t i = 0; i < size; i++) {

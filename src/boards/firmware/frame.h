@@ -11,7 +11,7 @@
 
 enum { TN_UART_MAX_PAYLOAD = 264, TN_UART_CRC_BYTES = 4 };
 
-/* Zeroed, it is ready. */
+/* A reader that is all zeros is ready for use. */
 typedef struct {
     uint8_t payload[TN_UART_MAX_PAYLOAD + TN_UART_CRC_BYTES];
     uint16_t size; /* of a whole frame's payload, until the next byte is fed */
@@ -28,7 +28,7 @@ void tn_uart_send(const uint8_t *payload, size_t size, void (*put)(void *line, u
 
 /* Numbers in a payload have their lowest byte first. */
 uint64_t tn_uart_get(const uint8_t *at, int bytes);
-/* Returns where the next one goes. */
+/* Returns the address after the number. */
 uint8_t *tn_uart_put(uint8_t *at, uint64_t number, int bytes);
 
 #endif

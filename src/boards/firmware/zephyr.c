@@ -47,7 +47,7 @@ static tn_fault_cause cause_of(unsigned int reason) {
     }
 }
 
-/* In place of Zephyr's own, which halts. */
+/* This replaces Zephyr's own handler, which halts. */
 void k_sys_fatal_error_handler(unsigned int reason, const struct arch_esf *esf) {
     tn_fault_cause cause = cause_of(reason);
     tn_agent_report_fault(cause, esf && cause != TN_FAULT_STACK_OVERFLOW ? esf->basic.pc : 0, 0, reason);

@@ -3,7 +3,7 @@
 
 #include "codegen/legalize/portable.h"
 
-/* The lowest power first. */
+/* The coefficients start with that of the lowest power. */
 static tn_expr *polynomial(tn_ctx *c, tn_expr *x, const double *coefficients, int count) {
     tn_expr *sum = tn_like(c, x, coefficients[count - 1]);
     for (int i = count - 2; i >= 0; i--) sum = tn_fma(c, sum, x, tn_like(c, x, coefficients[i]));
@@ -19,9 +19,9 @@ static tn_expr *with_exponent(tn_ctx *c, tn_expr *bits) {
     return tn_bitcast(c, TN_F32, tn_binary(c, TN_SHIFT_LEFT, bits, tn_like(c, bits, 23)));
 }
 
-/* 2^n * exp(r), with r within ln(2) / 2 of 0. 2^n is applied as two factors, so that the result overflows and
- * underflows as it should. At the lower clamp the second is exactly 0, which spares masked softmaxes the cost of
- * subnormals. */
+/* Computes exp(x) as 2^n * exp(r), with r within ln(2) / 2 of 0. 2^n is applied as two factors, so that the result
+ * overflows and underflows correctly. At the lower clamp the second factor is exactly 0, which spares masked softmaxes
+ * the cost of subnormals. */
 tn_expr *tn_exp_formula(tn_ctx *c, tn_expr *x) {
     static const double series[] = {1, 1, 0.49999994, 0.166665196, 0.0416683927, 0.00836878084, 0.00138144672};
     /* Adding this rounds to an integer, and leaves that in the low bits with the exponent's bias added. */
@@ -36,7 +36,8 @@ tn_expr *tn_exp_formula(tn_ctx *c, tn_expr *x) {
                   with_exponent(c, second));
 }
 
-/* x * above(x^2) / below(x^2), which is 1 to within rounding by `limit`, and is made exactly that from there on. */
+/* Computes the rational function x * above(x^2) / below(x^2). It is within rounding of 1 at `limit`, and the result is
+ * exactly 1 in magnitude from there on. */
 static tn_expr *s_curve(tn_ctx *c, tn_expr *x, const double *above, const double *below, int count, double limit) {
     tn_expr *square = tn_mul(c, x, x);
     tn_expr *curve = tn_div(c, tn_mul(c, x, polynomial(c, square, above, count)), polynomial(c, square, below, count));

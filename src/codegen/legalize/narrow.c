@@ -1,4 +1,4 @@
-/* Converting narrow floats with integer arithmetic, from their rows in the table of types. */
+/* Converts narrow floats with integer arithmetic, driven by their rows in the table of types. */
 #include <math.h>
 
 #include "codegen/legalize/portable.h"
@@ -34,7 +34,7 @@ tn_expr *tn_widen_formula(tn_ctx *c, tn_expr *x) {
     return tn_bitcast(c, TN_F32, tn_or(c, tn_bitcast(c, TN_U32, value), up(c, down(c, bits, from->bits - 1), 31)));
 }
 
-/* The magnitude's bits in the narrow type, rounded to even, as if its exponent had no top. */
+/* Returns the magnitude's bits in the narrow type, rounded to even, as if the exponent had no upper limit. */
 static tn_expr *rounded_size(tn_ctx *c, const tn_dtype_info *to, tn_expr *size) {
     const tn_dtype_info *from = &tn_dtypes[size->dtype];
     int dropped = from->mantissa_bits - to->mantissa_bits;
@@ -42,7 +42,7 @@ static tn_expr *rounded_size(tn_ctx *c, const tn_dtype_info *to, tn_expr *size) 
     tn_expr *odd = tn_and(c, down(c, bits, dropped), bits_like(c, bits, 1));
     tn_expr *normal = down(c, tn_plus(c, tn_add(c, bits, odd), (INT64_C(1) << (dropped - 1)) - 1), dropped);
     normal = tn_plus(c, normal, -((int64_t)(from->bias - to->bias) << to->mantissa_bits));
-    /* A number whose last place is the narrow type's smallest step: adding it does the rounding. */
+    /* This number's last place is the narrow type's smallest subnormal, so adding it does the rounding. */
     tn_expr *rounder = tn_like(c, size, ldexp(1, 1 - to->bias + dropped));
     tn_expr *subnormal =
         tn_sub(c, tn_bitcast(c, bits->dtype, tn_add(c, size, rounder)), tn_bitcast(c, bits->dtype, rounder));

@@ -5,7 +5,8 @@
 
 #include "codegen/printer.h"
 
-/* A kernel that is kept apart keeps its stack to itself, and no compiler can move its stores past another's. */
+/* Kernels are never inlined. Their stack frames then do not add up, and no compiler can move one kernel's stores past
+ * another's. */
 static const char macros[] = "#if defined(__GNUC__)\n"
                              "#define INLINE static inline __attribute__((always_inline, unused))\n"
                              "#define OUTLINE static __attribute__((noinline, unused))\n"
@@ -57,7 +58,7 @@ const char *tn_c_in_arena(tn_ctx *c, const tn_buffer *b) {
     return tn_format(c, first ? "arena.%s + %" PRId64 : "arena.%s", arena_member(c, b->dtype), first);
 }
 
-/* With the scratch, and with none that it does not touch. */
+/* Returns the buffers that a kernel's statements use, including its scratch. */
 static tn_buffers buffers_used(tn_ctx *c, const tn_function *f) {
     tn_block stmts = tn_all_stmts(c, f->body);
     tn_buffers used = {0};
@@ -79,7 +80,7 @@ typedef struct {
     tn_standalone result;
 } program;
 
-/* Tensors may overlap, so only weights and scratch are restricted. */
+/* Tensors may overlap in the arena, so only weights and scratch are `restrict`. */
 static const char *parameter(tn_ctx *c, tn_printer *p, const tn_function *f, const tn_buffer *b) {
     bool is_restricted = b->kind == TN_BUFFER_WEIGHT || b->kind == TN_BUFFER_SCRATCH;
     return tn_format(c, "%s%s *%s%s", tn_writes(f, b) ? "" : "const ", tn_c_element(c, b->dtype),
@@ -150,7 +151,7 @@ static void print_call(tn_ctx *c, tn_printer *p, const tn_stmt *s, tn_strings si
     else TN_LINE(c, p, "%s;", call);
 }
 
-/* It has a member for each type that is kept in it, so that no pointer need be cast. */
+/* The arena has a member for each element type that it holds, so that no pointer needs a cast. */
 static void print_arena(tn_ctx *c, tn_text *out, const tn_function *host, tn_functions kernels) {
     tn_buffers all = {0};
     TN_EACH (b, host->buffers) TN_PUSH(c, all, b);

@@ -9,7 +9,8 @@
 
 enum { LINE = 100 };
 
-/* Nine digits tell every float32 apart. The usual types are not interned, as there may be millions. */
+/* Nine digits identify any float32. Values of the usual types are printed without building expressions, as there may be
+ * millions. */
 static void print_item(tn_ctx *c, tn_text *out, tn_dtype dtype, tn_value value) {
     char digits[32];
     if (dtype == TN_F32 && isfinite(value.f)) {

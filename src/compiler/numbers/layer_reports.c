@@ -1,4 +1,4 @@
-/* As bytes, each report is its fields as strings, with their NULs. A digest of them all follows. */
+/* In the cache, each layer's report is its fields as NUL-terminated strings. A digest of them all follows. */
 #include "compiler/numbers/layer_reports.h"
 
 #include <stdlib.h>

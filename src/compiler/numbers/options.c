@@ -5,9 +5,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "compiler/numbers/sampler.h"
-#include "compiler/numbers/user_type.h"
-
 const tn_number_options tn_default_number_options = {
     .numbers.calibration = {NULL, TN_RANGE_MSE, 99.99, true}, .numbers.max_error = 0.1, .numbers.measures = true};
 

@@ -1,8 +1,8 @@
-#include "compiler/numbers/sampler.h"
-
+/* Runs graphs on the calibration samples, for the passes that quantize. */
 #include <math.h>
 
 #include "compiler/finish.h"
+#include "compiler/numbers/options.h"
 #include "ir/graph/copy.h"
 
 typedef struct {
@@ -52,7 +52,7 @@ static void build_native(tn_ctx *c, void *argument) {
     p->model = tn_load_artifact(c, &artifact);
 }
 
-/* An open first axis is taken to be a batch of one. Any other open size is infinite. */
+/* An open first axis counts as a batch of one. Any other open size counts as infinite. */
 static double count_of(tn_exprs shape) {
     double count = 1;
     TN_EACH (size, shape) count *= tn_is_const(size) ? (double)size->value.i : size_at ? INFINITY : 1;
@@ -99,7 +99,7 @@ static const DLTensor *const *run(tn_ctx *c, tn_probe *base, int nth) {
     return p->values;
 }
 
-/* On one thread, since gathering the statistics takes longer than running does. */
+/* The probe runs on one thread, since gathering the statistics takes longer than running the model. */
 static tn_probe *prepare(tn_ctx *c, const tn_sampler *base, const tn_graph *graph, tn_watchlist nodes,
                          const int32_t *selector) {
     probe *p = TN_NEW(c, probe, 1);

@@ -6,7 +6,7 @@
 
 #include "support/text.h"
 
-/* What one position along an input's first axis holds or, in a stack, one whole value of the input. */
+/* One sample: a slice along an input's first axis or, if the samples are stacked, a whole value of the input. */
 typedef struct {
     const tn_sample_array *array;
     int64_t first, count; /* of its elements in the array */
@@ -39,7 +39,8 @@ static tn_ints without_ones(tn_ctx *c, tn_ints shape) {
     return rest;
 }
 
-/* Such as grey pictures without their channel axis. Empty if the other axes do not pair up. */
+/* Adds the axes of size 1 that the input declares and the samples lack, such as the channel axis of grey pictures.
+ * Returns an empty shape if the numbers of the other axes differ. */
 static tn_ints with_declared_ones(tn_ctx *c, tn_ints declared, tn_ints item, int64_t rows) {
     tn_ints sizes = without_ones(c, item), shape = TN_INTS(c, rows);
     if (without_ones(c, (tn_ints){declared.v + 1, declared.len - 1}).len != sizes.len) return (tn_ints){0};
@@ -48,7 +49,7 @@ static tn_ints with_declared_ones(tn_ctx *c, tn_ints declared, tn_ints item, int
     return shape;
 }
 
-/* The input's shape when it is given an array's rows, and how many of them that takes. */
+/* Returns the shape that the input has when it is fed from this array, and sets how many rows one run takes. */
 static tn_ints shape_for(tn_ctx *c, const tn_tensor_info *input, tn_ints given, int64_t *rows_per_run) {
     tn_ints declared = tn_ints_of(c, input->shape, input->rank), joined = tn_ints_of(c, given.v, given.len);
     tn_ints item = given.len ? tn_ints_of(c, given.v + 1, given.len - 1) : given;

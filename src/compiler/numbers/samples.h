@@ -1,4 +1,4 @@
-/* Arrays of sample inputs, and how they are dealt out to a model's runs. */
+/* Arrays of sample inputs, and how they are divided among a model's runs. */
 #ifndef TN_COMPILER_NUMBERS_SAMPLES_H
 #define TN_COMPILER_NUMBERS_SAMPLES_H
 
@@ -22,9 +22,9 @@ typedef struct {
     int inputs;
 } tn_batches;
 
-/* Fails unless each input that the model needs has samples that fit it: as many as the others have, or one run's worth
- * for all. `flag` is how the user gives them. Arrays for inputs that the model does not have are passed over.
- * Only so many of the first inputs get samples, and the caller sets any others. */
+/* Divides the samples into batches. Each input that the model needs must have samples that fit it: as many as the other
+ * inputs have, or one run's worth, which every run then uses. Arrays for inputs that the model lacks are ignored. Only
+ * the first `inputs` inputs get samples, and the caller sets any others. `flag` is the option that errors name. */
 tn_batches tn_deal_samples(tn_ctx *c, tn_samples samples, const tn_model *model, int inputs, const char *flag);
 /* Sets the session's inputs to one run's samples, and runs it. */
 void tn_run_batch(tn_ctx *c, const tn_batches *batches, const tn_model *model, tn_session *session, int nth);

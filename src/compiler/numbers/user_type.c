@@ -1,5 +1,4 @@
-#include "compiler/numbers/user_type.h"
-
+/* Makes a number system from a user's C file. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <math.h>
@@ -11,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "compiler/numbers/options.h"
 #include "compiler/toolchain.h"
 #include "runtime/os/cpu.h"
 #include "support/file.h"
@@ -18,7 +18,7 @@
 
 enum { MAX_BITS = 16, MAX_CODES = 1 << MAX_BITS, MAX_PIECES = 2 * MAX_CODES, LANDMARKS = 6, MAX_SECONDS = 60 };
 
-/* It follows the user's text, so `width` may be any kind of constant, and the functions may take doubles. */
+/* This is appended to the user's source, so `width` may be any kind of constant, and the functions may take doubles. */
 static const char adapter[] = "\n#line 1 \"(what Tenon calls)\"\n"
                               "static int tn_width(void) { return width; }\n"
                               "static unsigned tn_encode(float x) { return encode(x); }\n"
@@ -33,13 +33,14 @@ typedef struct {
     float (*decode)(unsigned);
 } user_type;
 
-/* In memory that the child shares with its parent. */
+/* What the child process finds out, in memory that it shares with its parent. A piece is an interval of floats that all
+ * encode to the same bits. */
 typedef struct {
     user_type type;
     bool is_done;
     char problem[256];
     int bits, pieces;
-    int32_t values[MAX_CODES], starts[MAX_PIECES], codes[MAX_PIECES];
+    int32_t values[MAX_CODES], starts[MAX_PIECES], encoded[MAX_PIECES];
     int32_t landmarks[MAX_CODES + LANDMARKS];
 } survey;
 
@@ -76,17 +77,18 @@ static _Noreturn void refuse_disorder(survey *s, int64_t rank) {
             float_at(rank));
 }
 
-/* Adds the pieces that start after `lo`, up to `hi`. Equal codes at both ends are taken to hold in between. */
+/* Adds the pieces that start after `lo`, up to `hi`. If two floats have the same encoding, all those between them are
+ * assumed to have it too. */
 static void add_pieces(survey *s, int64_t lo, int64_t hi) {
-    for (int32_t last = code_at(s, hi); s->codes[s->pieces - 1] != last; s->pieces++) {
+    for (int32_t last = code_at(s, hi); s->encoded[s->pieces - 1] != last; s->pieces++) {
         int64_t other = hi;
         while (other - lo > 1) {
             int64_t middle = lo + (other - lo) / 2;
-            *(code_at(s, middle) == s->codes[s->pieces - 1] ? &lo : &other) = middle;
+            *(code_at(s, middle) == s->encoded[s->pieces - 1] ? &lo : &other) = middle;
         }
         if (s->pieces >= tn_imin((2 << s->bits) + LANDMARKS, MAX_PIECES)) refuse_disorder(s, other);
         s->starts[s->pieces] = (int32_t)(lo = other);
-        s->codes[s->pieces] = code_at(s, other);
+        s->encoded[s->pieces] = code_at(s, other);
     }
 }
 
@@ -95,7 +97,7 @@ static int ascending(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-/* The type's own values cut the number line into spans, in each of which a bisection finds where the code changes. */
+/* The type's own values divide the number line into spans. In each span, bisection finds where the encoding changes. */
 static void find_pieces(survey *s) {
     int count = 1 << s->bits;
     int32_t others[LANDMARKS] = {-1, bits_of(-INFINITY), bits_of(-0.0F), 0, bits_of(INFINITY), INT32_MAX};
@@ -105,7 +107,7 @@ static void find_pieces(survey *s) {
     for (int i = 0; i < count; i++) s->landmarks[i] = tn_float_rank(s->landmarks[i]);
     qsort(s->landmarks, (size_t)count, sizeof(int32_t), ascending);
     s->starts[0] = INT32_MIN;
-    s->codes[s->pieces++] = code_at(s, INT32_MIN);
+    s->encoded[s->pieces++] = code_at(s, INT32_MIN);
     for (int i = 1; i < count; i++) add_pieces(s, s->landmarks[i - 1], s->landmarks[i]);
 }
 
@@ -114,7 +116,7 @@ static void check_pieces(survey *s) {
     int piece = 0;
     for (int64_t rank = INT32_MIN; rank <= INT32_MAX; rank += STRIDE) {
         while (piece + 1 < s->pieces && s->starts[piece + 1] <= rank) piece++;
-        if (!isnan(float_at(rank)) && code_at(s, rank) != s->codes[piece]) refuse_disorder(s, rank);
+        if (!isnan(float_at(rank)) && code_at(s, rank) != s->encoded[piece]) refuse_disorder(s, rank);
     }
 }
 
@@ -204,7 +206,7 @@ static const survey *run_survey(tn_ctx *c, tn_bytes library) {
             WIFSIGNALED(status) ? tn_format(c, "crashed (%s)", strsignal(WTERMSIG(status))) : "called exit");
 }
 
-/* No one sees the codes, so they are renumbered to make that of zero 0. */
+/* The encoded values are never visible to the user, so they are renumbered to make zero encode as 0. */
 static const int32_t *make_table(tn_ctx *c, const survey *s) {
     int count = 1 << s->bits, zero = 0;
     for (int code = 0; code < count; code++)
@@ -213,7 +215,7 @@ static const int32_t *make_table(tn_ctx *c, const survey *s) {
     for (int code = 0; code < count; code++) table[code ^ zero] = s->values[code];
     for (int piece = 0; piece < s->pieces; piece++) {
         table[count + piece] = s->starts[piece];
-        table[count + s->pieces + piece] = s->codes[piece] ^ zero;
+        table[count + s->pieces + piece] = s->encoded[piece] ^ zero;
     }
     return table;
 }

@@ -10,10 +10,10 @@ enum { TN_RECORD_VERSION = 1, TN_MAX_CHOICES = 8 };
 /* How a knob is spelled and searched. */
 typedef struct {
     const char *name;
-    int64_t choices[TN_MAX_CHOICES];   /* the likeliest first. With none, it is a size, to be scaled up and down */
+    int64_t choices[TN_MAX_CHOICES];   /* the most promising first. A knob with none is a size, and is scaled */
     const char *words[TN_MAX_CHOICES]; /* for each value, if they are not written as numbers */
-    bool changes_sums;                 /* so results round differently, and the sizes that suit are others */
-    bool is_chosen_late;               /* tn_chosen_knobs does not tell it */
+    bool changes_sums;   /* it changes the order of sums, so results round differently and other sizes suit */
+    bool is_chosen_late; /* a site's `choose` does not report it */
 } tn_knob_info;
 
 extern const tn_knob_info tn_knob_infos[];

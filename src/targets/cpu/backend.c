@@ -5,19 +5,19 @@
 #include "targets/cpu/derived.h"
 #include "targets/cpu/plan.h"
 
-/* Less work than this, in cycles, is done before another thread would have started on it. */
-static const double least_shared_work = 6000;
-/* And less than this is not worth moving from one thread to another. */
-static const double least_piece = 40000;
+/* Work that takes fewer cycles than this is done before another thread could have started on it. */
+static const double min_shared_work = 6000;
+/* A piece of work that takes fewer cycles than this is not worth moving to another thread. */
+static const double min_piece = 40000;
 
-/* Other ways to do a contraction. They cannot feed another stage, as they need regions of their own choosing. */
+/* Other methods for a contraction. They cannot be fused producers, because they must choose their own regions. */
 static const struct {
     const tn_template *template;
-    double margin;         /* how far it must win, to be worth its larger weights and errors */
+    double margin; /* its cost must be below this share of the best, to be worth its larger weights and errors */
     int64_t largest_model; /* in bytes of weights. Past that, the memory is worth more than the time */
 } shortcuts[] = {{&tn_winograd_template, 0.85, INT64_MAX}, {&tn_strassen_template, 0.99, 192 << 20}};
 
-/* Gives the tiling of the quickest way, or of the one that is wanted, and leaves its template in `*template`. */
+/* Returns the tiling of the fastest method, or of the one that was requested, and puts its template in `*template`. */
 static tn_tiling choose_method(tn_ctx *c, const tn_machine *machine, const tn_stage *stage,
                                const tn_template **template) {
     tn_tiling best = (*template)->tile(c, machine, stage);
@@ -38,8 +38,8 @@ static tn_tiling choose_method(tn_ctx *c, const tn_machine *machine, const tn_st
 /* Opens the loop over this piece's run of tiles. */
 static tn_expr *open_tile_loop(tn_ctx *c, tn_expr *tiles, double cycles, tn_expr **is_first) {
     tn_expr *first = tn_index(c, 0), *count = tiles, *resumes = tn_bool(c, false);
-    if (!tn_is_const(tiles) || (cycles >= least_shared_work && tiles->lo > 1)) {
-        double worthwhile = tn_is_const(tiles) ? fmin(cycles / least_piece, INT32_MAX) : INT32_MAX;
+    if (!tn_is_const(tiles) || (cycles >= min_shared_work && tiles->lo > 1)) {
+        double worthwhile = tn_is_const(tiles) ? fmin(cycles / min_piece, INT32_MAX) : INT32_MAX;
         const tn_function *f = tn_use_threads(c, tn_min(c, tiles, tn_index(c, (int64_t)worthwhile)));
         first = tn_let(c, "first", tn_floor_div(c, tn_mul(c, tiles, f->thread), f->threads));
         count = tn_sub(c, tn_floor_div(c, tn_mul(c, tiles, tn_plus(c, f->thread, 1)), f->threads), first);

@@ -9,13 +9,14 @@
 typedef struct {
     int vector_bytes, registers;
     int64_t l2_bytes;
-    tn_knobs knobs;      /* that are wanted for the kernel at hand */
+    tn_knobs knobs;      /* those requested for the current kernel */
     int64_t model_bytes; /* of all the weights */
 } tn_machine;
 
 /* The machine must outlive it. */
 tn_backend tn_cpu_backend(const tn_machine *machine);
-/* What it would choose for a stage, given the machine's wishes. It leaves the vectors to be chosen later, at 0. */
+/* Returns the knobs that the back end would choose for a stage, given those that the machine requests. TN_KNOB_VECTORS
+ * is chosen later, so it is left at 0. */
 tn_knobs tn_chosen_knobs(tn_ctx *c, const tn_machine *machine, const tn_stage *stage);
 
 #endif

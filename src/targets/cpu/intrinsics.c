@@ -1,15 +1,16 @@
 /* How each instruction set does an operation better than its portable definition would. */
 #include "targets/cpu/cpus.h"
 
-/* A C compiler regroups integer sums, and then runs out of registers for a tile, unless it cannot see them. */
-#define IN_TURN(registers, sum) "({ c = " sum "; __asm__(\"\" : \"+" registers "\"(c)); c; })"
+/* A C compiler reassociates integer sums, and then runs out of registers for a tile. The empty asm hides each sum from
+ * it. */
+#define IN_ORDER(registers, sum) "({ c = " sum "; __asm__(\"\" : \"+" registers "\"(c)); c; })"
 
 /* x86's minimum and maximum give their second operand if either is NaN, which is just what TN_MIN and TN_MAX mean. */
 const tn_intrinsic tn_sse2_intrinsics[] = {
     {TN_MIN, TN_F32, 4, "_mm_min_ps(a, b)"},
     {TN_MAX, TN_F32, 4, "_mm_max_ps(a, b)"},
     {TN_SQRT, TN_F32, 4, "_mm_sqrt_ps(a)"},
-    {TN_DOT2, TN_I32, 4, IN_TURN("x", "c + (i32x4)_mm_madd_epi16((__m128i)a, (__m128i)b)")},
+    {TN_DOT2, TN_I32, 4, IN_ORDER("x", "c + (i32x4)_mm_madd_epi16((__m128i)a, (__m128i)b)")},
     {0},
 };
 
@@ -40,7 +41,7 @@ const tn_intrinsic tn_avx2_intrinsics[] = {
     {TN_MAX, TN_I32, 8, "_mm256_max_epi32(" A_B(256) ")"},
     {TN_SHIFT_LEFT, TN_I32, 8, "_mm256_sllv_epi32(" A_B(256) ")"},
     {TN_SHIFT_RIGHT, TN_I32, 8, "_mm256_srav_epi32(" A_B(256) ")"},
-    {TN_DOT2, TN_I32, 8, IN_TURN("x", "c + (i32x8)_mm256_madd_epi16(" A_B(256) ")")},
+    {TN_DOT2, TN_I32, 8, IN_ORDER("x", "c + (i32x8)_mm256_madd_epi16(" A_B(256) ")")},
     {TN_MUL_Q31, TN_I32, 8, "_mm256_blend_epi32(" EVEN_Q31(256) ", " ODD_Q31(256) ", 0xaa)"},
     {TN_CAST, TN_I32, 8, "_mm256_cvtepi8_epi32(_mm_cvtsi64_si128((long long)a))", TN_I8},
     {TN_CAST, TN_I32, 8, "_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((long long)a))", TN_U8},
@@ -70,7 +71,7 @@ const tn_intrinsic tn_avx512_intrinsics[] = {
     {TN_MAX, TN_I32, 16, "_mm512_max_epi32(" A_B(512) ")"},
     {TN_SHIFT_LEFT, TN_I32, 16, "_mm512_sllv_epi32(" A_B(512) ")"},
     {TN_SHIFT_RIGHT, TN_I32, 16, "_mm512_srav_epi32(" A_B(512) ")"},
-    {TN_DOT2, TN_I32, 16, IN_TURN("v", "c + (i32x16)_mm512_madd_epi16(" A_B(512) ")")},
+    {TN_DOT2, TN_I32, 16, IN_ORDER("v", "c + (i32x16)_mm512_madd_epi16(" A_B(512) ")")},
     {TN_MUL_Q31, TN_I32, 16, "_mm512_mask_blend_epi32(0xaaaa, " EVEN_Q31(512) ", " ODD_Q31(512) ")"},
     {TN_CAST, TN_I32, 16, "_mm512_cvtepi8_epi32((__m128i)a)", TN_I8},
     {TN_CAST, TN_I32, 16, "_mm512_cvtepu8_epi32((__m128i)a)", TN_U8},
@@ -81,16 +82,16 @@ const tn_intrinsic tn_avx512_intrinsics[] = {
     {0},
 };
 
-/* These are the kinds that wrap. Those with an s in their names saturate. */
+/* These instructions wrap on overflow. Those whose names end in s would saturate. */
 const tn_intrinsic tn_avx_vnni_intrinsics[] = {
-    {TN_DOT2, TN_I32, 8, IN_TURN("x", "(i32x8)_mm256_dpwssd_avx_epi32((__m256i)c, " A_B(256) ")")},
-    {TN_DOT4_MIXED, TN_I32, 8, IN_TURN("x", "(i32x8)_mm256_dpbusd_avx_epi32((__m256i)c, " A_B(256) ")")},
+    {TN_DOT2, TN_I32, 8, IN_ORDER("x", "(i32x8)_mm256_dpwssd_avx_epi32((__m256i)c, " A_B(256) ")")},
+    {TN_DOT4_MIXED, TN_I32, 8, IN_ORDER("x", "(i32x8)_mm256_dpbusd_avx_epi32((__m256i)c, " A_B(256) ")")},
     {0},
 };
 
 const tn_intrinsic tn_avx512_vnni_intrinsics[] = {
-    {TN_DOT2, TN_I32, 16, IN_TURN("v", "(i32x16)_mm512_dpwssd_epi32((__m512i)c, " A_B(512) ")")},
-    {TN_DOT4_MIXED, TN_I32, 16, IN_TURN("v", "(i32x16)_mm512_dpbusd_epi32((__m512i)c, " A_B(512) ")")},
+    {TN_DOT2, TN_I32, 16, IN_ORDER("v", "(i32x16)_mm512_dpwssd_epi32((__m512i)c, " A_B(512) ")")},
+    {TN_DOT4_MIXED, TN_I32, 16, IN_ORDER("v", "(i32x16)_mm512_dpbusd_epi32((__m512i)c, " A_B(512) ")")},
     {0},
 };
 
@@ -108,8 +109,8 @@ const tn_intrinsic tn_neon_intrinsics[] = {
     {TN_MIN, TN_I32, 4, "vminq_s32(a, b)"},
     {TN_MAX, TN_I32, 4, "vmaxq_s32(a, b)"},
     {TN_DOT2, TN_I32, 4,
-     IN_TURN("w", "c + vpaddq_s32(vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b)), "
-                  "vmull_high_s16((int16x8_t)a, (int16x8_t)b))")},
+     IN_ORDER("w", "c + vpaddq_s32(vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b)), "
+                   "vmull_high_s16((int16x8_t)a, (int16x8_t)b))")},
     {TN_MUL_Q31, TN_I32, 4,
      "vrshrn_high_n_s64(vrshrn_n_s64(vmull_s32(vget_low_s32(a), vget_low_s32(b)), 31), vmull_high_s32(a, b), 31)"},
     {0},
@@ -134,7 +135,7 @@ const tn_intrinsic tn_armv7_intrinsics[] = {
     {TN_MIN, TN_I32, 4, "vminq_s32(a, b)"},
     {TN_MAX, TN_I32, 4, "vmaxq_s32(a, b)"},
     {TN_DOT2, TN_I32, 4,
-     "({ int32x4x2_t p = vuzpq_s32(" ARMV7_DOT_HALF("low") ", " ARMV7_DOT_HALF("high") "); " IN_TURN(
+     "({ int32x4x2_t p = vuzpq_s32(" ARMV7_DOT_HALF("low") ", " ARMV7_DOT_HALF("high") "); " IN_ORDER(
          "w", "c + p.val[0] + p.val[1]") "; })"},
     {TN_MUL_Q31, TN_I32, 4, "vcombine_s32(" ARMV7_Q31_HALF("low") ", " ARMV7_Q31_HALF("high") ")"},
     {0},

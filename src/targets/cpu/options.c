@@ -6,7 +6,7 @@
 #include "targets/cpu/cpus.h"
 #include "targets/cpu/target.h"
 
-/* What -mattr may name that no kernel uses. */
+/* Features that -mattr may name, but that no kernel uses. */
 static const char unused_features[] =
     "sse3 ssse3 sse4.1 sse4.2 avx f16c bmi bmi2 v7a v8a v8.1a v8.2a "
     "v8.3a v8.4a v8.5a v8.6a v9a fp16 fullfp16 fp-armv8 crc crypto i8mm sve sve2 thumb-mode";
@@ -83,7 +83,7 @@ static const tn_cpu *with_attribute(tn_ctx *c, const tn_cpu *cpu, const char *at
     return without(c, cpu, feature);
 }
 
-/* TVM's strings for Arm boards have these. */
+/* TVM's target strings for Arm boards have these options, which are accepted and ignored. */
 static bool changes_nothing(const char *word) {
     return tn_option_value(word, "model") || tn_option_value(word, "keys") || strcmp(word, "-device=arm_cpu") == 0 ||
            strcmp(word, "-mfloat-abi=hard") == 0;

@@ -45,7 +45,7 @@ static void describe_place(tn_ctx *c, tn_text *key, tn_source source) {
     else tn_print(c, key, " in order %s", tn_ints_text(c, tn_memory_order(c, source)));
 }
 
-/* Roughly, so that layers which differ only in their constants share a record. */
+/* The description is rough, so that layers which differ only in their constants share a record. */
 static void describe_epilogue(tn_ctx *c, tn_text *key, tn_expr *value) {
     tn_exprs parts = tn_parts(c, value);
     int tensors = 0;

@@ -83,7 +83,7 @@ static tn_exprs emit_scores(tn_ctx *c, const attention *a, tn_expr *first_key) {
     return scores;
 }
 
-/* Weights are relative to the largest score so far, so what was summed before fades when that grows. */
+/* The weights are relative to the largest score so far, so the earlier sums are scaled down when that grows. */
 static void emit_weights(tn_ctx *c, const attention *a, tn_exprs scores) {
     tn_expr *before = tn_let(c, "before", a->top), *zero = tn_like(c, before, 0);
     tn_assign(c, a->top, tn_max(c, at2(c, a->scores, a->row, tn_for(c, "key", tn_index(c, a->block))), a->top));

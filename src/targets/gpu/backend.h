@@ -8,7 +8,7 @@
 typedef struct {
     int group_size; /* the threads in a group: a power of 2, at least 64, that every kernel may have */
     int shared_bytes;
-    int units;       /* that each run groups of their own */
+    int units;       /* compute units, which each run their own groups */
     int max_buffers; /* that a kernel may take */
     bool has_float64, has_tensor_cores;
 } tn_gpu_limits;
@@ -17,7 +17,7 @@ typedef struct {
     const char *api;
     tn_gpu_limits limits;
     tn_backend fallback; /* for a stage that would break a limit. Its kernels carry the reason */
-    bool uses_templates; /* besides the default mappings */
+    bool uses_templates; /* if false, only the generic mappings of rows.c and loops.c are used */
 } tn_gpu_settings;
 
 /* The settings must outlive it. */

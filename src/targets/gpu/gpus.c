@@ -4,8 +4,8 @@
  * of which the status, the scratch and the sizes take 3. CUDA has 4096 bytes. */
 enum { OPENCL_BUFFERS = 48, METAL_BUFFERS = 28, CUDA_BUFFERS = 400 };
 
-/* Where a family's devices differ, a row has the least of them, but for its units. Mali and Adreno allow a kernel fewer
- * threads the more registers it takes. */
+/* Where a family's devices differ, a row has the smallest of their limits, except for the number of units. Mali and
+ * Adreno allow a kernel fewer threads the more registers it takes. */
 const tn_gpu tn_gpus[] = {
     /* group size, shared bytes, units, buffers, float64, tensor cores */
     {&tn_opencl_dialect, "generic", {128, 32 << 10, 16, OPENCL_BUFFERS, false}},

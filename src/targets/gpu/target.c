@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "codegen/device.h"
+#include "codegen/source.h"
 #include "passes/passes.h"
 #include "runtime/devices/devices.h"
 #include "targets/common/steps.h"

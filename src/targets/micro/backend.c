@@ -24,7 +24,7 @@ static bool is_fixed_gemm(tn_ctx *c, const tn_stage *stage) {
     return is_fixed && tn_static_count(c, n->in.v[0]) > 0 && tn_reads_only_weights(c, stage->in[1].value);
 }
 
-/* Registers have 32 bits, and so have the lanes of a vector. */
+/* Computes a minimum or maximum of narrow integers in int32, since registers and vector lanes have 32 bits. */
 static tn_compute with_wide_extremes(tn_ctx *c, tn_compute d) {
     tn_reduction *only = d.reductions.len == 1 ? tn_copy(c, d.reductions.v, sizeof *only) : NULL;
     if (!only || (only->combine != TN_MIN && only->combine != TN_MAX)) return d;

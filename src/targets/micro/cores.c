@@ -1,7 +1,8 @@
 /* The processors that exported code is for, and their intrinsics. */
 #include "targets/micro/target.h"
 
-/* As assembly, since gcc's arm_acle.h has no rotated sxtb16 and no smmlar, and warns of its own code. */
+/* These are inline assembly, because gcc's arm_acle.h lacks smmlar and the rotated sxtb16, and its own code causes
+ * warnings. */
 #define INSTRUCTION(text, ...) "__extension__({ int32_t r; __asm__(\"" text "\" : \"=r\"(r) : " #__VA_ARGS__ "); r; })"
 
 static const tn_intrinsic dsp[] = {

@@ -3,7 +3,7 @@
 #include "targets/vta/passes/vta.h"
 #include "targets/vta/stream.h"
 
-/* Fusion has seen to it that each is the whole of a buffer. */
+/* Fusion has made sure that each of a stream's operands is a whole buffer. */
 static tn_buffer *buffer_of(tn_ctx *c, tn_source source, tn_exprs shape) {
     TN_ASSERT(c, source.value->op == TN_LOAD);
     tn_buffer *buffer = source.value->buffer;
@@ -12,7 +12,7 @@ static tn_buffer *buffer_of(tn_ctx *c, tn_source source, tn_exprs shape) {
     return buffer;
 }
 
-/* The kernel has no statements: its code is the last of its buffers. */
+/* The kernel has no statements. Its instructions are in the last of its buffers. */
 static void use_regions(tn_ctx *c, const tn_stage *stage, const tn_vta_dram *dram) {
     tn_buffers buffers = {0};
     TN_EACH (input, stage->anchor->in) TN_PUSH(c, buffers, buffer_of(c, stage->in[input_at], input->shape));
