@@ -66,10 +66,12 @@ static const char *header_text(tn_ctx *c, const char *prefix) {
 }
 
 /* Returns macros that add the prefix to every symbol that the program's source files share. */
-static const char *renaming_text(tn_ctx *c, const char *prefix, int step_count) {
+static const char *renaming_text(tn_ctx *c, const char *prefix, int step_count, const tn_function *host) {
     tn_text text = {0};
     tn_print(c, &text, "#define tenon_program %s_tenon_program\n", prefix);
     for (int i = 0; i < step_count; i++) tn_print(c, &text, "#define step%d %s_tenon_step%d\n", i, prefix, i);
+    TN_EACH (b, host->buffers)
+        if (b->derivation) tn_print(c, &text, "#define derive%d %s_tenon_derive%d\n", b_at, prefix, b_at);
     return tn_chars(&text);
 }
 
@@ -140,11 +142,12 @@ static void write_both(tn_ctx *c, void *argument) {
     tn_write_file(c, both->archive->path, both->library.data, both->library.size);
 }
 
-void tn_write_archive(tn_ctx *c, const tn_archive *archive, const tn_artifact *artifact, tn_units units) {
+void tn_write_archive(tn_ctx *c, const tn_archive *archive, const tn_artifact *artifact, const tn_function *host,
+                      tn_units units) {
     enum { MAX_WEIGHT_BYTES = 2000000000 }; /* code reaches its data by 32-bit offsets */
     if (artifact->weight_bytes > MAX_WEIGHT_BYTES)
         tn_fail(c, TN_UNSUPPORTED, "a program cannot have over 2 GB of weights linked in; use -o OUT.tenon");
-    const char *renaming = renaming_text(c, archive->prefix, artifact->manifest.step_count);
+    const char *renaming = renaming_text(c, archive->prefix, artifact->manifest.step_count, host);
     tn_units all = {0};
     TN_EACH (unit, units) TN_PUSH(c, all, (tn_unit){unit.name, tn_format(c, "%s%s", renaming, unit.text), unit.flags});
     TN_PUSH(c, all, entry_unit(c, archive->prefix, artifact));

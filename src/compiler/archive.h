@@ -4,6 +4,7 @@
 
 #include "compiler/artifact.h"
 #include "compiler/toolchain.h"
+#include "ir/loop/loop.h"
 
 typedef struct {
     const char *path, *header;
@@ -18,7 +19,9 @@ tn_archive tn_plan_archive(tn_ctx *c, const char *path, const char *prefix);
 void tn_check_symbol_prefix(tn_ctx *c, const char *prefix);
 const char *tn_prefix_from_name(tn_ctx *c, const char *name);
 
-/* The units take the place of the artifact's code. Both files are written, or neither. */
-void tn_write_archive(tn_ctx *c, const tn_archive *archive, const tn_artifact *artifact, tn_units units);
+/* The units, which are `host` and its kernels as C, take the place of the artifact's code. Both files are written, or
+ * neither. */
+void tn_write_archive(tn_ctx *c, const tn_archive *archive, const tn_artifact *artifact, const tn_function *host,
+                      tn_units units);
 
 #endif

@@ -152,7 +152,7 @@ static const tn_build_report *write_archive(tn_ctx *c, tn_job job, const char *p
     tn_compiled compiled = tn_compile_job(c, job);
     tn_artifact artifact = tn_lay_out_artifact(c, &compiled);
     tn_build_report *report = report_on(c, &artifact, keeper);
-    tn_write_archive(c, &archive, &artifact, tn_print_units(c, &compiled, &job.settings));
+    tn_write_archive(c, &archive, &artifact, compiled.program.host, tn_print_units(c, &compiled, &job.settings));
     return report;
 }
 

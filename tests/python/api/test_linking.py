@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from helpers import COMMAND, ROOT, call, dense_layer
+from helpers import COMMAND, ROOT, call, dense_layer, make_model, node, random_floats
 from opencl import needs_opencl
 from stand_ins import make_gpu
 
@@ -102,6 +102,16 @@ def test_the_examples_build_with_cmake(tenon):
     call(folder, "cmake", "--build", "b", env=tenon.env)
     for program in "linked", "device_tensors":
         assert call(folder, f"b/{program}", env=tenon.env).splitlines()[1] == "y: 5 7 0"
+
+
+def test_two_models_that_derive_weights_at_load_time_link_together(tenon):
+    nodes = [node("Conv", "x w", "y", pads=[1] * 4)]
+    model = make_model(nodes, {"x": random_floats(1, 64, 32, 32)}, ["y"], {"w": random_floats(64, 64, 3, 3, seed=1)})
+    for name in "first", "second":
+        tenon.call("compile", tenon.save(model), "-o", f"{name}.a")
+    assert "derive" in call(tenon.folder, "nm", "first.a")
+    (tenon.folder / "main.c").write_text("int main(void) { return 0; }")
+    call(tenon.folder, "cc", "main.c", "-u", "first_load", "first.a", "-u", "second_load", "second.a", *RUNTIME)
 
 
 TWO_MODELS = """
