@@ -63,16 +63,22 @@ static tn_text encode_manifest(tn_ctx *c, const tn_manifest *manifest) {
 typedef struct {
     tn_sink *sink;
     tn_checksum sum; /* of the block so far */
+    uint8_t *memory; /* where the next bytes go, if there is no sink */
 } writer;
+
+static void write_bytes(tn_ctx *c, writer *out, const void *bytes, size_t size) {
+    if (out->sink) tn_sink_write(c, out->sink, bytes, size);
+    else if (size) out->memory = (uint8_t *)memcpy(out->memory, bytes, size) + size;
+}
 
 static void write_part(tn_ctx *c, writer *out, const void *bytes, size_t size) {
     tn_checksum_add(&out->sum, bytes, size);
-    tn_sink_write(c, out->sink, bytes, size);
+    write_bytes(c, out, bytes, size);
 }
 
 static void end_block(tn_ctx *c, writer *out) {
     uint64_t sum = tn_checksum_value(&out->sum);
-    tn_sink_write(c, out->sink, &sum, sizeof sum);
+    write_bytes(c, out, &sum, sizeof sum);
     out->sum = tn_checksum_start();
 }
 
@@ -97,8 +103,8 @@ static void write_weights(tn_ctx *c, writer *out, const tn_artifact *artifact) {
     pad_block(c, out, artifact->weight_bytes);
 }
 
-static void write_artifact(tn_ctx *c, tn_sink *sink, void *argument) {
-    const tn_artifact *artifact = argument;
+/* Without a sink, it writes to the arena and returns the bytes. */
+static tn_bytes encode_artifact(tn_ctx *c, tn_sink *sink, const tn_artifact *artifact) {
     tn_text manifest = encode_manifest(c, &artifact->manifest);
     enum { WITH_CONTENTS = 3, EMPTY = 2 };
     tn_section sections[WITH_CONTENTS + EMPTY] = {{TN_SECTION_MANIFEST, 0, manifest.len},
@@ -110,7 +116,10 @@ static void write_artifact(tn_ctx *c, tn_sink *sink, void *argument) {
     tn_preamble preamble = {.version = TN_FORMAT_VERSION, .section_count = count};
     memcpy(preamble.magic, TN_ARTIFACT_MAGIC, sizeof preamble.magic);
 
-    writer out = {sink, tn_checksum_start()};
+    size_t size = sizeof preamble + count * sizeof *sections + (2 + count) * sizeof(uint64_t) + manifest.len +
+                  artifact->code.size + (size_t)artifact->weight_bytes;
+    uint8_t *memory = sink ? NULL : tn_alloc(c, size);
+    writer out = {sink, tn_checksum_start(), memory};
     write_block(c, &out, &preamble, sizeof preamble);
     write_block(c, &out, sections, count * sizeof *sections);
     write_block(c, &out, manifest.chars, manifest.len);
@@ -118,7 +127,13 @@ static void write_artifact(tn_ctx *c, tn_sink *sink, void *argument) {
     write_weights(c, &out, artifact);
     end_block(c, &out);
     for (uint32_t i = WITH_CONTENTS; i < count; i++) end_block(c, &out);
+    TN_ASSERT(c, sink || out.memory == memory + size);
+    return (tn_bytes){memory, size};
 }
+
+tn_bytes tn_artifact_bytes(tn_ctx *c, const tn_artifact *artifact) { return encode_artifact(c, NULL, artifact); }
+
+static void write_artifact(tn_ctx *c, tn_sink *sink, void *artifact) { encode_artifact(c, sink, artifact); }
 
 void tn_write_artifact(tn_ctx *c, const tn_artifact *artifact, const char *path) {
     tn_replace_file(c, path, write_artifact, (void *)artifact);

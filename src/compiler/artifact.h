@@ -21,6 +21,8 @@ typedef struct {
 
 /* The file is written whole or not at all. The weights are streamed to it, and are not gathered in memory. */
 void tn_write_artifact(tn_ctx *c, const tn_artifact *artifact, const char *path);
+/* Returns the same bytes, in the arena. */
+tn_bytes tn_artifact_bytes(tn_ctx *c, const tn_artifact *artifact);
 /* Writes only the weights, laid out as the code reads them. */
 void tn_write_weights(tn_ctx *c, const tn_artifact *artifact, const char *path);
 

@@ -44,15 +44,24 @@ tn_artifact tn_build_artifact(tn_ctx *c, const tn_compiled *compiled, const tn_s
     return artifact;
 }
 
-/* It is loaded from memory, so that an error does not name a temporary file that the user never saw. */
-tn_model *tn_load_artifact(tn_ctx *c, const tn_artifact *artifact) {
-    const char *path = tn_path_join(c, tn_temp_folder(c), "model.tenon");
-    tn_write_artifact(c, artifact, path);
-    tn_bytes bytes = tn_map_file(c, path);
+typedef struct {
+    const tn_artifact *artifact;
     tn_model *model;
+} loading;
+
+static void load(tn_ctx *c, void *argument) {
+    loading *job = argument;
+    tn_bytes bytes = tn_artifact_bytes(c, job->artifact);
     tn_error err;
-    if (tn_model_load_memory(bytes.data, bytes.size, &model, &err) != TN_OK) tn_rethrow(c, &err);
-    return model;
+    if (tn_model_load_memory(bytes.data, bytes.size, &job->model, &err) != TN_OK) tn_rethrow(c, &err);
+}
+
+/* The model copies the encoded bytes. They have a context of their own so that they are freed at once, since the
+ * quantizer loads many models in one job. */
+tn_model *tn_load_artifact(tn_ctx *c, const tn_artifact *artifact) {
+    loading job = {artifact};
+    tn_work_apart(c, load, NULL, &job);
+    return job.model;
 }
 
 tn_model *tn_interpreted_model(tn_ctx *c, tn_compiled *compiled, bool owns_context) {

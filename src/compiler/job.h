@@ -14,6 +14,7 @@ typedef struct {
     const char *target_host;          /* or NULL. Each job applies it, so it may be set before the target */
     const char *symbol_prefix;        /* or NULL */
     tn_number_options number_options; /* which settings.numbers is made from */
+    tn_bytes source;                  /* the model, if it was given in memory. The path then only names it */
 } tn_job;
 
 /* Returns the job that a compiler is now set up for, with its target and host resolved (compiler.c). */
