@@ -29,7 +29,7 @@ void tn_verify_graph(tn_ctx *c, const tn_graph *graph) { tn_work_apart(c, verify
 typedef struct {
     tn_map declared;
     bool is_host, is_device;
-    tn_exprs counters; /* of the independent loops around */
+    tn_exprs counters; /* of the enclosing independent loops */
 } scope;
 
 static void verify_expr(tn_ctx *c, tn_expr *e, const scope *in) {
@@ -41,7 +41,8 @@ static void verify_expr(tn_ctx *c, tn_expr *e, const scope *in) {
     }
 }
 
-/* Blocked sums count their terms, and every iteration of an independent loop has counted as many. */
+/* Blocked sums branch on a count of their terms. An independent loop may hold that branch, because the count is the
+ * same in all of its iterations. */
 static bool tests_a_count(const tn_expr *e) {
     if (!tn_is_comparison(e->op) || !tn_is_const(e->arg[0])) return false;
     return e->arg[1]->op == TN_VAR && e->arg[1]->role == TN_VAR_MUTABLE && e->arg[1]->dtype == TN_I32;

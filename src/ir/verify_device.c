@@ -9,7 +9,8 @@ static bool differs(tn_ctx *c, tn_expr *e, const tn_map *divergent) {
     return false;
 }
 
-/* Marks the variables that may differ among a group's threads. `is_split` if not all of those reach the block. */
+/* Marks the variables that may differ among a group's threads. `is_split` says that only some of the threads reach the
+ * block. */
 static void trace_divergence(tn_ctx *c, tn_block block, bool is_split, tn_map *divergent) {
     TN_EACH (s, block) {
         bool varies = is_split || (s->value && differs(c, s->value, divergent));

@@ -26,7 +26,8 @@ static tn_node *trace(tn_ctx *c, tn_nodes *steps, const tn_graph *graph, tn_node
     return n;
 }
 
-/* Each step starts with the one before it, so they can all be in one buffer, and none overwrites what another holds. */
+/* Each step begins with the elements of the step before, so all of them can share one buffer without overwriting each
+ * other's data. */
 static bool only_appends(tn_ctx *c, tn_nodes *steps, const tn_graph *body, int nth) {
     return trace(c, steps, body, body->outputs.v[1 + nth]) == body->inputs.v[nth];
 }

@@ -5,7 +5,7 @@
 
 #include "lower/assignment.h"
 
-/* If a loop's body only appends to its nth carried value, gives each step of that a home in the value's own buffer, and
+/* If a loop's body only appends to its nth carried value, assigns each step of that to the value's own buffer, and
  * returns true. The steps may be in branches and in inner loops. */
 bool tn_append_in_place(tn_ctx *c, tn_buffer_assignment *assignment, const tn_graph *body, int nth, tn_buffer *buffer);
 

@@ -34,7 +34,7 @@ tn_buffer_slice tn_part_slice(tn_ctx *c, const tn_node *concat, tn_buffer_slice 
     return (tn_buffer_slice){slice.allocation, {at, place}};
 }
 
-/* The home in which a transpose's or a reshape's input is its result already. */
+/* Given the slice of a transpose or a reshape, returns the slice for its input that leaves no elements to move. */
 static tn_buffer_slice inverted(tn_ctx *c, const tn_node *view, tn_buffer_slice slice) {
     tn_exprs shape = view->in.v[0]->shape, at = tn_axis_vars(c, shape);
     tn_exprs position = view->op == &tn_op_transpose ? tn_exprs_pick(c, at, tn_transpose_of(view)->permutation)
@@ -46,7 +46,8 @@ typedef struct {
     tn_buffer_assignment *assignment;
     const tn_schedule *schedule;
     const tn_uses *uses;
-    tn_map movable; /* the roots that have no home yet, and whose symbols are those of the node being housed */
+    /* The roots that have no slice yet, and that are in the same scope of symbols as the current node. */
+    tn_map movable;
 } housing;
 
 static bool keeps_innermost_axis(tn_ctx *c, const tn_schedule *schedule, const tn_node *n, tn_buffer_slice slice) {
@@ -57,7 +58,8 @@ static bool keeps_innermost_axis(tn_ctx *c, const tn_schedule *schedule, const t
     return true;
 }
 
-/* If others read the node too, they must not find it laid out worse. */
+/* Assigns a slice to a node, if it can take one. A node with other readers takes it only if its innermost axis stays
+ * the same, so that they are not slowed down. */
 static bool offer(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_slice slice) {
     if (!tn_map_get(&h->movable, n) || (!tn_used_once(h->uses, n) && !keeps_innermost_axis(c, h->schedule, n, slice)))
         return false;
@@ -66,7 +68,8 @@ static bool offer(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_slice slice
     return true;
 }
 
-/* Each reshape that a home is handed back through may add divisions to it, so a long chain of views is cut. */
+/* Offers parts of a node's slice to its inputs, so that they are computed in place. Each reshape on the way may add
+ * divisions to the index, so this gives up on a long chain of views. */
 static void offer_to_inputs(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_slice *own) {
     enum { MAX_DIVISIONS = 4 };
     tn_buffer_slice slice = *own;
@@ -88,7 +91,7 @@ static void offer_to_inputs(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_s
     }
 }
 
-/* Houses the nodes from `first` up to `end`, among which no symbol is defined, the last first. */
+/* Assigns slices to the nodes from `first` up to `end`, in reverse order. No symbol is defined among them. */
 static void assign_run(tn_ctx *c, housing *h, const tn_graph *graph, int first, int end) {
     for (int i = end - 1; i >= first; i--) {
         const tn_node *n = graph->nodes.v[i];

@@ -5,7 +5,7 @@
 
 #include "lower/stage.h"
 
-/* Makes that version, and gives the condition on symbols under which it is right. NULL if the stage needs none. */
+/* Makes that version, and returns the condition on symbols under which it is right, or NULL if the stage needs none. */
 tn_expr *tn_version_without_broadcasts(tn_ctx *c, const tn_stage *stage, tn_stage *version);
 
 #endif

@@ -1,24 +1,25 @@
-/* If and Loop in the host program. A size that they define is a symbol, which is assigned here. */
+/* Lowers If and Loop in the host program. Each size that they define is a symbol, which is assigned here. */
 #include "lower/appends.h"
 #include "lower/lowering.h"
 #include "ops/ops.h"
 
 static tn_expr *read_condition(tn_ctx *c, tn_lowering *l, tn_node *n) { return tn_source_of(c, l, n).value; }
 
-/* Where a size differs from the one that is given, it is a symbol that was made for the purpose. */
+/* A size that differs from the given one is a symbol that was made for this purpose, and is assigned the given
+ * value. */
 static void assign_sizes(tn_ctx *c, tn_exprs sizes, tn_exprs given) {
     for (int i = 0; i < sizes.len; i++)
         if (sizes.v[i] != given.v[i]) tn_assign(c, sizes.v[i], given.v[i]);
 }
 
-/* A result has a home already if a loop around it appends to it in place. */
+/* A result already has a slice if an enclosing loop appends to it in place. */
 static const tn_allocation *assign(tn_ctx *c, tn_lowering *l, const tn_node *n) {
     if (!tn_map_get(&l->assignment, n))
         tn_assign_slice(c, &l->assignment, n, tn_temporary_slice(c, n->dtype, n->shape));
     return ((const tn_buffer_slice *)tn_map_get(&l->assignment, n))->allocation;
 }
 
-/* In the buffer of a result, for one of the values that it takes. */
+/* Returns a slice of a result's buffer, for one of the values that the result takes. */
 static tn_buffer_slice home_in(tn_ctx *c, const tn_allocation *allocation, tn_exprs shape) {
     tn_buffer_slice slice = tn_row_major_slice(c, allocation->buffer, shape);
     slice.allocation->keeps_data = allocation->keeps_data;
@@ -47,7 +48,7 @@ typedef struct {
     tn_nodes results;
     tn_buffers buffers; /* of the results. A carried value's is also the body's parameter */
     tn_buffer_slice
-        *next; /* where a turn leaves its outputs, as it may still read the carried values while it writes those */
+        *next; /* where an iteration writes its outputs, since it may still be reading the carried values */
     tn_expr *turn;
 } loop;
 

@@ -1,4 +1,4 @@
-/* In a program for a device, every tensor lives on the device. */
+/* In a program for a device, every tensor is kept in the device's memory. */
 #ifndef TN_LOWER_COPIES_H
 #define TN_LOWER_COPIES_H
 

@@ -1,5 +1,5 @@
-/* A loop over a short axis wastes lanes and spends its time on counting, so neighbouring axes are merged wherever
- * memory runs straight through them. */
+/* A loop over a short axis wastes vector lanes and spends its time on loop overhead. So neighbouring axes are merged
+ * wherever memory is contiguous across them. */
 #include "ir/expr/walk.h"
 #include "lower/stage.h"
 
@@ -18,7 +18,7 @@ bool tn_merge_loops(tn_ctx *c, tn_exprs *vars, tn_exprs *extents, int outer, tn_
     return true;
 }
 
-/* The reduced axes, in the order that the first fold's first load moves through memory. */
+/* Orders the reduced axes as the first load of the first reduction moves through memory. */
 static tn_ints reduction_order(tn_ctx *c, const tn_compute *d) {
     tn_exprs parts = d->reductions.len ? tn_parts(c, d->reductions.v[0].value) : (tn_exprs){0};
     TN_EACH (part, parts)

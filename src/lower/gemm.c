@@ -3,13 +3,13 @@
 #include "ir/expr/walk.h"
 #include "ops/ops.h"
 
-/* The load of an encoded weight's values, as against its scales, or NULL if the formula is no such weight. */
+/* If a formula decodes a weight, returns the load of the weight's values rather than of its scales. Otherwise NULL. */
 static tn_expr *find_values(tn_ctx *c, tn_expr *formula) {
     if (!tn_is_float(formula->dtype) || !tn_reads_only_weights(c, formula)) return NULL;
     tn_expr *largest = NULL;
     tn_exprs parts = tn_parts(c, formula);
     TN_EACH (part, parts) {
-        if (part->op == TN_WHEN) return NULL; /* its loads cannot be taken out from under it */
+        if (part->op == TN_WHEN) return NULL; /* its loads must not be moved out of the condition */
         if (part->op == TN_LOAD && (!largest || part->buffer->count->lo > largest->buffer->count->lo)) largest = part;
     }
     return largest && tn_dtypes[largest->dtype].bytes < tn_dtypes[formula->dtype].bytes ? largest : NULL;
@@ -76,7 +76,7 @@ tn_expr *tn_padded_left(tn_ctx *c, const tn_gemm *gemm, const tn_node *anchor) {
                    tn_cast(c, gemm->left->dtype, tn_window_padding(c, anchor)));
 }
 
-/* The float16 that a float32 formula is widened from, or NULL. */
+/* If a float32 formula is only a conversion from float16, returns the float16 formula. Otherwise returns NULL. */
 static tn_expr *as_float16(tn_ctx *c, tn_expr *e) {
     if (e->op == TN_WHEN) {
         tn_expr *inside = as_float16(c, e->arg[1]), *outside = as_float16(c, e->arg[2]);
@@ -97,7 +97,8 @@ bool tn_try_float16_gemm(tn_ctx *c, tn_gemm *gemm) {
 
 /* ---- Encodings */
 
-/* How many consecutive values of a variable an index is the same for: a block's length, or else 1. */
+/* Returns for how many consecutive values of a variable an index stays the same. That is a block's length, or else
+ * 1. */
 static int64_t block_length(tn_ctx *c, tn_expr *index, tn_expr *var, tn_expr *extent) {
     tn_exprs parts = tn_parts(c, index);
     TN_EACH (part, parts) {

@@ -17,26 +17,28 @@ typedef struct {
 typedef struct {
     tn_exprs shape, at;     /* of the result */
     tn_exprs extents, over; /* k, which may be several axes; the last is innermost */
-    tn_ints row_axes;       /* which the right side does not depend on. Any other but the column's is a batch axis */
+    tn_ints row_axes;       /* those that the right side does not depend on. The others are the column axis and batch axes */
     int column_axis;
     int64_t groups; /* of columns, each with a left side of its own */
     tn_expr *right;
     tn_opcode multiply;
     tn_gemm_types types;
 
-    /* NULL while a fused producer has yet to say where it is. In a convolution it reads the input at `pixel`, even
-     * where that is padding, since targets keep the padding out of their inner loops in different ways. */
+    /* This is NULL until a fused producer has been given a place for its result. In a convolution it reads the input at
+     * `pixel`, even where that is padding, because targets have different ways to keep the padding out of their inner
+     * loops. */
     tn_expr *left;
     tn_exprs pixel;
 } tn_gemm;
 
 /* The stage's anchor is a matmul or a convolution. */
 tn_gemm tn_describe_gemm(tn_ctx *c, const tn_stage *stage);
-/* A GEMM within another template. The compute gives the result and k, and its last axis is the column. */
+/* Describes a GEMM inside another template. The compute gives the result and k, and its last axis is the column. */
 tn_gemm tn_inner_gemm(tn_ctx *c, const tn_compute *d, tn_ints row_axes, tn_expr *right, tn_opcode multiply);
 /* The left operand, with the padding in it. */
 tn_expr *tn_padded_left(tn_ctx *c, const tn_gemm *gemm, const tn_node *anchor);
-/* Multiplies in float16, if that is exact: if both operands are only widened from it. They then have that type. */
+/* Switches to multiplying in float16 if that is exact, which it is when both operands are only converted from float16.
+ * The operands then have that type. */
 bool tn_try_float16_gemm(tn_ctx *c, tn_gemm *gemm);
 
 /* Whether a formula decodes a weight that is stored in a narrower type. */
@@ -49,7 +51,8 @@ typedef struct {
     tn_expr *decoded; /* the operand, in terms of that and of the position */
 } tn_encoding;
 
-/* Scales and zero points are laid out here, with their columns innermost and padded to so many. */
+/* Splits the right operand. Its scales and zero points are laid out here, with their columns innermost and padded to
+ * `padded_columns`. */
 tn_encoding tn_split_encoding(tn_ctx *c, const tn_gemm *gemm, int64_t padded_columns);
 tn_expr *tn_decode(tn_ctx *c, tn_encoding encoding, tn_expr *element);
 static inline bool tn_is_encoded(tn_encoding encoding) { return encoding.decoded != encoding.element; }

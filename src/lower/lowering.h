@@ -1,4 +1,5 @@
-/* What the parts of the lowering share: program.c for the whole, steps.c for kernels, control.c for If and Loop. */
+/* What the parts of lowering share. program.c lowers the whole graph, steps.c the kernels, and control.c If and
+ * Loop. */
 #ifndef TN_LOWER_LOWERING_H
 #define TN_LOWER_LOWERING_H
 
@@ -12,20 +13,20 @@ typedef struct {
     const tn_schedule *schedule;
     tn_uses uses;
     tn_buffer_assignment assignment;
-    tn_map inlined; /* nodes, to their sources */
+    tn_map inlined; /* maps nodes to their sources */
     tn_repeats repeats;
     bool keep_layers;
     tn_map is_output;    /* by name */
     tn_exprs iterations; /* the counters of the loops around the node that is being lowered */
 } tn_lowering;
 
-/* How to read a node: from its home, or by its formula. */
+/* Returns how to read a node, which is either from its buffer or by its formula. */
 tn_source tn_source_of(tn_ctx *c, tn_lowering *l, tn_node *n);
-/* Emits what gives a room its memory, the first time. */
+/* Emits the statement that allocates a buffer, unless that has been done. */
 void tn_emit_allocation(tn_ctx *c, tn_allocation *allocation);
-/* Emits the call that computes a root, if it is not in its home already. */
+/* Emits the call that computes a group, unless its root is already in place. */
 void tn_emit_group(tn_ctx *c, tn_lowering *l, const tn_group *group);
-/* Emits the call that copies a tensor, likewise. */
+/* Emits the call that copies a tensor, unless it is already in place. */
 void tn_emit_copy(tn_ctx *c, tn_lowering *l, const char *layer, tn_exprs shape, tn_source from, tn_buffer_slice to);
 
 /* Emits a graph's nodes, and leaves its outputs in the targets. */

@@ -1,5 +1,5 @@
-/* Stores weights in fewer bits. It comes after the templates, which lay out wide weights as they please and need not
- * know. A buffer is only narrowed if that changes none of its values. */
+/* Stores weights in fewer bits. This runs after the templates, so they can lay out wide weights in any way and need not
+ * know about it. A buffer is narrowed only if that changes none of its values. */
 #include <string.h>
 
 #include "ir/expr/walk.h"
@@ -7,9 +7,9 @@
 
 typedef struct {
     const tn_number_system *system; /* NULL for int8 */
-    tn_source table;                /* all of the system's, for now */
+    tn_source table;                /* the system's whole table, used only while compiling */
     tn_source values;               /* the part that kernels need */
-    tn_map narrowed;                /* each buffer to its replacement */
+    tn_map narrowed;                /* maps each buffer to its replacement */
 } narrowing;
 
 static tn_expr *encoded(tn_ctx *c, const narrowing *job, tn_expr *x) {
@@ -27,7 +27,7 @@ static tn_buffer *converted(tn_ctx *c, const narrowing *job, tn_buffer *from, in
     return tn_weight_buffer(c, d.value->dtype, count, tn_evaluate_compute(c, &d));
 }
 
-/* The first `count` elements, or NULL if they do not all survive. */
+/* Narrows the first `count` elements. Returns NULL if that would change any of them. */
 static tn_buffer *narrowed(tn_ctx *c, const narrowing *job, tn_buffer *wide, int64_t count) {
     tn_buffer *codes = converted(c, job, wide, count, encoded), *back = converted(c, job, codes, count, decoded);
     return memcmp(back->data, wide->data, (size_t)count * (size_t)tn_dtypes[wide->dtype].bytes) == 0 ? codes : NULL;

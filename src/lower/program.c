@@ -38,7 +38,8 @@ static void emit_bind(tn_ctx *c, tn_lowering *l, const tn_node *n) {
     }
 }
 
-/* Kernels get the key as they get sizes, in symbols. Each is small enough for a kernel with 32-bit indices. */
+/* Kernels receive the key as they receive sizes, in symbols. Each symbol is small enough for a kernel with 32-bit
+ * indices. */
 static void emit_random_key(tn_ctx *c, tn_lowering *l, const tn_node *n) {
     enum { SYMBOLS = 2, BITS = 30, MASK = (1 << BITS) - 1 };
     tn_expr *run_seed = tn_load(c, tn_new_buffer(c, TN_BUFFER_SEED, TN_U64, tn_index(c, 1)), tn_index(c, 0));
@@ -59,8 +60,8 @@ static void emit_loop(tn_ctx *c, tn_lowering *l, const tn_node *owner, tn_nodes 
     l->iterations.len--;
 }
 
-/* The rules on sizes go as early as their symbols allow. A kernel may write into the home of a later node, so that
- * node's rules must hold by then. */
+/* The checks on sizes are emitted as early as their symbols allow. A kernel may write into the buffer of a later node,
+ * so that node's checks must have passed by then. */
 static void emit_asserts(tn_ctx *c, const tn_graph *graph, int first) {
     for (int i = first; i < graph->nodes.len && !tn_defines_symbols(graph->nodes.v[i]); i++)
         if (graph->nodes.v[i]->op == &tn_op_assert) tn_evaluate(c, tn_assert_of(graph->nodes.v[i])->check);

@@ -14,7 +14,7 @@ typedef struct {
     bool *input_needed;
 } tn_host_program;
 
-/* With `keep_layers`, each named tensor that is stored is also copied to an output, after the graph's own. */
+/* With `keep_layers`, each named tensor that is stored is also copied to an extra output, after the graph's own. */
 tn_host_program tn_lower_graph(tn_ctx *c, const tn_graph *graph, const tn_schedule *schedule, const tn_backend *backend,
                                bool keep_layers);
 

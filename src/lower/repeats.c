@@ -2,7 +2,8 @@
 
 #include "ir/expr/walk.h"
 
-/* ---- A stage's key: all that a template can see of it, but which buffers it uses and what its weights hold. */
+/* ---- A stage's key. It has all that a template can see of the stage, except which buffers it uses and what its
+ * weights hold. */
 
 typedef struct {
     tn_key *key;
@@ -10,7 +11,8 @@ typedef struct {
     tn_buffers buffers;
 } description;
 
-/* Refers back to a thing that the key has already, or leaves it for the caller to describe. Fusion keeps them few. */
+/* If the key has this item already, adds a reference to it. Otherwise the caller must describe it. Fusion keeps the
+ * items few, so a linear search is enough. */
 static bool is_new(tn_ctx *c, description *d, const void *thing) {
     int place = tn_ints_find(*d->seen, (intptr_t)thing);
     if (place < 0) TN_PUSH(c, *d->seen, (intptr_t)thing);
@@ -58,7 +60,7 @@ static void describe_stage(tn_ctx *c, description *d, const tn_stage *stage) {
     if (stage->producer) describe_stage(c, d, stage->producer);
 }
 
-/* Sets known->key, and gives the stage's buffers. */
+/* Sets known->key, and returns the stage's buffers. */
 static tn_buffers describe(tn_ctx *c, tn_repeats *known, const tn_stage *stage) {
     description d = {&known->key, &known->seen};
     known->key.len = known->seen.len = 0;
@@ -66,7 +68,7 @@ static tn_buffers describe(tn_ctx *c, tn_repeats *known, const tn_stage *stage) 
     return d.buffers;
 }
 
-/* Narrows the key to the stage on just these weights. */
+/* Extends the key so that it matches the stage only with these same weights. */
 static tn_key with_weights(tn_ctx *c, tn_repeats *known, tn_buffers buffers) {
     TN_EACH (b, buffers) TN_PUSH(c, known->key, b->kind == TN_BUFFER_WEIGHT ? b->id : -1);
     return known->key;
@@ -113,7 +115,8 @@ static tn_functions repeat(tn_ctx *c, const precedent *earlier, tn_buffers buffe
     return kernels;
 }
 
-/* A check names its own layer, and a temporary that the back end made belongs to one stage. */
+/* Kernels with checks cannot be reused, because a check names its own layer. Nor can those with a temporary that the
+ * back end made, because that belongs to one stage. */
 static bool can_repeat(tn_functions kernels, const tn_map *given) {
     TN_EACH (f, kernels) {
         if (f->has_checks) return false;
@@ -123,7 +126,7 @@ static bool can_repeat(tn_functions kernels, const tn_map *given) {
     return true;
 }
 
-/* Whether it is one of the stage's, or is made of those by formulas alone. */
+/* Whether a buffer is one of the stage's own, or is computed from those by formulas alone. */
 static bool has_counterpart(tn_ctx *c, const tn_buffer *b, const tn_map *given) {
     if (tn_map_get(given, b) || !b->recipe) return tn_map_get(given, b);
     tn_exprs exprs = tn_compute_exprs(c, b->recipe);
@@ -157,7 +160,7 @@ static tn_functions build(tn_ctx *c, tn_repeats *known, const tn_backend *backen
     return kernels;
 }
 
-/* Gives none if the stage is new. */
+/* Returns no kernels if the stage is new. */
 static tn_functions try_to_repeat(tn_ctx *c, tn_repeats *known, const tn_stage *stage) {
     tn_buffers buffers = describe(c, known, stage);
     const precedent *earlier = tn_key_get(&known->built, known->key);
@@ -165,8 +168,8 @@ static tn_functions try_to_repeat(tn_ctx *c, tn_repeats *known, const tn_stage *
     return earlier ? repeat(c, earlier, buffers) : (tn_functions){0};
 }
 
-/* ---- The parts of a long concat, and the steps of an unrolled loop, differ only in where they start in a buffer. Once
- * there have been many, those offsets become symbols, so that one kernel does for the rest. */
+/* ---- Offsets as symbols. The parts of a long concat, and the steps of an unrolled loop, differ only in where they
+ * start in a buffer. After many such stages, those offsets become symbols, so that one kernel serves all the rest. */
 
 typedef struct {
     tn_map *known;

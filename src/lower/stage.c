@@ -85,7 +85,7 @@ tn_expr *tn_accumulate(tn_ctx *c, tn_opcode combine, tn_expr *total, tn_expr *va
     return tn_binary(c, combine, total, value);
 }
 
-/* Sums and products saturate, since the guesses for many open axes multiply to more than an index holds. */
+/* Sums and products saturate, because the estimates for many open axes can multiply to more than an index holds. */
 static tn_expr *guess(tn_ctx *c, tn_expr *e, tn_expr **args) {
     enum { MIDDLING = 144 }; /* a multiple of every common tile height and vector width */
     static const double largest = 0x1p56;

@@ -1,4 +1,4 @@
-/* From a group to a stage, to a kernel, to the host's call of it. */
+/* Turns a group into a stage, has the back end build its kernels, and emits the host's calls to them. */
 #include "lower/broadcasts.h"
 #include "lower/lowering.h"
 #include "ops/ops.h"
@@ -96,7 +96,7 @@ static void emit_step(tn_ctx *c, tn_lowering *l, tn_stage *stage, tn_buffer_slic
     tn_emit_allocation(c, to.allocation);
     tn_expr *count = tn_element_count(c, stage->epilogue.shape);
     if (tn_is_int(count, 0) || (!stage->anchor && stage->epilogue.value == to.place.value)) return;
-    /* So templates may count on having something to compute. */
+    /* With this guard, templates may assume that the result is not empty. */
     tn_if(c, tn_lt(c, tn_index(c, 0), count));
     tn_stage *plain = TN_NEW(c, tn_stage, 1);
     tn_expr *is_plain = tn_version_without_broadcasts(c, stage, plain);

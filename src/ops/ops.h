@@ -1,8 +1,9 @@
-/* The graph builder, which importers and passes share. Each function checks its operands as a model's mistakes, works
- * out the shape, and adds nodes to c->graph. Axes are counted from 0: tn_axis turns a model's own into that.
+/* The graph builder, which importers and passes share. Each function checks its operands, and reports a mismatch as an
+ * error in the model. It then works out the shape and adds nodes to c->graph. Axes are counted from 0, and tn_axis
+ * converts a model's axis to that form.
  *
- * What is small and known folds as it is built: to a constant, or to `values` if it depends on symbols. So the chains
- * of Shape, Gather and Concat that models use to compute a shape leave nothing behind. */
+ * A small node whose inputs are known is folded as it is built. It becomes a constant, or a `values` node if it depends
+ * on symbols. So the chains of Shape, Gather and Concat that models use to compute a shape leave no nodes behind. */
 #ifndef TN_OPS_OPS_H
 #define TN_OPS_OPS_H
 
@@ -10,11 +11,11 @@
 
 /* ---- Nodes (build.c) */
 
-/* Checks limits, folds if it can, and adds. Every operator's builder ends with this. */
+/* Checks the limits, and then folds the node or adds it. Every operator's builder ends with this. */
 tn_node *tn_add_node(tn_ctx *c, tn_node description);
 /* Accepts -rank to rank - 1. */
 int tn_axis(tn_ctx *c, int64_t axis, int rank);
-/* The same for several, which must differ. */
+/* Does the same for several axes, which must differ. */
 tn_ints tn_axes(tn_ctx *c, tn_ints axes, int rank);
 void tn_require_same_type(tn_ctx *c, const tn_node *a, const tn_node *b);
 
@@ -39,24 +40,26 @@ TN_DECLARE_OP(values)
 tn_node *tn_input(tn_ctx *c, const char *name, tn_dtype dtype, tn_exprs shape);
 /* The data is not copied. */
 tn_node *tn_constant(tn_ctx *c, tn_dtype dtype, tn_exprs shape, const void *data);
-/* Of rank 0. */
+/* Makes a constant of rank 0. */
 tn_node *tn_scalar(tn_ctx *c, tn_dtype dtype, double value);
 /* The items are cast to the type. */
 tn_node *tn_values(tn_ctx *c, tn_dtype dtype, tn_exprs shape, tn_exprs items);
-/* The elements of a constant or of `values`. False for any other node. */
+/* Lists the elements of a constant or of a `values` node. Returns false for any other node. */
 bool tn_known_items(tn_ctx *c, const tn_node *n, tn_exprs *items);
 /* The one element of a constant that has only one, or NULL. */
 tn_expr *tn_sole_constant(tn_ctx *c, const tn_node *n);
 
 /* ---- Constants (fold.c) */
 
-/* Whether it computes something, from constants alone. */
+/* Whether a node can be computed at compile time, from constants alone. */
 bool tn_can_fold(tn_ctx *c, const tn_node *n);
 /* How many terms such a node would combine, or how many steps its operator says that it would take. */
 double tn_fold_steps(tn_ctx *c, const tn_node *n);
-/* The constant that such a node comes to, or NULL if a check in it fails, which is then left for run time. */
+/* Computes such a node and returns it as a constant. Returns NULL if a check in it fails, and the node is then left to
+ * fail at run time. */
 tn_node *tn_fold_node(tn_ctx *c, const tn_node *n);
-/* Runs a compute of a fixed shape that reads only weights, and gives its row-major result, or NULL likewise. */
+/* Runs a compute that has a fixed shape and reads only weights. Returns its row-major result, or NULL if a check
+ * fails. */
 void *tn_evaluate_compute(tn_ctx *c, const tn_compute *compute);
 
 /* ---- The rules between sizes (dims.c) */
@@ -66,15 +69,18 @@ typedef struct {
 } tn_assert_attrs;
 TN_DECLARE_OP(assert)
 
-/* Fails now if the condition, on symbols, is false, or at run time if it turns out so. `what` is as for tn_check. */
+/* Requires a condition on symbols. This fails now if it is known to be false, and otherwise it is checked at run time.
+ * `what` is as for tn_check. */
 void tn_require(tn_ctx *c, tn_expr *condition, const char *what, tn_expr *detail0, tn_expr *detail1);
-/* Requires that a == b, with them as {0} and {1}, and gives the simpler one. */
+/* Requires that a == b, and returns the simpler of the two. In the message they are {0} and {1}. */
 tn_expr *tn_same_dim(tn_ctx *c, tn_expr *a, tn_expr *b, const char *what);
-/* Requires that a dimension is not negative, with it as {0}, and gives it in a form that shows so. */
+/* Requires that a dimension, which is {0} in the message, is not negative. Returns it in a form whose range shows
+ * that. */
 tn_expr *tn_valid_dim(tn_ctx *c, tn_expr *dim, const char *what);
-/* size / parts, which must leave nothing over. They are {0} and {1}. */
+/* Returns size / parts, and requires that there is no remainder. In the message they are {0} and {1}. */
 tn_expr *tn_divide_exactly(tn_ctx *c, tn_expr *size, tn_expr *parts, const char *what);
-/* Whether sizes have no symbol made since the marker, which may be NULL. Those of a body mean nothing outside it. */
+/* Whether all the symbols in the sizes were made before the marker, which may be NULL. This matters because a body's
+ * symbols mean nothing outside it. */
 bool tn_predates(tn_ctx *c, tn_exprs sizes, const tn_expr *marker);
 
 /* ---- Sizes that come from a tensor (sizes.c) */
@@ -85,18 +91,19 @@ typedef struct {
 } tn_bind_attrs;
 TN_DECLARE_OP(bind)
 
-/* A small integer tensor's elements, as indices. Those that are not known become new symbols, even if it was joined
- * from others that are. Either way, a value outside lo to hi is an error, in which `noun` says what it is. */
+/* Returns the elements of a small integer tensor as indices. Each unknown element becomes a new symbol, and known ones
+ * stay known even if the tensor is a concat of both. A value outside lo to hi is an error, in which `noun` says what
+ * the value is. */
 tn_exprs tn_indices_of(tn_ctx *c, tn_node *n, int64_t lo, int64_t hi, const char *noun);
-/* The same for positions that will be clamped anyway. None is an error, and the huge ones become +-TN_MAX_DIM. */
+/* Does the same for positions that will be clamped anyway. No value is an error, and huge ones become +-TN_MAX_DIM. */
 tn_exprs tn_limits_of(tn_ctx *c, tn_node *n, const char *noun);
-/* The same for sizes, and for a tensor with just one. */
+/* These do the same for a tensor of sizes, and for a tensor with just one size. */
 tn_exprs tn_sizes_of(tn_ctx *c, tn_node *n, const char *noun);
 tn_expr *tn_size_of(tn_ctx *c, tn_node *n, const char *noun);
-/* A list of sizes that is a result's shape. In the second, a size may be -1, as for tn_reshape_freely. */
+/* These read a result's shape from a list of sizes. In the second, a size may be -1, as for tn_reshape_freely. */
 tn_exprs tn_shape_from(tn_ctx *c, tn_node *list);
 tn_exprs tn_free_shape_from(tn_ctx *c, tn_node *list);
-/* Refuses a result with too many axes, before any work is done for each. */
+/* Refuses a result with too many axes. Call it before doing any work for each axis. */
 void tn_limit_rank(tn_ctx *c, int64_t rank);
 /* A list of sizes, as an int64 tensor. */
 tn_node *tn_shape_node(tn_ctx *c, tn_exprs sizes);
@@ -116,11 +123,12 @@ tn_node *tn_map1(tn_ctx *c, tn_opcode op, tn_node *a);
 tn_node *tn_map2(tn_ctx *c, tn_opcode op, tn_node *a, tn_node *b);
 tn_node *tn_cast_node(tn_ctx *c, tn_dtype dtype, tn_node *a);
 tn_node *tn_where(tn_ctx *c, tn_node *condition, tn_node *a, tn_node *b);
-/* Whether a node is what tn_map1 or tn_map2 would give. Passes match on this, so importers should use those two. */
+/* Whether a node is what tn_map1 or tn_map2 would build. Patterns match on this, so importers should use those two. */
 bool tn_is_map(tn_ctx *c, const tn_node *n, tn_opcode op);
 
 tn_exprs tn_broadcast_shapes(tn_ctx *c, tn_exprs a, tn_exprs b);
-/* The position in a tensor of `shape` that a position in its broadcast, of shape `to`, reads. */
+/* Given a position in the shape `to`, returns the position that it reads in a tensor of `shape` that is broadcast to
+ * it. */
 tn_exprs tn_broadcast_position(tn_ctx *c, tn_exprs shape, tn_exprs to, tn_exprs position);
 
 /* ---- Any formula (generic.c) */
@@ -130,7 +138,7 @@ typedef struct {
 } tn_compute_attrs;
 TN_DECLARE_OP(compute)
 
-/* Its inputs are whatever nodes it reads. */
+/* Adds a node for any formula. Its inputs are the nodes that the formula reads. */
 tn_node *tn_compute_node(tn_ctx *c, const char *label, const tn_compute *compute);
 /* An index from the data counts from the end if it is negative, and must be checked before it is used:
  *     tn_check_index(c, tn_read(c, data, ... tn_from_end(c, pick, size) ...), pick, size)
@@ -161,15 +169,15 @@ typedef struct {
 TN_DECLARE_OP(pad)
 
 tn_node *tn_transpose(tn_ctx *c, tn_node *x, tn_ints permutation);
-/* The same, but a transpose of a transpose becomes one, or none. */
+/* Like tn_transpose, but merges a transpose of a transpose into one, or into none. */
 tn_node *tn_transpose_once(tn_ctx *c, tn_node *x, tn_ints permutation);
 tn_node *tn_reshape(tn_ctx *c, tn_node *x, tn_exprs shape);
-/* Where an element at a position in one shape is in another. */
+/* Converts a position in `shape` to the position of the same element in the shape `to`. */
 tn_exprs tn_reshaped_position(tn_ctx *c, tn_exprs shape, tn_exprs position, tn_exprs to);
 tn_node *tn_concat(tn_ctx *c, tn_nodes parts, int axis);
 /* A negative amount crops. The filler has one element. */
 tn_node *tn_pad(tn_ctx *c, tn_node *x, tn_exprs before, tn_exprs after, tn_node *filler);
-/* To the broadcast of its shape and the given one. */
+/* Broadcasts x against the given shape, as an elementwise operator would. */
 tn_node *tn_broadcast(tn_ctx *c, tn_node *x, tn_exprs shape);
 /* x[first + i * step] on each axis. The caller keeps that in bounds. */
 tn_node *tn_slice(tn_ctx *c, tn_node *x, tn_exprs first, tn_exprs step, tn_exprs shape);
@@ -208,12 +216,12 @@ tn_node *tn_mean(tn_ctx *c, tn_node *x, tn_ints axes);
 tn_node *tn_softmax(tn_ctx *c, tn_node *x, tn_ints axes);
 /* (x - mean) / sqrt(variance + epsilon): layer, instance and group norm, before their scale and bias. */
 tn_node *tn_normalize(tn_ctx *c, tn_node *x, tn_ints axes, double epsilon);
-/* For definitions: makes the axes of x the reduced ones, and gives x's element there. */
+/* For definitions: makes these axes of x the reduced ones, and returns the element of x at the reduced position. */
 tn_expr *tn_read_along(tn_ctx *c, tn_compute *compute, tn_node *x, tn_ints axes);
 
-/* ---- Products (linear.c). A narrow type is multiplied in its wide one, and the result rounded once. */
+/* ---- Matmul and attention (linear.c). A narrow type is multiplied in its wide one, and the result is rounded once. */
 
-/* How a matmul or a convolution of small integers takes several at a time. All zero for any other. */
+/* Says which dot product a matmul or a convolution of small integers uses. It is all zero if the node uses none. */
 typedef struct {
     tn_opcode opcode;
     int64_t max_left, max_right, max_sum; /* bounds on magnitudes, with TN_DOT2 */
@@ -236,18 +244,19 @@ typedef struct {
 } tn_attention_attrs;
 TN_DECLARE_OP(attention)
 
-/* As NumPy's. */
+/* The same as NumPy's matmul. */
 tn_node *tn_matmul(tn_ctx *c, tn_node *a, tn_node *b);
-/* Of a matmul or a convolution; all zero for any other node. */
+/* Returns the dot attributes of a matmul or a convolution. They are all zero for any other node. */
 tn_dot_attrs tn_dot_of(const tn_node *n);
 /* How a matmul or a convolution multiplies two elements. */
 static inline tn_opcode tn_multiply_opcode(const tn_node *n) {
     return tn_dot_of(n).opcode ? tn_dot_of(n).opcode : TN_MUL;
 }
-/* For definitions: an element of the operand of this shape that goes with the result's batch position. */
+/* For definitions: returns the position of a row and column in an operand of this shape, at the result's batch
+ * position. */
 tn_exprs tn_matrix_position(tn_ctx *c, tn_exprs shape, const tn_compute *d, tn_expr *row, tn_expr *column);
-/* Twice the multiply-adds of a matmul, a convolution or attention; 0 for any other node; -1 if it depends on a symbol.
- */
+/* Returns twice the multiply-adds of a matmul, a convolution or attention, or -1 if that depends on a symbol. Returns 0
+ * for any other node. */
 double tn_flops(tn_ctx *c, const tn_node *n);
 
 /* ---- Windows (window.c), on [batch, channels, spatial axes...] */
@@ -268,7 +277,7 @@ typedef struct {
 } tn_pool_attrs;
 TN_DECLARE_OP(pool)
 
-/* Of a convolution or a pool, or NULL for any other node. */
+/* Returns the window of a convolution or a pool, or NULL for any other node. */
 const tn_window *tn_window_of(const tn_node *n);
 
 /* The weights are [outputs, channels / groups, spatial axes...], and give the window's size. Padding reads as zero. */
@@ -295,7 +304,8 @@ tn_expr *tn_conv_group(tn_ctx *c, const tn_node *conv, tn_expr *channel);
 tn_ints tn_channels_last(tn_ctx *c, int rank);
 /* Requires that a window fits its padded input, and gives the spatial sizes of the result, rounding down. */
 tn_exprs tn_window_output(tn_ctx *c, const tn_window *window, const tn_node *x);
-/* For definitions: the spatial position in the input that a tap reads, for one in the output. It may be padding. */
+/* For definitions: returns the spatial position in the input that a tap reads for a position in the output. It may be
+ * in the padding. */
 tn_exprs tn_window_position(tn_ctx *c, const tn_window *window, tn_exprs output, tn_exprs tap);
 tn_expr *tn_is_inside(tn_ctx *c, tn_exprs shape, tn_exprs position);
 
@@ -324,10 +334,10 @@ TN_DECLARE_OP(result)
  */
 tn_nodes tn_if_nodes(tn_ctx *c, tn_node *condition, tn_graph *then, tn_graph *otherwise);
 
-/* Builds a turn of a loop. It gives whether to go on, the next carried values, and then any values to stack. It is
- * called again, with more symbols in the carried shapes, until those hold for every turn. */
+/* Builds one iteration of a loop. It returns the condition to continue, the next carried values, and then any values to
+ * stack. It is called again, with more symbols in the carried shapes, until those shapes hold for every iteration. */
 typedef tn_nodes (*tn_loop_body)(tn_ctx *c, tn_expr *turn, tn_nodes carried, void *state);
-/* Gives the last carried values, then the stacks. `max` (in terms of symbols) and `condition` may be NULL. */
+/* Returns the last carried values, and then the stacks. `max` (in terms of symbols) and `condition` may be NULL. */
 tn_nodes tn_loop_nodes(tn_ctx *c, tn_expr *max, tn_node *condition, tn_nodes initial, tn_loop_body body, void *state);
 
 #endif

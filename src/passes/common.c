@@ -5,7 +5,7 @@
 
 typedef struct {
     tn_map seen;
-    tn_key key; /* kept for its room */
+    tn_key key; /* reused, so that its memory is allocated only once */
 } merger;
 
 static bool is_visible(const tn_node *n, const tn_graph *from) {

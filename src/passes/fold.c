@@ -3,7 +3,7 @@
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
-/* What merely spreads a constant out is cheaper to compute where it is read than to store. */
+/* A node that only broadcasts or repeats a constant is cheaper to compute where it is read than to store. */
 static bool would_bloat(tn_ctx *c, const tn_node *n) {
     enum { SLACK = 1 << 16, GROWTH = 4 };
     int64_t given = 0;
@@ -11,8 +11,8 @@ static bool would_bloat(tn_ctx *c, const tn_node *n) {
     return tn_static_count(c, n) > SLACK + GROWTH * given;
 }
 
-/* In proportion to the model's own constants, or a few dozen nodes that each double the last would fill the memory.
- * What it does not cover is computed at run time. */
+/* Folding has a budget in proportion to the model's own constants. Without one, a few dozen nodes that each double the
+ * last would fill the memory. What the budget does not cover is computed at run time. */
 typedef struct {
     double elements, steps;
 } budget;
@@ -23,7 +23,8 @@ static budget budget_for(tn_ctx *c, const tn_graph *graph) {
     return (budget){SPARE_ELEMENTS + COPIES * given, SPARE_STEPS + STEPS_EACH * given};
 }
 
-/* NULL if the budget does not cover it. Its inputs are constants, or nodes of an encoded weight. */
+/* Folds a node whose inputs are constants or parts of an encoded weight. Returns NULL if the budget does not cover
+ * it. */
 static tn_node *evaluate(tn_ctx *c, tn_node *n, budget *left) {
     if (n->op == &tn_op_constant) return n;
     tn_node known = *n;

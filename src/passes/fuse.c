@@ -1,4 +1,5 @@
-/* Walks from the outputs back, so that all of a node's readers have their groups before it needs one. */
+/* Fusion decides, for each node, whether reading it loads its buffer or inlines its formula. It walks backwards from
+ * the outputs, so that all of a node's readers have their groups before the node is given one. */
 #include "ir/expr/walk.h"
 #include "ops/quant/encoded.h"
 #include "ops/quant/quantize.h"
@@ -19,14 +20,14 @@ typedef struct {
     node_kind kind;
     tn_compute compute;
     int cost, view_depth;
-    bool is_encoded;        /* a weight, which every reader decodes for itself */
-    const tn_node *follows; /* the last anchor whose epilogue it could be in, where it costs no trip through memory */
+    bool is_encoded;        /* it is an encoded weight, which every reader decodes for itself */
+    const tn_node *follows; /* the last anchor whose epilogue it could join without a trip through memory */
 
-    /* What its readers ask. */
+    /* The remaining fields are what its readers demand of it. */
     tn_group *reader;
     bool has_many_readers, must_store;
-    bool is_reread; /* some reader takes its elements more than once, so it is not worth inlining unless it is a view */
-    bool is_displaced; /* some reader takes it at another position than its group's root is at */
+    bool is_reread; /* some reader takes its elements more than once, so only a view is worth inlining */
+    bool is_displaced; /* some reader takes it at a position other than that of its group's root */
     bool feeds_gemm;
 } facts;
 
@@ -39,7 +40,8 @@ typedef struct {
 /* Fusion builds no nodes, so the table never moves. */
 static facts *about(tn_ctx *c, fuser *known, const tn_node *n) { return tn_node_entry(c, &known->facts, n); }
 
-/* Such as dequantizing. What it reads is the smaller thing to keep in memory. */
+/* Whether a node cheaply converts to a wider type, as dequantizing does. Its input is then the smaller tensor to
+ * store. */
 static bool widens(const tn_node *n, const facts *f) {
     if (n->op != &tn_op_map || n->in.len != 1) return n->op == &tn_op_packed;
     return f->cost <= CHEAP && tn_dtypes[n->in.v[0]->dtype].bytes < tn_dtypes[n->dtype].bytes;
@@ -59,7 +61,7 @@ static bool is_elementwise_in(const tn_node *n, const tn_node *input) {
     return n->op == &tn_op_map && tn_exprs_equal(n->shape, input->shape);
 }
 
-/* The steps of a decoding are views too, whatever they cost. */
+/* Every step that decodes a weight is treated as a view, whatever it costs. */
 static void inline_sources(tn_ctx *c, fuser *known, const tn_node *n) {
     TN_EACH (input, n->in) {
         facts *source = about(c, known, input);
@@ -106,7 +108,8 @@ static bool can_join(tn_ctx *c, fuser *known, const tn_node *n) {
     if (f->kind == ANCHOR) return !f->is_displaced && !group->anchor;
     if (group->cost + f->cost > MAX_COST || group->members.len >= MAX_MEMBERS) return false;
     if (!f->follows) return true;
-    /* A kernel has one anchor. Another's result is best stored once it has been narrowed. */
+    /* A kernel has only one anchor, so the result of any other must be stored. That is cheapest after the result has
+     * been converted to a narrower type. */
     bool narrows = tn_dtypes[n->dtype].bytes < tn_dtypes[f->follows->dtype].bytes;
     return !f->is_displaced && !(narrows && f->follows != about(c, known, group->root)->follows);
 }
@@ -115,7 +118,7 @@ static void make_row_major(tn_ctx *c, tn_schedule *schedule, const tn_node *n) {
     tn_set_order(c, schedule, n, tn_ints_range(c, 0, tn_rank(n)));
 }
 
-/* Whether a node is likely to read each element of an input about once, or less. */
+/* Whether a node reads, on average, each element of an input no more than once. */
 static bool reads_once(tn_ctx *c, const facts *f, const tn_node *input) {
     if (f->kind == SEPARATE || !f->compute.value) return false;
     int reads = 0;
@@ -142,7 +145,7 @@ static void pass_on_demands(tn_ctx *c, fuser *known, const tn_node *n) {
                              !(is_elementwise_in(n, input) || reads_once(c, f, input));
         source->is_displaced |= (is_inlined && f->is_displaced) || !is_elementwise_in(n, input);
         source->feeds_gemm |= is_gemm;
-        /* So that it can be computed straight into its place. */
+        /* A concat's part is stored so that it can be computed straight into its place. */
         source->must_store |= n->op == &tn_op_concat || n->op->is_foreign;
         if (n->op->is_foreign) make_row_major(c, known->schedule, input);
     }
@@ -152,7 +155,7 @@ static void pass_on_demands(tn_ctx *c, fuser *known, const tn_node *n) {
 
 static void assign_group(tn_ctx *c, fuser *known, tn_node *n) {
     facts *f = about(c, known, n);
-    /* A product's inner loop has no time for division. */
+    /* A view whose index needs a division is stored, because that would be too slow in a GEMM's inner loop. */
     if (f->kind == VIEW && f->feeds_gemm && !known->copies_operands && !f->is_encoded && !f->must_store &&
         !tn_is_strided(c, view_source(c, n, known))) {
         f->must_store = true;
@@ -179,7 +182,8 @@ static void fuse(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule, bool c
 void tn_fuse(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule) { fuse(c, graph, schedule, false); }
 void tn_fuse_through_views(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule) { fuse(c, graph, schedule, true); }
 
-/* As an anchor, a concat is computed by its formula, for which the interpreter tries every part at every element. */
+/* As an anchor, a concat is computed by its formula, for which the interpreter tests every part at every element. So a
+ * long concat is not made an anchor, and its parts are copied instead. */
 void tn_fuse_nothing(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule) {
     enum { MAX_PARTS = 64 };
     tn_nodes all = tn_all_nodes(c, graph);

@@ -1,12 +1,13 @@
-/* A product of dequantized operands, as ONNX's QDQ form spells it, becomes an exact product of their codes, scaled. */
+/* ONNX's QDQ form dequantizes both operands of a convolution or a matmul. This pass turns that into an exact integer
+ * GEMM on the quantized values, followed by one scale. */
 #include "ops/quant/quantize.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
-/* Past this many products of 8-bit codes, an int32 sum could overflow. */
+/* With more products of 8-bit values than this, an int32 sum could overflow. */
 enum { MAX_TERMS = INT32_MAX / (UINT8_MAX * UINT8_MAX), MAX_MOVES = 4 };
 
-/* A float tensor as centered * scale. The scale has as many axes. */
+/* A float tensor as centered * scale. The scale has the same rank as the tensor. */
 typedef struct {
     tn_node *centered, *scale;
 } factors;
@@ -15,7 +16,7 @@ static tn_node *with_rank(tn_ctx *c, tn_node *x, int rank) {
     return tn_reshape(c, x, tn_exprs_join(c, tn_exprs_from_ints(c, tn_ints_filled(c, rank - tn_rank(x), 1)), x->shape));
 }
 
-/* Both are NULL if n is not dequantized from 8 bits or fewer. */
+/* Both factors are NULL unless n is dequantized from 8 bits or fewer. */
 static factors factorize(tn_ctx *c, tn_node *n, int moves) {
     if (n->op == &tn_op_dequantize) {
         tn_node *codes = n->in.v[0];
@@ -34,7 +35,7 @@ static factors factorize(tn_ctx *c, tn_node *n, int moves) {
                      with_rank(c, tn_reshape(c, f.scale, (tn_exprs){0}), tn_rank(n))};
 }
 
-/* The scale of the integer product, or NULL if the operands' scales vary within a sum. */
+/* Returns the scale of the integer GEMM's result, or NULL if the operands' scales vary within a sum. */
 static tn_node *product_scale(tn_ctx *c, const tn_node *n, tn_node *left, tn_node *right) {
     if (n->op == &tn_op_matmul) {
         bool is_uniform =

@@ -1,10 +1,12 @@
-/* Windows want their channels last, so that a vector is one pixel's. Every other node keeps the order of what it reads,
- * which carries that layout through the graph, and makes a transpose free. */
+/* Convolutions and pools are fastest with their channels last, so that a vector holds the channels of one pixel. Every
+ * other node keeps the order of the tensor that it reads. That carries the layout through the graph, and makes a
+ * transpose free. */
 #include "ir/expr/walk.h"
 #include "ops/ops.h"
 #include "passes/passes.h"
 
-/* More axes count for most; between equals, a layout that a window chose wins. */
+/* Scores how much an input should decide its reader's layout. The input with more axes wins. Between equals, one that
+ * is not row-major wins, because a convolution or a pool chose that. */
 static int influence(tn_ctx *c, const tn_schedule *schedule, const tn_node *n) {
     int axes = 0;
     TN_EACH (dim, n->shape) axes += !tn_is_int(dim, 1);
@@ -25,7 +27,7 @@ static tn_expr *leading_read(tn_ctx *c, const tn_schedule *schedule, const tn_co
     return best;
 }
 
-/* The result's axes in the order that the read moves through memory. Those that it ignores keep their places. */
+/* Orders the result's axes as the read moves through memory. The axes that the read ignores keep their places. */
 static tn_ints follow_read(tn_ctx *c, const tn_schedule *schedule, const tn_compute *compute, const tn_expr *read) {
     tn_ints moving = {0}, order = {0}, source_order = tn_order_of(c, schedule, read->node);
     TN_EACH (source_axis, source_order)

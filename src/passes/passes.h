@@ -1,17 +1,17 @@
-/* The passes over a graph, each in a file of its own. The pipeline gives their order. */
+/* The graph passes that any target may use, each in a file of its own. Each target's target.c gives their order. */
 #ifndef TN_PASSES_PASSES_H
 #define TN_PASSES_PASSES_H
 
 #include "ir/graph/schedule.h"
 
 void tn_remove_dead_nodes(tn_ctx *c, tn_graph *graph);
-/* Has a float16 or bfloat16 model round only where it casts, and at its outputs. */
+/* Makes a float16 or bfloat16 model round only where it casts, and at its outputs. */
 void tn_keep_float32_between_steps(tn_ctx *c, tn_graph *graph);
 void tn_merge_common_nodes(tn_ctx *c, tn_graph *graph);
 void tn_fold_constants(tn_ctx *c, tn_graph *graph);
-/* The same, but encoded weights are decoded too, for passes and templates that need their values. */
+/* Folds constants and also decodes encoded weights, for the passes and templates that need their values. */
 void tn_fold_and_decode_constants(tn_ctx *c, tn_graph *graph);
-/* Moves the transposes that follow windows further down, until they cancel. */
+/* Pushes the transposes that follow convolutions and pools down the graph, until pairs meet and cancel. */
 void tn_sink_transposes(tn_ctx *c, tn_graph *graph);
 /* Cancels movement, drops arithmetic that does nothing, and moves padding into windows. */
 void tn_simplify_graph(tn_ctx *c, tn_graph *graph);
@@ -20,11 +20,11 @@ void tn_fold_scales(tn_ctx *c, tn_graph *graph);
 /* Finds layer norm and GELU where an exporter spelled them out. */
 void tn_recognize_functions(tn_ctx *c, tn_graph *graph);
 void tn_recognize_attention(tn_ctx *c, tn_graph *graph);
-/* Turns products of dequantized tensors into products of their codes. */
+/* Turns a GEMM of dequantized tensors into an integer GEMM of their quantized values. */
 void tn_multiply_in_integers(tn_ctx *c, tn_graph *graph);
-/* Merges the scales between an integer product and the codes that it is rounded to. */
+/* Merges the scales between an integer GEMM and the quantized values that its result is rounded to. */
 void tn_merge_requantization(tn_ctx *c, tn_graph *graph);
-/* Has products of small integers take four, or two, at a time. */
+/* These make a GEMM of small integers use a dot product, which takes four or two of them at a time. */
 void tn_use_dot4(tn_ctx *c, tn_graph *graph);
 void tn_use_mixed_dot4(tn_ctx *c, tn_graph *graph);
 void tn_use_dot2(tn_ctx *c, tn_graph *graph);

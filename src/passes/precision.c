@@ -33,7 +33,7 @@ typedef struct {
     tn_map done;
 } formula_state;
 
-/* The same formula, with float32 wherever it has 16 bits. Only a bitcast needs the rounded value. */
+/* Rewrites a formula to use float32 wherever it has a 16-bit type. Only a bitcast needs the rounded value. */
 static tn_expr *unrounded(tn_ctx *c, formula_state *s, tn_expr *e) {
     tn_expr *result = tn_map_get(&s->done, e);
     if (result) return result;
@@ -58,7 +58,7 @@ static tn_node *unrounded_map(tn_ctx *c, const tn_map *twins, const tn_node *n) 
     return tn_map_node(c, s.in, unrounded(c, &s, tn_map_of(n)->formula));
 }
 
-/* It may read little of an input, such as an embedding table, so those with no twin stay as they are. */
+/* A compute may read little of an input, such as an embedding table, so inputs with no twin are not cast. */
 static tn_node *unrounded_compute(tn_ctx *c, const tn_map *twins, tn_node n) {
     formula_state s = {0};
     TN_EACH (input, n.in) TN_PUSH(c, s.in, tn_map_get(twins, input) ? tn_map_get(twins, input) : input);
@@ -77,7 +77,7 @@ static tn_node *unrounded_operator(tn_ctx *c, const tn_map *twins, const tn_node
         c, (tn_node){n->op, tn_is_half(n->dtype) ? TN_F32 : n->dtype, n->shape, in, n->attrs, .label = n->label});
 }
 
-/* NULL if the node neither rounds nor reads anything that was rounded. */
+/* Returns NULL if the node neither rounds nor reads anything that was rounded. */
 static tn_node *unrounded_node(tn_ctx *c, const tn_map *twins, const tn_node *n) {
     bool is_read = reads_twin(twins, n);
     if (n->op == &tn_op_map)

@@ -1,22 +1,22 @@
-/* In ONNX's quantized forms, integer sums are scaled, biased, clamped, divided by the next scale and rounded. With the
- * constants merged that is a multiply and an add, and the rest is done on integers. */
+/* In ONNX's quantized forms, integer sums are scaled, biased, clamped, divided by the next scale and rounded. This pass
+ * merges the constants, which leaves one multiply and one add in floats. The rest is done on integers. */
 #include <math.h>
 
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
-/* Adding this to a float32 below 2^22 rounds it, ties to even, and leaves it in the low bits. The bits of any other
- * finite one are still in order with those. */
+/* Adding this to a float32 below 2^22 rounds it to an integer, with ties to even, and leaves that in the low bits. For
+ * any other finite float32, the bits of the sum still compare in the right order. */
 static const double rounder = 0x1.8p23;
 static const int32_t rounder_bits = 0x4b400000;
 
-/* code = round(clamp(sums * factor + bias, lo, hi) / step) + zero */
+/* result = round(clamp(sums * factor + bias, lo, hi) / step) + zero */
 typedef struct {
     tn_expr *sums, *factor, *bias;
     double lo, hi, step, zero;
 } requantization;
 
-/* If e is an operation with a constant second operand, moves on to the first, and gives the constant. */
+/* If e is this operation with a constant second operand, stores the constant and moves e on to the first operand. */
 static bool peel(tn_expr **e, tn_opcode op, double *constant) {
     if ((*e)->op != op || !tn_is_const((*e)->arg[1])) return false;
     *constant = (*e)->arg[1]->value.f;
@@ -60,7 +60,8 @@ static bool match(tn_expr *e, tn_nodes in, requantization *r) {
     return r->step > 0;
 }
 
-/* A constant in steps, as a new operand. NULL if that is so large that the result might not be finite. */
+/* Divides a constant by the step, and returns it as a new operand. Returns NULL if the quotient is so large that the
+ * result might not be finite. */
 static tn_expr *in_steps(tn_ctx *c, tn_expr *known, double step, tn_nodes *in) {
     tn_node *given = tn_is_const(known) ? tn_scalar(c, TN_F32, known->value.f) : in->v[known->number];
     tn_node *n = tn_map2(c, TN_DIV, given, tn_scalar(c, TN_F32, step));
@@ -72,7 +73,7 @@ static tn_expr *in_steps(tn_ctx *c, tn_expr *known, double step, tn_nodes *in) {
     return tn_operand(c, in->len - 1, TN_F32);
 }
 
-/* The bits that a real limit comes to. */
+/* Converts a real limit to the bits that it has after it is quantized and the rounder is added. */
 static tn_expr *limit_of(tn_ctx *c, const requantization *r, tn_dtype dtype, double real) {
     double code = rintf((float)real / (float)r->step) + r->zero;
     code = fmin(fmax(code, (double)tn_lowest(dtype).i), (double)tn_highest(dtype).i);

@@ -19,7 +19,8 @@ static void follow_replacements(const rewriting *r, tn_nodes nodes) {
 }
 
 static void replace(tn_ctx *c, rewriting *r, const tn_node *n, tn_node *with) {
-    /* Two symbolic shapes may be equal but written differently, and the readers of n rely on the way that it is. */
+    /* Two symbolic shapes may be equal but written differently, and the readers of n rely on how its shape is
+     * written. */
     if (with == n || with->dtype != n->dtype || !tn_exprs_equal(with->shape, n->shape)) return;
     tn_map_put(c, &r->replacements, n, with);
     tn_add_uses(c, &r->uses, with, tn_use_count(&r->uses, n));

@@ -20,13 +20,14 @@ static tn_expr *put_in_uniforms(tn_ctx *c, tn_expr *e, void *state) {
     return value ? value : e;
 }
 
-/* Such as adding a mask of zeros, or multiplying by 1. */
+/* Drops an elementwise node that does nothing, such as adding a mask of zeros or multiplying by 1. */
 static tn_node *drop_identity(tn_ctx *c, tn_node *n) {
     tn_expr *formula = tn_rewrite(c, tn_map_of(n)->formula, TN_HAS_READ, put_in_uniforms, n);
     return formula->op == TN_OPERAND ? n->in.v[formula->number] : n;
 }
 
-/* Only padding with the value that the window would put there itself: zeros before a max pool must stay. */
+/* Moves a pad into the window that reads it. It must pad with the value that the window would use itself, so zeros
+ * before a max pool stay where they are. */
 static tn_node *absorb_padding(tn_ctx *c, tn_node *n, const tn_node *pad) {
     if (tn_sole_constant(c, pad->in.v[1]) != tn_window_padding(c, n)) return n;
     tn_node *x = pad->in.v[0], padded = *n;

@@ -1,11 +1,13 @@
-/* A model with its channels last has a transpose on either side of every window. Moving the one that follows down past
- * elementwise work, padding, joins and reductions lets it cancel the next. Passes then see a window next to its bias,
- * its scale and its padding, just as in a model with its channels first. */
+/* TFLite and TensorFlow models are NHWC, so the importer puts a transpose before and after each convolution and pool.
+ * This pass pushes the one after down through elementwise nodes, pads, concats and reductions, until it meets the next
+ * transpose and cancels it. Later passes then see a convolution next to its bias, its scale and its padding, just as in
+ * an NCHW model. */
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 #include "support/map.h"
 
-/* The state is a set: the windows, the nodes that were moved above a transpose, and elementwise work on those. */
+/* `windowed` is a set. It holds the convolutions and pools, the nodes that were moved above a transpose, and the
+ * elementwise nodes that read those. */
 static bool is_windowed(const tn_map *windowed, const tn_node *n) {
     if (n->op == &tn_op_map) return n->in.len && tn_map_get(windowed, n->in.v[0]);
     return n->op == &tn_op_conv || n->op == &tn_op_pool;
@@ -28,7 +30,7 @@ static tn_node *operand_above(tn_ctx *c, tn_node *x, tn_ints back) {
     return tn_can_fold(c, x) ? tn_fold_node(c, x) : x;
 }
 
-/* The same work on the tensors as they were before the transpose. */
+/* Builds the same node on the tensors as they were before the transpose. */
 static tn_node *above(tn_ctx *c, const tn_node *n, tn_ints permutation) {
     tn_ints back = inverse(c, permutation), axes = {0};
     tn_node moved = {n->op, n->dtype, tn_exprs_pick(c, n->shape, back), .attrs = n->attrs};
@@ -57,7 +59,7 @@ static tn_node *sink(tn_ctx *c, tn_node *n, const tn_walk *walk) {
     return n;
 }
 
-/* The model's names are on the transposes that have cancelled. */
+/* The model's names are on the transposes that have cancelled, so each is kept as a named view of its input. */
 void tn_sink_transposes(tn_ctx *c, tn_graph *graph) {
     tn_rewrite_graph(c, graph, sink, &(tn_map){0});
     TN_EACH (n, graph->nodes)

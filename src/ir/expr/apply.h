@@ -4,13 +4,13 @@
 
 #include "ir/expr/expr.h"
 
-/* Values in a row. With a step of 0, one value stands for all of them. */
+/* A row of values. With a step of 0, one value stands for the whole row. */
 typedef struct {
     const tn_value *v;
     int step;
 } tn_row;
 
-/* Applies e's own operation, which is arithmetic, a cast or a choice, to `count` sets of arguments. */
+/* Applies the top-level operation of e, which is arithmetic, a cast or a select, to `count` sets of arguments. */
 void tn_apply(const tn_expr *e, const tn_row *args, tn_value *out, int count);
 
 #endif

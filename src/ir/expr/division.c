@@ -26,7 +26,8 @@ static parts split(tn_ctx *c, tn_expr *a, tn_term divisor) {
     return (parts){tn_from_terms(c, whole), tn_from_terms(c, rest)};
 }
 
-/* Long division by a sum, such as (i * (n - 2) + j) / (n - 2): takes out each multiple that shortens the dividend. */
+/* Does long division by a sum, as in (i * (n - 2) + j) / (n - 2). It takes out each multiple of the divisor that
+ * shortens the dividend. */
 static parts split_by_sum(tn_ctx *c, tn_expr *a, tn_expr *divisor) {
     parts p = {tn_index(c, 0), a};
     tn_terms terms = tn_terms_of(c, a), by = tn_terms_of(c, divisor);
@@ -85,7 +86,7 @@ static tn_expr *merge_nested(tn_ctx *c, tn_opcode op, tn_expr *a, tn_expr *divis
     return inner == a ? tn_mod(c, tn_floor_div(c, x, divisor), tn_floor_div(c, first, divisor)) : NULL;
 }
 
-/* No term of `a` is a multiple of the divisor. */
+/* Divides what is left of a dividend, in which no term is a multiple of the divisor. */
 static tn_expr *divide_rest(tn_ctx *c, tn_opcode op, tn_expr *a, tn_expr *divisor) {
     if (tn_is_int(a, 0) || is_below(c, a, divisor)) return op == TN_MOD ? a : tn_index(c, 0);
     tn_expr *quotient = tn_intern_binary(c, TN_FLOOR_DIV, a, divisor);
@@ -116,7 +117,7 @@ static int count_divisions(tn_ctx *c, tn_expr *sum) {
     return count;
 }
 
-/* Spells an x % d as x - x / d * d, and keeps the result if divisions cancelled. */
+/* Rewrites one x % d as x - x / d * d, and keeps the result if that makes divisions cancel. */
 static tn_expr *rejoin_one(tn_ctx *c, tn_expr *sum, int divisions) {
     tn_terms terms = tn_terms_of(c, sum);
     TN_EACH (term, terms) {

@@ -66,7 +66,7 @@ uint64_t tn_nan_bits(tn_dtype t) {
     switch (tn_dtypes[t].specials) {
     case TN_SPECIALS_IEEE: return tn_largest_bits(t) + 1 + (UINT64_C(1) << (tn_dtypes[t].mantissa_bits - 1));
     case TN_SPECIALS_NAN_AS_SIGN:
-    case TN_SPECIALS_NONE: return sign_bit(t); /* with no NaN of its own, a type takes it as negative zero */
+    case TN_SPECIALS_NONE: return sign_bit(t); /* a type with no NaN stores it as negative zero */
     default: return tn_largest_bits(t) + 1;
     }
 }
@@ -158,7 +158,7 @@ tn_value tn_convert(tn_dtype to, tn_dtype from, tn_value value) {
     return tn_from_bits(to, tn_to_bits(to, value));
 }
 
-/* Both take the machine to be little-endian, as every target is. */
+/* These two functions assume a little-endian machine, which every target is. */
 tn_value tn_get_value(tn_dtype t, const void *array, int64_t index) {
     uint64_t bits = 0;
     memcpy(&bits, (const char *)array + index * tn_dtypes[t].bytes, (size_t)tn_dtypes[t].bytes);

@@ -1,4 +1,4 @@
-/* Number types. Each is one row of a table, and no operator names a narrow one. */
+/* Number types. Each is one row of a table, and no operator has to mention a narrow one. */
 #ifndef TN_IR_EXPR_DTYPE_H
 #define TN_IR_EXPR_DTYPE_H
 
@@ -16,8 +16,8 @@ typedef enum {
     TN_U64,
     TN_F32,
     TN_F64,
-    /* Sizes and positions. It has 64 bits, but unlike TN_I64 it is taken never to overflow, which is what lets the
-     * simplifier do algebra on it. No tensor has this type. */
+    /* The type of sizes and positions. It has 64 bits, but unlike TN_I64 it is assumed never to overflow, which lets
+     * the simplifier do algebra on it. No tensor has this type. */
     TN_INDEX,
     /* The narrow types are only stored. Arithmetic on them is done in their `wide` type, and rounded back. */
     TN_F16,
@@ -58,7 +58,8 @@ typedef struct {
 
 extern const tn_dtype_info tn_dtypes[TN_DTYPE_COUNT];
 
-/* A number of any type: floats in `f`, already rounded to their type; the rest in `i`, extended to 64 bits. */
+/* A number of any type. Floats are in `f`, already rounded to their type. The others are in `i`, extended to 64
+ * bits. */
 typedef union {
     int64_t i;
     double f;
@@ -68,7 +69,7 @@ static inline bool tn_is_float(tn_dtype t) { return tn_dtypes[t].kind == TN_KIND
 static inline bool tn_is_signed(tn_dtype t) { return tn_dtypes[t].kind == TN_KIND_SIGNED; }
 static inline bool tn_is_integer(tn_dtype t) { return tn_is_signed(t) || tn_dtypes[t].kind == TN_KIND_UNSIGNED; }
 static inline bool tn_is_narrow(tn_dtype t) { return tn_dtypes[t].wide != t; }
-/* The unsigned integer that takes as many bytes. */
+/* Returns the unsigned integer type of the same size. */
 tn_dtype tn_bits_type(tn_dtype t);
 
 DLDataType tn_dtype_to_dlpack(tn_dtype t);
@@ -86,11 +87,11 @@ tn_value tn_convert(tn_dtype to, tn_dtype from, tn_value value);
 uint64_t tn_to_bits(tn_dtype t, tn_value value);
 tn_value tn_from_bits(tn_dtype t, uint64_t bits);
 
-/* Elements of an array, which need not be aligned. */
+/* These read and write an element of an array, which need not be aligned. */
 tn_value tn_get_value(tn_dtype t, const void *array, int64_t index);
 void tn_set_value(tn_dtype t, void *array, int64_t index, tn_value value);
 
-/* Of a narrow float: its largest finite magnitude and its NaN, as bits. */
+/* These return the bits of a narrow float type's largest finite magnitude, and of its NaN. */
 uint64_t tn_largest_bits(tn_dtype t);
 uint64_t tn_nan_bits(tn_dtype t);
 

@@ -12,9 +12,9 @@ typedef enum {
     TN_CONST,
     TN_VAR,
     TN_READ,    /* an element of a graph node; the arguments are its position */
-    TN_OPERAND, /* the same, of the holding node's nth input, so that the input can be replaced */
+    TN_OPERAND, /* the same for the nth input of the node that holds the formula, so that the input can be replaced */
     TN_LOAD,    /* (index) or (index, lanes to read): consecutive elements of a buffer. Lanes not read are zero */
-    TN_CHECK,   /* (value, condition, detail, detail): fails the run unless the condition holds; then, the value */
+    TN_CHECK,   /* (value, condition, detail, detail): fails the run if the condition is false, else is the value */
     TN_SPLAT,   /* a scalar in every lane */
     TN_PACK,    /* a scalar for each lane */
     TN_LANE,    /* the nth lane of a vector */
@@ -27,7 +27,7 @@ typedef enum {
     TN_DOT4,       /* likewise, with four int8 each */
     TN_DOT4_MIXED, /* likewise, with four uint8 in a and four int8 in b */
     TN_MUL_HIGH,   /* (a * b + 2^31 >> 32) + c, of int32 */
-    /* These three make one int32 of vectors of int8. */
+    /* These three combine vectors of int8 into one int32. */
     TN_DOT_LANES, /* the sum of a * b over all the lanes, + c */
     TN_EVEN_PAIR, /* lanes 0 and 2 of four, as the two int16 that TN_DOT2 takes */
     TN_ODD_PAIR,  /* lanes 1 and 3 */
@@ -47,10 +47,10 @@ typedef enum {
     TN_AND,
     TN_OR,
     TN_XOR,
-    TN_SHIFT_LEFT, /* by the type's width or more, or by less than 0, every bit is shifted out */
+    TN_SHIFT_LEFT, /* a shift by the type's width or more, or by less than 0, shifts every bit out */
     TN_SHIFT_RIGHT,
     TN_MUL_Q31, /* (a * b + 2^30) >> 31, of int32, with no overflow before the result wraps */
-    TN_HALVE,   /* a * 2^b, of int32, with ties rounded up. b counts as 0 above that, and as -31 below that */
+    TN_HALVE,   /* a * 2^b, of int32, with ties rounded up. b is first clamped to the range from -31 to 0 */
     TN_EQ,
     TN_NE,
     TN_LT,
@@ -102,7 +102,7 @@ static inline bool tn_accepts(tn_opcode op, tn_dtype t) {
     int kind = t == TN_BOOL ? TN_ON_BOOLS : tn_is_float(t) ? TN_ON_FLOATS : TN_ON_INTEGERS;
     return tn_opcodes[op].accepts & (kind | (t == TN_I32 ? TN_ON_INT32 : 0));
 }
-/* How many numbers each operand holds, if it is a dot product; otherwise 1. */
+/* Returns how many numbers each operand of a dot product holds, or 1 for any other opcode. */
 static inline int tn_dot_ways(tn_opcode op) { return op == TN_DOT4 || op == TN_DOT4_MIXED ? 4 : op == TN_DOT2 ? 2 : 1; }
 static inline bool tn_joins_lanes(tn_opcode op) { return op >= TN_DOT_LANES && op <= TN_ODD_PAIR; }
 static inline bool tn_is_comparison(tn_opcode op) { return op >= TN_EQ && op <= TN_LE; }
@@ -138,16 +138,16 @@ struct tn_expr {
     tn_expr *limit;   /* TN_VAR: if not NULL, 0 <= the variable < limit */
     const char *name; /* TN_VAR. A symbol's comes from the model, and must not reach generated code */
 
-    /* The rest follows from the above. */
+    /* The remaining fields are derived from those above. */
     int id;         /* in order of creation */
     int has;        /* TN_HAS_... */
     int depth;      /* of the tree */
     int64_t lo, hi; /* of an integer or bool, inclusive. INT64_MIN and INT64_MAX stand for no bound */
     uint64_t vars;  /* a Bloom filter of the variables inside */
-    unsigned stamp; /* the last walk that came by */
+    unsigned stamp; /* marks the last walk that visited it */
 };
 
-/* What a TN_CHECK tests, in words. See tn_check_info. */
+/* Describes in words what a TN_CHECK tests. See tn_check_info. */
 typedef struct tn_rule {
     const char *where, *what;
     int number; /* its place in the manifest, once there is one */
@@ -180,13 +180,14 @@ static inline bool tn_is_int(const tn_expr *e, int64_t value) {
     return e->op == TN_CONST && !tn_is_float(e->dtype) && e->value.i == value;
 }
 
-/* Variables. Each call makes a new one, but for tn_numbered_var, so that equal definitions are equal expressions. */
+/* Variables. Each call makes a new one, except that tn_numbered_var returns the same variable for the same arguments,
+ * so that equal definitions are equal expressions. */
 #define TN_MAX_DIM INT32_MAX
 tn_expr *tn_symbol(tn_ctx *c, const char *name, int64_t lo, int64_t hi);
 tn_expr *tn_new_var(tn_ctx *c, tn_var_role role, const char *name, tn_dtype dtype, int lanes);
-/* 0 <= it < limit. */
+/* Makes a variable that is at least 0 and below the limit. */
 tn_expr *tn_new_counter(tn_ctx *c, const char *name, tn_expr *limit);
-/* With the type and range of a value. */
+/* Makes a variable with the type and range of a value. */
 tn_expr *tn_new_alias(tn_ctx *c, const char *name, const tn_expr *value);
 tn_expr *tn_numbered_var(tn_ctx *c, tn_var_role role, int number, tn_dtype dtype, tn_expr *limit);
 
@@ -217,13 +218,13 @@ static inline tn_expr *tn_ne(tn_ctx *c, tn_expr *a, tn_expr *b) { return tn_bina
 static inline tn_expr *tn_lt(tn_ctx *c, tn_expr *a, tn_expr *b) { return tn_binary(c, TN_LT, a, b); }
 static inline tn_expr *tn_le(tn_ctx *c, tn_expr *a, tn_expr *b) { return tn_binary(c, TN_LE, a, b); }
 static inline tn_expr *tn_not(tn_ctx *c, tn_expr *a) { return tn_unary(c, TN_NOT, a); }
-/* With an integer constant of a's type. */
+/* These two take an integer constant, and give it the type of a. */
 static inline tn_expr *tn_plus(tn_ctx *c, tn_expr *a, int64_t b) { return tn_add(c, a, tn_int(c, a->dtype, b)); }
 static inline tn_expr *tn_times(tn_ctx *c, tn_expr *a, int64_t b) { return tn_mul(c, a, tn_int(c, a->dtype, b)); }
 static inline tn_expr *tn_clamp(tn_ctx *c, tn_expr *a, tn_expr *lo, tn_expr *hi) {
     return tn_min(c, hi, tn_max(c, lo, a));
 }
-/* For a positive divisor. */
+/* Divides and rounds up. The divisor must be positive. */
 static inline tn_expr *tn_div_up(tn_ctx *c, tn_expr *a, tn_expr *b) {
     return tn_floor_div(c, tn_plus(c, tn_add(c, a, b), -1), b);
 }
@@ -234,11 +235,11 @@ tn_expr *tn_in_range(tn_ctx *c, tn_expr *a, tn_expr *limit);
 tn_expr *tn_splat(tn_ctx *c, tn_expr *a, int lanes);
 tn_expr *tn_pack(tn_ctx *c, tn_exprs lanes);
 tn_expr *tn_lane(tn_ctx *c, tn_expr *a, int lane);
-/* For the operations that tn_joins_lanes names. */
+/* Builds one of the operations for which tn_joins_lanes holds. */
 tn_expr *tn_join_lanes(tn_ctx *c, tn_opcode op, tn_exprs args);
 
-/* `what` is Tenon's own text, in which {0} and {1} stand for the details, which are indices. The place is the context.
- */
+/* Builds a TN_CHECK. `what` is the message, which must be Tenon's own text. In it, {0} and {1} stand for the details,
+ * which are indices. The current error context says where in the model the check is. */
 tn_expr *tn_check(tn_ctx *c, tn_expr *value, tn_expr *condition, const char *what, tn_expr *detail0, tn_expr *detail1);
 
 /* The expression that a description stands for, checked and simplified. Only the fields above `id` are read. */

@@ -111,7 +111,7 @@ tn_expr *tn_polynomial_sum(tn_ctx *c, tn_expr *a, tn_expr *b, int64_t scale) {
     return tn_from_terms(c, terms);
 }
 
-/* The sum as a single atom. */
+/* Wraps a sum so that it counts as a single atom. */
 static tn_terms wrapped(tn_ctx *c, tn_expr *sum) { return tn_terms_of(c, tn_intern_binary(c, TN_MAX, sum, sum)); }
 
 tn_expr *tn_polynomial_product(tn_ctx *c, tn_expr *a, tn_expr *b) {
@@ -126,7 +126,7 @@ tn_expr *tn_polynomial_product(tn_ctx *c, tn_expr *a, tn_expr *b) {
     return tn_from_terms(c, terms);
 }
 
-/* Values that an atom is known not to pass, on one side. */
+/* Returns expressions that are known to bound an atom from above, or from below. */
 static tn_exprs bounds_of(tn_ctx *c, tn_expr *atom, bool above) {
     tn_expr *limit = atom->op == TN_VAR                           ? atom->limit
                      : atom->op == TN_MOD && atom->arg[1]->lo > 0 ? atom->arg[1]

@@ -7,10 +7,10 @@
 
 typedef struct {
     int64_t coefficient;
-    tn_expr *product; /* of atoms, oldest first; NULL in the constant term */
+    tn_expr *product; /* a product of atoms, oldest first; NULL in the constant term */
 } tn_term;
 
-/* Oldest product first, the constant last, and no coefficient of 0. */
+/* The terms are sorted with the oldest product first and the constant last. No coefficient is 0. */
 typedef TN_LIST(tn_term) tn_terms;
 
 tn_terms tn_terms_of(tn_ctx *c, tn_expr *e);
@@ -26,7 +26,7 @@ tn_expr *tn_polynomial_product(tn_ctx *c, tn_expr *a, tn_expr *b);
 /* True only if a <= b for all values of the variables. */
 bool tn_proves_le(tn_ctx *c, tn_expr *a, tn_expr *b);
 
-/* TN_FLOOR_DIV or TN_MOD, simplified. */
+/* Builds a TN_FLOOR_DIV or a TN_MOD, and simplifies it. */
 tn_expr *tn_polynomial_division(tn_ctx *c, tn_opcode op, tn_expr *a, tn_expr *divisor);
 /* Turns x / d * d + x % d back into x, wherever a sum has it. */
 tn_expr *tn_rejoin_divisions(tn_ctx *c, tn_expr *sum);

@@ -51,7 +51,8 @@ static range modulus(range a, range b) {
     return (range){0, a.lo >= 0 ? tn_imin(a.hi, hi) : hi};
 }
 
-/* The powers of 2 that a shift by so many places multiplies or divides by, if it is sure to keep some bits. */
+/* Finds the range of the powers of 2 that a shift multiplies or divides by. Returns false if it may shift every bit
+ * out. */
 static bool powers_of(const tn_expr *shift, range *powers) {
     range places = range_of(shift->arg[1]);
     if (places.lo < 0 || places.hi >= tn_imin(tn_dtypes[shift->dtype].bits, 63)) return false;
@@ -66,13 +67,13 @@ static range shifted(const tn_expr *e, range a) {
     return hull(quotient(a, (range){by.lo, by.lo}), quotient(a, (range){by.hi, by.hi}));
 }
 
-/* Of a product of int32, rounded to the nearest multiple of 2^bits, and divided by that. */
+/* Returns the range of a product of two int32, divided by 2^bits and rounded to the nearest integer. */
 static range high_product(range a, range b, int bits) {
     range half = {INT64_C(1) << (bits - 1), INT64_C(1) << (bits - 1)};
     return quotient(sum(product(a, b), half), sum(half, half));
 }
 
-/* As if the type were as wide as it takes. */
+/* Returns the range that an expression would have if its type never overflowed. */
 static range exact(const tn_expr *e) {
     range a = e->arity > 0 ? range_of(e->arg[0]) : unbounded, b = e->arity > 1 ? range_of(e->arg[1]) : unbounded;
     switch (e->op) {

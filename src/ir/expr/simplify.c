@@ -1,5 +1,5 @@
-/* Local rules, applied as each expression is built. They keep integers exact, and floats exact but for the sign of a
- * zero: nothing here reassociates. */
+/* The local rules that are applied as each expression is built. They keep integers exact. They keep floats exact too,
+ * except for the sign of a zero, because nothing here reassociates. */
 #include <stdlib.h>
 
 #include "ir/expr/apply.h"
@@ -17,7 +17,7 @@ static tn_expr *reduction(tn_ctx *c, const tn_expr *e) {
     return tn_const(c, e->dtype, result);
 }
 
-/* An operation on splats is done once. */
+/* An operation on splats is done once on the scalars, and its result is splatted. */
 static tn_expr *hoist_splat(tn_ctx *c, const tn_expr *e) {
     tn_expr *args[3];
     for (int i = 0; i < e->arity; i++) {
@@ -74,7 +74,8 @@ static tn_expr *lift_to_index(tn_ctx *c, const tn_expr *e) {
     }
     if (e->op == TN_SELECT && !only_symbols(args[0])) return NULL;
     if (e->op == TN_MUL && (tn_is_const(args[0]) || tn_is_const(args[1]))) {
-        /* Sizes times sizes count elements, and fit. Sizes times large numbers may be a hash, which must wrap. */
+        /* A product of two sizes counts elements, and so it fits. A size times a large number may be a hash, which must
+         * wrap. */
         tn_expr *product = tn_intern_binary(c, TN_MUL, args[0], args[1]);
         if (llabs(args[tn_is_const(args[1])]->value.i) > UINT16_MAX && !fits(product, TN_I32)) return NULL;
     }
@@ -122,7 +123,7 @@ static tn_expr *simplify_logic(tn_ctx *c, tn_opcode op, tn_expr *a, tn_expr *b) 
 
 static bool is_low_mask(int64_t bits) { return bits > 0 && bits < INT64_MAX && (bits & (bits + 1)) == 0; }
 
-/* A uint64 may be above the bound that stands for none. */
+/* The bounds are signed, so they say nothing about a uint64, which may be above INT64_MAX. */
 static bool is_at_least(const tn_expr *a, const tn_expr *b) {
     return a == b || (a->dtype == TN_U64 ? is_number(b, 0) : b->hi <= a->lo);
 }

@@ -1,4 +1,4 @@
-/* Looking through and rewriting expressions. Shared parts are visited once. */
+/* Searching and rewriting expressions. A shared subexpression is visited only once. */
 #ifndef TN_IR_EXPR_WALK_H
 #define TN_IR_EXPR_WALK_H
 
@@ -7,9 +7,9 @@
 /* Every distinct part of e, each after its arguments, so e itself is last. */
 tn_exprs tn_parts(tn_ctx *c, tn_expr *e);
 bool tn_mentions(tn_ctx *c, tn_expr *e, const tn_expr *var);
-/* Roughly how many vector instructions its values take. Index arithmetic is not counted. */
+/* Estimates how many vector instructions an expression takes. Index arithmetic is not counted. */
 int tn_cost(tn_ctx *c, tn_expr *e);
-/* Those of positions, which a loop must do at every turn. */
+/* Counts the divisions that depend on a position, which a loop must therefore do in every iteration. */
 int tn_count_divisions(tn_ctx *c, tn_expr *e);
 
 /* Called on each part after its arguments were rewritten, if it contains any of `has`. Returning e means no change. */
@@ -23,7 +23,7 @@ tn_exprs tn_substitute_each(tn_ctx *c, tn_exprs list, tn_exprs vars, tn_exprs va
 
 /* How much an index grows when `var` grows by 1, or NULL if that depends on `var`. */
 tn_expr *tn_stride(tn_ctx *c, tn_expr *index, tn_expr *var);
-/* Whether e is a load, of consecutive elements as `var` grows. */
+/* Whether e is a load that reads consecutive elements as `var` grows. */
 bool tn_loads_along(tn_ctx *c, const tn_expr *e, tn_expr *var);
 
 #endif

@@ -75,9 +75,9 @@ typedef struct {
 } tn_field_value;
 
 tn_field_value tn_read_field(const tn_attribute_table *table, const void *attributes, int nth);
-/* NULL if the operator has none. */
+/* Returns NULL if the operator has no attributes. */
 const void *tn_copy_attributes(tn_ctx *c, const tn_attribute_table *table, const void *attributes);
-/* All the expressions in them, but for a window's. */
+/* Lists all the expressions in the attributes, except those in a window. */
 tn_exprs tn_attribute_exprs(tn_ctx *c, const tn_attribute_table *table, const void *attributes);
 
 #endif

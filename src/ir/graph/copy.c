@@ -4,7 +4,7 @@ typedef struct {
     tn_map *twins;
     tn_copy_rewriter rewriter;
     void *state;
-    tn_map plain; /* the copies themselves, whatever took their places */
+    tn_map plain; /* maps each node to its plain copy, whatever the rewriter put in its place */
 } copying;
 
 static tn_nodes looked_up(tn_ctx *c, const tn_map *map, tn_nodes nodes) {

@@ -7,26 +7,29 @@
 typedef struct tn_node tn_node;
 typedef TN_LIST(tn_node *) tn_nodes;
 
-/* An operator. One that computes something has exactly one of the three functions, from which its folding, its fusion
- * and its code for every target all follow. */
+/* An operator. If it computes something, it has exactly one of `define`, `emit` and `expand`. Constant folding, fusion
+ * and the code for every target are all derived from that function. */
 typedef struct tn_op {
     const char *name;
-    /* As a formula over tn_read of its inputs. */
+    /* Defines it as a formula over tn_read of its inputs. */
     tn_compute (*define)(tn_ctx *c, const tn_node *n);
-    /* As loops, for what no formula says well: sorting, scanning, scattering. They run on one thread. */
+    /* Defines it as loops, for work that no formula expresses well, such as a sort, a scan or a scatter. The loops run
+     * on one thread. */
     void (*emit)(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out);
-    /* As other nodes. */
+    /* Defines it as other nodes. */
     tn_node *(*expand)(tn_ctx *c, const tn_node *n);
-    /* Roughly the most steps that `emit` takes on constants, if that can be far more than its tensors' sizes. */
+    /* Estimates the maximum number of steps that `emit` takes on constants. It is only needed if that can be far more
+     * than the sizes of the tensors. */
     double (*work)(tn_ctx *c, const tn_node *n);
     bool has_effect; /* it must run even if nothing reads it */
-    /* It has none of the three: one back end has its own code for it, over buffers that are whole and row-major. */
+    /* It has none of the three functions. One back end has its own code for it, which works on whole, row-major
+     * buffers. */
     bool is_foreign;
     tn_attribute_table attributes;
 } tn_op;
 
-/* Declares the operator tn_op_NAME, whose attributes are a tn_NAME_attrs. tn_NAME_of gives a node's, or NULL if the
- * node has another operator. */
+/* Declares the operator tn_op_NAME, whose attributes are a tn_NAME_attrs. tn_NAME_of returns a node's attributes, or
+ * NULL if the node has another operator. */
 #define TN_DECLARE_OP(name)                                                                                            \
     extern const tn_op tn_op_##name;                                                                                   \
     static inline const tn_##name##_attrs *tn_##name##_of(const tn_node *n) {                                          \
@@ -40,24 +43,25 @@ struct tn_node {
     tn_nodes in;
     const void *attrs;          /* the operator's own struct, or NULL if it has none. Adding a node copies it */
     struct tn_graph *bodies[2]; /* of an If or a Loop */
-    const char *label;          /* what it is, for people, where the operator's name says too little; or NULL */
+    const char *label;          /* describes it for people, where the operator's name says too little; or NULL */
 
     int id;
     struct tn_graph *graph;
     const char *name;  /* of the model's tensor that has exactly this value, or NULL */
     const char *layer; /* the model's name for what it came from, or NULL */
-    /* A transpose of it that has a name, or NULL. That node may be dead. */
+    /* A transpose of this node that has a name in the model, or NULL. That node may be dead. */
     const tn_node *named_view;
 };
 
 /* A model, or the body of an If or a Loop, whose nodes may also read those of the graphs around it. */
 typedef struct tn_graph {
     tn_nodes nodes, inputs, outputs;
-    /* By name, the rank of each output for which it depends on the run. Its node has further axes of size 1. */
+    /* Maps the name of each output whose rank depends on the run to that rank. The output's node is padded with further
+     * axes of size 1. */
     tn_map output_ranks;
-    tn_strings output_names; /* a model's */
+    tn_strings output_names; /* only in a model's graph */
     struct tn_graph *outer;
-    const char *layer; /* what new nodes take as theirs */
+    const char *layer; /* the layer that new nodes are attributed to */
     tn_map folded;     /* the data that folding has computed in it, by the keys of the nodes */
     tn_map draws;      /* in a model's graph: how many random operators each layer has built, by the layer's name */
 } tn_graph;
@@ -67,15 +71,16 @@ typedef struct tn_graph {
 tn_nodes tn_nodes_of(tn_ctx *c, tn_node *const *items, int count);
 int tn_nodes_find(tn_nodes list, const tn_node *item);
 
-/* New nodes go into c->graph. These start a graph inside the current one, if there is one, and return to that. */
+/* New nodes go into c->graph. tn_begin_graph starts a graph inside the current one, if there is one, and tn_end_graph
+ * returns to the outer graph. */
 tn_graph *tn_begin_graph(tn_ctx *c);
 void tn_end_graph(tn_ctx *c, tn_nodes outputs);
 /* Adds a node exactly as described. */
 tn_node *tn_append_node(tn_ctx *c, const tn_node *description);
-/* With those of every body, each before the node that owns it. */
+/* Lists the nodes of a graph and of all its bodies. A body's nodes come before the node that owns it. */
 tn_nodes tn_all_nodes(tn_ctx *c, const tn_graph *graph);
 
-/* For a node that takes another's place. */
+/* Passes a node's names on to the node that replaces it. */
 static inline void tn_inherit_names(tn_node *heir, const tn_node *n) {
     if (!heir->name) heir->name = n->name;
     if (!heir->named_view) heir->named_view = n->named_view;
@@ -85,17 +90,17 @@ static inline int tn_rank(const tn_node *n) { return n->shape.len; }
 /* The number of elements, or -1 if it depends on a symbol. */
 int64_t tn_static_count(tn_ctx *c, const tn_node *n);
 
-/* An element, for use in a definition. The position must be inside the node wherever the read is evaluated. */
+/* Reads an element, for use in a definition. The position must be in bounds wherever the read is evaluated. */
 tn_expr *tn_read(tn_ctx *c, tn_node *n, tn_exprs position);
 /* Replaces every read by what `source` gives for its node. */
 typedef tn_source (*tn_source_finder)(tn_ctx *c, tn_node *n, void *state);
 tn_compute tn_bind_reads(tn_ctx *c, tn_compute compute, tn_source_finder source, void *state);
-/* A node's definition, with a source for each of its inputs. */
+/* Returns a node's definition, with each input read from the corresponding source. */
 tn_compute tn_bind_inputs(tn_ctx *c, const tn_node *n, const tn_source *in);
-/* Gives the definition of a matmul or a convolution, and binds the two factors that it sums the products of. */
+/* Returns the definition of a matmul or a convolution, and binds the two factors of the products that it sums. */
 tn_compute tn_bind_factors(tn_ctx *c, const tn_node *n, const tn_source *in, tn_expr *factors[2]);
 
-/* Emits a node's plainest loops. */
+/* Emits unoptimized loops for a node. */
 void tn_emit_plain(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out);
 
 #endif

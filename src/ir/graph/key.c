@@ -7,7 +7,7 @@ void tn_key_add_ints(tn_ctx *c, tn_key *key, tn_ints ints) {
     TN_EACH (value, ints) TN_PUSH(c, *key, value);
 }
 
-/* Expressions are interned, so a number stands for one. */
+/* Expressions are interned, so an id identifies one. */
 void tn_key_add_exprs(tn_ctx *c, tn_key *key, tn_exprs exprs) {
     TN_PUSH(c, *key, exprs.len);
     TN_EACH (e, exprs) TN_PUSH(c, *key, e->id);

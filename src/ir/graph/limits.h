@@ -6,8 +6,8 @@
 
 enum { TN_MAX_NODES = 1 << 21, TN_MAX_TENSOR_GIB = 256 };
 
-/* Fails if a tensor has too many axes or bytes, or an impossible size. An open size counts as its least, and an empty
- * axis as 1, so that no stride of a tensor that passes can overflow. */
+/* Fails if a tensor has too many axes or bytes, or an impossible size. An open size counts as its minimum, and an empty
+ * axis as 1, so that no stride of an accepted tensor can overflow. */
 void tn_check_tensor_size(tn_ctx *c, tn_dtype dtype, tn_exprs shape);
 /* The same for a shape that a file gives. Returns the number of elements. */
 size_t tn_checked_count(tn_ctx *c, tn_dtype dtype, tn_ints shape);

@@ -4,14 +4,15 @@
 
 typedef struct {
     tn_bytecode *out;
-    tn_map fixed;   /* constants and variables, to one more than their registers */
-    tn_map cells;   /* variables, likewise */
-    tn_map buffers; /* likewise */
+    tn_map fixed;   /* maps constants and variables to their register numbers plus 1 */
+    tn_map cells;   /* maps variables to their cell numbers plus 1 */
+    tn_map buffers; /* maps buffers to their numbers plus 1 */
     tn_action *action;
     tn_ints temporaries; /* cells that every statement reuses */
 } translator;
 
-/* The values that the statement has computed so far. Those that load or check only count under the same guard. */
+/* The values that the statement has computed so far. One that loads or checks can be reused only under the same
+ * guard. */
 typedef struct {
     tn_map *pure, guarded;
     int guard;

@@ -7,9 +7,9 @@
 enum { TN_NO_REGISTER = -1 };
 
 typedef struct {
-    const tn_expr *e; /* what to do; its own arguments are not looked at */
+    const tn_expr *e; /* the operation to do; its arguments are in `arg` */
     int out, arg[3];
-    int guard;  /* of a load or a check: it is only done in the lanes where this register is true */
+    int guard;  /* a load or a check is done only in the lanes where this register is true */
     int buffer; /* of a load */
     int cell;   /* the storage that its result goes in */
 } tn_instruction;
@@ -24,10 +24,10 @@ struct tn_action {
     int var, var_cell, buffer;
     tn_actions body, otherwise;
     const struct tn_bytecode *callee;
-    tn_ints passed; /* the callee's buffers, as this function's */
+    tn_ints passed; /* for each of the callee's buffers, its number in this function */
 };
 
-/* Buffers are numbered as in the function: its own, then its scratch. Its symbols are the first registers. */
+/* Buffers are numbered as in the function, with its scratch buffers last. Its symbols take the first registers. */
 typedef struct tn_bytecode {
     const tn_function *function;
     tn_actions actions;

@@ -20,7 +20,8 @@ typedef struct {
     int64_t count;
 } span;
 
-/* It allocates with malloc and never unwinds, as the runtime may run it on several threads at once. */
+/* The state of one run. It allocates with malloc and never unwinds, because the runtime may run kernels on several
+ * threads at once. */
 typedef struct {
     const program *program;
     const tn_bytecode *code;
@@ -28,7 +29,7 @@ typedef struct {
     tn_value *cells;
     span *buffers;
     char *scratch;
-    int width; /* how many turns are running together */
+    int width; /* how many iterations are running together */
     bool in_rows;
     tn_host *host;
     const tn_rule *failed; /* NULL after a failure that the runtime has recorded */
@@ -115,7 +116,8 @@ static bool store(machine *m, const tn_action *a) {
 
 static bool run(machine *m, tn_actions actions);
 
-/* Sets one counter of a flattened nest for the turns from `first` on. It moves on once every `period` turns. */
+/* Sets one counter of a flattened loop nest, for the iterations from `first` on. The counter advances once every
+ * `period` iterations. */
 static void set_counter(machine *m, const tn_action *loop, int64_t first, int64_t period, int64_t extent) {
     tn_value *values = cell(m, loop->var_cell);
     int64_t value = first / period % extent, left = period - first % period;
@@ -142,7 +144,7 @@ static bool run_in_rows(machine *m, const tn_action *loop) {
     }
     m->in_rows = true;
     for (int64_t first = 0, inner = extents[depth - 1]; first < total; first += m->width) {
-        /* Stopping where a long innermost loop does keeps the other counters, and most indices, uniform. */
+        /* Ending a row where a long innermost loop ends keeps the other counters, and most indices, uniform in it. */
         m->width = (int)tn_imin(ROW, inner >= LONG_ROW ? inner - first % inner : total - first);
         int64_t period = 1;
         for (int i = depth - 1; i >= 0; period *= extents[i--]) set_counter(m, nest[i], first, period, extents[i]);
@@ -203,7 +205,7 @@ static bool run_kernel(machine *m, void *const *addresses, const int64_t *dims) 
     return succeeded;
 }
 
-/* What the runtime launches. Its first buffer is the machine to run on. */
+/* The function that the runtime launches. Its first buffer is the machine to run on. */
 static int launched(tn_work *work) {
     machine *m = work->buffers[0];
     if (run_kernel(m, work->buffers + 1, work->dims)) return 0;

@@ -125,7 +125,7 @@ void tn_put(tn_ctx *c, tn_source memory, tn_exprs position, tn_expr *value) {
     tn_store(c, place->buffer, place->arg[0], value);
 }
 
-/* Opens the loops over the axes along which the folds vary, or over the others. */
+/* Opens the loops over the axes along which the reductions vary, or over the other axes. */
 static int open_axes(tn_ctx *c, const tn_compute *compute, bool varying, tn_exprs position) {
     int opened = 0;
     for (int axis = 0; axis < compute->shape.len; axis++) {

@@ -16,7 +16,7 @@ typedef struct {
     tn_expr *value, *result;
 } tn_reduction;
 
-/* out[at] = value, in which the folds' results may appear. */
+/* Defines out[at] = value. The value may use the results of the reductions. */
 typedef struct tn_compute {
     tn_exprs shape, at;
     tn_exprs extents, over; /* the reduced axes */
@@ -26,25 +26,25 @@ typedef struct tn_compute {
 
 tn_expr *tn_element_count(tn_ctx *c, tn_exprs shape);
 bool tn_is_static(tn_exprs shape);
-/* Row-major, and back. */
+/* These convert a position to its row-major index, and back. */
 tn_expr *tn_flat_index(tn_ctx *c, tn_exprs shape, tn_exprs position);
 tn_exprs tn_unflatten(tn_ctx *c, tn_exprs shape, tn_expr *index);
 
 /* The variables that stand for a position. An axis of size 1 gets the constant 0. */
 tn_exprs tn_axis_vars(tn_ctx *c, tn_exprs shape);
 
-/* Fill in `value`, after any folds. */
+/* Starts a compute. The caller adds any reductions, and then fills in `value`. */
 tn_compute tn_begin_compute(tn_ctx *c, tn_exprs shape);
-/* Sets the reduced axes, and gives a position in them. */
+/* Sets the reduced axes, and returns the variables for a position in them. */
 tn_exprs tn_reduce_over(tn_ctx *c, tn_compute *compute, tn_exprs extents);
-/* Adds a fold, and gives its result. A narrow type is reduced in its wide one, and the result has that type. */
+/* Adds a reduction, and returns its result. A narrow type is reduced in its wide one, and the result has that type. */
 tn_expr *tn_add_reduction(tn_ctx *c, tn_compute *compute, tn_opcode combine, tn_expr *value);
-/* What a fold of no values gives. */
+/* Returns the result of a reduction over no values. */
 tn_expr *tn_reduction_identity(tn_ctx *c, tn_opcode combine, tn_dtype dtype);
-/* Each fold's value, and then the compute's own: where to look, or what to rewrite. */
+/* Lists the value of each reduction and then the compute's own value. tn_with_exprs puts a rewritten list back. */
 tn_exprs tn_compute_exprs(tn_ctx *c, const tn_compute *compute);
 tn_compute tn_with_exprs(tn_ctx *c, tn_compute compute, tn_exprs exprs);
-/* Whether any fold differs along an axis of the result. */
+/* Whether any reduction varies along this axis of the result. */
 bool tn_reductions_vary(tn_ctx *c, const tn_compute *compute, int axis);
 
 tn_expr *tn_at(tn_ctx *c, tn_source source, tn_exprs position);
@@ -58,7 +58,7 @@ bool tn_is_strided(tn_ctx *c, tn_source source);
 /* Emits a store. */
 void tn_put(tn_ctx *c, tn_source memory, tn_exprs position, tn_expr *value);
 
-/* Emits the plainest loops for a compute that reads only buffers. Sums of float32 are kept in float64. */
+/* Emits unoptimized loops for a compute that reads only buffers. Sums of float32 are accumulated in float64. */
 void tn_emit_compute(tn_ctx *c, const tn_compute *compute, tn_source out);
 
 #endif

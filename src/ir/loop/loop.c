@@ -184,7 +184,7 @@ void tn_else(tn_ctx *c) {
     at->block = &at->owner->otherwise;
 }
 
-/* What a statement comes to, if it is known how often its body runs. */
+/* If it is known that a statement's body runs once or never, returns the block that can replace the statement. */
 static const tn_block *known_outcome(const tn_stmt *s) {
     if (s->kind == TN_STMT_WHILE) return NULL;
     if (s->value->hi <= 0) return &s->otherwise;

@@ -9,7 +9,7 @@
 typedef enum {
     TN_BUFFER_INPUT,
     TN_BUFFER_INPUT_SHAPE,
-    TN_BUFFER_SEED, /* the run's, as one uint64. Only the host program reads it */
+    TN_BUFFER_SEED, /* the run's random seed, as one uint64. Only the host program reads it */
     TN_BUFFER_OUTPUT,
     TN_BUFFER_WEIGHT,
     TN_BUFFER_TEMPORARY, /* between kernels */
@@ -24,16 +24,16 @@ typedef struct tn_buffer {
     tn_expr *count;
     int port;         /* which input or output */
     const void *data; /* of a weight that the artifact stores */
-    /* Of any other weight: what computes it from those when the model is loaded. */
+    /* For a weight that is not stored, the function that computes it from stored ones when the model is loaded. */
     struct tn_function *derivation;
     tn_expr *offset; /* in bytes: into the weights, the arena or the scratch. NULL until planned */
     int slot;        /* of a temporary that is reserved at run time, and so has no offset */
     bool is_bounded; /* its integers are all known to be from lo to hi */
     int64_t lo, hi;
 
-    /* Of weights, for stages that repeat another's kernels. */
-    const struct tn_compute *recipe; /* that computed these from others, or NULL */
-    tn_map derived;                  /* those that were computed from these, by the keys of their recipes */
+    /* These are for weights, so that a stage can reuse the kernels of another. */
+    const struct tn_compute *recipe; /* the formula that computed this weight from others, or NULL */
+    tn_map derived;                  /* the weights that were computed from this one, by the keys of their recipes */
 } tn_buffer;
 
 typedef TN_LIST(tn_buffer *) tn_buffers;
@@ -49,10 +49,10 @@ typedef enum {
     TN_STMT_IF,
     /* Only on a device: */
     TN_STMT_BARRIER, /* waits for the whole group, whose stores it then sees */
-    TN_STMT_MMA,     /* a warp's 16x8x8 product of float16 pairs. `shape` is four sums to add to, two of A, one of B */
+    TN_STMT_MMA,     /* a warp's 16x8x8 matmul on packed float16. `shape` is four sums, two registers of A, one of B */
     /* Only in the host program: */
     TN_STMT_CALL,
-    TN_STMT_RESERVE, /* gives a temporary room for `value` elements, keeping the first `count` */
+    TN_STMT_RESERVE, /* allocates `value` elements for a temporary, keeping the first `count` */
     TN_STMT_OUTPUT,  /* fixes an output's `shape`, which gives its buffer an address */
     TN_STMT_FETCH,   /* copies a buffer from the device to the host's copy number `index`, for the CPU to use */
     TN_STMT_SEND     /* and back */
@@ -66,10 +66,10 @@ struct tn_stmt {
     tn_expr *var, *value, *index, *count;
     tn_buffer *buffer;
     tn_block body, otherwise;
-    /* Of a loop whose turns can run in any order, or together. It holds no `while`, each `if` in it goes the same way
-     * in every iteration, and its loops have as many iterations every time. */
+    /* The loop's iterations can run in any order, or together. It holds no `while`, each `if` in it goes the same way
+     * in every iteration, and its inner loops have the same extents in every iteration. */
     bool independent;
-    /* Of a loop whose turns a device may give to separate threads, each with its own scratch. It may hold anything. */
+    /* A device may give the loop's iterations to separate threads, each with its own scratch. It may hold anything. */
     bool parallel;
     struct tn_function *callee;
     tn_exprs shape;
@@ -77,26 +77,27 @@ struct tn_stmt {
 
 typedef struct tn_function {
     tn_block body;
-    tn_buffers buffers; /* that it or its callees use, but for scratch, in order of first use */
+    tn_buffers buffers; /* those that it or its callees use, except scratch, in order of first use */
     tn_buffers scratch; /* with their offsets */
     tn_exprs symbols;   /* that it or its callees use */
     tn_map written;     /* the buffers that it stores to itself */
     bool has_checks, has_float64, has_long_indices; /* among its own expressions. A long index may not fit int32 */
     tn_expr *scratch_bytes;
     tn_expr *thread, *threads; /* NULL unless the kernel shares its work among threads */
-    tn_expr *pieces, *resumes; /* then, as in tn_host's launch and tn_work */
+    tn_expr *pieces, *resumes; /* with `thread`: as in tn_host's launch, and in tn_work */
     int step;                  /* its place in the manifest */
     tn_step_info info;
     /* If not NULL, it has no body: it runs this earlier kernel's code, on its own buffers in the same order. */
     const struct tn_function *original;
 
-    /* A device's kernel runs as so many groups of threads. Then `thread` counts within a group. */
+    /* A device's kernel runs as a number of thread groups. `thread` is then the index within a group. */
     int group_size; /* 0 on a CPU */
     tn_expr *group, *groups;
     tn_buffers shared;
     bool scratch_is_per_thread;
 
-    /* A kernel whose code is not loop IR has no statements to show what it uses. These do: see tn_use_operands. */
+    /* A kernel whose code is not loop IR has no statements to show which buffers it uses, so these list them. See
+     * tn_use_operands. */
     tn_buffers operands;
     const tn_buffer *result;
 } tn_function;
@@ -105,7 +106,7 @@ typedef TN_LIST(tn_function *) tn_functions;
 
 tn_buffer *tn_new_buffer(tn_ctx *c, tn_buffer_kind kind, tn_dtype dtype, tn_expr *count);
 tn_buffer *tn_weight_buffer(tn_ctx *c, tn_dtype dtype, int64_t count, const void *data);
-/* Of a buffer whose size is fixed. */
+/* The buffer's size must be fixed. */
 static inline int64_t tn_buffer_bytes(const tn_buffer *b) { return b->count->value.i * tn_dtypes[b->dtype].bytes; }
 tn_expr *tn_load(tn_ctx *c, tn_buffer *buffer, tn_expr *index);
 /* Reads `count` of the lanes, or all of them if it is NULL. */
@@ -119,18 +120,20 @@ void tn_begin_function(tn_ctx *c);
 tn_function *tn_end_function(tn_ctx *c);
 
 tn_buffer *tn_scratch(tn_ctx *c, tn_dtype dtype, tn_expr *count);
-/* For a function that takes its statements from another. */
+/* Takes over the scratch buffers of another function, whose statements this one is going to use. */
 void tn_use_scratch_of(tn_ctx *c, const tn_function *other);
-/* Has the threads share the kernel, in at most so many pieces or else one each. Gives it, for its variables. */
+/* Splits the kernel among threads, in at most `pieces` pieces, or else one piece for each thread. Returns the function,
+ * whose fields have the variables for that. */
 const tn_function *tn_use_threads(tn_ctx *c, tn_expr *pieces);
 
-/* Makes it a device's kernel. The number of groups is in terms of symbols. */
+/* tn_use_grid makes the function a device's kernel. The number of groups is in terms of symbols. */
 typedef struct {
     tn_expr *group, *thread;
     int size;
 } tn_grid;
 tn_grid tn_use_grid(tn_ctx *c, tn_expr *groups, int group_size);
-/* For a kernel with no statements. Its buffers are these, in this order, even if some repeat; it writes `result`. */
+/* Declares the buffers of a kernel that has no statements. It gets them in this order, even if some repeat, and it
+ * writes `result`. */
 void tn_use_operands(tn_ctx *c, tn_buffers operands, const tn_buffer *result);
 tn_buffer *tn_shared(tn_ctx *c, tn_dtype dtype, int64_t count);
 int64_t tn_shared_bytes(const tn_function *f);
@@ -146,35 +149,36 @@ void tn_store(tn_ctx *c, tn_buffer *buffer, tn_expr *index, tn_expr *value);
 void tn_store_lanes(tn_ctx *c, tn_buffer *buffer, tn_expr *index, tn_expr *value, tn_expr *count);
 void tn_prefetch(tn_ctx *c, tn_buffer *buffer, tn_expr *index);
 void tn_evaluate(tn_ctx *c, tn_expr *value);
-/* For the host's statements. */
+/* Adds any statement. The host's statements have no functions of their own. */
 void tn_emit(tn_ctx *c, tn_stmt stmt);
 
-/* Each of these opens a block that tn_end closes. A loop gives its counter; its extent is evaluated once. */
+/* Each of these opens a block that tn_end closes. A loop returns its counter, and its extent is evaluated once. */
 tn_expr *tn_for(tn_ctx *c, const char *name, tn_expr *extent);
 tn_expr *tn_for_independent(tn_ctx *c, const char *name, tn_expr *extent);
 void tn_while(tn_ctx *c, tn_expr *condition);
 void tn_if(tn_ctx *c, tn_expr *condition);
 void tn_else(tn_ctx *c);
 void tn_end(tn_ctx *c);
-/* A loop for each extent, the last innermost; tn_end_nest closes as many. */
+/* Opens a loop for each extent, with the last innermost. tn_end_nest closes them. */
 tn_exprs tn_for_nest(tn_ctx *c, const char *name, tn_exprs extents, bool independent);
-/* The same, for parallel loops: over the lists, signals or matrices that an operator treats one by one. */
+/* Does the same with parallel loops, for the lists, signals or matrices that an operator handles separately. */
 tn_exprs tn_parallel_for(tn_ctx *c, const char *name, tn_exprs extents);
 void tn_end_nest(tn_ctx *c, int depth);
 
-/* The expressions that a statement evaluates itself, leaving out its blocks. */
+/* Lists the expressions that a statement evaluates itself, leaving out those in its blocks. */
 tn_exprs tn_stmt_exprs(tn_ctx *c, const tn_stmt *s);
-/* The buffers that it reads, writes or passes on, likewise. Some may repeat. */
+/* Lists the buffers that a statement itself reads, writes or passes to a kernel. Some may repeat. */
 tn_buffers tn_stmt_buffers(tn_ctx *c, const tn_stmt *s);
-/* Of those, the tensors whose memory the CPU itself touches in a statement of the host's, each once. In a program for a
- * device they are what must be fetched: the host has its own weights, shapes and seed. */
+/* Lists, once each, the tensors whose memory the CPU touches in a statement of the host program. In a program for a
+ * device, these must be fetched. Weights, shapes and the seed are left out, because the host has its own. */
 tn_buffers tn_host_buffers(tn_ctx *c, const tn_stmt *s);
-/* Records what a function uses, in its own fields. tn_end_function does; so must a pass that then changes that. */
+/* Records in a function's fields what it uses. tn_end_function calls this, and so must a pass that later changes the
+ * statements. */
 void tn_survey_function(tn_ctx *c, tn_function *f);
 static inline bool tn_writes(const tn_function *f, const tn_buffer *buffer) { return tn_map_get(&f->written, buffer); }
 /* prune.c: removes the variables that nothing reads, of which a C compiler would warn. */
 void tn_prune_variables(tn_ctx *c, tn_function *f);
-/* Every statement in a block, however deep, in the order written. */
+/* Lists every statement in a block, at any depth, in the order written. */
 tn_block tn_all_stmts(tn_ctx *c, tn_block block);
 
 #endif

@@ -1,4 +1,4 @@
-/* What statements and functions hold and touch. */
+/* Finds the expressions, buffers and symbols that statements and functions use. */
 #include "ir/expr/walk.h"
 #include "ir/loop/loop.h"
 #include "support/map.h"

@@ -48,7 +48,7 @@ static void trace(tn_ctx *c, tracer *t, tn_block block, loop *inside) {
     }
 }
 
-/* What lives both inside a loop and outside it must last through every turn. */
+/* A buffer that is used both inside a loop and outside it must stay live through every iteration. */
 static void cover_loops(traced *l) {
     int first = l->live_range.first, last = l->live_range.last;
     for (const loop *in = l->first_in; in && in->end < last; in = in->outer) l->live_range.first = in->start;

@@ -1,4 +1,4 @@
-/* When a host program needs each of its buffers. Time counts its statements. */
+/* The live ranges of a host program's buffers. Time is counted in statements. */
 #ifndef TN_LOWER_MEMORY_LIVE_RANGES_H
 #define TN_LOWER_MEMORY_LIVE_RANGES_H
 
@@ -19,10 +19,11 @@ typedef struct {
     tn_block stmts; /* by time. NULL where a loop ends, and at the program's two ends */
 } tn_timeline;
 
-/* Of the temporaries, and with `ports`, of the inputs and outputs too. Outputs from number `lasting` on are taken
- * away as soon as they are written. */
+/* Finds the live ranges of the temporaries, and with `ports`, of the inputs and outputs too. The outputs from number
+ * `lasting` on are taken away as soon as they are written. */
 tn_timeline tn_find_live_ranges(tn_ctx *c, const tn_function *host, bool ports, int lasting);
-/* packing.c: gives each an offset at which it meets no other that is alive with it. Returns the size of the whole. */
+/* packing.c: gives each range an offset at which it overlaps no other that is live at the same time. Returns the total
+ * size. */
 int64_t tn_pack_live_ranges(tn_ctx *c, tn_live_ranges live_ranges);
 
 #endif

@@ -1,12 +1,12 @@
-/* Best fit, in the order of birth. */
+/* A best-fit allocator, which places buffers in the order that their live ranges start. */
 #include <stdlib.h>
 
 #include "lower/memory/live_ranges.h"
 
-/* So many gaps are tried for each, the latest first. A model has to be very wide to have more. */
+/* At most this many gaps are tried for each buffer, the latest first. Only a very wide model has more. */
 enum { MAX_TRIED = 256 };
 
-/* Those that are alive form a ring, in order of offset. */
+/* The live blocks form a ring, in order of offset. */
 typedef struct block {
     tn_live_range *live_range;
     struct block *below, *above; /* NULL once it is dead */
@@ -17,7 +17,7 @@ typedef TN_LIST(block *) blocks;
 
 typedef struct {
     block ends;       /* above the highest, and below the lowest */
-    blocks over_gaps; /* each that has a gap below it, and some that once had */
+    blocks over_gaps; /* every block that has a gap below it, and some that no longer do */
 } memory;
 
 static int by_birth(const void *left, const void *right) {
@@ -45,7 +45,7 @@ static bool is_snugger(const block *a, const block *b) {
     return gap_below(a) != gap_below(b) ? gap_below(a) < gap_below(b) : a->live_range->offset < b->live_range->offset;
 }
 
-/* What is above the smallest gap that is large enough. */
+/* Returns the block above the smallest gap that is large enough. */
 static block *find_room(memory *m, int64_t size) {
     block *best = NULL;
     for (int i = m->over_gaps.len - 1, tried = 0; i >= 0 && tried < MAX_TRIED; i--) {

@@ -9,9 +9,9 @@ typedef struct {
     int slots;
 } tn_memory_plan;
 
-/* Weights follow each other in the order that they are used, the stored ones apart from the derived. Temporaries that
- * are never alive together share memory: offsets in one arena if their sizes are fixed, and otherwise the runtime's
- * slots. */
+/* Weights are placed in the order that they are used, with the stored ones apart from the derived ones. Temporaries
+ * whose live ranges do not overlap share memory. Those of fixed size get offsets in one arena, and the others get the
+ * runtime's slots. */
 tn_memory_plan tn_plan_memory(tn_ctx *c, const tn_function *host);
 
 #endif

@@ -8,7 +8,7 @@
 #include "support/text.h"
 
 enum {
-    MAX_TRACKED = 64,     /* elements that are followed as formulas of symbols */
+    MAX_TRACKED = 64,     /* the number of elements that are tracked as formulas of symbols */
     DEEPEST_TRACKED = 48, /* and how deep those may grow */
     MAX_FOLDED = 1 << 16, /* larger constants wait for the pass, which knows which are used */
     MAX_STEPS = 1 << 22,  /* as do longer reductions */
@@ -48,7 +48,7 @@ static tn_expr *read_known(tn_ctx *c, tn_expr *e, void *state) {
                                   : tn_const(c, n->dtype, tn_get_value(n->dtype, tn_constant_of(n)->data, at));
 }
 
-/* One element as a formula of symbols, with the folds written out, or NULL. */
+/* Returns one element as a formula of symbols, with the reductions unrolled, or NULL if it cannot be one. */
 static tn_expr *spell_out(tn_ctx *c, const tn_compute *compute, int64_t element, int64_t turns) {
     tn_exprs vars = tn_exprs_of(c, compute->at.v, compute->at.len);
     tn_exprs values = tn_unflatten(c, compute->shape, tn_index(c, element));

@@ -13,7 +13,8 @@ tn_expr *tn_cast_saturating(tn_ctx *c, tn_dtype dtype, tn_expr *x) {
     return tn_cast(c, dtype, tn_clamp(c, x, tn_like(c, x, tn_lowest(dtype).f), tn_like(c, x, tn_highest(dtype).f)));
 }
 
-/* In float64, where every power that the type holds is a normal number, rounding is an addition to the bits. */
+/* This works in float64, where every power of 2 that the type holds is a normal number. Rounding is then an addition to
+ * the bits. */
 tn_expr *tn_cast_to_power_of_2(tn_ctx *c, tn_dtype dtype, tn_expr *x, tn_rounding rounding, bool saturate) {
     const tn_dtype_info *real = &tn_dtypes[TN_F64];
     int64_t one = INT64_C(1) << real->mantissa_bits;

@@ -57,7 +57,8 @@ tn_nodes tn_if_nodes(tn_ctx *c, tn_node *condition, tn_graph *then, tn_graph *ot
     return results;
 }
 
-/* `carried` holds the shapes to assume. A size that turns out to change becomes a symbol; then this gives NULL. */
+/* Builds the body, assuming the shapes in `carried`. If a size turns out to change between iterations, this makes it a
+ * symbol and returns NULL. */
 static tn_graph *try_body(tn_ctx *c, tn_expr *turn, tn_nodes carried, tn_loop_body build, void *state) {
     tn_graph *body = tn_begin_graph(c);
     TN_EACH (n, carried)

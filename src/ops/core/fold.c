@@ -46,7 +46,7 @@ static void *finish_result(tn_ctx *c, tn_source result) {
     return tn_interpret(c, tn_end_function(c), out, data) ? data : NULL;
 }
 
-/* The interpreter would try every part for every element. */
+/* A concat is copied directly, because the interpreter would test every part for every element. */
 static const void *join_constants(tn_ctx *c, const tn_node *concat) {
     int64_t rows = tn_element_count(c, tn_exprs_slice(c, concat->shape, 0, (int)tn_concat_of(concat)->axis))->value.i;
     size_t each = (size_t)tn_dtypes[concat->dtype].bytes, total = (size_t)tn_static_count(c, concat) * each;
@@ -74,7 +74,7 @@ static const void *compute_node(tn_ctx *c, const tn_node *n) {
     return finish_result(c, result);
 }
 
-/* An unrolled loop transposes or scales the same weights at every step. */
+/* Results are cached, because an unrolled loop transposes or scales the same weights at every step. */
 tn_node *tn_fold_node(tn_ctx *c, const tn_node *n) {
     tn_key key = {0};
     tn_key_add_operation(c, &key, n);
@@ -91,7 +91,7 @@ static void copy_row(char *to, const char *from, int64_t count, int64_t step, si
     }
 }
 
-/* Packing weights mostly only moves them, which needs no interpreter. Gives NULL for anything else. */
+/* Packing weights usually only moves them, which needs no interpreter. This returns NULL for any other compute. */
 static void *rearranged(tn_ctx *c, const tn_compute *d) {
     if (d->reductions.len || !d->shape.len || !tn_is_strided(c, (tn_source){d->at, d->value})) return NULL;
     tn_expr *index = d->value->arg[0];

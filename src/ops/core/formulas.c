@@ -15,7 +15,7 @@ tn_expr *tn_round_away(tn_ctx *c, tn_expr *x) {
     return tn_select(c, is_below(c, x, 0), tn_unary(c, TN_NEG, size), size);
 }
 
-/* True of -0 too. */
+/* This is true of -0 too. */
 static tn_expr *has_sign(tn_ctx *c, tn_expr *x) {
     tn_expr *top = tn_right_by(c, tn_bitcast(c, tn_bits_type(x->dtype), x), tn_dtypes[x->dtype].bits - 1);
     return tn_ne(c, top, tn_like(c, top, 0));

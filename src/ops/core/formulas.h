@@ -13,7 +13,7 @@ static inline tn_expr *tn_right_by(tn_ctx *c, tn_expr *x, int places) {
 /* The rest take float32 or float64. These two round towards zero, and to the nearest with ties away from zero. */
 tn_expr *tn_truncate(tn_ctx *c, tn_expr *x);
 tn_expr *tn_round_away(tn_ctx *c, tn_expr *x);
-/* As C's. */
+/* The same as atan2 in C. */
 tn_expr *tn_atan2(tn_ctx *c, tn_expr *y, tn_expr *x);
 /* sqrt(a^2 + b^2), where the squares may be out of the type's range. */
 tn_expr *tn_hypot(tn_ctx *c, tn_expr *a, tn_expr *b);

@@ -3,7 +3,7 @@
 #include "ir/print.h"
 #include "ops/ops.h"
 
-/* Whether it is the other size, cut to a limit above 1, as when a table of positions is sliced to a sequence's length.
+/* Whether `size` is `other` clamped to a limit above 1, as when a table of positions is sliced to a sequence's length.
  * Then neither can be 1 unless both are. */
 static bool is_capped(const tn_expr *size, const tn_expr *other) {
     return size->op == TN_MIN && (size->arg[0] == other || size->arg[1] == other) &&

@@ -37,7 +37,8 @@ static tn_expr *count_between(tn_ctx *c, tn_exprs shape, int first, int end) {
     return tn_element_count(c, tn_exprs_slice(c, shape, first, end));
 }
 
-/* Where the runs of axes from `i` in one shape and `j` in the other first hold as many elements. */
+/* Finds the shortest runs of axes, from `i` in one shape and from `j` in the other, that hold the same number of
+ * elements. */
 static void find_matching_runs(tn_ctx *c, tn_exprs a, tn_exprs b, int i, int j, int *a_end, int *b_end) {
     for (*a_end = i + 1; *a_end < a.len; ++*a_end)
         for (*b_end = j + 1; *b_end < b.len; ++*b_end)
@@ -46,7 +47,7 @@ static void find_matching_runs(tn_ctx *c, tn_exprs a, tn_exprs b, int i, int j, 
     *b_end = b.len;
 }
 
-/* Each run of axes is flattened apart from the others, so that the axes that a reshape leaves alone stay plain. */
+/* Each run of axes is flattened separately, so that the axes that a reshape leaves alone keep their simple indices. */
 tn_exprs tn_reshaped_position(tn_ctx *c, tn_exprs shape, tn_exprs position, tn_exprs to) {
     tn_exprs result = {0};
     for (int i = 0, j = 0, i_end, j_end; j < to.len; i = i_end, j = j_end) {

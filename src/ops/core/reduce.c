@@ -19,7 +19,8 @@ static tn_ints in_order(tn_ctx *c, tn_ints axes, int rank) {
 static tn_compute define_reduce(tn_ctx *c, const tn_node *n) {
     tn_compute d = tn_begin_compute(c, n->shape);
     tn_expr *item = tn_read_along(c, &d, n->in.v[0], tn_reduced_axes(n)), *count = tn_element_count(c, d.extents);
-    /* Templates keep a long sum accurate by blocks. Every factor's rounding stays in a product, in any order. */
+    /* Templates keep a long sum accurate by adding it in blocks. That does not help a long product, which keeps the
+     * rounding error of every factor in any order, so it is taken in float64. */
     if (tn_reduce_of(n)->combine == TN_MUL && tn_is_long_reduction(tn_dtypes[n->dtype].wide, count, TN_REDUCTION_BLOCK))
         item = tn_cast(c, TN_F64, item);
     d.value = tn_cast(c, n->dtype, tn_add_reduction(c, &d, tn_reduce_of(n)->combine, item));

@@ -13,7 +13,7 @@ const tn_op tn_op_bind = {
     "bind", .has_effect = true,
     .attributes = TN_ATTRIBUTES(tn_bind_attrs, TN_FIELD(tn_bind_attrs, symbols), TN_FIELD(tn_bind_attrs, check))};
 
-/* Tensors whose elements, one after another, are n's. */
+/* Returns tensors whose elements, one after another, are those of n. */
 static tn_nodes joined_parts(tn_ctx *c, tn_node *n) {
     tn_nodes parts = {0}, pending = TN_NODES(c, n);
     while (pending.len) {
@@ -43,7 +43,8 @@ static tn_exprs bind_symbols(tn_ctx *c, tn_node *n, int64_t lo, int64_t hi, cons
 }
 
 tn_expr *tn_shorten_sum(tn_ctx *c, tn_expr *sum, int parts) {
-    /* A symbol hides how sizes are related, so few parts get none. Among many, every kernel pays for every term. */
+    /* A symbol hides how sizes are related, so a short concat gets none. In a long one, every kernel would pay for
+     * every term of the sum. */
     enum { FEW_PARTS = 64, MAX_TERMS = 8 };
     if (parts <= FEW_PARTS || tn_terms_of(c, sum).len <= MAX_TERMS) return sum;
     tn_node *value = tn_values(c, TN_I64, (tn_exprs){0}, TN_EXPRS(c, sum));

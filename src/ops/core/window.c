@@ -4,7 +4,7 @@
 #include "ir/print.h"
 #include "ops/core/operands.h"
 
-/* No tensor has these sizes, so nothing else bounds them. */
+/* No tensor has the size of a padded input or of a pool's window, so these need limits of their own. */
 static const double max_padded = 0x1p40, max_pooled = 0x1p26;
 
 static double least_count(tn_exprs sizes) {
@@ -30,8 +30,8 @@ static void check_has_channels(tn_ctx *c, const tn_node *x) {
                 tn_dtypes[x->dtype].name, tn_shape_text(c, x->shape));
 }
 
-/* The standards' formula gives a pool no windows if the first overhangs by up to a stride. Beyond that, it is negative.
- */
+/* The standards' formula gives a pool no windows if the first one overhangs the input by up to a stride. If it
+ * overhangs by more, the count would be negative, which is an error. */
 static tn_exprs count_windows(tn_ctx *c, const tn_window *window, const tn_node *x, bool may_overhang) {
     check_has_channels(c, x);
     int axes = tn_rank(x) - 2;

@@ -1,5 +1,5 @@
-/* The last means of meeting the error budget: the layers that an output is most sensitive to stay in float. Each trial
- * compiles the model again, so layers are chosen in batches, which grow if the estimates prove too hopeful. */
+/* The last resort for meeting the error budget is to keep in float the layers that an output is most sensitive to. Each
+ * trial compiles the model again, so layers are chosen in batches, which grow if the estimates prove too low. */
 #include "passes/quantize/budget.h"
 
 #include <math.h>
@@ -69,8 +69,8 @@ static suspects rank_layers(tn_ctx *c, const tn_quantizer *q, const tn_trial *tr
     return found;
 }
 
-/* Keeps at least `fewest` in float, and as many as should leave only a share of the output's error. The best of several
- * is spared, so that no estimate is what fails the model. */
+/* Keeps at least `fewest` layers in float, and as many more as should reduce the output's error to `share` of what it
+ * is. The best layer of several stays quantized, so that an estimate alone never fails the model. */
 static int keep_worst(tn_ctx *c, tn_quantizer *q, suspects ranked, const char *output, double share, int fewest) {
     double squares = 0;
     TN_EACH (s, ranked) squares += s.error * s.error;
@@ -116,8 +116,8 @@ static tn_trial keep_sensitive_layers(tn_ctx *c, tn_quantizer *q, tn_trial trial
         for (int i = 0; i < trial.graph->outputs.len; i++) {
             double error = trial.outputs[i].counted;
             if (error <= budget) continue;
-            /* The smaller errors may be far below the largest, or they may be unknown. So the first round takes no more
-             * than those that make up nearly all of it. */
+            /* The smaller errors may be far below the largest, or they may be unknown. So the first round takes only
+             * the layers that make up nearly all of the error. */
             double share = fmax(margin * budget / error, round ? 0 : 0.05);
             kept += keep_worst(c, q, rank_layers(c, q, &trial, &sensitivities, i), trial.graph->output_names.v[i],
                                share, round < 2 ? 1 : (before + 1) / 2);
@@ -138,7 +138,7 @@ static double quantized_multiplications(const tn_trial *trial) {
 
 static tn_layer_report warning(const char *text) { return (tn_layer_report){"", "warning", "", text, 0, -1}; }
 
-/* `share` is how much of the work that could have been in int8 the budget has left there. */
+/* `share` is the part of the work that is still in int8, out of all that could have been. */
 static tn_layer_reports report_on(tn_ctx *c, const tn_quantizer *q, const tn_trial *trial, double share) {
     tn_layer_reports reports = {0};
     TN_EACH (layer, trial->layers) TN_PUSH(c, reports, layer.report);

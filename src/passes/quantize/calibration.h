@@ -1,4 +1,4 @@
-/* What a graph's float tensors hold on the user's samples: the facts that every scheme of quantization starts from. */
+/* Statistics of a graph's float tensors on the user's samples. Every quantization scheme starts from these. */
 #ifndef TN_PASSES_QUANTIZE_CALIBRATION_H
 #define TN_PASSES_QUANTIZE_CALIBRATION_H
 
@@ -11,20 +11,20 @@ typedef struct {
     tn_map places;
 } tn_watchlist;
 
-/* Adds a node if it is new, and gives its place. */
+/* Adds a node if it is new, and returns its place in the list. */
 int tn_watch(tn_ctx *c, tn_watchlist *list, tn_node *n);
 
 /* A graph that was compiled to return some of its tensors, and the samples to run it on. */
 typedef struct tn_probe {
     tn_watchlist watched;
     int runs; /* that the samples make up */
-    /* Gives each node's row-major value, until the next run. */
+    /* Runs the nth sample, and returns each node's row-major value. Those are valid until the next run. */
     const DLTensor *const *(*run)(tn_ctx *c, struct tn_probe *probe, int nth);
     /* Frees the compiled graph before the compilation ends. The probe cannot run after that. */
     void (*release)(struct tn_probe *probe);
 } tn_probe;
 
-/* The nth of `count` runs that are spread evenly over all of a probe's. */
+/* Picks `count` runs that are spread evenly over all of a probe's, and returns the nth of them. */
 static inline int tn_spread_run(const tn_probe *probe, int nth, int count) {
     return (int)((int64_t)nth * probe->runs / count);
 }
@@ -32,7 +32,7 @@ static inline int tn_spread_run(const tn_probe *probe, int nth, int count) {
 /* The place of a node that a probe has. */
 int tn_place_in(tn_ctx *c, const tn_probe *probe, const tn_node *n);
 
-/* Has the user's samples. The compiler provides it, since running a graph takes a toolchain. */
+/* A sampler holds the user's samples. The compiler provides it, since running a graph takes a toolchain. */
 typedef struct tn_sampler {
     /* The nodes are of the outermost graph, and may be dead. The graph is not changed. If `selector` is not NULL, the
      * graph's last input is an int32 scalar that has no samples, and each run reads its value from there. */
@@ -68,7 +68,8 @@ typedef struct {
 /* Maps each of the probe's nodes, which are float32, to its tn_statistics. Values that are not finite are left out. */
 tn_map tn_calibrate(tn_ctx *c, const tn_calibration *calibration, tn_probe *probe);
 
-/* The part of a tensor's range that 256 codes should cover, by the user's method. It includes 0, and is not empty. */
+/* Chooses the part of a tensor's range that the 256 quantized values should cover, by the user's method. It includes 0,
+ * and is not empty. */
 tn_interval tn_choose_range(const tn_calibration *calibration, const tn_statistics *statistics);
 
 static inline int64_t tn_value_count(const DLTensor *t) {

@@ -93,7 +93,7 @@ static double median_error(const tn_comparison *sums) {
 
 tn_verdict tn_judge(tn_ctx *c, const tn_comparison *sums, const tn_criterion *criterion) {
     static const double leeway = 1.5;
-    static const double least_probability = 0.1; /* that a run's error is taken to be a share of */
+    static const double least_probability = 0.1; /* a run's error is taken relative to at least this */
     tn_power power = sums->total;
     if (criterion->kind == TN_SIGMOID_RESULT)
         power.signal = fmax(power.signal, sums->runs * least_probability * least_probability);

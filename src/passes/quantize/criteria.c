@@ -1,5 +1,5 @@
-/* Follows the effect of quantization forward through a graph, and then walks back from each output to the last tensors
- * in which a small error is still a small difference. */
+/* Follows the effect of quantization forward through a graph. It then walks back from each output to the last tensors
+ * in which a small error still makes only a small difference. */
 #include "passes/quantize/criteria.h"
 
 #include "ir/expr/walk.h"
@@ -34,7 +34,8 @@ static bool selects(const tn_node *n) {
     return false;
 }
 
-/* An If or a Loop is taken whole. Gives whether anything in it selects. */
+/* An If or a Loop is treated as one node, whose sources are all that its bodies read from outside. Returns whether
+ * anything in it selects. */
 static bool add_captures(tn_ctx *c, const tn_node *owner, tn_nodes *sources) {
     bool has_selection = false;
     for (int side = 0; side < 2 && owner->bodies[side]; side++) {
@@ -110,7 +111,7 @@ static void study(tn_ctx *c, analysis *a, tn_node *n) {
         TN_EACH (symbol, tn_bind_of(n)->symbols) tn_map_put(c, &a->binders, symbol, n);
 }
 
-/* Why the walk back from an output has come to a node. Each implies those before it. */
+/* Why the walk back from an output has reached a node. Each demand implies those before it. */
 typedef enum { UPSTREAM = 1, INSPECTED, PART, JUDGED } demand;
 
 typedef struct {
@@ -144,7 +145,7 @@ static void add_logits(tn_ctx *c, walk *w, const tn_node *n) {
     TN_PUSH(c, w->found.all, (tn_criterion){n->in.v[0], kind, tn_reduced_axes(n), false, what});
 }
 
-/* Gives what it demands of the node's sources. */
+/* Returns the demand to pass on to the node's sources. */
 static demand visit(tn_ctx *c, walk *w, tn_node *n, demand d) {
     const facts *f = about(w->analysis, n);
     if (tn_map_get(w->analysis->results, n)) {

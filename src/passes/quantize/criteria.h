@@ -31,7 +31,7 @@ typedef struct {
     tn_map after_selection;
 } tn_criteria;
 
-/* Gives one for each output. `results` is the set of the tensors that quantized layers give. */
+/* Returns the criteria of each output. `results` is the set of the tensors that quantized layers produce. */
 tn_criteria *tn_find_criteria(tn_ctx *c, const tn_graph *graph, const tn_map *results);
 
 /* ---- Comparing (compare.c) */
@@ -42,21 +42,22 @@ typedef struct {
     double noise, signal; /* sums of squares, of the differences and of the float model's values */
 } tn_power;
 
-/* Zeroed, it has compared nothing. */
+/* A zeroed comparison has compared nothing yet. */
 typedef struct {
     tn_power total;
     int runs;
     int64_t samples[TN_ERROR_BINS]; /* a histogram of the logarithms of the samples' own errors */
 } tn_comparison;
 
-/* Elements that are not finite in `want` are left out. A tensor of another size is all wrong. */
+/* Elements that are not finite in `want` are left out. A tensor of another size counts as entirely wrong. */
 tn_power tn_difference(const DLTensor *got, const DLTensor *want);
 double tn_relative_error(tn_power power);
 void tn_compare(tn_comparison *sums, const tn_criterion *criterion, const DLTensor *got, const DLTensor *want);
 
 typedef struct {
     double error;
-    double counted; /* against the budget. Measures that vary more from one set of samples to the next count for less */
+    /* What counts against the budget. A measure that varies more between sets of samples counts for less. */
+    double counted;
     const char *what;
 } tn_verdict;
 

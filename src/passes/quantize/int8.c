@@ -13,7 +13,7 @@ typedef struct {
 
 static bool is_measurable(const tn_node *n) { return n->dtype == TN_F32 && !n->graph->outer; }
 
-/* Moves add no error, and what is float between products is not worth a line. */
+/* Layers that only move values add no error, and the float layers between GEMMs are not worth a line in the report. */
 static bool is_reported(const tn_int8_layer *layer) {
     return layer->kind == TN_INT8_GEMM || (layer->kind != TN_INT8_MOVE && (layer->is_integer || layer->reason));
 }
@@ -73,7 +73,8 @@ static tn_map find_sensitivities(tn_ctx *c, tn_quantizer *base) {
     return tn_find_int8_sensitivities(c, &base->reference, current_plan(c, (quantizer *)base));
 }
 
-/* They are kept if they help, or cost no more than a tenth on the samples, since they suit other inputs better. */
+/* The remedies are kept if they reduce the error. They are also kept if they raise it by no more than a tenth on the
+ * samples, because they suit other inputs better. */
 static tn_trial try_remedies(tn_ctx *c, quantizer *q, tn_map remedies, tn_trial best) {
     tn_map before = q->remedies;
     q->remedies = remedies;
@@ -84,7 +85,7 @@ static tn_trial try_remedies(tn_ctx *c, quantizer *q, tn_map remedies, tn_trial 
     return best;
 }
 
-/* Whether floats lie between its matmuls, as in a transformer. */
+/* Whether the model has float tensors between its matmuls, as a transformer does. */
 static bool quantizes_often(tn_ctx *c, tn_int8_layers plan) {
     tn_map quantized = {0};
     int count = 0;
@@ -97,9 +98,9 @@ static bool quantizes_often(tn_ctx *c, tn_int8_layers plan) {
     return count > 1;
 }
 
-/* Other inputs have large values that the samples lack, which fixed scales clip, so their error may be twice as large.
- * Where there are floats anyway, a scale for each row costs little. There the remedies start at half of the budget, and
- * are used together. */
+/* Other inputs have large values that the samples lack. Fixed scales clip those, so the error may be twice as large as
+ * on the samples. A scale for each row costs little in a model that has floats between its matmuls anyway. In such a
+ * model the remedies therefore start at half of the budget, and are used together. */
 static tn_trial apply_remedies(tn_ctx *c, quantizer *q, tn_int8_layers plan, tn_trial trial) {
     bool has_floats = quantizes_often(c, plan);
     double budget = q->base.reference.numbers->max_error;

@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     tn_node *codes;
     coding by;
-    tn_node *row_scales; /* if not NULL, each row's scale is also multiplied by its own of these */
+    tn_node *row_scales; /* if not NULL, a further scale for each row */
 } coded;
 
 typedef struct {
@@ -28,7 +28,8 @@ typedef struct {
     tn_node *selector;
 } building;
 
-/* Its steps are no finer than `finest`, so that multipliers are below 1, and rescaling cannot overflow. */
+/* Chooses a tensor's scale and zero point. The scale is no smaller than `finest`, so that multipliers are below 1 and
+ * rescaling cannot overflow. */
 static coding coding_of(const building *b, const tn_node *tensor, double finest) {
     const tn_int8_remedy *remedy = tn_map_get(&b->remedies, tensor);
     tn_interval range =
@@ -54,7 +55,7 @@ static tn_node *per_channel(tn_ctx *c, const tn_node *x, int axis, tn_dtype dtyp
     return tn_per_axis(c, tn_constant(c, dtype, TN_EXPRS(c, tn_index(c, channels)), data), x, axis, "its channels");
 }
 
-/* A tensor that no integer layer gave is quantized when it is first needed. */
+/* A tensor that no integer layer produced is quantized when it is first needed. */
 static coded codes_of(tn_ctx *c, building *b, const tn_node *tensor) {
     const coded *known = tn_map_get(&b->codes, tensor);
     if (known) return *known;
@@ -68,13 +69,13 @@ static tn_node *centered(tn_ctx *c, coded x) {
     return tn_subtract_zero_point(c, x.codes, as_nodes(c, x.by).zero_point);
 }
 
-/* The layer's first node, on integers. */
+/* Builds the layer's first node again, on integer inputs. */
 static tn_node *head_on(tn_ctx *c, const tn_int8_layer *layer, tn_nodes in) {
     const tn_node *head = layer->head;
     return tn_add_node(c, (tn_node){head->op, in.v[0]->dtype, head->shape, in, head->attrs, .label = head->label});
 }
 
-/* ---- Products */
+/* ---- GEMMs */
 
 /* Each channel's factor, times a scale. */
 static tn_node *scaled_factors(tn_ctx *c, const tn_node *x, int axis, int64_t channels, const float *factors,
@@ -134,7 +135,7 @@ static tn_node *scaled_to_reals(tn_ctx *c, tn_nodes in, tn_interval bounds) {
     return tn_map_node(c, in, x);
 }
 
-/* A result whose channels are to be divided by factors has them in its multipliers. */
+/* If the result's channels are to be divided by a remedy's factors, that is folded into the multipliers. */
 static coded requantize_sums(tn_ctx *c, const building *b, const tn_int8_layer *layer, tn_node *sums,
                              const float *units, int64_t outputs) {
     const tn_int8_remedy *remedy = tn_map_get(&b->remedies, layer->end);
@@ -149,7 +150,7 @@ static coded requantize_sums(tn_ctx *c, const building *b, const tn_int8_layer *
     return (coded){tn_requantize_fixed(c, sums, by, codes_within(to, layer->bounds)), to};
 }
 
-/* The result's `codes` are floats, unless the layer gives codes. */
+/* The result's `values` are floats, unless the layer's result is quantized. */
 static coded build_product(tn_ctx *c, building *b, const tn_int8_layer *layer) {
     tn_filters f = tn_filters_of(c, layer->head);
     coded x = input_of_product(c, b, layer, f);
@@ -165,9 +166,10 @@ static coded build_product(tn_ctx *c, building *b, const tn_int8_layer *layer) {
     return (coded){scaled_to_reals(c, in, layer->bounds)};
 }
 
-/* ---- What lies between products */
+/* ---- The layers between GEMMs */
 
-/* The sum of one or two tensors, in another coding. Each is multiplied by a whole number of up to 21 bits. */
+/* Sums one or two tensors, and requantizes the sum to another scale and zero point. Each tensor is multiplied by an
+ * integer of up to 21 bits. */
 static tn_node *recoded_sum(tn_ctx *c, const coded *parts, int count, coding to, tn_interval bounds) {
     enum { BITS = 21 };
     int places =
@@ -183,7 +185,7 @@ static tn_node *recoded_sum(tn_ctx *c, const coded *parts, int count, coding to,
     return tn_map_node(c, in, tn_to_quantized(c, sum, codes_within(to, bounds)));
 }
 
-/* No result has steps that are more than this much finer than its inputs'. */
+/* No result's scale is a smaller fraction of its inputs' scales than this. */
 static const double finest_share = 0x1p-10;
 
 static coded build_sum(tn_ctx *c, building *b, const tn_int8_layer *layer) {
@@ -229,7 +231,7 @@ static coded build_move(tn_ctx *c, building *b, const tn_int8_layer *layer) {
     return (coded){head_on(c, layer, in), x.by};
 }
 
-/* Gives its result as floats. */
+/* Builds a layer, and returns its result as floats. */
 static tn_node *build_layer(tn_ctx *c, building *b, const tn_int8_layer *layer) {
     static coded (*const builders[])(tn_ctx *, building *, const tn_int8_layer *) = {
         [TN_INT8_GEMM] = build_product,  [TN_INT8_SUM] = build_sum,   [TN_INT8_AVERAGE] = build_average,
@@ -267,8 +269,8 @@ tn_graph *tn_build_int8(tn_ctx *c, const tn_reference *reference, tn_int8_layers
     return tn_copy_graph(c, reference->graph, twins, replace_layer, &b);
 }
 
-/* The layer quantizes its own inputs. A product gives floats, so that the error of rounding a tensor counts against the
- * layer that reads it, which is the one to keep in float. */
+/* The layer quantizes its own inputs, and a GEMM's result is in floats. So the error of rounding a tensor counts
+ * against the layer that reads it, which is the one to keep in float. */
 static tn_node *add_selectable_layer(tn_ctx *c, const tn_node *n, tn_node *copy, void *state) {
     building *b = state;
     const tn_int8_layer *planned = tn_map_get(&b->layers, n);

@@ -12,7 +12,7 @@ tn_filters tn_filters_of(tn_ctx *c, const tn_node *product) {
         w, outputs, terms, terms, 1, terms / w->shape.v[1]->value.i, outputs / tn_conv_of(product)->groups};
 }
 
-/* There are millions, which makes tn_get_value too slow. */
+/* There are millions of weights, which makes tn_get_value too slow. */
 static double real_at(const tn_node *constant, int64_t at) {
     float value;
     memcpy(&value, (const char *)tn_constant_of(constant)->data + at * (int64_t)sizeof value, sizeof value);
@@ -32,8 +32,9 @@ double tn_largest_weight(tn_filters f, const double *weights) {
     return largest;
 }
 
-/* The mean of each channel of what a product's weights multiply, or NULL for no bias correction. Where each row has its
- * own scale, the correction is in those steps: a constant would suit the largest rows, and swamp the small ones. */
+/* Returns the mean of each channel of a GEMM's input, or NULL for no bias correction. Where each row has its own scale,
+ * the means are in steps of that scale, because a constant correction would suit the largest rows and swamp the small
+ * ones. */
 static const double *input_means(tn_ctx *c, const tn_reference *reference, const tn_int8_layer *layer, tn_filters f) {
     const tn_statistics *facts = tn_map_get(&reference->facts, layer->in.v[0]);
     const double *means = layer->head->op == &tn_op_conv ? facts->channel_means : facts->column_means;
@@ -45,8 +46,8 @@ static const double *input_means(tn_ctx *c, const tn_reference *reference, const
     return divided;
 }
 
-/* Rounding the weights moves the output's mean by each one's error times its input's mean, which the bias takes back.
- */
+/* Rounding the weights shifts the output's mean by each weight's error times its input's mean. The bias is corrected to
+ * cancel that. */
 static void quantize_filter(tn_filters f, int64_t output, const double *weights, double bias, double input_scale,
                             const double *means, tn_quantized_filters *q) {
     static const double finest_unit = 0x1p-120;

@@ -4,7 +4,8 @@
 
 #include "passes/quantize/int8_plan.h"
 
-/* Where a product's weights are: the one for an output and a term of its sum is at output * across + term * along. */
+/* The layout of a GEMM's weights. The weight for an output and a term of its sum is at output * across + term *
+ * along. */
 typedef struct {
     const tn_node *node;
     int64_t outputs, terms, across, along;
@@ -24,10 +25,11 @@ double tn_largest_weight(tn_filters f, const double *weights);
 typedef struct {
     int8_t *weights;
     int32_t *biases;
-    float *units; /* what 1 stands for, in each output's sum */
+    float *units; /* the real value of 1, in each output's sum */
 } tn_quantized_filters;
 
-/* With the factors of the layer's remedy. If that quantizes rows, the layer's own bias is left out. */
+/* Quantizes a layer's weights and bias, with the factors of its remedy. If the remedy quantizes rows, the layer's own
+ * bias is left out. */
 tn_quantized_filters tn_quantize_filters(tn_ctx *c, const tn_reference *reference, const tn_int8_layer *layer,
                                          double input_scale);
 

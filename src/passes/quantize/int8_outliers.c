@@ -1,6 +1,6 @@
-/* Chooses remedies for the inputs of products, in which a few channels or rows are so large that one scale leaves the
- * rest hardly any steps. Nothing is compiled: each way to quantize a tensor is tried on the float model's values, and
- * the noise that it would put in the products' sums is estimated from that. */
+/* Chooses remedies for those inputs of GEMMs in which a few channels or rows are so large that one scale leaves the
+ * rest hardly any steps. Nothing is compiled. Each way to quantize a tensor is tried on the float model's values, and
+ * the noise that it would add to the GEMMs' sums is estimated from that. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -8,7 +8,7 @@
 
 enum { MAX_TRIED_RUNS = 16 };
 
-/* How many times smaller a remedy makes an error. */
+/* The factors by which a remedy must reduce an error to be worth using. */
 static const double small_gain = 1.1, large_gain = 2;
 
 /* A bit for each remedy. */
@@ -20,9 +20,9 @@ typedef struct {
     const tn_int8_layer *source; /* the integer layer that gives it, or NULL */
     int place, axis;
     int64_t channels;
-    /* For each channel. */
+    /* The following arrays have an item for each channel. */
     float *lo, *hi;
-    double *squares;      /* the mean of its values' */
+    double *squares;      /* the mean of the squares of its values */
     double *errors[WAYS]; /* the sum of the squares of their rounding errors */
     double *steps[WAYS];  /* the sum of its values, in steps of their rows' scales */
     float *factors;
@@ -98,7 +98,7 @@ static void add_values(candidate *k, const DLTensor *t) {
 
 /* ---- Estimating noise */
 
-/* What the readers' weights are, for each input channel. */
+/* The largest of the readers' weights, and the sum of their squares, for each input channel. */
 typedef struct {
     double *largest, *squares;
 } weight_facts;
@@ -151,8 +151,8 @@ static tn_interval divided_range(const candidate *k, const float *factors) {
 
 static double peak_of(const candidate *k, int64_t channel) { return fmaxf(-k->lo[channel], k->hi[channel]); }
 
-/* What the divided tensor may reach. A product that divides its own result clamps it after that, so its bounds must
- * then still hold the samples. */
+/* Returns the factor by which a divided tensor's range may grow. A GEMM that divides its own result clamps it
+ * afterwards, so its bounds must then still hold the samples. */
 static double room_for(const candidate *k, tn_interval range, double peak) {
     double room = peak / fmax(-range.lo, range.hi);
     if (!k->is_fused) return room;
@@ -166,7 +166,7 @@ static int by_size(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-/* Of the channels that are not all zeros. */
+/* Channels that are all zeros are left out. */
 static double median_peak(tn_ctx *c, const candidate *k) {
     double *peaks = TN_NEW(c, double, k->channels);
     size_t count = 0;
@@ -183,8 +183,8 @@ typedef struct {
     bool trusts_samples;
 } recipe;
 
-/* SmoothQuant's: peak^strength / weight^(1 - strength). No factor is above 1, so that no channel's steps get coarser,
- * and none can pass a clamp's bounds. */
+/* Computes SmoothQuant's factors, peak^strength / weight^(1 - strength). No factor is above 1, so that no channel's
+ * steps get coarser, and no channel can pass a clamp's bounds. */
 static float *factors_for(tn_ctx *c, const candidate *k, weight_facts weights, recipe r) {
     static const double least = 0x1p-40;
     double peak = 0, median = median_peak(c, k), largest_weight = 0, *raw = TN_NEW(c, double, k->channels);
@@ -239,8 +239,8 @@ static tn_interval range_of_row(const candidate *k, const float *factors, const 
     return range;
 }
 
-/* A window's pixels cannot have scales of their own, and one for a whole picture would let any pixel change all others.
- */
+/* Only a matmul can be quantized per row. The pixels in a convolution's window cannot have scales of their own, and one
+ * scale for a whole image would let any pixel change all the others. */
 static int ways_for(const candidate *k) { return first_product(k)->op == &tn_op_matmul ? WAYS : PER_ROW; }
 
 static void add_rows(candidate *k, const DLTensor *t) {
@@ -252,8 +252,9 @@ static void add_rows(candidate *k, const DLTensor *t) {
         }
 }
 
-/* All rows share a zero point, which splits the steps as a typical row's range is split. After a GELU that gives nearly
- * all of them to the positive side. Each side keeps some, for a row that is unlike the samples'. */
+/* All rows share a zero point, which divides the steps between the signs as a typical row's range is divided. After a
+ * GELU that gives nearly all of them to the positive side. Each side keeps some, for a row that is unlike those of the
+ * samples. */
 static int64_t row_zero_point(const candidate *k, int way) {
     enum { FEWEST_STEPS = 16 };
     double below = sqrt(k->rows[way & RESCALED].lo), above = sqrt(k->rows[way & RESCALED].hi);
@@ -261,7 +262,7 @@ static int64_t row_zero_point(const candidate *k, int way) {
     return INT8_MIN + lround(fmin(fmax(steps, FEWEST_STEPS), UINT8_MAX - FEWEST_STEPS));
 }
 
-/* `x` has `inner` values of each channel in turn. */
+/* `x` has `inner` values of the first channel, then as many of the second, and so on. */
 static void try_block(candidate *k, int way, const float *x, int64_t inner) {
     const float *factors = way & RESCALED ? k->factors : NULL;
     tn_interval range = way & PER_ROW ? range_of_row(k, factors, x) : factors ? k->rescaled_range : k->plain_range;
@@ -314,8 +315,9 @@ static const tn_int8_remedy *remedy_for(tn_ctx *c, const candidate *k, int way, 
     return tn_copy(c, &remedy, sizeof remedy);
 }
 
-/* A remedy must gain much if it takes floats where there were none. Where there are floats anyway, a scale for each row
- * costs little, and clips nothing that the samples did not foresee. Gives whether it chose that. */
+/* A remedy must gain a lot if it needs a float tensor where there was none. Where the tensor is float anyway, a scale
+ * for each row costs little, and it never clips values that the samples lacked. Returns whether it chose a scale for
+ * each row. */
 static bool choose(tn_ctx *c, const candidate *k, weight_facts weights, tn_int8_remedies *remedies) {
     double errors[WAYS] = {0}, noises[] = {weight_noise(c, k, NULL), weight_noise(c, k, k->factors)};
     for (int way = 0; way < ways_for(k); way++) {

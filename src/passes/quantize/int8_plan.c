@@ -1,5 +1,6 @@
-/* Products always work on codes, if they can. What lies between them does so only if it gets codes from one and hands
- * codes to another. Everything else stays float, where it loses nothing, and fuses into the product before it. */
+/* A GEMM works on quantized values whenever it can. A layer between GEMMs does so only if it gets quantized values from
+ * one and hands them to another. Everything else stays in float, where it loses nothing and fuses into the GEMM before
+ * it. */
 #include "passes/quantize/int8_plan.h"
 
 #include <math.h>
@@ -41,7 +42,7 @@ static bool is_average(tn_ctx *c, const tn_node *n, tn_node *next, double *facto
            max_terms(c, n) <= MAX_AVERAGED;
 }
 
-/* `readers` has the one reader of each node that has only one. */
+/* `readers` maps each node that has only one reader to that reader. */
 static bool match_head(tn_ctx *c, const tn_map *readers, tn_int8_layer *layer) {
     tn_node *n = layer->head, *next = tn_map_get(readers, n), *constant;
     layer->in = tn_nodes_of(c, n->in.v, 1);
@@ -110,7 +111,8 @@ static bool takes_codes(const tn_int8_layer *layer, const tn_map *by_result) {
     return true;
 }
 
-/* From the last layer back. The parts of a concat take its range, so that joining them is only a copy. */
+/* Walks back from the last layer, and leaves in float the results that no integer layer reads. The parts of a concat
+ * take its range, so that joining them is only a copy. */
 static void keep_wanted_codes(tn_int8_layers plan, const tn_map *by_result) {
     for (int i = plan.len - 1; i >= 0; i--) {
         tn_int8_layer *layer = plan.v[i];

@@ -4,8 +4,8 @@
 
 #include "passes/quantize/int8_plan.h"
 
-/* These bound the time, which is that of one run for each group and sample. In a model with more layers than there may
- * be groups, neighbours are tried together. */
+/* These limits bound the time, which is that of one run for each group and sample. In a model with more than MAX_GROUPS
+ * layers, neighbouring layers are tried together. */
 enum { MAX_GROUPS = 128, MAX_RUNS = 512, MAX_SAMPLES = 32 };
 
 typedef struct {

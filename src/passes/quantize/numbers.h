@@ -15,29 +15,30 @@ typedef struct {
     bool is_int8;
     tn_calibration calibration;
     tn_strings kept;          /* the layers that stay float, by name or by a shell's pattern */
-    double max_layer_error;   /* so does a layer that adds more error than this, unless it is 0 */
+    double max_layer_error;   /* unless it is 0, a layer that adds more error than this also stays float */
     double max_error;         /* the error budget of each output; 0 for no limit */
     tn_layer_reports *report; /* to fill in, or NULL */
-    bool measures;            /* the error of each layer in the report, and not only that of the outputs */
+    bool measures;            /* whether to report each layer's error, and not only that of the outputs */
 } tn_numbers;
 
-/* It is given a graph in which constants are folded, and scales are in the weights. */
+/* A scheme is given a graph whose constants are folded, and whose scales have been moved into the weights. */
 typedef void (*tn_scheme)(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers);
 
 /* Rounds the weights and each layer's result to the number system. */
 void tn_round_layers(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers);
 void tn_quantize_to_int8(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers);
-/* Once the templates have laid the weights out, stores those that it can in the system's own bits, or as int8 if that
- * is NULL. Kernels then widen them as they load them. */
+/* Call this after the templates have laid out the weights. It stores those that it can in the system's own bits, or as
+ * int8 if the system is NULL. Kernels then convert them to the wide type as they load them. */
 void tn_narrow_weights(tn_ctx *c, tn_function *host, tn_functions kernels, const tn_number_system *system);
 
 /* ---- For schemes (layers.c) */
 
 /* Whether the user named its layer, or its tensor. */
 bool tn_keeps_float(const tn_numbers *numbers, const tn_node *n);
-/* Fails for a name that fits nothing in the model. */
+/* Fails if a name in --keep-float matches nothing in the model. */
 void tn_check_kept_layers(tn_ctx *c, const tn_graph *graph, const tn_numbers *numbers);
-/* If n only keeps a tensor between constant bounds that have 0 between them, as Relu does, gives the tensor. */
+/* If n only clamps a tensor to constant bounds that have 0 between them, as Relu does, returns that tensor and stores
+ * the bounds. Otherwise returns NULL. */
 tn_node *tn_match_clamp(tn_ctx *c, const tn_node *n, tn_interval *bounds);
 /* Whether each of its elements is an element of one of its inputs. */
 bool tn_only_moves(tn_ctx *c, const tn_node *n);

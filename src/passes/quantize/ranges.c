@@ -7,8 +7,8 @@ static double place(const tn_statistics *s, double bin) {
     return s->range.lo + (s->range.hi - s->range.lo) * bin / TN_HISTOGRAM_BINS;
 }
 
-/* The mean squared error of rounding to multiples of `step`, and clipping. Zero is exact, and anything else that is not
- * clipped is taken to be anywhere between two steps. */
+/* Estimates the mean squared error of clipping, and of rounding to multiples of `step`. Zero is exact, and any other
+ * value is assumed to lie uniformly between two steps. */
 static double rounding_error(const tn_statistics *s, double step, tn_interval clip) {
     double sum = 0, rounding = step * step / 12;
     for (int bin = 0; bin < TN_HISTOGRAM_BINS; bin++) {
@@ -18,7 +18,7 @@ static double rounding_error(const tn_statistics *s, double step, tn_interval cl
     return sum / fmax(s->count, 1);
 }
 
-/* Each end in turn is drawn in, 2% at a time, to wherever the error is least. */
+/* Moves the two ends inwards alternately, 2% at a time, to wherever the error is least. */
 static tn_interval least_error(const tn_statistics *s) {
     enum { TURNS = 4, TRIES = 200 };
     tn_interval best = s->range;

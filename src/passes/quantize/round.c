@@ -1,8 +1,8 @@
 /* Converts a model to a number system. The weights, and the tensors that pass between the model's layers, are rounded
- * to it. What happens within a layer, such as a product's sum, stays wide.
+ * to it. What happens within a layer, such as a GEMM's sum, stays wide.
  *
- * Only *data* is rounded: what comes, through floats, from a float input or from weights. So sizes, positions, masks
- * and class numbers stay exact even where a model works them out in floating point. */
+ * Only *data* is rounded, which is what comes from a float input or from weights by way of floats. So sizes, positions,
+ * masks and class numbers stay exact even where a model works them out in floating point. */
 #include <math.h>
 
 #include "ir/graph/copy.h"
@@ -31,14 +31,14 @@ static bool has_at_most(tn_ctx *c, const tn_node *n, int64_t count) {
     return tn_element_count(c, n->shape)->hi <= count;
 }
 
-/* A constant with only one long axis may as well be a list of positions or frequencies. */
+/* A constant with only one long axis does not count as weights, since it may be a list of positions or frequencies. */
 static bool is_weights(const tn_node *n) {
     int long_axes = 0;
     TN_EACH (dim, n->shape) long_axes += !tn_is_int(dim, 1);
     return n->op == &tn_op_constant && is_real(n) && long_axes > 1;
 }
 
-/* The short lists that sizes are computed from, and the single numbers that steer branches and loops. */
+/* Finds the short lists that sizes are computed from, and the single numbers that steer branches and loops. */
 static void find_sizes(tn_ctx *c, rounding *r, tn_nodes all) {
     enum { LONGEST = 16 };
     for (int i = all.len - 1; i >= 0; i--) {
@@ -61,7 +61,7 @@ static bool is_data(tn_ctx *c, const rounding *r, const tn_node *n) {
     return n->op == &tn_op_input;
 }
 
-/* A product's bias and Relu are part of it, whatever the model calls them. */
+/* A GEMM's bias and Relu are part of its layer, whatever the model calls them. */
 static bool is_same_layer(tn_ctx *c, const tn_uses *uses, tn_node *n, const tn_node *input) {
     if (is_gemm(n) || input->op == &tn_op_input) return false;
     if (n->layer && n->layer == input->layer) return true;
@@ -97,7 +97,7 @@ static tn_interval range_of(tn_ctx *c, const tn_node *constant) {
     return range;
 }
 
-/* Huge constants are masks. Those that are infinite are left alone, and the others must not become so. */
+/* Huge constants are masks. Those that are infinite are left alone, and the others must not be rounded to infinity. */
 static tn_node *rounded_constant(tn_ctx *c, rounding *r, tn_node *x) {
     const tn_number_system *system = r->numbers->system;
     tn_interval range = range_of(c, x);
@@ -110,7 +110,7 @@ static tn_node *rounded_constant(tn_ctx *c, rounding *r, tn_node *x) {
     return tn_round_to_system(c, system, r->table, x);
 }
 
-/* What rounding does to a constant, as a share of its root mean square. Some thousands of its elements tell that. */
+/* Estimates the error of rounding a constant, relative to its root mean square, from a few thousand of its elements. */
 static double rounding_error(tn_ctx *c, const rounding *r, const tn_node *constant) {
     enum { MAX_TRIED = 4096 };
     int64_t count = tn_static_count(c, constant), tried = tn_imin(count, MAX_TRIED);

@@ -1,9 +1,9 @@
-/* A depthwise convolution or a pool does little work on each element, so it is bound by memory, unless the convolution
- * before it hands over each tile while that is still in the cache. */
+/* A depthwise convolution or a pool does little work on each element, so it is memory-bound. This analysis makes the
+ * convolution before it a fused producer, which hands over each tile while that is still in the cache. */
 #include "ops/ops.h"
 #include "passes/passes.h"
 
-/* Neighbouring tiles both compute the rows that their windows share, which only pays while those are few. */
+/* Neighbouring tiles both compute the rows that their windows share, so fusion pays only if those rows are few. */
 static bool overlaps_little(const tn_window *window) {
     enum { MAX_SHARED = 4 };
     for (int i = 0; i < window->size.len; i++)

@@ -6,7 +6,8 @@
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
-/* As in leaky ReLU and ELU, whose two sides meet at zero, so that it does not matter which is taken there. */
+/* Whether a select tests a value's sign, as in leaky ReLU and ELU. Their two sides meet at zero, so it does not matter
+ * which is taken there. */
 static bool is_rectifier(tn_ctx *c, const tn_expr *e) {
     tn_expr *x = e->op == TN_SELECT ? e->arg[2] : NULL;
     return x && tn_is_float(x->dtype) && e->arg[0] == tn_lt(c, x, tn_like(c, x, 0));
@@ -35,7 +36,7 @@ static bool decides(tn_ctx *c, const tn_node *n) {
     return false;
 }
 
-/* These round so much themselves that no method before them gives an exact result. */
+/* These operators have so much rounding error of their own that the result is inexact whatever method came before. */
 static bool blurs(const tn_node *n) {
     return n->op == &tn_op_conv || n->op == &tn_op_matmul || n->op == &tn_op_attention || n->op == &tn_op_softmax ||
            n->op == &tn_op_normalize;

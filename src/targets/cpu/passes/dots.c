@@ -1,5 +1,5 @@
-/* A processor multiplies and adds pairs of int16, and perhaps quads of int8, far faster than it multiplies int32, and
- * just as exactly. So a product of quantized codes has both its operands packed along what it sums. */
+/* A processor's dot2 instruction on int16, and its dot4 on int8 if it has one, are far faster than multiplying int32,
+ * and just as exact. So this pass packs both operands of a quantized GEMM along the axis that it sums over. */
 #include <string.h>
 
 #include "ops/quant/quantize.h"
@@ -10,14 +10,14 @@ typedef struct {
     int64_t lo, hi;
 } range;
 
-/* There are millions, which makes tn_get_value too slow. */
+/* There are millions of weights, which makes tn_get_value too slow. */
 static int64_t element(const tn_node *constant, int64_t i) {
     int32_t value;
     memcpy(&value, (const char *)tn_constant_of(constant)->data + i * (int64_t)sizeof value, sizeof value);
     return value;
 }
 
-/* It includes zero, which is what padding is. */
+/* The range includes zero, because padding reads as zero. */
 static range range_of(tn_ctx *c, const tn_node *n) {
     while (tn_is_rearrangement(n)) n = n->in.v[0];
     if (n->op == &tn_op_map)
@@ -47,8 +47,8 @@ static int64_t depth_of(const tn_node *n) {
 
 static tn_node *folded(tn_ctx *c, tn_node *n) { return tn_can_fold(c, n) ? tn_fold_node(c, n) : n; }
 
-/* A depthwise convolution has nothing to pair its codes with. Its weights' high halves are zero, so it can take them as
- * they are, and the product that makes them need not narrow them first. */
+/* A depthwise convolution does not sum over channels, so it has nothing to pack. The high halves of its weights are
+ * zero, so dot2 can take its int32 inputs as they are, and the GEMM that produces them need not narrow them first. */
 static tn_node *unpacked(tn_ctx *c, const tn_uses *uses, tn_node *codes) {
     tn_nodes in = {0};
     tn_expr *formula =
@@ -57,7 +57,7 @@ static tn_node *unpacked(tn_ctx *c, const tn_uses *uses, tn_node *codes) {
     return tn_exprs_equal(whole->shape, codes->shape) ? whole : codes;
 }
 
-/* The product with `offset` taken from its left side, padding and all. */
+/* Builds the GEMM on packed operands, with `offset` subtracted from its left operand and from the padding. */
 static tn_node *packed_gemm(tn_ctx *c, const tn_uses *uses, const tn_node *n, tn_dot_attrs dot, int64_t offset) {
     bool is_conv = n->op == &tn_op_conv;
     tn_node *left = tn_is_channelwise_window(n) ? unpacked(c, uses, n->in.v[0])
@@ -74,7 +74,7 @@ static tn_node *packed_gemm(tn_ctx *c, const tn_uses *uses, const tn_node *n, tn
 
 static int64_t magnitude(range r) { return tn_imax(-r.lo, r.hi); }
 
-/* The most that any of a convolution's sums can be, either way, with these constant weights. */
+/* Returns the largest magnitude that any of a convolution's sums can have, with these constant weights. */
 static int64_t largest_sum(tn_ctx *c, range codes, const tn_node *weights) {
     int64_t largest = 0, count = tn_static_count(c, weights), each = count / tn_imax(weights->shape.v[0]->value.i, 1);
     for (int64_t first = 0; first < count; first += each) {
@@ -98,8 +98,9 @@ static tn_node *use_dot2(tn_ctx *c, tn_node *n, const tn_walk *walk) {
     return packed_gemm(c, walk->uses, n, (tn_dot_attrs){TN_DOT2, magnitude(left), magnitude(right), max_sum}, 0);
 }
 
-/* Codes less their zero point span 256 values, but not those of int8 or uint8. They are moved there, and what that
- * takes from each sum, the offset times the sum of its weights, is added back. */
+/* Quantized values minus their zero point span 256 values, but not necessarily those of int8 or uint8. So an offset is
+ * subtracted to move them there. That takes the offset times the sum of the weights from each result, and this amount
+ * is added back. */
 static tn_node *use_dot4(tn_ctx *c, tn_node *n, const tn_walk *walk) {
     tn_opcode dot = *(tn_opcode *)walk->state;
     if (depth_of(n) <= 2 || n->in.v[1]->op != &tn_op_constant) return n;

@@ -23,11 +23,11 @@ tn_vta_coded tn_vta_grant(tn_vta_wish wish) {
     return at_scale(wish, (float)fmax(scale, finest));
 }
 
-/* Sums are brought to a fine step, and shifted from there to the result's. */
+/* Sums are first scaled to a fine step, and then shifted right from there to the result's step. */
 typedef struct {
     double fine;
     int64_t shift;
-    int64_t factor; /* that takes some other step to the fine one */
+    int64_t factor; /* converts some other step to the fine one */
 } ratio;
 
 static ratio fit_ratio(double step, tn_vta_wish wish) {
@@ -40,7 +40,7 @@ static ratio fit_ratio(double step, tn_vta_wish wish) {
 
 static tn_vta_coded result_of(tn_vta_wish wish, ratio r) { return at_scale(wish, ldexp(r.fine, (int)r.shift)); }
 
-/* In fine steps: the result's zero point, and the half that makes a shift round. */
+/* Returns the result's zero point, plus the half that makes a shift round to nearest, in fine steps. */
 static int64_t result_offset(tn_vta_coded result, ratio r) {
     int64_t step = INT64_C(1) << r.shift;
     return result.zero * step + step / 2;
@@ -59,7 +59,7 @@ static channel quantize_channel(const tn_vta_site *site, const tn_vta_terms *ter
         double size = fabs(tn_vta_weight(site, output, term).f);
         largest = fmax(largest, size), total += size;
     }
-    /* Rounding can double a weight. */
+    /* Rounding can double a small weight, hence the 2. */
     double max = 2 * (UINT8_MAX * scale * total + fabs(offset));
     double finest = fmax(scale * largest / INT8_MAX, ldexp(max, -SUM_BITS));
     int64_t shift = rounded(floor(log2(fine / finest)), -SUM_BITS, SUM_BITS), sum = 0;
@@ -81,7 +81,7 @@ static double bias_of(tn_ctx *c, const tn_node *bias, int64_t output) {
     return bias ? tn_get_value(TN_F32, tn_constant_of(bias)->data, tn_static_count(c, bias) > 1 ? output : 0).f : 0;
 }
 
-/* What this takes off a sum is far beyond the result's range. */
+/* Clamps the sums so that a left shift cannot overflow. Any sum that this changes is far beyond the result's range. */
 static void limit_before_shifting(tn_ctx *c, tn_vta_layer *layer, tn_ints shifts) {
     tn_ints upper = {0}, lower = {0};
     TN_EACH (shift, shifts) {
@@ -129,7 +129,8 @@ static tn_vta_coded quantize_average(tn_ctx *c, const tn_vta_chain *chain, const
     return result;
 }
 
-/* The coarser operand's step is a whole number of fine ones, and the other's as near to that as can be. */
+/* Chooses a fine step that divides the coarser operand's step exactly, and the other operand's as nearly as
+ * possible. */
 static ratio fit_sum(double coarser, double finer, tn_vta_wish wish) {
     double wanted = tn_vta_grant(wish).scale, least_error = INFINITY;
     ratio best = {0};
@@ -154,7 +155,7 @@ static tn_vta_coded quantize_sum(tn_ctx *c, const tn_vta_terms *terms, tn_vta_la
     return result;
 }
 
-/* To the chain's bounds, and to what a STORE can hold. */
+/* Clamps the result to the chain's bounds, and to what a STORE can hold. */
 static void clip(tn_ctx *c, const tn_vta_chain *chain, tn_dtype dtype, tn_vta_coded *result, tn_vta_layer *layer) {
     bool is_in_range = chain->kind >= TN_VTA_MAXIMUM;
     int64_t highest = tn_highest(dtype).i;

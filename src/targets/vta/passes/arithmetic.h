@@ -1,27 +1,27 @@
-/* A chain in the arithmetic that VTA has. It cannot scale a sum by a fraction: it can only multiply by a byte, and
- * shift. So the scales are chosen to suit: each channel's weights get the finest one that leaves a power of 2 between
- * the sum and the result, and a result's scale is widened a little where that makes a ratio exact. */
+/* Quantizes a chain to the arithmetic that VTA has. VTA cannot scale a sum by a fraction: it can only multiply by a
+ * byte, and shift. So the scales are chosen to suit it. Each channel's weights get the finest scale that leaves a power
+ * of 2 between the sum and the result, and a result's scale is enlarged a little where that makes a ratio exact. */
 #ifndef TN_TARGETS_VTA_PASSES_ARITHMETIC_H
 #define TN_TARGETS_VTA_PASSES_ARITHMETIC_H
 
 #include "targets/vta/passes/chains.h"
 
-/* A real tensor as (codes - zero) * scale. */
+/* A real tensor as (values - zero) * scale. */
 typedef struct {
     tn_node *codes;
     double scale;
     int64_t zero;
-    int64_t lowest; /* code that it can have */
+    int64_t lowest; /* the lowest quantized value that it can have */
 } tn_vta_coded;
 
-/* The codes that a tensor should have. */
+/* How a tensor should be quantized. */
 typedef struct {
     tn_interval range;
     tn_dtype dtype; /* int8 or int16 */
     bool is_symmetric;
 } tn_vta_wish;
 
-/* The finest that covers the range. It has no codes yet. */
+/* Chooses the finest scale that covers the range. The result has no `values` yet. */
 tn_vta_coded tn_vta_grant(tn_vta_wish wish);
 
 typedef struct {

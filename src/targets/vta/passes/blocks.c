@@ -14,7 +14,7 @@ enum { BATCHES, BYTE, BLOCKS, Y, X, IN_BATCH, IN_BLOCK };
 
 typedef struct {
     tn_expr *batch, *block;
-    tn_map packed; /* images, to the same in blocks */
+    tn_map packed; /* maps images to their packed forms */
 } blocking;
 
 static tn_exprs blocked_shape(tn_ctx *c, const blocking *b, const tn_node *images) {
@@ -64,7 +64,7 @@ static tn_node *to_stream(tn_ctx *c, tn_node *n, const tn_walk *walk) {
 }
 
 void tn_block_for_vta(tn_ctx *c, tn_graph *graph, tn_vta_mapping *mapping) {
-    /* So that a layer reads the one before it, and not a view that undoes another. */
+    /* Simplifying first makes a layer read the one before it directly, and not through views that undo each other. */
     tn_simplify_graph(c, graph);
     blocking b = {tn_index(c, 1 << mapping->config.log_batch), tn_index(c, 1 << mapping->config.log_block)};
     tn_rewrite_graph(c, graph, to_stream, &b);

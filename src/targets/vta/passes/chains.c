@@ -22,14 +22,16 @@ tn_node *tn_vta_source(tn_node *n) {
 
 static tn_vta_chain *maker_of(const finder *f, tn_node *n) { return tn_map_get(&f->chains.by_last, tn_vta_source(n)); }
 
-/* Work without weights is too light to be worth quantizing what the CPU has just computed, and sending it over. */
+/* A layer without weights does too little work to justify quantizing a tensor that the CPU has just computed and
+ * sending it over. So its input must come from another chain, or be an input of the model. */
 static bool is_at_hand(const finder *f, tn_node *n) { return maker_of(f, n) || tn_vta_source(n)->op == &tn_op_input; }
 
 static bool is_bias(tn_ctx *c, const tn_vta_chain *chain, const tn_node *n) {
     return tn_is_per_channel(c, n, chain->site.form == TN_VTA_ROWS ? 0 : chain->site.shape.len - 2);
 }
 
-/* A tensor of a sum's own shape, or a constant that only lacks its batch. */
+/* Whether a tensor can be added by VTA. It must have the sum's own shape, or be a constant that lacks only the
+ * batch. */
 static bool is_addend(tn_ctx *c, const finder *f, const tn_node *sum, tn_node *n) {
     if (n->op != &tn_op_constant) return tn_exprs_equal(n->shape, sum->shape) && is_at_hand(f, n);
     tn_expr *count = tn_element_count(c, n->shape);
@@ -40,7 +42,7 @@ static bool is_addend(tn_ctx *c, const finder *f, const tn_node *sum, tn_node *n
 
 static bool is_clipped(const tn_vta_chain *chain) { return isfinite(chain->clip.lo) || isfinite(chain->clip.hi); }
 
-/* n reads the chain's last node as its nth input. */
+/* Adds n to the chain if it fits. It reads the chain's last node as its nth input. */
 static bool absorb(tn_ctx *c, const finder *f, tn_vta_chain *chain, tn_node *n, int nth) {
     tn_interval bounds;
     double factor;
@@ -145,7 +147,8 @@ static void visit(tn_ctx *c, finder *f, tn_node *n) {
     end_at(c, f, kept, n);
 }
 
-/* Padding what the CPU has computed costs nothing, as it must be packed anyway. */
+/* Notes which chains feed others, and which tensors VTA must pad. Padding a tensor that the CPU has computed costs
+ * nothing, because the CPU must pack it anyway. */
 static void note_demands(tn_ctx *c, finder *f, const tn_vta_chain *chain) {
     tn_vta_chain *maker = maker_of(f, chain->input), *other = chain->operand ? maker_of(f, chain->operand) : NULL;
     if (maker) maker->feeds_a_chain = true;
@@ -161,7 +164,7 @@ tn_vta_chains tn_find_vta_chains(tn_ctx *c, tn_graph *graph, tn_vta_mapping *map
         if (tn_is_float(n->dtype)) visit(c, &f, n);
     for (int i = f.chains.all.len - 1; i >= 0; i--) note_demands(c, &f, f.chains.all.v[i]);
 
-    /* A layer on the CPU is only quantized so that all that follows it is exact. */
+    /* A layer that stays on the CPU is quantized only if it feeds a chain, so that all that follows it is exact. */
     int kept = 0;
     TN_EACH (chain, f.chains.all) {
         if (!chain->waste || chain->feeds_a_chain) {

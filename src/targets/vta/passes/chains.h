@@ -1,10 +1,10 @@
-/* The runs of float nodes that can each become one layer. */
+/* A chain is a run of float nodes that can become one VTA layer. */
 #ifndef TN_TARGETS_VTA_PASSES_CHAINS_H
 #define TN_TARGETS_VTA_PASSES_CHAINS_H
 
 #include "targets/vta/passes/site.h"
 
-/* The last two only pick among their input's codes, so they keep its scale. */
+/* The last two kinds only pick among their input's quantized values, so they keep its scale. */
 typedef enum { TN_VTA_GEMM_LAYER, TN_VTA_AVERAGE, TN_VTA_SUM, TN_VTA_MAXIMUM, TN_VTA_CLIP } tn_vta_chain_kind;
 
 /* clip(first(input) * factor + bias + operand) */
@@ -27,10 +27,10 @@ typedef struct {
     tn_map padded;
 } tn_vta_chains;
 
-/* Notes why the other products, pools and sums are not chains. Without samples there are none. `sensitive` maps
- * the first nodes of the chains that must stay float to the reason. */
+/* Finds the chains, and notes why the other GEMMs, pools and sums are not chains. Without samples there are none.
+ * `sensitive` maps the first nodes of the chains that must stay float to the reason. */
 tn_vta_chains tn_find_vta_chains(tn_ctx *c, tn_graph *graph, tn_vta_mapping *mapping, const tn_map *sensitive);
-/* What a node is a transpose or a reshape of, however many times over; or itself. */
+/* Looks through any number of transposes and reshapes, and returns the node behind them. */
 tn_node *tn_vta_source(tn_node *n);
 
 #endif

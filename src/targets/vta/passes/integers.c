@@ -1,11 +1,11 @@
-/* What a model already computes in small integers, VTA computes exactly, and with no need of samples. A product's sums
- * come back whole, so that the CPU can scale them just as the model says. */
+/* Maps the layers that a model already computes in small integers. VTA computes these exactly, and needs no samples. A
+ * GEMM's sums come back as int32, so that the CPU can scale them just as the model says. */
 #include "passes/rewrite.h"
 #include "targets/vta/passes/site.h"
 
 static bool is_byte(tn_dtype t) { return t == TN_I8 || t == TN_U8; }
 
-/* x - offset, which must fit. */
+/* Returns x - offset as int8. It must fit. */
 static tn_node *to_codes(tn_ctx *c, tn_node *x, int64_t offset) {
     tn_expr *wide = tn_cast(c, TN_I32, tn_operand(c, 0, x->dtype));
     if (x->dtype == TN_I8 && !offset) return x;
@@ -18,7 +18,7 @@ static tn_node *from_codes(tn_ctx *c, tn_node *codes, int64_t offset, tn_dtype d
     return tn_map_node(c, TN_NODES(c, codes), tn_cast(c, dtype, tn_plus(c, wide, offset)));
 }
 
-/* What must be taken from an int32 tensor, and from the zeros that pad it, for both to be int8. */
+/* Finds an offset to subtract from an int32 tensor, and from the zeros that pad it, so that both fit in int8. */
 static bool find_offset(const tn_node *x, int64_t *offset) {
     while (tn_is_rearrangement(x)) x = x->in.v[0];
     if (x->op != &tn_op_map) return false;
@@ -28,7 +28,7 @@ static bool find_offset(const tn_node *x, int64_t *offset) {
     return true;
 }
 
-/* How many int8 a weight is the sum of. One less its zero point may need three. */
+/* Returns how many int8 values it takes to sum to any of the weights. A weight minus its zero point may need three. */
 static int64_t parts_needed(const tn_vta_site *site) {
     int64_t parts = 1;
     for (int64_t output = 0; output < site->outputs; output++)
@@ -39,7 +39,7 @@ static int64_t parts_needed(const tn_vta_site *site) {
     return parts;
 }
 
-/* Takes as much as an int8 holds from each weight, after `earlier` parts have been. */
+/* Multiplies by one int8 part of the weights. That is as much as an int8 holds of what `earlier` parts have left. */
 static tn_node *multiply_part(tn_ctx *c, const tn_vta_site *site, tn_vta_inputs in, int64_t earlier) {
     int8_t *weights = TN_NEW(c, int8_t, site->outputs * site->terms);
     tn_ints owed = tn_ints_filled(c, (int)site->outputs, 0);
@@ -83,14 +83,14 @@ static const struct {
                   {TN_MIN, TN_VTA_MIN, 1},    {TN_MAX, TN_VTA_MAX, 1},  {TN_MINIMUM, TN_VTA_MIN, 1},
                   {TN_MAXIMUM, TN_VTA_MAX, 1}};
 
-/* Its row in the table, or -1. */
+/* Returns the node's row in the table, or -1. */
 static int find_arithmetic(tn_ctx *c, const tn_node *n) {
     for (int i = 0; is_byte(n->dtype) && i < TN_COUNT(arithmetic); i++)
         if (tn_is_map(c, n, arithmetic[i].opcode)) return i;
     return -1;
 }
 
-/* The low byte of a sum or product does not depend on signs, but an order does. */
+/* The low byte of a sum or a product does not depend on signedness, but a minimum or a maximum does. */
 static tn_node *map_arithmetic(tn_ctx *c, const tn_vta_site *site, const tn_node *n, int row) {
     int64_t offset = n->dtype == TN_U8 && arithmetic[row].alu <= TN_VTA_MAX ? -INT8_MIN : 0;
     tn_vta_inputs in = {tn_broadcast(c, to_codes(c, n->in.v[0], offset), n->shape), to_codes(c, n->in.v[1], offset)};

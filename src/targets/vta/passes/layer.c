@@ -24,7 +24,7 @@ static tn_node *expand_convolution(tn_ctx *c, const tn_node *n, const tn_vta_lay
     return tn_conv(c, widened(c, x), weights, *tn_vta_layer_of(n)->window, layer->groups);
 }
 
-/* A maximum that has padding starts from 0, so it makes no difference that a plain pool ignores padding. */
+/* A maximum with padding starts from 0, so it makes no difference that a plain pool ignores its padding. */
 static tn_node *expand_pool(tn_ctx *c, const tn_node *n, const tn_vta_layer *layer) {
     tn_opcode combine = layer->combine == TN_VTA_MAX ? TN_MAX : TN_ADD;
     tn_node *pool = tn_pool(c, combine, widened(c, n->in.v[0]), *tn_vta_layer_of(n)->window);

@@ -1,5 +1,5 @@
-/* What VTA computes in one go: a convolution, a pool or a plain copy of int8 images into int32 sums, and then steps of
- * its ALU. The result is the lowest 1, 2 or 4 bytes of each sum. */
+/* A layer is what VTA computes in one instruction stream. It starts with a convolution, a pool or a plain copy of int8
+ * images into int32 sums, and then has steps of the ALU. The result is the lowest 1, 2 or 4 bytes of each sum. */
 #ifndef TN_TARGETS_VTA_PASSES_LAYER_H
 #define TN_TARGETS_VTA_PASSES_LAYER_H
 
@@ -10,22 +10,22 @@
 typedef struct {
     tn_vta_alu_opcode opcode;
     tn_ints values;   /* one, or one for each channel */
-    bool is_a_factor; /* what the sum is combined with is the layer's second input times the value */
+    bool is_a_factor; /* the sum is combined with the layer's second input times the value */
 } tn_vta_step;
 
 typedef struct {
-    /* Of a convolution: [outputs, channels / groups, height, width]. Otherwise NULL. */
+    /* A convolution's weights, as [outputs, channels / groups, height, width], or NULL. */
     const int8_t *weights;
     int64_t groups;
-    /* Of a pool: ADD or MAX, and what it starts from. */
+    /* A pool's operation, which is ADD or MAX, and the value that it starts from. */
     tn_vta_alu_opcode combine;
     int64_t start;
     TN_LIST(tn_vta_step) steps;
     bool stays_on_cpu;
 } tn_vta_layer;
 
-/* (images, perhaps a second input with the result's shape), as [batch, channels, height, width]. Only the batch may be
- * symbolic. It expands to the ordinary integer operators that say what it means. */
+/* The inputs are the images, and perhaps a second tensor with the result's shape, as [batch, channels, height, width].
+ * Only the batch may be symbolic. The node expands to ordinary integer operators, which define its meaning. */
 typedef struct {
     const tn_vta_layer *layer;
     const tn_window *window; /* NULL in a copy. Its padding reads as 0 */

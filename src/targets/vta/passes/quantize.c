@@ -1,5 +1,5 @@
-/* Replaces each chain by a layer. A layer takes the codes of the one before it, or else quantizes a float tensor; and
- * its result is dequantized for whatever float nodes read it. */
+/* Replaces each chain by a layer. A layer takes the quantized values of the one before it, or else quantizes a float
+ * tensor. Its result is dequantized for any float nodes that read it. */
 #include "ops/quant/quantize.h"
 
 #include <math.h>
@@ -10,7 +10,7 @@
 #include "support/text.h"
 #include "targets/vta/passes/arithmetic.h"
 
-/* A result that only the CPU reads has 16 bits, and room for values so many times larger than the samples gave. */
+/* A result that only the CPU reads has 16 bits, and a range this many times larger than the samples gave. */
 enum { HEADROOM = 16 };
 
 /* Each trial rewrites a copy of the float graph. The chains and the maps are of the copy's nodes. */
@@ -18,9 +18,9 @@ typedef struct {
     tn_quantizer base;
     tn_graph *graph;
     tn_vta_mapping *mapping;
-    tn_map originals; /* the float graph's nodes */
+    tn_map originals; /* maps them to the float graph's nodes */
     tn_vta_chains chains;
-    tn_map coded; /* float nodes, to their tn_vta_coded */
+    tn_map coded; /* maps float nodes to their tn_vta_quantized */
     tn_trial trial;
 } quantizer;
 
@@ -39,7 +39,7 @@ static tn_interval range_of_constant(tn_ctx *c, const tn_node *n) {
     return range;
 }
 
-/* For a tensor that VTA reads. It has the same values as its source. */
+/* Says how to quantize a tensor that VTA reads. A view has the same values as its source. */
 static tn_vta_wish wish_for_input(tn_ctx *c, const quantizer *q, tn_node *n) {
     tn_interval range =
         n->op == &tn_op_constant ? range_of_constant(c, n) : tn_choose_range(calibration_of(q), facts_of(q, n));
@@ -111,7 +111,7 @@ static void watch(tn_ctx *c, const quantizer *q, tn_watchlist *tensors, const tn
     if (n && n->op != &tn_op_constant) tn_watch(c, tensors, tn_map_get(&q->originals, n));
 }
 
-/* Again for each trial, since keeping a layer in float may end other chains at other tensors. */
+/* Each trial calibrates again, because keeping a layer in float may make other chains end at other tensors. */
 static void calibrate(tn_ctx *c, quantizer *q) {
     tn_watchlist tensors = {0};
     tn_map results = {0};
@@ -155,7 +155,7 @@ static tn_map find_sensitivities(tn_ctx *c, tn_quantizer *base) {
     return found;
 }
 
-/* No kernel would otherwise compute the floats that only layers read. */
+/* Makes each layer's float result an output. Otherwise no kernel would compute those that only other layers read. */
 static void keep_layers(tn_ctx *c, const tn_trial *trial) {
     tn_graph *graph = trial->graph;
     TN_EACH (layer, trial->layers) {

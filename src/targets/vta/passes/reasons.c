@@ -1,4 +1,4 @@
-/* Why each kernel that is not VTA's is the CPU's. */
+/* Explains why each kernel that does not run on VTA was left to the CPU. */
 #include "ops/ops.h"
 #include "targets/vta/passes/vta.h"
 
@@ -13,7 +13,7 @@ static const char *general_reason(tn_ctx *c, const tn_node *n) {
     return tn_format(c, "VTA has no instruction for %s", n->label ? n->label : n->op->name);
 }
 
-/* The earliest member speaks for a group, but a view only if nothing else does. */
+/* A group's reason is that of its anchor or its earliest member. A view's reason is used only if there is no other. */
 static const char *reason_for(tn_ctx *c, const tn_vta_mapping *mapping, const tn_group *group) {
     if (group->producer) return reason_for(c, mapping, group->producer);
     bool converts = false;

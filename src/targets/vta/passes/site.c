@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-/* So that all of a layer's tensors, padded to whole blocks, have 32-bit addresses. */
+/* This limit gives all of a layer's tensors 32-bit addresses, even when they are padded to whole blocks. */
 static const double max_bytes = 0x1p28;
 
 bool tn_vta_has_window(const tn_node *n) {
@@ -129,7 +129,7 @@ static tn_node *from_images(tn_ctx *c, const tn_vta_site *site, tn_node *images)
     return tn_reshape(c, has_rows ? tn_transpose(c, images, TN_INTS(c, 0, 2, 3, 1)) : images, site->shape);
 }
 
-/* A LOAD adds a few zeros, and must load something too. */
+/* A LOAD can add only a few zeros, and it must also load at least one real element. */
 static bool loads_can_pad(const tn_window *w) {
     for (int axis = 0; axis < 2; axis++) {
         int64_t max = tn_imin(TN_VTA_MAX_PADDING, (w->size.v[axis] - 1) * w->dilation.v[axis]);
@@ -139,7 +139,7 @@ static bool loads_can_pad(const tn_window *w) {
     return true;
 }
 
-/* Gives the window, less its padding. */
+/* Pads the input with a node of its own, and returns the window without its padding. */
 static const tn_window *pad_on_cpu(tn_ctx *c, tn_node *n, tn_window w, int64_t code) {
     tn_exprs none = tn_exprs_from_ints(c, TN_INTS(c, 0, 0));
     n->in.v[0] = tn_pad(c, n->in.v[0], tn_exprs_join(c, none, w.pad_before), tn_exprs_join(c, none, w.pad_after),
