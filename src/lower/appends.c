@@ -1,4 +1,6 @@
-#include "lower/appends.h"
+/* A loop that only appends to a carried tensor, along its first axis, grows it in place. Copying it in each iteration
+ * would take quadratic time. */
+#include "lower/assignment.h"
 
 #include "ops/ops.h"
 

@@ -48,7 +48,7 @@ typedef struct {
     const tn_uses *uses;
     /* The roots that have no slice yet, and that are in the same scope of symbols as the current node. */
     tn_map movable;
-} housing;
+} assigner;
 
 static bool keeps_innermost_axis(tn_ctx *c, const tn_schedule *schedule, const tn_node *n, tn_buffer_slice slice) {
     if (!tn_has_order(schedule, n)) return true;
@@ -60,66 +60,66 @@ static bool keeps_innermost_axis(tn_ctx *c, const tn_schedule *schedule, const t
 
 /* Assigns a slice to a node, if it can take one. A node with other readers takes it only if its innermost axis stays
  * the same, so that they are not slowed down. */
-static bool offer(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_slice slice) {
-    if (!tn_map_get(&h->movable, n) || (!tn_used_once(h->uses, n) && !keeps_innermost_axis(c, h->schedule, n, slice)))
+static bool offer(tn_ctx *c, assigner *a, const tn_node *n, tn_buffer_slice slice) {
+    if (!tn_map_get(&a->movable, n) || (!tn_used_once(a->uses, n) && !keeps_innermost_axis(c, a->schedule, n, slice)))
         return false;
-    tn_assign_slice(c, h->assignment, n, slice);
-    tn_map_put(c, &h->movable, n, NULL);
+    tn_assign_slice(c, a->assignment, n, slice);
+    tn_map_put(c, &a->movable, n, NULL);
     return true;
 }
 
 /* Offers parts of a node's slice to its inputs, so that they are computed in place. Each reshape on the way may add
  * divisions to the index, so this gives up on a long chain of views. */
-static void offer_to_inputs(tn_ctx *c, housing *h, const tn_node *n, tn_buffer_slice *own) {
+static void offer_to_inputs(tn_ctx *c, assigner *a, const tn_node *n, tn_buffer_slice *own) {
     enum { MAX_DIVISIONS = 4 };
     tn_buffer_slice slice = *own;
     if (n->op == &tn_op_concat) {
         tn_expr *start = tn_index(c, 0);
         for (int i = 0; i < n->in.len; i++) {
-            offer(c, h, n->in.v[i], tn_part_slice(c, n, slice, i, start));
+            offer(c, a, n->in.v[i], tn_part_slice(c, n, slice, i, start));
             start = tn_add(c, start, n->in.v[i]->shape.v[tn_concat_of(n)->axis]);
         }
         return;
     }
-    while (tn_is_rearrangement(n) && tn_used_once(h->uses, n->in.v[0])) {
+    while (tn_is_rearrangement(n) && tn_used_once(a->uses, n->in.v[0])) {
         if (tn_count_divisions(c, slice.place.value) > MAX_DIVISIONS) return;
         slice = inverted(c, n, slice);
         n = n->in.v[0];
-        if (!tn_group_rooted_at(h->schedule, n)) continue;
-        own->is_filled = offer(c, h, n, slice);
+        if (!tn_group_rooted_at(a->schedule, n)) continue;
+        own->is_filled = offer(c, a, n, slice);
         return;
     }
 }
 
 /* Assigns slices to the nodes from `first` up to `end`, in reverse order. No symbol is defined among them. */
-static void assign_run(tn_ctx *c, housing *h, const tn_graph *graph, int first, int end) {
+static void assign_run(tn_ctx *c, assigner *a, const tn_graph *graph, int first, int end) {
     for (int i = end - 1; i >= first; i--) {
         const tn_node *n = graph->nodes.v[i];
-        const tn_group *group = tn_group_rooted_at(h->schedule, n);
+        const tn_group *group = tn_group_rooted_at(a->schedule, n);
         if (!group || group->is_fused_producer) continue;
-        if (tn_map_get(&h->movable, n)) {
-            tn_ints order = tn_order_of(c, h->schedule, n);
-            tn_assign_slice(c, h->assignment, n, laid_out_slice(c, temporary(c, n->dtype, n->shape), n->shape, order));
-            tn_map_put(c, &h->movable, n, NULL);
+        if (tn_map_get(&a->movable, n)) {
+            tn_ints order = tn_order_of(c, a->schedule, n);
+            tn_assign_slice(c, a->assignment, n, laid_out_slice(c, temporary(c, n->dtype, n->shape), n->shape, order));
+            tn_map_put(c, &a->movable, n, NULL);
         }
-        if (!group->anchor) offer_to_inputs(c, h, n, tn_map_get(h->assignment, n));
+        if (!group->anchor) offer_to_inputs(c, a, n, tn_map_get(a->assignment, n));
     }
 }
 
 void tn_assign_buffers(tn_ctx *c, tn_buffer_assignment *assignment, const tn_schedule *schedule, const tn_uses *uses,
                        const tn_graph *graph, const tn_buffer_slice *targets) {
-    housing h = {assignment, schedule, uses};
+    assigner a = {assignment, schedule, uses};
     tn_map target_of = {0};
     for (int i = graph->outputs.len - 1; i >= 0; i--) tn_map_put(c, &target_of, graph->outputs.v[i], &targets[i]);
     for (int first = 0, end = 0; end <= graph->nodes.len; end++) {
         if (end < graph->nodes.len && !tn_defines_symbols(graph->nodes.v[end])) {
             const tn_node *n = graph->nodes.v[end];
             const tn_buffer_slice *target = tn_map_get(&target_of, n);
-            if (tn_group_rooted_at(schedule, n) && !tn_map_get(assignment, n)) tn_map_put(c, &h.movable, n, graph);
-            if (target) offer(c, &h, n, *target);
+            if (tn_group_rooted_at(schedule, n) && !tn_map_get(assignment, n)) tn_map_put(c, &a.movable, n, graph);
+            if (target) offer(c, &a, n, *target);
             continue;
         }
-        assign_run(c, &h, graph, first, end);
+        assign_run(c, &a, graph, first, end);
         first = end;
     }
 }

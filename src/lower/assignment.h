@@ -40,4 +40,8 @@ tn_buffer_slice tn_part_slice(tn_ctx *c, const tn_node *concat, tn_buffer_slice 
 /* Whether a node assigns values to symbols. No size that is needed before the node can depend on them. */
 bool tn_defines_symbols(const tn_node *n);
 
+/* appends.c: if a loop's body only appends to its nth carried value, assigns each step of that to the value's own
+ * buffer, and returns true. The steps may be in branches and in inner loops. */
+bool tn_append_in_place(tn_ctx *c, tn_buffer_assignment *assignment, const tn_graph *body, int nth, tn_buffer *buffer);
+
 #endif

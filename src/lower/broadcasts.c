@@ -1,4 +1,6 @@
-#include "lower/broadcasts.h"
+/* An open size may turn out to be 1 and broadcast, so an operand's stride along it is only known at run time. On the
+ * innermost axis that rules out vector loads, so such a stage gets a second version for when nothing is broadcast. */
+#include "lower/stage.h"
 
 #include "ir/expr/walk.h"
 #include "ops/ops.h"

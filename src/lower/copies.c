@@ -1,4 +1,5 @@
-#include "lower/copies.h"
+/* In a program for a device, every tensor is kept in the device's memory. This adds the copies to and from the host. */
+#include "lower/program.h"
 
 static void add_copy(tn_ctx *c, tn_block *block, tn_stmt_kind kind, tn_buffers buffers, int nth) {
     tn_stmt copy = {kind, .index = tn_index(c, nth), .buffer = buffers.v[nth]};

@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     tn_exprs shape, at;     /* of the result */
     tn_exprs extents, over; /* k, which may be several axes; the last is innermost */
-    tn_ints row_axes;       /* those that the right side does not depend on. The others are the column axis and batch axes */
+    tn_ints row_axes; /* those that the right side does not depend on. The others are the column axis and batch axes */
     int column_axis;
     int64_t groups; /* of columns, each with a left side of its own */
     tn_expr *right;

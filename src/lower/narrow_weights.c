@@ -16,8 +16,8 @@ static tn_expr *encoded(tn_ctx *c, const narrowing *job, tn_expr *x) {
     return job->system ? tn_encode_number(c, job->system, job->table, x) : tn_cast(c, TN_I8, x);
 }
 
-static tn_expr *decoded(tn_ctx *c, const narrowing *job, tn_expr *code) {
-    return job->system ? tn_decode_number(c, job->system, job->values, code) : tn_cast(c, TN_I32, code);
+static tn_expr *decoded(tn_ctx *c, const narrowing *job, tn_expr *stored) {
+    return job->system ? tn_decode_number(c, job->system, job->values, stored) : tn_cast(c, TN_I32, stored);
 }
 
 static tn_buffer *converted(tn_ctx *c, const narrowing *job, tn_buffer *from, int64_t count,
@@ -29,8 +29,8 @@ static tn_buffer *converted(tn_ctx *c, const narrowing *job, tn_buffer *from, in
 
 /* Narrows the first `count` elements. Returns NULL if that would change any of them. */
 static tn_buffer *narrowed(tn_ctx *c, const narrowing *job, tn_buffer *wide, int64_t count) {
-    tn_buffer *codes = converted(c, job, wide, count, encoded), *back = converted(c, job, codes, count, decoded);
-    return memcmp(back->data, wide->data, (size_t)count * (size_t)tn_dtypes[wide->dtype].bytes) == 0 ? codes : NULL;
+    tn_buffer *narrow = converted(c, job, wide, count, encoded), *back = converted(c, job, narrow, count, decoded);
+    return memcmp(back->data, wide->data, (size_t)count * (size_t)tn_dtypes[wide->dtype].bytes) == 0 ? narrow : NULL;
 }
 
 static void narrow_buffer(tn_ctx *c, narrowing *job, tn_buffer *wide) {
@@ -41,15 +41,15 @@ static void narrow_buffer(tn_ctx *c, narrowing *job, tn_buffer *wide) {
         tn_map_put(c, &job->narrowed, wide, narrowed(c, job, wide, count));
 }
 
-static tn_expr *widen_load(tn_ctx *c, tn_expr *e, void *state) {
+static tn_expr *decode_load(tn_ctx *c, tn_expr *e, void *state) {
     const narrowing *job = state;
-    tn_buffer *codes = e->op == TN_LOAD ? tn_map_get(&job->narrowed, e->buffer) : NULL;
-    if (!codes) return e;
-    return decoded(c, job, tn_load_lanes(c, codes, e->arg[0], e->lanes, e->arity > 1 ? e->arg[1] : NULL));
+    tn_buffer *narrow = e->op == TN_LOAD ? tn_map_get(&job->narrowed, e->buffer) : NULL;
+    if (!narrow) return e;
+    return decoded(c, job, tn_load_lanes(c, narrow, e->arg[0], e->lanes, e->arity > 1 ? e->arg[1] : NULL));
 }
 
-static void widen_loads(tn_ctx *c, narrowing *job, tn_expr **e) {
-    if (*e) *e = tn_rewrite(c, *e, TN_HAS_LOAD, widen_load, job);
+static void decode_loads(tn_ctx *c, narrowing *job, tn_expr **e) {
+    if (*e) *e = tn_rewrite(c, *e, TN_HAS_LOAD, decode_load, job);
 }
 
 static void update_function(tn_ctx *c, narrowing *job, tn_function *f) {
@@ -58,10 +58,10 @@ static void update_function(tn_ctx *c, narrowing *job, tn_function *f) {
     if (!is_changed) return;
     tn_block stmts = tn_all_stmts(c, f->body);
     TN_EACH (s, stmts) {
-        widen_loads(c, job, &s->value);
-        widen_loads(c, job, &s->index);
-        widen_loads(c, job, &s->count);
-        for (int i = 0; i < s->shape.len; i++) widen_loads(c, job, &s->shape.v[i]);
+        decode_loads(c, job, &s->value);
+        decode_loads(c, job, &s->index);
+        decode_loads(c, job, &s->count);
+        for (int i = 0; i < s->shape.len; i++) decode_loads(c, job, &s->shape.v[i]);
         if (s->buffer && tn_map_get(&job->narrowed, s->buffer)) s->buffer = tn_map_get(&job->narrowed, s->buffer);
     }
     tn_survey_function(c, f);

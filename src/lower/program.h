@@ -18,4 +18,7 @@ typedef struct {
 tn_host_program tn_lower_graph(tn_ctx *c, const tn_graph *graph, const tn_schedule *schedule, const tn_backend *backend,
                                bool keep_layers);
 
+/* copies.c: adds the copies that let the host read a size or a condition, and run a kernel that was left to the CPU. */
+void tn_insert_copies(tn_ctx *c, tn_function *host);
+
 #endif

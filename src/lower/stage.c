@@ -10,9 +10,9 @@
 
 int tn_count_rolled(tn_exprs extents, int64_t max_unrolled) {
     int rolled = extents.len;
-    for (int64_t turns = 1; rolled > 0 && tn_is_const(extents.v[rolled - 1]); rolled--) {
-        turns *= extents.v[rolled - 1]->value.i;
-        if (turns > max_unrolled) break;
+    for (int64_t iterations = 1; rolled > 0 && tn_is_const(extents.v[rolled - 1]); rolled--) {
+        iterations *= extents.v[rolled - 1]->value.i;
+        if (iterations > max_unrolled) break;
     }
     return rolled;
 }

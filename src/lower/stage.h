@@ -35,6 +35,10 @@ tn_compute tn_stage_compute(tn_ctx *c, const tn_stage *stage);
 
 /* flatten.c: returns an equivalent stage that has no anchor, and whose axes are as few and as long as possible. */
 tn_stage tn_flatten_stage(tn_ctx *c, const tn_stage *stage);
+/* broadcasts.c: makes a version of the stage for when no open size is broadcast. Returns the condition on symbols under
+ * which it is right, or NULL if the stage needs none. */
+tn_expr *tn_version_without_broadcasts(tn_ctx *c, const tn_stage *stage, tn_stage *version);
+
 /* Tries to merge the nested loops `outer` and `outer + 1` into one. It does so if that adds no division to any of the
  * expressions, and then it rewrites all three lists. */
 bool tn_merge_loops(tn_ctx *c, tn_exprs *vars, tn_exprs *extents, int outer, tn_exprs *exprs);

@@ -1,6 +1,6 @@
 /* Turns a group into a stage, has the back end build its kernels, and emits the host's calls to them. */
-#include "lower/broadcasts.h"
 #include "lower/lowering.h"
+#include "lower/stage.h"
 #include "ops/ops.h"
 #include "runtime/tensor.h"
 #include "support/text.h"

@@ -336,7 +336,7 @@ tn_nodes tn_if_nodes(tn_ctx *c, tn_node *condition, tn_graph *then, tn_graph *ot
 
 /* Builds one iteration of a loop. It returns the condition to continue, the next carried values, and then any values to
  * stack. It is called again, with more symbols in the carried shapes, until those shapes hold for every iteration. */
-typedef tn_nodes (*tn_loop_body)(tn_ctx *c, tn_expr *turn, tn_nodes carried, void *state);
+typedef tn_nodes (*tn_loop_body)(tn_ctx *c, tn_expr *iteration, tn_nodes carried, void *state);
 /* Returns the last carried values, and then the stacks. `max` (in terms of symbols) and `condition` may be NULL. */
 tn_nodes tn_loop_nodes(tn_ctx *c, tn_expr *max, tn_node *condition, tn_nodes initial, tn_loop_body body, void *state);
 

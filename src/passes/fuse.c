@@ -26,7 +26,7 @@ typedef struct {
     /* The remaining fields are what its readers demand of it. */
     tn_group *reader;
     bool has_many_readers, must_store;
-    bool is_reread; /* some reader takes its elements more than once, so only a view is worth inlining */
+    bool is_reread;    /* some reader takes its elements more than once, so only a view is worth inlining */
     bool is_displaced; /* some reader takes it at a position other than that of its group's root */
     bool feeds_gemm;
 } facts;
@@ -38,7 +38,7 @@ typedef struct {
 } fuser;
 
 /* Fusion builds no nodes, so the table never moves. */
-static facts *about(tn_ctx *c, fuser *known, const tn_node *n) { return tn_node_entry(c, &known->facts, n); }
+static facts *facts_of(tn_ctx *c, fuser *fusion, const tn_node *n) { return tn_node_entry(c, &fusion->facts, n); }
 
 /* Whether a node cheaply converts to a wider type, as dequantizing does. Its input is then the smaller tensor to
  * store. */
@@ -62,17 +62,17 @@ static bool is_elementwise_in(const tn_node *n, const tn_node *input) {
 }
 
 /* Every step that decodes a weight is treated as a view, whatever it costs. */
-static void inline_sources(tn_ctx *c, fuser *known, const tn_node *n) {
+static void inline_sources(tn_ctx *c, fuser *fusion, const tn_node *n) {
     TN_EACH (input, n->in) {
-        facts *source = about(c, known, input);
+        facts *source = facts_of(c, fusion, input);
         if (source->kind == STORED || source->is_encoded) continue;
         source->kind = VIEW, source->must_store = false;
-        inline_sources(c, known, input);
+        inline_sources(c, fusion, input);
     }
 }
 
-static void study(tn_ctx *c, fuser *known, const tn_node *n) {
-    facts *f = about(c, known, n);
+static void analyze(tn_ctx *c, fuser *fusion, const tn_node *n) {
+    facts *f = facts_of(c, fusion, n);
     if (n->op->define && n->op != &tn_op_concat) {
         f->compute = n->op->define(c, n);
         f->cost = tn_cost(c, f->compute.value);
@@ -81,26 +81,26 @@ static void study(tn_ctx *c, fuser *known, const tn_node *n) {
     f->kind = f->is_encoded ? VIEW : classify(n, f);
     f->follows = f->kind == ANCHOR ? n : NULL;
     TN_EACH (input, n->in) {
-        const facts *source = about(c, known, input);
+        const facts *source = facts_of(c, fusion, input);
         if (source->follows && is_elementwise_in(n, input) && (!f->follows || f->follows->id < source->follows->id))
             f->follows = source->follows;
         if (f->kind == VIEW && !f->is_encoded) f->view_depth = source->view_depth % LONGEST_VIEW + 1;
     }
     f->must_store = f->view_depth == LONGEST_VIEW;
-    if (f->is_encoded) inline_sources(c, known, n);
+    if (f->is_encoded) inline_sources(c, fusion, n);
 }
 
 static tn_source view_source(tn_ctx *c, tn_node *n, void *state) {
-    fuser *known = state;
-    const facts *f = about(c, known, n);
+    fuser *fusion = state;
+    const facts *f = facts_of(c, fusion, n);
     if (f->kind != VIEW || f->must_store)
         return tn_laid_out(c, tn_new_buffer(c, TN_BUFFER_TEMPORARY, n->dtype, tn_index(c, 0)), n->shape,
-                           tn_order_of(c, known->schedule, n));
-    return (tn_source){f->compute.at, tn_bind_reads(c, f->compute, view_source, known).value};
+                           tn_order_of(c, fusion->schedule, n));
+    return (tn_source){f->compute.at, tn_bind_reads(c, f->compute, view_source, fusion).value};
 }
 
-static bool can_join(tn_ctx *c, fuser *known, const tn_node *n) {
-    const facts *f = about(c, known, n);
+static bool can_join(tn_ctx *c, fuser *fusion, const tn_node *n) {
+    const facts *f = facts_of(c, fusion, n);
     const tn_group *group = f->reader;
     if (!group || f->has_many_readers || f->must_store || f->kind == SEPARATE) return false;
     if (f->kind == VIEW) return true;
@@ -111,7 +111,7 @@ static bool can_join(tn_ctx *c, fuser *known, const tn_node *n) {
     /* A kernel has only one anchor, so the result of any other must be stored. That is cheapest after the result has
      * been converted to a narrower type. */
     bool narrows = tn_dtypes[n->dtype].bytes < tn_dtypes[f->follows->dtype].bytes;
-    return !f->is_displaced && !(narrows && f->follows != about(c, known, group->root)->follows);
+    return !f->is_displaced && !(narrows && f->follows != facts_of(c, fusion, group->root)->follows);
 }
 
 static void make_row_major(tn_ctx *c, tn_schedule *schedule, const tn_node *n) {
@@ -127,18 +127,18 @@ static bool reads_once(tn_ctx *c, const facts *f, const tn_node *input) {
         tn_exprs parts = tn_parts(c, e);
         TN_EACH (part, parts) reads += part->op == TN_READ && part->node == input;
     }
-    tn_expr *turns = tn_element_count(c, tn_exprs_join(c, f->compute.shape, f->compute.extents));
-    return reads <= 1 && tn_is_int(tn_le(c, turns, tn_element_count(c, input->shape)), true);
+    tn_expr *iterations = tn_element_count(c, tn_exprs_join(c, f->compute.shape, f->compute.extents));
+    return reads <= 1 && tn_is_int(tn_le(c, iterations, tn_element_count(c, input->shape)), true);
 }
 
-static void pass_on_demands(tn_ctx *c, fuser *known, const tn_node *n) {
-    const facts *f = about(c, known, n);
+static void pass_on_demands(tn_ctx *c, fuser *fusion, const tn_node *n) {
+    const facts *f = facts_of(c, fusion, n);
     bool is_gemm = n->op == &tn_op_matmul || n->op == &tn_op_attention;
     bool has_template = is_gemm || n->op == &tn_op_conv || n->op == &tn_op_pool;
-    tn_group *group = tn_group_of(known->schedule, n);
+    tn_group *group = tn_group_of(fusion->schedule, n);
     bool is_inlined = !group || group->root != n;
     TN_EACH (input, n->in) {
-        facts *source = about(c, known, input);
+        facts *source = facts_of(c, fusion, input);
         source->has_many_readers |= !group || n->op == &tn_op_concat || (source->reader && source->reader != group);
         source->reader = group;
         source->is_reread |= has_template || (is_inlined && f->kind == VIEW && f->is_reread) ||
@@ -147,35 +147,35 @@ static void pass_on_demands(tn_ctx *c, fuser *known, const tn_node *n) {
         source->feeds_gemm |= is_gemm;
         /* A concat's part is stored so that it can be computed straight into its place. */
         source->must_store |= n->op == &tn_op_concat || n->op->is_foreign;
-        if (n->op->is_foreign) make_row_major(c, known->schedule, input);
+        if (n->op->is_foreign) make_row_major(c, fusion->schedule, input);
     }
     for (int i = 0; i < 2 && n->bodies[i]; i++)
-        TN_EACH (output, n->bodies[i]->outputs) about(c, known, output)->must_store = true;
+        TN_EACH (output, n->bodies[i]->outputs) facts_of(c, fusion, output)->must_store = true;
 }
 
-static void assign_group(tn_ctx *c, fuser *known, tn_node *n) {
-    facts *f = about(c, known, n);
+static void assign_group(tn_ctx *c, fuser *fusion, tn_node *n) {
+    facts *f = facts_of(c, fusion, n);
     /* A view whose index needs a division is stored, because that would be too slow in a GEMM's inner loop. */
-    if (f->kind == VIEW && f->feeds_gemm && !known->copies_operands && !f->is_encoded && !f->must_store &&
-        !tn_is_strided(c, view_source(c, n, known))) {
+    if (f->kind == VIEW && f->feeds_gemm && !fusion->copies_operands && !f->is_encoded && !f->must_store &&
+        !tn_is_strided(c, view_source(c, n, fusion))) {
         f->must_store = true;
-        make_row_major(c, known->schedule, n);
+        make_row_major(c, fusion->schedule, n);
     }
-    bool joins = can_join(c, known, n);
+    bool joins = can_join(c, fusion, n);
     if (f->kind == STORED || (f->kind == VIEW && !joins && !f->must_store)) return;
-    tn_group *group = tn_join_group(c, known->schedule, n, joins ? f->reader : NULL);
+    tn_group *group = tn_join_group(c, fusion->schedule, n, joins ? f->reader : NULL);
     if (f->kind == ANCHOR || n->op->emit || n->op->is_foreign) group->anchor = n;
     group->cost += f->cost;
 }
 
 static void fuse(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule, bool copies_operands) {
     tn_nodes all = tn_all_nodes(c, graph);
-    fuser known = {schedule, copies_operands, tn_new_node_table(c, all, sizeof(facts))};
-    TN_EACH (n, all) study(c, &known, n);
-    TN_EACH (output, graph->outputs) about(c, &known, output)->must_store = true;
+    fuser fusion = {schedule, copies_operands, tn_new_node_table(c, all, sizeof(facts))};
+    TN_EACH (n, all) analyze(c, &fusion, n);
+    TN_EACH (output, graph->outputs) facts_of(c, &fusion, output)->must_store = true;
     for (int i = all.len - 1; i >= 0; i--) {
-        assign_group(c, &known, all.v[i]);
-        pass_on_demands(c, &known, all.v[i]);
+        assign_group(c, &fusion, all.v[i]);
+        pass_on_demands(c, &fusion, all.v[i]);
     }
 }
 

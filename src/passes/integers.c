@@ -19,10 +19,11 @@ static tn_node *with_rank(tn_ctx *c, tn_node *x, int rank) {
 /* Both factors are NULL unless n is dequantized from 8 bits or fewer. */
 static factors factorize(tn_ctx *c, tn_node *n, int moves) {
     if (n->op == &tn_op_dequantize) {
-        tn_node *codes = n->in.v[0];
-        if (!tn_is_integer(codes->dtype) || tn_dtypes[codes->dtype].bits > 8 || !tn_exprs_equal(codes->shape, n->shape))
+        tn_node *quantized = n->in.v[0];
+        if (!tn_is_integer(quantized->dtype) || tn_dtypes[quantized->dtype].bits > 8 ||
+            !tn_exprs_equal(quantized->shape, n->shape))
             return (factors){0};
-        return (factors){tn_subtract_zero_point(c, codes, n->in.len > 2 ? n->in.v[2] : NULL),
+        return (factors){tn_subtract_zero_point(c, quantized, n->in.len > 2 ? n->in.v[2] : NULL),
                          with_rank(c, tn_cast_node(c, TN_F32, n->in.v[1]), tn_rank(n))};
     }
     factors f = tn_is_rearrangement(n) && moves < MAX_MOVES ? factorize(c, n->in.v[0], moves + 1) : (factors){0};
@@ -36,7 +37,7 @@ static factors factorize(tn_ctx *c, tn_node *n, int moves) {
 }
 
 /* Returns the scale of the integer GEMM's result, or NULL if the operands' scales vary within a sum. */
-static tn_node *product_scale(tn_ctx *c, const tn_node *n, tn_node *left, tn_node *right) {
+static tn_node *result_scale(tn_ctx *c, const tn_node *n, tn_node *left, tn_node *right) {
     if (n->op == &tn_op_matmul) {
         bool is_uniform =
             tn_is_int(left->shape.v[tn_rank(left) - 1], 1) && tn_is_int(right->shape.v[tn_rank(right) - 2], 1);
@@ -46,16 +47,16 @@ static tn_node *product_scale(tn_ctx *c, const tn_node *n, tn_node *left, tn_nod
     return tn_map2(c, TN_MUL, left, tn_reshape(c, right, tn_exprs_slice(c, right->shape, 0, tn_rank(right) - 1)));
 }
 
-static tn_node *multiply_codes(tn_ctx *c, tn_node *n, const tn_walk *walk) {
+static tn_node *as_integer_gemm(tn_ctx *c, tn_node *n, const tn_walk *walk) {
     (void)walk;
     if ((n->op != &tn_op_conv && n->op != &tn_op_matmul) || n->dtype != TN_F32) return n;
     factors left = factorize(c, n->in.v[0], 0), right = factorize(c, n->in.v[1], 0);
     if (!left.scale || !right.scale || tn_element_count(c, n->op->define(c, n).extents)->hi > MAX_TERMS) return n;
-    tn_node *scale = product_scale(c, n, left.scale, right.scale);
+    tn_node *scale = result_scale(c, n, left.scale, right.scale);
     if (!scale) return n;
     tn_node *sums =
         tn_add_node(c, (tn_node){n->op, TN_I32, n->shape, TN_NODES(c, left.centered, right.centered), n->attrs});
     return tn_map2(c, TN_MUL, tn_cast_node(c, TN_F32, sums), scale);
 }
 
-void tn_multiply_in_integers(tn_ctx *c, tn_graph *graph) { tn_rewrite_graph(c, graph, multiply_codes, NULL); }
+void tn_multiply_in_integers(tn_ctx *c, tn_graph *graph) { tn_rewrite_graph(c, graph, as_integer_gemm, NULL); }

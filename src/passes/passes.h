@@ -24,14 +24,8 @@ void tn_recognize_attention(tn_ctx *c, tn_graph *graph);
 void tn_multiply_in_integers(tn_ctx *c, tn_graph *graph);
 /* Merges the scales between an integer GEMM and the quantized values that its result is rounded to. */
 void tn_merge_requantization(tn_ctx *c, tn_graph *graph);
-/* These make a GEMM of small integers use a dot product, which takes four or two of them at a time. */
-void tn_use_dot4(tn_ctx *c, tn_graph *graph);
-void tn_use_mixed_dot4(tn_ctx *c, tn_graph *graph);
-void tn_use_dot2(tn_ctx *c, tn_graph *graph);
 /* Replaces each node that is defined as other nodes by those. */
 void tn_expand_nodes(tn_ctx *c, tn_graph *graph);
-/* Keeps Winograd's method away from results that are compared, rounded or cast to integers. */
-void tn_compute_decisions_directly(tn_ctx *c, tn_graph *graph);
 
 /* The analyses come last. They leave the graph as it is, and fill in its schedule. */
 
@@ -43,7 +37,5 @@ void tn_fuse(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule);
 void tn_fuse_through_views(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule);
 /* Gives each node a group of its own. */
 void tn_fuse_nothing(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule);
-/* After fusion, makes a convolution the fused producer of the depthwise convolution or pool that is its only reader. */
-void tn_chain_groups(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule);
 
 #endif

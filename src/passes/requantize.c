@@ -75,9 +75,9 @@ static tn_expr *in_steps(tn_ctx *c, tn_expr *known, double step, tn_nodes *in) {
 
 /* Converts a real limit to the bits that it has after it is quantized and the rounder is added. */
 static tn_expr *limit_of(tn_ctx *c, const requantization *r, tn_dtype dtype, double real) {
-    double code = rintf((float)real / (float)r->step) + r->zero;
-    code = fmin(fmax(code, (double)tn_lowest(dtype).i), (double)tn_highest(dtype).i);
-    return tn_int(c, TN_I32, rounder_bits + (int64_t)(code - r->zero));
+    double quantized = rintf((float)real / (float)r->step) + r->zero;
+    quantized = fmin(fmax(quantized, (double)tn_lowest(dtype).i), (double)tn_highest(dtype).i);
+    return tn_int(c, TN_I32, rounder_bits + (int64_t)(quantized - r->zero));
 }
 
 static tn_node *requantize(tn_ctx *c, tn_node *n, const tn_walk *walk) {

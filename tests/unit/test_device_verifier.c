@@ -2,7 +2,7 @@
 #include "graphs.h"
 #include "harness.h"
 #include "ir/verify.h"
-#include "lower/copies.h"
+#include "lower/program.h"
 #include "runtime/devices/vta/dram.h"
 
 static tn_buffer *new_buffer(tn_ctx *c) { return tn_new_buffer(c, TN_BUFFER_TEMPORARY, TN_I64, tn_index(c, 8)); }

@@ -6,7 +6,7 @@
 #include "ir/expr/intern.h"
 #include "ir/expr/polynomial.h"
 
-static tn_expr *reduction(tn_ctx *c, const tn_expr *e) {
+static tn_expr *fold_constants(tn_ctx *c, const tn_expr *e) {
     tn_row args[3];
     for (int i = 0; i < e->arity; i++) {
         if (!tn_is_const(e->arg[i])) return NULL;
@@ -179,7 +179,7 @@ tn_expr *tn_simplify(tn_ctx *c, const tn_expr *e) {
     /* The polynomials fold these themselves, and report an overflow instead of wrapping. */
     bool is_polynomial = e->dtype == TN_INDEX && (e->op == TN_ADD || e->op == TN_SUB || e->op == TN_MUL);
     if (is_polynomial && tn_is_const(e->arg[0]) && e->lanes == 1) return simplify_index(c, e->op, e->arg[0], e->arg[1]);
-    tn_expr *simpler = e->lanes > 1 ? hoist_splat(c, e) : reduction(c, e);
+    tn_expr *simpler = e->lanes > 1 ? hoist_splat(c, e) : fold_constants(c, e);
     if (simpler) return simpler;
     switch (e->op) {
     case TN_CAST: return simplify_cast(c, e);

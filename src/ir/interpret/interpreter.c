@@ -96,9 +96,9 @@ static bool evaluate(machine *m, const tn_action *a) {
 }
 
 static void assign(machine *m, const tn_action *a, tn_row value) {
-    tn_value *home = cell(m, a->var_cell);
-    memmove(home, value.v, (size_t)(value.step ? m->width : 1) * sizeof *home);
-    m->registers[a->var] = (tn_row){home, value.step};
+    tn_value *storage = cell(m, a->var_cell);
+    memmove(storage, value.v, (size_t)(value.step ? m->width : 1) * sizeof *storage);
+    m->registers[a->var] = (tn_row){storage, value.step};
 }
 
 static bool store(machine *m, const tn_action *a) {

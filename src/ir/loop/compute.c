@@ -145,7 +145,7 @@ static tn_expr *emit_reduction(tn_ctx *c, const tn_compute *compute, tn_reductio
         tn_substitute(c, reduction.value, tn_exprs_join(c, vars, compute->over), tn_exprs_join(c, values, over));
     tn_assign(c, total, tn_binary(c, reduction.combine, total, tn_cast(c, kept, value)));
     tn_end_nest(c, over.len);
-    return tn_let(c, "folded", tn_cast(c, dtype, total));
+    return tn_let(c, "reduced", tn_cast(c, dtype, total));
 }
 
 void tn_emit_compute(tn_ctx *c, const tn_compute *compute, tn_source out) {

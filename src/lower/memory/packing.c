@@ -20,14 +20,14 @@ typedef struct {
     blocks over_gaps; /* every block that has a gap below it, and some that no longer do */
 } memory;
 
-static int by_birth(const void *left, const void *right) {
+static int by_start(const void *left, const void *right) {
     const tn_live_range *a = (*(block *const *)left)->live_range, *b = (*(block *const *)right)->live_range;
     return a->first != b->first ? a->first - b->first : a->buffer->id - b->buffer->id;
 }
 
-static int by_death(const void *left, const void *right) {
+static int by_end(const void *left, const void *right) {
     const tn_live_range *a = (*(block *const *)left)->live_range, *b = (*(block *const *)right)->live_range;
-    return a->last != b->last ? a->last - b->last : by_birth(left, right);
+    return a->last != b->last ? a->last - b->last : by_start(left, right);
 }
 
 static int64_t end_of(const block *b) { return b->live_range->offset + b->live_range->size; }
@@ -41,25 +41,25 @@ static void release(tn_ctx *c, memory *m, block *b) {
     above->is_listed = true;
 }
 
-static bool is_snugger(const block *a, const block *b) {
+static bool fits_better(const block *a, const block *b) {
     return gap_below(a) != gap_below(b) ? gap_below(a) < gap_below(b) : a->live_range->offset < b->live_range->offset;
 }
 
 /* Returns the block above the smallest gap that is large enough. */
-static block *find_room(memory *m, int64_t size) {
+static block *find_gap(memory *m, int64_t size) {
     block *best = NULL;
     for (int i = m->over_gaps.len - 1, tried = 0; i >= 0 && tried < MAX_TRIED; i--) {
         block *b = m->over_gaps.v[i];
         b->is_listed = gap_below(b) > 0;
         tried += b->is_listed;
         if (!b->is_listed) m->over_gaps.v[i] = m->over_gaps.v[--m->over_gaps.len];
-        else if (gap_below(b) >= size && (!best || is_snugger(b, best))) best = b;
+        else if (gap_below(b) >= size && (!best || fits_better(b, best))) best = b;
     }
     return best ? best : &m->ends;
 }
 
 static void place(memory *m, block *b) {
-    b->above = find_room(m, b->live_range->size);
+    b->above = find_gap(m, b->live_range->size);
     b->below = b->above->below;
     b->above->below = b->below->above = b;
     b->live_range->offset = end_of(b->below);
@@ -67,15 +67,15 @@ static void place(memory *m, block *b) {
 
 int64_t tn_pack_live_ranges(tn_ctx *c, tn_live_ranges live_ranges) {
     if (!live_ranges.len) return 0;
-    blocks births = {0};
-    TN_EACH (l, live_ranges) TN_PUSH(c, births, tn_copy(c, &(block){l}, sizeof(block)));
-    block **deaths = tn_copy(c, births.v, (size_t)births.len * sizeof(block *));
-    qsort(births.v, (size_t)births.len, sizeof(block *), by_birth);
-    qsort(deaths, (size_t)births.len, sizeof(block *), by_death);
+    blocks starts = {0};
+    TN_EACH (l, live_ranges) TN_PUSH(c, starts, tn_copy(c, &(block){l}, sizeof(block)));
+    block **ends = tn_copy(c, starts.v, (size_t)starts.len * sizeof(block *));
+    qsort(starts.v, (size_t)starts.len, sizeof(block *), by_start);
+    qsort(ends, (size_t)starts.len, sizeof(block *), by_end);
     memory m = {{&(tn_live_range){0}, &m.ends, &m.ends}};
     int64_t total = 0;
-    TN_EACH (b, births) {
-        while ((*deaths)->live_range->last < b->live_range->first) release(c, &m, *deaths++);
+    TN_EACH (b, starts) {
+        while ((*ends)->live_range->last < b->live_range->first) release(c, &m, *ends++);
         place(&m, b);
         total = tn_imax(total, end_of(b));
     }

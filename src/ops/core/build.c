@@ -49,13 +49,13 @@ static tn_expr *read_known(tn_ctx *c, tn_expr *e, void *state) {
 }
 
 /* Returns one element as a formula of symbols, with the reductions unrolled, or NULL if it cannot be one. */
-static tn_expr *spell_out(tn_ctx *c, const tn_compute *compute, int64_t element, int64_t turns) {
+static tn_expr *element_formula(tn_ctx *c, const tn_compute *compute, int64_t element, int64_t iterations) {
     tn_exprs vars = tn_exprs_of(c, compute->at.v, compute->at.len);
     tn_exprs values = tn_unflatten(c, compute->shape, tn_index(c, element));
     TN_EACH (reduction, compute->reductions) {
         tn_expr *total = tn_reduction_identity(c, reduction.combine, reduction.result->dtype),
                 *term = tn_substitute(c, reduction.value, vars, values);
-        for (int64_t i = 0; i < turns; i++) {
+        for (int64_t i = 0; i < iterations; i++) {
             tn_expr *item = tn_substitute(c, term, compute->over, tn_unflatten(c, compute->extents, tn_index(c, i)));
             item = tn_rewrite(c, item, TN_HAS_READ, read_known, NULL);
             total = i ? tn_binary(c, reduction.combine, total, item) : item;
@@ -71,11 +71,11 @@ static tn_node *track_values(tn_ctx *c, const tn_node *n, int64_t count) {
     TN_EACH (input, n->in)
         if (input->op != &tn_op_constant && input->op != &tn_op_values) return NULL;
     tn_compute compute = n->op->define(c, n);
-    tn_expr *turns = tn_element_count(c, compute.extents);
-    if (!tn_is_const(turns) || turns->value.i > TN_MAX_RANK) return NULL;
+    tn_expr *iterations = tn_element_count(c, compute.extents);
+    if (!tn_is_const(iterations) || iterations->value.i > TN_MAX_RANK) return NULL;
     tn_exprs items = {0};
     for (int64_t i = 0; i < count; i++) {
-        TN_PUSH(c, items, spell_out(c, &compute, i, turns->value.i));
+        TN_PUSH(c, items, element_formula(c, &compute, i, iterations->value.i));
         if (!items.v[i]) return NULL;
     }
     return tn_values(c, n->dtype, n->shape, items);

@@ -59,13 +59,13 @@ tn_nodes tn_if_nodes(tn_ctx *c, tn_node *condition, tn_graph *then, tn_graph *ot
 
 /* Builds the body, assuming the shapes in `carried`. If a size turns out to change between iterations, this makes it a
  * symbol and returns NULL. */
-static tn_graph *try_body(tn_ctx *c, tn_expr *turn, tn_nodes carried, tn_loop_body build, void *state) {
+static tn_graph *try_body(tn_ctx *c, tn_expr *iteration, tn_nodes carried, tn_loop_body build, void *state) {
     tn_graph *body = tn_begin_graph(c);
     TN_EACH (n, carried)
         TN_PUSH(c, body->inputs,
                 tn_add_node(c, (tn_node){&tn_op_parameter, n->dtype, n->shape,
                                          .attrs = &(tn_parameter_attrs){body->inputs.len}}));
-    tn_nodes outputs = build(c, turn, tn_nodes_of(c, body->inputs.v, carried.len), state);
+    tn_nodes outputs = build(c, iteration, tn_nodes_of(c, body->inputs.v, carried.len), state);
     if (outputs.len <= carried.len)
         tn_fail(c, TN_BAD_MODEL, "its body has %d outputs, but needs a condition and %d carried values", outputs.len,
                 carried.len);
@@ -76,7 +76,7 @@ static tn_graph *try_body(tn_ctx *c, tn_expr *turn, tn_nodes carried, tn_loop_bo
         require_alike(c, "carried value", i, assumed, next);
         for (int axis = 0; axis < tn_rank(next); axis++) {
             tn_expr *dim = assumed->shape.v[axis];
-            if (dim == next->shape.v[axis] || !tn_predates(c, TN_EXPRS(c, dim), turn)) continue;
+            if (dim == next->shape.v[axis] || !tn_predates(c, TN_EXPRS(c, dim), iteration)) continue;
             assumed->shape = tn_exprs_with(c, assumed->shape, axis, new_dim(c));
             body = NULL;
         }
@@ -96,20 +96,20 @@ tn_nodes tn_loop_nodes(tn_ctx *c, tn_expr *max, tn_node *condition, tn_nodes ini
         TN_PUSH(c, in, n);
         TN_PUSH(c, carried, tn_copy(c, &(tn_node){.dtype = n->dtype, .shape = n->shape}, sizeof *n));
     }
-    tn_expr *turn = new_dim(c), *limit = tn_index(c, TN_MAX_DIM);
+    tn_expr *iteration = new_dim(c), *limit = tn_index(c, TN_MAX_DIM);
     tn_graph *body = NULL;
-    while (!body) body = try_body(c, turn, carried, build, state);
+    while (!body) body = try_body(c, iteration, carried, build, state);
 
     bool is_counted = max && always_true(c, in.v[0]) && always_true(c, body->outputs.v[0]);
     max = max ? tn_clamp(c, max, tn_index(c, 0), limit) : limit;
-    tn_expr *turns = is_counted ? max : new_dim(c);
-    tn_loop_attrs attrs = {max, turn, turns};
+    tn_expr *iterations = is_counted ? max : new_dim(c);
+    tn_loop_attrs attrs = {max, iteration, iterations};
     tn_node *owner = tn_add_node(c, (tn_node){&tn_op_loop, TN_BOOL, .in = in, .attrs = &attrs, .bodies = {body}});
     TN_EACH (n, carried) add_result(c, &results, owner, n->dtype, n->shape);
     for (int i = carried.len + 1; i < body->outputs.len; i++) {
-        tn_exprs shape = TN_EXPRS(c, turns);
+        tn_exprs shape = TN_EXPRS(c, iterations);
         TN_EACH (dim, body->outputs.v[i]->shape)
-            TN_PUSH(c, shape, tn_predates(c, TN_EXPRS(c, dim), turn) ? dim : new_dim(c));
+            TN_PUSH(c, shape, tn_predates(c, TN_EXPRS(c, dim), iteration) ? dim : new_dim(c));
         add_result(c, &results, owner, body->outputs.v[i]->dtype, shape);
     }
     return results;

@@ -46,10 +46,10 @@ tn_node *tn_matmul(tn_ctx *c, tn_node *a, tn_node *b) {
                 tn_shape_text(c, a->shape), tn_shape_text(c, b->shape));
     bool is_row = tn_rank(a) == 1, is_column = tn_rank(b) == 1;
     tn_expr *one = tn_index(c, 1);
-    tn_node *product = multiply_matrices(c, is_row ? tn_reshape(c, a, TN_EXPRS(c, one, a->shape.v[0])) : a,
-                                         is_column ? tn_reshape(c, b, TN_EXPRS(c, b->shape.v[0], one)) : b);
-    int first = tn_rank(product) - (is_row ? 2 : is_column);
-    return tn_reshape(c, product, tn_exprs_splice(c, product->shape, first, is_row + is_column, (tn_exprs){0}));
+    tn_node *result = multiply_matrices(c, is_row ? tn_reshape(c, a, TN_EXPRS(c, one, a->shape.v[0])) : a,
+                                        is_column ? tn_reshape(c, b, TN_EXPRS(c, b->shape.v[0], one)) : b);
+    int first = tn_rank(result) - (is_row ? 2 : is_column);
+    return tn_reshape(c, result, tn_exprs_splice(c, result->shape, first, is_row + is_column, (tn_exprs){0}));
 }
 
 static tn_node *expand_attention(tn_ctx *c, const tn_node *n) {

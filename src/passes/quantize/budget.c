@@ -25,7 +25,7 @@ static int count_quantized(const tn_quantizer *q, const tn_trial *trial) {
     return count;
 }
 
-static bool has_quantized_product(const tn_quantizer *q, const tn_trial *trial) {
+static bool has_quantized_gemm(const tn_quantizer *q, const tn_trial *trial) {
     TN_EACH (layer, trial->layers)
         if (layer.is_quantized && layer.multiplications > 0 && !tn_map_get(&q->kept, layer.first)) return true;
     return false;
@@ -111,7 +111,7 @@ static tn_trial keep_sensitive_layers(tn_ctx *c, tn_quantizer *q, tn_trial trial
     const tn_trial first = trial;
     tn_map sensitivities = count_quantized(q, &trial) > 1 ? q->find_sensitivities(c, q) : (tn_map){0};
     for (int round = 0, kept = 0; tn_trial_error(&trial) > budget; round++) {
-        bool had_product = has_quantized_product(q, &trial);
+        bool had_gemm = has_quantized_gemm(q, &trial);
         int before = kept;
         for (int i = 0; i < trial.graph->outputs.len; i++) {
             double error = trial.outputs[i].counted;
@@ -122,7 +122,7 @@ static tn_trial keep_sensitive_layers(tn_ctx *c, tn_quantizer *q, tn_trial trial
             kept += keep_worst(c, q, rank_layers(c, q, &trial, &sensitivities, i), trial.graph->output_names.v[i],
                                share, round < 2 ? 1 : (before + 1) / 2);
         }
-        if (kept == before || !count_quantized(q, &trial) || (had_product && !has_quantized_product(q, &trial)))
+        if (kept == before || !count_quantized(q, &trial) || (had_gemm && !has_quantized_gemm(q, &trial)))
             fail_budget(c, q, &first, &sensitivities);
         trial = q->try(c, q);
     }

@@ -42,7 +42,7 @@ static void add_along(double *sums, const DLTensor *t, int axis) {
         }
 }
 
-static void widen_range(tn_statistics *s, const DLTensor *t) {
+static void extend_range(tn_statistics *s, const DLTensor *t) {
     const float *x = tn_floats_of(t);
     int64_t count = tn_value_count(t);
     float lo = (float)s->range.lo, hi = (float)s->range.hi;
@@ -74,7 +74,7 @@ tn_map tn_calibrate(tn_ctx *c, const tn_calibration *calibration, tn_probe *prob
     for (int64_t done = 0, total = 2 * (int64_t)probe->runs; done < total; done++) {
         const DLTensor *const *values = probe->run(c, probe, (int)(done % probe->runs));
         TN_EACH (n, probe->watched.nodes)
-            (done < probe->runs ? widen_range : fill_bins)(tn_map_get(&found, n), values[n_at]);
+            (done < probe->runs ? extend_range : fill_bins)(tn_map_get(&found, n), values[n_at]);
         calibration->sampler->tell_progress(calibration->sampler, "calibrating", done + 1, total);
     }
     TN_EACH (n, probe->watched.nodes) {

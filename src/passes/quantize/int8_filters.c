@@ -3,13 +3,13 @@
 #include <math.h>
 #include <string.h>
 
-tn_filters tn_filters_of(tn_ctx *c, const tn_node *product) {
-    const tn_node *w = product->in.v[1];
-    bool is_conv = product->op == &tn_op_conv;
+tn_filters tn_filters_of(tn_ctx *c, const tn_node *gemm) {
+    const tn_node *w = gemm->in.v[1];
+    bool is_conv = gemm->op == &tn_op_conv;
     int64_t outputs = w->shape.v[is_conv ? 0 : tn_rank(w) - 1]->value.i, terms = tn_static_count(c, w) / outputs;
     if (!is_conv) return (tn_filters){w, outputs, terms, 1, outputs, 1, outputs};
     return (tn_filters){
-        w, outputs, terms, terms, 1, terms / w->shape.v[1]->value.i, outputs / tn_conv_of(product)->groups};
+        w, outputs, terms, terms, 1, terms / w->shape.v[1]->value.i, outputs / tn_conv_of(gemm)->groups};
 }
 
 /* There are millions of weights, which makes tn_get_value too slow. */

@@ -12,7 +12,7 @@ typedef struct {
     int64_t taps, outputs_in_group; /* each input channel has `taps` terms in a row */
 } tn_filters;
 
-tn_filters tn_filters_of(tn_ctx *c, const tn_node *product);
+tn_filters tn_filters_of(tn_ctx *c, const tn_node *gemm);
 static inline int64_t tn_input_channels(tn_filters f) { return f.outputs / f.outputs_in_group * (f.terms / f.taps); }
 /* The first of the input channels that an output reads. */
 static inline int64_t tn_first_input(tn_filters f, int64_t output) {

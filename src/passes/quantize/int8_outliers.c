@@ -34,7 +34,7 @@ typedef struct {
 
 typedef TN_LIST(candidate *) candidates;
 
-static const tn_node *first_product(const candidate *k) { return k->readers.v[0]->head; }
+static const tn_node *first_gemm(const candidate *k) { return k->readers.v[0]->head; }
 
 /* A tensor that both a convolution and a matmul read has no one axis of channels, and is left out. */
 static candidates list_candidates(tn_ctx *c, const tn_reference *reference, tn_int8_layers plan) {
@@ -54,7 +54,7 @@ static candidates list_candidates(tn_ctx *c, const tn_reference *reference, tn_i
     }
     TN_EACH (k, all) {
         bool is_usable = tn_has_signal(reference, k->tensor);
-        TN_EACH (reader, k->readers) is_usable &= reader->head->op == first_product(k)->op;
+        TN_EACH (reader, k->readers) is_usable &= reader->head->op == first_gemm(k)->op;
         if (is_usable) TN_PUSH(c, usable, k);
     }
     return usable;
@@ -62,8 +62,8 @@ static candidates list_candidates(tn_ctx *c, const tn_reference *reference, tn_i
 
 static void prepare(tn_ctx *c, const tn_reference *reference, candidate *k) {
     k->place = tn_place_in(c, reference->probe, k->tensor);
-    k->axis = tn_channel_axis(first_product(k), k->tensor);
-    k->channels = tn_input_channels(tn_filters_of(c, first_product(k)));
+    k->axis = tn_channel_axis(first_gemm(k), k->tensor);
+    k->channels = tn_input_channels(tn_filters_of(c, first_gemm(k)));
     k->lo = TN_NEW(c, float, k->channels);
     k->hi = TN_NEW(c, float, k->channels);
     k->squares = TN_NEW(c, double, k->channels);
@@ -153,13 +153,13 @@ static double peak_of(const candidate *k, int64_t channel) { return fmaxf(-k->lo
 
 /* Returns the factor by which a divided tensor's range may grow. A GEMM that divides its own result clamps it
  * afterwards, so its bounds must then still hold the samples. */
-static double room_for(const candidate *k, tn_interval range, double peak) {
-    double room = peak / fmax(-range.lo, range.hi);
-    if (!k->is_fused) return room;
+static double allowed_growth(const candidate *k, tn_interval range, double peak) {
+    double growth = peak / fmax(-range.lo, range.hi);
+    if (!k->is_fused) return growth;
     tn_interval bounds = k->source->bounds;
     double bounded =
         fmin(range.lo < 0 ? bounds.lo / range.lo : INFINITY, range.hi > 0 ? bounds.hi / range.hi : INFINITY);
-    return isfinite(bounded) && bounded > 0 ? bounded : room;
+    return isfinite(bounded) && bounded > 0 ? bounded : growth;
 }
 
 static int by_size(const void *a, const void *b) {
@@ -199,9 +199,9 @@ static float *factors_for(tn_ctx *c, const candidate *k, weight_facts weights, r
         raw[i] = pow(size / peak, r.strength) / pow(weight, 1 - r.strength);
         range = (tn_interval){fmin(range.lo, k->lo[i] / raw[i]), fmax(range.hi, k->hi[i] / raw[i])};
     }
-    double room = room_for(k, range, peak);
+    double growth = allowed_growth(k, range, peak);
     float *factors = TN_NEW(c, float, k->channels);
-    for (int64_t i = 0; i < k->channels; i++) factors[i] = (float)fmin(fmax(raw[i] / room, least), 1);
+    for (int64_t i = 0; i < k->channels; i++) factors[i] = (float)fmin(fmax(raw[i] / growth, least), 1);
     return factors;
 }
 
@@ -241,7 +241,7 @@ static tn_interval range_of_row(const candidate *k, const float *factors, const 
 
 /* Only a matmul can be quantized per row. The pixels in a convolution's window cannot have scales of their own, and one
  * scale for a whole image would let any pixel change all the others. */
-static int ways_for(const candidate *k) { return first_product(k)->op == &tn_op_matmul ? WAYS : PER_ROW; }
+static int ways_for(const candidate *k) { return first_gemm(k)->op == &tn_op_matmul ? WAYS : PER_ROW; }
 
 static void add_rows(candidate *k, const DLTensor *t) {
     for (int64_t at = 0, count = ways_for(k) > PER_ROW ? tn_value_count(t) : 0; at < count; at += k->channels)
@@ -296,7 +296,7 @@ static void visit_runs(tn_ctx *c, const tn_reference *reference, candidates all,
 /* ---- Choosing */
 
 static const tn_int8_remedy *remedy_for(tn_ctx *c, const candidate *k, int way, const double *errors) {
-    static const char *const deeds[WAYS] = {
+    static const char *const descriptions[WAYS] = {
         [RESCALED] = "input channels rescaled",
         [PER_ROW] = "input quantized per row",
         [RESCALED | PER_ROW] = "input channels rescaled, and quantized per row",
@@ -310,8 +310,9 @@ static const tn_int8_remedy *remedy_for(tn_ctx *c, const candidate *k, int way, 
                              row_zero_point(k, way),
                              means};
     double gain = errors[PLAIN] / errors[way];
-    remedy.note = gain > small_gain ? tn_format(c, "%s: one scale would give %.3g times the error", deeds[way], gain)
-                                    : tn_format(c, "%s: one scale could clip other inputs", deeds[way]);
+    remedy.note = gain > small_gain
+                      ? tn_format(c, "%s: one scale would give %.3g times the error", descriptions[way], gain)
+                      : tn_format(c, "%s: one scale could clip other inputs", descriptions[way]);
     return tn_copy(c, &remedy, sizeof remedy);
 }
 

@@ -7,25 +7,24 @@
 
 #include "passes/rewrite.h"
 
-enum { MAX_PRODUCTS = TN_INT8_MAX_BIAS / (UINT8_MAX * INT8_MAX), MAX_AVERAGED = INT32_MAX / UINT8_MAX };
+enum { MAX_TERMS = TN_INT8_MAX_BIAS / (UINT8_MAX * INT8_MAX), MAX_AVERAGED = INT32_MAX / UINT8_MAX };
 
 static int64_t max_terms(tn_ctx *c, const tn_node *n) { return tn_element_count(c, n->op->define(c, n).extents)->hi; }
 
-static const char *why_not_integer(tn_ctx *c, const tn_node *product) {
-    const tn_node *weights = product->in.v[1];
-    if (product->dtype != TN_F32) return "it is not float32";
-    if (product->graph->outer) return "it is inside a loop or a branch";
+static const char *why_not_integer(tn_ctx *c, const tn_node *gemm) {
+    const tn_node *weights = gemm->in.v[1];
+    if (gemm->dtype != TN_F32) return "it is not float32";
+    if (gemm->graph->outer) return "it is inside a loop or a branch";
     if (weights->op != &tn_op_constant) return "its second operand is not constant weights";
-    if (product->op == &tn_op_matmul &&
-        tn_static_count(c, weights) !=
-            weights->shape.v[tn_rank(weights) - 2]->value.i * weights->shape.v[tn_rank(weights) - 1]->value.i)
+    if (gemm->op == &tn_op_matmul && tn_static_count(c, weights) != weights->shape.v[tn_rank(weights) - 2]->value.i *
+                                                                        weights->shape.v[tn_rank(weights) - 1]->value.i)
         return "its weights are a batch of matrices";
-    if (max_terms(c, product) > MAX_PRODUCTS) return "its sums could overflow 32 bits";
+    if (max_terms(c, gemm) > MAX_TERMS) return "its sums could overflow 32 bits";
     return tn_is_finite_constant(c, weights) ? NULL : "its weights are not all finite";
 }
 
-static bool is_bias(tn_ctx *c, const tn_node *constant, const tn_node *product) {
-    int axis = tn_channel_axis(product, product) - (tn_rank(product) - tn_rank(constant));
+static bool is_bias(tn_ctx *c, const tn_node *constant, const tn_node *gemm) {
+    int axis = tn_channel_axis(gemm, gemm) - (tn_rank(gemm) - tn_rank(constant));
     int64_t count = tn_static_count(c, constant);
     return (count == 1 || (axis >= 0 && tn_is_int(constant->shape.v[axis], count))) &&
            tn_is_finite_constant(c, constant);
@@ -102,7 +101,7 @@ static tn_map find_unquantized(tn_ctx *c, tn_nodes all, const tn_map *kept, cons
     return tensors;
 }
 
-static bool takes_codes(const tn_int8_layer *layer, const tn_map *by_result) {
+static bool can_be_integer(const tn_int8_layer *layer, const tn_map *by_result) {
     if (layer->reason || layer->kind == TN_INT8_GEMM) return !layer->reason;
     TN_EACH (input, layer->in) {
         const tn_int8_layer *source = tn_map_get(by_result, input);
@@ -113,14 +112,14 @@ static bool takes_codes(const tn_int8_layer *layer, const tn_map *by_result) {
 
 /* Walks back from the last layer, and leaves in float the results that no integer layer reads. The parts of a concat
  * take its range, so that joining them is only a copy. */
-static void keep_wanted_codes(tn_int8_layers plan, const tn_map *by_result) {
+static void quantize_wanted_results(tn_int8_layers plan, const tn_map *by_result) {
     for (int i = plan.len - 1; i >= 0; i--) {
         tn_int8_layer *layer = plan.v[i];
-        layer->is_integer &= layer->gives_codes || layer->kind == TN_INT8_GEMM;
+        layer->is_integer &= layer->is_result_quantized || layer->kind == TN_INT8_GEMM;
         TN_EACH (input, layer->in) {
             tn_int8_layer *source = tn_map_get(by_result, input);
             if (!layer->is_integer || !source) continue;
-            source->gives_codes = true;
+            source->is_result_quantized = true;
             if (layer->kind == TN_INT8_CONCAT && source->uses == 1) source->like = layer->like;
         }
     }
@@ -142,12 +141,12 @@ tn_int8_layers tn_plan_int8(tn_ctx *c, tn_graph *graph, const tn_numbers *number
             tn_map_put(c, &taken, part, layer);
             if (tn_keeps_float(numbers, part)) layer->reason = "--keep-float names it";
         }
-        layer->is_integer = takes_codes(layer, &by_result);
+        layer->is_integer = can_be_integer(layer, &by_result);
         if (layer->is_integer && layer->kind == TN_INT8_GEMM) layer->remedy = tn_map_get(remedies, layer->in.v[0]);
         bool gives_floats = tn_map_get(&unquantized, layer->end) || (layer->remedy && layer->remedy->is_per_row);
         if (!gives_floats) tn_map_put(c, &by_result, layer->end, layer);
         TN_PUSH(c, plan, layer);
     }
-    keep_wanted_codes(plan, &by_result);
+    quantize_wanted_results(plan, &by_result);
     return plan;
 }

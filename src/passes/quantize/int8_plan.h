@@ -40,7 +40,7 @@ typedef struct {
     const char *reason;           /* why it stays float, if that is for the report to tell */
     const tn_int8_remedy *remedy; /* for a GEMM's input, or NULL */
     bool is_integer;
-    bool gives_codes;    /* otherwise all its readers want floats, and its sums are scaled straight to floats */
+    bool is_result_quantized; /* otherwise all its readers want floats, and its sums are scaled straight to floats */
     const tn_node *like; /* the tensor whose range it is quantized to: its own result, or a concat that it is part of */
 } tn_int8_layer;
 
@@ -72,8 +72,8 @@ typedef struct {
 tn_int8_remedies tn_find_int8_remedies(tn_ctx *c, const tn_reference *reference, tn_int8_layers plan);
 
 /* Returns the channel axis of a GEMM's input or of its result. */
-static inline int tn_channel_axis(const tn_node *product, const tn_node *tensor) {
-    return product->op == &tn_op_conv ? 1 : tn_rank(tensor) - 1;
+static inline int tn_channel_axis(const tn_node *gemm, const tn_node *tensor) {
+    return gemm->op == &tn_op_conv ? 1 : tn_rank(tensor) - 1;
 }
 
 #endif

@@ -20,13 +20,13 @@ static double rounding_error(const tn_statistics *s, double step, tn_interval cl
 
 /* Moves the two ends inwards alternately, 2% at a time, to wherever the error is least. */
 static tn_interval least_error(const tn_statistics *s) {
-    enum { TURNS = 4, TRIES = 200 };
+    enum { ROUNDS = 4, TRIES = 200 };
     tn_interval best = s->range;
     double least = INFINITY;
-    for (int turn = 0; turn < TURNS; turn++) {
+    for (int nth = 0; nth < ROUNDS; nth++) {
         tn_interval trial = best;
-        double *end = turn % 2 ? &trial.lo : &trial.hi;
-        *end = turn % 2 ? s->range.lo : s->range.hi;
+        double *end = nth % 2 ? &trial.lo : &trial.hi;
+        *end = nth % 2 ? s->range.lo : s->range.hi;
         for (int i = 0; i < TRIES && *end != 0; i++) {
             double error = rounding_error(s, (trial.hi - trial.lo) / UINT8_MAX, trial);
             if (error < least) best = trial;

@@ -4,7 +4,7 @@
 
 #include "ir/print.h"
 #include "ir/verify.h"
-#include "lower/copies.h"
+#include "lower/program.h"
 #include "passes/passes.h"
 #include "support/file.h"
 

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "ops/ops.h"
-#include "passes/passes.h"
 #include "targets/common/steps.h"
+#include "targets/cpu/passes/passes.h"
 
 static bool matches(tn_ctx *c, tn_strings words) { return tn_has_word(tn_words(c, "cpu llvm c", " "), words.v[0]); }
 

@@ -1,7 +1,7 @@
 /* A depthwise convolution or a pool does little work on each element, so it is memory-bound. This analysis makes the
  * convolution before it a fused producer, which hands over each tile while that is still in the cache. */
 #include "ops/ops.h"
-#include "passes/passes.h"
+#include "targets/cpu/passes/passes.h"
 
 /* Neighbouring tiles both compute the rows that their windows share, so fusion pays only if those rows are few. */
 static bool overlaps_little(const tn_window *window) {

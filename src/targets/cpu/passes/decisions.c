@@ -3,8 +3,8 @@
  * A direct sum is exact when its terms are short, and gives equal windows equal results. Winograd's method does
  * neither, and a comparison would turn its rounding error into a different answer. */
 #include "ir/expr/walk.h"
-#include "passes/passes.h"
 #include "passes/rewrite.h"
+#include "targets/cpu/passes/passes.h"
 
 /* Whether a select tests a value's sign, as in leaky ReLU and ELU. Their two sides meet at zero, so it does not matter
  * which is taken there. */

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "ops/quant/quantize.h"
-#include "passes/passes.h"
 #include "passes/rewrite.h"
+#include "targets/cpu/passes/passes.h"
 
 typedef struct {
     int64_t lo, hi;
@@ -49,12 +49,12 @@ static tn_node *folded(tn_ctx *c, tn_node *n) { return tn_can_fold(c, n) ? tn_fo
 
 /* A depthwise convolution does not sum over channels, so it has nothing to pack. The high halves of its weights are
  * zero, so dot2 can take its int32 inputs as they are, and the GEMM that produces them need not narrow them first. */
-static tn_node *unpacked(tn_ctx *c, const tn_uses *uses, tn_node *codes) {
+static tn_node *unpacked(tn_ctx *c, const tn_uses *uses, tn_node *input) {
     tn_nodes in = {0};
     tn_expr *formula =
-        codes->op == &tn_op_map && tn_used_once(uses, codes) ? tn_inline_maps(c, uses, codes, &in) : NULL;
-    tn_node *whole = formula && tn_reads_gemm(in) ? tn_map_node(c, in, formula) : codes;
-    return tn_exprs_equal(whole->shape, codes->shape) ? whole : codes;
+        input->op == &tn_op_map && tn_used_once(uses, input) ? tn_inline_maps(c, uses, input, &in) : NULL;
+    tn_node *whole = formula && tn_reads_gemm(in) ? tn_map_node(c, in, formula) : input;
+    return tn_exprs_equal(whole->shape, input->shape) ? whole : input;
 }
 
 /* Builds the GEMM on packed operands, with `offset` subtracted from its left operand and from the padding. */
@@ -75,14 +75,14 @@ static tn_node *packed_gemm(tn_ctx *c, const tn_uses *uses, const tn_node *n, tn
 static int64_t magnitude(range r) { return tn_imax(-r.lo, r.hi); }
 
 /* Returns the largest magnitude that any of a convolution's sums can have, with these constant weights. */
-static int64_t largest_sum(tn_ctx *c, range codes, const tn_node *weights) {
+static int64_t largest_sum(tn_ctx *c, range input, const tn_node *weights) {
     int64_t largest = 0, count = tn_static_count(c, weights), each = count / tn_imax(weights->shape.v[0]->value.i, 1);
     for (int64_t first = 0; first < count; first += each) {
         range sum = {0};
         for (int64_t i = first; i < first + each; i++) {
             int64_t weight = element(weights, i);
-            sum.lo += tn_imin(weight * codes.lo, weight * codes.hi);
-            sum.hi += tn_imax(weight * codes.lo, weight * codes.hi);
+            sum.lo += tn_imin(weight * input.lo, weight * input.hi);
+            sum.hi += tn_imax(weight * input.lo, weight * input.hi);
         }
         largest = tn_imax(largest, magnitude(sum));
     }
@@ -105,9 +105,9 @@ static tn_node *use_dot4(tn_ctx *c, tn_node *n, const tn_walk *walk) {
     tn_opcode dot = *(tn_opcode *)walk->state;
     if (depth_of(n) <= 2 || n->in.v[1]->op != &tn_op_constant) return n;
     tn_node *weights = n->in.v[1];
-    range codes = range_of(c, n->in.v[0]);
-    if (codes.hi - codes.lo > UINT8_MAX || !fits(range_of(c, weights), TN_I8)) return n;
-    int64_t offset = codes.lo - (dot == TN_DOT4_MIXED ? 0 : INT8_MIN);
+    range input = range_of(c, n->in.v[0]);
+    if (input.hi - input.lo > UINT8_MAX || !fits(range_of(c, weights), TN_I8)) return n;
+    int64_t offset = input.lo - (dot == TN_DOT4_MIXED ? 0 : INT8_MIN);
     bool is_conv = n->op == &tn_op_conv;
     tn_ints summed = is_conv ? tn_ints_range(c, 1, tn_rank(weights)) : TN_INTS(c, summed_axis(n, 1));
     tn_node *totals = folded(c, tn_reduce(c, TN_ADD, weights, summed));

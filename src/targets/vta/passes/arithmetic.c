@@ -9,18 +9,18 @@ static int64_t rounded(double value, int64_t lo, int64_t hi) {
     return (int64_t)fmax((double)lo, fmin(nearbyint(value), (double)hi));
 }
 
-static tn_vta_coded at_scale(tn_vta_wish wish, double scale) {
-    int64_t lowest = tn_lowest(wish.dtype).i;
-    int64_t zero = wish.is_symmetric ? 0 : rounded((double)lowest - wish.range.lo / scale, lowest, -lowest - 1);
-    return (tn_vta_coded){NULL, scale, zero, lowest};
+static tn_vta_quantized at_scale(tn_vta_request request, double scale) {
+    int64_t lowest = tn_lowest(request.dtype).i;
+    int64_t zero = request.is_symmetric ? 0 : rounded((double)lowest - request.range.lo / scale, lowest, -lowest - 1);
+    return (tn_vta_quantized){NULL, scale, zero, lowest};
 }
 
-tn_vta_coded tn_vta_grant(tn_vta_wish wish) {
+tn_vta_quantized tn_vta_choose_scale(tn_vta_request request) {
     const double finest = 1e-30; /* which float32 can still divide by */
-    double highest = (double)tn_highest(wish.dtype).i;
-    double scale = wish.is_symmetric ? fmax(-wish.range.lo, wish.range.hi) / highest
-                                     : (wish.range.hi - wish.range.lo) / (2 * highest + 1);
-    return at_scale(wish, (float)fmax(scale, finest));
+    double highest = (double)tn_highest(request.dtype).i;
+    double scale = request.is_symmetric ? fmax(-request.range.lo, request.range.hi) / highest
+                                        : (request.range.hi - request.range.lo) / (2 * highest + 1);
+    return at_scale(request, (float)fmax(scale, finest));
 }
 
 /* Sums are first scaled to a fine step, and then shifted right from there to the result's step. */
@@ -30,18 +30,20 @@ typedef struct {
     int64_t factor; /* converts some other step to the fine one */
 } ratio;
 
-static ratio fit_ratio(double step, tn_vta_wish wish) {
-    double wanted = tn_vta_grant(wish).scale;
-    int shift = 0, max = SUM_BITS - tn_dtypes[wish.dtype].bits;
+static ratio fit_ratio(double step, tn_vta_request request) {
+    double wanted = tn_vta_choose_scale(request).scale;
+    int shift = 0, max = SUM_BITS - tn_dtypes[request.dtype].bits;
     while (shift < max && ldexp(step, shift + 1) / wanted < MAX_FACTOR + 1) shift++;
     int64_t factor = (int64_t)fmin(ldexp(step, shift) / wanted, MAX_FACTOR);
     return (ratio){factor ? step / (double)factor : ldexp(wanted, -shift), shift, factor};
 }
 
-static tn_vta_coded result_of(tn_vta_wish wish, ratio r) { return at_scale(wish, ldexp(r.fine, (int)r.shift)); }
+static tn_vta_quantized result_of(tn_vta_request request, ratio r) {
+    return at_scale(request, ldexp(r.fine, (int)r.shift));
+}
 
 /* Returns the result's zero point, plus the half that makes a shift round to nearest, in fine steps. */
-static int64_t result_offset(tn_vta_coded result, ratio r) {
+static int64_t result_offset(tn_vta_quantized result, ratio r) {
     int64_t step = INT64_C(1) << r.shift;
     return result.zero * step + step / 2;
 }
@@ -53,7 +55,7 @@ typedef struct {
 
 /* `offset` is the real number to add to each of its sums. */
 static channel quantize_channel(const tn_vta_site *site, const tn_vta_terms *terms, int64_t output, double fine,
-                                double offset, int8_t *codes) {
+                                double offset, int8_t *values) {
     double largest = 0, total = 0, scale = terms->input.scale;
     for (int64_t term = 0; term < site->terms; term++) {
         double size = fabs(tn_vta_weight(site, output, term).f);
@@ -69,9 +71,10 @@ static channel quantize_channel(const tn_vta_site *site, const tn_vta_terms *ter
     int64_t first_input = output / (site->outputs / site->groups) * (site->terms / taps);
     for (int64_t term = 0; term < site->terms; term++) {
         double weight = tn_vta_weight(site, output, term).f;
-        codes[term] = (int8_t)rounded(weight / step, -INT8_MAX, INT8_MAX);
-        sum += codes[term];
-        if (terms->input_means) offset += (weight - codes[term] * step) * terms->input_means[first_input + term / taps];
+        values[term] = (int8_t)rounded(weight / step, -INT8_MAX, INT8_MAX);
+        sum += values[term];
+        if (terms->input_means)
+            offset += (weight - values[term] * step) * terms->input_means[first_input + term / taps];
     }
     int64_t bias = rounded(offset / unit - (double)(terms->input.zero * sum), INT32_MIN, INT32_MAX);
     return (channel){shift, bias, max / fine > ldexp(1, SUM_BITS)};
@@ -92,12 +95,12 @@ static void limit_before_shifting(tn_ctx *c, tn_vta_layer *layer, tn_ints shifts
     tn_vta_add_channel_step(c, layer, TN_VTA_MAX, lower);
 }
 
-static tn_vta_coded quantize_product(tn_ctx *c, const tn_vta_chain *chain, const tn_vta_terms *terms,
-                                     tn_vta_layer *layer) {
+static tn_vta_quantized quantize_gemm(tn_ctx *c, const tn_vta_chain *chain, const tn_vta_terms *terms,
+                                      tn_vta_layer *layer) {
     const tn_vta_site *site = &chain->site;
-    ratio r =
-        chain->operand ? fit_ratio(terms->operand.scale, terms->result) : (ratio){tn_vta_grant(terms->result).scale};
-    tn_vta_coded result = result_of(terms->result, r);
+    ratio r = chain->operand ? fit_ratio(terms->operand.scale, terms->result)
+                             : (ratio){tn_vta_choose_scale(terms->result).scale};
+    tn_vta_quantized result = result_of(terms->result, r);
     double offset = ((double)result.zero + 0.5) * result.scale - (double)(terms->operand.zero * r.factor) * r.fine;
     int8_t *weights = TN_NEW(c, int8_t, site->outputs * site->terms);
     tn_ints biases = {0}, shifts = {0};
@@ -118,10 +121,10 @@ static tn_vta_coded quantize_product(tn_ctx *c, const tn_vta_chain *chain, const
     return result;
 }
 
-static tn_vta_coded quantize_average(tn_ctx *c, const tn_vta_chain *chain, const tn_vta_terms *terms,
-                                     tn_vta_layer *layer) {
+static tn_vta_quantized quantize_average(tn_ctx *c, const tn_vta_chain *chain, const tn_vta_terms *terms,
+                                         tn_vta_layer *layer) {
     ratio r = fit_ratio(terms->input.scale * chain->factor, terms->result);
-    tn_vta_coded result = result_of(terms->result, r);
+    tn_vta_quantized result = result_of(terms->result, r);
     layer->combine = TN_VTA_ADD;
     tn_vta_add_step(c, layer, TN_VTA_MUL, r.factor);
     tn_vta_add_step(c, layer, TN_VTA_ADD, result_offset(result, r) - terms->input.zero * chain->site.terms * r.factor);
@@ -131,22 +134,22 @@ static tn_vta_coded quantize_average(tn_ctx *c, const tn_vta_chain *chain, const
 
 /* Chooses a fine step that divides the coarser operand's step exactly, and the other operand's as nearly as
  * possible. */
-static ratio fit_sum(double coarser, double finer, tn_vta_wish wish) {
-    double wanted = tn_vta_grant(wish).scale, least_error = INFINITY;
+static ratio fit_sum(double coarser, double finer, tn_vta_request request) {
+    double wanted = tn_vta_choose_scale(request).scale, least_error = INFINITY;
     ratio best = {0};
     for (int factor = 1; factor <= MAX_FACTOR; factor++) {
         double fine = coarser / factor;
-        int64_t shift = rounded(ceil(log2(wanted / fine)), 0, SUM_BITS - tn_dtypes[wish.dtype].bits);
+        int64_t shift = rounded(ceil(log2(wanted / fine)), 0, SUM_BITS - tn_dtypes[request.dtype].bits);
         double error = UINT8_MAX * fabs(remainder(finer, fine)) + (shift ? ldexp(fine, (int)shift - 1) : 0);
         if (error < least_error) least_error = error, best = (ratio){fine, shift, factor};
     }
     return best;
 }
 
-static tn_vta_coded quantize_sum(tn_ctx *c, const tn_vta_terms *terms, tn_vta_layer *layer) {
-    tn_vta_coded a = terms->input, b = terms->operand;
+static tn_vta_quantized quantize_sum(tn_ctx *c, const tn_vta_terms *terms, tn_vta_layer *layer) {
+    tn_vta_quantized a = terms->input, b = terms->operand;
     ratio r = fit_sum(fmax(a.scale, b.scale), fmin(a.scale, b.scale), terms->result);
-    tn_vta_coded result = result_of(terms->result, r);
+    tn_vta_quantized result = result_of(terms->result, r);
     int64_t a_factor = rounded(a.scale / r.fine, 0, MAX_FACTOR), b_factor = rounded(b.scale / r.fine, 0, MAX_FACTOR);
     tn_vta_add_step(c, layer, TN_VTA_MUL, a_factor);
     tn_vta_add_operand_step(c, layer, TN_VTA_ADD, b_factor);
@@ -156,7 +159,7 @@ static tn_vta_coded quantize_sum(tn_ctx *c, const tn_vta_terms *terms, tn_vta_la
 }
 
 /* Clamps the result to the chain's bounds, and to what a STORE can hold. */
-static void clip(tn_ctx *c, const tn_vta_chain *chain, tn_dtype dtype, tn_vta_coded *result, tn_vta_layer *layer) {
+static void clip(tn_ctx *c, const tn_vta_chain *chain, tn_dtype dtype, tn_vta_quantized *result, tn_vta_layer *layer) {
     bool is_in_range = chain->kind >= TN_VTA_MAXIMUM;
     int64_t highest = tn_highest(dtype).i;
     int64_t lo = rounded(chain->clip.lo / result->scale + (double)result->zero, result->lowest, highest);
@@ -167,11 +170,11 @@ static void clip(tn_ctx *c, const tn_vta_chain *chain, tn_dtype dtype, tn_vta_co
     result->lowest = lo;
 }
 
-tn_vta_coded tn_vta_quantize_chain(tn_ctx *c, const tn_vta_chain *chain, const tn_vta_terms *terms) {
+tn_vta_quantized tn_vta_quantize_chain(tn_ctx *c, const tn_vta_chain *chain, const tn_vta_terms *terms) {
     tn_vta_layer layer = {.stays_on_cpu = chain->waste != NULL};
-    tn_vta_inputs in = {terms->input.codes, terms->operand.codes, terms->input.zero};
-    tn_vta_coded result = terms->input;
-    if (chain->kind == TN_VTA_GEMM_LAYER) result = quantize_product(c, chain, terms, &layer);
+    tn_vta_inputs in = {terms->input.values, terms->operand.values, terms->input.zero};
+    tn_vta_quantized result = terms->input;
+    if (chain->kind == TN_VTA_GEMM_LAYER) result = quantize_gemm(c, chain, terms, &layer);
     if (chain->kind == TN_VTA_AVERAGE) result = quantize_average(c, chain, terms, &layer);
     if (chain->kind == TN_VTA_SUM) result = quantize_sum(c, terms, &layer);
     if (chain->kind == TN_VTA_MAXIMUM) {
@@ -180,6 +183,6 @@ tn_vta_coded tn_vta_quantize_chain(tn_ctx *c, const tn_vta_chain *chain, const t
     }
     tn_dtype dtype = chain->kind >= TN_VTA_MAXIMUM ? TN_I8 : terms->result.dtype;
     clip(c, chain, dtype, &result, &layer);
-    result.codes = tn_vta_add_layer(c, &chain->site, layer, in, dtype);
+    result.values = tn_vta_add_layer(c, &chain->site, layer, in, dtype);
     return result;
 }

@@ -8,29 +8,29 @@
 
 /* A real tensor as (values - zero) * scale. */
 typedef struct {
-    tn_node *codes;
+    tn_node *values;
     double scale;
     int64_t zero;
     int64_t lowest; /* the lowest quantized value that it can have */
-} tn_vta_coded;
+} tn_vta_quantized;
 
 /* How a tensor should be quantized. */
 typedef struct {
     tn_interval range;
     tn_dtype dtype; /* int8 or int16 */
     bool is_symmetric;
-} tn_vta_wish;
+} tn_vta_request;
 
 /* Chooses the finest scale that covers the range. The result has no `values` yet. */
-tn_vta_coded tn_vta_grant(tn_vta_wish wish);
+tn_vta_quantized tn_vta_choose_scale(tn_vta_request request);
 
 typedef struct {
-    tn_vta_coded input, operand;
+    tn_vta_quantized input, operand;
     const double *input_means; /* by channel, to correct the bias for the rounding of the weights; or NULL */
-    tn_vta_wish result;
+    tn_vta_request result;
 } tn_vta_terms;
 
 /* Adds the chain's layer to the graph. */
-tn_vta_coded tn_vta_quantize_chain(tn_ctx *c, const tn_vta_chain *chain, const tn_vta_terms *terms);
+tn_vta_quantized tn_vta_quantize_chain(tn_ctx *c, const tn_vta_chain *chain, const tn_vta_terms *terms);
 
 #endif

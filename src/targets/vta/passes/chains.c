@@ -20,11 +20,15 @@ tn_node *tn_vta_source(tn_node *n) {
     return n;
 }
 
-static tn_vta_chain *maker_of(const finder *f, tn_node *n) { return tn_map_get(&f->chains.by_last, tn_vta_source(n)); }
+static tn_vta_chain *producer_of(const finder *f, tn_node *n) {
+    return tn_map_get(&f->chains.by_last, tn_vta_source(n));
+}
 
 /* A layer without weights does too little work to justify quantizing a tensor that the CPU has just computed and
  * sending it over. So its input must come from another chain, or be an input of the model. */
-static bool is_at_hand(const finder *f, tn_node *n) { return maker_of(f, n) || tn_vta_source(n)->op == &tn_op_input; }
+static bool is_at_hand(const finder *f, tn_node *n) {
+    return producer_of(f, n) || tn_vta_source(n)->op == &tn_op_input;
+}
 
 static bool is_bias(tn_ctx *c, const tn_vta_chain *chain, const tn_node *n) {
     return tn_is_per_channel(c, n, chain->site.form == TN_VTA_ROWS ? 0 : chain->site.shape.len - 2);
@@ -115,7 +119,7 @@ static const char *refusal(tn_ctx *c, const finder *f, const tn_node *n, tn_vta_
     if (chain->kind == TN_VTA_GEMM_LAYER)
         return tn_is_finite_constant(c, chain->site.weights) ? NULL : "some of its weights are not finite";
     if (chain->site.terms > MAX_AVERAGED) return "its window has too many elements for VTA's accumulators";
-    if (!is_at_hand(f, chain->input) || (chain->kind == TN_VTA_CLIP && !maker_of(f, chain->input)))
+    if (!is_at_hand(f, chain->input) || (chain->kind == TN_VTA_CLIP && !producer_of(f, chain->input)))
         return "its input is computed on the CPU, where this costs less than quantizing would";
     if (chain->operand && !(is_addend(c, f, n, chain->input) && is_addend(c, f, n, chain->operand)))
         return "one of its operands is broadcast, or is computed on the CPU";
@@ -124,10 +128,10 @@ static const char *refusal(tn_ctx *c, const finder *f, const tn_node *n, tn_vta_
 
 /* Elementwise work takes the form of the layer before it, so that its input need not be packed again. */
 static void adopt_form(const finder *f, tn_vta_chain *chain) {
-    const tn_vta_chain *maker = tn_map_get(&f->chains.by_last, chain->input);
-    if (!maker && chain->operand) maker = tn_map_get(&f->chains.by_last, chain->operand);
-    if (maker && !chain->site.window && tn_exprs_equal(maker->site.shape, chain->site.shape))
-        chain->site.form = maker->site.form;
+    const tn_vta_chain *producer = tn_map_get(&f->chains.by_last, chain->input);
+    if (!producer && chain->operand) producer = tn_map_get(&f->chains.by_last, chain->operand);
+    if (producer && !chain->site.window && tn_exprs_equal(producer->site.shape, chain->site.shape))
+        chain->site.form = producer->site.form;
 }
 
 static void visit(tn_ctx *c, finder *f, tn_node *n) {
@@ -150,11 +154,12 @@ static void visit(tn_ctx *c, finder *f, tn_node *n) {
 /* Notes which chains feed others, and which tensors VTA must pad. Padding a tensor that the CPU has computed costs
  * nothing, because the CPU must pack it anyway. */
 static void note_demands(tn_ctx *c, finder *f, const tn_vta_chain *chain) {
-    tn_vta_chain *maker = maker_of(f, chain->input), *other = chain->operand ? maker_of(f, chain->operand) : NULL;
-    if (maker) maker->feeds_a_chain = true;
+    tn_vta_chain *producer = producer_of(f, chain->input),
+                 *other = chain->operand ? producer_of(f, chain->operand) : NULL;
+    if (producer) producer->feeds_a_chain = true;
     if (other) other->feeds_a_chain = true;
     bool passes_on = chain->kind >= TN_VTA_MAXIMUM && tn_map_get(&f->chains.padded, chain->last);
-    if (passes_on || (maker && !maker->waste && tn_vta_is_padded(&chain->site)))
+    if (passes_on || (producer && !producer->waste && tn_vta_is_padded(&chain->site)))
         tn_map_put(c, &f->chains.padded, tn_vta_source(chain->input), chain);
 }
 

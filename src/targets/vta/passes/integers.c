@@ -6,16 +6,16 @@
 static bool is_byte(tn_dtype t) { return t == TN_I8 || t == TN_U8; }
 
 /* Returns x - offset as int8. It must fit. */
-static tn_node *to_codes(tn_ctx *c, tn_node *x, int64_t offset) {
+static tn_node *to_int8(tn_ctx *c, tn_node *x, int64_t offset) {
     tn_expr *wide = tn_cast(c, TN_I32, tn_operand(c, 0, x->dtype));
     if (x->dtype == TN_I8 && !offset) return x;
     return tn_map_node(c, TN_NODES(c, x), tn_cast(c, TN_I8, tn_plus(c, wide, -offset)));
 }
 
-static tn_node *from_codes(tn_ctx *c, tn_node *codes, int64_t offset, tn_dtype dtype) {
-    if (dtype == TN_I8) return codes;
+static tn_node *from_int8(tn_ctx *c, tn_node *values, int64_t offset, tn_dtype dtype) {
+    if (dtype == TN_I8) return values;
     tn_expr *wide = tn_cast(c, TN_I32, tn_operand(c, 0, TN_I8));
-    return tn_map_node(c, TN_NODES(c, codes), tn_cast(c, dtype, tn_plus(c, wide, offset)));
+    return tn_map_node(c, TN_NODES(c, values), tn_cast(c, dtype, tn_plus(c, wide, offset)));
 }
 
 /* Finds an offset to subtract from an int32 tensor, and from the zeros that pad it, so that both fit in int8. */
@@ -58,11 +58,11 @@ static tn_node *multiply_part(tn_ctx *c, const tn_vta_site *site, tn_vta_inputs 
     return tn_vta_add_layer(c, site, layer, in, TN_I32);
 }
 
-static const char *map_product(tn_ctx *c, const tn_vta_site *site, tn_node **n) {
+static const char *map_gemm(tn_ctx *c, const tn_vta_site *site, tn_node **n) {
     enum { MAX_PARTS = 3 };
     int64_t offset, parts = parts_needed(site);
     if (!find_offset((*n)->in.v[0], &offset) || parts > MAX_PARTS) return "its operands have more than 8 bits";
-    tn_vta_inputs in = {to_codes(c, (*n)->in.v[0], offset), .padding = -offset};
+    tn_vta_inputs in = {to_int8(c, (*n)->in.v[0], offset), .padding = -offset};
     *n = multiply_part(c, site, in, 0);
     for (int64_t part = 1; part < parts; part++) *n = tn_map2(c, TN_ADD, *n, multiply_part(c, site, in, part));
     return NULL;
@@ -70,9 +70,9 @@ static const char *map_product(tn_ctx *c, const tn_vta_site *site, tn_node **n) 
 
 static tn_node *map_max_pool(tn_ctx *c, const tn_vta_site *site, const tn_node *n) {
     int64_t offset = n->dtype == TN_U8 ? -INT8_MIN : 0;
-    tn_vta_inputs in = {to_codes(c, n->in.v[0], offset), .padding = INT8_MIN};
+    tn_vta_inputs in = {to_int8(c, n->in.v[0], offset), .padding = INT8_MIN};
     tn_vta_layer layer = {.combine = TN_VTA_MAX, .start = INT8_MIN};
-    return from_codes(c, tn_vta_add_layer(c, site, layer, in, TN_I8), offset, n->dtype);
+    return from_int8(c, tn_vta_add_layer(c, site, layer, in, TN_I8), offset, n->dtype);
 }
 
 static const struct {
@@ -93,10 +93,10 @@ static int find_arithmetic(tn_ctx *c, const tn_node *n) {
 /* The low byte of a sum or a product does not depend on signedness, but a minimum or a maximum does. */
 static tn_node *map_arithmetic(tn_ctx *c, const tn_vta_site *site, const tn_node *n, int row) {
     int64_t offset = n->dtype == TN_U8 && arithmetic[row].alu <= TN_VTA_MAX ? -INT8_MIN : 0;
-    tn_vta_inputs in = {tn_broadcast(c, to_codes(c, n->in.v[0], offset), n->shape), to_codes(c, n->in.v[1], offset)};
+    tn_vta_inputs in = {tn_broadcast(c, to_int8(c, n->in.v[0], offset), n->shape), to_int8(c, n->in.v[1], offset)};
     tn_vta_layer layer = {0};
     tn_vta_add_operand_step(c, &layer, arithmetic[row].alu, arithmetic[row].factor);
-    return from_codes(c, tn_vta_add_layer(c, site, layer, in, TN_I8), offset, n->dtype);
+    return from_int8(c, tn_vta_add_layer(c, site, layer, in, TN_I8), offset, n->dtype);
 }
 
 static tn_node *map_node(tn_ctx *c, tn_node *n, const tn_walk *walk) {
@@ -110,7 +110,7 @@ static tn_node *map_node(tn_ctx *c, tn_node *n, const tn_walk *walk) {
     const char *reason = tn_vta_study(c, &mapping->config, n, &site);
     if (!reason) reason = tn_vta_waste(c, mapping, &site);
     if (!reason && is_gemm && n->dtype != TN_I32) reason = "its sums are not int32";
-    if (!reason && is_gemm) reason = map_product(c, &site, &result);
+    if (!reason && is_gemm) reason = map_gemm(c, &site, &result);
     else if (!reason) result = is_max_pool ? map_max_pool(c, &site, n) : map_arithmetic(c, &site, n, row);
     tn_vta_note(c, mapping, n->layer, reason ? reason : "");
     return result;

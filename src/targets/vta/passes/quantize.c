@@ -20,7 +20,7 @@ typedef struct {
     tn_vta_mapping *mapping;
     tn_map originals; /* maps them to the float graph's nodes */
     tn_vta_chains chains;
-    tn_map coded; /* maps float nodes to their tn_vta_quantized */
+    tn_map quantized; /* maps float nodes to their tn_vta_quantized */
     tn_trial trial;
 } quantizer;
 
@@ -40,44 +40,44 @@ static tn_interval range_of_constant(tn_ctx *c, const tn_node *n) {
 }
 
 /* Says how to quantize a tensor that VTA reads. A view has the same values as its source. */
-static tn_vta_wish wish_for_input(tn_ctx *c, const quantizer *q, tn_node *n) {
+static tn_vta_request request_for_input(tn_ctx *c, const quantizer *q, tn_node *n) {
     tn_interval range =
         n->op == &tn_op_constant ? range_of_constant(c, n) : tn_choose_range(calibration_of(q), facts_of(q, n));
-    return (tn_vta_wish){range, TN_I8, tn_map_get(&q->chains.padded, tn_vta_source(n)) != NULL};
+    return (tn_vta_request){range, TN_I8, tn_map_get(&q->chains.padded, tn_vta_source(n)) != NULL};
 }
 
-static tn_vta_wish wish_for_result(tn_ctx *c, const quantizer *q, const tn_vta_chain *chain) {
+static tn_vta_request request_for_result(tn_ctx *c, const quantizer *q, const tn_vta_chain *chain) {
     const tn_statistics *facts = facts_of(q, chain->last);
-    if (chain->feeds_a_chain) return wish_for_input(c, q, chain->last);
+    if (chain->feeds_a_chain) return request_for_input(c, q, chain->last);
     tn_interval range = facts->range.hi > facts->range.lo ? facts->range : tn_choose_range(calibration_of(q), facts);
-    return (tn_vta_wish){{HEADROOM * range.lo, HEADROOM * range.hi}, TN_I16, true};
+    return (tn_vta_request){{HEADROOM * range.lo, HEADROOM * range.hi}, TN_I16, true};
 }
 
-static tn_quantization quantization_of(tn_ctx *c, tn_vta_coded coded) {
-    return (tn_quantization){tn_scalar(c, TN_F32, coded.scale),
-                             coded.zero ? tn_scalar(c, TN_I8, (double)coded.zero) : NULL};
+static tn_quantization quantization_of(tn_ctx *c, tn_vta_quantized quantized) {
+    return (tn_quantization){tn_scalar(c, TN_F32, quantized.scale),
+                             quantized.zero ? tn_scalar(c, TN_I8, (double)quantized.zero) : NULL};
 }
 
-static tn_vta_coded remember(tn_ctx *c, quantizer *q, const tn_node *n, tn_vta_coded coded) {
-    tn_map_put(c, &q->coded, n, tn_copy(c, &coded, sizeof coded));
-    return coded;
+static tn_vta_quantized remember(tn_ctx *c, quantizer *q, const tn_node *n, tn_vta_quantized quantized) {
+    tn_map_put(c, &q->quantized, n, tn_copy(c, &quantized, sizeof quantized));
+    return quantized;
 }
 
-static tn_vta_coded codes_of(tn_ctx *c, quantizer *q, tn_node *n) {
-    const tn_vta_coded *known = tn_map_get(&q->coded, n);
+static tn_vta_quantized quantized_form(tn_ctx *c, quantizer *q, tn_node *n) {
+    const tn_vta_quantized *known = tn_map_get(&q->quantized, n);
     if (known) return *known;
-    tn_vta_coded coded = tn_vta_grant(wish_for_input(c, q, n));
-    coded.codes = tn_quantize(c, n, quantization_of(c, coded), TN_I8, true);
-    return remember(c, q, n, coded);
+    tn_vta_quantized quantized = tn_vta_choose_scale(request_for_input(c, q, n));
+    quantized.values = tn_quantize(c, n, quantization_of(c, quantized), TN_I8, true);
+    return remember(c, q, n, quantized);
 }
 
 static void follow_view(tn_ctx *c, quantizer *q, const tn_node *view) {
-    const tn_vta_coded *known = tn_map_get(&q->coded, view->in.v[0]);
+    const tn_vta_quantized *known = tn_map_get(&q->quantized, view->in.v[0]);
     if (!known) return;
-    tn_vta_coded coded = *known;
-    coded.codes = tn_add_node(c, (tn_node){view->op, coded.codes->dtype, view->shape, TN_NODES(c, coded.codes),
-                                           view->attrs, .label = view->label});
-    remember(c, q, view, coded);
+    tn_vta_quantized quantized = *known;
+    quantized.values = tn_add_node(c, (tn_node){view->op, quantized.values->dtype, view->shape,
+                                                TN_NODES(c, quantized.values), view->attrs, .label = view->label});
+    remember(c, q, view, quantized);
 }
 
 static const double *input_means(const quantizer *q, const tn_vta_chain *chain) {
@@ -93,12 +93,12 @@ static tn_node *quantize_node(tn_ctx *c, tn_node *n, const tn_walk *walk) {
     if (!chain) return n;
     c->graph->layer = chain->name;
     tn_vta_note(c, q->mapping, chain->name, chain->waste ? chain->waste : "");
-    tn_vta_terms terms = {codes_of(c, q, chain->input), .input_means = input_means(q, chain),
-                          .result = wish_for_result(c, q, chain)};
-    if (chain->operand) terms.operand = codes_of(c, q, chain->operand);
-    tn_vta_coded coded = remember(c, q, n, tn_vta_quantize_chain(c, chain, &terms));
-    tn_node *reals = tn_dequantize(c, coded.codes, quantization_of(c, coded), TN_F32);
-    remember(c, q, reals, coded);
+    tn_vta_terms terms = {quantized_form(c, q, chain->input), .input_means = input_means(q, chain),
+                          .result = request_for_result(c, q, chain)};
+    if (chain->operand) terms.operand = quantized_form(c, q, chain->operand);
+    tn_vta_quantized quantized = remember(c, q, n, tn_vta_quantize_chain(c, chain, &terms));
+    tn_node *reals = tn_dequantize(c, quantized.values, quantization_of(c, quantized), TN_F32);
+    remember(c, q, reals, quantized);
     /* The float nodes stay, dead, and now read what the quantized layers give. */
     tn_node *first = tn_map_get(&q->originals, chain->first), *exact = tn_map_get(&q->originals, n);
     tn_layer_report report = {chain->name, chain->site.kind, "int8", "", -1, -1};
@@ -129,7 +129,7 @@ static tn_trial try_chains(tn_ctx *c, tn_quantizer *base) {
     quantizer *q = (quantizer *)base;
     tn_map copies = {0}, sensitive = {0};
     q->trial = (tn_trial){tn_copy_graph(c, q->graph, &copies, NULL, NULL)};
-    q->mapping->verdicts = q->originals = q->coded = (tn_map){0};
+    q->mapping->verdicts = q->originals = q->quantized = (tn_map){0};
     TN_EACH (n, q->graph->nodes) {
         tn_map_put(c, &q->originals, tn_map_get(&copies, n), n);
         tn_map_put(c, &sensitive, tn_map_get(&copies, n), tn_map_get(&base->kept, n));

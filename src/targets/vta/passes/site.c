@@ -140,10 +140,10 @@ static bool loads_can_pad(const tn_window *w) {
 }
 
 /* Pads the input with a node of its own, and returns the window without its padding. */
-static const tn_window *pad_on_cpu(tn_ctx *c, tn_node *n, tn_window w, int64_t code) {
+static const tn_window *pad_on_cpu(tn_ctx *c, tn_node *n, tn_window w, int64_t value) {
     tn_exprs none = tn_exprs_from_ints(c, TN_INTS(c, 0, 0));
     n->in.v[0] = tn_pad(c, n->in.v[0], tn_exprs_join(c, none, w.pad_before), tn_exprs_join(c, none, w.pad_after),
-                        tn_scalar(c, TN_I8, (double)code));
+                        tn_scalar(c, TN_I8, (double)value));
     w.pad_before = w.pad_after = none;
     return tn_copy(c, &w, sizeof w);
 }

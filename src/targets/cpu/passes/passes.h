@@ -1,0 +1,16 @@
+/* The graph passes that only the CPU runs. */
+#ifndef TN_TARGETS_CPU_PASSES_PASSES_H
+#define TN_TARGETS_CPU_PASSES_PASSES_H
+
+#include "passes/passes.h"
+
+/* These make a GEMM of small integers use a dot product, which takes four or two of them at a time. */
+void tn_use_dot4(tn_ctx *c, tn_graph *graph);
+void tn_use_mixed_dot4(tn_ctx *c, tn_graph *graph);
+void tn_use_dot2(tn_ctx *c, tn_graph *graph);
+/* Keeps Winograd's method away from results that are compared, rounded or cast to integers. */
+void tn_compute_decisions_directly(tn_ctx *c, tn_graph *graph);
+/* After fusion, makes a convolution the fused producer of the depthwise convolution or pool that is its only reader. */
+void tn_chain_groups(tn_ctx *c, const tn_graph *graph, tn_schedule *schedule);
+
+#endif
