@@ -41,8 +41,8 @@ list(FILTER remote_sources EXCLUDE REGEX "/src/remote/build[.]c$") # which is pa
 file(GLOB tvm_sources CONFIGURE_DEPENDS src/compat/tvm/*.c)
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER compiler_sources EXCLUDE REGEX "/src/boards/firmware/(agent|bare_metal|zephyr)[.]c$") # for boards alone
-list(REMOVE_ITEM compiler_sources ${runtime_sources} ${cli_sources} ${remote_sources} ${tvm_sources}
-     ${PROJECT_SOURCE_DIR}/src/remote/standalone/main.c)
+list(REMOVE_ITEM compiler_sources ${runtime_sources} ${cli_sources} ${remote_sources} ${tvm_sources})
+list(FILTER cli_sources EXCLUDE REGEX "/src/cli/server_main[.]c$")
 include(cmake/drivers.cmake)
 
 # Makes lib<name> both shared and static, from objects that are compiled once.

@@ -21,5 +21,8 @@ elseif(TENON_OPENSSL AND NOT TENON_COMPILER)
                     "install libssl-dev:arm64 (or libssl-dev:armhf)")
 endif()
 
-add_executable(tenon-server src/remote/standalone/main.c $<TARGET_OBJECTS:remote_objects>)
-target_link_libraries(tenon-server PRIVATE tenon_runtime_static Threads::Threads ${openssl_libraries})
+# tenon-server shares the command's argument parser, and the little of src/support that it needs.
+add_executable(tenon-server src/cli/server_main.c src/cli/program.c src/cli/terminal.c src/cli/commands/serve.c
+               src/cli/arguments/options.c src/cli/arguments/lists.c src/support/context.c src/support/list.c
+               src/support/printable.c src/support/text.c $<TARGET_OBJECTS:remote_objects>)
+target_link_libraries(tenon-server PRIVATE tenon_runtime_static Threads::Threads m ${openssl_libraries})

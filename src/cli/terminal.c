@@ -1,52 +1,9 @@
 #include "cli/terminal.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
-
-int32_t cli_next_character(const char *text, int *size) {
-    static const int32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    const uint8_t *at = (const uint8_t *)text;
-    *size = 1;
-    if (at[0] < 0x80) return at[0];
-    if (at[0] < 0xc0 || at[0] > 0xf4) return -1;
-    int length = at[0] < 0xe0 ? 2 : at[0] < 0xf0 ? 3 : 4;
-    int32_t character = at[0] & (0x7f >> length);
-    for (int i = 1; i < length; i++) {
-        if ((at[i] & 0xc0) != 0x80) return -1;
-        character = character << 6 | (at[i] & 0x3f);
-    }
-    if (character < smallest[length] || character > 0x10ffff || (character >= 0xd800 && character < 0xe000)) return -1;
-    *size = length;
-    return character;
-}
-
-bool cli_is_control(int32_t character) {
-    return character < ' ' || (character >= 0x7f && character < 0xa0) || (character >= 0x2028 && character <= 0x202e) ||
-           (character >= 0x2066 && character <= 0x2069);
-}
-
-enum { LONGEST_SPELLING = 4 * 4 + 1 };
-
-/* Spells the first character of the text, and returns the rest. */
-static const char *spell(const char *text, char spelling[static LONGEST_SPELLING]) {
-    int size;
-    bool escaped = cli_is_control(cli_next_character(text, &size));
-    for (int i = 0; i < size; i++) spelling += snprintf(spelling, 5, escaped ? "\\x%02x" : "%c", (uint8_t)text[i]);
-    return text + size;
-}
-
-const char *cli_printable(tn_ctx *c, const char *raw) {
-    tn_text text = {0};
-    while (*raw) {
-        char spelling[LONGEST_SPELLING];
-        raw = spell(raw, spelling);
-        tn_append(c, &text, spelling, strlen(spelling));
-    }
-    return tn_chars(&text);
-}
 
 static bool shows_bar;
 
@@ -69,11 +26,11 @@ void cli_tell(const char *kind, const char *message) {
     wipe_bar();
     fprintf(stderr, "tenon: %s: ", kind);
     while (*message) {
-        char spelling[LONGEST_SPELLING];
+        char escape[TN_MAX_ESCAPE_BYTES];
         bool line_break = *message == '\n';
-        message = spell(message, spelling);
+        message = tn_escape_character(message, escape);
         /* Later lines are indented, so that no name can pose as a message of its own. */
-        fputs(!line_break ? spelling : *message ? "\n  " : "", stderr);
+        fputs(!line_break ? escape : *message ? "\n  " : "", stderr);
     }
     fputc('\n', stderr);
 }
@@ -110,11 +67,7 @@ const char *cli_suggestion(tn_ctx *c, const char *word, tn_strings known) {
         nearest = candidate;
         limit = distance;
     }
-    return nearest ? tn_format(c, "; did you mean '%s'?", cli_printable(c, nearest)) : "";
-}
-
-const char *cli_count_text(tn_ctx *c, int64_t count, const char *noun) {
-    return tn_format(c, "%" PRId64 " %s%s", count, noun, count == 1 ? "" : "s");
+    return nearest ? tn_format(c, "; did you mean '%s'?", tn_printable(c, nearest)) : "";
 }
 
 const char *cli_amount_text(tn_ctx *c, double amount, const char *unit) {
@@ -128,7 +81,7 @@ void cli_table_row(tn_ctx *c, cli_table *table, ...) {
     va_list cells;
     va_start(cells, table);
     for (const char *column = table->alignment; *column; column++)
-        TN_PUSH(c, table->cells, cli_printable(c, va_arg(cells, const char *)));
+        TN_PUSH(c, table->cells, tn_printable(c, va_arg(cells, const char *)));
     va_end(cells);
 }
 

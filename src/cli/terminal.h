@@ -1,15 +1,8 @@
-/* Text for people. Names come from models and files, so whatever could drive a terminal is spelled out instead. */
+/* Messages, progress bars and tables for people to read. */
 #ifndef TN_CLI_TERMINAL_H
 #define TN_CLI_TERMINAL_H
 
-#include "support/text.h"
-
-/* The character at the start of a string, whose length in bytes goes to `size`. -1, with a size of 1, if not UTF-8. */
-int32_t cli_next_character(const char *text, int *size);
-/* True for control characters, and for those that reorder the text around them. */
-bool cli_is_control(int32_t character);
-/* With each byte of a control character, and each that is not UTF-8, as \xNN. */
-const char *cli_printable(tn_ctx *c, const char *raw);
+#include "support/printable.h"
 
 /* Writes "tenon: KIND: MESSAGE" to standard error. It allocates nothing, so it works when memory has run out. */
 void cli_tell(const char *kind, const char *message);
@@ -20,8 +13,6 @@ void cli_show_progress(const char *stage, int64_t done, int64_t total);
 /* "; did you mean 'X'?" if one of the known words is close to this one, and otherwise "". */
 const char *cli_suggestion(tn_ctx *c, const char *word, tn_strings known);
 
-/* Such as "1 kernel" and "3 kernels". */
-const char *cli_count_text(tn_ctx *c, int64_t count, const char *noun);
 /* Such as "25.6 M" for no unit, and "4.09 GFLOP" for "FLOP". */
 const char *cli_amount_text(tn_ctx *c, double amount, const char *unit);
 

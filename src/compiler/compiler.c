@@ -23,8 +23,7 @@ static tn_status missing_argument(tn_error *err) {
     return TN_ERROR(err, TN_BAD_ARGUMENT, "an argument is NULL, or a count is negative");
 }
 
-/* In the "C" locale: the application's may read and write 0.5 as 0,5, which model files and the IR do not. */
-static tn_status attempt(tn_ctx *c, void (*body)(tn_ctx *, void *), void *args, tn_error *err) {
+tn_status tn_try_in_c_locale(tn_ctx *c, void (*body)(tn_ctx *, void *), void *args, tn_error *err) {
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain) return out_of_memory(err);
     locale_t callers = uselocale(plain);
@@ -45,7 +44,7 @@ tn_status tn_call_alone(void (*body)(tn_ctx *, void *), void *args, bool has_arg
 
 tn_status tn_call_compiler(tn_compiler *compiler, void (*body)(tn_ctx *, void *), void *args, bool has_arguments,
                            tn_error *err) {
-    return compiler && has_arguments ? attempt(compiler->c, body, args, err) : missing_argument(err);
+    return compiler && has_arguments ? tn_try_in_c_locale(compiler->c, body, args, err) : missing_argument(err);
 }
 
 static tn_status run_job(void (*body)(tn_ctx *, void *), call *args, bool has_arguments, tn_error *err) {
@@ -55,7 +54,7 @@ static tn_status run_job(void (*body)(tn_ctx *, void *), call *args, bool has_ar
     tn_watcher watch = args->compiler->watch;
     c->watch = watch.keep_going ? &watch : NULL;
     c->reads = args->compiler->c->reads;
-    tn_status status = attempt(c, body, args, err);
+    tn_status status = tn_try_in_c_locale(c, body, args, err);
     c->watch = NULL;
     c->reads = NULL;
     if (!args->keeps_context) tn_ctx_free(c);
@@ -80,7 +79,7 @@ tn_status tn_compiler_open(const char *path, tn_compiler **compiler, tn_error *e
     tn_ctx *c = tn_ctx_new();
     if (!c) return out_of_memory(err);
     call args = {.name = path};
-    tn_status status = attempt(c, open_model, &args, err);
+    tn_status status = tn_try_in_c_locale(c, open_model, &args, err);
     if (status == TN_OK) *compiler = args.compiler;
     else tn_ctx_free(c);
     return status;

@@ -66,6 +66,7 @@ static void set_option(tn_ctx *c, void *arguments) {
                 "dump-code, cache, tuning, dtype, keep-float, ranges, bias-correction, max-error, max-layer-error, "
                 "measure-layers and keep-layers",
                 args->name);
+    if (strcmp(args->name, "max-error") == 0) args->compiler->has_max_error = *args->text;
 }
 
 tn_status tn_compiler_set_option(tn_compiler *compiler, const char *key, const char *value, tn_error *err) {
@@ -85,15 +86,30 @@ static size_t check_shape(tn_ctx *c, int rank, const int64_t *shape) {
     return tn_ints_find(tn_ints_of(c, shape, rank), 0) < 0 ? (size_t)count : 0;
 }
 
-static void copy_tensor(tn_ctx *c, const DLTensor *t, size_t count, tn_pin *pin) {
-    enum { LARGEST_EXAMPLE = 1024 };
-    pin->has_dtype = tn_dtype_from_dlpack(t->dtype, &pin->dtype);
-    if (!pin->has_dtype) tn_fail(c, TN_BAD_ARGUMENT, "its type is not one that Tenon has");
-    if (!pin->is_constant && (count > LARGEST_EXAMPLE || (count && !t->data))) return;
+static tn_dtype check_type(tn_ctx *c, const DLTensor *t) {
+    tn_dtype dtype;
+    if (!tn_dtype_from_dlpack(t->dtype, &dtype)) tn_fail(c, TN_BAD_ARGUMENT, "its type is not one that Tenon has");
+    return dtype;
+}
+
+static void check_dense(tn_ctx *c, const DLTensor *t, size_t count) {
     bool is_dense = t->device.device_type == kDLCPU && (t->data || !count);
     for (int64_t axis = t->ndim - 1, stride = 1; t->strides && count && axis >= 0; stride *= t->shape[axis--])
         is_dense &= t->shape[axis] == 1 || t->strides[axis] == stride;
     if (!is_dense) tn_fail(c, TN_BAD_ARGUMENT, "its data must be in the CPU's memory, dense, and in row-major order");
+}
+
+tn_dtype tn_check_tensor(tn_ctx *c, const DLTensor *t) {
+    check_dense(c, t, check_shape(c, t->ndim, t->shape));
+    return check_type(c, t);
+}
+
+static void copy_tensor(tn_ctx *c, const DLTensor *t, size_t count, tn_pin *pin) {
+    enum { LARGEST_EXAMPLE = 1024 };
+    pin->dtype = check_type(c, t);
+    pin->has_dtype = true;
+    if (!pin->is_constant && (count > LARGEST_EXAMPLE || (count && !t->data))) return;
+    check_dense(c, t, count);
     pin->data =
         count ? tn_copy(c, (const char *)t->data + t->byte_offset, count * (size_t)tn_dtypes[pin->dtype].bytes) : "";
 }

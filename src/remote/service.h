@@ -10,9 +10,8 @@ typedef struct {
     tn_tls_context *tls;
 } tn_service;
 
-/* Each is a whole command: it takes the words after its name, and returns an exit status unless a signal ends it. */
-int tn_serve_command(const char *name, int count, const char *const *words);
-int tn_relay_command(const char *name, int count, const char *const *words);
+/* Opens the secret, makes SIGINT and SIGTERM end the process, and calls `run`, which is one of the next two. */
+tn_status tn_start_service(tn_service *service, tn_status (*run)(const tn_service *, tn_error *), tn_error *err);
 
 /* These return only if they fail. */
 tn_status tn_serve(const tn_service *service, tn_error *err);

@@ -24,8 +24,7 @@ foreach(format onnx tflite tensorflow mxnet)
 endforeach()
 
 file(GLOB reader_sources CONFIGURE_DEPENDS ../../src/cli/files/*.c)
-add_library(fuzz_readers OBJECT EXCLUDE_FROM_ALL ${reader_sources} ../../src/cli/tensor.c ../../src/cli/json.c
-                                                 ../../src/cli/terminal.c)
+add_library(fuzz_readers OBJECT EXCLUDE_FROM_ALL ${reader_sources} ../../src/cli/terminal.c)
 target_compile_definitions(fuzz_readers PRIVATE $<TARGET_PROPERTY:tenon_cli,COMPILE_DEFINITIONS>)
 target_link_libraries(fuzz_readers PUBLIC $<TARGET_PROPERTY:tenon_cli,LINK_LIBRARIES>)
 target_link_libraries(fuzz_npy PRIVATE fuzz_readers)

@@ -9,7 +9,7 @@
 
 FUZZ_MUTATE_WITH(mutate_words);
 
-static void touch_tensor(tn_ctx *c, DLTensor t) { fuzz_touch(t.data, cli_tensor_bytes(c, t.dtype, cli_shape(&t))); }
+static void touch_tensor(tn_ctx *c, DLTensor t) { fuzz_touch(t.data, tn_dl_bytes(c, t.dtype, tn_dl_shape(&t))); }
 
 static void read_picture_or_sound(tn_ctx *c, tn_bytes file) {
     c->cap.bytes = 1 << 20; /* a larger one is slower, and no different */
@@ -18,7 +18,7 @@ static void read_picture_or_sound(tn_ctx *c, tn_bytes file) {
 }
 
 static void read_arrays(tn_ctx *c, tn_bytes file) {
-    cli_arrays arrays = cli_read_npz(c, file);
+    tn_named_tensors arrays = cli_read_npz(c, file);
     TN_EACH (array, arrays) touch_tensor(c, array.tensor);
 }
 

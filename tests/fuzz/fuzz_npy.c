@@ -18,13 +18,14 @@ FUZZ_MUTATE_WITH(mutate_header);
 
 static void check_round_trip(tn_ctx *c, void *tensor) {
     const DLTensor *first = tensor;
-    size_t bytes = cli_tensor_bytes(c, first->dtype, cli_shape(first));
+    size_t bytes = tn_dl_bytes(c, first->dtype, tn_dl_shape(first));
     tn_bytes header = cli_npy_header(c, first);
     tn_text file = {0};
     tn_append(c, &file, header.data, header.size);
     tn_append(c, &file, first->data, bytes);
     DLTensor second = cli_read_npy(c, (tn_bytes){(uint8_t *)file.chars, file.len});
-    FUZZ_REQUIRE(cli_same_type(first->dtype, second.dtype) && tn_ints_equal(cli_shape(first), cli_shape(&second)));
+    FUZZ_REQUIRE(tn_dl_same_type(first->dtype, second.dtype) &&
+                 tn_ints_equal(tn_dl_shape(first), tn_dl_shape(&second)));
     FUZZ_REQUIRE(memcmp(first->data, second.data, bytes) == 0);
 }
 

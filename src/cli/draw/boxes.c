@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "cli/options.h"
+#include "cli/arguments/options.h"
 #include "cli/terminal.h"
 
 /* One number for each box, from every `width`th element of an output. */
 typedef struct {
-    const cli_array *array;
+    const tn_named_tensor *array;
     int64_t width, first;
 } column;
 
@@ -18,21 +18,21 @@ typedef struct {
     int64_t rows;
     column corners; /* the first of four */
     column classes, scores;
-    const cli_array *count; /* of the rows that are filled in; NULL if all are */
-    bool is_typical;        /* the outputs are just as the convention has them, and do not merely fit it */
+    const tn_named_tensor *count; /* of the rows that are filled in; NULL if all are */
+    bool is_typical;              /* the outputs are just as the convention has them, and do not merely fit it */
 } layout;
 
 typedef enum { FRACTIONS, PIXELS, EITHER } units;
 
 struct cli_convention {
     const char *name, *outputs;
-    bool (*locate)(cli_arrays outputs, layout *found);
+    bool (*locate)(tn_named_tensors outputs, layout *found);
     bool y_first;
     units units;
     int first_class;
 };
 
-static double cell(column from, int64_t row) { return cli_value(&from.array->tensor, row * from.width + from.first); }
+static double cell(column from, int64_t row) { return tn_dl_value(&from.array->tensor, row * from.width + from.first); }
 
 static bool all_whole(column values, int64_t rows) {
     for (int64_t row = 0; row < rows; row++)
@@ -44,20 +44,20 @@ static bool all_whole(column values, int64_t rows) {
 static bool could_be_scores(column values, int64_t rows) {
     for (int64_t row = 0; row < rows; row++)
         if (fabs(cell(values, row)) > 1) return false;
-    return cli_is_float(values.array->tensor.dtype);
+    return tn_dl_is_float(values.array->tensor.dtype);
 }
 
 /* The N of an [N, width] with any axes of size 1 before it, or else -1. */
 static int64_t rows_of(const DLTensor *t, int64_t width) {
-    if (!cli_is_plain(t->dtype) || t->ndim < 2 || t->shape[t->ndim - 1] != width) return -1;
+    if (!tn_dl_is_plain(t->dtype) || t->ndim < 2 || t->shape[t->ndim - 1] != width) return -1;
     return tn_ints_all((tn_ints){t->shape, t->ndim - 2}, 1) ? t->shape[t->ndim - 2] : -1;
 }
 
 /* The output that has the most rows of this width: [1, 4] may also be the scores of four boxes. */
-static bool find_table(cli_arrays outputs, int64_t width, layout *found) {
+static bool find_table(tn_named_tensors outputs, int64_t width, layout *found) {
     int ties = 0;
     *found = (layout){.rows = -1};
-    for (const cli_array *each = outputs.v; each < outputs.v + outputs.len; each++) {
+    for (const tn_named_tensor *each = outputs.v; each < outputs.v + outputs.len; each++) {
         int64_t rows = rows_of(&each->tensor, width);
         ties = rows > found->rows ? 0 : ties + (rows == found->rows);
         if (rows > found->rows) *found = (layout){rows, {each, width}};
@@ -67,17 +67,17 @@ static bool find_table(cli_arrays outputs, int64_t width, layout *found) {
 
 /* [N], [1, N] or [1, N, 1]. Beside boxes of [1, 1, 4], a [1] is their count. */
 static bool is_list_for(const DLTensor *t, const layout *boxes) {
-    if (!cli_is_plain(t->dtype) || cli_length(t) != boxes->rows) return false;
+    if (!tn_dl_is_plain(t->dtype) || tn_dl_length(t) != boxes->rows) return false;
     if (boxes->rows == 1) return t->ndim >= boxes->corners.array->tensor.ndim - 1;
     return t->shape[t->ndim - 1] == boxes->rows || rows_of(t, 1) == boxes->rows;
 }
 
 /* Returns how many outputs have a number for each box. The first two are taken as the classes and the scores. */
-static int find_lists(cli_arrays outputs, layout *found) {
+static int find_lists(tn_named_tensors outputs, layout *found) {
     int lists = 0;
-    for (const cli_array *each = outputs.v; each < outputs.v + outputs.len; each++) {
+    for (const tn_named_tensor *each = outputs.v; each < outputs.v + outputs.len; each++) {
         if (is_list_for(&each->tensor, found)) *(lists++ ? &found->scores : &found->classes) = (column){each, 1};
-        else if (cli_is_plain(each->tensor.dtype) && cli_length(&each->tensor) == 1) found->count = each;
+        else if (tn_dl_is_plain(each->tensor.dtype) && tn_dl_length(&each->tensor) == 1) found->count = each;
     }
     return lists;
 }
@@ -87,7 +87,7 @@ static bool values_fit(column classes, column scores, int64_t rows) {
 }
 
 /* Exporters differ on whether the classes or the scores come first, so the values decide, and then the names. */
-static bool locate_apart(cli_arrays outputs, layout *found) {
+static bool locate_apart(tn_named_tensors outputs, layout *found) {
     if (!find_table(outputs, 4, found) || find_lists(outputs, found) != 2) return false;
     column first = found->classes, second = found->scores;
     bool fits = values_fit(first, second, found->rows), fits_swapped = values_fit(second, first, found->rows);
@@ -100,17 +100,17 @@ static bool locate_apart(cli_arrays outputs, layout *found) {
 }
 
 /* Also as NAME:0, or within a scope. */
-static const cli_array *find_named(cli_arrays outputs, const char *name) {
-    for (const cli_array *each = outputs.v; each < outputs.v + outputs.len; each++) {
+static const tn_named_tensor *find_named(tn_named_tensors outputs, const char *name) {
+    for (const tn_named_tensor *each = outputs.v; each < outputs.v + outputs.len; each++) {
         const char *slash = strrchr(each->name, '/'), *base = slash ? slash + 1 : each->name;
         if (strcspn(base, ":") == strlen(name) && strncmp(base, name, strlen(name)) == 0) return each;
     }
     return NULL;
 }
 
-static bool locate_tensorflow(cli_arrays outputs, layout *found) {
+static bool locate_tensorflow(tn_named_tensors outputs, layout *found) {
     static const char *const names[] = {"detection_boxes", "detection_classes", "detection_scores", "num_detections"};
-    const cli_array *named[TN_COUNT(names)];
+    const tn_named_tensor *named[TN_COUNT(names)];
     for (int i = 0; i < TN_COUNT(names); i++) named[i] = find_named(outputs, names[i]);
     if (!named[0] || !named[1] || !named[2]) {
         bool fits = locate_apart(outputs, found);
@@ -119,24 +119,24 @@ static bool locate_tensorflow(cli_arrays outputs, layout *found) {
     }
     *found = (layout){rows_of(&named[0]->tensor, 4), {named[0], 4}, {named[1], 1}, {named[2], 1}, named[3], true};
     return is_list_for(&named[1]->tensor, found) && is_list_for(&named[2]->tensor, found) &&
-           (!named[3] || (cli_is_plain(named[3]->tensor.dtype) && cli_length(&named[3]->tensor) == 1));
+           (!named[3] || (tn_dl_is_plain(named[3]->tensor.dtype) && tn_dl_length(&named[3]->tensor) == 1));
 }
 
-static bool locate_tflite(cli_arrays outputs, layout *found) {
+static bool locate_tflite(tn_named_tensors outputs, layout *found) {
     if (!locate_apart(outputs, found)) return false;
-    found->is_typical &= found->count && cli_is_float(found->count->tensor.dtype);
+    found->is_typical &= found->count && tn_dl_is_float(found->count->tensor.dtype);
     return true;
 }
 
 static bool has_gluoncv_shapes(const layout *found) { return found->classes.array->tensor.ndim == 3; }
 
-static bool locate_gluoncv(cli_arrays outputs, layout *found) {
+static bool locate_gluoncv(tn_named_tensors outputs, layout *found) {
     if (!locate_apart(outputs, found)) return false;
     found->is_typical &= !found->count && has_gluoncv_shapes(found);
     return true;
 }
 
-static bool locate_onnx(cli_arrays outputs, layout *found) {
+static bool locate_onnx(tn_named_tensors outputs, layout *found) {
     if (locate_apart(outputs, found)) {
         found->is_typical &= !found->count && !has_gluoncv_shapes(found);
         return true;
@@ -147,7 +147,7 @@ static bool locate_onnx(cli_arrays outputs, layout *found) {
     return true;
 }
 
-static bool locate_in_rows(cli_arrays outputs, int corners, int classes, int scores, layout *found) {
+static bool locate_in_rows(tn_named_tensors outputs, int corners, int classes, int scores, layout *found) {
     enum { WIDTH = 6 };
     if (!find_table(outputs, WIDTH, found)) return false;
     found->corners.first = corners;
@@ -157,8 +157,8 @@ static bool locate_in_rows(cli_arrays outputs, int corners, int classes, int sco
     return true;
 }
 
-static bool locate_multibox(cli_arrays outputs, layout *found) { return locate_in_rows(outputs, 2, 0, 1, found); }
-static bool locate_rows(cli_arrays outputs, layout *found) { return locate_in_rows(outputs, 0, 5, 4, found); }
+static bool locate_multibox(tn_named_tensors outputs, layout *found) { return locate_in_rows(outputs, 2, 0, 1, found); }
+static bool locate_rows(tn_named_tensors outputs, layout *found) { return locate_in_rows(outputs, 0, 5, 4, found); }
 
 /* The first goes by the outputs' names, which settle the matter. */
 static const cli_convention conventions[] = {
@@ -176,7 +176,7 @@ const cli_convention *cli_find_convention(tn_ctx *c, const char *name) {
         if (strcasecmp(each->name, name) == 0) return each;
         TN_PUSH(c, known, each->name);
     }
-    tn_fail(c, CLI_WRONG_CALL, "--boxes takes one of %s, not '%s'", tn_join(c, known, ", "), cli_printable(c, name));
+    tn_fail(c, CLI_WRONG_CALL, "--boxes takes one of %s, not '%s'", tn_join(c, known, ", "), tn_printable(c, name));
 }
 
 static int compare_boxes(const void *first, const void *second) {
@@ -196,7 +196,7 @@ static bool look_like_pixels(cli_boxes boxes) {
 
 static cli_detections collect(tn_ctx *c, const cli_convention *convention, const layout *at, double min_score) {
     cli_boxes boxes = {0};
-    double filled = at->count ? cli_value(&at->count->tensor, 0) : INFINITY;
+    double filled = at->count ? tn_dl_value(&at->count->tensor, 0) : INFINITY;
     for (int64_t row = 0; row < at->rows && (double)row < filled; row++) {
         double class_id = cell(at->classes, row), score = cell(at->scores, row), v[4];
         for (int i = 0; i < 4; i++)
@@ -213,22 +213,22 @@ static cli_detections collect(tn_ctx *c, const cli_convention *convention, const
     return (cli_detections){convention->name, convention->first_class, in_pixels, boxes};
 }
 
-static const char *list_outputs(tn_ctx *c, cli_arrays outputs) {
+static const char *list_outputs(tn_ctx *c, tn_named_tensors outputs) {
     enum { MAX = 8 };
     tn_strings parts = {0};
     for (int i = 0; i < outputs.len && i < MAX; i++) {
-        tn_tensor_info info = cli_tensor_info(outputs.v[i].name, &outputs.v[i].tensor);
-        TN_PUSH(c, parts, tn_format(c, "'%.60s' %s", cli_printable(c, info.name), cli_type_text(c, &info)));
+        tn_tensor_info info = tn_dl_info(outputs.v[i].name, &outputs.v[i].tensor);
+        TN_PUSH(c, parts, tn_format(c, "'%.60s' %s", tn_printable(c, info.name), tn_info_text(c, &info)));
     }
     if (outputs.len > MAX) TN_PUSH(c, parts, "...");
     return tn_join(c, parts, ", ");
 }
 
-static bool fits(const cli_convention *convention, cli_arrays outputs, layout *found) {
+static bool fits(const cli_convention *convention, tn_named_tensors outputs, layout *found) {
     return convention->locate(outputs, found) && all_whole(found->classes, found->rows);
 }
 
-static _Noreturn void fail_to_tell(tn_ctx *c, cli_arrays outputs) {
+static _Noreturn void fail_to_tell(tn_ctx *c, tn_named_tensors outputs) {
     tn_text choices = {0};
     layout found;
     for (const cli_convention *each = conventions; each < conventions + TN_COUNT(conventions); each++)
@@ -243,7 +243,7 @@ static _Noreturn void fail_to_tell(tn_ctx *c, cli_arrays outputs) {
 }
 
 /* Where two conventions are typical, it only makes no difference if neither finds a box. */
-static cli_detections read_by_telling(tn_ctx *c, cli_arrays outputs, double min_score) {
+static cli_detections read_by_telling(tn_ctx *c, tn_named_tensors outputs, double min_score) {
     cli_detections told = {0};
     for (const cli_convention *each = conventions; each < conventions + TN_COUNT(conventions); each++) {
         layout found;
@@ -257,7 +257,8 @@ static cli_detections read_by_telling(tn_ctx *c, cli_arrays outputs, double min_
     return told;
 }
 
-cli_detections cli_read_detections(tn_ctx *c, cli_arrays outputs, const cli_convention *convention, double min_score) {
+cli_detections cli_read_detections(tn_ctx *c, tn_named_tensors outputs, const cli_convention *convention,
+                                   double min_score) {
     if (!convention) return read_by_telling(c, outputs, min_score);
     layout found;
     if (!fits(convention, outputs, &found))

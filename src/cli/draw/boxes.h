@@ -26,6 +26,7 @@ typedef struct {
 /* An unknown name is a wrong call. */
 const cli_convention *cli_find_convention(tn_ctx *c, const char *name);
 /* With no convention, the outputs must leave no doubt. */
-cli_detections cli_read_detections(tn_ctx *c, cli_arrays outputs, const cli_convention *convention, double min_score);
+cli_detections cli_read_detections(tn_ctx *c, tn_named_tensors outputs, const cli_convention *convention,
+                                   double min_score);
 
 #endif

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <strings.h>
 
-#include "cli/destination.h"
 #include "cli/draw/paint.h"
+#include "cli/files/destination.h"
 #include "cli/terminal.h"
 #include "support/file.h"
 
@@ -15,7 +15,7 @@ static const cli_input *only_picture(tn_ctx *c, const cli_model *m) {
         if (input->picture_size.width) TN_PUSH(c, pictures, input);
     if (pictures.len != 1)
         tn_fail(c, CLI_WRONG_CALL, "--draw needs one picture to draw on, but the inputs have %s; give one with -i",
-                cli_count_text(c, pictures.len, "picture"));
+                tn_count_text(c, pictures.len, "picture"));
     return pictures.v[0];
 }
 
@@ -34,7 +34,7 @@ cli_drawing cli_plan_drawing(tn_ctx *c, const cli_model *m) {
 
 static double scaled(double position, double from, double to) { return fmin(fmax(position * to / from, 0), to); }
 
-void cli_draw(tn_ctx *c, cli_drawing *drawing, cli_arrays outputs) {
+void cli_draw(tn_ctx *c, cli_drawing *drawing, tn_named_tensors outputs) {
     cli_detections found = cli_read_detections(c, outputs, drawing->convention, drawing->options->min_score);
     cli_picture picture =
         cli_read_picture(c, tn_map_file(c, drawing->input->file), drawing->options->pixels.background);
@@ -55,7 +55,7 @@ void cli_draw(tn_ctx *c, cli_drawing *drawing, cli_arrays outputs) {
 void cli_print_drawing(tn_ctx *c, tn_text *out, const cli_drawing *drawing) {
     cli_boxes boxes = drawing->found.boxes;
     tn_print(c, out, "%s: %s with a score of at least %g, read as --boxes %s\n",
-             cli_printable(c, drawing->options->draw), cli_count_text(c, boxes.len, "detection"),
+             tn_printable(c, drawing->options->draw), tn_count_text(c, boxes.len, "detection"),
              drawing->options->min_score, drawing->found.convention);
     if (!boxes.len) return;
     cli_table table = {"rrrrrrl"};
@@ -67,19 +67,19 @@ void cli_print_drawing(tn_ctx *c, tn_text *out, const cli_drawing *drawing) {
     cli_table_print(c, out, &table);
 }
 
-void cli_json_drawing(cli_json *json, const cli_drawing *drawing) {
-    cli_json_string(json, "convention", drawing->found.convention);
-    cli_json_open(json, "detections", '[');
+void cli_json_drawing(tn_json *json, const cli_drawing *drawing) {
+    tn_json_string(json, "convention", drawing->found.convention);
+    tn_json_open(json, "detections", '[');
     TN_EACH (box, drawing->found.boxes) {
-        cli_json_open(json, NULL, '{');
-        cli_json_integer(json, "class", box.class_id);
-        cli_json_number(json, "score", box.score);
-        if (box.label) cli_json_string(json, "label", box.label);
+        tn_json_open(json, NULL, '{');
+        tn_json_integer(json, "class", box.class_id);
+        tn_json_number(json, "score", box.score);
+        if (box.label) tn_json_string(json, "label", box.label);
         const double corners[] = {box.x1, box.y1, box.x2, box.y2};
-        cli_json_open(json, "box", '[');
-        for (int i = 0; i < TN_COUNT(corners); i++) cli_json_number(json, NULL, corners[i]);
-        cli_json_close(json, ']');
-        cli_json_close(json, '}');
+        tn_json_open(json, "box", '[');
+        for (int i = 0; i < TN_COUNT(corners); i++) tn_json_number(json, NULL, corners[i]);
+        tn_json_close(json, ']');
+        tn_json_close(json, '}');
     }
-    cli_json_close(json, ']');
+    tn_json_close(json, ']');
 }

@@ -3,7 +3,8 @@
 #define TN_CLI_DRAW_DRAW_H
 
 #include "cli/draw/boxes.h"
-#include "cli/model.h"
+#include "cli/model/model.h"
+#include "support/json.h"
 
 typedef struct {
     const cli_options *options;
@@ -17,10 +18,10 @@ typedef struct {
 /* Checks all that can be checked before the model is compiled. */
 cli_drawing cli_plan_drawing(tn_ctx *c, const cli_model *m);
 /* Fills in `found` and `png`. */
-void cli_draw(tn_ctx *c, cli_drawing *drawing, cli_arrays outputs);
+void cli_draw(tn_ctx *c, cli_drawing *drawing, tn_named_tensors outputs);
 
 void cli_print_drawing(tn_ctx *c, tn_text *out, const cli_drawing *drawing);
 /* Adds "convention" and "detections" to the open object. */
-void cli_json_drawing(cli_json *json, const cli_drawing *drawing);
+void cli_json_drawing(tn_json *json, const cli_drawing *drawing);
 
 #endif

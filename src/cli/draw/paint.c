@@ -35,7 +35,7 @@ static void outline(cli_picture picture, area a, int64_t width, const uint8_t co
 
 static tn_ints characters_of(tn_ctx *c, const char *text) {
     tn_ints characters = {0};
-    for (int size; *text; text += size) TN_PUSH(c, characters, cli_next_character(text, &size));
+    for (int size; *text; text += size) TN_PUSH(c, characters, tn_next_character(text, &size));
     return characters;
 }
 

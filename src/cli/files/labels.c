@@ -84,14 +84,14 @@ tn_strings cli_match_labels(tn_ctx *c, const char *path, tn_strings lines, int64
     if (lines.len != classes + 1)
         tn_fail(c, TN_BAD_FILE,
                 "%s has %s, but the model has %" PRId64 " classes; give one label on each line, in the model's order",
-                tn_quoted(c, path), cli_count_text(c, lines.len, "line"), classes);
+                tn_quoted(c, path), tn_count_text(c, lines.len, "line"), classes);
     const char *first = lines.v[0], *last = lines.v[lines.len - 1];
     if (!(is_blank(first) || is_background_line(c, first)) || is_background_line(c, last))
         tn_fail(c, TN_BAD_FILE,
                 "%s has %d lines for %" PRId64
                 " classes, and there is no telling which is extra: the first is '%s', and "
                 "the last '%s'; remove the one that is not a class of this model",
-                tn_quoted(c, path), lines.len, classes, cli_printable(c, first), cli_printable(c, last));
+                tn_quoted(c, path), lines.len, classes, tn_printable(c, first), tn_printable(c, last));
     return (tn_strings){lines.v + 1, lines.len - 1, lines.len - 1};
 }
 
@@ -129,7 +129,7 @@ cli_label_map cli_read_label_map(tn_ctx *c, const char *path) {
     if (lines->len && has_heading(c, *lines))
         tn_fail(c, TN_BAD_FILE,
                 "line 1 of %s, '%s', looks like a heading; remove it or, if it is a class, number the lines",
-                tn_quoted(c, path), cli_printable(c, lines->v[0]));
+                tn_quoted(c, path), tn_printable(c, lines->v[0]));
     if (!is_numbered(*lines, 0)) return map;
     for (int i = 0; i < lines->len; i++) {
         TN_PUSH(c, map.classes, strtol(lines->v[i], NULL, 10));
@@ -160,11 +160,11 @@ const char *cli_detector_label(tn_ctx *c, const cli_label_map *map, int64_t clas
     if (line < 0 || line >= map->labels.len)
         tn_fail(c, TN_BAD_FILE,
                 "the model found class %" PRId64 ", but %s has no label for it in its %s; give this model's own labels",
-                class_id, tn_quoted(c, map->path), cli_count_text(c, map->labels.len, "line"));
+                class_id, tn_quoted(c, map->path), tn_count_text(c, map->labels.len, "line"));
     if (line == 0 && names_background(c, map->labels.v[0]))
         tn_fail(c, TN_BAD_FILE,
                 "the model found class %" PRId64 ", which %s calls '%s'; if the model has no background class, remove "
                 "that line, or each label is off by one",
-                class_id, tn_quoted(c, map->path), cli_printable(c, map->labels.v[0]));
+                class_id, tn_quoted(c, map->path), tn_printable(c, map->labels.v[0]));
     return map->labels.v[line];
 }

@@ -107,11 +107,11 @@ static npy_header parse_header(tn_ctx *c, const char *at) {
 
 /* In the file the first axis varies fastest. */
 static void copy_transposed(tn_ctx *c, const DLTensor *to, const uint8_t *from) {
-    size_t item = cli_item_size(to->dtype);
+    size_t item = tn_dl_item_size(to->dtype);
     tn_ints index = tn_ints_filled(c, to->ndim, 0), strides = tn_ints_filled(c, to->ndim, 1);
     for (int axis = to->ndim - 1; axis > 0; axis--) strides.v[axis - 1] = strides.v[axis] * to->shape[axis];
-    for (int64_t left = cli_length(to), at = 0; left > 0; left--, from += item) {
-        memcpy(cli_data(to) + (size_t)at * item, from, item);
+    for (int64_t left = tn_dl_length(to), at = 0; left > 0; left--, from += item) {
+        memcpy(tn_dl_data(to) + (size_t)at * item, from, item);
         for (int axis = 0; axis < to->ndim; axis++) {
             at += strides.v[axis];
             if (++index.v[axis] < to->shape[axis]) break;
@@ -141,7 +141,7 @@ DLTensor cli_read_npy(tn_ctx *c, tn_bytes file) {
     npy_header header = parse_header(c, tn_format(c, "%.*s", (int)length, (const char *)file.data + start));
 
     tn_bytes data = {file.data + start + length, file.size - start - length};
-    size_t size = cli_tensor_bytes(c, header.type, header.shape);
+    size_t size = tn_dl_bytes(c, header.type, header.shape);
     if (data.size < size)
         tn_fail(c, TN_BAD_FILE, "the file is cut short: %s %s takes %zu bytes, and only %zu are there; save it again",
                 tn_dtype_name(header.type), tn_ints_text(c, header.shape), size, data.size);
@@ -150,18 +150,18 @@ DLTensor cli_read_npy(tn_ctx *c, tn_bytes file) {
                 "%s %s takes %zu bytes, but %zu are there; save just one array in the file, and copy it as binary, not "
                 "as text",
                 tn_dtype_name(header.type), tn_ints_text(c, header.shape), size, data.size);
-    DLTensor t = cli_new_tensor(c, header.type, header.shape);
+    DLTensor t = tn_dl_new(c, header.type, header.shape);
     if (header.fortran_order) copy_transposed(c, &t, data.data);
     else memcpy(t.data, data.data, size);
-    if (header.swapped) swap_bytes(t.data, size, cli_item_size(t.dtype));
+    if (header.swapped) swap_bytes(t.data, size, tn_dl_item_size(t.dtype));
     if (t.dtype.code == kDLBool) /* to NumPy any byte but 0 is true, and a model counts on 1 */
-        for (uint8_t *flag = t.data; flag < cli_data(&t) + size; flag++) *flag = *flag != 0;
+        for (uint8_t *flag = t.data; flag < tn_dl_data(&t) + size; flag++) *flag = *flag != 0;
     return t;
 }
 
 static const char *type_code(tn_ctx *c, DLDataType type) {
     for (int i = 0; i < TN_COUNT(types); i++)
-        if (cli_same_type(type, types[i].type))
+        if (tn_dl_same_type(type, types[i].type))
             return tn_format(c, "%c%s", type.bits == 8 ? '|' : NATIVE_ORDER, types[i].code);
     tn_fail(c, TN_UNSUPPORTED, "NumPy's files cannot hold %s; choose other tensors with --outputs",
             tn_dtype_name(type));

@@ -63,9 +63,9 @@ static bool is_clutter(const zip_stat_t *entry) {
     return (slash && !slash[1] && !entry->size) || strncmp(entry->name, "__MACOSX/", strlen("__MACOSX/")) == 0;
 }
 
-cli_arrays cli_read_npz(tn_ctx *c, tn_bytes file) {
+tn_named_tensors cli_read_npz(tn_ctx *c, tn_bytes file) {
     archive *a = open_archive(c, file, ZIP_RDONLY);
-    cli_arrays arrays = {0};
+    tn_named_tensors arrays = {0};
     for (zip_int64_t i = 0; i < zip_get_num_entries(a->zip, 0); i++) {
         zip_stat_t entry;
         /* Raw, or libzip would take a name with control characters for code page 437, and translate it. */
@@ -74,11 +74,11 @@ cli_arrays cli_read_npz(tn_ctx *c, tn_bytes file) {
         int length = (int)strlen(entry.name);
         if (length >= 4 && strcmp(entry.name + length - 4, ".npy") == 0) length -= 4;
         const char *name = tn_format(c, "%.*s", length, entry.name);
-        tn_push_context(c, "array '%s'", cli_printable(c, name));
+        tn_push_context(c, "array '%s'", tn_printable(c, name));
         tn_bytes member = read_member(c, a, &entry);
         if (!cli_is_npy(member))
             tn_fail(c, TN_BAD_FILE, "this member of the zip is not a NumPy array; save the inputs with numpy.savez");
-        TN_PUSH(c, arrays, (cli_array){name, cli_read_npy(c, member)});
+        TN_PUSH(c, arrays, (tn_named_tensor){name, cli_read_npy(c, member)});
         tn_pop_context(c);
     }
     return arrays;
@@ -96,13 +96,13 @@ static bool keeps_name(zip_t *zip, zip_uint64_t index, const char *name) {
     return is_ascii || (decoded && strcmp(decoded, name) == 0);
 }
 
-static void add_array(tn_ctx *c, zip_t *zip, cli_array array) {
+static void add_array(tn_ctx *c, zip_t *zip, tn_named_tensor array) {
     enum { JANUARY_1_1980 = 1 << 5 | 1 }; /* a fixed date, so that equal arrays give equal files */
-    tn_push_context(c, "saving '%s'", cli_printable(c, array.name));
-    DLTensor t = array.tensor.dtype.code == kDLBfloat ? cli_convert(c, &array.tensor, CLI_FLOAT32) : array.tensor;
+    tn_push_context(c, "saving '%s'", tn_printable(c, array.name));
+    DLTensor t = array.tensor.dtype.code == kDLBfloat ? tn_dl_convert(c, &array.tensor, TN_DL_FLOAT32) : array.tensor;
     tn_bytes header = cli_npy_header(c, &t);
-    size_t size = cli_tensor_bytes(c, t.dtype, cli_shape(&t));
-    zip_buffer_fragment_t parts[] = {{(uint8_t *)header.data, header.size}, {size ? cli_data(&t) : NULL, size}};
+    size_t size = tn_dl_bytes(c, t.dtype, tn_dl_shape(&t));
+    zip_buffer_fragment_t parts[] = {{(uint8_t *)header.data, header.size}, {size ? tn_dl_data(&t) : NULL, size}};
     const char *name = tn_format(c, "%s.npy", array.name);
     if (strlen(name) > UINT16_MAX) fail_to_pack(c, "the name is too long for a zip");
     zip_source_t *source = zip_source_buffer_fragment(zip, parts, size ? 2 : 1, 0);
@@ -126,7 +126,7 @@ static void copy_out(tn_ctx *c, tn_sink *sink, void *source) {
     zip_source_close(source);
 }
 
-void cli_write_npz(tn_ctx *c, const char *path, cli_arrays arrays) {
+void cli_write_npz(tn_ctx *c, const char *path, tn_named_tensors arrays) {
     if (!arrays.len) { /* libzip would write nothing at all */
         static const char empty_zip[22] = "PK\5\6";
         tn_write_file(c, path, empty_zip, sizeof empty_zip);
@@ -145,12 +145,12 @@ void cli_write_npz(tn_ctx *c, const char *path, cli_arrays arrays) {
 
 #else
 
-cli_arrays cli_read_npz(tn_ctx *c, tn_bytes file) {
+tn_named_tensors cli_read_npz(tn_ctx *c, tn_bytes file) {
     (void)file;
     cli_fail_without(c, ".npz files", "libzip-dev");
 }
 
-void cli_write_npz(tn_ctx *c, const char *path, cli_arrays arrays) {
+void cli_write_npz(tn_ctx *c, const char *path, tn_named_tensors arrays) {
     (void)path;
     (void)arrays;
     cli_fail_without(c, ".npz files", "libzip-dev");

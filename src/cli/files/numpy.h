@@ -3,14 +3,7 @@
 #define TN_CLI_FILES_NUMPY_H
 
 #include "cli/files/bytes.h"
-#include "cli/tensor.h"
-
-typedef struct {
-    const char *name;
-    DLTensor tensor;
-} cli_array;
-
-typedef TN_LIST(cli_array) cli_arrays;
+#include "tools/tensor.h"
 
 static inline bool cli_is_npy(tn_bytes file) { return CLI_STARTS_WITH(file, "\x93NUMPY"); }
 static inline bool cli_is_npz(tn_bytes file) {
@@ -22,12 +15,12 @@ DLTensor cli_read_npy(tn_ctx *c, tn_bytes file);
 /* What comes before the tensor's data in a .npy file. */
 tn_bytes cli_npy_header(tn_ctx *c, const DLTensor *t);
 
-cli_arrays cli_read_npz(tn_ctx *c, tn_bytes file);
+tn_named_tensors cli_read_npz(tn_ctx *c, tn_bytes file);
 /* Whether they are one array, under what numpy.savez calls one that was given no name. */
-static inline bool cli_is_nameless(cli_arrays arrays) {
+static inline bool cli_is_nameless(tn_named_tensors arrays) {
     return arrays.len == 1 && strcmp(arrays.v[0].name, "arr_0") == 0;
 }
 /* Writes the whole file or nothing. NumPy has no bfloat16, so that is widened to float32. */
-void cli_write_npz(tn_ctx *c, const char *path, cli_arrays arrays);
+void cli_write_npz(tn_ctx *c, const char *path, tn_named_tensors arrays);
 
 #endif

@@ -43,7 +43,7 @@ tn_text cli_decode_text(tn_ctx *c, tn_bytes file) {
     tn_append(c, &text, file.data, file.size);
     int size;
     for (size_t at = 0; at < text.len; at += (size_t)size)
-        if (cli_next_character(text.chars + at, &size) < 0)
+        if (tn_next_character(text.chars + at, &size) < 0)
             cli_fail_without(c, "text that is not UTF-8", "libunistring-dev");
     return text;
 }

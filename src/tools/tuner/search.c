@@ -1,0 +1,77 @@
+/* Which knobs to try next: one move away from the best, the smallest moves first, and then a few moves at random. */
+#include "tools/tuner/tuner.h"
+
+static const double factors[TN_MAX_CHOICES] = {2, 0.5, 4, 0.25, 1.5, 0.67, 8, 0.125};
+
+enum { SINGLE_MOVES = TN_MAX_CHOICES * TN_KNOB_COUNT, RANDOM_MOVES = 60 };
+
+static tn_record *last_of_at_least(const tn_tunable *k, tn_verdict least) {
+    for (int i = k->tried.len - 1; i >= 0; i--)
+        if (k->tried.v[i]->verdict >= least) return k->tried.v[i];
+    return NULL;
+}
+
+tn_record *tn_best_record(const tn_tunable *k) { return last_of_at_least(k, TN_PROMISING); }
+tn_record *tn_kept_record(const tn_tunable *k) { return last_of_at_least(k, TN_KEPT); }
+
+bool tn_changes_sums(const tn_tunable *k, tn_knobs knobs) {
+    for (int knob = 0; knob < TN_KNOB_COUNT; knob++)
+        if (tn_knob_infos[knob].changes_sums && knobs.v[knob] != k->usual.v[knob]) return true;
+    return false;
+}
+
+/* A choice that changes the sums leaves the sizes, and the choices that come under it, to the cost model again. */
+static tn_knobs moved(tn_knobs knobs, uint64_t move) {
+    int knob = (int)(move % TN_KNOB_COUNT), nth = (int)(move / TN_KNOB_COUNT % TN_MAX_CHOICES);
+    const tn_knob_info *info = &tn_knob_infos[knob];
+    if (!info->choices[0]) knobs.v[knob] = (int64_t)ceil((double)knobs.v[knob] * factors[nth]);
+    if (!info->choices[nth] || info->choices[nth] == knobs.v[knob] || !(knobs.v[knob] || info->is_chosen_late))
+        return knobs;
+    knobs.v[knob] = info->choices[nth];
+    for (int other = 0; other < TN_KNOB_COUNT && info->changes_sums; other++)
+        if (other != knob && (knob == TN_KNOB_METHOD || !tn_knob_infos[other].changes_sums)) knobs.v[other] = 0;
+    return knobs;
+}
+
+/* What the template makes of a request. */
+static tn_knobs granted(tn_ctx *c, const tn_tunable *k, tn_knobs request) {
+    tn_knobs knobs = k->site.choose(c, &k->site, request);
+    for (int knob = 0; knob < TN_KNOB_COUNT; knob++)
+        if (tn_knob_infos[knob].is_chosen_late) knobs.v[knob] = request.v[knob];
+    return knobs;
+}
+
+static bool same_knobs(tn_knobs a, tn_knobs b) { return memcmp(&a, &b, sizeof a) == 0; }
+
+static bool is_new(const tn_knob_search *search, tn_knobs knobs) {
+    TN_EACH (record, search->kernel->tried)
+        if (same_knobs(record->knobs, knobs)) return false;
+    TN_EACH (given, search->given)
+        if (same_knobs(given, knobs)) return false;
+    return !same_knobs(search->kernel->usual, knobs);
+}
+
+static tn_knobs next_request(tn_knob_search *search) {
+    const tn_tunable *k = search->kernel;
+    tn_knobs request = tn_best_record(k) ? tn_best_record(k)->knobs : k->usual;
+    uint64_t move = (uint64_t)search->moves++;
+    if (move < SINGLE_MOVES) return moved(request, move);
+    uint64_t random = tn_hash_mix((uint64_t)k->tried.len << 16, move);
+    for (int i = 0; i < 4; i++) {
+        random = tn_hash_mix(random, move);
+        request = moved(request, random >> 32);
+    }
+    return request;
+}
+
+bool tn_next_candidate(tn_ctx *c, tn_knob_search *search, tn_knobs *knobs) {
+    while (search->moves < SINGLE_MOVES + RANDOM_MOVES) {
+        tn_knobs request = next_request(search);
+        if (!is_new(search, request)) continue;
+        *knobs = granted(c, search->kernel, request);
+        if (!is_new(search, *knobs) || (search->tuner->keeps_sums && tn_changes_sums(search->kernel, *knobs))) continue;
+        TN_PUSH(c, search->given, *knobs);
+        return true;
+    }
+    return false;
+}
