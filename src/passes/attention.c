@@ -35,7 +35,7 @@ static bool has_attention_shapes(tn_ctx *c, const tn_node *n, const tn_node *sof
 }
 
 static tn_node *as_attention(tn_ctx *c, const tn_uses *uses, tn_node *n) {
-    tn_node *queries, *keys, *values, *scores, *softmax, *bias = NULL;
+    tn_node *queries = NULL, *keys = NULL, *values, *scores, *softmax, *bias = NULL;
     const tn_pattern *matmul = P_USED_ONCE(P_OP(matmul, P_NODE(&queries), P_NODE(&keys)));
     const tn_pattern *scaled = P_AS(&scores, P_THROUGH(skip_scales, matmul));
     const tn_pattern *logits = P_EITHER(scaled, P_USED_ONCE(P_MAP(TN_ADD, scaled, P_NODE(&bias))));

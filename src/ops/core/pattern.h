@@ -32,11 +32,13 @@ enum { TN_MAX_SUBPATTERNS = 3 };
 typedef struct tn_pattern {
     tn_pattern_kind kind;
     const struct tn_pattern *parts[TN_MAX_SUBPATTERNS];
+    /* The variables to capture into. They are outside the union so that a static analyzer can see them escape. */
+    tn_node **node;
+    double *number;
     union {
-        tn_node **node;
         const tn_op *op;
         tn_opcode opcode;
-        double *number, value;
+        double value;
         bool (*test)(tn_ctx *c, const tn_node *n);
         tn_node *(*step)(tn_ctx *c, const tn_uses *uses, tn_node *n);
     };
