@@ -17,10 +17,9 @@ static int compare_names(const void *a, const void *b) { return strcmp(*(char *c
 static void list_operators(tn_ctx *c, void *arguments) {
     const listing *to = arguments;
     for (const tn_format_info *const *format = tn_formats; *format; format++) {
-        tn_strings names = (*format)->operators(c);
+        tn_strings names = tn_index_rules(c, (*format)->rules).names;
         if (names.len) qsort(names.v, (size_t)names.len, sizeof *names.v, compare_names);
-        for (int i = 0; i < names.len; i++)
-            if (i == 0 || strcmp(names.v[i], names.v[i - 1]) != 0) to->visit(to->user, (*format)->name, names.v[i]);
+        TN_EACH (name, names) to->visit(to->user, (*format)->name, name);
     }
 }
 

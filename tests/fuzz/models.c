@@ -36,8 +36,8 @@ enum { OPEN_SIZE = 2 };
 /* The importer keeps only the rank of the shape that an MXNet file saved, but the weights suit no other. */
 static tn_ints saved_shape(tn_ctx *c, const tn_model_file *file, const char *name) {
     if (file->format != &tn_mxnet_format) return (tn_ints){0};
-    tn_mx_call variable = tn_mx_begin_call(c, tn_mx_find_tensor(c, file->parsed, name).node);
-    return tn_mx_ints(c, &variable, "__shape__");
+    const tn_mx_node *variable = tn_mx_find_tensor(c, file->parsed, name).node;
+    return tn_attr_ints(c, tn_read_attrs(c, &tn_mx_attr_style, variable->attributes), "__shape__");
 }
 
 /* Whatever the file leaves open, as a user would with --shape. */

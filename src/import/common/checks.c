@@ -1,33 +1,9 @@
 #include "import/common/checks.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "ops/core/operands.h"
-
-void tn_check_count(tn_ctx *c, const char *noun, int count, int least, int max, const char *when) {
-    if (least <= count && count <= max) return;
-    const char *bound = least == max ? "" : count < least ? "at least " : "at most ";
-    tn_fail(c, TN_BAD_MODEL, "it has %d %s%s, but %smust have %s%d", count, noun, count == 1 ? "" : "s", when, bound,
-            count < least ? least : max);
-}
-
-void tn_fail_missing_attribute(tn_ctx *c, const char *name) {
-    tn_fail(c, TN_BAD_MODEL, "it lacks the attribute '%s', which is required", name);
-}
-
-void tn_fail_attribute_range(tn_ctx *c, const char *name, int64_t value, int64_t lo, int64_t hi) {
-    tn_fail(c, TN_BAD_MODEL, "its attribute '%s' has the value %" PRId64 ", but must be from %" PRId64 " to %" PRId64,
-            name, value, lo, hi);
-}
-
-int tn_attribute_choice(tn_ctx *c, const char *name, const char *value, const char *choices) {
-    tn_strings words = tn_words(c, choices, " ");
-    TN_EACH (word, words)
-        if (strcmp(word, value) == 0) return word_at;
-    tn_fail(c, TN_UNSUPPORTED, "its attribute '%s' is '%.60s', but must be one of: %s", name, value,
-            tn_join(c, words, ", "));
-}
+#include "ops/shape/indexing.h"
 
 void tn_check_integer_list(tn_ctx *c, const tn_node *x, const char *noun) {
     enum { MAX = 1 << 10 };
@@ -52,4 +28,16 @@ tn_ints tn_known_ints(tn_ctx *c, const tn_node *x, const char *noun) {
 
 int tn_known_axis(tn_ctx *c, tn_node *x, int rank) {
     return tn_axis(c, tn_known_ints(c, tn_as_scalar(c, x, "its axis"), "its axis").v[0], rank);
+}
+
+tn_node *tn_bucketize_by_attr(tn_ctx *c, tn_attr_reader *attrs, tn_node *x) {
+    tn_floats given = tn_attr_required(c, attrs, "boundaries", TN_ATTR_FLOATS)->reals;
+    float *boundaries = TN_NEW(c, float, given.len);
+    TN_EACH (boundary, given) boundaries[boundary_at] = (float)boundary;
+    return tn_bucketize(c, x, boundaries, given.len);
+}
+
+const char *tn_dead_branch_message(tn_ctx *c, const tn_error *why) {
+    const char *from_node = strstr(why->message, "node '");
+    return tn_format(c, "these inputs take a branch that cannot run: %s", from_node ? from_node : why->message);
 }

@@ -2,6 +2,7 @@
 #ifndef TN_IMPORT_COMMON_FORMAT_H
 #define TN_IMPORT_COMMON_FORMAT_H
 
+#include "import/common/rules.h"
 #include "import/import.h"
 
 typedef struct tn_format {
@@ -11,8 +12,7 @@ typedef struct tn_format {
     void *(*parse)(tn_ctx *c, const tn_model_file *file);
     tn_model_report (*describe)(tn_ctx *c, tn_model_file *file);
     tn_graph *(*import)(tn_ctx *c, tn_model_file *file, const tn_import_request *request);
-    /* The operators that it has rules for, in any order. A name may repeat. */
-    tn_strings (*operators)(tn_ctx *c);
+    const tn_rule_set *rules;
     /* Whether two different names are one tensor's. NULL if a tensor has only one name. */
     bool (*is_same_tensor)(tn_ctx *c, const tn_model_file *file, const char *a, const char *b);
     /* Whether a tensor is a variable, whose value as an output is not the one that it has as an input. May be NULL. */

@@ -109,3 +109,12 @@ tn_bytes tn_proto_fixed(tn_ctx *c, const tn_proto *p, size_t item_size) {
     if (p->payload.size % item_size) fail_damaged(c, "a list of floats ends in mid-number");
     return p->payload;
 }
+
+void tn_proto_floats(tn_ctx *c, const tn_proto *p, tn_floats *list) {
+    tn_bytes bytes = tn_proto_fixed(c, p, sizeof(float));
+    for (size_t at = 0; at < bytes.size; at += sizeof(float)) {
+        float value;
+        memcpy(&value, bytes.data + at, sizeof value);
+        TN_PUSH(c, *list, value);
+    }
+}

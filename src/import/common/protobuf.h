@@ -5,7 +5,7 @@
 #ifndef TN_IMPORT_COMMON_PROTOBUF_H
 #define TN_IMPORT_COMMON_PROTOBUF_H
 
-#include "support/text.h"
+#include "import/common/attributes.h"
 
 typedef enum { TN_WIRE_VARINT = 0, TN_WIRE_FIXED64 = 1, TN_WIRE_BYTES = 2, TN_WIRE_FIXED32 = 5 } tn_wire;
 
@@ -35,8 +35,10 @@ const char *tn_proto_string(tn_ctx *c, const tn_proto *p);
 /* A copy that ends in NUL. Having one inside is an error. */
 const char *tn_proto_text(tn_ctx *c, tn_bytes bytes);
 
-/* Repeated fields, packed or not. The first appends; the second gives the bytes of whole items, of 4 or 8 each. */
+/* Repeated fields, packed or not. The first two append to a list. The third returns the bytes of whole items, each
+ * of 4 or 8 bytes. */
 void tn_proto_ints(tn_ctx *c, const tn_proto *p, tn_ints *list);
+void tn_proto_floats(tn_ctx *c, const tn_proto *p, tn_floats *list);
 tn_bytes tn_proto_fixed(tn_ctx *c, const tn_proto *p, size_t item_size);
 
 #endif

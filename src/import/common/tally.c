@@ -23,12 +23,20 @@ static int compare_uses(const void *a, const void *b) {
     return strcmp(((const tn_operator_use *)a)->name, ((const tn_operator_use *)b)->name);
 }
 
-void tn_report_operators(tn_ctx *c, const tn_tally *tally, tn_model_report *report) {
+tn_model_report tn_report_model(tn_ctx *c, const char *format, tn_value_infos inputs, tn_value_infos outputs,
+                                int64_t parameters, const tn_tally *tally) {
     tn_operator_use *uses = TN_NEW(c, tn_operator_use, tally->rows.len);
-    report->operators = uses;
-    report->operator_count = 0;
-    TN_EACH (r, tally->rows) uses[report->operator_count++] = (tn_operator_use){r->name, r->count, !r->unsupported};
-    qsort(uses, (size_t)report->operator_count, sizeof *uses, compare_uses);
+    TN_EACH (r, tally->rows) uses[r_at] = (tn_operator_use){r->name, r->count, !r->unsupported};
+    qsort(uses, (size_t)tally->rows.len, sizeof *uses, compare_uses);
+    return (tn_model_report){.format = format,
+                             .input_count = inputs.len,
+                             .output_count = outputs.len,
+                             .inputs = tn_describe_ports(c, inputs),
+                             .outputs = tn_describe_ports(c, outputs),
+                             .operator_count = tally->rows.len,
+                             .operators = uses,
+                             .parameters = parameters,
+                             .flops = -1};
 }
 
 void tn_require_supported(tn_ctx *c, const tn_tally *tally) {

@@ -13,17 +13,21 @@ const tn_pin *tn_find_pin(const tn_import_request *request, const char *name) {
     return NULL;
 }
 
-static const char *shape_text(tn_ctx *c, tn_ints shape) {
+static const char *size_name(tn_value_info port, int axis) {
+    return port.size_names.len ? port.size_names.v[axis] : "?";
+}
+
+static const char *shape_text(tn_ctx *c, tn_value_info port) {
     tn_strings sizes = {0};
-    TN_EACH (size, shape) TN_PUSH(c, sizes, size < 0 ? "?" : tn_format(c, "%" PRId64, size));
+    TN_EACH (size, port.shape) TN_PUSH(c, sizes, size < 0 ? size_name(port, size_at) : tn_format(c, "%" PRId64, size));
     return tn_format(c, "[%s]", tn_join(c, sizes, ", "));
 }
 
-static void check_pin(tn_ctx *c, tn_value_info port, const tn_pin *pin) {
+void tn_check_pin(tn_ctx *c, tn_value_info port, const tn_pin *pin) {
     bool fits = pin->shape.len == port.shape.len;
     for (int i = 0; fits && i < port.shape.len; i++) fits = port.shape.v[i] < 0 || port.shape.v[i] == pin->shape.v[i];
     if (port.has_shape && !fits)
-        tn_fail(c, TN_BAD_ARGUMENT, "the model takes the shape %s, but %s was given", shape_text(c, port.shape),
+        tn_fail(c, TN_BAD_ARGUMENT, "the model takes the shape %s, but %s was given", shape_text(c, port),
                 tn_ints_text(c, pin->shape));
     if (port.has_dtype && pin->has_dtype && pin->dtype != port.dtype)
         tn_fail(c, TN_BAD_ARGUMENT, "the model takes %s, but %s was given", tn_dtypes[port.dtype].name,
@@ -44,7 +48,7 @@ static tn_exprs declared_shape(tn_ctx *c, tn_value_info port) {
 
 tn_node *tn_import_port(tn_ctx *c, tn_value_info port, const tn_pin *pin) {
     tn_push_context(c, "input '%s'", port.name);
-    if (pin) check_pin(c, port, pin);
+    if (pin) tn_check_pin(c, port, pin);
     tn_dtype dtype = port.has_dtype ? port.dtype : pin && pin->has_dtype ? pin->dtype : TN_F32;
     tn_exprs shape = pin ? tn_exprs_from_ints(c, pin->shape) : declared_shape(c, port);
     tn_node *n =
@@ -53,15 +57,30 @@ tn_node *tn_import_port(tn_ctx *c, tn_value_info port, const tn_pin *pin) {
     return n;
 }
 
-const tn_tensor_info *tn_describe_port(tn_ctx *c, tn_value_info port) {
+static const tn_tensor_info *describe_port(tn_ctx *c, tn_value_info port) {
     tn_ints shape = {0};
     tn_strings names = {0};
     TN_EACH (size, port.shape) {
         TN_PUSH(c, shape, tn_imax(size, -1));
-        TN_PUSH(c, names, size < 0 ? "?" : "");
+        TN_PUSH(c, names, size < 0 ? size_name(port, size_at) : "");
     }
     tn_tensor_info info = {
         .name = port.name, .rank = port.has_shape ? shape.len : -1, .shape = shape.v, .dim_names = names.v};
     if (port.has_dtype) info.dtype = tn_dtype_to_dlpack(port.dtype);
     return tn_copy(c, &info, sizeof info);
+}
+
+const tn_tensor_info *const *tn_describe_ports(tn_ctx *c, tn_value_infos ports) {
+    TN_LIST(const tn_tensor_info *) described = {0};
+    TN_EACH (port, ports) TN_PUSH(c, described, describe_port(c, port));
+    return described.v;
+}
+
+void tn_fail_unknown_input(tn_ctx *c, const char *name) {
+    tn_fail(c, TN_BAD_ARGUMENT, "the model has no input or tensor named '%s'", name);
+}
+
+void tn_fail_unknown_output(tn_ctx *c, const char *name) {
+    tn_fail(c, TN_BAD_ARGUMENT, "the model has no tensor named '%s' to return; `tenon inspect` lists its outputs",
+            name);
 }

@@ -26,8 +26,8 @@ tn_node *tn_mx_suppress_picks(tn_ctx *c, tn_suppression of, tn_node *picks) {
     return tn_squeeze(c, tn_suppress(c, of), TN_INTS(c, 1));
 }
 
-tn_mx_reals tn_mx_reals_or(tn_ctx *c, tn_mx_call *op, const char *name, tn_mx_reals otherwise) {
-    tn_mx_reals values = tn_mx_has(op, name) ? tn_mx_real_list(c, op, name) : otherwise;
+tn_floats tn_mx_floats_or(tn_ctx *c, tn_mx_call *op, const char *name, tn_floats otherwise) {
+    tn_floats values = tn_attr_has(op->attrs, name) ? tn_attr_floats(c, op->attrs, name) : otherwise;
     if (values.len == 0) tn_fail(c, TN_BAD_MODEL, "its list of '%s' is empty", name);
     return values;
 }

@@ -16,7 +16,7 @@ tn_node *tn_mx_pick_best(tn_ctx *c, tn_node *scores, tn_node *counts, int64_t ma
 tn_node *tn_mx_suppress_picks(tn_ctx *c, tn_suppression of, tn_node *picks);
 
 /* An attribute that lists the anchors' sizes or ratios, and cannot be empty. */
-tn_mx_reals tn_mx_reals_or(tn_ctx *c, tn_mx_call *op, const char *name, tn_mx_reals otherwise);
+tn_floats tn_mx_floats_or(tn_ctx *c, tn_mx_call *op, const char *name, tn_floats otherwise);
 /* The half sizes of a tn_prior_grid. */
 tn_node *tn_mx_as_pairs(tn_ctx *c, tn_exprs items);
 

@@ -1,5 +1,4 @@
 /* What a rule asks about its node. */
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,28 +7,16 @@
 
 static const char blanks[] = " \t";
 
-static const char *text_of(const tn_mx_node *node, const char *name) {
-    TN_EACH (attribute, node->attributes)
-        if (strcmp(attribute.name, name) == 0) return attribute.value;
-    return NULL;
-}
+static const char *text_of(const tn_attr *attr) { return (const char *)attr->bytes.data; }
 
 bool tn_mx_is_none(const tn_mx_node *node, const char *name) {
-    const char *text = text_of(node, name);
-    return text && strcmp(text, "None") == 0;
+    const tn_attr *attr = tn_find_attr(node->attributes, name);
+    return attr && attr->kind == TN_ATTR_NONE;
 }
 
 const char *tn_mx_peek(const tn_mx_node *node, const char *name) {
-    return tn_mx_is_none(node, name) ? NULL : text_of(node, name);
-}
-
-tn_mx_call tn_mx_begin_call(tn_ctx *c, const tn_mx_node *node) {
-    return (tn_mx_call){node, node->rule ? node->rule->variant : 0, .was_read = TN_NEW(c, bool, node->attributes.len)};
-}
-
-void tn_mx_ignore(tn_mx_call *op, const char *names) {
-    for (int i = 0; i < op->node->attributes.len; i++)
-        op->was_read[i] |= tn_mx_word_number(names, op->node->attributes.v[i].name) >= 0;
+    const tn_attr *attr = tn_find_attr(node->attributes, name);
+    return attr && attr->kind != TN_ATTR_NONE ? text_of(attr) : NULL;
 }
 
 /* Notes for training and tuning may be on any node. Old files do not mark the user's with underscores. */
@@ -38,38 +25,22 @@ static bool is_note(const char *name) {
     size_t length = strlen(name);
     for (int i = 0; i < TN_COUNT(endings); i++)
         if (length >= strlen(endings[i]) && strcmp(name + length - strlen(endings[i]), endings[i]) == 0) return true;
-    return strncmp(name, "__", 2) == 0 || tn_mx_word_number("ctx cudnn_off cudnn_tune workspace", name) >= 0;
+    return strncmp(name, "__", 2) == 0 || tn_word_position("ctx cudnn_off cudnn_tune workspace", name) >= 0;
 }
 
-void tn_mx_check_all_read(tn_ctx *c, const tn_mx_call *op) {
-    for (int i = 0; i < op->node->attributes.len; i++) {
-        tn_mx_attribute attribute = op->node->attributes.v[i];
-        if (!op->was_read[i] && !is_note(attribute.name))
-            tn_fail(c, TN_UNSUPPORTED,
-                    "it has the attribute %s=%.60s, which Tenon does not implement; export the model without it",
-                    attribute.name, attribute.value);
-    }
+static const char *explain_unread(tn_ctx *c, const void *node, const tn_attr *attr) {
+    (void)node;
+    if (is_note(attr->name)) return NULL;
+    return tn_format(c, "it has the attribute %s=%.60s, which Tenon does not implement; export the model without it",
+                     attr->name, text_of(attr));
 }
 
-static const char *take(tn_mx_call *op, const char *name) {
-    tn_mx_ignore(op, name);
-    return tn_mx_peek(op->node, name);
-}
-
-bool tn_mx_has(tn_mx_call *op, const char *name) { return take(op, name) != NULL; }
-
-const char *tn_mx_required(tn_ctx *c, tn_mx_call *op, const char *name) {
-    if (!tn_mx_has(op, name)) tn_fail_missing_attribute(c, name);
-    return name;
-}
-
-static _Noreturn void fail_value(tn_ctx *c, tn_mx_call *op, const char *name, const char *expected) {
-    tn_mx_required(c, op, name);
-    tn_fail(c, TN_BAD_MODEL, "its attribute '%s' is '%.60s', but must be %s", name, take(op, name), expected);
+static _Noreturn void fail_value(tn_ctx *c, const tn_attr *attr, const char *expected) {
+    tn_fail(c, TN_BAD_MODEL, "its attribute '%s' is '%.60s', but must be %s", attr->name, text_of(attr), expected);
 }
 
 /* Reads such as "2", "(3, 3)", "[0.1,0.2]", "(None, 4L)" and "(1,)". */
-static bool parse_list(tn_ctx *c, const char *text, tn_mx_reals *values) {
+static bool parse_list(tn_ctx *c, const char *text, tn_floats *values) {
     text += strspn(text, blanks);
     const char *close = *text == '(' ? ")" : *text == '[' ? "]" : "";
     for (text += strlen(close); text += strspn(text, blanks), *text != *close;) {
@@ -89,73 +60,52 @@ static bool parse_list(tn_ctx *c, const char *text, tn_mx_reals *values) {
     return !text[strspn(text, blanks)];
 }
 
-tn_mx_reals tn_mx_real_list(tn_ctx *c, tn_mx_call *op, const char *name) {
-    tn_mx_reals values = {0};
-    if (tn_mx_has(op, name) && !parse_list(c, take(op, name), &values)) fail_value(c, op, name, "numeric");
-    return values;
+static int64_t whole(tn_ctx *c, const tn_attr *attr, double value) {
+    if (fabs(value) <= TN_MAX_DIM && value == floor(value)) return (int64_t)value;
+    fail_value(c, attr, tn_format(c, "whole and from %d to %d", -TN_MAX_DIM, TN_MAX_DIM));
 }
+
+/* The file does not say what type an attribute has, so its text is parsed as the kind that the rule asks for. */
+static tn_attr convert(tn_ctx *c, const tn_attr *attr, tn_attr_kind kind) {
+    tn_attr value = {attr->name, kind, .bytes = attr->bytes};
+    if (kind == TN_ATTR_STRING) {
+        if (attr->bytes.size == 0) fail_value(c, attr, "a word");
+        return value;
+    }
+    if (kind == TN_ATTR_BOOL) {
+        int position = tn_word_position("False True false true 0 1", text_of(attr));
+        if (position < 0) fail_value(c, attr, "True or False");
+        value.integer = position % 2;
+        return value;
+    }
+    if (!parse_list(c, text_of(attr), &value.reals)) fail_value(c, attr, "numeric");
+    if (kind == TN_ATTR_INTS)
+        TN_EACH (real, value.reals) TN_PUSH(c, value.integers, whole(c, attr, real));
+    if (kind != TN_ATTR_INT && kind != TN_ATTR_FLOAT) return value;
+    if (value.reals.len != 1) fail_value(c, attr, "one number");
+    value.real = value.reals.v[0];
+    if (kind == TN_ATTR_INT) value.integer = whole(c, attr, value.real);
+    return value;
+}
+
+const tn_attr_style tn_mx_attr_style = {"attribute", .has_doubles = true, .allows_repeats = true, .convert = convert,
+                                        .explain_unread = explain_unread};
 
 const double *tn_mx_real_array(tn_ctx *c, tn_mx_call *op, const char *name, int count, const double *otherwise) {
-    if (!tn_mx_has(op, name)) return otherwise;
-    tn_mx_reals values = tn_mx_real_list(c, op, name);
-    if (values.len != count) fail_value(c, op, name, count == 1 ? "one number" : tn_format(c, "%d numbers", count));
-    return values.v;
+    const tn_attr *attr = tn_attr_optional(c, op->attrs, name, TN_ATTR_FLOATS);
+    if (attr && attr->reals.len != count)
+        fail_value(c, attr, count == 1 ? "one number" : tn_format(c, "%d numbers", count));
+    return attr ? attr->reals.v : otherwise;
 }
 
-double tn_mx_real(tn_ctx *c, tn_mx_call *op, const char *name, double otherwise) {
-    return *tn_mx_real_array(c, op, name, 1, &otherwise);
-}
-
-static int64_t whole(tn_ctx *c, tn_mx_call *op, const char *name, double value, int64_t lo) {
-    if (value >= (double)lo && value <= TN_MAX_DIM && value == floor(value)) return (int64_t)value;
-    fail_value(c, op, name, tn_format(c, "whole and from %" PRId64 " to %d", lo, TN_MAX_DIM));
-}
-
-int64_t tn_mx_int_from(tn_ctx *c, tn_mx_call *op, const char *name, int64_t otherwise, int64_t lo) {
-    return whole(c, op, name, tn_mx_real(c, op, name, (double)otherwise), lo);
-}
-
-int64_t tn_mx_int(tn_ctx *c, tn_mx_call *op, const char *name, int64_t otherwise) {
-    return tn_mx_int_from(c, op, name, otherwise, -TN_MAX_DIM);
-}
-
-int64_t tn_mx_count(tn_ctx *c, tn_mx_call *op, const char *name) { return tn_mx_int_from(c, op, name, 0, 1); }
-
-int tn_mx_axis(tn_ctx *c, tn_mx_call *op, const char *name, int64_t otherwise, int rank) {
-    return tn_axis(c, tn_mx_int(c, op, name, otherwise), rank);
-}
-
-tn_ints tn_mx_ints_from(tn_ctx *c, tn_mx_call *op, const char *name, int64_t lo) {
-    tn_mx_reals reals = tn_mx_real_list(c, op, name);
-    tn_ints values = {0};
-    TN_EACH (real, reals) TN_PUSH(c, values, whole(c, op, name, real, lo));
-    return values;
-}
-
-tn_ints tn_mx_ints(tn_ctx *c, tn_mx_call *op, const char *name) { return tn_mx_ints_from(c, op, name, -TN_MAX_DIM); }
-
-tn_ints tn_mx_ints_for(tn_ctx *c, tn_mx_call *op, const char *name, int count, int64_t otherwise, int64_t lo) {
-    tn_ints values = tn_mx_ints_from(c, op, name, lo);
-    if (values.len == 0 && otherwise >= lo) return tn_ints_filled(c, count, otherwise);
-    if (values.len != count) fail_value(c, op, name, tn_format(c, "a list of %d for this input", count));
-    return values;
-}
-
-bool tn_mx_flag(tn_ctx *c, tn_mx_call *op, const char *name, bool otherwise) {
-    if (!tn_mx_has(op, name)) return otherwise;
-    int number = tn_mx_word_number("False True false true 0 1", take(op, name));
-    if (number < 0) fail_value(c, op, name, "True or False");
-    return number % 2;
-}
-
-int tn_mx_choice(tn_ctx *c, tn_mx_call *op, const char *name, const char *choices) {
-    return tn_mx_has(op, name) ? tn_attribute_choice(c, name, take(op, name), choices) : 0;
+int64_t tn_mx_count(tn_ctx *c, tn_mx_call *op, const char *name) {
+    return tn_attr_int_in(c, op->attrs, name, 0, 1, TN_MAX_DIM);
 }
 
 tn_dtype tn_mx_type(tn_ctx *c, tn_mx_call *op, const char *name, tn_dtype otherwise) {
     static const char by_code[] =
         "float32 float64 float16 uint8 int32 int8 int64 bool int16 uint16 uint32 uint64 bfloat16";
-    return tn_mx_has(op, name) ? tn_mx_dtype(c, tn_mx_choice(c, op, name, by_code)) : otherwise;
+    return tn_attr_has(op->attrs, name) ? tn_mx_dtype(c, tn_attr_choice(c, op->attrs, name, by_code)) : otherwise;
 }
 
 void tn_mx_expect_inputs(tn_ctx *c, const tn_mx_call *op, int count) {

@@ -2,23 +2,17 @@
 #ifndef TN_IMPORT_MXNET_MODEL_H
 #define TN_IMPORT_MXNET_MODEL_H
 
-#include "import/import.h"
-#include "support/map.h"
+#include "import/common/driver.h"
 
 /* ---- The symbol file (symbol.c) */
 
 /* One output of a node. */
 typedef struct {
-    struct tn_mx_node *node;
+    const struct tn_mx_node *node;
     int index;
 } tn_mx_tensor;
 
 typedef TN_LIST(tn_mx_tensor) tn_mx_tensors;
-
-/* Every value is text, as Python printed it. */
-typedef struct {
-    const char *name, *value;
-} tn_mx_attribute;
 
 typedef struct tn_mx_node {
     int id; /* its place in its graph */
@@ -26,7 +20,7 @@ typedef struct tn_mx_node {
     const char *op;                /* NULL for a variable, which is an input or a weight */
     const struct tn_mx_rule *rule; /* NULL if there is none */
     tn_mx_tensors inputs;
-    TN_LIST(tn_mx_attribute) attributes;
+    tn_attrs attributes; /* each is text in `bytes`, as Python printed it, and ends with a NUL */
     TN_LIST(struct tn_mx_graph *) bodies;
 } tn_mx_node;
 

@@ -23,24 +23,18 @@ static tn_model_report describe(tn_ctx *c, tn_model_file *file) {
     tn_mx_params params = tn_mx_load_params(c, file);
     const tn_mx_variable *variables = tn_mx_study_variables(c, graph, &params);
     tn_mx_scope scope = tn_mx_new_scope(c, graph);
-    tn_mx_need(&scope, graph->heads);
-    TN_LIST(const tn_tensor_info *) inputs = {0}, outputs = {0};
+    tn_mx_plan(c, &scope, graph->heads);
+    tn_value_infos inputs = {0}, outputs = {0};
     int64_t parameters = 0;
     TN_EACH (node, graph->nodes) {
         tn_mx_variable v = variables[node->id];
-        if (node->op || !scope.is_needed[node->id]) continue;
-        if (!v.is_weight) TN_PUSH(c, inputs, tn_describe_port(c, v.port));
+        if (node->op || !tn_is_needed(&scope.walk, node)) continue;
+        if (!v.is_weight) TN_PUSH(c, inputs, v.port);
         if (v.array) parameters += v.array->count;
     }
     tn_strings names = tn_mx_head_names(c, graph);
-    TN_EACH (name, names) TN_PUSH(c, outputs, tn_describe_port(c, (tn_value_info){name}));
-    tn_model_report report = {
-        format_name(c, graph->version), inputs.len, outputs.len, .inputs = inputs.v, .outputs = outputs.v,
-        .parameters = parameters,       .flops = -1};
-    tn_tally tally = {0};
-    tn_mx_tally(c, &scope, &tally);
-    tn_report_operators(c, &tally, &report);
-    return report;
+    TN_EACH (name, names) TN_PUSH(c, outputs, (tn_value_info){name});
+    return tn_report_model(c, format_name(c, graph->version), inputs, outputs, parameters, tn_mx_survey(c, &scope));
 }
 
 typedef struct {
@@ -53,7 +47,7 @@ typedef struct {
 static void find_cuts(tn_ctx *c, importer *m) {
     TN_EACH (pin, m->request->pins) {
         tn_mx_tensor tensor = tn_mx_find_tensor(c, m->scope.graph, pin.name);
-        if (!tensor.node) tn_fail(c, TN_BAD_ARGUMENT, "the model has no input or tensor named '%s'", pin.name);
+        if (!tensor.node) tn_fail_unknown_input(c, pin.name);
         TN_EACH (cut, m->scope.cuts)
             if (cut.tensor.node == tensor.node && cut.tensor.index == tensor.index)
                 tn_fail(c, TN_BAD_ARGUMENT, "'%s' is given twice, under two names", tn_mx_tensor_name(c, tensor));
@@ -65,9 +59,7 @@ static tn_mx_tensors find_outputs(tn_ctx *c, const tn_mx_graph *graph, tn_string
     tn_mx_tensors outputs = {0};
     TN_EACH (name, names) {
         TN_PUSH(c, outputs, tn_mx_find_tensor(c, graph, name));
-        if (!outputs.v[outputs.len - 1].node)
-            tn_fail(c, TN_BAD_ARGUMENT,
-                    "the model has no tensor named '%s' to return; `tenon inspect` lists its outputs", name);
+        if (!outputs.v[outputs.len - 1].node) tn_fail_unknown_output(c, name);
     }
     return names.len ? outputs : graph->heads;
 }
@@ -76,7 +68,7 @@ static void require_weights(tn_ctx *c, const importer *m) {
     tn_strings missing = {0};
     TN_EACH (node, m->scope.graph->nodes) {
         tn_mx_variable v = m->variables[node->id];
-        if (!node->op && m->scope.is_needed[node->id] && v.is_weight && !v.array) TN_PUSH(c, missing, node->name);
+        if (!node->op && tn_is_needed(&m->scope.walk, node) && v.is_weight && !v.array) TN_PUSH(c, missing, node->name);
     }
     if (missing.len == 0) return;
     const char *which = missing.len == 1
@@ -116,7 +108,7 @@ static void import_pin(tn_ctx *c, importer *m, int nth) {
 static void import_variables(tn_ctx *c, importer *m) {
     tn_mx_scope *scope = &m->scope;
     TN_EACH (node, scope->graph->nodes) {
-        if (!node->op && scope->is_needed[node->id])
+        if (!node->op && tn_is_needed(&scope->walk, node))
             scope->results[node->id] = TN_NODES(c, import_variable(c, &m->variables[node->id]));
         for (int i = 0; is_input(m, node) && i < scope->cuts.len; i++)
             if (scope->cuts.v[i].tensor.node == node) import_pin(c, m, i);
@@ -130,10 +122,8 @@ static tn_graph *import(tn_ctx *c, tn_model_file *file, const tn_import_request 
     importer m = {request, tn_mx_new_scope(c, symbol)};
     find_cuts(c, &m);
     tn_mx_tensors outputs = find_outputs(c, symbol, request->outputs);
-    tn_mx_need(&m.scope, outputs);
-    tn_tally tally = {0};
-    tn_mx_tally(c, &m.scope, &tally);
-    tn_require_supported(c, &tally);
+    tn_mx_plan(c, &m.scope, outputs);
+    tn_require_supported(c, tn_mx_survey(c, &m.scope));
 
     m.params = tn_mx_load_params(c, file);
     m.variables = tn_mx_study_variables(c, symbol, &m.params);
@@ -154,5 +144,4 @@ static bool is_same_tensor(tn_ctx *c, const tn_model_file *file, const char *a, 
     return first.node && first.node == second.node && first.index == second.index;
 }
 
-const tn_format_info tn_mxnet_format = {"MXNet", recognises,          parse,         describe,
-                                        import,  tn_mx_all_operators, is_same_tensor};
+const tn_format_info tn_mxnet_format = {"MXNet", recognises, parse, describe, import, &tn_mx_rules, is_same_tensor};

@@ -12,14 +12,12 @@
 /* One use of an operator. */
 typedef struct {
     const tn_mx_node *node;
-    int variant;  /* the rule's */
+    int variant; /* the rule's */
+    tn_attr_reader *attrs;
     tn_nodes in;  /* in.v[i] is NULL from in.len up to the rule's most inputs */
     tn_nodes out; /* a rule with several outputs pushes them here, and returns NULL */
     struct tn_mx_scope *scope;
-    bool *was_read;
 } tn_mx_call;
-
-enum { TN_MX_MANY = INT32_MAX };
 
 enum {
     TN_MX_HAS_WEIGHTS = 1, /* its second input is a weight, and so is any later one */
@@ -42,49 +40,21 @@ static inline bool tn_mx_always(const tn_mx_node *node) { return node != NULL; }
 
 /* ---- The tables (rules.c). Each ends with a row that has no names. */
 
-const tn_mx_rule *tn_mx_find_rule(const char *name);
-tn_strings tn_mx_all_operators(tn_ctx *c);
-/* Which of the words in a list one is, or -1. */
-int tn_mx_word_number(const char *list, const char *word);
+extern const tn_rule_set tn_mx_rules;
 
-/* ---- Attributes (call.c). Each gives `otherwise`, or an empty list, for one that is absent or None. */
+/* ---- Attributes (call.c), beside the readers of import/common/attributes.h. None reads as absent, and in a list of
+ * floats as NaN. No integer may be further from 0 than TN_MAX_DIM. */
 
-typedef TN_LIST(double) tn_mx_reals;
-
-/* NULL if it is absent. This does not count as reading it. */
+extern const tn_attr_style tn_mx_attr_style;
+/* An attribute's text, or NULL if it is absent. This does not count as reading it. */
 const char *tn_mx_peek(const tn_mx_node *node, const char *name);
-/* For the few whose None is not their default. */
+/* For the few attributes whose None is not their default. */
 bool tn_mx_is_none(const tn_mx_node *node, const char *name);
-/* For looking at a node outside its rule. */
-tn_mx_call tn_mx_begin_call(tn_ctx *c, const tn_mx_node *node);
-void tn_mx_check_all_read(tn_ctx *c, const tn_mx_call *op);
-
-bool tn_mx_has(tn_mx_call *op, const char *name);
-/* Fails if it is absent, and gives the name back. */
-const char *tn_mx_required(tn_ctx *c, tn_mx_call *op, const char *name);
-/* For those that cannot change the result. */
-void tn_mx_ignore(tn_mx_call *op, const char *names);
-double tn_mx_real(tn_ctx *c, tn_mx_call *op, const char *name, double otherwise);
-/* It must be from lo to TN_MAX_DIM. If `otherwise` is not, the attribute is required. */
-int64_t tn_mx_int_from(tn_ctx *c, tn_mx_call *op, const char *name, int64_t otherwise, int64_t lo);
-int64_t tn_mx_int(tn_ctx *c, tn_mx_call *op, const char *name, int64_t otherwise);
-/* A required one that is positive. */
+/* A required integer that is positive. */
 int64_t tn_mx_count(tn_ctx *c, tn_mx_call *op, const char *name);
-bool tn_mx_flag(tn_ctx *c, tn_mx_call *op, const char *name, bool otherwise);
-/* Counted from 0. */
-int tn_mx_axis(tn_ctx *c, tn_mx_call *op, const char *name, int64_t otherwise, int rank);
-/* Which of the words in `choices`, such as "max avg sum", it is. The first is the default. */
-int tn_mx_choice(tn_ctx *c, tn_mx_call *op, const char *name, const char *choices);
 tn_dtype tn_mx_type(tn_ctx *c, tn_mx_call *op, const char *name, tn_dtype otherwise);
-/* An item that is None is NaN. */
-tn_mx_reals tn_mx_real_list(tn_ctx *c, tn_mx_call *op, const char *name);
-/* It must have `count` items. */
+/* A list that must have `count` items. */
 const double *tn_mx_real_array(tn_ctx *c, tn_mx_call *op, const char *name, int count, const double *otherwise);
-/* Each is from lo to TN_MAX_DIM. */
-tn_ints tn_mx_ints_from(tn_ctx *c, tn_mx_call *op, const char *name, int64_t lo);
-tn_ints tn_mx_ints(tn_ctx *c, tn_mx_call *op, const char *name);
-/* It must have `count` items. If it is absent or empty, each is `otherwise`; if that is below lo, it is required. */
-tn_ints tn_mx_ints_for(tn_ctx *c, tn_mx_call *op, const char *name, int count, int64_t otherwise, int64_t lo);
 
 /* ---- Inputs and results (call.c) */
 

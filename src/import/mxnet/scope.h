@@ -2,7 +2,7 @@
 #ifndef TN_IMPORT_MXNET_SCOPE_H
 #define TN_IMPORT_MXNET_SCOPE_H
 
-#include "import/common/tally.h"
+#include "import/common/walk.h"
 #include "import/mxnet/rule.h"
 
 /* A tensor that is given from outside, in place of what the graph would compute. */
@@ -14,20 +14,20 @@ typedef struct {
 typedef struct tn_mx_scope {
     const tn_mx_graph *graph;
     TN_LIST(tn_mx_cut) cuts;
-    /* By node. The caller gives the variables their results. */
-    bool *is_needed;
-    tn_nodes *results;
-    int64_t *nodes; /* imported so far, here and in bodies */
+    tn_source_walk walk;      /* which nodes are needed */
+    tn_source_nodes steps;    /* the operators among those, in order */
+    tn_nodes *results;        /* by node. The caller gives the variables theirs */
+    tn_import_driver *driver; /* shared with the scopes of bodies */
     bool is_body;
     /* MXNet lets a constant leave sizes for its readers to decide. Those are 1 here, so from then on they stretch. */
     bool has_open_sizes;
 } tn_mx_scope;
 
 tn_mx_scope tn_mx_new_scope(tn_ctx *c, const tn_mx_graph *graph);
-/* Marks the nodes that these depend on, as far back as the cuts. */
-void tn_mx_need(tn_mx_scope *scope, tn_mx_tensors outputs);
+/* Finds the nodes that the outputs depend on, as far back as the cuts. */
+void tn_mx_plan(tn_ctx *c, tn_mx_scope *scope, tn_mx_tensors outputs);
 /* Counts the needed operators, with those of their bodies. */
-void tn_mx_tally(tn_ctx *c, const tn_mx_scope *scope, tn_tally *tally);
+const tn_tally *tn_mx_survey(tn_ctx *c, const tn_mx_scope *scope);
 /* Imports the needed operators, and gives the outputs. */
 tn_nodes tn_mx_import_nodes(tn_ctx *c, tn_mx_scope *scope, tn_mx_tensors outputs);
 

@@ -77,13 +77,16 @@ static void read_attributes(tn_ctx *c, tn_mx_node *node, const cJSON *object) {
     for (const cJSON *item = object ? object->child : NULL; item; item = item->next) {
         if (!cJSON_IsString(item))
             tn_fail(c, TN_BAD_MODEL, "its attribute '%s' is not a string; put its value in quotes", item->string);
-        TN_PUSH(c, node->attributes,
-                (tn_mx_attribute){tn_format(c, "%s", item->string), tn_format(c, "%s", item->valuestring)});
+        const char *text = tn_format(c, "%s", item->valuestring);
+        tn_attr attr = {tn_format(c, "%s", item->string), strcmp(text, "None") == 0 ? TN_ATTR_NONE : TN_ATTR_OTHER,
+                        .bytes = {(const uint8_t *)text, strlen(text)}};
+        TN_PUSH(c, node->attributes, tn_copy(c, &attr, sizeof attr));
     }
 }
 
 typedef struct {
     tn_mx_graph *graph;
+    const tn_rule_index *rules;
     int depth;
     tn_map variable_of;
 } reader;
@@ -109,7 +112,7 @@ static void add_statistics(tn_ctx *c, reader *r, tn_mx_node *node) {
     }
 }
 
-static tn_mx_graph *read_graph(tn_ctx *c, const cJSON *object, int depth, int version);
+static tn_mx_graph *read_graph(tn_ctx *c, const tn_rule_index *rules, const cJSON *object, int depth, int version);
 
 static tn_mx_node *read_node(tn_ctx *c, reader *r, const cJSON *object, tn_mx_nodes listed) {
     tn_push_context(c, "node %d", listed.len);
@@ -117,7 +120,7 @@ static tn_mx_node *read_node(tn_ctx *c, reader *r, const cJSON *object, tn_mx_no
     tn_pop_context(c);
     tn_push_context(c, "node '%s'", node.name);
     if (strcmp(node.op, "null") == 0) node.op = NULL;
-    else node.rule = tn_mx_find_rule(node.op);
+    else node.rule = tn_find_rule(r->rules, node.op, 0);
     node.inputs = read_tensors(c, object, "inputs", listed);
     if (!node.op && node.inputs.len) fail_damaged(c, "it is a variable, but has inputs");
     read_attributes(c, &node, member(object, "attrs"));
@@ -125,15 +128,15 @@ static tn_mx_node *read_node(tn_ctx *c, reader *r, const cJSON *object, tn_mx_no
     /* Beside "param", "attr" holds only the user's own notes. */
     if (!node.op || !member(object, "param")) read_attributes(c, &node, member(object, "attr"));
     for (const cJSON *body = items_of(member(object, "subgraphs")); body; body = body->next)
-        TN_PUSH(c, node.bodies, read_graph(c, body, r->depth + 1, r->graph->version));
+        TN_PUSH(c, node.bodies, read_graph(c, r->rules, body, r->depth + 1, r->graph->version));
     add_statistics(c, r, &node);
     tn_pop_context(c);
     return add_node(c, r, node);
 }
 
-static tn_mx_graph *read_graph(tn_ctx *c, const cJSON *object, int depth, int version) {
+static tn_mx_graph *read_graph(tn_ctx *c, const tn_rule_index *rules, const cJSON *object, int depth, int version) {
     if (depth > DEEPEST) tn_fail(c, TN_UNSUPPORTED, "loops and branches are nested more than %d deep", DEEPEST);
-    reader r = {tn_copy(c, &(tn_mx_graph){.version = version}, sizeof *r.graph), depth};
+    reader r = {tn_copy(c, &(tn_mx_graph){.version = version}, sizeof *r.graph), rules, depth};
     tn_mx_nodes listed = {0};
     for (const cJSON *node = required_items(c, object, "nodes"); node; node = node->next)
         TN_PUSH(c, listed, read_node(c, &r, node, listed));
@@ -158,7 +161,8 @@ tn_mx_graph *tn_mx_parse_symbol(tn_ctx *c, tn_bytes bytes) {
     if (!json) fail_syntax(c, tn_chars(&text), end);
     tn_defer(c, delete_json, json);
     const cJSON *stamp = items_of(member(member(json, "attrs"), "mxnet_version")); /* ["int", 10901] */
-    return read_graph(c, json, 0, stamp ? (int)tn_imax(count_in(stamp->next), 0) : 0);
+    tn_rule_index rules = tn_index_rules(c, &tn_mx_rules);
+    return read_graph(c, &rules, json, 0, stamp ? (int)tn_imax(count_in(stamp->next), 0) : 0);
 }
 
 #else

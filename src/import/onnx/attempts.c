@@ -11,7 +11,7 @@ static void build_graph(tn_ctx *c, void *state) {
     attempt *a = state;
     tn_onnx_scope scope = {a->import, .is_top = true};
     a->import->must_restart = false;
-    a->import->nodes = a->import->forks = 0;
+    a->import->driver.nodes = a->import->forks = 0;
     a->graph = tn_begin_graph(c);
     tn_onnx_import_inputs(c, &scope, a->plan);
     tn_onnx_values outputs = tn_onnx_import_plan(c, &scope, a->plan);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <strings.h>
 
-#include "import/common/tally.h"
 #include "import/onnx/model.h"
 
 const char *tn_onnx_op_name(tn_ctx *c, const tn_onnx_node *node) {
@@ -26,47 +25,27 @@ bool tn_onnx_is_real_name(const char *name) {
     return false;
 }
 
-static const char *dim_name(tn_onnx_dim dim) { return tn_onnx_is_real_name(dim.name) ? dim.name : "?"; }
-
-const char *tn_onnx_shape_text(tn_ctx *c, const tn_onnx_port *port) {
-    tn_strings dims = {0};
-    TN_EACH (dim, port->dims) TN_PUSH(c, dims, dim.size < 0 ? dim_name(dim) : tn_format(c, "%" PRId64, dim.size));
-    return tn_format(c, "[%s]", tn_join(c, dims, ", "));
-}
-
-static const tn_tensor_info *describe_port(tn_ctx *c, const tn_onnx_port *port) {
-    tn_ints shape = {0};
-    tn_strings names = {0};
+tn_value_info tn_onnx_value_info(tn_ctx *c, const tn_onnx_port *port) {
+    tn_value_info info = {port->is_sequence ? tn_format(c, "%s[...]", port->name) : port->name,
+                          .has_shape = port->has_shape};
+    info.has_dtype = tn_onnx_find_dtype(port->type, &info.dtype);
     TN_EACH (dim, port->dims) {
-        TN_PUSH(c, shape, tn_imax(dim.size, -1));
-        TN_PUSH(c, names, dim.size < 0 ? dim_name(dim) : "");
+        TN_PUSH(c, info.shape, dim.size);
+        TN_PUSH(c, info.size_names, tn_onnx_is_real_name(dim.name) ? dim.name : "?");
     }
-    tn_tensor_info info = {.name = port->is_sequence ? tn_format(c, "%s[...]", port->name) : port->name,
-                           .rank = port->has_shape ? shape.len : -1,
-                           .shape = shape.v,
-                           .dim_names = names.v};
-    tn_dtype dtype;
-    if (tn_onnx_find_dtype(port->type, &dtype)) info.dtype = tn_dtype_to_dlpack(dtype);
-    return tn_copy(c, &info, sizeof info);
+    return info;
 }
 
 tn_model_report tn_onnx_describe(tn_ctx *c, const tn_onnx_model *model) {
     tn_map has_value = {0};
     TN_EACH (tensor, model->graph.initializers) tn_map_put_string(c, &has_value, tensor->name, tensor);
-    TN_LIST(const tn_tensor_info *) inputs = {0}, outputs = {0};
+    tn_value_infos inputs = {0}, outputs = {0};
     TN_EACH (port, model->graph.inputs)
-        if (!tn_map_get_string(&has_value, port->name)) TN_PUSH(c, inputs, describe_port(c, port));
-    TN_EACH (port, model->graph.outputs) TN_PUSH(c, outputs, describe_port(c, port));
-    tn_model_report report = {.format = model->opset ? tn_format(c, "ONNX (opset %" PRId64 ")", model->opset) : "ONNX",
-                              .input_count = inputs.len,
-                              .output_count = outputs.len,
-                              .inputs = inputs.v,
-                              .outputs = outputs.v,
-                              .parameters = model->parameters,
-                              .flops = -1};
+        if (!tn_map_get_string(&has_value, port->name)) TN_PUSH(c, inputs, tn_onnx_value_info(c, port));
+    TN_EACH (port, model->graph.outputs) TN_PUSH(c, outputs, tn_onnx_value_info(c, port));
     tn_tally tally = {0};
     TN_EACH (node, model->all_nodes)
         tn_tally_operator(c, &tally, tn_onnx_op_name(c, node), tn_onnx_node_name(node), node->rule || node->function);
-    tn_report_operators(c, &tally, &report);
-    return report;
+    const char *format = model->opset ? tn_format(c, "ONNX (opset %" PRId64 ")", model->opset) : "ONNX";
+    return tn_report_model(c, format, inputs, outputs, model->parameters, &tally);
 }

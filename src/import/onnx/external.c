@@ -164,8 +164,9 @@ void tn_onnx_note_data_files(tn_ctx *c, const tn_onnx_model *model) {
     TN_EACH (tensor, model->graph.initializers) note_tensor(c, &s, tensor);
     TN_EACH (node, model->all_nodes)
         TN_EACH (attribute, node->attributes) {
-            if (attribute->tensor) note_tensor(c, &s, attribute->tensor);
-            if (!attribute->graph) continue;
-            TN_EACH (tensor, attribute->graph->initializers) note_tensor(c, &s, tensor);
+            if (attribute->kind == TN_ATTR_TENSOR) note_tensor(c, &s, attribute->object);
+            const tn_onnx_graph *body = tn_onnx_graph_in(attribute);
+            if (!body) continue;
+            TN_EACH (tensor, body->initializers) note_tensor(c, &s, tensor);
         }
 }

@@ -2,8 +2,6 @@
  * different ranks, or a rule must know a condition, the import forks: the nodes that depend on it are imported into
  * each branch, until the values that are still needed are alike in both. If the graph ends first, those that differ
  * become variants, and a node that reads a variant forks again. */
-#include <string.h>
-
 #include "import/onnx/scope.h"
 #include "import/onnx/signature.h"
 #include "ir/expr/walk.h"
@@ -99,7 +97,7 @@ static void build_own_nodes(tn_ctx *c, const tn_onnx_fork *f, branch *b) {
     tn_onnx_scope tied = b->scope;
     tied.depth = op.scope->depth; /* the model's own nesting is what has a limit */
     op.scope = &tied;
-    tn_onnx_push_node_context(c, op.node);
+    tn_push_node_context(c, tn_onnx_importer.view(op.node));
     tn_onnx_values results;
     do {
         b->graph->nodes.len = 0;
@@ -150,9 +148,11 @@ static tn_onnx_value *value_in(const branch *b, const char *name) { return tn_ma
 
 /* Notes what a branch has defined since the position `from`, and forgets what no later node reads. */
 static void update_live(tn_ctx *c, tn_onnx_fork *f, const branch *b, int from) {
-    for (int i = from; i < b->next; i++)
-        TN_EACH (name, f->plan->nodes.v[i]->outputs)
+    for (int i = from; i < b->next; i++) {
+        const tn_onnx_node *node = f->plan->nodes.v[i];
+        TN_EACH (name, node->outputs)
             if (value_in(b, name)) TN_PUSH(c, f->live, name);
+    }
     int kept = 0;
     TN_EACH (name, f->live)
         if (tn_onnx_last_reader(f->plan, name) >= b->next) f->live.v[kept++] = name;
@@ -169,10 +169,9 @@ static bool depends_on_branches(const tn_onnx_fork *f, int at) {
 
 /* The other branch cannot run, so the If comes to a check of its condition, and this branch's nodes. */
 static void take_branch(tn_ctx *c, const tn_onnx_fork *f, int side) {
-    const char *why = f->branches[!side].error.message, *inner = strstr(why, "node '");
     tn_expr *condition = tn_indices_of(c, f->condition, 0, 1, "its condition").v[0];
-    tn_require(c, tn_eq(c, condition, tn_index(c, !side)),
-               tn_format(c, "these inputs take a branch that cannot run: %s", inner ? inner : why), NULL, NULL);
+    tn_require(c, tn_eq(c, condition, tn_index(c, !side)), tn_dead_branch_message(c, &f->branches[!side].error), NULL,
+               NULL);
     assume(c, f->op->scope, f, side);
     const branch *taken = &f->branches[side];
     TN_EACH (n, taken->graph->nodes) {
@@ -318,7 +317,7 @@ int tn_onnx_import_fork(tn_ctx *c, tn_onnx_call *op, const tn_onnx_plan *plan, i
     begin_branches(c, f);
     const branch *only = extend_until_alike(c, f);
     c->graph->layer = layer;
-    tn_onnx_push_node_context(c, op->node);
+    tn_push_node_context(c, tn_onnx_importer.view(op->node));
     if (only) take_branch(c, f, only != f->branches);
     else join(c, f);
     tn_pop_context(c);

@@ -2,14 +2,12 @@
 #ifndef TN_IMPORT_ONNX_MODEL_H
 #define TN_IMPORT_ONNX_MODEL_H
 
+#include "import/common/driver.h"
 #include "import/common/protobuf.h"
-#include "import/import.h"
-#include "support/map.h"
 
 enum { TN_ONNX_OLDEST_OPSET = 1, TN_ONNX_NEWEST_OPSET = 29, TN_ONNX_NEWEST_ML_OPSET = 5 };
 
 typedef struct tn_onnx_graph tn_onnx_graph;
-typedef TN_LIST(double) tn_floats;
 
 typedef struct tn_onnx_tensor {
     const char *name;
@@ -37,39 +35,10 @@ typedef struct {
 
 typedef TN_LIST(tn_onnx_port *) tn_onnx_ports;
 
-typedef enum {
-    TN_ONNX_FLOAT = 1,
-    TN_ONNX_INT = 2,
-    TN_ONNX_STRING = 3,
-    TN_ONNX_TENSOR = 4,
-    TN_ONNX_GRAPH = 5,
-    TN_ONNX_FLOATS = 6,
-    TN_ONNX_INTS = 7,
-    TN_ONNX_STRINGS = 8,
-    TN_ONNX_SPARSE_TENSOR = 11,
-    TN_ONNX_TYPE = 13
-} tn_onnx_attribute_kind;
-
-typedef struct {
-    const char *name;
-    const char *reference; /* in a function: the attribute of the call that gives its value */
-    int64_t kind;
-    double real;
-    int64_t integer;
-    tn_bytes string;
-    tn_onnx_tensor *tensor;
-    tn_onnx_graph *graph;
-    tn_floats reals;
-    tn_ints integers;
-    TN_LIST(tn_bytes) strings;
-} tn_onnx_attribute;
-
-typedef TN_LIST(tn_onnx_attribute *) tn_onnx_attributes;
-
 typedef struct {
     const char *name, *op, *domain, *overload;
     tn_strings inputs, outputs;
-    tn_onnx_attributes attributes;
+    tn_attrs attributes;
     int64_t opset; /* in the model or function that holds it: of ai.onnx.ml for its nodes, else of the default domain */
     /* What it calls. At most one is set, and neither if it is not supported. */
     const struct tn_onnx_rule *rule;
@@ -90,7 +59,7 @@ typedef struct tn_onnx_function {
     const char *name, *domain, *overload;
     tn_onnx_graph body;
     tn_strings attribute_names; /* those without a default */
-    tn_onnx_attributes defaults;
+    tn_attrs defaults;
 } tn_onnx_function;
 
 typedef struct {
@@ -99,6 +68,7 @@ typedef struct {
     tn_onnx_graph graph;
     TN_LIST(tn_onnx_function *) functions;
     tn_onnx_nodes all_nodes; /* with those of subgraphs and functions */
+    tn_rule_index rules;
     int64_t parameters;
     TN_LIST(tn_bytes) data_files; /* that have been mapped */
     tn_map data_file_at;          /* location to tn_bytes */
@@ -108,6 +78,11 @@ typedef struct {
 
 bool tn_onnx_recognises(tn_bytes bytes);
 tn_onnx_model *tn_onnx_parse(tn_ctx *c, const char *path, tn_bytes bytes);
+
+/* The subgraph that an attribute holds, or NULL. */
+static inline tn_onnx_graph *tn_onnx_graph_in(const tn_attr *attr) {
+    return attr->kind == TN_ATTR_GRAPH ? attr->object : NULL;
+}
 
 /* ---- tensor.c */
 
@@ -131,8 +106,8 @@ tn_model_report tn_onnx_describe(tn_ctx *c, const tn_onnx_model *model);
 const char *tn_onnx_op_name(tn_ctx *c, const tn_onnx_node *node);
 /* Its own, or else its first output's. */
 const char *tn_onnx_node_name(const tn_onnx_node *node);
-/* Such as "[batch, 3, ?, ?]". */
-const char *tn_onnx_shape_text(tn_ctx *c, const tn_onnx_port *port);
+/* What a port declares, in the form that all formats share. */
+tn_value_info tn_onnx_value_info(tn_ctx *c, const tn_onnx_port *port);
 /* Whether a dimension's name is one that other dimensions may share, and not a way to write "unknown". */
 bool tn_onnx_is_real_name(const char *name);
 

@@ -42,13 +42,10 @@ static tn_strings read_request(tn_ctx *c, tn_onnx_import *import) {
     tn_map inner = inner_names(c, graph), inputs = input_names(c, import), is_listed = {0};
     TN_EACH (pin, request->pins) {
         if (tn_map_get_string(&inner, pin.name)) tn_map_put_string(c, &import->cuts, pin.name, pin.name);
-        else if (!tn_map_get_string(&inputs, pin.name))
-            tn_fail(c, TN_BAD_ARGUMENT, "the model has no input or tensor named '%s'", pin.name);
+        else if (!tn_map_get_string(&inputs, pin.name)) tn_fail_unknown_input(c, pin.name);
     }
     TN_EACH (name, request->outputs)
-        if (!tn_map_get_string(&inner, name) && !tn_map_get_string(&inputs, name))
-            tn_fail(c, TN_BAD_ARGUMENT,
-                    "the model has no tensor named '%s' to return; `tenon inspect` lists its outputs", name);
+        if (!tn_map_get_string(&inner, name) && !tn_map_get_string(&inputs, name)) tn_fail_unknown_output(c, name);
     if (request->outputs.len) return request->outputs;
     tn_strings outputs = {0};
     TN_EACH (port, graph->outputs) {
@@ -91,21 +88,15 @@ static void list_dependencies(tn_ctx *c, tn_model_file *file, const tn_import_re
 }
 
 static tn_graph *import(tn_ctx *c, tn_model_file *file, const tn_import_request *request) {
-    tn_onnx_import state = {file->parsed, .request.outputs = request->outputs};
+    tn_onnx_import state = {file->parsed, .request.outputs = request->outputs, .driver = {&tn_onnx_importer}};
     TN_EACH (pin, request->pins) TN_PUSH(c, state.request.pins, pin);
     tn_strings outputs = read_request(c, &state);
     state.plan = tn_onnx_plan_model(c, &state.model->graph, outputs, &state.cuts);
-    tn_onnx_check_support(c, state.plan);
+    tn_onnx_check_support(c, &state.driver, state.model, state.plan);
     check_string_outputs(c, &state);
     tn_graph *graph = tn_onnx_build_graph(c, &state, state.plan);
     list_dependencies(c, file, request, &state);
     return graph;
 }
 
-static tn_strings operators(tn_ctx *c) {
-    tn_strings names = {0};
-    for (int i = 0; tn_onnx_rule_at(i); i++) TN_PUSH(c, names, tn_onnx_rule_at(i)->name);
-    return names;
-}
-
-const tn_format_info tn_onnx_format = {"ONNX", tn_onnx_recognises, parse, describe, import, operators};
+const tn_format_info tn_onnx_format = {"ONNX", tn_onnx_recognises, parse, describe, import, &tn_onnx_rules};

@@ -61,12 +61,6 @@ static tn_onnx_port *parse_port(tn_ctx *c, tn_proto p) {
     return port;
 }
 
-static void parse_floats(tn_ctx *c, const tn_proto *p, tn_floats *list) {
-    tn_bytes bytes = tn_proto_fixed(c, p, sizeof(float));
-    for (size_t i = 0; i < bytes.size / sizeof(float); i++)
-        TN_PUSH(c, *list, tn_get_value(TN_F32, bytes.data, (int64_t)i).f);
-}
-
 static tn_onnx_tensor *counted(parser *in, tn_onnx_tensor *tensor) {
     double count = 1;
     TN_EACH (dim, tensor->dims) count *= (double)dim;
@@ -74,38 +68,48 @@ static tn_onnx_tensor *counted(parser *in, tn_onnx_tensor *tensor) {
     return tensor;
 }
 
-/* Reads one of the fields that hold an attribute's value, and gives the kind that it is for, or 0. */
-static int parse_attribute_value(tn_ctx *c, parser *in, const tn_proto *p, tn_onnx_attribute *a) {
+/* Reads one of the fields that hold an attribute's value, and returns the kind that it is for. */
+static tn_attr_kind parse_attribute_value(tn_ctx *c, parser *in, const tn_proto *p, tn_attr *a) {
     enum { F = 2, I = 3, S = 4, T = 5, G = 6, FLOATS = 7, INTS = 8, STRINGS = 9, SPARSE = 22 };
     switch (p->number) {
-    case F: a->real = tn_proto_float(c, p); return TN_ONNX_FLOAT;
-    case I: a->integer = tn_proto_int(c, p); return TN_ONNX_INT;
-    case S: a->string = tn_proto_bytes(c, p); return TN_ONNX_STRING;
-    case T: a->tensor = counted(in, tn_onnx_parse_tensor(c, tn_proto_message(c, p))); return TN_ONNX_TENSOR;
-    case FLOATS: parse_floats(c, p, &a->reals); return TN_ONNX_FLOATS;
-    case INTS: tn_proto_ints(c, p, &a->integers); return TN_ONNX_INTS;
-    case STRINGS: TN_PUSH(c, a->strings, tn_proto_bytes(c, p)); return TN_ONNX_STRINGS;
-    case SPARSE:
-        a->tensor = counted(in, tn_onnx_parse_sparse_tensor(c, tn_proto_message(c, p)));
-        return TN_ONNX_SPARSE_TENSOR;
+    case F: a->real = tn_proto_float(c, p); return TN_ATTR_FLOAT;
+    case I: a->integer = tn_proto_int(c, p); return TN_ATTR_INT;
+    case S: a->bytes = tn_proto_bytes(c, p); return TN_ATTR_STRING;
+    case FLOATS: tn_proto_floats(c, p, &a->reals); return TN_ATTR_FLOATS;
+    case INTS: tn_proto_ints(c, p, &a->integers); return TN_ATTR_INTS;
+    case STRINGS: TN_PUSH(c, a->strings, tn_proto_bytes(c, p)); return TN_ATTR_STRINGS;
+    case T: a->object = counted(in, tn_onnx_parse_tensor(c, tn_proto_message(c, p))); return TN_ATTR_TENSOR;
+    case SPARSE: a->object = counted(in, tn_onnx_parse_sparse_tensor(c, tn_proto_message(c, p))); return TN_ATTR_TENSOR;
     case G:
-        a->graph = TN_NEW(c, tn_onnx_graph, 1);
-        parse_graph(c, in, tn_proto_message(c, p), a->graph);
-        return TN_ONNX_GRAPH;
-    default: return 0;
+        a->object = TN_NEW(c, tn_onnx_graph, 1);
+        parse_graph(c, in, tn_proto_message(c, p), a->object);
+        return TN_ATTR_GRAPH;
+    default: return TN_ATTR_OTHER;
     }
 }
 
-static tn_onnx_attribute *parse_attribute(tn_ctx *c, parser *in, tn_proto p) {
+/* From AttributeProto.AttributeType. Tensors and graphs are not listed, as only a value can show one to be there. */
+static tn_attr_kind declared_kind(int64_t type) {
+    static const tn_attr_kind kinds[] = {[1] = TN_ATTR_FLOAT,  [2] = TN_ATTR_INT,  [3] = TN_ATTR_STRING,
+                                         [6] = TN_ATTR_FLOATS, [7] = TN_ATTR_INTS, [8] = TN_ATTR_STRINGS};
+    return type >= 0 && type < TN_COUNT(kinds) ? kinds[type] : TN_ATTR_OTHER;
+}
+
+/* The oldest files do not declare an attribute's type, so there its first value tells. */
+static tn_attr *parse_attribute(tn_ctx *c, parser *in, tn_proto p) {
     enum { NAME = 1, TYPE = 20, REFERENCE = 21 };
-    tn_onnx_attribute *a = tn_copy(c, &(tn_onnx_attribute){"", ""}, sizeof *a);
+    tn_attr *a = tn_copy(c, &(tn_attr){""}, sizeof *a);
+    const char *reference = "";
+    int64_t type = 0;
     while (tn_proto_next(c, &p)) {
-        int kind = parse_attribute_value(c, in, &p, a);
-        if (!a->kind) a->kind = kind; /* the oldest files do not say */
+        tn_attr_kind kind = parse_attribute_value(c, in, &p, a);
+        if (a->kind == TN_ATTR_OTHER || kind == TN_ATTR_TENSOR || kind == TN_ATTR_GRAPH) a->kind = kind;
         if (p.number == NAME) a->name = tn_proto_string(c, &p);
-        if (p.number == TYPE) a->kind = tn_proto_int(c, &p);
-        if (p.number == REFERENCE) a->reference = tn_proto_string(c, &p);
+        if (p.number == TYPE) type = tn_proto_int(c, &p);
+        if (p.number == REFERENCE) reference = tn_proto_string(c, &p);
     }
+    if (declared_kind(type) != TN_ATTR_OTHER || (type && !a->object)) a->kind = declared_kind(type);
+    if (*reference) *a = (tn_attr){a->name, TN_ATTR_REFERENCE, .object = (void *)reference};
     return a;
 }
 
@@ -203,6 +207,7 @@ static const char *function_key(tn_ctx *c, const char *domain, const char *name,
 }
 
 static void find_callees(tn_ctx *c, tn_onnx_model *model) {
+    model->rules = tn_index_rules(c, &tn_onnx_rules);
     tn_map functions = {0};
     TN_EACH (f, model->functions) {
         const char *key = function_key(c, f->domain, f->name, f->overload);
@@ -213,7 +218,7 @@ static void find_callees(tn_ctx *c, tn_onnx_model *model) {
     TN_EACH (node, model->all_nodes) {
         if (functions.count)
             node->function = tn_map_get_string(&functions, function_key(c, node->domain, node->op, node->overload));
-        if (!node->function) node->rule = tn_onnx_find_rule(tn_onnx_op_name(c, node), node->opset);
+        if (!node->function) node->rule = tn_onnx_find_rule(model, tn_onnx_op_name(c, node), node->opset);
     }
 }
 

@@ -2,25 +2,19 @@
 
 #include <inttypes.h>
 
-#include "import/common/tally.h"
-#include "import/onnx/rule.h"
+#include "import/common/walk.h"
+#include "import/onnx/scope.h"
 
 /* What defines a name: a node, an initializer, or with neither, an input. */
 typedef struct {
     tn_onnx_node *node;
     tn_onnx_tensor *initializer;
-    tn_strings reads; /* the node's inputs, and what its subgraphs capture */
-    int next_read;
-    enum { UNUSED, NEEDED, OPEN, PLACED } state;
 } source;
-
-typedef TN_LIST(source *) sources;
 
 typedef struct {
     tn_onnx_plan *plan;
     tn_map source_of;
     const tn_map *cuts; /* NULL in a body */
-    sources nodes, pending;
 } planner;
 
 static source *define(tn_ctx *c, planner *p, const char *name, source *by) {
@@ -42,28 +36,28 @@ static void find_sources(tn_ctx *c, planner *p, const tn_onnx_graph *graph) {
     }
     TN_EACH (node, graph->nodes) {
         source *by = tn_copy(c, &(source){node}, sizeof *by);
-        TN_PUSH(c, p->nodes, by);
         TN_EACH (name, node->outputs)
             if (*name) define(c, p, name, by);
     }
 }
 
-static bool is_cut(const planner *p, const char *name) { return p->cuts && tn_map_get_string(p->cuts, name); }
-
-static void need(tn_ctx *c, planner *p, const char *name, const tn_onnx_node *reader) {
-    if (tn_map_get_string(&p->plan->is_read, name)) return;
-    tn_map_put_string(c, &p->plan->is_read, name, name);
-    if (is_cut(p, name)) return;
-    source *from = tn_map_get_string(&p->source_of, name);
-    if (!from && p->cuts && reader)
-        tn_fail(c, TN_BAD_MODEL, "node '%s' (%s): it reads '%s', which nothing defines; export the model again",
-                tn_onnx_node_name(reader), reader->op, name);
-    if (!from && p->cuts) tn_fail(c, TN_BAD_MODEL, "nothing defines the output '%s'; export the model again", name);
-    if (!from) TN_PUSH(c, p->plan->captures, name);
-    if (!from || from->state != UNUSED) return;
-    from->state = NEEDED;
-    if (from->node) TN_PUSH(c, p->pending, from);
-    if (from->initializer) TN_PUSH(c, p->plan->initializers, from->initializer);
+/* Notes that names are read, by a node or as outputs, and returns the nodes that produce them. */
+static tn_source_nodes need(tn_ctx *c, planner *p, tn_strings names, const tn_onnx_node *reader) {
+    tn_source_nodes producers = {0};
+    TN_EACH (name, names) {
+        bool is_new = !tn_map_get_string(&p->plan->is_read, name);
+        if (is_new) tn_map_put_string(c, &p->plan->is_read, name, name);
+        if (p->cuts && tn_map_get_string(p->cuts, name)) continue;
+        const source *from = tn_map_get_string(&p->source_of, name);
+        if (!from && p->cuts && reader)
+            tn_fail(c, TN_BAD_MODEL, "node '%s' (%s): it reads '%s', which nothing defines; export the model again",
+                    tn_onnx_node_name(reader), reader->op, name);
+        if (!from && p->cuts) tn_fail(c, TN_BAD_MODEL, "nothing defines the output '%s'; export the model again", name);
+        if (!from && is_new) TN_PUSH(c, p->plan->captures, name);
+        if (from && from->initializer && is_new) TN_PUSH(c, p->plan->initializers, from->initializer);
+        if (from && from->node) TN_PUSH(c, producers, from->node);
+    }
+    return producers;
 }
 
 static tn_strings names_read(tn_ctx *c, const tn_onnx_node *node) {
@@ -71,45 +65,15 @@ static tn_strings names_read(tn_ctx *c, const tn_onnx_node *node) {
     TN_EACH (name, node->inputs)
         if (*name) TN_PUSH(c, names, name);
     TN_EACH (attribute, node->attributes) {
-        if (!attribute->graph) continue;
-        const tn_onnx_plan *body = tn_onnx_plan_body(c, attribute->graph);
+        if (!tn_onnx_graph_in(attribute)) continue;
+        const tn_onnx_plan *body = tn_onnx_plan_body(c, tn_onnx_graph_in(attribute));
         TN_EACH (name, body->captures) TN_PUSH(c, names, name);
     }
     return names;
 }
 
-static _Noreturn void fail_cycle(tn_ctx *c, sources path, const source *again) {
-    enum { MAX_SHOWN = 12 };
-    const char *name = tn_onnx_node_name(again->node);
-    tn_text text = {0};
-    for (int i = path.len - 1; path.v[i] != again; i--) {
-        if (path.len - i <= MAX_SHOWN) tn_print(c, &text, " -> '%s'", tn_onnx_node_name(path.v[i]->node));
-        else if (path.len - i == MAX_SHOWN + 1) tn_print(c, &text, " -> ...");
-    }
-    tn_fail(c, TN_BAD_MODEL, "the graph has a cycle, through the nodes '%s'%s -> '%s'; export the model again", name,
-            tn_chars(&text), name);
-}
-
-/* Depth first, with a stack of its own. */
-static void place(tn_ctx *c, planner *p, source *first) {
-    first->state = OPEN;
-    TN_PUSH(c, p->pending, first);
-    while (p->pending.len > 0) {
-        source *top = p->pending.v[p->pending.len - 1];
-        if (top->next_read == top->reads.len) {
-            top->state = PLACED;
-            TN_PUSH(c, p->plan->nodes, top->node);
-            TN_PUSH(c, p->plan->reads, top->reads);
-            p->pending.len--;
-            continue;
-        }
-        const char *name = top->reads.v[top->next_read++];
-        source *from = is_cut(p, name) ? NULL : tn_map_get_string(&p->source_of, name);
-        if (!from || !from->node || from->state == PLACED) continue;
-        if (from->state == OPEN) fail_cycle(c, p->pending, from);
-        from->state = OPEN;
-        TN_PUSH(c, p->pending, from);
-    }
+static tn_source_nodes producers_of(tn_ctx *c, void *state, const void *node) {
+    return need(c, state, names_read(c, node), node);
 }
 
 static void note_reader(tn_ctx *c, tn_onnx_plan *plan, tn_strings names, int position) {
@@ -126,14 +90,12 @@ tn_onnx_plan *tn_onnx_plan_model(tn_ctx *c, tn_onnx_graph *graph, tn_strings out
     planner p = {TN_NEW(c, tn_onnx_plan, 1), .cuts = cuts};
     p.plan->outputs = outputs;
     find_sources(c, &p, graph);
-    TN_EACH (name, outputs) need(c, &p, name, NULL);
-    while (p.pending.len > 0) {
-        source *next = p.pending.v[--p.pending.len];
-        next->reads = names_read(c, next->node);
-        TN_EACH (name, next->reads) need(c, &p, name, next->node);
-    }
-    TN_EACH (node, p.nodes)
-        if (node->state == NEEDED) place(c, &p, node);
+    tn_source_walk walk = {&tn_onnx_importer, producers_of, &p};
+    tn_mark_needed(c, &walk, need(c, &p, outputs, NULL));
+    TN_EACH (node, graph->nodes)
+        if (tn_is_needed(&walk, node)) tn_schedule_node(c, &walk, node);
+    p.plan->nodes = walk.order;
+    TN_EACH (node, walk.order) TN_PUSH(c, p.plan->reads, names_read(c, node));
     TN_EACH (reads, p.plan->reads) note_reader(c, p.plan, reads, reads_at);
     note_reader(c, p.plan, outputs, p.plan->nodes.len);
     return p.plan;
@@ -156,28 +118,31 @@ static void check_opset(tn_ctx *c, int64_t opset) {
                 opset, TN_ONNX_OLDEST_OPSET, TN_ONNX_NEWEST_OPSET);
 }
 
-static void tally_unsupported(tn_ctx *c, tn_tally *tally, const tn_onnx_node *node) {
-    const char *name = tn_onnx_op_name(c, node);
-    if (!*node->domain) check_opset(c, node->opset);
-    if (tn_onnx_find_rule(name, TN_ONNX_ANY_OPSET)) name = tn_format(c, "%s in opset %" PRId64, name, node->opset);
-    tn_tally_operator(c, tally, name, tn_onnx_node_name(node), false);
+typedef struct {
+    const tn_onnx_model *model;
+    tn_map is_listed; /* by graph */
+} survey;
+
+static void list_body(tn_ctx *c, survey *s, tn_onnx_graph *body, tn_source_nodes *more) {
+    if (!body || tn_map_get(&s->is_listed, body)) return;
+    tn_map_put(c, &s->is_listed, body, body);
+    const tn_onnx_plan *plan = tn_onnx_plan_body(c, body);
+    TN_EACH (node, plan->nodes) TN_PUSH(c, *more, node);
 }
 
-void tn_onnx_check_support(tn_ctx *c, const tn_onnx_plan *plan) {
-    TN_LIST(const tn_onnx_plan *) plans = {0};
-    tn_tally tally = {0};
-    tn_map is_listed = {0};
-    TN_PUSH(c, plans, plan);
-    TN_EACH (next, plans) {
-        TN_EACH (node, next->nodes) {
-            TN_EACH (attribute, node->attributes)
-                if (attribute->graph) TN_PUSH(c, plans, tn_onnx_plan_body(c, attribute->graph));
-            if (node->function && !tn_map_get(&is_listed, node->function)) {
-                tn_map_put(c, &is_listed, node->function, node);
-                TN_PUSH(c, plans, tn_onnx_plan_body(c, &node->function->body));
-            }
-            if (!node->rule && !node->function) tally_unsupported(c, &tally, node);
-        }
-    }
-    tn_require_supported(c, &tally);
+static const char *survey_node(tn_ctx *c, void *state, const void *item, tn_source_nodes *more) {
+    survey *s = state;
+    const tn_onnx_node *node = item;
+    TN_EACH (attribute, node->attributes) list_body(c, s, tn_onnx_graph_in(attribute), more);
+    if (node->function) list_body(c, s, &node->function->body, more);
+    if (node->rule || node->function) return NULL;
+    const char *name = tn_onnx_op_name(c, node);
+    if (!*node->domain) check_opset(c, node->opset);
+    bool has_other_opsets = tn_onnx_find_rule(s->model, name, TN_ONNX_ANY_OPSET);
+    return has_other_opsets ? tn_format(c, "%s in opset %" PRId64, name, node->opset) : name;
+}
+
+void tn_onnx_check_support(tn_ctx *c, tn_import_driver *driver, const tn_onnx_model *model, const tn_onnx_plan *plan) {
+    tn_survey_nodes(c, driver, plan->nodes, survey_node, &(survey){model});
+    tn_require_supported(c, &driver->operators);
 }

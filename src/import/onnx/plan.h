@@ -7,7 +7,7 @@
 typedef struct tn_onnx_plan {
     tn_strings outputs;
     tn_onnx_tensors initializers;
-    tn_onnx_nodes nodes;       /* each after those that it reads, and otherwise in the file's order */
+    tn_source_nodes nodes;     /* each after those that it reads, and otherwise in the file's order */
     TN_LIST(tn_strings) reads; /* for each node: its inputs, and what its subgraphs capture */
     tn_map last_readers;       /* see tn_onnx_last_reader */
     tn_strings captures;       /* what it reads from the graphs around it */
@@ -22,6 +22,6 @@ tn_onnx_plan *tn_onnx_plan_body(tn_ctx *c, tn_onnx_graph *body);
  */
 int tn_onnx_last_reader(const tn_onnx_plan *plan, const char *name);
 /* Fails with a list of every operator that the plan needs and Tenon lacks. */
-void tn_onnx_check_support(tn_ctx *c, const tn_onnx_plan *plan);
+void tn_onnx_check_support(tn_ctx *c, tn_import_driver *driver, const tn_onnx_model *model, const tn_onnx_plan *plan);
 
 #endif

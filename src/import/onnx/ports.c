@@ -17,18 +17,6 @@ static const tn_pin *pin_for(const inputs *in, const char *name) {
     return tn_map_get_string(&in->import->pin_of, name);
 }
 
-static void check_pin(tn_ctx *c, const tn_onnx_port *port, const tn_pin *pin, tn_dtype dtype) {
-    bool fits = pin->shape.len == port->dims.len;
-    for (int i = 0; fits && i < port->dims.len; i++)
-        fits = port->dims.v[i].size < 0 || port->dims.v[i].size == pin->shape.v[i];
-    if (port->has_shape && !fits)
-        tn_fail(c, TN_BAD_ARGUMENT, "the model takes the shape %s, but %s was given", tn_onnx_shape_text(c, port),
-                tn_ints_text(c, pin->shape));
-    if (pin->has_dtype && pin->dtype != dtype)
-        tn_fail(c, TN_BAD_ARGUMENT, "the model takes %s, but %s was given", tn_dtypes[dtype].name,
-                tn_dtypes[pin->dtype].name);
-}
-
 static tn_exprs declared_shape(tn_ctx *c, inputs *in, const tn_onnx_port *port) {
     if (!port->has_shape) tn_fail(c, TN_BAD_ARGUMENT, "%s", tn_unknown_rank);
     tn_exprs shape = {0};
@@ -48,7 +36,7 @@ static tn_node *import_tensor(tn_ctx *c, inputs *in, const tn_onnx_port *port, c
     tn_push_context(c, "input '%s'", name);
     if (port->is_other) tn_fail(c, TN_UNSUPPORTED, "only tensors, sequences of them and optionals are supported");
     tn_dtype dtype = !port->type && pin && pin->has_dtype ? pin->dtype : tn_onnx_dtype(c, port->type);
-    if (pin) check_pin(c, port, pin, dtype);
+    if (pin) tn_check_pin(c, tn_onnx_value_info(c, port), pin);
     tn_exprs shape = pin ? tn_exprs_from_ints(c, pin->shape) : declared_shape(c, in, port);
     TN_EACH (dim, shape)
         if (dim->lo < 0 || dim->hi > TN_MAX_DIM)

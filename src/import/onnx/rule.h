@@ -14,21 +14,20 @@
 typedef struct tn_onnx_call {
     const tn_onnx_node *node;
     int opset;
+    tn_attr_reader *attrs;
     int variant; /* the rule's */
     /* in.len is how many the node has. One that is left out is NULL, and so is in.v[i] from there up to the rule's most
-     * inputs. The rule's least inputs are never NULL, nor are any of a rule with TN_ONNX_MANY. */
+     * inputs. The rule's least inputs are never NULL, nor are any of a rule with TN_VARIADIC. */
     tn_nodes in;
     tn_onnx_values values; /* the same inputs, for a rule that takes more than tensors */
 
     /* The importer's own. */
     tn_onnx_values results;
-    tn_onnx_attributes attributes;
-    bool *was_read;
     struct tn_onnx_scope *scope;
     struct tn_onnx_fork *fork;
 } tn_onnx_call;
 
-enum { TN_ONNX_MANY = INT32_MAX, TN_ONNX_ANY_OPSET = -1, TN_NOW = TN_ONNX_NEWEST_OPSET };
+enum { TN_ONNX_ANY_OPSET = -1, TN_NOW = TN_ONNX_NEWEST_OPSET };
 
 typedef struct tn_onnx_rule {
     const char *name;            /* as tn_onnx_op_name gives it */
@@ -42,37 +41,15 @@ typedef struct tn_onnx_rule {
 
 /* ---- The tables (rules.c). Each ends with a row that has no name. */
 
-/* The nth rule of all, or NULL after the last. */
-const tn_onnx_rule *tn_onnx_rule_at(int nth);
-const tn_onnx_rule *tn_onnx_find_rule(const char *name, int64_t opset);
+extern const tn_rule_set tn_onnx_rules;
+const tn_onnx_rule *tn_onnx_find_rule(const tn_onnx_model *model, const char *name, int64_t opset);
 
-/* ---- Attributes (call.c). Each gives `otherwise`, or an empty list or NULL, for one that is absent. */
+/* ---- The kinds of attribute that are ONNX's own (call.c). The rest are read with import/common/attributes.h. */
 
-bool tn_onnx_has(const tn_onnx_call *op, const char *name);
-/* Fails if it is absent. */
-void tn_onnx_require(tn_ctx *c, const tn_onnx_call *op, const char *name);
-/* For one that cannot change the result. */
-void tn_onnx_ignore(tn_onnx_call *op, const char *name);
-/* Adds an attribute, or replaces the one with its name, for a rule that passes the call on to another. */
-void tn_onnx_set(tn_ctx *c, tn_onnx_call *op, tn_onnx_attribute attribute);
-int64_t tn_onnx_int(tn_ctx *c, tn_onnx_call *op, const char *name, int64_t otherwise);
-/* It must be from lo to hi. If `otherwise` is not, the attribute is required. */
-int64_t tn_onnx_int_in(tn_ctx *c, tn_onnx_call *op, const char *name, int64_t otherwise, int64_t lo, int64_t hi);
-bool tn_onnx_flag(tn_ctx *c, tn_onnx_call *op, const char *name, bool otherwise);
-/* Counted from 0. */
-int tn_onnx_axis(tn_ctx *c, tn_onnx_call *op, const char *name, int64_t otherwise, int rank);
-double tn_onnx_float(tn_ctx *c, tn_onnx_call *op, const char *name, double otherwise);
-const char *tn_onnx_string(tn_ctx *c, tn_onnx_call *op, const char *name, const char *otherwise);
-/* Which of the words in `choices`, such as "none add mul", a string is. The first is the default. */
-int tn_onnx_choice(tn_ctx *c, tn_onnx_call *op, const char *name, const char *choices);
+extern const tn_attr_style tn_onnx_attr_style;
 /* A TensorProto.DataType, of which 0 counts as absent. */
 tn_dtype tn_onnx_type(tn_ctx *c, tn_onnx_call *op, const char *name, tn_dtype otherwise);
-tn_ints tn_onnx_ints(tn_ctx *c, tn_onnx_call *op, const char *name);
-/* It must have `count` items, each from lo to hi. If it is absent, each is `otherwise`. */
-tn_ints tn_onnx_ints_in(tn_ctx *c, tn_onnx_call *op, const char *name, int count, int64_t otherwise, int64_t lo,
-                        int64_t hi);
-tn_floats tn_onnx_floats(tn_ctx *c, tn_onnx_call *op, const char *name);
-tn_strings tn_onnx_strings(tn_ctx *c, tn_onnx_call *op, const char *name);
+/* NULL if it is absent. */
 tn_node *tn_onnx_tensor_attribute(tn_ctx *c, tn_onnx_call *op, const char *name);
 /* This one is required. */
 tn_onnx_graph *tn_onnx_subgraph(tn_ctx *c, tn_onnx_call *op, const char *name);

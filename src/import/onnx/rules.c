@@ -1,6 +1,4 @@
 /* Every family of rules. */
-#include <string.h>
-
 #include "import/onnx/rule.h"
 
 /* clang-format off */
@@ -40,20 +38,14 @@
 #define DECLARE(family) extern const tn_onnx_rule tn_onnx_##family##_rules[];
 #define LIST(family) tn_onnx_##family##_rules,
 FAMILIES(DECLARE)
-static const tn_onnx_rule *const tables[] = {FAMILIES(LIST)};
+static const void *const tables[] = {FAMILIES(LIST) NULL};
 
-const tn_onnx_rule *tn_onnx_rule_at(int nth) {
-    for (int i = 0; i < TN_COUNT(tables); i++)
-        for (const tn_onnx_rule *rule = tables[i]; rule->name; rule++)
-            if (nth-- == 0) return rule;
-    return NULL;
-}
+const tn_rule_set tn_onnx_rules = {tables, sizeof(tn_onnx_rule)};
 
-const tn_onnx_rule *tn_onnx_find_rule(const char *name, int64_t opset) {
-    for (int i = 0; i < TN_COUNT(tables); i++)
-        for (const tn_onnx_rule *rule = tables[i]; rule->name; rule++) {
-            bool covers = opset == TN_ONNX_ANY_OPSET || (rule->first_opset <= opset && opset <= rule->last_opset);
-            if (covers && rule->name[0] == name[0] && strcmp(rule->name, name) == 0) return rule;
-        }
-    return NULL;
+const tn_onnx_rule *tn_onnx_find_rule(const tn_onnx_model *model, const char *name, int64_t opset) {
+    for (int i = 0;; i++) {
+        const tn_onnx_rule *rule = tn_find_rule(&model->rules, name, i);
+        if (!rule || opset == TN_ONNX_ANY_OPSET || (rule->first_opset <= opset && opset <= rule->last_opset))
+            return rule;
+    }
 }

@@ -20,7 +20,8 @@ typedef struct {
     tn_map pin_of;             /* name to tn_pin */
     tn_map cuts;               /* the same, for the inner tensors among them */
     bool must_restart;         /* a failure is under way, to start again with more constants */
-    int64_t nodes, forks;      /* so far; inlining and unrolling must end */
+    tn_import_driver driver;
+    int64_t forks; /* so far */
     tn_onnx_named_axes axes;
     tn_onnx_mode mode;
     bool was_flexible; /* it left something to run time that the rigid mode might have settled */
@@ -49,10 +50,11 @@ typedef struct tn_onnx_scope {
 
 /* ---- scope.c */
 
+extern const tn_importer tn_onnx_importer;
+
 tn_onnx_scope tn_onnx_inner_scope(tn_ctx *c, const tn_onnx_scope *outer);
 void tn_onnx_define(tn_ctx *c, tn_onnx_scope *scope, const char *name, tn_onnx_value value);
 void tn_onnx_define_results(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_node *node, tn_onnx_values results);
-void tn_onnx_push_node_context(tn_ctx *c, const tn_onnx_node *node);
 /* Imports the plan's node at a position, and if that forks, as many of those before `end` as it takes to join again.
  * Returns the position of the next one. */
 int tn_onnx_import_step(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_plan *plan, int at, int end);

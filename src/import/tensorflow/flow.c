@@ -1,6 +1,5 @@
 /* Branches and loops over values, in terms of those over tensors. */
-#include <string.h>
-
+#include "import/common/checks.h"
 #include "import/tensorflow/list.h"
 #include "import/tensorflow/value.h"
 #include "ops/core/operands.h"
@@ -107,9 +106,8 @@ static tn_tf_values choose(tn_ctx *c, choice from) {
     }
     if (!errors[0].status && !errors[1].status) return join_sides(c, is_low, sides, marker);
     int sound = errors[0].status ? 1 : 0;
-    const char *why = errors[1 - sound].message, *inner = strstr(why, "node '");
     tn_require(c, tn_ne(c, tn_indices_of(c, is_low, 0, 1, "its condition").v[0], tn_index(c, sound)),
-               tn_format(c, "these inputs take a branch that cannot run: %s", inner ? inner : why), NULL, NULL);
+               tn_dead_branch_message(c, &errors[1 - sound]), NULL, NULL);
     return choose(c, sides[sound]);
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "import/common/walk.h"
 #include "import/tensorflow/regions.h"
 #include "import/tensorflow/rule.h"
 
@@ -55,7 +56,7 @@ static tn_tf_vertex *vertex_for(tn_ctx *c, linker *l, const tn_tf_node *node) {
 }
 
 static void add_given(tn_ctx *c, linker *l, const char *name) {
-    tn_tf_vertex *v = tn_copy(c, &(tn_tf_vertex){.role = TN_TF_GIVEN, .state = TN_TF_PLACED}, sizeof *v);
+    tn_tf_vertex *v = tn_copy(c, &(tn_tf_vertex){.role = TN_TF_GIVEN}, sizeof *v);
     tn_map_put_string(c, &l->given_of, name, v);
     TN_PUSH(c, l->linked.given, v);
 }
@@ -71,29 +72,35 @@ static tn_tf_edge edge_from(tn_ctx *c, linker *l, const char *name) {
 }
 
 static void find_inputs(tn_ctx *c, linker *l, tn_tf_vertex *v) {
-    if (!v->node || v->in.len) return;
-    tn_tf_push_node_context(c, v->node);
-    tn_tf_check_input_count(c, v->node);
+    if (v->in.len) return;
+    tn_push_node_context(c, tn_tf_view(v->node));
+    tn_check_arity(c, tn_tf_view(v->node));
     TN_EACH (name, v->node->inputs) TN_PUSH(c, v->in, edge_from(c, l, name));
     tn_pop_context(c);
 }
 
-/* Only values are followed. What a node merely waits for, such as an Assert, cannot change a frozen graph's results. */
-static void mark_needed(tn_ctx *c, linker *l) {
-    tn_tf_edges pending = {0};
-    TN_EACH (edge, l->linked.outputs) TN_PUSH(c, pending, edge);
-    while (pending.len) {
-        tn_tf_vertex *v = pending.v[--pending.len].from;
-        if (v->is_needed) continue;
-        v->is_needed = true;
-        find_inputs(c, l, v);
-        TN_EACH (edge, v->in) TN_PUSH(c, pending, edge);
-    }
+/* The vertices that edges come from, leaving out cuts and arguments. */
+static tn_source_nodes sources_of(tn_ctx *c, tn_tf_edges edges) {
+    tn_source_nodes sources = {0};
+    TN_EACH (edge, edges)
+        if (edge.from->node) TN_PUSH(c, sources, edge.from);
+    return sources;
 }
 
-/* Waiting does decide a node's region: it is how a constant gets into a branch. */
-static void open_vertex(tn_ctx *c, linker *l, tn_tf_vertex *v) {
-    v->state = TN_TF_OPEN;
+/* Only data edges make a node needed. A control dependency, such as an Assert, cannot change a frozen graph's results.
+ */
+static tn_source_nodes data_inputs(tn_ctx *c, void *state, const void *vertex) {
+    tn_tf_vertex *v = (tn_tf_vertex *)vertex;
+    v->is_needed = true;
+    find_inputs(c, state, v);
+    return sources_of(c, v->in);
+}
+
+/* Control dependencies do decide a node's region: they are how a constant gets into a branch. A loop's back edges are
+ * left out, so that any cycle that remains is an error. */
+static tn_source_nodes predecessors(tn_ctx *c, void *state, const void *vertex) {
+    linker *l = state;
+    tn_tf_vertex *v = (tn_tf_vertex *)vertex;
     find_inputs(c, l, v);
     TN_EACH (edge, v->in)
         if (v->role != TN_TF_MERGE || edge.from->role != TN_TF_NEXT_ITERATION) TN_PUSH(c, v->before, edge.from);
@@ -101,37 +108,23 @@ static void open_vertex(tn_ctx *c, linker *l, tn_tf_vertex *v) {
         const tn_tf_node *node = tn_map_get_string(&l->graph->node_of, name);
         if (node) TN_PUSH(c, v->before, vertex_for(c, l, node));
     }
-}
-
-static void place_from(tn_ctx *c, linker *l, tn_tf_regions *regions, tn_tf_vertex *root) {
-    tn_tf_vertices stack = {0};
-    TN_PUSH(c, stack, root);
-    while (stack.len) {
-        tn_tf_vertex *v = stack.v[stack.len - 1];
-        if (v->state != TN_TF_NEW) {
-            if (v->state == TN_TF_OPEN) tn_tf_place(c, regions, v);
-            v->state = TN_TF_PLACED;
-            stack.len--;
-            continue;
-        }
-        open_vertex(c, l, v);
-        TN_EACH (earlier, v->before) {
-            if (earlier->state == TN_TF_OPEN)
-                tn_fail(c, TN_BAD_MODEL, "node '%s' depends on itself; export the model again", earlier->node->name);
-            if (earlier->state == TN_TF_NEW) TN_PUSH(c, stack, earlier);
-        }
-    }
+    tn_source_nodes earlier = {0};
+    for (int i = v->before.len - 1; i >= 0; i--)
+        if (v->before.v[i]->node) TN_PUSH(c, earlier, v->before.v[i]);
+    return earlier;
 }
 
 static tn_tf_linked finish(tn_ctx *c, linker *l) {
-    tn_tf_regions regions = {0};
-    mark_needed(c, l);
+    tn_mark_needed(c, &(tn_source_walk){&tn_tf_importer, data_inputs, l}, sources_of(c, l->linked.outputs));
+    tn_source_walk walk = {&tn_tf_importer, predecessors, l};
     TN_EACH (node, l->graph->nodes) {
-        tn_tf_vertex *v = tn_map_get(&l->linked.vertex_of, node);
+        const tn_tf_vertex *v = tn_map_get(&l->linked.vertex_of, node);
         if (!v || !v->is_needed) continue;
-        place_from(c, l, &regions, v);
+        tn_schedule_node(c, &walk, v);
         TN_PUSH(c, l->linked.needed, v);
     }
+    tn_tf_regions regions = {0};
+    TN_EACH (v, walk.order) tn_tf_place(c, &regions, (tn_tf_vertex *)v);
     return l->linked;
 }
 

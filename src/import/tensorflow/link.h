@@ -63,18 +63,20 @@ struct tn_tf_vertex {
 
     /* The linker's own. */
     tn_tf_vertices before; /* all that must be placed first */
-    enum { TN_TF_NEW, TN_TF_OPEN, TN_TF_PLACED } state;
     tn_tf_region *enters;
     struct tn_tf_fork *fork;
     int last_merge; /* the number of the latest conditional that it depends on */
 };
 
 typedef struct {
-    tn_tf_vertices given; /* a function's arguments, or the cuts, in order */
-    tn_tf_vertices needed;
+    tn_tf_vertices given;   /* a function's arguments, or the cuts, in order */
+    tn_source_nodes needed; /* vertices, in the order of the file */
     tn_tf_edges outputs;
     tn_map vertex_of; /* by node */
 } tn_tf_linked;
+
+/* The driver's nodes are vertices (scope.c). */
+extern const tn_importer tn_tf_importer;
 
 /* A tensor's name in the model's own graph is a node's, with :1 and so on for its later outputs. NULL if there is no
  * such node. */

@@ -2,46 +2,18 @@
 #ifndef TN_IMPORT_TENSORFLOW_MODEL_H
 #define TN_IMPORT_TENSORFLOW_MODEL_H
 
+#include "import/common/driver.h"
 #include "import/common/protobuf.h"
-#include "import/import.h"
-#include "support/map.h"
 
 typedef struct {
     bool has_rank;
     tn_ints sizes; /* a negative one is not known */
 } tn_tf_shape;
 
-/* Each is the number of its field in an AttrValue. */
-typedef enum {
-    TN_TF_LIST = 1,
-    TN_TF_STRING,
-    TN_TF_INT,
-    TN_TF_FLOAT,
-    TN_TF_BOOL,
-    TN_TF_TYPE,
-    TN_TF_SHAPE,
-    TN_TF_TENSOR,
-    TN_TF_FUNCTION = 10
-} tn_tf_attribute_kind;
-
-typedef TN_LIST(float) tn_tf_floats;
-
-typedef struct {
-    const char *name;
-    tn_tf_attribute_kind kind;
-    int64_t integer; /* also a bool or a type */
-    float real;
-    tn_bytes bytes; /* a string, or a TensorProto */
-    tn_tf_shape shape;
-    tn_ints integers; /* of a list: also bools or types */
-    tn_tf_floats reals;
-    tn_strings functions; /* one, or a list */
-} tn_tf_attribute;
-
 typedef struct {
     const char *name, *op;
     tn_strings inputs, controls; /* the second are nodes that must run first, without their ^ */
-    TN_LIST(tn_tf_attribute *) attributes;
+    tn_attrs attributes; /* a list of any type has the kind TN_ATTR_INTS, and a tensor is a TensorProto in `bytes` */
     const struct tn_tf_rule *rule; /* NULL if it is not supported */
     struct tn_tf_graph *callee;    /* if its operator is a function of the library */
 } tn_tf_node;
@@ -70,8 +42,8 @@ bool tn_tf_recognises(tn_bytes bytes);
 tn_tf_model *tn_tf_parse(tn_ctx *c, tn_bytes bytes);
 tn_tf_shape tn_tf_parse_shape(tn_ctx *c, tn_proto message);
 /* NULL if it has none of that name and kind. */
-const tn_tf_attribute *tn_tf_find_attribute(const tn_tf_node *node, const char *name, tn_tf_attribute_kind kind);
-void tn_tf_push_node_context(tn_ctx *c, const tn_tf_node *node);
+const tn_attr *tn_tf_find_attribute(const tn_tf_node *node, const char *name, tn_attr_kind kind);
+tn_node_view tn_tf_view(const tn_tf_node *node);
 
 /* ---- Tensors (tensor.c). A `type` is a DataType. */
 

@@ -7,7 +7,8 @@
 
 enum { GRAPH_NODE = 1, GRAPH_LIBRARY = 2, GRAPH_VERSIONS = 4, VERSIONS_PRODUCER = 1, LIBRARY_FUNCTION = 1 };
 enum { NODE_NAME = 1, NODE_OP = 2, NODE_INPUT = 3, NODE_ATTRIBUTE = 5 };
-enum { ENTRY_KEY = 1, ENTRY_VALUE = 2, LIST_FUNCTION = 9 };
+enum { ENTRY_KEY = 1, ENTRY_VALUE = 2, VALUE_FUNCTION = 10, LIST_FUNCTION = 9 };
+enum { VALUE_LIST = 1, VALUE_STRING, VALUE_INT, VALUE_FLOAT, VALUE_BOOL, VALUE_TYPE, VALUE_SHAPE, VALUE_TENSOR };
 enum { SHAPE_DIM = 2, SHAPE_UNKNOWN_RANK = 3, DIM_SIZE = 1 };
 enum { FUNCTION_SIGNATURE = 1, FUNCTION_NODE = 3, FUNCTION_RETURN = 4 };
 enum { SIGNATURE_NAME = 1, SIGNATURE_INPUT = 2, SIGNATURE_OUTPUT = 3, OWN_NAME = 1 };
@@ -59,33 +60,37 @@ tn_tf_shape tn_tf_parse_shape(tn_ctx *c, tn_proto p) {
     return shape.has_rank ? shape : (tn_tf_shape){0};
 }
 
-static void parse_list(tn_ctx *c, tn_proto p, tn_tf_attribute *a) {
+static void parse_list(tn_ctx *c, tn_proto p, tn_attr *a) {
     while (tn_proto_next(c, &p)) {
-        if (p.number == TN_TF_INT || p.number == TN_TF_BOOL || p.number == TN_TF_TYPE)
+        if (p.number == VALUE_INT || p.number == VALUE_BOOL || p.number == VALUE_TYPE)
             tn_proto_ints(c, &p, &a->integers);
+        if (p.number == VALUE_FLOAT) tn_proto_floats(c, &p, &a->reals);
         if (p.number == LIST_FUNCTION) TN_PUSH(c, a->functions, string_field(c, &p, OWN_NAME));
-        if (p.number != TN_TF_FLOAT) continue;
-        tn_bytes packed = tn_proto_fixed(c, &p, sizeof(float));
-        for (size_t i = 0; i < packed.size / sizeof(float); i++)
-            TN_PUSH(c, a->reals, (float)tn_get_value(TN_F32, packed.data, (int64_t)i).f);
     }
 }
 
-static void parse_value(tn_ctx *c, tn_proto p, tn_tf_attribute *a) {
+static void parse_value(tn_ctx *c, tn_proto p, tn_attr *a) {
+    static const tn_attr_kind kinds[] = {
+        [VALUE_LIST] = TN_ATTR_INTS,   [VALUE_STRING] = TN_ATTR_STRING, [VALUE_INT] = TN_ATTR_INT,
+        [VALUE_FLOAT] = TN_ATTR_FLOAT, [VALUE_BOOL] = TN_ATTR_BOOL,     [VALUE_TYPE] = TN_ATTR_TYPE,
+        [VALUE_SHAPE] = TN_ATTR_SHAPE, [VALUE_TENSOR] = TN_ATTR_TENSOR, [VALUE_FUNCTION] = TN_ATTR_FUNCTION};
     while (tn_proto_next(c, &p)) {
         switch (p.number) {
-        case TN_TF_LIST: parse_list(c, tn_proto_message(c, &p), a); break;
-        case TN_TF_STRING:
-        case TN_TF_TENSOR: a->bytes = tn_proto_bytes(c, &p); break;
-        case TN_TF_INT:
-        case TN_TF_BOOL:
-        case TN_TF_TYPE: a->integer = tn_proto_int(c, &p); break;
-        case TN_TF_FLOAT: a->real = tn_proto_float(c, &p); break;
-        case TN_TF_SHAPE: a->shape = tn_tf_parse_shape(c, tn_proto_message(c, &p)); break;
-        case TN_TF_FUNCTION: TN_PUSH(c, a->functions, string_field(c, &p, OWN_NAME)); break;
+        case VALUE_LIST: parse_list(c, tn_proto_message(c, &p), a); break;
+        case VALUE_STRING:
+        case VALUE_TENSOR: a->bytes = tn_proto_bytes(c, &p); break;
+        case VALUE_INT:
+        case VALUE_BOOL:
+        case VALUE_TYPE: a->integer = tn_proto_int(c, &p); break;
+        case VALUE_FLOAT: a->real = tn_proto_float(c, &p); break;
+        case VALUE_FUNCTION: TN_PUSH(c, a->functions, string_field(c, &p, OWN_NAME)); break;
+        case VALUE_SHAPE:
+            a->object = TN_NEW(c, tn_tf_shape, 1);
+            *(tn_tf_shape *)a->object = tn_tf_parse_shape(c, tn_proto_message(c, &p));
+            break;
         default: continue;
         }
-        a->kind = (tn_tf_attribute_kind)p.number;
+        a->kind = kinds[p.number];
     }
 }
 
@@ -93,7 +98,7 @@ static void parse_value(tn_ctx *c, tn_proto p, tn_tf_attribute *a) {
 static void parse_attribute(tn_ctx *c, const tn_proto *entry, tn_tf_node *node) {
     const char *name = string_field(c, entry, ENTRY_KEY);
     if (name[0] == '_') return;
-    tn_tf_attribute *a = tn_copy(c, &(tn_tf_attribute){name}, sizeof *a);
+    tn_attr *a = tn_copy(c, &(tn_attr){name}, sizeof *a);
     for (tn_proto p = tn_proto_message(c, entry); tn_proto_next(c, &p);)
         if (p.number == ENTRY_VALUE) parse_value(c, tn_proto_message(c, &p), a);
     TN_PUSH(c, node->attributes, a);
@@ -140,10 +145,10 @@ static void parse_function(tn_ctx *c, tn_proto p, tn_tf_model *model) {
     TN_PUSH(c, model->functions, function);
 }
 
-static void find_rules(const tn_tf_model *model, const tn_tf_graph *graph) {
+static void find_rules(const tn_tf_model *model, const tn_rule_index *rules, const tn_tf_graph *graph) {
     TN_EACH (node, graph->nodes) {
         node->callee = tn_map_get_string(&model->function_of, node->op);
-        node->rule = node->callee ? &tn_tf_direct_call_rule : tn_tf_find_rule(node->op);
+        node->rule = node->callee ? &tn_tf_direct_call_rule : tn_find_rule(rules, node->op, 0);
     }
 }
 
@@ -156,17 +161,21 @@ tn_tf_model *tn_tf_parse(tn_ctx *c, tn_bytes bytes) {
         for (tn_proto library = tn_proto_message(c, &p); tn_proto_next(c, &library);)
             if (library.number == LIBRARY_FUNCTION) parse_function(c, tn_proto_message(c, &library), model);
     }
-    find_rules(model, &model->graph);
-    TN_EACH (function, model->functions) find_rules(model, function);
+    tn_rule_index rules = tn_index_rules(c, &tn_tf_rules);
+    find_rules(model, &rules, &model->graph);
+    TN_EACH (function, model->functions) find_rules(model, &rules, function);
     return model;
 }
 
-const tn_tf_attribute *tn_tf_find_attribute(const tn_tf_node *node, const char *name, tn_tf_attribute_kind kind) {
+const tn_attr *tn_tf_find_attribute(const tn_tf_node *node, const char *name, tn_attr_kind kind) {
     TN_EACH (a, node->attributes)
         if (a->kind == kind && strcmp(a->name, name) == 0) return a;
     return NULL;
 }
 
-void tn_tf_push_node_context(tn_ctx *c, const tn_tf_node *node) {
-    tn_push_context(c, "node '%s' (%s)", node->name, node->op);
+tn_node_view tn_tf_view(const tn_tf_node *node) {
+    const tn_tf_rule *rule = node->rule;
+    tn_node_view view = {node->name, node->op, rule != NULL};
+    if (rule) view.inputs = (tn_arity){node->inputs.len, rule->least_inputs, rule->max_inputs};
+    return view;
 }

@@ -1,5 +1,6 @@
 #include "import/tensorflow/plan.h"
 
+#include "import/common/walk.h"
 #include "import/tensorflow/regions.h"
 #include "import/tensorflow/value.h"
 
@@ -32,55 +33,56 @@ static void plan_conditional(tn_ctx *c, tn_tf_construct *conditional) {
     conditional->bodies = bodies;
 }
 
-static tn_tf_vertices prerequisites(tn_ctx *c, const tn_tf_vertex *v) {
-    tn_tf_vertices earlier = {0};
-    if (v->construct && !v->construct->bodies) (v->construct->region ? plan_loop : plan_conditional)(c, v->construct);
-    if (v->construct) return v->construct->needs;
-    TN_EACH (edge, v->in) TN_PUSH(c, earlier, edge.from);
-    return earlier;
+static tn_tf_vertices sources_of(tn_ctx *c, tn_tf_edges edges) {
+    tn_tf_vertices sources = {0};
+    TN_EACH (edge, edges) TN_PUSH(c, sources, edge.from);
+    return sources;
 }
 
 typedef struct {
     const tn_tf_region *region;
-    tn_tf_vertices *needs, stack;
-    tn_map is_open, is_done;
+    tn_tf_vertices *needs;
+    tn_map is_listed; /* in `needs` */
 } planner;
 
-static void require(tn_ctx *c, planner *p, tn_tf_vertex *v) {
-    if (!tn_tf_encloses(v->region, p->region))
-        tn_fail(c, TN_BAD_ARGUMENT,
+/* Returns the steps of this region that compute some vertices. Those from outside it are added to its needs instead. */
+static tn_source_nodes steps_for(tn_ctx *c, planner *p, tn_tf_vertices vertices) {
+    tn_source_nodes steps = {0};
+    TN_EACH (vertex, vertices) {
+        if (!tn_tf_encloses(vertex->region, p->region))
+            tn_fail(
+                c, TN_BAD_ARGUMENT,
                 "'%s' is inside a loop or a branch, so has no value outside it; use the Exit or Merge that follows it",
-                v->node->name);
-    if (v->construct) v = v->construct->results.v[0];
-    if (tn_map_get(&p->is_done, v)) return;
-    if (tn_map_get(&p->is_open, v))
-        tn_fail(c, TN_UNSUPPORTED, "the loop or conditional at node '%s' depends on its own results", v->node->name);
-    if (v->region != p->region) {
-        tn_map_put(c, &p->is_done, v, v);
-        TN_PUSH(c, *p->needs, v);
-    } else if (v->role != TN_TF_GIVEN && !v->is_variable) {
-        TN_PUSH(c, p->stack, v);
+                vertex->node->name);
+        tn_tf_vertex *v = vertex->construct ? vertex->construct->results.v[0] : vertex;
+        if (v->region == p->region) {
+            if (v->role != TN_TF_GIVEN && !v->is_variable) TN_PUSH(c, steps, v);
+        } else if (!tn_map_get(&p->is_listed, v)) {
+            tn_map_put(c, &p->is_listed, v, v);
+            TN_PUSH(c, *p->needs, v);
+        }
     }
+    return steps;
 }
 
-/* What it needs from the regions around it is added to `needs`. This recurses only as deep as regions nest. */
+static tn_source_nodes producers_of(tn_ctx *c, void *state, const void *vertex) {
+    const tn_tf_vertex *v = vertex;
+    if (v->construct && !v->construct->bodies) (v->construct->region ? plan_loop : plan_conditional)(c, v->construct);
+    return steps_for(c, state, v->construct ? v->construct->needs : sources_of(c, v->in));
+}
+
+static void refuse_cycle(tn_ctx *c, const void *vertex) {
+    tn_fail(c, TN_UNSUPPORTED, "the loop or conditional at node '%s' depends on its own results",
+            ((const tn_tf_vertex *)vertex)->node->name);
+}
+
+/* What the region needs from those around it is added to `needs`. This recurses only as deep as regions nest. */
 static tn_tf_plan plan_region(tn_ctx *c, const tn_tf_region *region, tn_tf_edges outputs, tn_tf_vertices *needs) {
     planner p = {region, needs};
-    tn_tf_plan plan = {.outputs = outputs};
-    for (int i = outputs.len - 1; i >= 0; i--) require(c, &p, outputs.v[i].from);
-    while (p.stack.len) {
-        tn_tf_vertex *v = p.stack.v[p.stack.len - 1];
-        if (tn_map_get(&p.is_open, v)) {
-            if (!tn_map_get(&p.is_done, v)) TN_PUSH(c, plan.steps, v);
-            tn_map_put(c, &p.is_done, v, v);
-            p.stack.len--;
-            continue;
-        }
-        tn_map_put(c, &p.is_open, v, v);
-        tn_tf_vertices earlier = prerequisites(c, v);
-        for (int i = earlier.len - 1; i >= 0; i--) require(c, &p, earlier.v[i]);
-    }
-    return plan;
+    tn_source_walk walk = {&tn_tf_importer, producers_of, &p, refuse_cycle};
+    tn_source_nodes roots = steps_for(c, &p, sources_of(c, outputs));
+    TN_EACH (root, roots) tn_schedule_node(c, &walk, root);
+    return (tn_tf_plan){walk.order, outputs};
 }
 
 tn_tf_plan tn_tf_plan_outputs(tn_ctx *c, tn_tf_edges outputs) {

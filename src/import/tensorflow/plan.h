@@ -5,7 +5,7 @@
 #include "import/tensorflow/link.h"
 
 typedef struct tn_tf_plan {
-    tn_tf_vertices steps; /* one of a construct's results stands for it */
+    tn_source_nodes steps; /* vertices; one of a construct's results stands for it */
     tn_tf_edges outputs;
 } tn_tf_plan;
 

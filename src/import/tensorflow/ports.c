@@ -63,7 +63,7 @@ tn_strings tn_tf_infer_outputs(tn_ctx *c, const tn_tf_graph *graph) {
 static int64_t declared_type(const tn_tf_node *node) {
     static const char *const names[] = {"dtype", "DstT", "out_type", "output_type", "T"};
     for (int i = 0; i < TN_COUNT(names); i++) {
-        const tn_tf_attribute *type = tn_tf_find_attribute(node, names[i], TN_TF_TYPE);
+        const tn_attr *type = tn_tf_find_attribute(node, names[i], TN_ATTR_TYPE);
         if (!type) continue;
         tn_dtype dtype;
         bool is_sure = i + 1 < TN_COUNT(names) || (node->rule && node->rule->role != TN_TF_PLAIN);
@@ -72,44 +72,43 @@ static int64_t declared_type(const tn_tf_node *node) {
     return 0;
 }
 
+static const tn_tf_shape *declared_shape(const tn_tf_node *placeholder) {
+    const tn_attr *shape = tn_tf_find_attribute(placeholder, "shape", TN_ATTR_SHAPE);
+    return shape ? shape->object : NULL;
+}
+
 static tn_value_info port_of(const tn_tf_model *model, const tn_tf_node *placeholder) {
     enum { FIRST_WITH_SCALARS = 22 }; /* before this version, a shape with no sizes also stood for an unknown one */
     tn_value_info port = {placeholder->name};
     port.has_dtype = tn_tf_find_dtype(declared_type(placeholder), &port.dtype);
-    const tn_tf_attribute *declared = tn_tf_find_attribute(placeholder, "shape", TN_TF_SHAPE);
+    const tn_tf_shape *declared = declared_shape(placeholder);
     if (!declared) return port;
-    port.shape = declared->shape.sizes;
-    port.has_shape = declared->shape.has_rank && (port.shape.len || model->producer >= FIRST_WITH_SCALARS);
+    port.shape = declared->sizes;
+    port.has_shape = declared->has_rank && (port.shape.len || model->producer >= FIRST_WITH_SCALARS);
     return port;
 }
 
-static void count_nodes(tn_ctx *c, const tn_tf_graph *graph, tn_tally *tally, tn_model_report *report) {
+static void count_nodes(tn_ctx *c, const tn_tf_graph *graph, tn_tally *tally, int64_t *parameters) {
     TN_EACH (node, graph->nodes) {
-        const tn_tf_attribute *value = tn_tf_find_attribute(node, "value", TN_TF_TENSOR);
-        tn_tf_push_node_context(c, node);
-        if (value) report->parameters += tn_tf_element_count(c, value->bytes);
+        const tn_attr *value = tn_tf_find_attribute(node, "value", TN_ATTR_TENSOR);
+        tn_push_node_context(c, tn_tf_view(node));
+        if (value) *parameters += tn_tf_element_count(c, value->bytes);
         else if (!tn_tf_is_placeholder(node)) tn_tally_operator(c, tally, node->op, node->name, node->rule != NULL);
         tn_pop_context(c);
     }
 }
 
 tn_model_report tn_tf_describe(tn_ctx *c, const tn_tf_model *model) {
-    TN_LIST(const tn_tensor_info *) inputs = {0}, outputs = {0};
+    tn_value_infos inputs = {0}, outputs = {0};
     TN_EACH (node, model->graph.nodes)
-        if (tn_tf_is_placeholder(node)) TN_PUSH(c, inputs, tn_describe_port(c, port_of(model, node)));
+        if (tn_tf_is_placeholder(node)) TN_PUSH(c, inputs, port_of(model, node));
     tn_strings names = tn_tf_infer_outputs(c, &model->graph);
-    TN_EACH (name, names) TN_PUSH(c, outputs, tn_describe_port(c, (tn_value_info){name}));
-    tn_model_report report = {.format = "TensorFlow GraphDef",
-                              .input_count = inputs.len,
-                              .output_count = outputs.len,
-                              .inputs = inputs.v,
-                              .outputs = outputs.v,
-                              .flops = -1};
+    TN_EACH (name, names) TN_PUSH(c, outputs, (tn_value_info){name});
     tn_tally tally = {0};
-    count_nodes(c, &model->graph, &tally, &report);
-    TN_EACH (function, model->functions) count_nodes(c, function, &tally, &report);
-    tn_report_operators(c, &tally, &report);
-    return report;
+    int64_t parameters = 0;
+    count_nodes(c, &model->graph, &tally, &parameters);
+    TN_EACH (function, model->functions) count_nodes(c, function, &tally, &parameters);
+    return tn_report_model(c, "TensorFlow GraphDef", inputs, outputs, parameters, &tally);
 }
 
 static tn_tf_value import_placeholder(tn_ctx *c, const tn_tf_model *model, const tn_tf_node *node, const tn_pin *pin,
@@ -123,8 +122,8 @@ static tn_tf_value import_placeholder(tn_ctx *c, const tn_tf_model *model, const
                     type);
         return (tn_tf_value){.what = tn_format(c, "the input '%s', of type %s", node->name, type)};
     }
-    const tn_tf_attribute *declared = tn_tf_find_attribute(node, "shape", TN_TF_SHAPE);
-    if (!pin) port.has_shape |= !is_needed || (declared && declared->shape.has_rank);
+    const tn_tf_shape *declared = declared_shape(node);
+    if (!pin) port.has_shape |= !is_needed || (declared && declared->has_rank);
     if (pin) port.name = pin->name;
     return tn_tf_tensor_value(tn_import_port(c, port, pin));
 }
@@ -132,8 +131,7 @@ static tn_tf_value import_placeholder(tn_ctx *c, const tn_tf_model *model, const
 static tn_tf_value import_cut(tn_ctx *c, const tn_tf_model *model, const tn_pin *pin) {
     int slot;
     const tn_tf_node *node = tn_tf_find_tensor(c, &model->graph, pin->name, &slot);
-    if (slot >= tn_tf_output_count(c, node) && node->rule && !node->rule->outputs)
-        tn_fail(c, TN_BAD_ARGUMENT, "the model has no input or tensor named '%s'", pin->name);
+    if (slot >= tn_tf_output_count(c, node) && node->rule && !node->rule->outputs) tn_fail_unknown_input(c, pin->name);
     if (tn_tf_is_placeholder(node)) return import_placeholder(c, model, node, pin, true);
     tn_value_info port = {pin->name};
     port.has_dtype = !pin->has_dtype && slot == 0 && tn_tf_find_dtype(declared_type(node), &port.dtype);

@@ -63,7 +63,7 @@ static void place_switch(tn_ctx *c, tn_tf_regions *found, tn_tf_vertex *v) {
     enum { MAX_SIDES = 1024 };
     tn_tf_edge predicate = tn_tf_origin(v->in.v[1]);
     if (predicate.from->role == TN_TF_LOOP_CONDITION) return;
-    const tn_tf_attribute *declared = tn_tf_find_attribute(v->node, "num_outs", TN_TF_INT);
+    const tn_attr *declared = tn_tf_find_attribute(v->node, "num_outs", TN_ATTR_INT);
     int64_t count = declared ? declared->integer : 2;
     if (count < 1 || count > MAX_SIDES) tn_fail(c, TN_BAD_MODEL, "it must have from 1 to %d outputs", MAX_SIDES);
     predicated *first = tn_map_get(&found->forks_of, predicate.from);
@@ -75,8 +75,8 @@ static void place_switch(tn_ctx *c, tn_tf_regions *found, tn_tf_vertex *v) {
 }
 
 static void place_enter(tn_ctx *c, tn_tf_regions *found, tn_tf_vertex *v) {
-    const tn_tf_attribute *frame = tn_tf_find_attribute(v->node, "frame_name", TN_TF_STRING);
-    if (!frame) tn_fail(c, TN_BAD_MODEL, "it lacks the attribute 'frame_name', which is required");
+    const tn_attr *frame = tn_tf_find_attribute(v->node, "frame_name", TN_ATTR_STRING);
+    if (!frame) tn_fail_missing_attr(c, "frame_name");
     const char *name = tn_proto_text(c, frame->bytes);
     v->enters = tn_map_get_string(&found->loop_of, name);
     if (!v->enters) {
@@ -138,7 +138,7 @@ static void place_exit(tn_ctx *c, tn_tf_vertex *v) {
 }
 
 void tn_tf_place(tn_ctx *c, tn_tf_regions *found, tn_tf_vertex *v) {
-    tn_tf_push_node_context(c, v->node);
+    tn_push_node_context(c, tn_tf_view(v->node));
     TN_EACH (earlier, v->before) v->last_merge = (int)tn_imax(v->last_merge, earlier->last_merge);
     if (v->role == TN_TF_MERGE && has_back_edge(v)) place_variable(c, v);
     else if (v->role == TN_TF_MERGE && v->in.len > 1) place_result(c, found, v);

@@ -15,15 +15,13 @@
 typedef struct {
     const tn_tf_node *node;
     int variant; /* the rule's */
+    tn_attr_reader *attrs;
     tn_nodes in; /* empty for a rule that takes any values */
     tn_tf_values values, results;
 
     /* The importer's own. */
-    bool *was_read;
     const struct tn_tf_scope *scope;
 } tn_tf_call;
-
-enum { TN_TF_MANY = INT32_MAX };
 
 typedef struct tn_tf_rule {
     const char *name;
@@ -40,33 +38,19 @@ typedef struct tn_tf_rule {
 
 /* ---- The tables (rules.c). Each ends with a row that has no name. */
 
-/* The nth rule of all, or NULL after the last. */
-const tn_tf_rule *tn_tf_rule_at(int nth);
-const tn_tf_rule *tn_tf_find_rule(const char *name);
+extern const tn_rule_set tn_tf_rules;
 /* For a node whose operator is the name of a function. */
 extern const tn_tf_rule tn_tf_direct_call_rule;
 
-void tn_tf_check_input_count(tn_ctx *c, const tn_tf_node *node);
 /* The slot of the output of this name, or of its first item if it is a list; or -1. */
 int tn_tf_output_position(tn_ctx *c, const tn_tf_node *node, const char *name);
 /* Leaving out by-products. */
 int tn_tf_output_count(tn_ctx *c, const tn_tf_node *node);
 
-/* ---- Attributes (call.c). Each gives `otherwise`, or an empty list, for one that is absent. */
+/* ---- The kinds of attribute that are TensorFlow's own (call.c). The rest are read with import/common/attributes.h. */
 
-tn_tf_values tn_tf_apply_rule(tn_ctx *c, const struct tn_tf_scope *scope, const tn_tf_node *node, tn_tf_values inputs);
-
-/* This one is required. */
-const tn_tf_attribute *tn_tf_attribute_of(tn_ctx *c, tn_tf_call *op, const char *name, tn_tf_attribute_kind kind);
-int64_t tn_tf_int(tn_ctx *c, tn_tf_call *op, const char *name, int64_t otherwise);
-/* It must be from lo to hi. If `otherwise` is not, the attribute is required. */
-int64_t tn_tf_int_in(tn_ctx *c, tn_tf_call *op, const char *name, int64_t otherwise, int64_t lo, int64_t hi);
-bool tn_tf_flag(tn_ctx *c, tn_tf_call *op, const char *name, bool otherwise);
-double tn_tf_float(tn_ctx *c, tn_tf_call *op, const char *name, double otherwise);
-/* Which of the words in `choices`, such as "SAME VALID", a string is. The first is the default. */
-int tn_tf_choice(tn_ctx *c, tn_tf_call *op, const char *name, const char *choices);
+extern const tn_attr_style tn_tf_attr_style;
 tn_dtype tn_tf_type(tn_ctx *c, tn_tf_call *op, const char *name, tn_dtype otherwise);
-tn_ints tn_tf_ints(tn_ctx *c, tn_tf_call *op, const char *name);
 /* One that is absent has no rank. */
 tn_tf_shape tn_tf_shape_of(tn_ctx *c, tn_tf_call *op, const char *name);
 /* Whether `data_format` puts the channels right after the batch. */

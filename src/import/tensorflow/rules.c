@@ -28,26 +28,9 @@
 #define DECLARE(family) extern const tn_tf_rule tn_tf_##family##_rules[];
 #define LIST(family) tn_tf_##family##_rules,
 FAMILIES(DECLARE)
-static const tn_tf_rule *const tables[] = {FAMILIES(LIST)};
+static const void *const tables[] = {FAMILIES(LIST) NULL};
 
-const tn_tf_rule *tn_tf_rule_at(int nth) {
-    for (int i = 0; i < TN_COUNT(tables); i++)
-        for (const tn_tf_rule *rule = tables[i]; rule->name; rule++)
-            if (nth-- == 0) return rule;
-    return NULL;
-}
-
-const tn_tf_rule *tn_tf_find_rule(const char *name) {
-    for (int i = 0; i < TN_COUNT(tables); i++)
-        for (const tn_tf_rule *rule = tables[i]; rule->name; rule++)
-            if (rule->name[0] == name[0] && strcmp(rule->name, name) == 0) return rule;
-    return NULL;
-}
-
-void tn_tf_check_input_count(tn_ctx *c, const tn_tf_node *node) {
-    const tn_tf_rule *rule = node->rule;
-    if (rule) tn_check_count(c, "input", node->inputs.len, rule->least_inputs, rule->max_inputs, "");
-}
+const tn_rule_set tn_tf_rules = {tables, sizeof(tn_tf_rule)};
 
 int tn_tf_output_position(tn_ctx *c, const tn_tf_node *node, const char *name) {
     if (!node->callee && (!node->rule || !node->rule->outputs)) return 0;
@@ -64,11 +47,11 @@ int tn_tf_output_count(tn_ctx *c, const tn_tf_node *node) {
     const char *names = node->rule ? node->rule->outputs : NULL;
     if (names) return tn_words(c, tn_format(c, "%.*s", (int)strcspn(names, "|"), names), " ").len;
     for (int i = 0; i < TN_COUNT(counts); i++) {
-        const tn_tf_attribute *count = tn_tf_find_attribute(node, counts[i], TN_TF_INT);
+        const tn_attr *count = tn_tf_find_attribute(node, counts[i], TN_ATTR_INT);
         if (count) return (int)tn_imin(tn_imax(count->integer, 0), MAX);
     }
     for (int i = 0; i < TN_COUNT(type_lists); i++) {
-        const tn_tf_attribute *types = tn_tf_find_attribute(node, type_lists[i], TN_TF_LIST);
+        const tn_attr *types = tn_tf_find_attribute(node, type_lists[i], TN_ATTR_INTS);
         if (types) return types->integers.len;
     }
     return strcmp(node->op, "ShapeN") == 0 ? node->inputs.len : 1;

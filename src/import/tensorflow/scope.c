@@ -1,14 +1,12 @@
 #include "import/tensorflow/scope.h"
 
 #include "import/tensorflow/rule.h"
-#include "ir/graph/limits.h"
 
 static void define_all(tn_ctx *c, tn_tf_scope *scope, const tn_tf_vertex *v, tn_tf_values values) {
     tn_map_put(c, &scope->values_of, v, tn_copy(c, &values, sizeof values));
     if (scope->depth > 0 || !v->node) return;
     TN_EACH (value, values)
-        if (value.kind == TN_TF_IS_TENSOR && !value.tensor->name)
-            value.tensor->name = tn_tf_tensor_name(c, v->node, value_at);
+        if (value.kind == TN_TF_IS_TENSOR) tn_name_result(value.tensor, tn_tf_tensor_name(c, v->node, value_at));
 }
 
 void tn_tf_define(tn_ctx *c, tn_tf_scope *scope, const tn_tf_vertex *v, tn_tf_value value) {
@@ -81,23 +79,34 @@ static void import_conditional(tn_ctx *c, tn_tf_scope *scope, const tn_tf_constr
     }
 }
 
-static void import_step(tn_ctx *c, tn_tf_scope *scope, const tn_tf_vertex *v) {
-    tn_tf_import *import = scope->import;
-    tn_tf_push_node_context(c, v->node);
-    tn_count_nodes(c, &import->nodes, 1);
-    c->graph->layer = v->node->name;
-    if (v->construct) (v->construct->region ? import_loop : import_conditional)(c, scope, v->construct);
-    else define_all(c, scope, v, tn_tf_apply_rule(c, scope, v->node, look_up_all(c, scope, v->in)));
-    tn_pop_context(c);
+static tn_node_view view(const void *vertex) { return tn_tf_view(((const tn_tf_vertex *)vertex)->node); }
+
+/* The node that stands for a loop or a conditional runs no rule, so nothing reads its attributes. */
+static tn_attrs attributes(tn_ctx *c, void *scope, const void *vertex) {
+    (void)c, (void)scope;
+    const tn_tf_vertex *v = vertex;
+    return v->construct ? (tn_attrs){0} : v->node->attributes;
 }
 
-tn_tf_values tn_tf_import_plan(tn_ctx *c, tn_tf_scope *scope, const tn_tf_plan *plan) {
-    const char *layer = c->graph->layer;
-    TN_EACH (v, plan->steps) {
-        if (!v->node->rule) tn_require_supported(c, &scope->import->operators);
-        import_step(c, scope, v);
+static void apply(tn_ctx *c, void *scope, const void *vertex, tn_attr_reader *attrs) {
+    const tn_tf_vertex *v = vertex;
+    if (v->construct) {
+        (v->construct->region ? import_loop : import_conditional)(c, scope, v->construct);
+        return;
     }
-    c->graph->layer = layer;
+    const tn_tf_rule *rule = v->node->rule;
+    tn_tf_call op = {v->node, rule->variant, attrs, .values = look_up_all(c, scope, v->in), .scope = scope};
+    for (int i = 0; i < op.values.len && !rule->takes_any; i++)
+        TN_PUSH(c, op.in, tn_tf_tensor_of(c, op.values.v[i], "an input"));
+    tn_node *only = rule->import(c, &op);
+    if (only) tn_tf_give(c, &op, only);
+    define_all(c, scope, v, op.results);
+}
+
+const tn_importer tn_tf_importer = {view, attributes, apply, &tn_tf_attr_style};
+
+tn_tf_values tn_tf_import_plan(tn_ctx *c, tn_tf_scope *scope, const tn_tf_plan *plan) {
+    tn_import_nodes(c, &scope->import->driver, scope, plan->steps, true);
     return look_up_all(c, scope, plan->outputs);
 }
 

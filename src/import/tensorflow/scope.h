@@ -2,7 +2,6 @@
 #ifndef TN_IMPORT_TENSORFLOW_SCOPE_H
 #define TN_IMPORT_TENSORFLOW_SCOPE_H
 
-#include "import/common/tally.h"
 #include "import/tensorflow/plan.h"
 #include "import/tensorflow/value.h"
 
@@ -16,8 +15,7 @@ typedef struct {
 typedef struct {
     const tn_tf_model *model;
     tn_map function_of; /* those that the outputs need, by name */
-    tn_tally operators; /* likewise */
-    int64_t nodes;      /* so far */
+    tn_import_driver driver;
 } tn_tf_import;
 
 typedef struct tn_tf_scope {

@@ -16,7 +16,7 @@ static tn_strings find_cuts(tn_ctx *c, const tn_tf_graph *graph, const tn_import
     TN_EACH (pin, request->pins) {
         int slot;
         const tn_tf_node *node = tn_tf_find_tensor(c, graph, pin.name, &slot);
-        if (!node) tn_fail(c, TN_BAD_ARGUMENT, "the model has no input or tensor named '%s'", pin.name);
+        if (!node) tn_fail_unknown_input(c, pin.name);
         if (!tn_tf_is_placeholder(node) || strcmp(node->name, pin.name) != 0) TN_PUSH(c, cuts, pin.name);
     }
     return cuts;
@@ -26,14 +26,12 @@ static tn_strings find_outputs(tn_ctx *c, const tn_tf_graph *graph, const tn_imp
     tn_strings names = request->outputs.len ? request->outputs : tn_tf_infer_outputs(c, graph);
     if (names.len == 0) tn_fail(c, TN_BAD_MODEL, "the model has no evident outputs; name some with --outputs");
     TN_EACH (name, names)
-        if (!tn_tf_find_tensor(c, graph, name, &(int){0}))
-            tn_fail(c, TN_BAD_ARGUMENT,
-                    "the model has no tensor named '%s' to return; `tenon inspect` lists its outputs", name);
+        if (!tn_tf_find_tensor(c, graph, name, &(int){0})) tn_fail_unknown_output(c, name);
     return names;
 }
 
 static void require_frozen(tn_ctx *c, const tn_tf_node *node) {
-    const tn_tf_attribute *type = tn_tf_find_attribute(node, "dtype", TN_TF_TYPE);
+    const tn_attr *type = tn_tf_find_attribute(node, "dtype", TN_ATTR_TYPE);
     bool is_handle = tn_tf_is_placeholder(node) && type && type->integer == TN_TF_TYPE_RESOURCE;
     if (is_handle || !strcmp(node->op, "Variable") || !strcmp(node->op, "VariableV2") ||
         !strcmp(node->op, "VarHandleOp"))
@@ -41,42 +39,43 @@ static void require_frozen(tn_ctx *c, const tn_tf_node *node) {
                 node->name, tn_tf_freeze_checkpoint);
 }
 
-typedef TN_LIST(const tn_tf_linked *) linked_graphs;
-
-static void add_function(tn_ctx *c, tn_tf_import *import, const char *name, linked_graphs *all) {
+static void add_function(tn_ctx *c, tn_tf_import *import, const char *name, tn_source_nodes *more) {
     const tn_tf_graph *graph = tn_map_get_string(&import->model->function_of, name);
     if (!graph || tn_map_get_string(&import->function_of, name)) return;
     tn_push_context(c, "function '%s'", name);
     tn_tf_function *function = tn_copy(c, &(tn_tf_function){graph, tn_tf_link_function(c, graph)}, sizeof *function);
     function->plan = tn_tf_plan_outputs(c, function->linked.outputs);
-    TN_EACH (v, function->linked.needed)
+    TN_EACH (vertex, function->linked.needed) {
+        const tn_tf_vertex *v = vertex;
         if (v->role == TN_TF_GIVEN) tn_fail(c, TN_BAD_MODEL, "it holds the placeholder '%s'", v->node->name);
+        TN_PUSH(c, *more, v);
+    }
     tn_pop_context(c);
     tn_map_put_string(c, &import->function_of, name, function);
-    TN_PUSH(c, *all, &function->linked);
 }
 
-/* Plans the functions that are needed, and counts the operators. One that is not supported may be in a branch that is
- * never taken, as dropout often is. So unless one is sure to run, they are only reported when the first is reached. */
+static const char *survey_node(tn_ctx *c, void *import, const void *vertex, tn_source_nodes *more) {
+    const tn_tf_node *node = ((const tn_tf_vertex *)vertex)->node;
+    require_frozen(c, node);
+    if (node->callee) add_function(c, import, node->op, more);
+    TN_EACH (attribute, node->attributes)
+        TN_EACH (name, attribute->functions) add_function(c, import, name, more);
+    return node->op;
+}
+
+/* Plans the functions that are needed, and counts the operators. An unsupported one may be in a branch that is never
+ * taken, as dropout often is. So unless one is sure to run, they are only reported when the driver reaches the first.
+ */
 static void survey(tn_ctx *c, tn_tf_import *import, const tn_tf_linked *top) {
-    linked_graphs all = {0};
-    TN_PUSH(c, all, top);
-    bool will_fail = false;
-    TN_EACH (graph, all)
-        TN_EACH (v, graph->needed) {
-            const tn_tf_node *node = v->node;
-            require_frozen(c, node);
-            tn_tally_operator(c, &import->operators, node->op, node->name, node->rule != NULL);
-            will_fail |= !node->rule && graph == top && !v->region;
-            if (node->callee) add_function(c, import, node->op, &all);
-            TN_EACH (attribute, node->attributes)
-                TN_EACH (name, attribute->functions) add_function(c, import, name, &all);
-        }
-    if (will_fail) tn_require_supported(c, &import->operators);
+    tn_survey_nodes(c, &import->driver, top->needed, survey_node, import);
+    TN_EACH (vertex, top->needed) {
+        const tn_tf_vertex *v = vertex;
+        if (!v->node->rule && !v->region) tn_require_supported(c, &import->driver.operators);
+    }
 }
 
 static tn_graph *import(tn_ctx *c, tn_model_file *file, const tn_import_request *request) {
-    tn_tf_import state = {file->parsed};
+    tn_tf_import state = {file->parsed, .driver = {&tn_tf_importer}};
     const tn_tf_graph *source = &state.model->graph;
     tn_strings cuts = find_cuts(c, source, request), names = find_outputs(c, source, request);
     tn_tf_linked linked = tn_tf_link_graph(c, source, names, cuts);
@@ -96,12 +95,6 @@ static tn_graph *import(tn_ctx *c, tn_model_file *file, const tn_import_request 
     return graph;
 }
 
-static tn_strings operators(tn_ctx *c) {
-    tn_strings names = {0};
-    for (int i = 0; tn_tf_rule_at(i); i++) TN_PUSH(c, names, tn_tf_rule_at(i)->name);
-    return names;
-}
-
 static bool is_same_tensor(tn_ctx *c, const tn_model_file *file, const char *a, const char *b) {
     const tn_tf_graph *graph = &((const tn_tf_model *)file->parsed)->graph;
     int first_slot, second_slot;
@@ -110,4 +103,4 @@ static bool is_same_tensor(tn_ctx *c, const tn_model_file *file, const char *a, 
 }
 
 const tn_format_info tn_tensorflow_format = {"TensorFlow", tn_tf_recognises, parse,         describe,
-                                             import,       operators,        is_same_tensor};
+                                             import,       &tn_tf_rules,     is_same_tensor};

@@ -33,7 +33,7 @@ tn_tflite_bounds tn_tflite_fused_bounds(tn_ctx *c, const tn_tflite_call *op) {
                                               [TN_FUSED_RELU] = {0, INFINITY},
                                               [TN_FUSED_RELU_N1_TO_1] = {-1, 1},
                                               [TN_FUSED_RELU6] = {0, 6}};
-    int64_t kind = tn_tflite_int(c, op->source, "fused_activation_function");
+    int64_t kind = tn_tflite_int(c, op, "fused_activation_function");
     if (kind >= TN_COUNT(bounds))
         tn_fail(c, TN_UNSUPPORTED,
                 "its fused activation is not RELU, RELU6 or RELU_N1_TO_1; export the activation as its own operator");
@@ -46,6 +46,6 @@ tn_node *tn_tflite_clip(tn_ctx *c, tn_node *x, tn_tflite_bounds bounds) {
 }
 
 tn_node *tn_tflite_activate(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
-    if (tn_tflite_int(c, op->source, "fused_activation_function") == TN_FUSED_TANH) return tn_map1(c, TN_TANH, x);
+    if (tn_tflite_int(c, op, "fused_activation_function") == TN_FUSED_TANH) return tn_map1(c, TN_TANH, x);
     return tn_tflite_clip(c, x, tn_tflite_fused_bounds(c, op));
 }

@@ -13,17 +13,16 @@
 /* One use of an operator. */
 typedef struct {
     const tn_tflite_operator *source;
-    int variant; /* the rule's */
+    int variant;           /* the rule's */
+    tn_attr_reader *attrs; /* its options */
     /* in.len is how many the operator has. One that is left out is NULL, and so is in.v[i] from there up to the rule's
-     * most inputs. The rule's least inputs are never NULL, nor are any of a rule with TN_TFLITE_MANY. */
+     * most inputs. The rule's least inputs are never NULL, nor are any of a rule with TN_VARIADIC. */
     tn_nodes in;
     tn_tflite_tensors declared;     /* the same inputs, as the file has them */
     const tn_tflite_tensor *output; /* the first */
     tn_nodes out;
     struct tn_tflite_scope *scope;
 } tn_tflite_call;
-
-enum { TN_TFLITE_MANY = INT32_MAX };
 
 /* A rule is given quantized or complex inputs only if it says that it takes them. */
 enum {
@@ -37,7 +36,7 @@ enum {
 typedef struct tn_tflite_rule {
     const char *name;
     int least_inputs, max_inputs;
-    int outputs; /* exactly so many, or TN_TFLITE_MANY for a number that the rule checks */
+    int outputs; /* exactly so many, or TN_VARIADIC for a number that the rule checks */
     /* Returns the first output, or NULL if it has set that too. */
     tn_node *(*import)(tn_ctx *c, tn_tflite_call *op);
     int traits;
@@ -46,21 +45,19 @@ typedef struct tn_tflite_rule {
 
 /* ---- The tables (rules.c). Each ends with a row that has no name. */
 
-/* The nth rule of all, or NULL after the last. */
-const tn_tflite_rule *tn_tflite_rule_at(int nth);
-const tn_tflite_rule *tn_tflite_find_rule(const char *name);
+extern const tn_rule_set tn_tflite_rules;
 
-/* ---- Options (options.c), by their names in the schema */
+/* ---- Options (options.c), by their names in the schema. Lists and strings are read with import/common/attributes.h.
+ */
 
-/* Requires that they are the operator's own kind, with no field that Tenon does not know. */
-void tn_tflite_check_options(tn_ctx *c, const tn_tflite_operator *source);
-int64_t tn_tflite_int(tn_ctx *c, const tn_tflite_operator *source, const char *name);
-/* It must be from lo to hi. */
-int64_t tn_tflite_int_in(tn_ctx *c, const tn_tflite_operator *source, const char *name, int64_t lo, int64_t hi);
-float tn_tflite_float(tn_ctx *c, const tn_tflite_operator *source, const char *name);
-tn_ints tn_tflite_ints(tn_ctx *c, const tn_tflite_operator *source, const char *name);
-tn_bytes tn_tflite_floats(tn_ctx *c, const tn_tflite_operator *source, const char *name);
-const char *tn_tflite_string(tn_ctx *c, const tn_tflite_operator *source, const char *name);
+extern const tn_attr_style tn_tflite_attr_style;
+/* Every option in the operator's table, whether or not the file sets it. Fails if the file has the table of another
+ * kind of operator, or a field that Tenon does not know. */
+tn_attrs tn_tflite_options(tn_ctx *c, const tn_tflite_operator *source);
+/* These take no default, because the schema has one for each option. */
+int64_t tn_tflite_int(tn_ctx *c, const tn_tflite_call *op, const char *name);
+int64_t tn_tflite_int_in(tn_ctx *c, const tn_tflite_call *op, const char *name, int64_t lo, int64_t hi);
+float tn_tflite_float(tn_ctx *c, const tn_tflite_call *op, const char *name);
 /* The graphs that it calls, as indices that have not been checked. */
 tn_ints tn_tflite_bodies(tn_ctx *c, const tn_tflite_operator *source);
 

@@ -1,14 +1,11 @@
 /* The walk over a graph's operators. It recurses only into bodies. */
 #include "import/tflite/scope.h"
 
-#include "ir/graph/limits.h"
-
 enum { DEEPEST = 32 };
 
 tn_tflite_scope tn_tflite_new_scope(tn_ctx *c, tn_tflite_import *import, const tn_tflite_graph *graph, int depth) {
     if (depth > DEEPEST)
         tn_fail(c, TN_UNSUPPORTED, "subgraphs are nested more than %d deep, or one calls itself", DEEPEST);
-    tn_count_nodes(c, &import->nodes, graph->operators.len);
     return (tn_tflite_scope){import, graph, TN_NEW(c, tn_tflite_value, graph->tensors.len), depth};
 }
 
@@ -47,23 +44,15 @@ static tn_node *take_input(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_te
     return n;
 }
 
-static tn_tflite_call begin_call(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_operator *source) {
-    const tn_tflite_rule *rule = source->rule;
-    bool is_variadic = rule->max_inputs == TN_TFLITE_MANY;
-    int count = source->inputs.len, outputs = source->outputs.len;
-    tn_check_count(c, "input", count, rule->least_inputs, rule->max_inputs, "");
-    tn_check_count(c, "output", outputs, rule->outputs == TN_TFLITE_MANY ? 0 : rule->outputs, rule->outputs, "");
-    tn_tflite_call op = {source, rule->variant, .output = outputs ? source->outputs.v[0] : NULL, .scope = scope};
-    for (int i = 0; i < (is_variadic ? count : rule->max_inputs); i++) {
-        const tn_tflite_tensor *tensor = i < count ? source->inputs.v[i] : NULL;
-        if (!tensor && (is_variadic || i < rule->least_inputs))
-            tn_fail(c, TN_BAD_MODEL, "its input %d is left out, but is required", i + 1);
-        TN_PUSH(c, op.declared, tensor);
-        TN_PUSH(c, op.in, tensor ? take_input(c, scope, tensor, rule->traits) : NULL);
+static void take_inputs(tn_ctx *c, tn_tflite_call *op, const tn_tflite_rule *rule) {
+    TN_EACH (tensor, op->source->inputs) {
+        if (!tensor) tn_check_omitted_input(c, tensor_at, rule->least_inputs, rule->max_inputs);
+        TN_PUSH(c, op->declared, tensor);
+        TN_PUSH(c, op->in, tensor ? take_input(c, op->scope, tensor, rule->traits) : NULL);
     }
-    op.in.len = op.declared.len = count;
-    op.out = (tn_nodes){TN_NEW(c, tn_node *, outputs), outputs};
-    return op;
+    tn_pad_inputs(c, &op->in, rule->max_inputs);
+    while (rule->max_inputs != TN_VARIADIC && op->declared.len < rule->max_inputs) TN_PUSH(c, op->declared, NULL);
+    op->declared.len = op->in.len;
 }
 
 static void define(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_tensor *tensor, tn_node *n) {
@@ -76,33 +65,47 @@ static void define(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_tensor *te
         tn_fail(c, TN_UNSUPPORTED, "tensor '%s' has under 8 bits, which only weights may; quantize it to int8",
                 tensor->name);
     if (scope->values[tensor->index].is_cut) return;
-    if (scope->depth == 0 && !n->name) n->name = tensor->name;
+    if (scope->depth == 0) tn_name_result(n, tensor->name);
     scope->values[tensor->index] = (tn_tflite_value){n};
 }
 
-/* A rule gives no node for an output that names a resource. It sets that in the scope itself. */
-static void import_operator(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_operator *source) {
-    tn_push_context(c, "node '%s' (%s)", source->name, source->kind);
-    c->graph->layer = source->name;
-    tn_tflite_check_options(c, source);
-    tn_tflite_call op = begin_call(c, scope, source);
-    tn_node *first = source->rule->import(c, &op);
-    if (first) op.out.v[0] = first;
-    for (int i = 0; i < op.out.len; i++)
-        if (op.out.v[i]) define(c, scope, source->outputs.v[i], op.out.v[i]);
-    tn_pop_context(c);
+static tn_node_view view(const void *node) {
+    const tn_tflite_operator *source = node;
+    const tn_tflite_rule *rule = source->rule;
+    if (!rule) return (tn_node_view){source->name, source->kind};
+    return (tn_node_view){
+        source->name, source->kind, true, .inputs = {source->inputs.len, rule->least_inputs, rule->max_inputs},
+        .outputs = {source->outputs.len, rule->outputs == TN_VARIADIC ? 0 : rule->outputs, rule->outputs}};
 }
 
-void tn_tflite_import_operators(tn_ctx *c, tn_tflite_scope *scope, tn_tflite_operators operators) {
-    const char *layer = c->graph->layer;
-    TN_EACH (source, operators) import_operator(c, scope, source);
-    c->graph->layer = layer;
+static tn_attrs attributes(tn_ctx *c, void *scope, const void *node) {
+    (void)scope;
+    return tn_tflite_options(c, node);
 }
+
+/* A rule gives no node for an output that names a resource. It sets that in the scope itself. */
+static void apply(tn_ctx *c, void *scope, const void *node, tn_attr_reader *attrs) {
+    const tn_tflite_operator *source = node;
+    int outputs = source->outputs.len;
+    tn_tflite_call op = {source,
+                         source->rule->variant,
+                         attrs,
+                         .output = outputs ? source->outputs.v[0] : NULL,
+                         .out = {TN_NEW(c, tn_node *, outputs), outputs},
+                         .scope = scope};
+    take_inputs(c, &op, source->rule);
+    tn_node *first = source->rule->import(c, &op);
+    if (first) op.out.v[0] = first;
+    TN_EACH (result, op.out)
+        if (result) define(c, scope, source->outputs.v[result_at], result);
+}
+
+const tn_importer tn_tflite_importer = {view, attributes, apply, &tn_tflite_attr_style};
 
 tn_tflite_values tn_tflite_import_body(tn_ctx *c, const tn_tflite_call *op, const char *option,
                                        tn_tflite_values inputs) {
     const tn_tflite_model *model = op->scope->import->model;
-    const tn_tflite_graph *body = &model->graphs.v[tn_tflite_int_in(c, op->source, option, 1, model->graphs.len - 1)];
+    const tn_tflite_graph *body = &model->graphs.v[tn_tflite_int_in(c, op, option, 1, model->graphs.len - 1)];
     tn_tflite_scope scope = tn_tflite_new_scope(c, op->scope->import, body, op->scope->depth + 1);
     if (body->inputs.len != inputs.len)
         tn_fail(c, TN_BAD_MODEL, "its subgraph has %d inputs, but must have %d", body->inputs.len, inputs.len);
@@ -114,7 +117,7 @@ tn_tflite_values tn_tflite_import_body(tn_ctx *c, const tn_tflite_call *op, cons
         if (tensor->is_variable && c->graph->outer)
             tn_fail(c, TN_UNSUPPORTED, "its subgraph keeps a state in tensor '%s'; pass the state in and out instead",
                     tensor->name);
-    tn_tflite_import_operators(c, &scope, tn_tflite_plan(c, &scope, body->outputs));
+    tn_import_nodes(c, &scope.import->driver, &scope, tn_tflite_plan(c, &scope, body->outputs), true);
     tn_tflite_values outputs = {0};
     TN_EACH (tensor, body->outputs) TN_PUSH(c, outputs, tn_tflite_value_of(c, &scope, tensor));
     return outputs;

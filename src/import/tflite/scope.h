@@ -25,7 +25,7 @@ typedef struct {
     const tn_tflite_model *model;
     tn_map resources;
     bool is_initializing;
-    int64_t nodes; /* so far */
+    tn_import_driver driver;
 } tn_tflite_import;
 
 typedef struct tn_tflite_scope {
@@ -37,9 +37,10 @@ typedef struct tn_tflite_scope {
 
 /* ---- scope.c */
 
+extern const tn_importer tn_tflite_importer;
+
 tn_tflite_scope tn_tflite_new_scope(tn_ctx *c, tn_tflite_import *import, const tn_tflite_graph *graph, int depth);
 tn_tflite_value tn_tflite_value_of(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_tensor *tensor);
-void tn_tflite_import_operators(tn_ctx *c, tn_tflite_scope *scope, tn_tflite_operators operators);
 /* Imports the graph that an option names, and gives its outputs. */
 tn_tflite_values tn_tflite_import_body(tn_ctx *c, const tn_tflite_call *op, const char *option,
                                        tn_tflite_values inputs);
@@ -47,8 +48,8 @@ tn_tflite_values tn_tflite_import_body(tn_ctx *c, const tn_tflite_call *op, cons
 /* ---- plan.c */
 
 /* The operators that the outputs need, given the scope's cuts. */
-tn_tflite_operators tn_tflite_plan(tn_ctx *c, const tn_tflite_scope *scope, tn_tflite_tensors outputs);
-/* With those of the graphs that they call. */
-void tn_tflite_require_rules(tn_ctx *c, tn_tflite_import *import, tn_tflite_operators operators);
+tn_source_nodes tn_tflite_plan(tn_ctx *c, const tn_tflite_scope *scope, tn_tflite_tensors outputs);
+/* Fails with a list of the unsupported operators among these, and in the graphs that they call. */
+void tn_tflite_require_rules(tn_ctx *c, tn_tflite_import *import, tn_source_nodes operators);
 
 #endif

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "import/common/format.h"
-#include "import/common/tally.h"
 #include "import/tflite/scope.h"
 
 static bool recognises(tn_bytes bytes) { return bytes.size >= 8 && memcmp(bytes.data + 4, "TFL3", 4) == 0; }
@@ -19,28 +18,24 @@ static tn_tflite_tensors without_repeats(tn_ctx *c, tn_tflite_tensors tensors) {
     return distinct;
 }
 
-static const tn_tensor_info *const *describe_ports(tn_ctx *c, tn_tflite_tensors tensors, int *count) {
-    TN_LIST(const tn_tensor_info *) ports = {0};
+static tn_value_infos ports_of(tn_ctx *c, tn_tflite_tensors tensors) {
+    tn_value_infos ports = {0};
     tensors = without_repeats(c, tensors);
-    TN_EACH (tensor, tensors) TN_PUSH(c, ports, tn_describe_port(c, tn_tflite_port(tensor)));
-    *count = ports.len;
-    return ports.v;
+    TN_EACH (tensor, tensors) TN_PUSH(c, ports, tn_tflite_port(tensor));
+    return ports;
 }
 
 static tn_model_report describe(tn_ctx *c, tn_model_file *file) {
     const tn_tflite_model *model = file->parsed;
-    tn_model_report report = {.format = "TFLite", .flops = -1};
-    report.inputs = describe_ports(c, model->graphs.v[0].inputs, &report.input_count);
-    report.outputs = describe_ports(c, model->graphs.v[0].outputs, &report.output_count);
     tn_tally tally = {0};
+    int64_t parameters = 0;
     TN_EACH (graph, model->graphs) {
         TN_EACH (op, graph.operators) tn_tally_operator(c, &tally, op->kind, op->name, op->rule);
         TN_EACH (tensor, graph.tensors)
-            if (tensor->data.size)
-                report.parameters = tn_imin(report.parameters + tn_tflite_count(tensor), INT64_MAX / 2);
+            if (tensor->data.size) parameters = tn_imin(parameters + tn_tflite_count(tensor), INT64_MAX / 2);
     }
-    tn_report_operators(c, &tally, &report);
-    return report;
+    const tn_tflite_graph *top = &model->graphs.v[0];
+    return tn_report_model(c, "TFLite", ports_of(c, top->inputs), ports_of(c, top->outputs), parameters, &tally);
 }
 
 static void import_input(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_tensor *tensor, tn_value_info port,
@@ -71,17 +66,17 @@ static void import_inputs(tn_ctx *c, tn_tflite_scope *scope, const tn_import_req
     }
     TN_EACH (pin, request->pins) {
         const tn_tflite_tensor *tensor = tn_map_get_string(&scope->import->model->tensor_named, pin.name);
-        if (!tensor) tn_fail(c, TN_BAD_ARGUMENT, "the model has no input or tensor named '%s'", pin.name);
+        if (!tensor) tn_fail_unknown_input(c, pin.name);
         if (!scope->values[tensor->index].is_cut) import_input(c, scope, tensor, cut_port(scope->graph, tensor), &pin);
     }
 }
 
-static void require_inputs_passable(tn_ctx *c, const tn_tflite_scope *scope, tn_tflite_operators plan) {
+static void require_inputs_passable(tn_ctx *c, const tn_tflite_scope *scope, tn_source_nodes plan) {
     tn_map left_out = {0};
     TN_EACH (tensor, scope->graph->inputs)
         if (!scope->values[tensor->index].is_cut) tn_map_put(c, &left_out, tensor, tensor);
     TN_EACH (op, plan)
-        TN_EACH (tensor, op->inputs)
+        TN_EACH (tensor, ((const tn_tflite_operator *)op)->inputs)
             if (tensor && tn_map_get(&left_out, tensor)) tn_tflite_require_passable(c, tensor);
 }
 
@@ -89,9 +84,7 @@ static tn_tflite_tensors choose_outputs(tn_ctx *c, const tn_tflite_model *model,
     tn_tflite_tensors outputs = names.len ? (tn_tflite_tensors){0} : without_repeats(c, model->graphs.v[0].outputs);
     TN_EACH (name, names) {
         const tn_tflite_tensor *tensor = tn_map_get_string(&model->tensor_named, name);
-        if (!tensor)
-            tn_fail(c, TN_BAD_ARGUMENT,
-                    "the model has no tensor named '%s' to return; `tenon inspect` lists its outputs", name);
+        if (!tensor) tn_fail_unknown_output(c, name);
         TN_PUSH(c, outputs, tensor);
     }
     if (outputs.len == 0) tn_fail(c, TN_BAD_MODEL, "the model has no outputs; name some with --outputs");
@@ -109,15 +102,15 @@ static tn_node *output_node(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_t
 }
 
 static tn_graph *import(tn_ctx *c, tn_model_file *file, const tn_import_request *request) {
-    tn_tflite_import state = {file->parsed};
+    tn_tflite_import state = {file->parsed, .driver = {&tn_tflite_importer}};
     tn_tflite_scope scope = tn_tflite_new_scope(c, &state, &state.model->graphs.v[0], 0);
     tn_tflite_tensors outputs = choose_outputs(c, state.model, request->outputs);
     tn_graph *graph = tn_begin_graph(c);
     import_inputs(c, &scope, request);
-    tn_tflite_operators plan = tn_tflite_plan(c, &scope, outputs);
+    tn_source_nodes plan = tn_tflite_plan(c, &scope, outputs);
     tn_tflite_require_rules(c, &state, plan);
     require_inputs_passable(c, &scope, plan);
-    tn_tflite_import_operators(c, &scope, plan);
+    tn_import_nodes(c, &state.driver, &scope, plan, true);
     tn_nodes results = {0};
     TN_EACH (tensor, outputs) {
         TN_PUSH(c, results, output_node(c, &scope, tensor));
@@ -127,16 +120,11 @@ static tn_graph *import(tn_ctx *c, tn_model_file *file, const tn_import_request 
     return graph;
 }
 
-static tn_strings operators(tn_ctx *c) {
-    tn_strings names = {0};
-    for (int i = 0; tn_tflite_rule_at(i); i++) TN_PUSH(c, names, tn_tflite_rule_at(i)->name);
-    return names;
-}
-
 static bool is_variable(const tn_model_file *file, const char *name) {
     const tn_tflite_model *model = file->parsed;
     const tn_tflite_tensor *tensor = tn_map_get_string(&model->tensor_named, name);
     return tensor && (tensor->is_variable || tensor->type == TN_TFLITE_RESOURCE);
 }
 
-const tn_format_info tn_tflite_format = {"TFLite", recognises, parse, describe, import, operators, NULL, is_variable};
+const tn_format_info tn_tflite_format = {"TFLite", recognises,       parse, describe,
+                                         import,   &tn_tflite_rules, NULL,  is_variable};

@@ -65,11 +65,11 @@ static bool gives_truth(int kind) {
 static tn_node *import_with_scalar(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0];
     int kind = op->variant & KIND;
-    bool is_int = tn_mx_flag(c, op, "is_int", true),
+    bool is_int = tn_attr_flag(c, op->attrs, "is_int", true),
          keeps_type = tn_is_float(x->dtype) || (is_int && x->dtype != TN_BOOL);
     tn_dtype dtype = keeps_type ? x->dtype : is_int ? TN_I64 : TN_F64;
     if ((op->variant & AS_NUMPY) && kind == TN_DIV && !tn_is_float(x->dtype)) dtype = TN_F32;
-    tn_node *number = tn_scalar(c, dtype, tn_mx_real(c, op, "scalar", 1));
+    tn_node *number = tn_scalar(c, dtype, tn_attr_float(c, op->attrs, "scalar", 1));
     x = tn_cast_node(c, dtype, x);
     if (kind == TN_MAXIMUM) return tn_clip(c, x, number, NULL);
     if (kind == TN_MINIMUM) return tn_clip(c, x, NULL, number);
@@ -171,7 +171,7 @@ const tn_mx_rule tn_mx_binary_rules[] = {
     SCALAR("_npi_greater_scalar", TN_LT | SWAPPED | AS_NUMPY),
     SCALAR("_npi_greater_equal_scalar", TN_LE | SWAPPED | AS_NUMPY),
 
-    {"add_n ElementWiseSum", 1, TN_MX_MANY, import_elementwise, TN_ADD},
+    {"add_n ElementWiseSum", 1, TN_VARIADIC, import_elementwise, TN_ADD},
     {"where", 3, 3, import_where},
     {"_npi_where", 3, 3, import_where, AS_NUMPY},
     {0},

@@ -4,7 +4,7 @@
 
 /* Each is below the limit. */
 static tn_ints read_places(tn_ctx *c, tn_mx_call *op, const char *name, int limit) {
-    tn_ints places = tn_mx_ints_from(c, op, name, 0);
+    tn_ints places = tn_attr_ints_in(c, op->attrs, name, 0, TN_MAX_DIM);
     TN_EACH (place, places)
         if (place >= limit)
             tn_fail(c, TN_BAD_MODEL, "its '%s' are %s, but must be below %d", name, tn_ints_text(c, places), limit);
@@ -30,7 +30,7 @@ static tn_graph *branch(tn_ctx *c, tn_mx_call *op, int nth, const char *name) {
 }
 
 static tn_node *import_cond(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "num_outputs");
+    tn_attr_ignore(op->attrs, "num_outputs");
     tn_node *condition = run_condition(c, op, op->in);
     tn_graph *then = branch(c, op, 1, "then_input_locs");
     op->out = tn_if_nodes(c, condition, then, branch(c, op, 2, "else_input_locs"));
@@ -46,7 +46,7 @@ static tn_nodes rotated(tn_ctx *c, tn_nodes list, int first) {
 }
 
 static tn_nodes states_first(tn_ctx *c, tn_mx_call *op, tn_nodes outputs, int states) {
-    int64_t stacked = tn_mx_int_from(c, op, "num_out_data", -1, 0);
+    int64_t stacked = tn_attr_int_in(c, op->attrs, "num_out_data", -1, 0, TN_MAX_DIM);
     if (outputs.len != stacked + states)
         tn_fail(c, TN_BAD_MODEL, "its body has %d outputs, but must have %d and then %d states", outputs.len,
                 (int)stacked, states);
@@ -80,7 +80,7 @@ static tn_nodes scan_turn(tn_ctx *c, tn_expr *turn, tn_nodes states, void *argum
 }
 
 static tn_node *import_foreach(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "num_outputs");
+    tn_attr_ignore(op->attrs, "num_outputs");
     scan s = {op, read_places(c, op, "in_data_locs", op->in.len)};
     s.sequences = s.places.len;
     tn_ints states = read_places(c, op, "in_state_locs", op->in.len),
@@ -121,7 +121,7 @@ static tn_nodes while_turn(tn_ctx *c, tn_expr *turn, tn_nodes states, void *argu
 
 /* What is stacked has a row for every turn that there could be. MXNet leaves the spare ones undefined. */
 static tn_node *import_while_loop(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "num_outputs");
+    tn_attr_ignore(op->attrs, "num_outputs");
     tn_ints passed = read_places(c, op, "func_input_locs", op->in.len),
             places = read_places(c, op, "func_var_locs", passed.len);
     repetition r = {op};
@@ -139,12 +139,12 @@ static tn_node *import_while_loop(tn_ctx *c, tn_mx_call *op) {
 
 static bool has_several_outputs(const tn_mx_node *node) {
     const char *count = tn_mx_peek(node, "num_outputs");
-    return count && tn_mx_word_number("1", count) < 0;
+    return count && tn_word_position("1", count) < 0;
 }
 
 const tn_mx_rule tn_mx_control_rules[] = {
-    {"_cond", 0, TN_MX_MANY, import_cond, .has_several = has_several_outputs},
-    {"_foreach", 1, TN_MX_MANY, import_foreach, .has_several = has_several_outputs},
-    {"_while_loop", 1, TN_MX_MANY, import_while_loop, .has_several = has_several_outputs},
+    {"_cond", 0, TN_VARIADIC, import_cond, .has_several = has_several_outputs},
+    {"_foreach", 1, TN_VARIADIC, import_foreach, .has_several = has_several_outputs},
+    {"_while_loop", 1, TN_VARIADIC, import_while_loop, .has_several = has_several_outputs},
     {0},
 };

@@ -7,12 +7,12 @@
 #include "ops/shape/compact.h"
 
 static tn_box_form read_form(tn_ctx *c, tn_mx_call *op, const char *name, tn_box_form otherwise) {
-    if (!tn_mx_has(op, name)) return otherwise;
-    return tn_mx_choice(c, op, name, "corner center") ? TN_BOX_CENTRE : TN_BOX_CORNERS;
+    if (!tn_attr_has(op->attrs, name)) return otherwise;
+    return tn_attr_choice(c, op->attrs, name, "corner center") ? TN_BOX_CENTRE : TN_BOX_CORNERS;
 }
 
 static tn_node *clipped(tn_ctx *c, tn_mx_call *op, tn_node *boxes, bool by_default) {
-    return tn_mx_flag(c, op, "clip", by_default)
+    return tn_attr_flag(c, op->attrs, "clip", by_default)
                ? tn_clip(c, boxes, tn_scalar(c, boxes->dtype, 0), tn_scalar(c, boxes->dtype, 1))
                : boxes;
 }
@@ -21,7 +21,7 @@ static tn_node *clipped(tn_ctx *c, tn_mx_call *op, tn_node *boxes, bool by_defau
 
 static int64_t read_column(tn_ctx *c, tn_mx_call *op, const char *name, int64_t otherwise, int64_t count,
                            const tn_node *rows) {
-    int64_t first = tn_mx_int_from(c, op, name, otherwise, 0);
+    int64_t first = tn_attr_int_in(c, op->attrs, name, otherwise, 0, TN_MAX_DIM);
     tn_expr *end = tn_index(c, first + count);
     tn_require(c, tn_le(c, end, rows->shape.v[2]),
                tn_format(c, "its %s needs rows of {0} numbers, but they have {1}", name), end, rows->shape.v[2]);
@@ -47,16 +47,17 @@ static tn_node *import_box_nms(tn_ctx *c, tn_mx_call *op) {
     int lists = tn_rank(x) - 2;
     tn_expr *batch = tn_element_count(c, tn_exprs_slice(c, x->shape, 0, lists));
     tn_node *rows = tn_reshape(c, x, tn_exprs_splice(c, x->shape, 0, lists, TN_EXPRS(c, batch)));
-    int64_t first = read_column(c, op, "coord_start", 2, TN_BOX_SIZE, rows), max = tn_mx_int(c, op, "topk", -1);
+    int64_t first = read_column(c, op, "coord_start", 2, TN_BOX_SIZE, rows),
+            max = tn_attr_int(c, op->attrs, "topk", -1);
     tn_suppression of = {tn_mx_columns(c, rows, first, TN_BOX_SIZE),
                          tn_mx_column(c, rows, read_column(c, op, "score_index", 1, 1, rows)),
                          read_form(c, op, "in_format", TN_BOX_CORNERS)};
-    of.overlap = tn_scalar(c, rows->dtype, (float)tn_mx_real(c, op, "overlap_thresh", 0.5));
+    of.overlap = tn_scalar(c, rows->dtype, (float)tn_attr_float(c, op->attrs, "overlap_thresh", 0.5));
     tn_node *counts =
-        tn_map2(c, TN_LT, tn_scalar(c, rows->dtype, (float)tn_mx_real(c, op, "valid_thresh", 0)), of.scores);
-    tn_node *background = tn_scalar(c, rows->dtype, (double)tn_mx_int(c, op, "background_id", -1));
-    bool ignores_class = tn_mx_flag(c, op, "force_suppress", false);
-    if (tn_mx_int(c, op, "id_index", -1) >= 0) {
+        tn_map2(c, TN_LT, tn_scalar(c, rows->dtype, (float)tn_attr_float(c, op->attrs, "valid_thresh", 0)), of.scores);
+    tn_node *background = tn_scalar(c, rows->dtype, (double)tn_attr_int(c, op->attrs, "background_id", -1));
+    bool ignores_class = tn_attr_flag(c, op->attrs, "force_suppress", false);
+    if (tn_attr_int(c, op->attrs, "id_index", -1) >= 0) {
         tn_node *classes = tn_mx_column(c, rows, read_column(c, op, "id_index", 0, 1, rows));
         counts = tn_map2(c, TN_AND, counts, tn_map2(c, TN_NE, classes, background));
         if (!ignores_class) of.labels = tn_cast_node(c, TN_I32, classes);
@@ -75,8 +76,9 @@ static tn_node *import_box_iou(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_node *import_box_decode(tn_ctx *c, tn_mx_call *op) {
-    tn_box_coding how = {read_form(c, op, "format", TN_BOX_CENTRE), .max_growth = tn_mx_real(c, op, "clip", -1)};
-    for (int i = 0; i < TN_BOX_SIZE; i++) how.factors[i] = tn_mx_real(c, op, tn_format(c, "std%d", i), 1);
+    tn_box_coding how = {read_form(c, op, "format", TN_BOX_CENTRE),
+                         .max_growth = tn_attr_float(c, op->attrs, "clip", -1)};
+    for (int i = 0; i < TN_BOX_SIZE; i++) how.factors[i] = tn_attr_float(c, op->attrs, tn_format(c, "std%d", i), 1);
     return tn_mx_narrowed(c, op, tn_decode_boxes(c, op->in.v[0], op->in.v[1], how));
 }
 
@@ -84,8 +86,8 @@ static tn_node *import_box_decode(tn_ctx *c, tn_mx_call *op) {
 
 /* Every size with the first ratio, then the first size with every other ratio. Sizes are shares of the height. */
 static tn_node *prior_half_sizes(tn_ctx *c, tn_mx_call *op, tn_expr *width, tn_expr *height) {
-    tn_mx_reals one = {(double[]){1}, 1}, sizes = tn_mx_reals_or(c, op, "sizes", one),
-                ratios = tn_mx_reals_or(c, op, "ratios", one);
+    tn_floats one = {(double[]){1}, 1}, sizes = tn_mx_floats_or(c, op, "sizes", one),
+              ratios = tn_mx_floats_or(c, op, "ratios", one);
     tn_exprs items = {0};
     for (int i = 0; i < sizes.len + ratios.len - 1; i++) {
         double half = sizes.v[i < sizes.len ? i : 0] / 2,
@@ -135,7 +137,7 @@ static tn_node *overwrite_with_best(tn_ctx *c, tn_node *listed, tn_node *best, t
 
 /* Rows are class, score and corners. Class 0 of the scores is the background, whatever 'background_id' says. */
 static tn_node *import_multibox_detection(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "background_id");
+    tn_attr_ignore(op->attrs, "background_id");
     tn_node *all = tn_conform(c, tn_mx_real_input(c, op, 0), TN_EXPRS(c, NULL, NULL, NULL), "its scores");
     tn_expr *others = tn_valid_dim(c, tn_plus(c, all->shape.v[1], -1), "its scores have no classes");
     all = tn_move_axis(c, tn_slice_axis(c, all, 1, tn_index(c, 1), others), 1, 2);
@@ -145,15 +147,15 @@ static tn_node *import_multibox_detection(tn_ctx *c, tn_mx_call *op) {
     tn_suppression of = {decode_locations(c, op, all->shape.v[0], all->shape.v[1]), tn_mx_column(c, scores, 0),
                          TN_BOX_CORNERS, .drops_at_overlap = true};
     tn_node *counts =
-        tn_map2(c, TN_LE, tn_scalar(c, all->dtype, (float)tn_mx_real(c, op, "threshold", 0.01)), of.scores);
+        tn_map2(c, TN_LE, tn_scalar(c, all->dtype, (float)tn_attr_float(c, op->attrs, "threshold", 0.01)), of.scores);
     counts = tn_map2(c, TN_AND, counts, tn_map2(c, TN_LT, tn_scalar(c, all->dtype, -1), of.scores));
     tn_node *rows = tn_concat(c, TN_NODES(c, classes, scores, of.boxes), 2);
     tn_node *listed = tn_take_picks(c, rows, tn_pick_true(c, counts), -1);
 
-    float overlap = (float)tn_mx_real(c, op, "nms_threshold", 0.5);
+    float overlap = (float)tn_attr_float(c, op->attrs, "nms_threshold", 0.5);
     of.overlap = tn_scalar(c, all->dtype, overlap);
-    if (!tn_mx_flag(c, op, "force_suppress", false)) of.labels = tn_mx_column(c, classes, 0);
-    tn_node *best = tn_mx_pick_best(c, of.scores, counts, tn_mx_int(c, op, "nms_topk", -1));
+    if (!tn_attr_flag(c, op->attrs, "force_suppress", false)) of.labels = tn_mx_column(c, classes, 0);
+    tn_node *best = tn_mx_pick_best(c, of.scores, counts, tn_attr_int(c, op->attrs, "nms_topk", -1));
     if (overlap <= 0 || overlap > 1) return tn_mx_narrowed(c, op, listed);
     tn_node *stays = tn_mark_picks(c, tn_mx_suppress_picks(c, of, best), best->shape.v[1]);
     return tn_mx_narrowed(c, op, overwrite_with_best(c, listed, tn_take_picks(c, rows, best, -1), stays));

@@ -15,13 +15,13 @@ static tn_node *as_picks(tn_ctx *c, tn_node *given, tn_expr *size, out_of_range 
 
 static tn_node *import_take(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0];
-    int axis = tn_mx_axis(c, op, "axis", 0, tn_rank(x));
-    out_of_range mode = (out_of_range)tn_mx_choice(c, op, "mode", "clip wrap raise");
+    int axis = tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(x));
+    out_of_range mode = (out_of_range)tn_attr_choice(c, op->attrs, "mode", "clip wrap raise");
     return tn_gather(c, x, as_picks(c, op->in.v[1], x->shape.v[axis], mode), axis);
 }
 
 static tn_node *import_embedding(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "dtype sparse_grad");
+    tn_attr_ignore(op->attrs, "dtype sparse_grad");
     tn_exprs shape =
         tn_exprs_from_ints(c, TN_INTS(c, tn_mx_count(c, op, "input_dim"), tn_mx_count(c, op, "output_dim")));
     return tn_gather(c, tn_conform(c, op->in.v[1], shape, "its weights"), as_picks(c, op->in.v[0], shape.v[0], CLIP),
@@ -36,9 +36,11 @@ static tn_node *pick_along(tn_ctx *c, tn_node *x, tn_node *picks, int axis, out_
 }
 
 static tn_node *import_pick(tn_ctx *c, tn_mx_call *op) {
-    int axis = tn_mx_axis(c, op, "axis", -1, tn_rank(op->in.v[0]));
-    tn_node *y = pick_along(c, op->in.v[0], op->in.v[1], axis, (out_of_range)tn_mx_choice(c, op, "mode", "clip wrap"));
-    return tn_mx_flag(c, op, "keepdims", false) ? y : tn_mx_with_an_axis(c, tn_squeeze(c, y, TN_INTS(c, axis)));
+    int axis = tn_attr_axis(c, op->attrs, "axis", -1, tn_rank(op->in.v[0]));
+    tn_node *y =
+        pick_along(c, op->in.v[0], op->in.v[1], axis, (out_of_range)tn_attr_choice(c, op->attrs, "mode", "clip wrap"));
+    return tn_attr_flag(c, op->attrs, "keepdims", false) ? y
+                                                         : tn_mx_with_an_axis(c, tn_squeeze(c, y, TN_INTS(c, axis)));
 }
 
 static tn_node *import_batch_take(tn_ctx *c, tn_mx_call *op) {
@@ -57,7 +59,8 @@ static tn_node *import_gather_nd(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_node *import_scatter_nd(tn_ctx *c, tn_mx_call *op) {
-    tn_exprs shape = tn_exprs_from_ints(c, tn_mx_ints_from(c, op, tn_mx_required(c, op, "shape"), 0));
+    tn_exprs shape =
+        tn_exprs_from_ints(c, tn_attr_ints_in(c, op->attrs, tn_attr_require(c, op->attrs, "shape"), 0, TN_MAX_DIM));
     tn_node *zeros = tn_filled(c, op->in.v[0]->dtype, shape, 0);
     return tn_scatter_slices(c, zeros, as_coordinates(c, op->in.v[1]), op->in.v[0], TN_SCATTER_REPLACE);
 }
@@ -65,14 +68,14 @@ static tn_node *import_scatter_nd(tn_ctx *c, tn_mx_call *op) {
 static tn_node *import_one_hot(tn_ctx *c, tn_mx_call *op) {
     tn_node *picks = tn_cast_node(c, TN_I64, op->in.v[0]);
     tn_dtype dtype = tn_mx_type(c, op, "dtype", TN_F32);
-    tn_node *off = tn_scalar(c, dtype, tn_mx_real(c, op, "off_value", 0)),
-            *on = tn_scalar(c, dtype, tn_mx_real(c, op, "on_value", 1));
+    tn_node *off = tn_scalar(c, dtype, tn_attr_float(c, op->attrs, "off_value", 0)),
+            *on = tn_scalar(c, dtype, tn_attr_float(c, op->attrs, "on_value", 1));
     return tn_one_hot(c, picks, tn_index(c, tn_mx_count(c, op, "depth")), tn_rank(picks), off, on, false);
 }
 
 static tn_node *import_boolean_mask(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0];
-    int axis = tn_mx_axis(c, op, "axis", 0, tn_rank(x));
+    int axis = tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(x));
     return tn_gather(c, x, tn_true_positions(c, tn_conform(c, op->in.v[1], TN_EXPRS(c, x->shape.v[axis]), "its mask")),
                      axis);
 }

@@ -7,7 +7,7 @@
 
 /* A size that is left open is 0, but -1 in NumPy's operators. */
 static tn_node *fill(tn_ctx *c, tn_mx_call *op, tn_dtype dtype, double value) {
-    tn_ints shape = tn_mx_ints_from(c, op, "shape", -1);
+    tn_ints shape = tn_attr_ints_in(c, op->attrs, "shape", -1, TN_MAX_DIM);
     int64_t open = strncmp(op->node->op, "_npi_", 5) == 0 ? -1 : 0;
     for (int i = 0; i < shape.len; i++) {
         if (shape.v[i] > open) continue;
@@ -23,17 +23,18 @@ static tn_node *import_filled(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_node *import_full(tn_ctx *c, tn_mx_call *op) {
-    return fill(c, op, tn_mx_type(c, op, "dtype", TN_F32), tn_mx_real(c, op, tn_mx_required(c, op, "value"), 0));
+    return fill(c, op, tn_mx_type(c, op, "dtype", TN_F32),
+                tn_attr_float(c, op->attrs, tn_attr_require(c, op->attrs, "value"), 0));
 }
 
 /* GluonCV passes a type, which MXNet takes no notice of. */
 static tn_node *import_filled_like(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "dtype");
+    tn_attr_ignore(op->attrs, "dtype");
     return tn_filled(c, op->in.v[0]->dtype, op->in.v[0]->shape, op->variant);
 }
 
 static tn_node *import_full_like(tn_ctx *c, tn_mx_call *op) {
-    double value = tn_mx_real(c, op, tn_mx_required(c, op, "fill_value"), 0);
+    double value = tn_attr_float(c, op->attrs, tn_attr_require(c, op->attrs, "fill_value"), 0);
     return tn_filled(c, tn_mx_type(c, op, "dtype", op->in.v[0]->dtype), op->in.v[0]->shape, value);
 }
 
@@ -48,11 +49,13 @@ static tn_node *steps(tn_ctx *c, tn_dtype dtype, tn_exprs shape, double start, d
 
 /* With no 'stop', the 'start' is the stop. */
 static tn_node *import_arange(tn_ctx *c, tn_mx_call *op) {
-    double given = tn_mx_real(c, op, tn_mx_required(c, op, "start"), 0), step = tn_mx_real(c, op, "step", 1);
-    if (tn_mx_flag(c, op, "infer_range", false) && !tn_mx_has(op, "stop"))
+    double given = tn_attr_float(c, op->attrs, tn_attr_require(c, op->attrs, "start"), 0),
+           step = tn_attr_float(c, op->attrs, "step", 1);
+    if (tn_attr_flag(c, op->attrs, "infer_range", false) && !tn_attr_has(op->attrs, "stop"))
         tn_fail(c, TN_UNSUPPORTED, "it leaves its length to be inferred; give it a 'stop', or use arange_like");
-    double start = tn_mx_has(op, "stop") ? given : 0, count = ceil((tn_mx_real(c, op, "stop", given) - start) / step);
-    int64_t repeats = tn_mx_int_from(c, op, "repeat", 1, 1);
+    double start = tn_attr_has(op->attrs, "stop") ? given : 0,
+           count = ceil((tn_attr_float(c, op->attrs, "stop", given) - start) / step);
+    int64_t repeats = tn_attr_int_in(c, op->attrs, "repeat", 1, 1, TN_MAX_DIM);
     if (!(count >= 0 && count * (double)repeats <= TN_MAX_DIM))
         tn_fail(c, TN_BAD_MODEL, "its start, stop and step give it %g elements", count * (double)repeats);
     return steps(c, tn_mx_type(c, op, "dtype", TN_F32), TN_EXPRS(c, tn_index(c, (int64_t)count * repeats)), start, step,
@@ -61,23 +64,24 @@ static tn_node *import_arange(tn_ctx *c, tn_mx_call *op) {
 
 static tn_node *import_arange_like(tn_ctx *c, tn_mx_call *op) {
     tn_exprs shape = op->in.v[0]->shape;
-    if (tn_mx_has(op, "axis")) shape = TN_EXPRS(c, shape.v[tn_mx_axis(c, op, "axis", 0, shape.len)]);
-    double start = tn_mx_real(c, op, "start", 0), step = tn_mx_real(c, op, "step", 1);
-    return steps(c, op->in.v[0]->dtype, shape, start, step, tn_mx_int_from(c, op, "repeat", 1, 1));
+    if (tn_attr_has(op->attrs, "axis")) shape = TN_EXPRS(c, shape.v[tn_attr_axis(c, op->attrs, "axis", 0, shape.len)]);
+    double start = tn_attr_float(c, op->attrs, "start", 0), step = tn_attr_float(c, op->attrs, "step", 1);
+    return steps(c, op->in.v[0]->dtype, shape, start, step, tn_attr_int_in(c, op->attrs, "repeat", 1, 1, TN_MAX_DIM));
 }
 
 static tn_node *import_linspace(tn_ctx *c, tn_mx_call *op) {
-    int64_t count = tn_mx_count(c, op, "num"), gaps = tn_imax(count - tn_mx_flag(c, op, "endpoint", true), 1);
-    double start = tn_mx_real(c, op, tn_mx_required(c, op, "start"), 0),
-           stop = tn_mx_real(c, op, tn_mx_required(c, op, "stop"), 0);
+    int64_t count = tn_mx_count(c, op, "num"), gaps = tn_imax(count - tn_attr_flag(c, op->attrs, "endpoint", true), 1);
+    double start = tn_attr_float(c, op->attrs, tn_attr_require(c, op->attrs, "start"), 0),
+           stop = tn_attr_float(c, op->attrs, tn_attr_require(c, op->attrs, "stop"), 0);
     tn_node *exact = steps(c, TN_F64, TN_EXPRS(c, tn_index(c, count)), start, (stop - start) / (double)gaps, 1);
     return tn_cast_node(c, tn_mx_type(c, op, "dtype", TN_F32), exact);
 }
 
 static tn_node *import_eye(tn_ctx *c, tn_mx_call *op) {
-    int64_t rows = tn_mx_count(c, op, "N"), columns = tn_mx_int_from(c, op, "M", 0, 0);
+    int64_t rows = tn_mx_count(c, op, "N"), columns = tn_attr_int_in(c, op->attrs, "M", 0, 0, TN_MAX_DIM);
     tn_dtype dtype = tn_mx_type(c, op, "dtype", TN_F32);
-    return tn_eye(c, dtype, tn_index(c, rows), tn_index(c, columns ? columns : rows), tn_mx_int(c, op, "k", 0));
+    return tn_eye(c, dtype, tn_index(c, rows), tn_index(c, columns ? columns : rows),
+                  tn_attr_int(c, op->attrs, "k", 0));
 }
 
 static tn_node *import_shape(tn_ctx *c, tn_mx_call *op) { return tn_shape_node(c, op->in.v[0]->shape); }

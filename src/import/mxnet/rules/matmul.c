@@ -5,13 +5,13 @@
 static tn_node *import_fully_connected(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0];
     tn_require_axes(c, x, 1, "its input");
-    if (tn_mx_flag(c, op, "flatten", true)) x = tn_flatten(c, x, 1);
+    if (tn_attr_flag(c, op->attrs, "flatten", true)) x = tn_flatten(c, x, 1);
     tn_expr *outputs = tn_index(c, tn_mx_count(c, op, "num_hidden"));
     tn_node *weights = tn_conform(c, op->in.v[1], TN_EXPRS(c, outputs, NULL), "its weights");
     tn_same_dim(c, x->shape.v[tn_rank(x) - 1], weights->shape.v[1],
                 "its input has {0} features, but its weights are for {1}; check the size of the model's input");
     tn_node *y = tn_matmul(c, x, tn_transpose_matrices(c, weights));
-    tn_mx_expect_inputs(c, op, tn_mx_flag(c, op, "no_bias", false) ? 2 : 3);
+    tn_mx_expect_inputs(c, op, tn_attr_flag(c, op->attrs, "no_bias", false) ? 2 : 3);
     if (!op->in.v[2]) return y;
     tn_require_same_type(c, y, op->in.v[2]);
     return tn_map2(c, TN_ADD, y, tn_conform(c, tn_flattened(c, op->in.v[2]), TN_EXPRS(c, outputs), "its bias"));
@@ -19,21 +19,21 @@ static tn_node *import_fully_connected(tn_ctx *c, tn_mx_call *op) {
 
 /* Sums over the last axis of one and the first of the other, or if they are transposed, the first and the last. */
 static tn_node *import_dot(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "forward_stype");
+    tn_attr_ignore(op->attrs, "forward_stype");
     tn_node *a = op->in.v[0], *b = op->in.v[1];
     TN_EACH (x, op->in) tn_require_axes(c, x, 1, "its inputs");
-    if (tn_mx_flag(c, op, "transpose_a", false)) a = tn_move_axis(c, a, 0, tn_rank(a) - 1);
-    if (tn_mx_flag(c, op, "transpose_b", false)) b = tn_move_axis(c, b, tn_rank(b) - 1, 0);
+    if (tn_attr_flag(c, op->attrs, "transpose_a", false)) a = tn_move_axis(c, a, 0, tn_rank(a) - 1);
+    if (tn_attr_flag(c, op->attrs, "transpose_b", false)) b = tn_move_axis(c, b, tn_rank(b) - 1, 0);
     tn_exprs shape = tn_exprs_splice(c, a->shape, tn_rank(a) - 1, 1, tn_exprs_slice(c, b->shape, 1, tn_rank(b)));
     return tn_mx_with_an_axis(
         c, tn_reshape(c, tn_matmul(c, tn_flatten(c, a, tn_rank(a) - 1), tn_flatten(c, b, 1)), shape));
 }
 
 static tn_node *import_batch_dot(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "forward_stype");
+    tn_attr_ignore(op->attrs, "forward_stype");
     TN_EACH (x, op->in) tn_require_axes(c, x, 2, "its inputs");
-    tn_node *a = tn_mx_flag(c, op, "transpose_a", false) ? tn_transpose_matrices(c, op->in.v[0]) : op->in.v[0];
-    tn_node *b = tn_mx_flag(c, op, "transpose_b", false) ? tn_transpose_matrices(c, op->in.v[1]) : op->in.v[1];
+    tn_node *a = tn_attr_flag(c, op->attrs, "transpose_a", false) ? tn_transpose_matrices(c, op->in.v[0]) : op->in.v[0];
+    tn_node *b = tn_attr_flag(c, op->attrs, "transpose_b", false) ? tn_transpose_matrices(c, op->in.v[1]) : op->in.v[1];
     tn_exprs batch = tn_exprs_slice(c, a->shape, 0, tn_rank(a) - 2);
     return tn_matmul(c, a, tn_conform(c, b, tn_exprs_join(c, batch, TN_EXPRS(c, NULL, NULL)), "its second input"));
 }
@@ -42,25 +42,25 @@ static tn_node *import_batch_dot(tn_ctx *c, tn_mx_call *op) {
 static tn_node *import_gemm(tn_ctx *c, tn_mx_call *op) {
     int rank = tn_rank(op->in.v[0]);
     tn_require_axes(c, op->in.v[0], 2, "its inputs");
-    int rows = tn_mx_axis(c, op, "axis", -2, rank);
+    int rows = tn_attr_axis(c, op->attrs, "axis", -2, rank);
     if (rows == rank - 1) tn_fail(c, TN_BAD_MODEL, "its rows cannot be along the last axis");
     for (int i = 0; i < op->in.len; i++) {
         if (tn_rank(op->in.v[i]) != rank) tn_fail(c, TN_BAD_MODEL, "its inputs must all have %d axes", rank);
         op->in.v[i] = tn_move_axis(c, op->in.v[i], rows, rank - 2);
     }
-    tn_node *y = tn_scale_by(c, import_batch_dot(c, op), tn_mx_real(c, op, "alpha", 1));
+    tn_node *y = tn_scale_by(c, import_batch_dot(c, op), tn_attr_float(c, op->attrs, "alpha", 1));
     if (op->in.len > 2)
-        y = tn_map2(
-            c, TN_ADD, y,
-            tn_scale_by(c, tn_conform(c, op->in.v[2], y->shape, "its third input"), tn_mx_real(c, op, "beta", 1)));
+        y = tn_map2(c, TN_ADD, y,
+                    tn_scale_by(c, tn_conform(c, op->in.v[2], y->shape, "its third input"),
+                                tn_attr_float(c, op->attrs, "beta", 1)));
     return tn_move_axis(c, y, rank - 2, rows);
 }
 
 static tn_node *import_matmul(tn_ctx *c, tn_mx_call *op) { return tn_matmul(c, op->in.v[0], op->in.v[1]); }
 
 static tn_node *import_einsum(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "optimize");
-    return tn_einsum(c, tn_mx_peek(op->node, tn_mx_required(c, op, "subscripts")), op->in);
+    tn_attr_ignore(op->attrs, "optimize");
+    return tn_einsum(c, tn_attr_string(c, op->attrs, tn_attr_require(c, op->attrs, "subscripts"), ""), op->in);
 }
 
 /* ---- Attention, in two halves. Projections are [length, batch, heads * parts * size], where the parts are queries,
@@ -105,7 +105,7 @@ const tn_mx_rule tn_mx_matmul_rules[] = {
     {"_contrib_interleaved_matmul_selfatt_valatt", 2, 2, import_weighted_values, SELF},
     {"_linalg_gemm linalg_gemm", 3, 3, import_gemm},
     {"_linalg_gemm2 linalg_gemm2", 2, 2, import_gemm},
-    {"_npi_einsum", 1, TN_MX_MANY, import_einsum},
+    {"_npi_einsum", 1, TN_VARIADIC, import_einsum},
     {"_npi_matmul", 2, 2, import_matmul, .outputs = "out"},
     {"batch_dot", 2, 2, import_batch_dot},
     {"dot", 2, 2, import_dot},

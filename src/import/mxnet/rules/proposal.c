@@ -5,8 +5,8 @@
 #include "ops/shape/compact.h"
 
 static tn_node *proposal_anchors(tn_ctx *c, tn_mx_call *op, tn_exprs shape, double stride) {
-    tn_mx_reals scales = tn_mx_reals_or(c, op, "scales", (tn_mx_reals){(double[]){4, 8, 16, 32}, 4});
-    tn_mx_reals ratios = tn_mx_reals_or(c, op, "ratios", (tn_mx_reals){(double[]){0.5, 1, 2}, 3});
+    tn_floats scales = tn_mx_floats_or(c, op, "scales", (tn_floats){(double[]){4, 8, 16, 32}, 4});
+    tn_floats ratios = tn_mx_floats_or(c, op, "ratios", (tn_floats){(double[]){0.5, 1, 2}, 3});
     tn_same_dim(c, shape.v[1], tn_index(c, 2LL * scales.len * ratios.len),
                 "its scores have {0} channels, but its anchors call for {1}");
     tn_exprs items = {0};
@@ -77,10 +77,11 @@ static tn_node *as_regions(tn_ctx *c, tn_node *boxes) {
 }
 
 static tn_node *import_proposal(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "output_score");
-    if (tn_mx_flag(c, op, "iou_loss", false)) tn_fail(c, TN_UNSUPPORTED, "Tenon does not implement iou_loss=True");
+    tn_attr_ignore(op->attrs, "output_score");
+    if (tn_attr_flag(c, op->attrs, "iou_loss", false))
+        tn_fail(c, TN_UNSUPPORTED, "Tenon does not implement iou_loss=True");
     tn_node *all = tn_mx_pictures(c, op);
-    double stride = (double)tn_mx_int_from(c, op, "feature_stride", 16, 1);
+    double stride = (double)tn_attr_int_in(c, op->attrs, "feature_stride", 16, 1, TN_MAX_DIM);
     tn_node *anchors = proposal_anchors(c, op, all->shape, stride);
     tn_expr *per_cell = tn_floor_div(c, all->shape.v[1], tn_index(c, 2)), *count = anchors->shape.v[0];
     tn_node *codes = tn_conform(c, tn_mx_real_input(c, op, 1),
@@ -94,13 +95,13 @@ static tn_node *import_proposal(tn_ctx *c, tn_mx_call *op) {
                                      (tn_box_coding){TN_BOX_CORNERS, {1, 1, 1, 1}});
     tn_suppression of = {within_picture(c, boxes, info), tn_mx_column(c, by_box(c, scores, count, 1), 0),
                          TN_BOX_CORNERS};
-    of.max = tn_index(c, tn_mx_int_from(c, op, "rpn_post_nms_top_n", 300, 1));
-    of.overlap = tn_scalar(c, all->dtype, tn_mx_real(c, op, "threshold", 0.7));
+    of.max = tn_index(c, tn_attr_int_in(c, op->attrs, "rpn_post_nms_top_n", 300, 1, TN_MAX_DIM));
+    of.overlap = tn_scalar(c, all->dtype, tn_attr_float(c, op->attrs, "threshold", 0.7));
     demote_small(c, &of,
                  tn_map2(c, TN_MUL, tn_mx_columns(c, info, 2, 1),
-                         tn_scalar(c, all->dtype, (double)tn_mx_int(c, op, "rpn_min_size", 16))));
+                         tn_scalar(c, all->dtype, (double)tn_attr_int(c, op->attrs, "rpn_min_size", 16))));
     tn_node *best = tn_mx_pick_best(c, of.scores, tn_map2(c, TN_EQ, of.scores, of.scores),
-                                    tn_mx_int(c, op, "rpn_pre_nms_top_n", 6000));
+                                    tn_attr_int(c, op->attrs, "rpn_pre_nms_top_n", 6000));
     tn_node *kept = tn_take_picks(c, best, cycled(c, tn_mx_suppress_picks(c, of, best), of.max), -1);
     TN_PUSH(c, op->out, tn_mx_narrowed(c, op, as_regions(c, tn_take_picks(c, of.boxes, kept, 0))));
     TN_PUSH(

@@ -5,7 +5,7 @@
 
 static tn_exprs read_shape(tn_ctx *c, tn_mx_call *op) {
     if (op->in.len) return op->in.v[0]->shape;
-    tn_ints shape = tn_mx_ints_from(c, op, "shape", 1);
+    tn_ints shape = tn_attr_ints_in(c, op->attrs, "shape", 1, TN_MAX_DIM);
     if (!shape.len) tn_fail(c, TN_UNSUPPORTED, "it leaves its shape to be inferred; give it a 'shape'");
     return tn_exprs_from_ints(c, shape);
 }
@@ -15,21 +15,21 @@ static tn_dtype read_type(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_node *import_uniform(tn_ctx *c, tn_mx_call *op) {
-    double low = tn_mx_real(c, op, "low", 0), high = tn_mx_real(c, op, "high", 1);
+    double low = tn_attr_float(c, op->attrs, "low", 0), high = tn_attr_float(c, op->attrs, "high", 1);
     return tn_random_uniform(c, read_type(c, op), read_shape(c, op), (tn_seed){0}, low, high);
 }
 
 static tn_node *import_normal(tn_ctx *c, tn_mx_call *op) {
-    double mean = tn_mx_real(c, op, "loc", 0), deviation = tn_mx_real(c, op, "scale", 1);
+    double mean = tn_attr_float(c, op->attrs, "loc", 0), deviation = tn_attr_float(c, op->attrs, "scale", 1);
     return tn_random_normal(c, read_type(c, op), read_shape(c, op), (tn_seed){0}, mean, deviation);
 }
 
 /* Along each of the 'axes', one draw decides for all the elements. */
 static tn_node *import_dropout(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0];
-    tn_ints axes = tn_mx_ints(c, op, "axes");
-    double ratio = tn_mx_real(c, op, "p", 0.5);
-    if (!tn_mx_choice(c, op, "mode", "training always") || ratio == 0) return x;
+    tn_ints axes = tn_attr_ints(c, op->attrs, "axes");
+    double ratio = tn_attr_float(c, op->attrs, "p", 0.5);
+    if (!tn_attr_choice(c, op->attrs, "mode", "training always") || ratio == 0) return x;
     if (!(ratio > 0 && ratio <= 1)) tn_fail(c, TN_BAD_MODEL, "its 'p' is %g, but must be from 0 to 1", ratio);
     tn_exprs mask_shape = x->shape;
     TN_EACH (axis, axes) mask_shape = tn_exprs_with(c, mask_shape, tn_axis(c, axis, tn_rank(x)), tn_index(c, 1));

@@ -10,15 +10,15 @@ enum { MEAN = TN_OPCODE_COUNT, KIND = 0xff, SKIPS_NAN = 1 << 8, AS_NUMPY = 1 << 
 
 /* In order. No axes means all of them, but in NumPy only None does. */
 static tn_ints read_axes(tn_ctx *c, tn_mx_call *op, const char *name, int rank, bool excludes) {
-    tn_ints given = tn_axes(c, tn_mx_ints(c, op, name), rank), axes = {0};
-    bool takes_all = op->variant & AS_NUMPY ? !tn_mx_has(op, name) : given.len == 0;
+    tn_ints given = tn_axes(c, tn_attr_ints(c, op->attrs, name), rank), axes = {0};
+    bool takes_all = op->variant & AS_NUMPY ? !tn_attr_has(op->attrs, name) : given.len == 0;
     for (int axis = 0; axis < rank; axis++)
         if (takes_all || (tn_ints_find(given, axis) >= 0) != excludes) TN_PUSH(c, axes, axis);
     return axes;
 }
 
 static tn_node *finish(tn_ctx *c, tn_mx_call *op, tn_node *y, tn_ints axes) {
-    if (!tn_mx_flag(c, op, "keepdims", false)) y = tn_squeeze(c, y, axes);
+    if (!tn_attr_flag(c, op->attrs, "keepdims", false)) y = tn_squeeze(c, y, axes);
     return op->variant & AS_NUMPY ? y : tn_mx_with_an_axis(c, y);
 }
 
@@ -36,12 +36,12 @@ static tn_node *reduced(tn_ctx *c, tn_mx_call *op, tn_node *x, bool excludes) {
 }
 
 static tn_node *import_reduction(tn_ctx *c, tn_mx_call *op) {
-    return reduced(c, op, op->in.v[0], tn_mx_flag(c, op, "exclude", false));
+    return reduced(c, op, op->in.v[0], tn_attr_flag(c, op->attrs, "exclude", false));
 }
 
 static tn_node *import_numpy_reduction(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0];
-    if (tn_mx_has(op, "initial"))
+    if (tn_attr_has(op->attrs, "initial"))
         tn_fail(c, TN_UNSUPPORTED, "Tenon does not implement its 'initial' value; export the model without one");
     bool needs_float = (op->variant & KIND) == MEAN && !tn_is_float(x->dtype);
     tn_dtype usual = needs_float ? TN_F32 : x->dtype == TN_BOOL && (op->variant & KIND) == TN_ADD ? TN_I64 : x->dtype;
@@ -50,7 +50,7 @@ static tn_node *import_numpy_reduction(tn_ctx *c, tn_mx_call *op) {
 
 static tn_node *import_norm(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = tn_mx_real_input(c, op, 0);
-    bool is_l1 = tn_mx_choice(c, op, "ord", "2 1");
+    bool is_l1 = tn_attr_choice(c, op->attrs, "ord", "2 1");
     tn_ints axes = read_axes(c, op, "axis", tn_rank(x), false);
     tn_node *y = tn_reduce(c, TN_ADD, is_l1 ? tn_map1(c, TN_ABS, x) : tn_map2(c, TN_MUL, x, x), axes);
     y = finish(c, op, is_l1 ? y : tn_map1(c, TN_SQRT, y), axes);
@@ -69,8 +69,10 @@ static tn_node *import_moments(tn_ctx *c, tn_mx_call *op) {
 /* With no axis, it works on the flattened input. Before 0.9.5, -1 said that. */
 static tn_node *import_arg_extreme(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0];
-    bool is_flat = !tn_mx_has(op, "axis") || (op->scope->graph->version < 905 && tn_mx_int(c, op, "axis", 0) == -1);
-    tn_ints axes = is_flat ? tn_ints_range(c, 0, tn_rank(x)) : TN_INTS(c, tn_mx_axis(c, op, "axis", 0, tn_rank(x)));
+    bool is_flat = !tn_attr_has(op->attrs, "axis") ||
+                   (op->scope->graph->version < 905 && tn_attr_int(c, op->attrs, "axis", 0) == -1);
+    tn_ints axes =
+        is_flat ? tn_ints_range(c, 0, tn_rank(x)) : TN_INTS(c, tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(x)));
     tn_node *y = tn_arg_extreme(c, (tn_opcode)(op->variant & KIND), is_flat ? tn_flattened(c, x) : x,
                                 is_flat ? 0 : (int)axes.v[0], false);
     if (is_flat) y = tn_reshape(c, y, tn_exprs_from_ints(c, tn_ints_filled(c, axes.len, 1)));
@@ -84,17 +86,17 @@ static tn_node *import_argmax_channel(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_node *import_cumsum(tn_ctx *c, tn_mx_call *op) {
-    tn_node *x = tn_mx_has(op, "axis") ? op->in.v[0] : tn_flattened(c, op->in.v[0]);
+    tn_node *x = tn_attr_has(op->attrs, "axis") ? op->in.v[0] : tn_flattened(c, op->in.v[0]);
     x = tn_cast_node(c, tn_mx_type(c, op, "dtype", x->dtype == TN_BOOL ? TN_I64 : x->dtype), x);
-    return tn_scan(c, x, tn_mx_axis(c, op, "axis", 0, tn_rank(x)), (tn_scan_mode){TN_SCAN_SUM});
+    return tn_scan(c, x, tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(x)), (tn_scan_mode){TN_SCAN_SUM});
 }
 
 /* The axis is the last if it is not given, but None flattens the input. A k of 0 or less takes everything. */
 static tn_ranked ranked(tn_ctx *c, tn_mx_call *op, int64_t k, bool ascends_by_default, int *axis) {
     tn_node *x = tn_mx_is_none(op->node, "axis") ? tn_flattened(c, op->in.v[0]) : op->in.v[0];
-    *axis = tn_mx_axis(c, op, "axis", -1, tn_rank(x));
+    *axis = tn_attr_axis(c, op->attrs, "axis", -1, tn_rank(x));
     return tn_top_k(c, x, *axis, k > 0 ? tn_index(c, k) : x->shape.v[*axis],
-                    !tn_mx_flag(c, op, "is_ascend", ascends_by_default));
+                    !tn_attr_flag(c, op->attrs, "is_ascend", ascends_by_default));
 }
 
 enum { INDICES, VALUES, BOTH, MASK };
@@ -106,8 +108,8 @@ static tn_node *import_sort(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_node *import_top_k(tn_ctx *c, tn_mx_call *op) {
-    int axis, wanted = tn_mx_choice(c, op, "ret_typ", "indices value both mask");
-    tn_ranked top = ranked(c, op, tn_mx_int(c, op, "k", 1), false, &axis);
+    int axis, wanted = tn_attr_choice(c, op->attrs, "ret_typ", "indices value both mask");
+    tn_ranked top = ranked(c, op, tn_attr_int(c, op->attrs, "k", 1), false, &axis);
     tn_node *x = op->in.v[0], *indices = tn_cast_node(c, tn_mx_type(c, op, "dtype", TN_F32), top.indices);
     if (wanted == MASK) {
         int last = tn_rank(indices) - 1;
@@ -123,7 +125,7 @@ static tn_node *import_top_k(tn_ctx *c, tn_mx_call *op) {
 /* All but "indices" and "mask" have a second output, even where it is hidden. */
 static bool gives_values(const tn_mx_node *node) {
     const char *wanted = tn_mx_peek(node, "ret_typ");
-    return wanted && tn_mx_word_number("value both", wanted) >= 0;
+    return wanted && tn_word_position("value both", wanted) >= 0;
 }
 
 const tn_mx_rule tn_mx_reduce_rules[] = {

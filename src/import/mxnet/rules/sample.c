@@ -37,16 +37,17 @@ static tn_node *spread_pixels(tn_ctx *c, tn_mx_call *op, int64_t scale) {
 
 static tn_node *import_upsampling(tn_ctx *c, tn_mx_call *op) {
     tn_require_axes(c, op->in.v[0], 4, "its input");
-    tn_mx_ignore(op, "num_filter");
+    tn_attr_ignore(op->attrs, "num_filter");
     int64_t scale = tn_mx_count(c, op, "scale");
-    bool sums = tn_mx_choice(c, op, "multi_input_mode", "concat sum");
-    return tn_mx_choice(c, op, "sample_type", "nearest bilinear") ? spread_pixels(c, op, scale)
-                                                                  : repeat_pixels(c, op, scale, sums);
+    bool sums = tn_attr_choice(c, op->attrs, "multi_input_mode", "concat sum");
+    return tn_attr_choice(c, op->attrs, "sample_type", "nearest bilinear") ? spread_pixels(c, op, scale)
+                                                                           : repeat_pixels(c, op, scale, sums);
 }
 
 static tn_expr *resized_size(tn_ctx *c, tn_mx_call *op, tn_expr *size, int axis) {
     enum { SIZE, LIKE, ODD_SCALE, EVEN_DOWN, EVEN_UP, ODD_DOWN, ODD_UP };
-    int mode = tn_mx_choice(c, op, "mode", "size like odd_scale to_even_down to_even_up to_odd_down to_odd_up");
+    int mode =
+        tn_attr_choice(c, op->attrs, "mode", "size like odd_scale to_even_down to_even_up to_odd_down to_odd_up");
     tn_mx_expect_inputs(c, op, mode == LIKE ? 2 : 1);
     const char *scale_name = axis == 2 ? "scale_height" : "scale_width";
     tn_expr *odd = tn_mod(c, size, tn_index(c, 2));
@@ -57,21 +58,22 @@ static tn_expr *resized_size(tn_ctx *c, tn_mx_call *op, tn_expr *size, int axis)
         return mode == EVEN_UP || mode == ODD_UP ? tn_add(c, size, off)
                                                  : tn_max(c, tn_sub(c, size, off), tn_index(c, 0));
     }
-    if (mode == SIZE && !tn_mx_has(op, "scale_height"))
-        return tn_index(c, tn_mx_int_from(c, op, axis == 2 ? "height" : "width", 1, 1));
-    tn_node *scale = tn_scalar(c, TN_F32, tn_mx_real(c, op, tn_mx_required(c, op, scale_name), 1));
+    if (mode == SIZE && !tn_attr_has(op->attrs, "scale_height"))
+        return tn_index(c, tn_attr_int_in(c, op->attrs, axis == 2 ? "height" : "width", 1, 1, TN_MAX_DIM));
+    tn_node *scale = tn_scalar(c, TN_F32, tn_attr_float(c, op->attrs, tn_attr_require(c, op->attrs, scale_name), 1));
     return mode == SIZE ? tn_scaled_size(c, size, scale)
                         : tn_add(c, tn_scaled_size(c, tn_sub(c, size, odd), scale), odd);
 }
 
 static tn_node *import_bilinear_resize(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "height width scale_height scale_width"); /* the mode says which count */
+    tn_attr_ignore(op->attrs, "height width scale_height scale_width"); /* the mode says which count */
     tn_node *x = tn_mx_pictures(c, op);
     tn_resize_axes axes = {0};
     for (int axis = 2; axis < 4; axis++)
         TN_PUSH(c, axes, (tn_resize_axis){axis, resized_size(c, op, x->shape.v[axis], axis)});
-    tn_resize_options options = {
-        TN_RESIZE_LINEAR, tn_mx_flag(c, op, "align_corners", true) ? TN_ALIGN_CORNERS : TN_ALIGN_CENTRES_OR_FIRST};
+    tn_resize_options options = {TN_RESIZE_LINEAR, tn_attr_flag(c, op->attrs, "align_corners", true)
+                                                       ? TN_ALIGN_CORNERS
+                                                       : TN_ALIGN_CENTRES_OR_FIRST};
     return tn_mx_narrowed(c, op, tn_resize(c, x, axes, &options));
 }
 
@@ -79,7 +81,8 @@ static tn_node *import_bilinear_resize(tn_ctx *c, tn_mx_call *op) {
 static tn_node *affine_grid(tn_ctx *c, tn_mx_call *op, int nth) {
     tn_node *numbers = tn_conform(c, tn_mx_real_input(c, op, nth), TN_EXPRS(c, NULL, tn_index(c, 6)), "its matrices");
     tn_node *matrices = tn_reshape(c, numbers, TN_EXPRS(c, numbers->shape.v[0], tn_index(c, 2), tn_index(c, 3)));
-    return tn_affine_grid(c, matrices, tn_exprs_from_ints(c, tn_mx_ints_for(c, op, "target_shape", 2, 0, 1)), true);
+    return tn_affine_grid(
+        c, matrices, tn_exprs_from_ints(c, tn_attr_n_ints(c, op->attrs, "target_shape", 2, 0, 1, TN_MAX_DIM)), true);
 }
 
 /* From how many pixels each one moves. */
@@ -94,8 +97,8 @@ static tn_node *flow_grid(tn_ctx *c, tn_node *flow) {
 }
 
 static tn_node *import_grid_generator(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "target_shape");
-    bool is_flow = tn_mx_choice(c, op, tn_mx_required(c, op, "transform_type"), "affine warp");
+    tn_attr_ignore(op->attrs, "target_shape");
+    bool is_flow = tn_attr_choice(c, op->attrs, tn_attr_require(c, op->attrs, "transform_type"), "affine warp");
     return tn_mx_narrowed(
         c, op, is_flow ? flow_grid(c, tn_mx_real_input(c, op, 0)) : tn_move_axis(c, affine_grid(c, op, 0), 3, 1));
 }
@@ -111,8 +114,8 @@ static tn_node *import_bilinear_sampler(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_node *import_spatial_transformer(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_choice(c, op, "transform_type", "affine");
-    tn_mx_choice(c, op, "sampler_type", "bilinear");
+    tn_attr_choice(c, op->attrs, "transform_type", "affine");
+    tn_attr_choice(c, op->attrs, "sampler_type", "bilinear");
     return sample_at(c, op, affine_grid(c, op, 1));
 }
 
@@ -127,10 +130,11 @@ static tn_node *own_channels(tn_ctx *c, tn_node *pooled) {
 }
 
 static tn_node *align_regions(tn_ctx *c, tn_mx_call *op, tn_regions regions) {
-    tn_alignment how = {tn_imax(tn_mx_int(c, op, "sample_ratio", -1), 0), tn_mx_flag(c, op, "aligned", false)};
+    tn_alignment how = {tn_imax(tn_attr_int(c, op->attrs, "sample_ratio", -1), 0),
+                        tn_attr_flag(c, op->attrs, "aligned", false)};
     if (how.samples > TN_MAX_SAMPLES) tn_fail(c, TN_UNSUPPORTED, "its sample_ratio is above %d", TN_MAX_SAMPLES);
     tn_node *pooled = tn_align_regions(c, tn_mx_pictures(c, op), regions, how);
-    return tn_mx_flag(c, op, "position_sensitive", false) ? own_channels(c, pooled) : pooled;
+    return tn_attr_flag(c, op->attrs, "position_sensitive", false) ? own_channels(c, pooled) : pooled;
 }
 
 enum { MAX_POOL, ALIGN };
@@ -140,9 +144,10 @@ static tn_node *import_region_pooling(tn_ctx *c, tn_mx_call *op) {
     tn_node *rows = tn_conform(c, tn_mx_real_input(c, op, 1), TN_EXPRS(c, NULL, tn_index(c, 5)), "its regions");
     tn_node *pictures = tn_cast_node(c, TN_I64, tn_slice_at(c, rows, 1, tn_index(c, 0))),
             *first = tn_scalar(c, TN_I64, 0);
-    tn_ints bins = tn_mx_ints_for(c, op, "pooled_size", 2, 0, 1);
+    tn_ints bins = tn_attr_n_ints(c, op->attrs, "pooled_size", 2, 0, 1, TN_MAX_DIM);
     tn_regions regions = {tn_slice_axis(c, rows, 1, tn_index(c, 1), tn_index(c, 4)), tn_clip(c, pictures, first, NULL),
-                          tn_mx_real(c, op, tn_mx_required(c, op, "spatial_scale"), 1), bins.v[0], bins.v[1]};
+                          tn_attr_float(c, op->attrs, tn_attr_require(c, op->attrs, "spatial_scale"), 1), bins.v[0],
+                          bins.v[1]};
     tn_node *pooled =
         op->variant == ALIGN ? align_regions(c, op, regions) : tn_max_pool_regions(c, tn_mx_pictures(c, op), regions);
     tn_node *is_padding = tn_unsqueeze(c, tn_map2(c, TN_LT, pictures, first), TN_INTS(c, 1, 2, 3));
@@ -154,7 +159,7 @@ const tn_mx_rule tn_mx_sample_rules[] = {
     {"GridGenerator", 1, 1, import_grid_generator},
     {"ROIPooling", 2, 2, import_region_pooling, MAX_POOL},
     {"SpatialTransformer", 2, 2, import_spatial_transformer},
-    {"UpSampling", 1, TN_MX_MANY, import_upsampling},
+    {"UpSampling", 1, TN_VARIADIC, import_upsampling},
     {"_contrib_BilinearResize2D", 1, 2, import_bilinear_resize},
     {"_contrib_ROIAlign", 2, 2, import_region_pooling, ALIGN},
     {0},

@@ -9,12 +9,12 @@
 
 static int time_axis(tn_ctx *c, tn_mx_call *op) {
     tn_require_axes(c, op->in.v[0], 2, "its input");
-    return tn_mx_choice(c, op, "axis", "0 1");
+    return tn_attr_choice(c, op->attrs, "axis", "0 1");
 }
 
 /* NULL if every sequence is whole. */
 static tn_node *lengths_of(tn_ctx *c, tn_mx_call *op, int axis) {
-    tn_mx_expect_inputs(c, op, 1 + tn_mx_flag(c, op, "use_sequence_length", false));
+    tn_mx_expect_inputs(c, op, 1 + tn_attr_flag(c, op->attrs, "use_sequence_length", false));
     if (op->in.len == 1) return NULL;
     return tn_conform(c, tn_cast_node(c, TN_I64, op->in.v[1]), TN_EXPRS(c, op->in.v[0]->shape.v[1 - axis]),
                       "its lengths");
@@ -23,7 +23,7 @@ static tn_node *lengths_of(tn_ctx *c, tn_mx_call *op, int axis) {
 static tn_node *import_mask(tn_ctx *c, tn_mx_call *op) {
     int axis = time_axis(c, op);
     tn_node *x = op->in.v[0], *lengths = lengths_of(c, op, axis);
-    tn_expr *filler = tn_number(c, x->dtype, tn_mx_real(c, op, "value", 0));
+    tn_expr *filler = tn_number(c, x->dtype, tn_attr_float(c, op->attrs, "value", 0));
     if (!lengths) return x;
     tn_compute d = tn_begin_compute(c, x->shape);
     tn_expr *counts = tn_lt(c, tn_cast(c, TN_I64, d.at.v[axis]), tn_read(c, lengths, TN_EXPRS(c, d.at.v[1 - axis])));
@@ -122,17 +122,17 @@ static void prepare_stack(tn_ctx *c, stack *s, int64_t layers, int directions) {
 }
 
 static tn_node *import_rnn(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "p state_outputs lstm_state_clip_nan");
-    if (tn_mx_has(op, "projection_size") || tn_mx_has(op, "lstm_state_clip_min") ||
-        tn_mx_has(op, "lstm_state_clip_max") || tn_mx_flag(c, op, "use_sequence_length", false))
+    tn_attr_ignore(op->attrs, "p state_outputs lstm_state_clip_nan");
+    if (tn_attr_has(op->attrs, "projection_size") || tn_attr_has(op->attrs, "lstm_state_clip_min") ||
+        tn_attr_has(op->attrs, "lstm_state_clip_max") || tn_attr_flag(c, op->attrs, "use_sequence_length", false))
         tn_fail(c, TN_UNSUPPORTED,
                 "Tenon does not implement projection_size, state clipping or use_sequence_length; export the model "
                 "without them");
-    int mode = tn_mx_choice(c, op, tn_mx_required(c, op, "mode"), "rnn_relu rnn_tanh lstm gru");
+    int mode = tn_attr_choice(c, op->attrs, tn_attr_require(c, op->attrs, "mode"), "rnn_relu rnn_tanh lstm gru");
     tn_mx_expect_inputs(c, op, mode == LSTM ? 4 : 3);
     int64_t layers = tn_mx_count(c, op, "num_layers");
     if (layers > MAX_LAYERS) tn_fail(c, TN_UNSUPPORTED, "it has more than %d layers", MAX_LAYERS);
-    bool goes_back = tn_mx_flag(c, op, "bidirectional", false);
+    bool goes_back = tn_attr_flag(c, op->attrs, "bidirectional", false);
     stack s = {op, describe_cell(mode), tn_index(c, tn_mx_count(c, op, "state_size")), tn_index(c, 0)};
     prepare_stack(c, &s, layers, 1 + goes_back);
     tn_node *x = op->in.v[DATA];

@@ -66,8 +66,8 @@ static tn_ints backwards(tn_ctx *c, int count) {
 
 static tn_node *reshape_by_codes(tn_ctx *c, tn_mx_call *op, const char *name, code_book book) {
     tn_node *x = op->in.v[0];
-    tn_ints codes = tn_mx_ints(c, op, name);
-    if (!tn_mx_flag(c, op, "reverse", false))
+    tn_ints codes = tn_attr_ints(c, op->attrs, name);
+    if (!tn_attr_flag(c, op->attrs, "reverse", false))
         return tn_reshape_freely(c, x, follow_codes(c, x->shape, codes, book), false);
     tn_ints reversed = {0};
     for (int i = codes.len - 1; i >= 0; i--) TN_PUSH(c, reversed, codes.v[i]);
@@ -78,11 +78,11 @@ static tn_node *reshape_by_codes(tn_ctx *c, tn_mx_call *op, const char *name, co
 /* In the older 'target_shape', it is a 0 that is worked out. */
 static tn_node *import_reshape(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0];
-    tn_ints target = tn_mx_ints_from(c, op, "target_shape", 0);
-    bool keeps_first = tn_mx_flag(c, op, "keep_highest", false);
-    if (tn_mx_ints(c, op, "shape").len) return reshape_by_codes(c, op, "shape", classic_codes);
+    tn_ints target = tn_attr_ints_in(c, op->attrs, "target_shape", 0, TN_MAX_DIM);
+    bool keeps_first = tn_attr_flag(c, op->attrs, "keep_highest", false);
+    if (tn_attr_ints(c, op->attrs, "shape").len) return reshape_by_codes(c, op, "shape", classic_codes);
     if (target.len == 0) tn_fail(c, TN_BAD_MODEL, "it has no 'shape'");
-    tn_mx_ignore(op, "reverse");
+    tn_attr_ignore(op->attrs, "reverse");
     tn_exprs sizes = {0};
     TN_EACH (size, target) TN_PUSH(c, sizes, tn_index(c, size ? size : FREE));
     if (keeps_first) sizes.v[0] = next_size(c, &(reshaper){x->shape});
@@ -92,15 +92,16 @@ static tn_node *import_reshape(tn_ctx *c, tn_mx_call *op) {
 enum { PLAIN, WITH_CODES };
 
 static tn_node *import_numpy_reshape(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_choice(c, op, "order", "C");
-    const char *name = tn_mx_required(c, op, "newshape");
+    tn_attr_choice(c, op->attrs, "order", "C");
+    const char *name = tn_attr_require(c, op->attrs, "newshape");
     if (op->variant == WITH_CODES) return reshape_by_codes(c, op, name, numpy_codes);
-    return tn_reshape_freely(c, op->in.v[0], tn_exprs_from_ints(c, tn_mx_ints_from(c, op, name, FREE)), false);
+    return tn_reshape_freely(c, op->in.v[0],
+                             tn_exprs_from_ints(c, tn_attr_ints_in(c, op->attrs, name, FREE, TN_MAX_DIM)), false);
 }
 
 /* A bound on a run of axes. */
 static int read_bound(tn_ctx *c, tn_mx_call *op, const char *name, int otherwise, int least, int rank) {
-    int64_t bound = tn_mx_int(c, op, name, otherwise);
+    int64_t bound = tn_attr_int(c, op->attrs, name, otherwise);
     if (bound < 0) bound += rank;
     if (bound < least || bound > rank) tn_fail(c, TN_BAD_MODEL, "its '%s' is out of range for %d axes", name, rank);
     return (int)bound;
@@ -121,14 +122,14 @@ static tn_node *import_flatten(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_node *import_expand_dims(tn_ctx *c, tn_mx_call *op) {
-    int axis = tn_mx_axis(c, op, tn_mx_required(c, op, "axis"), 0, tn_rank(op->in.v[0]) + 1);
+    int axis = tn_attr_axis(c, op->attrs, tn_attr_require(c, op->attrs, "axis"), 0, tn_rank(op->in.v[0]) + 1);
     return tn_unsqueeze(c, op->in.v[0], TN_INTS(c, axis));
 }
 
 static tn_node *import_numpy_squeeze(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0];
-    return tn_mx_has(op, "axis") ? tn_squeeze(c, x, tn_axes(c, tn_mx_ints(c, op, "axis"), tn_rank(x)))
-                                 : tn_squeeze_all(c, x);
+    return tn_attr_has(op->attrs, "axis") ? tn_squeeze(c, x, tn_axes(c, tn_attr_ints(c, op->attrs, "axis"), tn_rank(x)))
+                                          : tn_squeeze_all(c, x);
 }
 
 static tn_node *import_squeeze(tn_ctx *c, tn_mx_call *op) { return tn_mx_with_an_axis(c, import_numpy_squeeze(c, op)); }
@@ -136,12 +137,13 @@ static tn_node *import_squeeze(tn_ctx *c, tn_mx_call *op) { return tn_mx_with_an
 /* ---- Reordering */
 
 static tn_node *import_transpose(tn_ctx *c, tn_mx_call *op) {
-    tn_ints axes = tn_mx_ints(c, op, "axes");
+    tn_ints axes = tn_attr_ints(c, op->attrs, "axes");
     return tn_transpose(c, op->in.v[0], axes.len ? axes : backwards(c, tn_rank(op->in.v[0])));
 }
 
 static tn_node *import_swap_axes(tn_ctx *c, tn_mx_call *op) {
-    int rank = tn_rank(op->in.v[0]), a = tn_mx_axis(c, op, "dim1", 0, rank), b = tn_mx_axis(c, op, "dim2", 0, rank);
+    int rank = tn_rank(op->in.v[0]), a = tn_attr_axis(c, op->attrs, "dim1", 0, rank),
+        b = tn_attr_axis(c, op->attrs, "dim2", 0, rank);
     tn_ints order = tn_ints_range(c, 0, rank);
     order.v[a] = b;
     order.v[b] = a;
@@ -149,7 +151,7 @@ static tn_node *import_swap_axes(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_node *import_reverse(tn_ctx *c, tn_mx_call *op) {
-    return tn_reverse_axes(c, op->in.v[0], tn_mx_ints(c, op, tn_mx_required(c, op, "axis")));
+    return tn_reverse_axes(c, op->in.v[0], tn_attr_ints(c, op->attrs, tn_attr_require(c, op->attrs, "axis")));
 }
 
 enum { TO_SPACE, TO_DEPTH };
@@ -164,7 +166,8 @@ static tn_node *import_blocks(tn_ctx *c, tn_mx_call *op) {
 
 /* Whichever of the input and 'reps' has fewer axes gains some in front. */
 static tn_node *import_tile(tn_ctx *c, tn_mx_call *op) {
-    tn_exprs repeats = tn_exprs_from_ints(c, tn_mx_ints_from(c, op, tn_mx_required(c, op, "reps"), 0));
+    tn_exprs repeats =
+        tn_exprs_from_ints(c, tn_attr_ints_in(c, op->attrs, tn_attr_require(c, op->attrs, "reps"), 0, TN_MAX_DIM));
     tn_node *x = op->in.v[0];
     x = tn_unsqueeze(c, x, tn_ints_range(c, 0, (int)tn_imax(repeats.len - tn_rank(x), 0)));
     return tn_tile(c, x,
@@ -172,15 +175,16 @@ static tn_node *import_tile(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_node *import_repeat(tn_ctx *c, tn_mx_call *op) {
-    tn_node *x = tn_mx_has(op, "axis") ? op->in.v[0] : tn_flattened(c, op->in.v[0]);
-    return tn_repeat(c, x, tn_mx_axis(c, op, "axis", 0, tn_rank(x)),
-                     tn_index(c, tn_mx_int_from(c, op, "repeats", -1, 0)));
+    tn_node *x = tn_attr_has(op->attrs, "axis") ? op->in.v[0] : tn_flattened(c, op->in.v[0]);
+    return tn_repeat(c, x, tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(x)),
+                     tn_index(c, tn_attr_int_in(c, op->attrs, "repeats", -1, 0, TN_MAX_DIM)));
 }
 
 /* The variant is the size that stands for the input's own. */
 static tn_node *import_broadcast_to(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0];
-    tn_exprs shape = tn_exprs_from_ints(c, tn_mx_ints_from(c, op, tn_mx_required(c, op, "shape"), op->variant));
+    tn_exprs shape = tn_exprs_from_ints(
+        c, tn_attr_ints_in(c, op->attrs, tn_attr_require(c, op->attrs, "shape"), op->variant, TN_MAX_DIM));
     for (int i = 1; i <= tn_imin(shape.len, tn_rank(x)); i++)
         if (tn_is_int(shape.v[shape.len - i], op->variant)) shape.v[shape.len - i] = x->shape.v[tn_rank(x) - i];
     return tn_stretch(c, x, shape, "its input");
@@ -194,13 +198,13 @@ static tn_node *stretched_along(tn_ctx *c, tn_node *x, tn_ints axes, tn_exprs si
 }
 
 static tn_node *import_broadcast_axis(tn_ctx *c, tn_mx_call *op) {
-    return stretched_along(c, op->in.v[0], tn_mx_ints(c, op, "axis"),
-                           tn_exprs_from_ints(c, tn_mx_ints_from(c, op, "size", 0)));
+    return stretched_along(c, op->in.v[0], tn_attr_ints(c, op->attrs, "axis"),
+                           tn_exprs_from_ints(c, tn_attr_ints_in(c, op->attrs, "size", 0, TN_MAX_DIM)));
 }
 
 static tn_node *import_broadcast_like(tn_ctx *c, tn_mx_call *op) {
     tn_exprs like = op->in.v[1]->shape, sizes = {0};
-    tn_ints own_axes = tn_mx_ints(c, op, "lhs_axes"), like_axes = tn_mx_ints(c, op, "rhs_axes");
+    tn_ints own_axes = tn_attr_ints(c, op->attrs, "lhs_axes"), like_axes = tn_attr_ints(c, op->attrs, "rhs_axes");
     if (own_axes.len + like_axes.len == 0) return tn_stretch(c, op->in.v[0], like, "its input");
     TN_EACH (axis, like_axes) TN_PUSH(c, sizes, like.v[tn_axis(c, axis, like.len)]);
     return stretched_along(c, op->in.v[0], own_axes, sizes);

@@ -7,7 +7,7 @@
 enum { MAX_PARTS = 1 << 16 };
 
 /* As for tn_slice_ranges. None, or the end of the list, gives `otherwise`. */
-static tn_expr *limit_at(tn_ctx *c, tn_mx_reals list, int i, int64_t otherwise) {
+static tn_expr *limit_at(tn_ctx *c, tn_floats list, int i, int64_t otherwise) {
     bool is_given = i < list.len && !isnan(list.v[i]);
     if (is_given && list.v[i] != floor(list.v[i]))
         tn_fail(c, TN_BAD_MODEL, "its bounds and steps must be whole numbers");
@@ -15,8 +15,8 @@ static tn_expr *limit_at(tn_ctx *c, tn_mx_reals list, int i, int64_t otherwise) 
 }
 
 static tn_node *import_slice(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_reals begin = tn_mx_real_list(c, op, tn_mx_required(c, op, "begin"));
-    tn_mx_reals end = tn_mx_real_list(c, op, "end"), step = tn_mx_real_list(c, op, "step");
+    tn_floats begin = tn_attr_floats(c, op->attrs, tn_attr_require(c, op->attrs, "begin"));
+    tn_floats end = tn_attr_floats(c, op->attrs, "end"), step = tn_attr_floats(c, op->attrs, "step");
     if (end.len != begin.len || (step.len && step.len != begin.len))
         tn_fail(c, TN_BAD_MODEL, "its 'begin', 'end' and any 'step' must be equally long");
     tn_require_axes(c, op->in.v[0], begin.len, "its input");
@@ -44,15 +44,16 @@ static tn_expr *from_end(tn_ctx *c, int64_t position, tn_expr *size) {
 
 static tn_node *import_slice_axis(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0];
-    int axis = tn_mx_axis(c, op, tn_mx_required(c, op, "axis"), 0, tn_rank(x));
-    tn_expr *size = x->shape.v[axis], *first = from_end(c, tn_mx_int(c, op, tn_mx_required(c, op, "begin"), 0), size);
-    tn_expr *end = tn_mx_has(op, "end") ? from_end(c, tn_mx_int(c, op, "end", 0), size) : size;
+    int axis = tn_attr_axis(c, op->attrs, tn_attr_require(c, op->attrs, "axis"), 0, tn_rank(x));
+    tn_expr *size = x->shape.v[axis],
+            *first = from_end(c, tn_attr_int(c, op->attrs, tn_attr_require(c, op->attrs, "begin"), 0), size);
+    tn_expr *end = tn_attr_has(op->attrs, "end") ? from_end(c, tn_attr_int(c, op->attrs, "end", 0), size) : size;
     return checked_run(c, x, axis, first, tn_sub(c, end, first));
 }
 
 static tn_node *import_slice_like(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0], *like = op->in.v[1];
-    tn_ints axes = tn_axes(c, tn_mx_ints(c, op, "axes"), tn_rank(x));
+    tn_ints axes = tn_axes(c, tn_attr_ints(c, op->attrs, "axes"), tn_rank(x));
     if (axes.len == 0) axes = tn_ints_range(c, 0, tn_rank(x));
     TN_EACH (axis, axes)
         x = checked_run(c, x, (int)axis, tn_index(c, 0), like->shape.v[tn_axis(c, axis, tn_rank(like))]);
@@ -62,9 +63,9 @@ static tn_node *import_slice_like(tn_ctx *c, tn_mx_call *op) {
 static tn_node *import_crop(tn_ctx *c, tn_mx_call *op) {
     TN_EACH (x, op->in) tn_conform(c, x, TN_EXPRS(c, NULL, NULL, NULL, NULL), "its input");
     tn_node *x = op->in.v[0];
-    tn_ints offset = tn_mx_ints_for(c, op, "offset", 2, 0, 0),
-            sizes = tn_mx_ints_for(c, op, "h_w", 2, 0, op->in.len == 1);
-    bool is_centred = tn_mx_flag(c, op, "center_crop", false);
+    tn_ints offset = tn_attr_n_ints(c, op->attrs, "offset", 2, 0, 0, TN_MAX_DIM),
+            sizes = tn_attr_n_ints(c, op->attrs, "h_w", 2, 0, op->in.len == 1, TN_MAX_DIM);
+    bool is_centred = tn_attr_flag(c, op->attrs, "center_crop", false);
     for (int axis = 2; axis < 4; axis++) {
         tn_expr *size = op->in.len > 1 ? op->in.v[1]->shape.v[axis] : tn_index(c, sizes.v[axis - 2]);
         tn_expr *margin = tn_floor_div(c, tn_sub(c, x->shape.v[axis], size), tn_index(c, 2));
@@ -98,10 +99,11 @@ enum { EQUALLY, AS_LISTED };
 
 static tn_node *import_split(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0];
-    int axis = tn_mx_axis(c, op, "axis", 1, tn_rank(x));
-    bool is_listed = op->variant == AS_LISTED, squeezes = tn_mx_flag(c, op, "squeeze_axis", false);
-    int64_t count = is_listed ? tn_mx_int_from(c, op, "sections", 0, 0) : tn_mx_count(c, op, "num_outputs");
-    tn_ints starts = is_listed ? tn_mx_ints_from(c, op, "indices", 0) : (tn_ints){0};
+    int axis = tn_attr_axis(c, op->attrs, "axis", 1, tn_rank(x));
+    bool is_listed = op->variant == AS_LISTED, squeezes = tn_attr_flag(c, op->attrs, "squeeze_axis", false);
+    int64_t count =
+        is_listed ? tn_attr_int_in(c, op->attrs, "sections", 0, 0, TN_MAX_DIM) : tn_mx_count(c, op, "num_outputs");
+    tn_ints starts = is_listed ? tn_attr_ints_in(c, op->attrs, "indices", 0, TN_MAX_DIM) : (tn_ints){0};
     tn_exprs sizes = count ? equal_parts(c, x->shape.v[axis], count, is_listed) : parts_at(c, x->shape.v[axis], starts);
     op->out = tn_split(c, x, axis, sizes);
     for (int i = 0; squeezes && i < op->out.len; i++) op->out.v[i] = tn_squeeze(c, op->out.v[i], TN_INTS(c, axis));
@@ -120,37 +122,37 @@ static tn_node *import_concat(tn_ctx *c, tn_mx_call *op) {
     const char *name =
         op->variant == AS_NUMPY && !tn_mx_peek(op->node, "dim") && !tn_mx_is_none(op->node, "dim") ? "axis" : "dim";
     for (int i = 0; i < op->in.len && tn_mx_is_none(op->node, name); i++) op->in.v[i] = tn_flattened(c, op->in.v[i]);
-    return tn_concat(c, op->in, tn_mx_axis(c, op, name, op->variant == CLASSIC, tn_rank(op->in.v[0])));
+    return tn_concat(c, op->in, tn_attr_axis(c, op->attrs, name, op->variant == CLASSIC, tn_rank(op->in.v[0])));
 }
 
 static tn_node *import_stack(tn_ctx *c, tn_mx_call *op) {
-    return tn_stack(c, op->in, tn_mx_axis(c, op, "axis", 0, tn_rank(op->in.v[0]) + 1));
+    return tn_stack(c, op->in, tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(op->in.v[0]) + 1));
 }
 
 static tn_node *import_pad(tn_ctx *c, tn_mx_call *op) {
     enum { CONSTANT, EDGE, REFLECT };
-    tn_node *x = op->in.v[0], *filler = tn_scalar(c, x->dtype, tn_mx_real(c, op, "constant_value", 0));
-    tn_ints widths = tn_mx_ints_for(c, op, "pad_width", 2 * tn_rank(x), -1, 0);
+    tn_node *x = op->in.v[0], *filler = tn_scalar(c, x->dtype, tn_attr_float(c, op->attrs, "constant_value", 0));
+    tn_ints widths = tn_attr_n_ints(c, op->attrs, "pad_width", 2 * tn_rank(x), -1, 0, TN_MAX_DIM);
     tn_exprs before = {0}, after = {0};
     for (int i = 0; i < widths.len; i += 2) {
         TN_PUSH(c, before, tn_index(c, widths.v[i]));
         TN_PUSH(c, after, tn_index(c, widths.v[i + 1]));
     }
-    int mode = tn_mx_choice(c, op, "mode", "constant edge reflect");
+    int mode = tn_attr_choice(c, op->attrs, "mode", "constant edge reflect");
     if (mode == CONSTANT) return tn_pad(c, x, before, after, filler);
     return tn_pad_from_self(c, x, before, after, mode == EDGE ? TN_PAD_EDGE : TN_PAD_REFLECT);
 }
 
 const tn_mx_rule tn_mx_slicing_rules[] = {
-    {"Concat _rnn_param_concat", 1, TN_MX_MANY, import_concat, CLASSIC},
+    {"Concat _rnn_param_concat", 1, TN_VARIADIC, import_concat, CLASSIC},
     {"Crop", 1, 2, import_crop},
     {"Pad", 1, 1, import_pad},
     {"SliceChannel", 1, 1, import_split, EQUALLY, .has_several = tn_mx_always},
-    {"_npi_concatenate", 1, TN_MX_MANY, import_concat, AS_NUMPY, .outputs = "out"},
+    {"_npi_concatenate", 1, TN_VARIADIC, import_concat, AS_NUMPY, .outputs = "out"},
     {"_split_v2", 1, 1, import_split, AS_LISTED, .has_several = has_several_parts},
     {"slice crop", 1, 1, import_slice},
     {"slice_axis", 1, 1, import_slice_axis},
     {"slice_like", 2, 2, import_slice_like},
-    {"stack _npi_stack", 1, TN_MX_MANY, import_stack},
+    {"stack _npi_stack", 1, TN_VARIADIC, import_stack},
     {0},
 };

@@ -63,7 +63,8 @@ static tn_node *import_plain_activation(tn_ctx *c, tn_mx_call *op) {
 
 static tn_node *import_activation(tn_ctx *c, tn_mx_call *op) {
     static const tn_activation kinds[] = {TN_RELU, TN_SOFTPLUS, TN_SOFTSIGN, TN_MISH};
-    int kind = tn_mx_choice(c, op, tn_mx_required(c, op, "act_type"), "relu softrelu softsign mish sigmoid tanh");
+    int kind = tn_attr_choice(c, op->attrs, tn_attr_require(c, op->attrs, "act_type"),
+                              "relu softrelu softsign mish sigmoid tanh");
     if (kind < TN_COUNT(kinds)) return tn_activate(c, kinds[kind], op->in.v[0], 0, 0);
     return tn_mx_narrowed(c, op,
                           tn_map1(c, kind == TN_COUNT(kinds) ? TN_SIGMOID : TN_TANH, tn_mx_real_input(c, op, 0)));
@@ -82,9 +83,10 @@ static tn_node *learned_relu(tn_ctx *c, tn_node *x, tn_node *slopes) {
 static tn_node *import_leaky_relu(tn_ctx *c, tn_mx_call *op) {
     enum { LEAKY, ELU, SELU, GELU, PRELU, RRELU };
     tn_node *x = op->in.v[0];
-    int kind = tn_mx_choice(c, op, "act_type", "leaky elu selu gelu prelu rrelu");
-    double slope = tn_mx_real(c, op, "slope", 0.25);
-    double middle = (tn_mx_real(c, op, "lower_bound", 0.125) + tn_mx_real(c, op, "upper_bound", 0.334)) / 2;
+    int kind = tn_attr_choice(c, op->attrs, "act_type", "leaky elu selu gelu prelu rrelu");
+    double slope = tn_attr_float(c, op->attrs, "slope", 0.25);
+    double middle =
+        (tn_attr_float(c, op->attrs, "lower_bound", 0.125) + tn_attr_float(c, op->attrs, "upper_bound", 0.334)) / 2;
     tn_mx_expect_inputs(c, op, kind == PRELU ? 2 : 1);
     switch (kind) {
     case ELU: return tn_activate(c, TN_ELU, x, slope, 0);
@@ -96,17 +98,19 @@ static tn_node *import_leaky_relu(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_node *import_hard_sigmoid(tn_ctx *c, tn_mx_call *op) {
-    return tn_activate(c, TN_HARD_SIGMOID, op->in.v[0], tn_mx_real(c, op, "alpha", 0.2),
-                       tn_mx_real(c, op, "beta", 0.5));
+    return tn_activate(c, TN_HARD_SIGMOID, op->in.v[0], tn_attr_float(c, op->attrs, "alpha", 0.2),
+                       tn_attr_float(c, op->attrs, "beta", 0.5));
 }
 
 static tn_node *import_clip(tn_ctx *c, tn_mx_call *op) {
-    tn_node *x = op->in.v[0], *lo = tn_scalar(c, x->dtype, tn_mx_real(c, op, tn_mx_required(c, op, "a_min"), 0));
-    return tn_clip(c, x, lo, tn_scalar(c, x->dtype, tn_mx_real(c, op, tn_mx_required(c, op, "a_max"), 0)));
+    tn_node *x = op->in.v[0],
+            *lo = tn_scalar(c, x->dtype, tn_attr_float(c, op->attrs, tn_attr_require(c, op->attrs, "a_min"), 0));
+    return tn_clip(c, x, lo,
+                   tn_scalar(c, x->dtype, tn_attr_float(c, op->attrs, tn_attr_require(c, op->attrs, "a_max"), 0)));
 }
 
 static tn_node *import_smooth_l1(tn_ctx *c, tn_mx_call *op) {
-    double sigma = tn_mx_real(c, op, "scalar", 1), curvature = sigma * sigma;
+    double sigma = tn_attr_float(c, op->attrs, "scalar", 1), curvature = sigma * sigma;
     tn_node *in = tn_mx_real_input(c, op, 0);
     tn_expr *x = tn_operand(c, 0, in->dtype), *size = tn_unary(c, TN_ABS, x);
     tn_expr *value =
@@ -122,7 +126,7 @@ static tn_node *import_div_sqrt_dim(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_node *import_cast(tn_ctx *c, tn_mx_call *op) {
-    return tn_explicit_cast(c, tn_mx_type(c, op, tn_mx_required(c, op, "dtype"), TN_F32), op->in.v[0]);
+    return tn_explicit_cast(c, tn_mx_type(c, op, tn_attr_require(c, op->attrs, "dtype"), TN_F32), op->in.v[0]);
 }
 
 /* Mixed precision casts only what is a float already. */
@@ -133,7 +137,7 @@ static tn_node *import_float_cast(tn_ctx *c, tn_mx_call *op) {
 
 static tn_node *import_multicast(tn_ctx *c, tn_mx_call *op) {
     tn_mx_expect_inputs(c, op, (int)tn_mx_count(c, op, "num_outputs"));
-    int sign = tn_mx_flag(c, op, "cast_narrow", false) ? -1 : 1;
+    int sign = tn_attr_flag(c, op->attrs, "cast_narrow", false) ? -1 : 1;
     tn_dtype dtype = op->in.v[0]->dtype;
     TN_EACH (x, op->in) {
         tn_as_reals(c, x, "its inputs");
@@ -146,12 +150,13 @@ static tn_node *import_multicast(tn_ctx *c, tn_mx_call *op) {
 /* These differ from a copy only in training, or in how the result is stored. */
 static tn_node *import_identity(tn_ctx *c, tn_mx_call *op) {
     (void)c;
-    tn_mx_ignore(op, "grad_scale valid_thresh normalization margin regularization_coefficient use_linear scalar stype");
+    tn_attr_ignore(op->attrs,
+                   "grad_scale valid_thresh normalization margin regularization_coefficient use_linear scalar stype");
     return op->in.v[0];
 }
 
 static tn_node *import_logistic_output(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "grad_scale");
+    tn_attr_ignore(op->attrs, "grad_scale");
     return import_function(c, op);
 }
 
@@ -163,7 +168,7 @@ static tn_node *import_to_tensor(tn_ctx *c, tn_mx_call *op) {
 }
 
 static tn_node *by_colour(tn_ctx *c, tn_mx_call *op, const char *name, double otherwise, const tn_node *x) {
-    tn_mx_reals given = tn_mx_real_list(c, op, name);
+    tn_floats given = tn_attr_floats(c, op->attrs, name);
     if (given.len == 0) return tn_scalar(c, x->dtype, otherwise);
     tn_node *values = tn_unsqueeze(c, tn_list_of_reals(c, x->dtype, given.v, given.len), TN_INTS(c, 1, 2));
     tn_require_stretches(c, values, x->shape, tn_format(c, "its '%s'", name));
@@ -227,7 +232,7 @@ const tn_mx_rule tn_mx_unary_rules[] = {
     {"_image_normalize", 1, 1, import_normalize, .traits = TN_MX_KEEPS_SHAPE},
     {"_image_to_tensor", 1, 1, import_to_tensor},
     {"amp_cast", 1, 1, import_float_cast},
-    {"amp_multicast", 1, TN_MX_MANY, import_multicast, .has_several = has_several_casts},
+    {"amp_multicast", 1, TN_VARIADIC, import_multicast, .has_several = has_several_casts},
     {"clip", 1, 1, import_clip, .traits = TN_MX_KEEPS_SHAPE},
     {"hard_sigmoid", 1, 1, import_hard_sigmoid},
     {"make_loss", 1, 1, import_identity, .outputs = "loss"},

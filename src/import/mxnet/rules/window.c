@@ -6,8 +6,8 @@
 
 static bool has_channels_last(tn_ctx *c, tn_mx_call *op) {
     tn_require_axes(c, op->in.v[0], 3, "its input");
-    int layout = tn_mx_choice(c, op, "layout", "NCW NWC NCHW NHWC NCDHW NDHWC"), rank = tn_rank(op->in.v[0]);
-    if (tn_mx_has(op, "layout") && layout / 2 + 3 != rank)
+    int layout = tn_attr_choice(c, op->attrs, "layout", "NCW NWC NCHW NHWC NCDHW NDHWC"), rank = tn_rank(op->in.v[0]);
+    if (tn_attr_has(op->attrs, "layout") && layout / 2 + 3 != rank)
         tn_fail(c, TN_BAD_MODEL, "its layout is %s, but its input has %d axes", tn_mx_peek(op->node, "layout"), rank);
     return layout % 2;
 }
@@ -24,19 +24,22 @@ static tn_node *in_own_layout(tn_ctx *c, tn_mx_call *op, tn_node *y) {
 
 static tn_window read_window(tn_ctx *c, tn_mx_call *op, const tn_node *x) {
     int axes = tn_rank(x) - 2;
-    tn_ints size = tn_mx_ints_for(c, op, "kernel", axes, 0, 1), stride = tn_mx_ints_for(c, op, "stride", axes, 1, 1);
+    tn_ints size = tn_attr_n_ints(c, op->attrs, "kernel", axes, 0, 1, TN_MAX_DIM),
+            stride = tn_attr_n_ints(c, op->attrs, "stride", axes, 1, 1, TN_MAX_DIM);
     /* A 'same' pool must have three zeros, whatever its rank. */
-    bool is_padded = !tn_ints_all(tn_mx_ints(c, op, "pad"), 0);
-    tn_ints pad = is_padded ? tn_mx_ints_for(c, op, "pad", axes, 0, 0) : tn_ints_filled(c, axes, 0);
+    bool is_padded = !tn_ints_all(tn_attr_ints(c, op->attrs, "pad"), 0);
+    tn_ints pad = is_padded ? tn_attr_n_ints(c, op->attrs, "pad", axes, 0, 0, TN_MAX_DIM) : tn_ints_filled(c, axes, 0);
     return (tn_window){size, stride, tn_ints_filled(c, axes, 1), tn_exprs_from_ints(c, pad),
                        tn_exprs_from_ints(c, pad)};
 }
 
-static int64_t groups_of(tn_ctx *c, tn_mx_call *op) { return tn_mx_int_from(c, op, "num_group", 1, 1); }
+static int64_t groups_of(tn_ctx *c, tn_mx_call *op) {
+    return tn_attr_int_in(c, op->attrs, "num_group", 1, 1, TN_MAX_DIM);
+}
 
 static tn_window read_conv_window(tn_ctx *c, tn_mx_call *op, const tn_node *x, tn_node *weights) {
     tn_window window = read_window(c, op, x);
-    window.dilation = tn_mx_ints_for(c, op, "dilate", window.size.len, 1, 1);
+    window.dilation = tn_attr_n_ints(c, op->attrs, "dilate", window.size.len, 1, 1, TN_MAX_DIM);
     tn_conform(c, weights, tn_exprs_join(c, TN_EXPRS(c, NULL, NULL), tn_exprs_from_ints(c, window.size)),
                "its weights");
     return window;
@@ -46,7 +49,7 @@ static tn_window read_conv_window(tn_ctx *c, tn_mx_call *op, const tn_node *x, t
 static tn_node *finish_conv(tn_ctx *c, tn_mx_call *op, tn_node *y, int nth, bool no_bias_by_default) {
     tn_same_dim(c, y->shape.v[1], tn_index(c, tn_mx_count(c, op, "num_filter")),
                 "its weights are for {0} filters, but its num_filter is {1}");
-    bool has_bias = !tn_mx_flag(c, op, "no_bias", no_bias_by_default);
+    bool has_bias = !tn_attr_flag(c, op->attrs, "no_bias", no_bias_by_default);
     tn_mx_expect_inputs(c, op, nth + has_bias);
     if (has_bias) y = tn_map2(c, TN_ADD, y, tn_per_channel(c, tn_mx_real_input(c, op, nth), y));
     return in_own_layout(c, op, y);
@@ -95,12 +98,13 @@ enum { PLAIN, MODULATED };
 
 /* The inputs are the data, the offsets, a mask if it is modulated, the weights and perhaps a bias. */
 static tn_node *import_deformable(tn_ctx *c, tn_mx_call *op) {
-    tn_mx_ignore(op, "im2col_step");
-    tn_mx_choice(c, op, "layout", "NCHW");
+    tn_attr_ignore(op->attrs, "im2col_step");
+    tn_attr_choice(c, op->attrs, "layout", "NCHW");
     int weights_at = op->variant == MODULATED ? 3 : 2;
     tn_node *x = tn_mx_pictures(c, op), *weights = tn_mx_real_input(c, op, weights_at);
     tn_window window = read_conv_window(c, op, x, weights);
-    tn_deformation by = {tn_mx_real_input(c, op, 1), .groups = tn_mx_int_from(c, op, "num_deformable_group", 1, 1)};
+    tn_deformation by = {tn_mx_real_input(c, op, 1),
+                         .groups = tn_attr_int_in(c, op->attrs, "num_deformable_group", 1, 1, TN_MAX_DIM)};
     if (op->variant == MODULATED) by.mask = tn_mx_real_input(c, op, 2);
     else by = with_hard_border(c, by, &window, x);
     return finish_conv(c, op, tn_deformed_conv(c, x, weights, window, groups_of(c, op), by), weights_at + 1, false);
@@ -112,9 +116,10 @@ static tn_node *import_deconvolution(tn_ctx *c, tn_mx_call *op) {
     tn_node *weights = channels_first(c, op, tn_mx_real_input(c, op, 1));
     tn_window window = read_conv_window(c, op, x, weights);
     int axes = window.size.len;
-    tn_ints extra = tn_mx_ints_for(c, op, "adj", axes, 0, 0), target = tn_mx_ints_from(c, op, "target_shape", 0);
+    tn_ints extra = tn_attr_n_ints(c, op->attrs, "adj", axes, 0, 0, TN_MAX_DIM),
+            target = tn_attr_ints_in(c, op->attrs, "target_shape", 0, TN_MAX_DIM);
     bool has_target = !tn_ints_all(target, 0);
-    if (has_target) target = tn_mx_ints_for(c, op, "target_shape", axes, 0, 1);
+    if (has_target) target = tn_attr_n_ints(c, op->attrs, "target_shape", axes, 0, 1, TN_MAX_DIM);
     tn_exprs sizes = {0};
     for (int i = 0; i < axes; i++) {
         tn_expr *full = tn_covered_size(c, &window, i, x->shape.v[i + 2]);
@@ -158,28 +163,29 @@ static tn_node *max_pool(tn_ctx *c, tn_node *x, tn_window window) {
 
 static tn_node *pool_windows(tn_ctx *c, tn_mx_call *op, tn_node *x, pool_kind kind) {
     tn_window given = read_window(c, op, x);
-    convention how = (convention)tn_mx_choice(c, op, "pooling_convention", "valid full same");
+    convention how = (convention)tn_attr_choice(c, op->attrs, "pooling_convention", "valid full same");
     tn_window window = with_partial_windows(c, given, x, how);
     tn_window_output(c, &window, x); /* MXNet has no empty result for a window that does not fit */
-    bool counts_padding = tn_mx_flag(c, op, "count_include_pad", true);
+    bool counts_padding = tn_attr_flag(c, op->attrs, "count_include_pad", true);
     if (kind == AVERAGE) return tn_average_pool(c, x, window, counts_padding ? &given : NULL);
     return kind == MAX ? max_pool(c, x, window) : tn_pool(c, TN_ADD, x, window);
 }
 
 static tn_node *pool_whole(tn_ctx *c, tn_mx_call *op, tn_node *x, pool_kind kind) {
-    tn_mx_ignore(op, "kernel stride pad pooling_convention count_include_pad");
+    tn_attr_ignore(op->attrs, "kernel stride pad pooling_convention count_include_pad");
     tn_ints axes = tn_ints_range(c, 2, tn_rank(x));
     return kind == AVERAGE ? tn_mean(c, x, axes) : tn_reduce(c, kind == MAX ? TN_MAX : TN_ADD, x, axes);
 }
 
 /* Lp pooling does not take magnitudes, so with an odd p it keeps the sign. */
 static tn_node *import_pooling(tn_ctx *c, tn_mx_call *op) {
-    pool_kind kind = (pool_kind)tn_mx_choice(c, op, "pool_type", "max avg sum lp");
+    pool_kind kind = (pool_kind)tn_attr_choice(c, op->attrs, "pool_type", "max avg sum lp");
     tn_node *x = channels_first(c, op, kind == MAX ? op->in.v[0] : tn_mx_real_input(c, op, 0));
-    tn_mx_ignore(op, "p_value");
+    tn_attr_ignore(op->attrs, "p_value");
     double p = kind == LP ? (double)tn_mx_count(c, op, "p_value") : 1;
     if (p != 1) x = tn_power(c, x, tn_scalar(c, x->dtype, p));
-    tn_node *y = tn_mx_flag(c, op, "global_pool", false) ? pool_whole(c, op, x, kind) : pool_windows(c, op, x, kind);
+    tn_node *y =
+        tn_attr_flag(c, op->attrs, "global_pool", false) ? pool_whole(c, op, x, kind) : pool_windows(c, op, x, kind);
     if (p != 1)
         y = tn_map2(c, TN_MUL, tn_activate(c, TN_SIGN, y, 0, 0),
                     tn_power(c, tn_map1(c, TN_ABS, y), tn_scalar(c, y->dtype, 1 / p)));
@@ -201,8 +207,8 @@ static tn_node *mean_of_bins(tn_ctx *c, tn_node *x, int axis, tn_expr *bins) {
 
 static tn_node *import_adaptive_pooling(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = tn_mx_pictures(c, op);
-    tn_ints sizes = tn_mx_ints_from(c, op, "output_size", 1);
-    if (sizes.len != 1) sizes = tn_mx_ints_for(c, op, "output_size", 2, 1, 1);
+    tn_ints sizes = tn_attr_ints_in(c, op->attrs, "output_size", 1, TN_MAX_DIM);
+    if (sizes.len != 1) sizes = tn_attr_n_ints(c, op->attrs, "output_size", 2, 1, 1, TN_MAX_DIM);
     if (tn_ints_all(sizes, 1)) return tn_mx_narrowed(c, op, tn_mean(c, x, TN_INTS(c, 2, 3)));
     x = mean_of_bins(c, x, 2, tn_index(c, sizes.v[0]));
     return tn_mx_narrowed(c, op, mean_of_bins(c, x, 3, tn_index(c, sizes.v[sizes.len - 1])));

@@ -28,7 +28,7 @@ static tn_node *activate(tn_ctx *c, tn_onnx_call *op, tn_node *x) {
     for (int i = 0; i < 2; i++) {
         const char *name = parameters[op->variant][i].name;
         values[i] = parameters[op->variant][i].value;
-        if (name) values[i] = tn_onnx_float(c, op, name, values[i]);
+        if (name) values[i] = tn_attr_float(c, op->attrs, name, values[i]);
     }
     return tn_activate(c, (tn_activation)op->variant, x, values[0], values[1]);
 }
@@ -36,7 +36,7 @@ static tn_node *activate(tn_ctx *c, tn_onnx_call *op, tn_node *x) {
 static tn_node *import_activation(tn_ctx *c, tn_onnx_call *op) { return activate(c, op, op->in.v[0]); }
 
 static tn_node *gelu(tn_ctx *c, tn_onnx_call *op, tn_node *x) {
-    return tn_onnx_choice(c, op, "approximate", "none tanh") ? activate(c, op, x) : tn_map1(c, TN_GELU, x);
+    return tn_attr_choice(c, op->attrs, "approximate", "none tanh") ? activate(c, op, x) : tn_map1(c, TN_GELU, x);
 }
 
 static tn_node *import_gelu(tn_ctx *c, tn_onnx_call *op) { return gelu(c, op, op->in.v[0]); }
@@ -54,8 +54,8 @@ static tn_node *import_gated(tn_ctx *c, tn_onnx_call *op) {
 
 static tn_node *import_old_clip(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = tn_floating(c, op->in.v[0], "its input");
-    tn_node *lo = tn_scalar(c, x->dtype, tn_onnx_float(c, op, "min", -FLT_MAX));
-    return tn_clip(c, x, lo, tn_scalar(c, x->dtype, tn_onnx_float(c, op, "max", FLT_MAX)));
+    tn_node *lo = tn_scalar(c, x->dtype, tn_attr_float(c, op->attrs, "min", -FLT_MAX));
+    return tn_clip(c, x, lo, tn_scalar(c, x->dtype, tn_attr_float(c, op->attrs, "max", FLT_MAX)));
 }
 
 static tn_node *import_clip(tn_ctx *c, tn_onnx_call *op) {
@@ -66,7 +66,7 @@ static tn_node *import_clip(tn_ctx *c, tn_onnx_call *op) {
 static tn_node *import_prelu(tn_ctx *c, tn_onnx_call *op) { return tn_prelu(c, op->in.v[0], op->in.v[1]); }
 
 static tn_node *times(tn_ctx *c, tn_onnx_call *op, tn_node *x, const char *factor) {
-    return tn_scale_by(c, x, tn_onnx_float(c, op, factor, 1));
+    return tn_scale_by(c, x, tn_attr_float(c, op->attrs, factor, 1));
 }
 
 static tn_node *import_scale(tn_ctx *c, tn_onnx_call *op) {
@@ -75,7 +75,7 @@ static tn_node *import_scale(tn_ctx *c, tn_onnx_call *op) {
 
 static tn_node *import_image_scaler(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = tn_with_rank(c, op->in.v[0], 4, 4, "its input"), *y = import_scale(c, op);
-    tn_floats biases = tn_onnx_floats(c, op, "bias");
+    tn_floats biases = tn_attr_floats(c, op->attrs, "bias");
     if (biases.len == 0) return y;
     return tn_map2(c, TN_ADD, y, tn_per_channel(c, tn_list_of_reals(c, x->dtype, biases.v, biases.len), x));
 }
@@ -84,8 +84,8 @@ enum { TANH, SOFTPLUS };
 
 /* alpha * f(beta * x). */
 static tn_node *import_stretched(tn_ctx *c, tn_onnx_call *op) {
-    tn_onnx_require(c, op, "alpha");
-    tn_onnx_require(c, op, "beta");
+    tn_attr_require(c, op->attrs, "alpha");
+    tn_attr_require(c, op->attrs, "beta");
     tn_node *x = times(c, op, tn_floating(c, op->in.v[0], "its input"), "beta");
     return times(c, op, op->variant == TANH ? tn_map1(c, TN_TANH, x) : tn_activate(c, TN_SOFTPLUS, x, 0, 0), "alpha");
 }

@@ -10,8 +10,8 @@ enum { AFTER_PRODUCT, AFTER_SOFTCAP, AFTER_BIAS, AFTER_SOFTMAX, STAGES };
 static tn_node *as_heads(tn_ctx *c, tn_onnx_call *op, int nth, const char *count_name) {
     int rank = tn_rank(tn_with_rank(c, op->in.v[0], 3, 4, "its first input"));
     tn_node *x = tn_floating(c, tn_with_rank(c, op->in.v[nth], rank, rank, "its inputs"), "its inputs");
-    if (rank == 3) return tn_split_heads(c, x, tn_onnx_int_in(c, op, count_name, 0, 1, TN_MAX_DIM));
-    int64_t heads = tn_onnx_int(c, op, count_name, 0);
+    if (rank == 3) return tn_split_heads(c, x, tn_attr_int_in(c, op->attrs, count_name, 0, 1, TN_MAX_DIM));
+    int64_t heads = tn_attr_int(c, op->attrs, count_name, 0);
     if (heads) tn_same_dim(c, x->shape.v[1], tn_index(c, heads), "an input has {0} heads, but an attribute says {1}");
     return x;
 }
@@ -47,9 +47,9 @@ static tn_key_limits read_limits(tn_ctx *c, tn_onnx_call *op, const tn_node *sco
         tn_same_dim(c, tn_with_rank(c, lengths, 1, 1, "its nonpad_kv_seqlen")->shape.v[0], scores->shape.v[0],
                     "it has {0} lengths for a batch of {1}");
     tn_key_limits limits = {scores->shape.v[2], scores->shape.v[3], past ? past->shape.v[2] : tn_index(c, 0), lengths};
-    limits.left = tn_imin(tn_onnx_int_in(c, op, "left_window_size", -1, -1, INT64_MAX), TN_MAX_DIM);
-    limits.right = tn_imin(tn_onnx_int_in(c, op, "right_window_size", -1, -1, INT64_MAX), TN_MAX_DIM);
-    if (tn_onnx_flag(c, op, "is_causal", false)) limits.right = 0;
+    limits.left = tn_imin(tn_attr_int_in(c, op->attrs, "left_window_size", -1, -1, INT64_MAX), TN_MAX_DIM);
+    limits.right = tn_imin(tn_attr_int_in(c, op->attrs, "right_window_size", -1, -1, INT64_MAX), TN_MAX_DIM);
+    if (tn_attr_flag(c, op->attrs, "is_causal", false)) limits.right = 0;
     return limits;
 }
 
@@ -70,7 +70,7 @@ static tn_node *read_bias(tn_ctx *c, tn_onnx_call *op, const tn_node *scores, tn
 }
 
 static tn_node *read_scale(tn_ctx *c, tn_onnx_call *op, const tn_node *queries) {
-    if (tn_onnx_has(op, "scale")) return tn_scalar(c, queries->dtype, tn_onnx_float(c, op, "scale", 0));
+    if (tn_attr_has(op->attrs, "scale")) return tn_scalar(c, queries->dtype, tn_attr_float(c, op->attrs, "scale", 0));
     return tn_head_scale(c, queries);
 }
 
@@ -94,13 +94,13 @@ static tn_node *import_attention(tn_ctx *c, tn_onnx_call *op) {
 
     tn_node *stages[STAGES], *is_blind, *products = tn_matmul(c, queries, tn_move_axis(c, keys, 3, 2));
     stages[AFTER_PRODUCT] = tn_map2(c, TN_MUL, products, read_scale(c, op, queries));
-    stages[AFTER_SOFTCAP] = capped(c, stages[AFTER_PRODUCT], tn_onnx_float(c, op, "softcap", 0));
+    stages[AFTER_SOFTCAP] = capped(c, stages[AFTER_PRODUCT], tn_attr_float(c, op->attrs, "softcap", 0));
     tn_node *bias = read_bias(c, op, products, &is_blind);
     stages[AFTER_BIAS] = bias ? tn_map2(c, TN_ADD, stages[AFTER_SOFTCAP], bias) : stages[AFTER_SOFTCAP];
     stages[AFTER_SOFTMAX] = tn_softmax(c, stages[AFTER_BIAS], TN_INTS(c, 3));
     tn_node *y = tn_cast_node(c, dtype, zero_where(c, is_blind, tn_matmul(c, stages[AFTER_SOFTMAX], values)));
 
-    int64_t shown = tn_onnx_int_in(c, op, "qk_matmul_output_mode", AFTER_PRODUCT, AFTER_PRODUCT, AFTER_SOFTMAX);
+    int64_t shown = tn_attr_int_in(c, op->attrs, "qk_matmul_output_mode", AFTER_PRODUCT, AFTER_PRODUCT, AFTER_SOFTMAX);
     if (tn_onnx_wants(op, 3))
         tn_onnx_set_output(
             op, 3, tn_cast_node(c, dtype, zero_where(c, shown == AFTER_SOFTMAX ? is_blind : NULL, stages[shown])));
@@ -119,10 +119,10 @@ static tn_node *angle_table(tn_ctx *c, const tn_onnx_call *op, int nth, tn_expr 
 
 static tn_node *import_rotary_embedding(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = as_heads(c, op, 0, "num_heads");
-    int64_t turned = tn_onnx_int_in(c, op, "rotary_embedding_dim", 0, 0, TN_MAX_DIM);
+    int64_t turned = tn_attr_int_in(c, op->attrs, "rotary_embedding_dim", 0, 0, TN_MAX_DIM);
     tn_expr *pairs = tn_floor_div(c, turned ? tn_index(c, turned) : x->shape.v[3], tn_index(c, 2));
     tn_node *cosines = angle_table(c, op, 1, pairs), *sines = angle_table(c, op, 2, pairs);
-    tn_node *y = tn_rotate_heads(c, x, cosines, sines, tn_onnx_flag(c, op, "interleaved", false));
+    tn_node *y = tn_rotate_heads(c, x, cosines, sines, tn_attr_flag(c, op->attrs, "interleaved", false));
     return tn_rank(op->in.v[0]) == 3 ? tn_join_heads(c, y) : y;
 }
 

@@ -61,18 +61,18 @@ static tn_nodes build_scan(tn_ctx *c, scan *s) {
 }
 
 static scan read_scan(tn_ctx *c, tn_onnx_call *op, tn_nodes in, const char *directions) {
-    int scanned = (int)tn_onnx_int_in(c, op, "num_scan_inputs", 0, 1, in.len);
+    int scanned = (int)tn_attr_int_in(c, op->attrs, "num_scan_inputs", 0, 1, in.len);
     scan s = {op, tn_onnx_subgraph(c, op, "body"), in.len - scanned, in, tn_ints_filled(c, scanned, 0)};
-    s.is_reverse = tn_onnx_ints_in(c, op, directions, scanned, 0, 0, 1);
+    s.is_reverse = tn_attr_n_ints(c, op->attrs, directions, scanned, 0, 0, 1);
     return s;
 }
 
 static tn_node *import_scan(tn_ctx *c, tn_onnx_call *op) {
     scan s = read_scan(c, op, op->in, "scan_input_directions");
-    s.axes = tn_onnx_ints_in(c, op, "scan_input_axes", s.axes.len, 0, INT64_MIN, INT64_MAX);
+    s.axes = tn_attr_n_ints(c, op->attrs, "scan_input_axes", s.axes.len, 0, INT64_MIN, INT64_MAX);
     tn_nodes results = build_scan(c, &s);
-    tn_ints axes = tn_onnx_ints_in(c, op, "scan_output_axes", results.len - s.states, 0, INT64_MIN, INT64_MAX);
-    tn_ints is_reverse = tn_onnx_ints_in(c, op, "scan_output_directions", axes.len, 0, 0, 1);
+    tn_ints axes = tn_attr_n_ints(c, op->attrs, "scan_output_axes", results.len - s.states, 0, INT64_MIN, INT64_MAX);
+    tn_ints is_reverse = tn_attr_n_ints(c, op->attrs, "scan_output_directions", axes.len, 0, 0, 1);
     for (int i = 0; i < results.len; i++) {
         tn_node *y = results.v[i];
         if (i >= s.states && is_reverse.v[i - s.states]) y = tn_reverse(c, y, 0);
@@ -118,9 +118,9 @@ static tn_node *import_batched_scan(tn_ctx *c, tn_onnx_call *op) {
 }
 
 const tn_onnx_rule tn_onnx_control_rules[] = {
-    {"If", 1, TN_NOW, 1, 1, TN_ONNX_MANY, import_if},
-    {"Loop", 1, TN_NOW, 2, TN_ONNX_MANY, TN_ONNX_MANY, tn_onnx_import_loop, .takes_any = true},
-    {"Scan", 8, 8, 2, TN_ONNX_MANY, TN_ONNX_MANY, import_batched_scan, .takes_any = true},
-    {"Scan", 9, TN_NOW, 1, TN_ONNX_MANY, TN_ONNX_MANY, import_scan},
+    {"If", 1, TN_NOW, 1, 1, TN_VARIADIC, import_if},
+    {"Loop", 1, TN_NOW, 2, TN_VARIADIC, TN_VARIADIC, tn_onnx_import_loop, .takes_any = true},
+    {"Scan", 8, 8, 2, TN_VARIADIC, TN_VARIADIC, import_batched_scan, .takes_any = true},
+    {"Scan", 9, TN_NOW, 1, TN_VARIADIC, TN_VARIADIC, import_scan},
     {0},
 };

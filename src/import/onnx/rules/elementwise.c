@@ -49,14 +49,14 @@ static tn_node *import_mean(tn_ctx *c, tn_onnx_call *op) {
 }
 
 static tn_node *import_mod(tn_ctx *c, tn_onnx_call *op) {
-    return tn_map2(c, tn_onnx_int_in(c, op, "fmod", 0, 0, 1) ? TN_REM : TN_MOD, op->in.v[0], op->in.v[1]);
+    return tn_map2(c, tn_attr_int_in(c, op->attrs, "fmod", 0, 0, 1) ? TN_REM : TN_MOD, op->in.v[0], op->in.v[1]);
 }
 
 static tn_node *import_pow(tn_ctx *c, tn_onnx_call *op) { return tn_power(c, op->in.v[0], op->in.v[1]); }
 
 static tn_node *import_bit_shift(tn_ctx *c, tn_onnx_call *op) {
-    tn_onnx_require(c, op, "direction");
-    tn_opcode shift = tn_onnx_choice(c, op, "direction", "LEFT RIGHT") ? TN_SHIFT_RIGHT : TN_SHIFT_LEFT;
+    tn_attr_require(c, op->attrs, "direction");
+    tn_opcode shift = tn_attr_choice(c, op->attrs, "direction", "LEFT RIGHT") ? TN_SHIFT_RIGHT : TN_SHIFT_LEFT;
     return tn_map2(c, shift, op->in.v[0], op->in.v[1]);
 }
 
@@ -67,9 +67,9 @@ static tn_node *import_is_nan(tn_ctx *c, tn_onnx_call *op) {
 static tn_node *import_is_inf(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = tn_floating(c, op->in.v[0], "its input");
     tn_expr *item = tn_cast(c, tn_dtypes[x->dtype].wide, tn_operand(c, 0, x->dtype)), *found = tn_bool(c, false);
-    if (tn_onnx_flag(c, op, "detect_negative", true))
+    if (tn_attr_flag(c, op->attrs, "detect_negative", true))
         found = tn_or(c, found, tn_eq(c, item, tn_like(c, item, -INFINITY)));
-    if (tn_onnx_flag(c, op, "detect_positive", true))
+    if (tn_attr_flag(c, op->attrs, "detect_positive", true))
         found = tn_or(c, found, tn_eq(c, item, tn_like(c, item, INFINITY)));
     return tn_map_node(c, op->in, found);
 }
@@ -79,8 +79,8 @@ static tn_node *import_where(tn_ctx *c, tn_onnx_call *op) {
 }
 
 static tn_dtype required_type(tn_ctx *c, tn_onnx_call *op) {
-    tn_onnx_require(c, op, "to");
-    return tn_onnx_dtype(c, tn_onnx_int(c, op, "to", 0));
+    tn_attr_require(c, op->attrs, "to");
+    return tn_onnx_dtype(c, tn_attr_int(c, op->attrs, "to", 0));
 }
 
 /* A float that a 4-bit or 2-bit integer cannot hold is undefined. ONNX's own tests expect 0. */
@@ -93,8 +93,8 @@ static tn_expr *zero_if_outside(tn_ctx *c, tn_expr *real, tn_dtype to) {
 static tn_node *import_cast(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0];
     tn_dtype to = op->in.len > 1 ? op->in.v[1]->dtype : required_type(c, op);
-    bool saturates = tn_onnx_flag(c, op, "saturate", true) && tn_is_float(to) && tn_dtypes[to].bits == 8;
-    tn_rounding rounding = (tn_rounding)tn_onnx_choice(c, op, "round_mode", "up down nearest");
+    bool saturates = tn_attr_flag(c, op->attrs, "saturate", true) && tn_is_float(to) && tn_dtypes[to].bits == 8;
+    tn_rounding rounding = (tn_rounding)tn_attr_choice(c, op->attrs, "round_mode", "up down nearest");
     if (to == x->dtype || tn_is_half(to)) return tn_explicit_cast(c, to, x);
     tn_expr *item = tn_operand(c, 0, x->dtype);
     if (tn_dtypes[to].specials == TN_SPECIALS_POWER_OF_2)
@@ -147,9 +147,9 @@ const tn_onnx_rule tn_onnx_elementwise_rules[] = {
     {"LessOrEqual", 12, TN_NOW, 2, 2, 1, import_binary, TN_LE},
     {"Log", 6, TN_NOW, 1, 1, 1, import_unary, TN_LOG},
     {"Log1p", 29, TN_NOW, 1, 1, 1, import_unary, TN_LOG1P},
-    {"Max", 6, TN_NOW, 1, TN_ONNX_MANY, 1, import_variadic, TN_MAXIMUM},
-    {"Mean", 6, TN_NOW, 1, TN_ONNX_MANY, 1, import_mean},
-    {"Min", 6, TN_NOW, 1, TN_ONNX_MANY, 1, import_variadic, TN_MINIMUM},
+    {"Max", 6, TN_NOW, 1, TN_VARIADIC, 1, import_variadic, TN_MAXIMUM},
+    {"Mean", 6, TN_NOW, 1, TN_VARIADIC, 1, import_mean},
+    {"Min", 6, TN_NOW, 1, TN_VARIADIC, 1, import_variadic, TN_MINIMUM},
     {"Mod", 10, TN_NOW, 2, 2, 1, import_mod},
     {"Mul", 7, TN_NOW, 2, 2, 1, import_binary, TN_MUL},
     {"Neg", 6, TN_NOW, 1, 1, 1, import_unary, TN_NEG},
@@ -162,7 +162,7 @@ const tn_onnx_rule tn_onnx_elementwise_rules[] = {
     {"Sinh", 9, TN_NOW, 1, 1, 1, import_unary, TN_SINH},
     {"Sqrt", 6, TN_NOW, 1, 1, 1, import_unary, TN_SQRT},
     {"Sub", 7, TN_NOW, 2, 2, 1, import_binary, TN_SUB},
-    {"Sum", 6, TN_NOW, 1, TN_ONNX_MANY, 1, import_variadic, TN_ADD},
+    {"Sum", 6, TN_NOW, 1, TN_VARIADIC, 1, import_variadic, TN_ADD},
     {"Tan", 7, TN_NOW, 1, 1, 1, import_unary, TN_TAN},
     {"Tanh", 6, TN_NOW, 1, 1, 1, import_unary, TN_TANH},
     {"Where", 9, TN_NOW, 3, 3, 1, import_where},

@@ -184,8 +184,8 @@ static const format formats[] = {
 };
 
 static const format *read_format(tn_ctx *c, tn_onnx_call *op) {
-    tn_onnx_require(c, op, "format");
-    const char *name = tn_onnx_string(c, op, "format", "");
+    tn_attr_require(c, op->attrs, "format");
+    const char *name = tn_attr_string(c, op->attrs, "format", "");
     tn_strings names = {0};
     for (int i = 0; i < TN_COUNT(formats); i++) {
         if (strcmp(formats[i].name, name) == 0) return &formats[i];
@@ -199,7 +199,7 @@ static tn_node *import_dequantize_packed(tn_ctx *c, tn_onnx_call *op) {
     const format *f = read_format(c, op);
     tn_node *x = tn_with_rank(c, op->in.v[0], 1, 1, "its input");
     if (x->dtype != TN_U8) tn_fail(c, TN_BAD_MODEL, "its input must be uint8, not %s", tn_dtypes[x->dtype].name);
-    tn_ints sizes = tn_onnx_ints_in(c, op, "shape", tn_onnx_ints(c, op, "shape").len, 0, 0, TN_MAX_DIM);
+    tn_ints sizes = tn_attr_n_ints(c, op->attrs, "shape", tn_attr_ints(c, op->attrs, "shape").len, 0, 0, TN_MAX_DIM);
     if (sizes.len == 0 || sizes.v[sizes.len - 1] % f->elements)
         tn_fail(c, TN_BAD_MODEL, "its shape is %s, but must end in a multiple of %d", tn_ints_text(c, sizes),
                 f->elements);

@@ -12,7 +12,7 @@ static tn_node *widened(tn_ctx *c, const tn_onnx_call *op, int nth) {
 }
 
 static tn_node *transposed_if(tn_ctx *c, tn_onnx_call *op, const char *flag, tn_node *x) {
-    bool swaps = tn_onnx_flag(c, op, flag, false) && tn_rank(x) >= 2;
+    bool swaps = tn_attr_flag(c, op->attrs, flag, false) && tn_rank(x) >= 2;
     return swaps ? tn_transpose_matrices(c, x) : x;
 }
 
@@ -27,8 +27,8 @@ static tn_node *import_gemm(tn_ctx *c, tn_onnx_call *op) {
     tn_with_rank(c, op->in.v[1], 2, 2, "its second input");
     tn_node *a = transposed_if(c, op, "transA", widened(c, op, 0)),
             *b = transposed_if(c, op, "transB", widened(c, op, 1));
-    tn_node *y = scaled(c, tn_matmul(c, a, b), tn_onnx_float(c, op, "alpha", 1));
-    double beta = tn_onnx_float(c, op, "beta", 1);
+    tn_node *y = scaled(c, tn_matmul(c, a, b), tn_attr_float(c, op->attrs, "alpha", 1));
+    double beta = tn_attr_float(c, op->attrs, "beta", 1);
     if (op->in.v[2] && beta != 0) {
         tn_require_stretches(c, op->in.v[2], y->shape, "its third input");
         y = tn_map2(c, TN_ADD, y, scaled(c, widened(c, op, 2), beta));

@@ -2,7 +2,7 @@
  * standard operator between a DequantizeLinear on each input and a QuantizeLinear, and are imported as just that. */
 #include <string.h>
 
-#include "import/onnx/rule.h"
+#include "import/onnx/scope.h"
 #include "ops/quant/quantize.h"
 #include "runtime/manifest.h"
 
@@ -11,7 +11,7 @@
 enum { OPSET = 13 }; /* whose standard operators these follow, whatever the model's is */
 
 static tn_node *as_standard(tn_ctx *c, tn_onnx_call *op, const char *name, int64_t opset, tn_nodes in) {
-    const tn_onnx_rule *rule = tn_onnx_find_rule(name, opset);
+    const tn_onnx_rule *rule = tn_onnx_find_rule(op->scope->import->model, name, opset);
     tn_onnx_call call = *op;
     call.opset = (int)opset;
     call.variant = rule->variant;
@@ -50,16 +50,16 @@ static tn_node *import_elementwise(tn_ctx *c, tn_onnx_call *op) {
 }
 
 static tn_node *import_softmax(tn_ctx *c, tn_onnx_call *op) {
-    int64_t opset = tn_onnx_int_in(c, op, "opset", 0, 1, TN_NOW);
+    int64_t opset = tn_attr_int_in(c, op->attrs, "opset", 0, 1, TN_NOW);
     tn_node *x = operand_at(c, op, 0);
-    int axis = tn_onnx_axis(c, op, "axis", -1, tn_rank(x));
+    int axis = tn_attr_axis(c, op->attrs, "axis", -1, tn_rank(x));
     return result_of(c, op, tn_softmax(c, x, tn_ints_range(c, axis, opset < 13 ? tn_rank(x) : axis + 1)), 3,
                      op->in.v[0]);
 }
 
 static tn_node *import_pool(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = tn_with_rank(c, operand_at(c, op, 0), 3, TN_MAX_RANK, "its input");
-    int channels = tn_onnx_flag(c, op, "channels_last", false) ? tn_rank(x) - 1 : 1;
+    int channels = tn_attr_flag(c, op->attrs, "channels_last", false) ? tn_rank(x) - 1 : 1;
     tn_node *y = without_prefix(c, op, OPSET, TN_NODES(c, tn_move_axis(c, x, channels, 1)));
     return result_of(c, op, tn_move_axis(c, y, 1, channels), 3, op->in.v[0]);
 }
@@ -79,7 +79,8 @@ static tn_node *import_concat(tn_ctx *c, tn_onnx_call *op) {
 }
 
 static tn_node *gemm_matrix(tn_ctx *c, tn_onnx_call *op, int nth, const char *flag) {
-    return tn_move_axis(c, tn_with_rank(c, op->in.v[nth], 2, 2, "its matrices"), tn_onnx_flag(c, op, flag, 0), 0);
+    return tn_move_axis(c, tn_with_rank(c, op->in.v[nth], 2, 2, "its matrices"), tn_attr_flag(c, op->attrs, flag, 0),
+                        0);
 }
 
 /* Without a scale for its result, that is float32. */
@@ -95,7 +96,7 @@ static tn_node *import_gemm(tn_ctx *c, tn_onnx_call *op) {
         tn_require_stretches(c, in[BIAS], sums->shape, "its bias");
         sums = tn_map2(c, TN_ADD, sums, in[BIAS]);
     }
-    tn_node *a_scale = tn_map2(c, TN_MUL, of_a.scale, tn_scalar(c, TN_F32, tn_onnx_float(c, op, "alpha", 1)));
+    tn_node *a_scale = tn_map2(c, TN_MUL, of_a.scale, tn_scalar(c, TN_F32, tn_attr_float(c, op->attrs, "alpha", 1)));
     if (!in[Y_SCALE] != !in[Y_ZERO])
         tn_fail(c, TN_BAD_MODEL, "its result must have both a scale and a zero point, or neither");
     if (in[Y_SCALE]) return tn_requantize(c, sums, a_scale, b_scale, quantization_at(c, op, Y_SCALE));
@@ -108,7 +109,7 @@ const tn_onnx_rule tn_onnx_microsoft_rules[] = {
     {MICROSOFT "QGemm", 0, TN_NOW, 6, 9, 1, import_gemm},
     {MICROSOFT "QLinearAdd", 0, TN_NOW, 2, 8, 1, import_elementwise, 2},
     {MICROSOFT "QLinearAveragePool", 0, TN_NOW, 2, 5, 1, import_pool},
-    {MICROSOFT "QLinearConcat", 0, TN_NOW, 5, TN_ONNX_MANY, 1, import_concat},
+    {MICROSOFT "QLinearConcat", 0, TN_NOW, 5, TN_VARIADIC, 1, import_concat},
     {MICROSOFT "QLinearGlobalAveragePool", 0, TN_NOW, 5, 5, 1, import_pool},
     {MICROSOFT "QLinearLeakyRelu", 0, TN_NOW, 2, 5, 1, import_elementwise, 1},
     {MICROSOFT "QLinearMul", 0, TN_NOW, 2, 8, 1, import_elementwise, 2},

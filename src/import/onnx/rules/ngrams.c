@@ -11,14 +11,14 @@ typedef struct {
 } vocabulary;
 
 static vocabulary read_vocabulary(tn_ctx *c, tn_onnx_call *op) {
-    if (tn_onnx_has(op, "pool_strings"))
+    if (tn_attr_has(op->attrs, "pool_strings"))
         tn_fail(c, TN_UNSUPPORTED, "strings are not supported; map them to integers first");
-    tn_ints pool = tn_onnx_ints(c, op, "pool_int64s"), starts = tn_onnx_ints(c, op, "ngram_counts");
-    int count = tn_onnx_ints(c, op, "ngram_indexes").len;
-    tn_ints slots = tn_onnx_ints_in(c, op, "ngram_indexes", count, 0, 0, MAX_OUTPUTS);
-    tn_floats weights = tn_onnx_floats(c, op, "weights");
-    int64_t shortest = tn_onnx_int_in(c, op, "min_gram_length", 0, 1, LONGEST);
-    vocabulary v = {.width = tn_onnx_int_in(c, op, "max_gram_length", 0, shortest, LONGEST)};
+    tn_ints pool = tn_attr_ints(c, op->attrs, "pool_int64s"), starts = tn_attr_ints(c, op->attrs, "ngram_counts");
+    int count = tn_attr_ints(c, op->attrs, "ngram_indexes").len;
+    tn_ints slots = tn_attr_n_ints(c, op->attrs, "ngram_indexes", count, 0, 0, MAX_OUTPUTS);
+    tn_floats weights = tn_attr_floats(c, op->attrs, "weights");
+    int64_t shortest = tn_attr_int_in(c, op->attrs, "min_gram_length", 0, 1, LONGEST);
+    vocabulary v = {.width = tn_attr_int_in(c, op->attrs, "max_gram_length", 0, shortest, LONGEST)};
     TN_EACH (slot, slots) v.outputs = tn_imax(v.outputs, slot + 1);
     v.items = TN_NEW(c, int64_t, v.outputs * v.width);
     v.lengths = TN_NEW(c, int64_t, v.outputs);
@@ -67,9 +67,9 @@ static tn_node *import_tf_idf(tn_ctx *c, tn_onnx_call *op) {
     if (!tn_is_integer(x->dtype))
         tn_fail(c, TN_BAD_MODEL, "its input must be integers, not %s", tn_dtypes[x->dtype].name);
     vocabulary v = read_vocabulary(c, op);
-    tn_node *counts = count_ngrams(c, x, &v, tn_onnx_int_in(c, op, "max_skip_count", -1, 0, TN_MAX_DIM));
-    tn_onnx_require(c, op, "mode");
-    int mode = tn_onnx_choice(c, op, "mode", "TF IDF TFIDF");
+    tn_node *counts = count_ngrams(c, x, &v, tn_attr_int_in(c, op->attrs, "max_skip_count", -1, 0, TN_MAX_DIM));
+    tn_attr_require(c, op->attrs, "mode");
+    int mode = tn_attr_choice(c, op->attrs, "mode", "TF IDF TFIDF");
     if (mode == TF) return counts;
     if (mode == IDF) counts = tn_map2(c, TN_MIN, counts, tn_scalar(c, TN_F32, 1));
     return tn_map2(c, TN_MUL, counts, tn_constant(c, TN_F32, TN_EXPRS(c, tn_index(c, v.outputs)), v.weights));

@@ -24,7 +24,7 @@ static tn_node *stretched_parameter(tn_ctx *c, const tn_onnx_call *op, int nth, 
     return parameter(c, op, nth, x);
 }
 
-static double read_epsilon(tn_ctx *c, tn_onnx_call *op) { return tn_onnx_float(c, op, "epsilon", 1e-5); }
+static double read_epsilon(tn_ctx *c, tn_onnx_call *op) { return tn_attr_float(c, op->attrs, "epsilon", 1e-5); }
 
 static void update_statistic(tn_ctx *c, tn_onnx_call *op, int output, tn_node *current, double momentum) {
     tn_node *running = op->in.v[output + 2];
@@ -36,14 +36,15 @@ static void update_statistic(tn_ctx *c, tn_onnx_call *op, int output, tn_node *c
 static tn_node *import_batch_norm(tn_ctx *c, tn_onnx_call *op) {
     enum { SCALE = 1, BIAS, MEAN, VARIANCE };
     tn_node *x = widened_input(c, op, 1), *in[VARIANCE + 1];
-    bool is_per_channel = op->opset >= 9 || tn_onnx_flag(c, op, "spatial", true) || tn_rank(op->in.v[SCALE]) == 1;
+    bool is_per_channel =
+        op->opset >= 9 || tn_attr_flag(c, op->attrs, "spatial", true) || tn_rank(op->in.v[SCALE]) == 1;
     for (int i = SCALE; i <= VARIANCE; i++)
         in[i] = is_per_channel ? tn_per_channel(c, parameter(c, op, i, x), x) : stretched_parameter(c, op, i, x);
-    double momentum = tn_onnx_float(c, op, "momentum", 0.9);
+    double momentum = tn_attr_float(c, op->attrs, "momentum", 0.9);
     for (int i = 1; op->opset < 14 && i < op->node->outputs.len; i++)
         if (tn_onnx_wants(op, i))
             tn_fail(c, TN_UNSUPPORTED, "it has the outputs of training; export the model in evaluation mode");
-    if (op->opset >= 14 && tn_onnx_flag(c, op, "training_mode", false)) {
+    if (op->opset >= 14 && tn_attr_flag(c, op->attrs, "training_mode", false)) {
         tn_ints axes = tn_other_axes(c, x, 1);
         in[MEAN] = tn_mean(c, x, axes);
         in[VARIANCE] = tn_mean_square(c, x, in[MEAN], axes);
@@ -70,14 +71,15 @@ static tn_node *import_instance_norm(tn_ctx *c, tn_onnx_call *op) {
 /* Before opset 21, the scale and bias are for each group, and not each channel. */
 static tn_node *import_group_norm(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = stashed_input(c, op, 2);
-    tn_node *y = tn_normalize_groups(c, x, tn_onnx_int_in(c, op, "num_groups", 0, 1, TN_MAX_DIM), read_epsilon(c, op));
+    tn_node *y =
+        tn_normalize_groups(c, x, tn_attr_int_in(c, op->attrs, "num_groups", 0, 1, TN_MAX_DIM), read_epsilon(c, op));
     return op->opset < 21 ? tn_reshape(c, scale_channels(c, op, y), x->shape)
                           : scale_channels(c, op, tn_reshape(c, y, x->shape));
 }
 
 static tn_node *import_layer_norm(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = stashed_input(c, op, 1);
-    int axis = tn_onnx_axis(c, op, "axis", -1, tn_rank(x));
+    int axis = tn_attr_axis(c, op->attrs, "axis", -1, tn_rank(x));
     if (tn_onnx_wants(op, 1) || tn_onnx_wants(op, 2)) {
         tn_dtype stash = tn_onnx_type(c, op, "stash_type", TN_F32);
         tn_ints axes = tn_ints_range(c, axis, tn_rank(x));
@@ -92,34 +94,35 @@ static tn_node *import_layer_norm(tn_ctx *c, tn_onnx_call *op) {
 
 static tn_node *import_rms_norm(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = stashed_input(c, op, 1);
-    tn_ints axes = tn_ints_range(c, tn_onnx_axis(c, op, "axis", -1, tn_rank(x)), tn_rank(x));
+    tn_ints axes = tn_ints_range(c, tn_attr_axis(c, op->attrs, "axis", -1, tn_rank(x)), tn_rank(x));
     tn_node *y = tn_map2(c, TN_MUL, x, tn_inverse_root(c, tn_mean_square(c, x, NULL, axes), read_epsilon(c, op)));
     return tn_cast_node(c, op->in.v[1]->dtype, tn_map2(c, TN_MUL, y, stretched_parameter(c, op, 1, x)));
 }
 
 static tn_node *import_mean_variance_norm(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = widened_input(c, op, 0);
-    tn_ints axes = tn_axes(c, tn_onnx_has(op, "axes") ? tn_onnx_ints(c, op, "axes") : TN_INTS(c, 0, 2, 3), tn_rank(x));
+    tn_ints axes = tn_axes(c, tn_attr_has(op->attrs, "axes") ? tn_attr_ints(c, op->attrs, "axes") : TN_INTS(c, 0, 2, 3),
+                           tn_rank(x));
     if (axes.len == 0) axes = tn_ints_range(c, 0, tn_rank(x));
     tn_node *centred = tn_map2(c, TN_SUB, x, tn_mean(c, x, axes));
     tn_node *deviation = tn_map1(c, TN_SQRT, tn_mean_square(c, centred, NULL, axes));
-    deviation = tn_map2(c, TN_ADD, deviation, tn_scalar(c, x->dtype, tn_onnx_float(c, op, "epsilon", 1e-9)));
+    deviation = tn_map2(c, TN_ADD, deviation, tn_scalar(c, x->dtype, tn_attr_float(c, op->attrs, "epsilon", 1e-9)));
     return tn_cast_node(c, op->in.v[0]->dtype, tn_map2(c, TN_DIV, centred, deviation));
 }
 
 /* The experimental one, which took each picture by itself. */
 static tn_node *import_old_mean_variance_norm(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = widened_input(c, op, 2);
-    tn_ints axes = tn_ints_range(c, tn_onnx_flag(c, op, "across_channels", false) ? 1 : 2, tn_rank(x));
-    tn_node *y = tn_onnx_flag(c, op, "normalize_variance", true) ? tn_normalize(c, x, axes, 0)
-                                                                 : tn_map2(c, TN_SUB, x, tn_mean(c, x, axes));
+    tn_ints axes = tn_ints_range(c, tn_attr_flag(c, op->attrs, "across_channels", false) ? 1 : 2, tn_rank(x));
+    tn_node *y = tn_attr_flag(c, op->attrs, "normalize_variance", true) ? tn_normalize(c, x, axes, 0)
+                                                                        : tn_map2(c, TN_SUB, x, tn_mean(c, x, axes));
     return tn_cast_node(c, op->in.v[0]->dtype, y);
 }
 
 static tn_node *import_lp_norm(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = widened_input(c, op, 1);
-    tn_ints axes = TN_INTS(c, tn_onnx_axis(c, op, "axis", -1, tn_rank(x)));
-    tn_node *norm = tn_onnx_int_in(c, op, "p", 2, 1, 2) == 1
+    tn_ints axes = TN_INTS(c, tn_attr_axis(c, op->attrs, "axis", -1, tn_rank(x)));
+    tn_node *norm = tn_attr_int_in(c, op->attrs, "p", 2, 1, 2) == 1
                         ? tn_reduce(c, TN_ADD, tn_map1(c, TN_ABS, x), axes)
                         : tn_map1(c, TN_SQRT, tn_reduce(c, TN_ADD, tn_map2(c, TN_MUL, x, x), axes));
     tn_expr *item = tn_operand(c, 0, x->dtype), *length = tn_operand(c, 1, x->dtype), *zero = tn_like(c, item, 0);
@@ -128,9 +131,9 @@ static tn_node *import_lp_norm(tn_ctx *c, tn_onnx_call *op) {
 }
 
 static tn_node *import_lrn(tn_ctx *c, tn_onnx_call *op) {
-    int64_t size = tn_onnx_int_in(c, op, "size", 0, 1, UINT16_MAX);
-    double alpha = tn_onnx_float(c, op, "alpha", 1e-4), beta = tn_onnx_float(c, op, "beta", 0.75);
-    double bias = tn_onnx_float(c, op, "bias", 1);
+    int64_t size = tn_attr_int_in(c, op->attrs, "size", 0, 1, UINT16_MAX);
+    double alpha = tn_attr_float(c, op->attrs, "alpha", 1e-4), beta = tn_attr_float(c, op->attrs, "beta", 0.75);
+    double bias = tn_attr_float(c, op->attrs, "bias", 1);
     tn_node *y = tn_local_response_norm(c, widened_input(c, op, 2), size, bias, alpha / (double)size, beta);
     return tn_cast_node(c, op->in.v[0]->dtype, y);
 }

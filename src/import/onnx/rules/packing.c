@@ -9,12 +9,12 @@ typedef struct {
 } packing;
 
 static packing read_packing(tn_ctx *c, tn_onnx_call *op) {
-    packing p = {tn_onnx_axis(c, op, "axis", -1, tn_rank(op->in.v[0])), .digits = 1};
-    if (tn_onnx_has(op, "bits")) {
-        p.radix = INT64_C(1) << tn_onnx_int_in(c, op, "bits", 0, 1, 8);
+    packing p = {tn_attr_axis(c, op->attrs, "axis", -1, tn_rank(op->in.v[0])), .digits = 1};
+    if (tn_attr_has(op->attrs, "bits")) {
+        p.radix = INT64_C(1) << tn_attr_int_in(c, op->attrs, "bits", 0, 1, 8);
     } else {
-        p.radix = tn_onnx_int_in(c, op, "radix", 0, 2, 256);
-        p.digits = tn_onnx_int_in(c, op, "group_size", 0, 1, 62);
+        p.radix = tn_attr_int_in(c, op->attrs, "radix", 0, 2, 256);
+        p.digits = tn_attr_int_in(c, op->attrs, "group_size", 0, 1, 62);
     }
     tn_exprs weights = {0};
     int64_t power = 1;

@@ -6,7 +6,8 @@
 
 static tn_quantization read_quantization(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0], *scale = op->in.v[1], *zero_point = op->in.v[2];
-    int64_t axis = tn_onnx_int(c, op, "axis", 1), block = tn_onnx_int_in(c, op, "block_size", 0, 0, TN_MAX_DIM);
+    int64_t axis = tn_attr_int(c, op->attrs, "axis", 1),
+            block = tn_attr_int_in(c, op->attrs, "block_size", 0, 0, TN_MAX_DIM);
     if (block == 0 || tn_static_count(c, scale) == 1)
         return (tn_quantization){tn_per_axis(c, scale, x, axis, "its scale"),
                                  tn_per_axis(c, zero_point, x, axis, "its zero point")};
@@ -19,7 +20,7 @@ static tn_node *import_quantize(tn_ctx *c, tn_onnx_call *op) {
     tn_quantization by = read_quantization(c, op);
     by.scale = tn_cast_node(c, tn_onnx_type(c, op, "precision", by.scale->dtype), by.scale);
     tn_dtype dtype = tn_onnx_type(c, op, "output_dtype", by.zero_point ? by.zero_point->dtype : TN_U8);
-    return tn_quantize(c, op->in.v[0], by, dtype, tn_onnx_flag(c, op, "saturate", true));
+    return tn_quantize(c, op->in.v[0], by, dtype, tn_attr_flag(c, op->attrs, "saturate", true));
 }
 
 static tn_node *import_dequantize(tn_ctx *c, tn_onnx_call *op) {
@@ -84,7 +85,7 @@ static tn_node *integer_conv(tn_ctx *c, tn_onnx_call *op, tn_node *x, tn_node *x
     tn_window window = tn_onnx_window(c, op, x, w);
     x = tn_subtract_zero_point(c, x, tn_as_scalar(c, x_zero, "its input's zero point"));
     w = tn_subtract_zero_point(c, w, tn_per_axis(c, w_zero, w, 0, "its weights' zero point"));
-    return tn_conv(c, x, w, window, tn_onnx_int(c, op, "group", 1));
+    return tn_conv(c, x, w, window, tn_attr_int(c, op->attrs, "group", 1));
 }
 
 static tn_node *import_conv_integer(tn_ctx *c, tn_onnx_call *op) {

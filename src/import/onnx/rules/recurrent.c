@@ -48,8 +48,9 @@ static tn_gate_function find_function(tn_ctx *c, const char *name, tn_floats *al
 static void read_functions(tn_ctx *c, tn_onnx_call *op, tn_recurrence *layers, int directions) {
     tn_cell cell = layers[0].cell;
     int each = cell == TN_CELL_LSTM ? 3 : cell == TN_CELL_GRU ? 2 : 1;
-    tn_strings names = tn_onnx_strings(c, op, "activations");
-    tn_floats alphas = tn_onnx_floats(c, op, "activation_alpha"), betas = tn_onnx_floats(c, op, "activation_beta");
+    tn_strings names = tn_attr_strings(c, op->attrs, "activations");
+    tn_floats alphas = tn_attr_floats(c, op->attrs, "activation_alpha"),
+              betas = tn_attr_floats(c, op->attrs, "activation_beta");
     /* RNN's default lists two whatever the direction, and exporters copy it. */
     if (names.len && names.len != each * directions && !(cell == TN_CELL_PLAIN && names.len == 2))
         tn_fail(c, TN_BAD_MODEL, "it names %d activations, but needs %d", names.len, each * directions);
@@ -62,10 +63,10 @@ static void read_functions(tn_ctx *c, tn_onnx_call *op, tn_recurrence *layers, i
 static tn_recurrence read_settings(tn_ctx *c, tn_onnx_call *op, bool batch_first) {
     tn_recurrence layer = {(tn_cell)op->variant, .lengths = op->in.v[LENGTHS]};
     layer.x = tn_move_axis(c, tn_with_rank(c, op->in.v[X], 3, 3, "its input"), batch_first, 0);
-    layer.clip = tn_onnx_float(c, op, "clip", INFINITY);
+    layer.clip = tn_attr_float(c, op->attrs, "clip", INFINITY);
     if (!(layer.clip > 0)) tn_fail(c, TN_BAD_MODEL, "its attribute 'clip' is %g, but must be above 0", layer.clip);
-    layer.linear_before_reset = layer.cell == TN_CELL_GRU && tn_onnx_flag(c, op, "linear_before_reset", false);
-    layer.couples_gates = layer.cell == TN_CELL_LSTM && tn_onnx_flag(c, op, "input_forget", false);
+    layer.linear_before_reset = layer.cell == TN_CELL_GRU && tn_attr_flag(c, op->attrs, "linear_before_reset", false);
+    layer.couples_gates = layer.cell == TN_CELL_LSTM && tn_attr_flag(c, op->attrs, "input_forget", false);
     return layer;
 }
 
@@ -80,8 +81,9 @@ static tn_node *share_of(tn_ctx *c, tn_node *x, tn_exprs shape, int axis, direct
 }
 
 static void read_operands(tn_ctx *c, tn_onnx_call *op, tn_recurrence *layer, direction d) {
-    tn_expr *size = tn_onnx_has(op, "hidden_size") ? tn_index(c, tn_onnx_int_in(c, op, "hidden_size", 0, 1, TN_MAX_DIM))
-                                                   : tn_with_rank(c, op->in.v[R], 3, 3, "R")->shape.v[2];
+    tn_expr *size = tn_attr_has(op->attrs, "hidden_size")
+                        ? tn_index(c, tn_attr_int_in(c, op->attrs, "hidden_size", 0, 1, TN_MAX_DIM))
+                        : tn_with_rank(c, op->in.v[R], 3, 3, "R")->shape.v[2];
     tn_expr *rows = tn_times(c, size, layer->cell);
     tn_exprs state = TN_EXPRS(c, NULL, size);
     layer->input_weights = share_of(c, op->in.v[W], TN_EXPRS(c, rows, NULL), 0, d, "W");
@@ -98,9 +100,9 @@ static void read_operands(tn_ctx *c, tn_onnx_call *op, tn_recurrence *layer, dir
 }
 
 static tn_node *import_recurrent(tn_ctx *c, tn_onnx_call *op) {
-    int way = tn_onnx_choice(c, op, "direction", "forward reverse bidirectional");
+    int way = tn_attr_choice(c, op->attrs, "direction", "forward reverse bidirectional");
     int directions = way == BIDIRECTIONAL ? 2 : 1;
-    bool batch_first = op->opset >= 14 && tn_onnx_int_in(c, op, "layout", 0, 0, 1);
+    bool batch_first = op->opset >= 14 && tn_attr_int_in(c, op->attrs, "layout", 0, 0, 1);
     tn_recurrence settings = read_settings(c, op, batch_first), layers[] = {settings, settings};
     layers[directions - 1].reverse = way != FORWARD;
     read_functions(c, op, layers, directions);

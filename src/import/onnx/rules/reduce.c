@@ -21,7 +21,7 @@ static tn_node *reduce(tn_ctx *c, reduction kind, tn_node *x, tn_ints axes) {
 }
 
 static tn_node *unless_kept(tn_ctx *c, tn_onnx_call *op, tn_node *y, tn_ints axes) {
-    return tn_onnx_flag(c, op, "keepdims", true) ? y : tn_squeeze(c, y, axes);
+    return tn_attr_flag(c, op->attrs, "keepdims", true) ? y : tn_squeeze(c, y, axes);
 }
 
 /* Naming an axis twice is the same as naming it once, as in ONNX Runtime. */
@@ -36,9 +36,9 @@ static tn_node *import_reduce(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0];
     reduction kind = (reduction)op->variant;
     bool axes_are_input = op->opset >= (kind == SUM ? 13 : 18);
-    tn_ints axes = axes_are_input ? (tn_ints){0} : tn_onnx_ints(c, op, "axes");
+    tn_ints axes = axes_are_input ? (tn_ints){0} : tn_attr_ints(c, op->attrs, "axes");
     if (axes_are_input && op->in.v[1]) axes = tn_onnx_known_ints(c, op, op->in.v[1], "its axes");
-    bool may_be_none = axes_are_input && tn_onnx_flag(c, op, "noop_with_empty_axes", false);
+    bool may_be_none = axes_are_input && tn_attr_flag(c, op->attrs, "noop_with_empty_axes", false);
     axes = axes.len || may_be_none ? distinct_axes(c, axes, tn_rank(x)) : tn_ints_range(c, 0, tn_rank(x));
     bool needs_floats = kind == L2 || kind == LOG_SUM || kind == LOG_SUM_EXP;
     tn_dtype wide = needs_floats && tn_is_integer(x->dtype) ? TN_F64 : tn_dtypes[x->dtype].wide;
@@ -46,15 +46,15 @@ static tn_node *import_reduce(tn_ctx *c, tn_onnx_call *op) {
 }
 
 static tn_node *import_arg(tn_ctx *c, tn_onnx_call *op) {
-    int axis = tn_onnx_axis(c, op, "axis", 0, tn_rank(op->in.v[0]));
-    bool takes_last = tn_onnx_flag(c, op, "select_last_index", false);
+    int axis = tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(op->in.v[0]));
+    bool takes_last = tn_attr_flag(c, op->attrs, "select_last_index", false);
     return unless_kept(c, op, tn_arg_extreme(c, (tn_opcode)op->variant, op->in.v[0], axis, takes_last),
                        TN_INTS(c, axis));
 }
 
 /* Before opset 13, these take the input as a matrix, whose rows are all the axes from the given one on. */
 static tn_ints row_axes(tn_ctx *c, tn_onnx_call *op) {
-    int rank = tn_rank(op->in.v[0]), axis = tn_onnx_axis(c, op, "axis", op->opset < 13 ? 1 : -1, rank);
+    int rank = tn_rank(op->in.v[0]), axis = tn_attr_axis(c, op->attrs, "axis", op->opset < 13 ? 1 : -1, rank);
     return tn_ints_range(c, axis, op->opset < 13 ? rank : axis + 1);
 }
 
@@ -74,7 +74,7 @@ static tn_node *import_hardmax(tn_ctx *c, tn_onnx_call *op) {
 
 static tn_node *import_log_cum_sum_exp(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = tn_floating(c, op->in.v[0], "its input");
-    return tn_scan(c, x, tn_onnx_axis(c, op, "axis", 0, tn_rank(x)), (tn_scan_mode){TN_SCAN_LOG_SUM_EXP});
+    return tn_scan(c, x, tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(x)), (tn_scan_mode){TN_SCAN_LOG_SUM_EXP});
 }
 
 const tn_onnx_rule tn_onnx_reduce_rules[] = {

@@ -38,17 +38,17 @@ static void read_region(tn_ctx *c, tn_resize_axes all, tn_node *roi) {
 
 /* The choices are in the order of their enums. */
 static tn_resize_options read_options(tn_ctx *c, tn_onnx_call *op) {
-    tn_resize_options options = {(tn_resize_filter)tn_onnx_choice(c, op, "mode", "nearest linear cubic")};
-    options.alignment = (tn_resize_alignment)tn_onnx_choice(
-        c, op, "coordinate_transformation_mode",
+    tn_resize_options options = {(tn_resize_filter)tn_attr_choice(c, op->attrs, "mode", "nearest linear cubic")};
+    options.alignment = (tn_resize_alignment)tn_attr_choice(
+        c, op->attrs, "coordinate_transformation_mode",
         "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric tf_half_pixel_for_nn "
         "tf_crop_and_resize");
-    options.rounding =
-        (tn_resize_rounding)tn_onnx_choice(c, op, "nearest_mode", "round_prefer_floor round_prefer_ceil floor ceil");
-    options.cubic_slope = tn_onnx_float(c, op, "cubic_coeff_a", -0.75);
-    options.antialias = tn_onnx_flag(c, op, "antialias", false);
-    options.exclude_outside = tn_onnx_flag(c, op, "exclude_outside", false);
-    options.filler = tn_onnx_float(c, op, "extrapolation_value", 0);
+    options.rounding = (tn_resize_rounding)tn_attr_choice(c, op->attrs, "nearest_mode",
+                                                          "round_prefer_floor round_prefer_ceil floor ceil");
+    options.cubic_slope = tn_attr_float(c, op->attrs, "cubic_coeff_a", -0.75);
+    options.antialias = tn_attr_flag(c, op->attrs, "antialias", false);
+    options.exclude_outside = tn_attr_flag(c, op->attrs, "exclude_outside", false);
+    options.filler = tn_attr_float(c, op->attrs, "extrapolation_value", 0);
     return options;
 }
 
@@ -56,8 +56,8 @@ static tn_node *import_resize(tn_ctx *c, tn_onnx_call *op) {
     enum { STRETCH, NOT_LARGER };
     tn_node *x = op->in.v[0], *scales = op->in.v[2], *sizes = op->in.v[3];
     tn_resize_options options = read_options(c, op);
-    int policy = tn_onnx_choice(c, op, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
-    tn_ints axes = tn_axes(c, tn_onnx_ints(c, op, "axes"), tn_rank(x));
+    int policy = tn_attr_choice(c, op->attrs, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
+    tn_ints axes = tn_axes(c, tn_attr_ints(c, op->attrs, "axes"), tn_rank(x));
     if (axes.len == 0) axes = tn_ints_range(c, 0, tn_rank(x));
     if (is_given(c, scales) == is_given(c, sizes))
         tn_fail(c, TN_BAD_MODEL, "it must have either scales or sizes, but has %s",
@@ -69,15 +69,15 @@ static tn_node *import_resize(tn_ctx *c, tn_onnx_call *op) {
 }
 
 static tn_node *scales_attribute(tn_ctx *c, tn_onnx_call *op) {
-    tn_onnx_require(c, op, "scales");
-    tn_floats given = tn_onnx_floats(c, op, "scales");
+    tn_attr_require(c, op->attrs, "scales");
+    tn_floats given = tn_attr_floats(c, op->attrs, "scales");
     return tn_list_of_reals(c, TN_F32, given.v, given.len);
 }
 
 /* Before opset 11 the specification does not say where samples lie. This is what ONNX Runtime does. */
 static tn_node *import_upsample(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0], *scales = op->in.len > 1 ? op->in.v[1] : scales_attribute(c, op);
-    bool is_linear = tn_onnx_choice(c, op, "mode", "nearest linear bilinear") > 0;
+    bool is_linear = tn_attr_choice(c, op->attrs, "mode", "nearest linear bilinear") > 0;
     tn_resize_options options = {is_linear ? TN_RESIZE_LINEAR : TN_RESIZE_NEAREST, TN_ALIGN_ORIGINS,
                                  TN_NEAREST_BY_SCALE};
     return tn_resize(c, x, by_scales(c, x, tn_ints_range(c, 0, tn_rank(x)), scales), &options);

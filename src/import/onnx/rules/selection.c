@@ -7,11 +7,11 @@
 
 static tn_node *import_top_k(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0];
-    tn_expr *k =
-        op->opset < 10 ? tn_index(c, tn_onnx_int_in(c, op, "k", -1, 0, TN_MAX_DIM)) : tn_size_of(c, op->in.v[1], "K");
-    tn_onnx_ignore(op, "sorted"); /* otherwise any order will do */
-    int axis = tn_onnx_axis(c, op, "axis", -1, tn_rank(x));
-    tn_ranked top = tn_top_k(c, x, axis, k, tn_onnx_flag(c, op, "largest", true));
+    tn_expr *k = op->opset < 10 ? tn_index(c, tn_attr_int_in(c, op->attrs, "k", -1, 0, TN_MAX_DIM))
+                                : tn_size_of(c, op->in.v[1], "K");
+    tn_attr_ignore(op->attrs, "sorted"); /* otherwise any order will do */
+    int axis = tn_attr_axis(c, op->attrs, "axis", -1, tn_rank(x));
+    tn_ranked top = tn_top_k(c, x, axis, k, tn_attr_flag(c, op->attrs, "largest", true));
     tn_onnx_set_output(op, 1, top.indices);
     return top.values;
 }
@@ -20,8 +20,8 @@ static tn_node *import_non_zero(tn_ctx *c, tn_onnx_call *op) { return tn_true_co
 
 /* Without an axis, Compress and Unique work on the flattened input. */
 static tn_node *input_along(tn_ctx *c, tn_onnx_call *op, int *axis) {
-    tn_node *x = tn_onnx_has(op, "axis") ? op->in.v[0] : tn_flattened(c, op->in.v[0]);
-    *axis = tn_onnx_axis(c, op, "axis", 0, tn_rank(x));
+    tn_node *x = tn_attr_has(op->attrs, "axis") ? op->in.v[0] : tn_flattened(c, op->in.v[0]);
+    *axis = tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(x));
     return x;
 }
 
@@ -34,7 +34,7 @@ static tn_node *import_compress(tn_ctx *c, tn_onnx_call *op) {
 static tn_node *import_unique(tn_ctx *c, tn_onnx_call *op) {
     int axis;
     tn_node *x = input_along(c, op, &axis);
-    tn_distinct found = tn_unique(c, x, axis, tn_onnx_flag(c, op, "sorted", true));
+    tn_distinct found = tn_unique(c, x, axis, tn_attr_flag(c, op->attrs, "sorted", true));
     tn_onnx_set_output(op, 1, found.firsts);
     tn_onnx_set_output(op, 2, found.inverse);
     tn_onnx_set_output(op, 3, found.counts);
@@ -52,7 +52,7 @@ static tn_expr *max_boxes(tn_ctx *c, tn_node *given) {
 
 static tn_node *import_non_max_suppression(tn_ctx *c, tn_onnx_call *op) {
     tn_suppression of = {op->in.v[0], op->in.v[1]};
-    of.form = tn_onnx_flag(c, op, "center_point_box", false) ? TN_BOX_CENTRE : TN_BOX_ANY_CORNERS;
+    of.form = tn_attr_flag(c, op->attrs, "center_point_box", false) ? TN_BOX_CENTRE : TN_BOX_ANY_CORNERS;
     of.max = max_boxes(c, op->in.v[2]);
     of.overlap = op->in.v[3] ? tn_as_scalar(c, op->in.v[3], "iou_threshold") : tn_scalar(c, TN_F32, 0);
     of.threshold = tn_as_scalar(c, op->in.v[4], "score_threshold");

@@ -133,12 +133,12 @@ static tn_node *import_erase(tn_ctx *c, tn_onnx_call *op) {
 
 static tn_node *import_concat(tn_ctx *c, tn_onnx_call *op) {
     tn_onnx_value sequence = sequence_at(c, op, 0);
-    bool stacks = tn_onnx_flag(c, op, "new_axis", false);
-    tn_onnx_require(c, op, "axis");
+    bool stacks = tn_attr_flag(c, op->attrs, "new_axis", false);
+    tn_attr_require(c, op->attrs, "axis");
     if (!sequence.ragged && sequence.items.len == 0)
         tn_fail(c, TN_BAD_MODEL, "its sequence is empty; give a sequence's items as NAME[0], NAME[1]...");
     int rank = sequence.ragged ? sequence.ragged->shape.len : tn_rank(sequence.items.v[0]);
-    int axis = tn_onnx_axis(c, op, "axis", 0, rank + stacks);
+    int axis = tn_attr_axis(c, op->attrs, "axis", 0, rank + stacks);
     if (sequence.ragged) return tn_ragged_join(c, sequence.ragged, axis, stacks);
     return (stacks ? tn_stack : tn_concat_skipping_empty)(c, sequence.items, axis);
 }
@@ -181,8 +181,8 @@ static tn_onnx_value split_evenly(tn_ctx *c, tn_node *x, int axis, tn_expr *coun
 
 static tn_node *import_split(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0], *sizes = op->in.v[1] ? tn_with_rank(c, op->in.v[1], 0, 1, "its split") : NULL;
-    int axis = tn_onnx_axis(c, op, "axis", 0, tn_rank(x));
-    bool keeps_axis = tn_onnx_flag(c, op, "keepdims", true) || sizes;
+    int axis = tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(x));
+    bool keeps_axis = tn_attr_flag(c, op->attrs, "keepdims", true) || sizes;
     tn_expr *total = x->shape.v[axis], *each = NULL;
     if (!sizes || tn_rank(sizes) == 0) {
         each = chunk_size(c, op, sizes);
@@ -246,7 +246,7 @@ static bool has_element(const tn_onnx_call *op) {
 
 static tn_node *import_optional(tn_ctx *c, tn_onnx_call *op) {
     (void)c;
-    tn_onnx_ignore(op, "type");
+    tn_attr_ignore(op->attrs, "type");
     return give(op, has_element(op) ? op->values.v[0] : (tn_onnx_value){TN_ONNX_IS_EMPTY_OPTIONAL});
 }
 
@@ -271,12 +271,12 @@ const tn_onnx_rule tn_onnx_sequence_rules[] = {
     {"OptionalGetElement", 15, TN_NOW, 1, 1, 1, import_get_element, .takes_any = true},
     {"OptionalHasElement", 15, TN_NOW, 0, 1, 1, import_has_element, .takes_any = true},
     {"SequenceAt", 11, TN_NOW, 2, 2, 1, import_at, .takes_any = true},
-    {"SequenceConstruct", 11, TN_NOW, 1, TN_ONNX_MANY, 1, import_construct},
+    {"SequenceConstruct", 11, TN_NOW, 1, TN_VARIADIC, 1, import_construct},
     {"SequenceEmpty", 11, TN_NOW, 0, 0, 1, import_empty},
     {"SequenceErase", 11, TN_NOW, 1, 2, 1, import_erase, .takes_any = true},
     {"SequenceInsert", 11, TN_NOW, 2, 3, 1, import_insert, .takes_any = true},
     {"SequenceLength", 11, TN_NOW, 1, 1, 1, import_length, .takes_any = true},
-    {"SequenceMap", 17, TN_NOW, 1, TN_ONNX_MANY, TN_ONNX_MANY, import_map, .takes_any = true},
+    {"SequenceMap", 17, TN_NOW, 1, TN_VARIADIC, TN_VARIADIC, import_map, .takes_any = true},
     {"SplitToSequence", 11, TN_NOW, 1, 2, 1, import_split},
     {0},
 };

@@ -2,20 +2,22 @@
 #include "import/onnx/scope.h"
 
 static tn_node *import_constant(tn_ctx *c, tn_onnx_call *op) {
-    if (op->attributes.len != 1) tn_fail(c, TN_BAD_MODEL, "it must have one attribute, but has %d", op->attributes.len);
-    if (tn_onnx_has(op, "value")) return tn_onnx_tensor_attribute(c, op, "value");
-    if (tn_onnx_has(op, "sparse_value")) return tn_onnx_tensor_attribute(c, op, "sparse_value");
-    if (tn_onnx_has(op, "value_float")) return tn_scalar(c, TN_F32, tn_onnx_float(c, op, "value_float", 0));
-    if (tn_onnx_has(op, "value_int"))
-        return tn_constant(c, TN_I64, (tn_exprs){0}, TN_INTS(c, tn_onnx_int(c, op, "value_int", 0)).v);
-    if (tn_onnx_has(op, "value_ints")) {
-        tn_ints values = tn_onnx_ints(c, op, "value_ints");
+    if (op->attrs->list.len != 1)
+        tn_fail(c, TN_BAD_MODEL, "it must have one attribute, but has %d", op->attrs->list.len);
+    if (tn_attr_has(op->attrs, "value")) return tn_onnx_tensor_attribute(c, op, "value");
+    if (tn_attr_has(op->attrs, "sparse_value")) return tn_onnx_tensor_attribute(c, op, "sparse_value");
+    if (tn_attr_has(op->attrs, "value_float"))
+        return tn_scalar(c, TN_F32, tn_attr_float(c, op->attrs, "value_float", 0));
+    if (tn_attr_has(op->attrs, "value_int"))
+        return tn_constant(c, TN_I64, (tn_exprs){0}, TN_INTS(c, tn_attr_int(c, op->attrs, "value_int", 0)).v);
+    if (tn_attr_has(op->attrs, "value_ints")) {
+        tn_ints values = tn_attr_ints(c, op->attrs, "value_ints");
         return tn_constant(c, TN_I64, TN_EXPRS(c, tn_index(c, values.len)), values.v);
     }
-    if (!tn_onnx_has(op, "value_floats"))
+    if (!tn_attr_has(op->attrs, "value_floats"))
         tn_fail(c, TN_UNSUPPORTED, "its attribute '%s' is not supported; a constant must hold numbers",
-                op->attributes.v[0]->name);
-    tn_floats values = tn_onnx_floats(c, op, "value_floats");
+                op->attrs->list.v[0]->name);
+    tn_floats values = tn_attr_floats(c, op->attrs, "value_floats");
     return tn_list_of_reals(c, TN_F32, values.v, values.len);
 }
 
@@ -33,7 +35,7 @@ static tn_node *import_tile(tn_ctx *c, tn_onnx_call *op) {
 }
 
 static tn_node *import_range(tn_ctx *c, tn_onnx_call *op) {
-    tn_onnx_ignore(op, "stash_type"); /* nothing is accumulated */
+    tn_attr_ignore(op->attrs, "stash_type"); /* nothing is accumulated */
     tn_node *start = tn_as_scalar(c, op->in.v[0], "its start"), *limit = tn_as_scalar(c, op->in.v[1], "its limit");
     return tn_range(c, start, limit, tn_as_scalar(c, op->in.v[2], "its delta"));
 }
@@ -44,8 +46,8 @@ static int clamped_axis(int64_t axis, int rank) {
 
 static tn_node *import_shape(tn_ctx *c, tn_onnx_call *op) {
     tn_exprs shape = op->in.v[0]->shape;
-    int start = clamped_axis(tn_onnx_int(c, op, "start", 0), shape.len);
-    int end = clamped_axis(tn_onnx_int(c, op, "end", shape.len), shape.len);
+    int start = clamped_axis(tn_attr_int(c, op->attrs, "start", 0), shape.len);
+    int end = clamped_axis(tn_attr_int(c, op->attrs, "end", shape.len), shape.len);
     return tn_shape_node(c, tn_exprs_slice(c, shape, start, end < start ? start : end));
 }
 
@@ -55,17 +57,17 @@ static tn_node *import_size(tn_ctx *c, tn_onnx_call *op) {
 
 static tn_node *import_reshape(tn_ctx *c, tn_onnx_call *op) {
     tn_exprs sizes = tn_free_shape_from(c, op->in.v[1]);
-    return tn_reshape_freely(c, op->in.v[0], sizes, !tn_onnx_flag(c, op, "allowzero", false));
+    return tn_reshape_freely(c, op->in.v[0], sizes, !tn_attr_flag(c, op->attrs, "allowzero", false));
 }
 
 static tn_node *import_flatten(tn_ctx *c, tn_onnx_call *op) {
     int rank = tn_rank(op->in.v[0]);
-    int64_t axis = tn_onnx_int(c, op, "axis", 1);
+    int64_t axis = tn_attr_int(c, op->attrs, "axis", 1);
     return tn_flatten(c, op->in.v[0], axis == rank ? rank : tn_axis(c, axis, rank));
 }
 
 static tn_ints read_axes(tn_ctx *c, tn_onnx_call *op) {
-    return op->opset < 13 ? tn_onnx_ints(c, op, "axes") : tn_onnx_known_ints(c, op, op->in.v[1], "its axes");
+    return op->opset < 13 ? tn_attr_ints(c, op->attrs, "axes") : tn_onnx_known_ints(c, op, op->in.v[1], "its axes");
 }
 
 /* Whether an open axis is removed depends on the run, so each case gets a branch. */
@@ -87,14 +89,14 @@ static tn_node *import_squeeze(tn_ctx *c, tn_onnx_call *op) {
 }
 
 static tn_node *import_unsqueeze(tn_ctx *c, tn_onnx_call *op) {
-    if (op->opset < 13) tn_onnx_require(c, op, "axes");
+    if (op->opset < 13) tn_attr_require(c, op->attrs, "axes");
     tn_ints axes = read_axes(c, op);
     tn_limit_rank(c, tn_rank(op->in.v[0]) + axes.len);
     return tn_unsqueeze(c, op->in.v[0], tn_axes(c, axes, tn_rank(op->in.v[0]) + axes.len));
 }
 
 static tn_node *import_transpose(tn_ctx *c, tn_onnx_call *op) {
-    tn_ints order = tn_onnx_ints(c, op, "perm");
+    tn_ints order = tn_attr_ints(c, op->attrs, "perm");
     bool reverses = order.len == 0;
     for (int axis = tn_rank(op->in.v[0]) - 1; reverses && axis >= 0; axis--) TN_PUSH(c, order, axis);
     return tn_transpose(c, op->in.v[0], order);
@@ -104,14 +106,14 @@ enum { TO_SPACE, TO_DEPTH };
 
 static tn_node *import_blocks(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = tn_with_rank(c, op->in.v[0], 4, 4, "its input");
-    int64_t block = tn_onnx_int_in(c, op, "blocksize", 0, 1, INT16_MAX);
-    bool channels_first = tn_onnx_choice(c, op, "mode", "DCR CRD");
+    int64_t block = tn_attr_int_in(c, op->attrs, "blocksize", 0, 1, INT16_MAX);
+    bool channels_first = tn_attr_choice(c, op->attrs, "mode", "DCR CRD");
     return (op->variant == TO_SPACE ? tn_depth_to_space : tn_space_to_depth)(c, x, block, channels_first);
 }
 
 static tn_node *import_dropout(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0];
-    tn_onnx_ignore(op, op->opset < 12 ? "ratio" : "seed");
+    tn_attr_ignore(op->attrs, op->opset < 12 ? "ratio" : "seed");
     if (op->opset >= 12 && op->in.v[2]) {
         tn_node *drops = tn_as_scalar(c, op->in.v[2], "its training_mode");
         tn_node *ratio = tn_as_scalar(c, op->in.v[1], "its ratio");

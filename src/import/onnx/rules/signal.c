@@ -13,7 +13,7 @@ static void require_real(tn_ctx *c, const tn_node *x) {
 }
 
 static int read_axis(tn_ctx *c, tn_onnx_call *op, int rank) {
-    if (op->opset < 20) return tn_onnx_axis(c, op, "axis", 1, rank);
+    if (op->opset < 20) return tn_attr_axis(c, op->attrs, "axis", 1, rank);
     if (!op->in.v[2]) return rank - 2;
     return tn_axis(c, tn_onnx_known_ints(c, op, tn_as_scalar(c, op->in.v[2], "its axis"), "its axis").v[0], rank);
 }
@@ -21,7 +21,7 @@ static int read_axis(tn_ctx *c, tn_onnx_call *op, int rank) {
 static tn_node *import_dft(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = tn_with_rank(c, op->in.v[0], 2, TN_MAX_RANK, "its input");
     int axis = read_axis(c, op, tn_rank(x));
-    tn_transform how = {tn_onnx_flag(c, op, "inverse", false), tn_onnx_flag(c, op, "onesided", false)};
+    tn_transform how = {tn_attr_flag(c, op->attrs, "inverse", false), tn_attr_flag(c, op->attrs, "onesided", false)};
     if (how.one_sided && !how.inverse) require_real(c, x);
     tn_expr *length =
         how.one_sided && how.inverse ? tn_times(c, tn_plus(c, x->shape.v[axis], -1), 2) : x->shape.v[axis];
@@ -42,7 +42,7 @@ static tn_node *import_stft(tn_ctx *c, tn_onnx_call *op) {
             window ? tn_same_dim(c, given, length, "its frame_length is {0}, but its window has {1} samples") : given;
     }
     tn_node *frames = tn_frames(c, signal, length, read_size(c, op->in.v[1], 1, "frame_step"), window);
-    tn_transform how = {.one_sided = tn_onnx_flag(c, op, "onesided", true)};
+    tn_transform how = {.one_sided = tn_attr_flag(c, op->attrs, "onesided", true)};
     if (how.one_sided) require_real(c, signal);
     return tn_cast_node(c, op->in.v[0]->dtype, tn_fourier(c, frames, 2, length, how));
 }
@@ -52,13 +52,13 @@ enum { HANN, HAMMING, BLACKMAN };
 static tn_node *import_window(tn_ctx *c, tn_onnx_call *op) {
     double terms[][3] = {[HANN] = {0.5, 0.5}, [HAMMING] = {25.0 / 46, 21.0 / 46}, [BLACKMAN] = {0.42, 0.5, 0.08}};
     if (op->variant == HAMMING && op->opset >= 29) {
-        terms[HAMMING][0] = tn_onnx_float(c, op, "alpha", 0.54);
-        terms[HAMMING][1] = tn_onnx_float(c, op, "beta", 0.46);
+        terms[HAMMING][0] = tn_attr_float(c, op->attrs, "alpha", 0.54);
+        terms[HAMMING][1] = tn_attr_float(c, op->attrs, "beta", 0.46);
     }
     tn_dtype dtype = tn_onnx_type(c, op, "output_datatype", TN_F32);
     /* An integer type truncates, so the peak must first be rounded to exactly 1. */
     tn_node *window = tn_cosine_window(c, tn_is_float(dtype) ? dtype : TN_F32, read_size(c, op->in.v[0], 0, "its size"),
-                                       terms[op->variant], tn_onnx_flag(c, op, "periodic", true));
+                                       terms[op->variant], tn_attr_flag(c, op->attrs, "periodic", true));
     return tn_cast_node(c, dtype, window);
 }
 

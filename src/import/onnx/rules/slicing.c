@@ -5,12 +5,12 @@
 
 /* A required list that later opsets made an input. */
 static tn_node *ints_as_input(tn_ctx *c, tn_onnx_call *op, const char *name) {
-    tn_onnx_require(c, op, name);
-    return tn_shape_node(c, tn_exprs_from_ints(c, tn_onnx_ints(c, op, name)));
+    tn_attr_require(c, op->attrs, name);
+    return tn_shape_node(c, tn_exprs_from_ints(c, tn_attr_ints(c, op->attrs, name)));
 }
 
 static tn_node *import_concat(tn_ctx *c, tn_onnx_call *op) {
-    tn_onnx_require(c, op, "axis");
+    tn_attr_require(c, op->attrs, "axis");
     /* PyTorch lets an empty list, of the shape [0], be joined to a tensor of any rank. */
     tn_nodes parts = {0};
     TN_EACH (part, op->in) {
@@ -18,7 +18,7 @@ static tn_node *import_concat(tn_ctx *c, tn_onnx_call *op) {
         if (tn_rank(part) != 1 || !tn_is_int(part->shape.v[0], 0)) TN_PUSH(c, parts, part);
     }
     if (parts.len == 0) parts = op->in;
-    return tn_concat_skipping_empty(c, parts, tn_onnx_axis(c, op, "axis", 0, tn_rank(parts.v[0])));
+    return tn_concat_skipping_empty(c, parts, tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(parts.v[0])));
 }
 
 /* From opset 18, the last may be smaller. */
@@ -33,11 +33,11 @@ static tn_exprs equal_parts(tn_ctx *c, const tn_onnx_call *op, tn_expr *size, in
 
 static tn_node *import_split(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0], *given = op->opset >= 13 ? op->in.v[1] : NULL;
-    if (op->opset < 13 && tn_onnx_has(op, "split")) given = ints_as_input(c, op, "split");
-    int axis = tn_onnx_axis(c, op, "axis", 0, tn_rank(x)), count = op->node->outputs.len;
+    if (op->opset < 13 && tn_attr_has(op->attrs, "split")) given = ints_as_input(c, op, "split");
+    int axis = tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(x)), count = op->node->outputs.len;
     tn_exprs sizes = given ? tn_sizes_of(c, given, "a part's size") : (tn_exprs){0};
     if (sizes.len == 0) sizes = equal_parts(c, op, x->shape.v[axis], count);
-    if (sizes.len != count || tn_onnx_int(c, op, "num_outputs", count) != count)
+    if (sizes.len != count || tn_attr_int(c, op->attrs, "num_outputs", count) != count)
         tn_fail(c, TN_BAD_MODEL, "it has %d outputs, but splits into another number of parts", count);
     tn_nodes parts = tn_split(c, x, axis, sizes);
     for (int i = 0; i < count; i++) tn_onnx_set_output(op, i, parts.v[i]);
@@ -53,7 +53,7 @@ static tn_node *slice(tn_ctx *c, tn_node *x, tn_ints axes, tn_node *starts, tn_n
 
 static tn_node *import_old_slice(tn_ctx *c, tn_onnx_call *op) {
     tn_node *starts = ints_as_input(c, op, "starts"), *ends = ints_as_input(c, op, "ends");
-    return slice(c, op->in.v[0], tn_onnx_ints(c, op, "axes"), starts, ends, NULL);
+    return slice(c, op->in.v[0], tn_attr_ints(c, op->attrs, "axes"), starts, ends, NULL);
 }
 
 static tn_node *import_slice(tn_ctx *c, tn_onnx_call *op) {
@@ -63,8 +63,8 @@ static tn_node *import_slice(tn_ctx *c, tn_onnx_call *op) {
 
 static tn_node *import_crop(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = tn_with_rank(c, op->in.v[0], 4, 4, "its input");
-    tn_ints border = tn_onnx_ints_in(c, op, "border", 4, 0, 0, TN_MAX_DIM); /* left, top, right, bottom */
-    tn_ints size = tn_onnx_ints_in(c, op, "scale", 2, -1, -1, TN_MAX_DIM);  /* height, width */
+    tn_ints border = tn_attr_n_ints(c, op->attrs, "border", 4, 0, 0, TN_MAX_DIM); /* left, top, right, bottom */
+    tn_ints size = tn_attr_n_ints(c, op->attrs, "scale", 2, -1, -1, TN_MAX_DIM);  /* height, width */
     for (int i = 0; i < 2; i++) {
         tn_expr *first = tn_index(c, border.v[1 - i]), *room = tn_sub(c, x->shape.v[2 + i], first);
         tn_expr *count = size.v[i] >= 0 ? tn_index(c, size.v[i]) : tn_plus(c, room, -border.v[3 - i]);
@@ -86,14 +86,14 @@ static tn_node *pad(tn_ctx *c, tn_onnx_call *op, tn_ints axes, tn_node *pads, tn
         before.v[axes.v[i]] = amounts.v[i];
         after.v[axes.v[i]] = amounts.v[axes.len + i];
     }
-    int mode = tn_onnx_choice(c, op, "mode", "constant reflect edge wrap");
+    int mode = tn_attr_choice(c, op->attrs, "mode", "constant reflect edge wrap");
     if (mode > 0) return tn_pad_from_self(c, x, before, after, (tn_pad_mode)(mode - 1));
     if (!filler || tn_static_count(c, filler) == 0) filler = tn_scalar(c, x->dtype, 0);
     return tn_pad(c, x, before, after, tn_as_scalar(c, filler, "its constant_value"));
 }
 
 static tn_node *import_old_pad(tn_ctx *c, tn_onnx_call *op) {
-    tn_node *x = op->in.v[0], *filler = tn_scalar(c, x->dtype, tn_onnx_float(c, op, "value", 0));
+    tn_node *x = op->in.v[0], *filler = tn_scalar(c, x->dtype, tn_attr_float(c, op->attrs, "value", 0));
     return pad(c, op, tn_ints_range(c, 0, tn_rank(x)), ints_as_input(c, op, "pads"), filler);
 }
 
@@ -105,25 +105,26 @@ static tn_node *import_pad(tn_ctx *c, tn_onnx_call *op) {
 }
 
 static tn_node *import_gather(tn_ctx *c, tn_onnx_call *op) {
-    return tn_gather(c, op->in.v[0], op->in.v[1], tn_onnx_axis(c, op, "axis", 0, tn_rank(op->in.v[0])));
+    return tn_gather(c, op->in.v[0], op->in.v[1], tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(op->in.v[0])));
 }
 
 static tn_node *import_gather_elements(tn_ctx *c, tn_onnx_call *op) {
-    return tn_gather_elements(c, op->in.v[0], op->in.v[1], tn_onnx_axis(c, op, "axis", 0, tn_rank(op->in.v[0])));
+    return tn_gather_elements(c, op->in.v[0], op->in.v[1], tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(op->in.v[0])));
 }
 
 static tn_node *import_gather_nd(tn_ctx *c, tn_onnx_call *op) {
-    return tn_gather_nd(c, op->in.v[0], op->in.v[1], (int)tn_onnx_int_in(c, op, "batch_dims", 0, 0, TN_MAX_RANK));
+    return tn_gather_nd(c, op->in.v[0], op->in.v[1],
+                        (int)tn_attr_int_in(c, op->attrs, "batch_dims", 0, 0, TN_MAX_RANK));
 }
 
 static tn_node *import_trilu(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = tn_with_rank(c, op->in.v[0], 2, TN_MAX_RANK, "its input");
     tn_node *diagonal = op->in.v[1] ? tn_as_scalar(c, op->in.v[1], "its k") : tn_scalar(c, TN_I64, 0);
-    return tn_triangle(c, x, diagonal, tn_onnx_flag(c, op, "upper", true));
+    return tn_triangle(c, x, diagonal, tn_attr_flag(c, op->attrs, "upper", true));
 }
 
 const tn_onnx_rule tn_onnx_slicing_rules[] = {
-    {"Concat", 4, TN_NOW, 1, TN_ONNX_MANY, 1, import_concat},
+    {"Concat", 4, TN_NOW, 1, TN_VARIADIC, 1, import_concat},
     {"Crop", 7, TN_NOW, 1, 1, 1, import_crop},
     {"DynamicSlice", 7, TN_NOW, 3, 4, 1, import_slice},
     {"Gather", 1, TN_NOW, 2, 2, 1, import_gather},
@@ -134,8 +135,8 @@ const tn_onnx_rule tn_onnx_slicing_rules[] = {
     {"Pad", 18, TN_NOW, 2, 4, 1, import_pad},
     {"Slice", 1, 9, 1, 1, 1, import_old_slice},
     {"Slice", 10, TN_NOW, 3, 5, 1, import_slice},
-    {"Split", 2, 12, 1, 1, TN_ONNX_MANY, import_split},
-    {"Split", 13, TN_NOW, 1, 2, TN_ONNX_MANY, import_split},
+    {"Split", 2, 12, 1, 1, TN_VARIADIC, import_split},
+    {"Split", 13, TN_NOW, 1, 2, TN_VARIADIC, import_split},
     {"Trilu", 14, TN_NOW, 1, 2, 1, import_trilu},
     {0},
 };

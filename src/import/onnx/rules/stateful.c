@@ -18,7 +18,8 @@ static tn_node *initial_state(tn_ctx *c, const tn_onnx_call *op, int nth, tn_exp
 static tn_node *import_causal_conv(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = widened(c, op, 0, 3, "its input"), *weights = widened(c, op, 1, 3, "its weights");
     tn_ints sizes = tn_onnx_known_ints(c, op, tn_shape_node(c, weights->shape), "its weights' shape");
-    int64_t channels = sizes.v[0], taps = sizes.v[2], dilation = tn_onnx_int_in(c, op, "dilation", 1, 1, TN_MAX_DIM);
+    int64_t channels = sizes.v[0], taps = sizes.v[2],
+            dilation = tn_attr_int_in(c, op->attrs, "dilation", 1, 1, TN_MAX_DIM);
     if (sizes.v[1] != 1 || taps < 1 || taps > TN_MAX_DIM)
         tn_fail(c, TN_BAD_MODEL, "its weights are %s, but must be [channels, 1, taps]", tn_ints_text(c, sizes));
     tn_expr *length = x->shape.v[2], *history = tn_index(c, (taps - 1) * dilation);
@@ -30,7 +31,7 @@ static tn_node *import_causal_conv(tn_ctx *c, tn_onnx_call *op) {
     tn_window window = {.stride = TN_INTS(c, 1), TN_INTS(c, dilation), TN_EXPRS(c, tn_index(c, 0)), TN_EXPRS(c, lack)};
     tn_node *y = tn_slice_axis(c, tn_conv(c, whole, weights, window, tn_imax(channels, 1)), 2, tn_index(c, 0), length);
     if (op->in.v[2]) y = tn_map2(c, TN_ADD, y, tn_per_channel(c, widened(c, op, 2, 1, "its bias"), y));
-    if (tn_onnx_choice(c, op, "activation", "none silu swish")) y = tn_activate(c, TN_SWISH, y, 1, 0);
+    if (tn_attr_choice(c, op->attrs, "activation", "none silu swish")) y = tn_activate(c, TN_SWISH, y, 1, 0);
     return tn_cast_node(c, op->in.v[0]->dtype, y);
 }
 
@@ -68,7 +69,7 @@ static tn_node *token_input(tn_ctx *c, const tn_onnx_call *op, int nth, int64_t 
 static void read_gates(tn_ctx *c, tn_onnx_call *op, linear_attention *a, int64_t heads) {
     enum { DECAY = 4, RATE };
     enum { GATED_DELTA, GATED, DELTA };
-    int rule = tn_onnx_choice(c, op, "update_rule", "gated_delta gated delta linear");
+    int rule = tn_attr_choice(c, op->attrs, "update_rule", "gated_delta gated delta linear");
     if ((rule <= GATED) != (op->in.v[DECAY] != NULL) ||
         (rule == GATED_DELTA || rule == DELTA) != (op->in.v[RATE] != NULL))
         tn_fail(c, TN_BAD_MODEL,
@@ -85,11 +86,11 @@ static void read_gates(tn_ctx *c, tn_onnx_call *op, linear_attention *a, int64_t
 
 static tn_node *import_linear_attention(tn_ctx *c, tn_onnx_call *op) {
     enum { PAST = 3 };
-    int64_t query_heads = tn_onnx_int_in(c, op, "q_num_heads", 0, 1, TN_MAX_DIM);
-    int64_t key_heads = tn_onnx_int_in(c, op, "kv_num_heads", 0, 1, TN_MAX_DIM);
-    int64_t heads = tn_onnx_int_in(c, op, "v_num_heads", 0, 0, TN_MAX_DIM);
+    int64_t query_heads = tn_attr_int_in(c, op->attrs, "q_num_heads", 0, 1, TN_MAX_DIM);
+    int64_t key_heads = tn_attr_int_in(c, op->attrs, "kv_num_heads", 0, 1, TN_MAX_DIM);
+    int64_t heads = tn_attr_int_in(c, op->attrs, "v_num_heads", 0, 0, TN_MAX_DIM);
     if (heads == 0) heads = key_heads;
-    tn_onnx_ignore(op, "chunk_size");
+    tn_attr_ignore(op->attrs, "chunk_size");
     linear_attention a = {.stacks_states = tn_onnx_wants(op, 2)};
     a.queries = tn_share_heads(c, token_input(c, op, 0, query_heads), tn_index(c, tn_imax(query_heads, heads)));
     a.keys = tn_share_heads(c, token_input(c, op, 1, key_heads), tn_index(c, heads));
@@ -101,7 +102,7 @@ static tn_node *import_linear_attention(tn_ctx *c, tn_onnx_call *op) {
     tn_dtype state_type = op->in.v[op->in.v[PAST] ? PAST : 0]->dtype;
     tn_onnx_set_output(op, 1, tn_cast_node(c, state_type, results.v[0]));
     if (a.stacks_states) tn_onnx_set_output(op, 2, tn_cast_node(c, state_type, tn_move_axis(c, results.v[2], 0, 1)));
-    double given = tn_onnx_float(c, op, "scale", 0);
+    double given = tn_attr_float(c, op->attrs, "scale", 0);
     tn_node *scale = given != 0 ? tn_scalar(c, initial->dtype, given) : tn_head_scale(c, a.keys);
     tn_node *y = tn_join_heads(c, tn_move_axis(c, results.v[1], 0, 2));
     return tn_cast_node(c, op->in.v[0]->dtype, tn_map2(c, TN_MUL, y, scale));

@@ -10,12 +10,12 @@
 typedef enum { EXPLICIT, VALID, SAME_UPPER, SAME_LOWER } padding;
 
 static padding read_padding(tn_ctx *c, tn_onnx_call *op) {
-    return (padding)tn_onnx_choice(c, op, "auto_pad", "NOTSET VALID SAME_UPPER SAME_LOWER");
+    return (padding)tn_attr_choice(c, op->attrs, "auto_pad", "NOTSET VALID SAME_UPPER SAME_LOWER");
 }
 
 static tn_ints read_size(tn_ctx *c, tn_onnx_call *op, const tn_node *x, const tn_node *weights) {
-    if (!weights) return tn_onnx_ints_in(c, op, "kernel_shape", tn_rank(x) - 2, 0, 1, TN_MAX_DIM);
-    tn_ints size = tn_conv_window_size(c, x, weights), said = tn_onnx_ints(c, op, "kernel_shape");
+    if (!weights) return tn_attr_n_ints(c, op->attrs, "kernel_shape", tn_rank(x) - 2, 0, 1, TN_MAX_DIM);
+    tn_ints size = tn_conv_window_size(c, x, weights), said = tn_attr_ints(c, op->attrs, "kernel_shape");
     if (said.len && !tn_ints_equal(said, size))
         tn_fail(c, TN_BAD_MODEL, "its kernel_shape is %s, but its weights are %s", tn_ints_text(c, said),
                 tn_shape_text(c, weights->shape));
@@ -26,9 +26,9 @@ static tn_ints read_size(tn_ctx *c, tn_onnx_call *op, const tn_node *x, const tn
 static tn_window read_window(tn_ctx *c, tn_onnx_call *op, tn_node *x, const tn_node *weights) {
     int axes = tn_rank(tn_with_rank(c, x, 3, TN_MAX_RANK, "its input")) - 2;
     tn_window window = {read_size(c, op, x, weights)};
-    window.stride = tn_onnx_ints_in(c, op, "strides", axes, 1, 1, TN_MAX_DIM);
-    window.dilation = tn_onnx_ints_in(c, op, "dilations", axes, 1, 1, TN_MAX_DIM);
-    tn_ints pads = tn_onnx_ints_in(c, op, "pads", 2 * axes, 0, 0, TN_MAX_DIM);
+    window.stride = tn_attr_n_ints(c, op->attrs, "strides", axes, 1, 1, TN_MAX_DIM);
+    window.dilation = tn_attr_n_ints(c, op->attrs, "dilations", axes, 1, 1, TN_MAX_DIM);
+    tn_ints pads = tn_attr_n_ints(c, op->attrs, "pads", 2 * axes, 0, 0, TN_MAX_DIM);
     if (read_padding(c, op) != EXPLICIT && !tn_ints_all(pads, 0))
         tn_fail(c, TN_BAD_MODEL, "it has both 'auto_pad' and 'pads', which exclude each other; remove one");
     window.pad_before = tn_exprs_slice(c, tn_exprs_from_ints(c, pads), 0, axes);
@@ -55,7 +55,7 @@ static tn_node *with_bias(tn_ctx *c, const tn_onnx_call *op, tn_node *y) {
 static tn_node *import_conv(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = widened(c, op, 0), *weights = widened(c, op, 1);
     tn_window window = tn_onnx_window(c, op, x, weights);
-    return with_bias(c, op, tn_conv(c, x, weights, window, tn_onnx_int(c, op, "group", 1)));
+    return with_bias(c, op, tn_conv(c, x, weights, window, tn_attr_int(c, op->attrs, "group", 1)));
 }
 
 static tn_node *import_conv_transpose(tn_ctx *c, tn_onnx_call *op) {
@@ -63,10 +63,10 @@ static tn_node *import_conv_transpose(tn_ctx *c, tn_onnx_call *op) {
     tn_window window = read_window(c, op, x, weights);
     int axes = window.size.len;
     padding mode = read_padding(c, op);
-    tn_ints extra = tn_onnx_ints_in(c, op, "output_padding", axes, 0, 0, TN_MAX_DIM);
-    tn_ints asked = tn_onnx_ints(c, op, "output_shape");
+    tn_ints extra = tn_attr_n_ints(c, op->attrs, "output_padding", axes, 0, 0, TN_MAX_DIM);
+    tn_ints asked = tn_attr_ints(c, op->attrs, "output_shape");
     if (asked.len) /* some exporters include the batch and channels */
-        asked = tn_onnx_ints_in(c, op, "output_shape", asked.len == axes + 2 ? axes + 2 : axes, 0, 0, TN_MAX_DIM);
+        asked = tn_attr_n_ints(c, op->attrs, "output_shape", asked.len == axes + 2 ? axes + 2 : axes, 0, 0, TN_MAX_DIM);
     tn_exprs sizes = {0};
     for (int i = 0; i < axes; i++) {
         tn_expr *spread = tn_times(c, x->shape.v[i + 2], window.stride.v[i]);
@@ -79,13 +79,13 @@ static tn_node *import_conv_transpose(tn_ctx *c, tn_onnx_call *op) {
         }
         TN_PUSH(c, sizes, tn_valid_dim(c, size, "its padding leaves an axis with size {0}"));
     }
-    int64_t groups = tn_onnx_int_in(c, op, "group", 1, 1, TN_MAX_DIM);
+    int64_t groups = tn_attr_int_in(c, op->attrs, "group", 1, 1, TN_MAX_DIM);
     return with_bias(c, op, tn_conv_transpose(c, x, weights, window, groups, sizes));
 }
 
 /* With auto_pad, the specification's sizes are the same in either mode. */
 static tn_window apply_ceil_mode(tn_ctx *c, tn_onnx_call *op, tn_window window) {
-    bool rounds_up = tn_onnx_flag(c, op, "ceil_mode", false) && read_padding(c, op) == EXPLICIT;
+    bool rounds_up = tn_attr_flag(c, op->attrs, "ceil_mode", false) && read_padding(c, op) == EXPLICIT;
     return rounds_up ? tn_keep_partial_windows(c, window, op->in.v[0]) : window;
 }
 
@@ -93,7 +93,7 @@ static tn_node *import_max_pool(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0];
     tn_window window = apply_ceil_mode(c, op, tn_onnx_window(c, op, x, NULL));
     tn_node *maxima = tn_pool(c, TN_MAX, x, window);
-    bool column_major = tn_onnx_flag(c, op, "storage_order", false);
+    bool column_major = tn_attr_flag(c, op->attrs, "storage_order", false);
     if (tn_onnx_wants(op, 1)) tn_onnx_set_output(op, 1, tn_max_pool_indices(c, x, maxima, window, column_major));
     return maxima;
 }
@@ -101,7 +101,7 @@ static tn_node *import_max_pool(tn_ctx *c, tn_onnx_call *op) {
 static tn_node *import_average_pool(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = tn_floating(c, op->in.v[0], "its input");
     tn_window window = tn_onnx_window(c, op, x, NULL);
-    const tn_window *counted = tn_onnx_flag(c, op, "count_include_pad", false) ? &window : NULL;
+    const tn_window *counted = tn_attr_flag(c, op->attrs, "count_include_pad", false) ? &window : NULL;
     return tn_average_pool(c, x, apply_ceil_mode(c, op, window), counted);
 }
 
@@ -113,7 +113,8 @@ static tn_ints spatial_axes(tn_ctx *c, tn_node *x) {
 enum { WINDOWED, GLOBAL };
 
 static tn_node *import_lp_pool(tn_ctx *c, tn_onnx_call *op) {
-    double p = op->opset < 2 ? tn_onnx_float(c, op, "p", 2) : (double)tn_onnx_int_in(c, op, "p", 2, 1, INT32_MAX);
+    double p = op->opset < 2 ? tn_attr_float(c, op->attrs, "p", 2)
+                             : (double)tn_attr_int_in(c, op->attrs, "p", 2, 1, INT32_MAX);
     if (!(p > 0) || isinf(p)) tn_fail(c, TN_BAD_MODEL, "its attribute 'p' is %g, but must be finite and above 0", p);
     tn_node *x = widened(c, op, 0), *powers = tn_power(c, tn_map1(c, TN_ABS, x), tn_scalar(c, x->dtype, p));
     tn_node *sums = op->variant == GLOBAL

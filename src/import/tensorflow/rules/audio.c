@@ -7,8 +7,8 @@
 
 /* From [samples, channels] to [channels, frames, frequencies]. TensorFlow computes both features in float64. */
 static tn_node *import_spectrogram(tn_ctx *c, tn_tf_call *op) {
-    int64_t size = tn_tf_int_in(c, op, "window_size", 0, 2, 1 << 24), length = 2;
-    tn_expr *stride = tn_index(c, tn_tf_int_in(c, op, "stride", 0, 1, TN_MAX_DIM));
+    int64_t size = tn_attr_int_in(c, op->attrs, "window_size", 0, 2, 1 << 24), length = 2;
+    tn_expr *stride = tn_index(c, tn_attr_int_in(c, op->attrs, "stride", 0, 1, TN_MAX_DIM));
     while (length < size) length *= 2;
     tn_node *x = tn_cast_node(c, TN_F64, tn_with_rank(c, op->in.v[0], 2, 2, "its input"));
     x = tn_unsqueeze(c, tn_move_axis(c, x, 0, 1), TN_INTS(c, 2));
@@ -16,7 +16,7 @@ static tn_node *import_spectrogram(tn_ctx *c, tn_tf_call *op) {
     x = tn_frames(c, x, tn_index(c, size), stride, hann);
     x = tn_fourier(c, x, 2, tn_index(c, length), (tn_transform){.one_sided = true});
     x = tn_squeeze(c, tn_reduce(c, TN_ADD, tn_map2(c, TN_MUL, x, x), TN_INTS(c, 3)), TN_INTS(c, 3));
-    return tn_cast_node(c, TN_F32, tn_tf_flag(c, op, "magnitude_squared", false) ? x : tn_map1(c, TN_SQRT, x));
+    return tn_cast_node(c, TN_F32, tn_attr_flag(c, op->attrs, "magnitude_squared", false) ? x : tn_map1(c, TN_SQRT, x));
 }
 
 static tn_expr *real(tn_ctx *c, tn_expr *e) { return tn_cast(c, TN_F64, e); }
@@ -28,8 +28,8 @@ static tn_expr *mel(tn_ctx *c, tn_expr *hertz) {
 
 /* [frequencies, bands]: triangles that are evenly spaced in mels. */
 static tn_node *filter_bank(tn_ctx *c, tn_tf_call *op, tn_expr *frequencies, int64_t bands) {
-    double lowest = tn_tf_float(c, op, "lower_frequency_limit", 20);
-    double highest = tn_tf_float(c, op, "upper_frequency_limit", 4000);
+    double lowest = tn_attr_float(c, op->attrs, "lower_frequency_limit", 20);
+    double highest = tn_attr_float(c, op->attrs, "upper_frequency_limit", 4000);
     if (!(0 <= lowest && lowest < highest))
         tn_fail(c, TN_BAD_MODEL, "its frequency limits are %g and %g, but must rise from 0 or more", lowest, highest);
     tn_expr *rate = real(c, tn_read_scalar(c, tn_as_scalar(c, op->in.v[1], "its sample rate")));
@@ -55,8 +55,8 @@ static tn_node *cosine_basis(tn_ctx *c, int64_t bands, int64_t coefficients) {
 }
 
 static tn_node *import_mfcc(tn_ctx *c, tn_tf_call *op) {
-    int64_t bands = tn_tf_int_in(c, op, "filterbank_channel_count", 40, 1, 1 << 12);
-    int64_t coefficients = tn_tf_int_in(c, op, "dct_coefficient_count", 13, 1, bands);
+    int64_t bands = tn_attr_int_in(c, op->attrs, "filterbank_channel_count", 40, 1, 1 << 12);
+    int64_t coefficients = tn_attr_int_in(c, op->attrs, "dct_coefficient_count", 13, 1, bands);
     tn_node *x = tn_map1(c, TN_SQRT, tn_cast_node(c, TN_F64, tn_with_rank(c, op->in.v[0], 3, 3, "its input")));
     x = tn_matmul(c, x, filter_bank(c, op, x->shape.v[2], bands));
     x = tn_map1(c, TN_LOG, tn_clip(c, x, tn_scalar(c, TN_F64, 1e-12), NULL));

@@ -27,13 +27,13 @@ static tn_node *part_of(tn_ctx *c, const tn_tf_call *op, int part) {
 }
 
 static tn_node *import_cast(tn_ctx *c, tn_tf_call *op) {
-    int64_t type = tn_tf_attribute_of(c, op, "DstT", TN_TF_TYPE)->integer;
+    int64_t type = tn_attr_required(c, op->attrs, "DstT", TN_ATTR_TYPE)->integer;
     bool from_complex = op->values.v[0].kind == TN_TF_IS_COMPLEX;
     bool to_complex = type == TYPE_COMPLEX64 || type == TYPE_COMPLEX128;
     tn_dtype dtype = !to_complex ? tn_tf_dtype(c, type) : type == TYPE_COMPLEX64 ? TN_F32 : TN_F64;
     tn_node *x = from_complex ? part_of(c, op, REAL) : tn_tf_tensor_of(c, op->values.v[0], "its input");
     bool narrows = tn_is_float(dtype) && tn_dtypes[dtype].mantissa_bits < tn_dtypes[x->dtype].mantissa_bits;
-    if (tn_tf_flag(c, op, "Truncate", false) && narrows)
+    if (tn_attr_flag(c, op->attrs, "Truncate", false) && narrows)
         tn_fail(c, TN_UNSUPPORTED, "its attribute 'Truncate' is not supported; export it with rounding");
     if (!to_complex) return tn_explicit_cast(c, dtype, x);
     tn_node *imaginary = from_complex ? part_of(c, op, IMAGINARY) : tn_scalar(c, x->dtype, 0);

@@ -12,7 +12,7 @@ static tn_node *import_identity(tn_ctx *c, tn_tf_call *op) {
 static tn_node *import_first(tn_ctx *c, tn_tf_call *op) { return tn_tf_give_value(c, op, op->values.v[0]); }
 
 static tn_node *import_switch(tn_ctx *c, tn_tf_call *op) {
-    for (int64_t i = tn_tf_int_in(c, op, "num_outs", 2, 1, UINT16_MAX); i > 0; i--) import_first(c, op);
+    for (int64_t i = tn_attr_int_in(c, op->attrs, "num_outs", 2, 1, UINT16_MAX); i > 0; i--) import_first(c, op);
     return NULL;
 }
 
@@ -35,7 +35,7 @@ static const tn_tf_function *function_named(tn_ctx *c, const tn_tf_call *op, con
 }
 
 static const char *function_attribute(tn_ctx *c, tn_tf_call *op, const char *name) {
-    return tn_tf_attribute_of(c, op, name, TN_TF_FUNCTION)->functions.v[0];
+    return tn_attr_required(c, op->attrs, name, TN_ATTR_FUNCTION)->functions.v[0];
 }
 
 static tn_node *import_call(tn_ctx *c, tn_tf_call *op) {
@@ -75,7 +75,7 @@ static tn_node *import_if(tn_ctx *c, tn_tf_call *op) {
 }
 
 static tn_node *import_case(tn_ctx *c, tn_tf_call *op) {
-    bodies branches = {op, tn_tf_attribute_of(c, op, "branches", TN_TF_LIST)->functions};
+    bodies branches = {op, tn_attr_required(c, op->attrs, "branches", TN_ATTR_STRINGS)->functions};
     if (branches.names.len == 0) tn_fail(c, TN_BAD_MODEL, "it has no branches");
     tn_node *selector = tn_tf_tensor_of(c, op->values.v[0], "its index");
     op->results = tn_tf_choose(c, selector, branches.names.len, call_branch, &branches);
@@ -96,39 +96,39 @@ static tn_node *import_while(tn_ctx *c, tn_tf_call *op) {
 static const char call_notes[] = "config config_proto executor_type";
 static const char body_notes[] = "output_shapes parallel_iterations";
 
-const tn_tf_rule tn_tf_direct_call_rule = {"", 0, TN_TF_MANY, import_call, .takes_any = true};
+const tn_tf_rule tn_tf_direct_call_rule = {"", 0, TN_VARIADIC, import_call, .takes_any = true};
 
 const tn_tf_rule tn_tf_control_rules[] = {
-    {"Assert", 1, TN_TF_MANY, import_unused, .ignored = "summarize", .takes_any = true},
-    {"Case", 1, TN_TF_MANY, import_case, .ignored = body_notes, .takes_any = true},
+    {"Assert", 1, TN_VARIADIC, import_unused, .ignored = "summarize", .takes_any = true},
+    {"Case", 1, TN_VARIADIC, import_case, .ignored = body_notes, .takes_any = true},
     {"DeepCopy", 1, 1, import_identity, PASSES_ON(TN_TF_IDENTITY)},
     {"Enter", 1, 1, import_identity, .ignored = "frame_name is_constant parallel_iterations", PASSES_ON(TN_TF_ENTER)},
     {"Exit", 1, 1, import_identity, PASSES_ON(TN_TF_EXIT)},
     {"FakeParam", 0, 0, import_unused, .ignored = "dtype shape"},
     {"GuaranteeConst", 1, 1, import_identity, PASSES_ON(TN_TF_IDENTITY)},
     {"Identity", 1, 1, import_identity, PASSES_ON(TN_TF_IDENTITY)},
-    {"IdentityN", 1, TN_TF_MANY, import_identity, PASSES_ON(TN_TF_IDENTITY)},
-    {"If", 1, TN_TF_MANY, import_if, .ignored = body_notes, .takes_any = true},
+    {"IdentityN", 1, TN_VARIADIC, import_identity, PASSES_ON(TN_TF_IDENTITY)},
+    {"If", 1, TN_VARIADIC, import_if, .ignored = body_notes, .takes_any = true},
     {"LoopCond", 1, 1, import_identity, PASSES_ON(TN_TF_LOOP_CONDITION)},
-    {"Merge", 1, TN_TF_MANY, import_merge, .outputs = "output | value_index", PASSES_ON(TN_TF_MERGE)},
+    {"Merge", 1, TN_VARIADIC, import_merge, .outputs = "output | value_index", PASSES_ON(TN_TF_MERGE)},
     {"NextIteration", 1, 1, import_identity, PASSES_ON(TN_TF_NEXT_ITERATION)},
     {"NoOp", 0, 0, import_identity},
-    {"OptionalFromValue", 0, TN_TF_MANY, import_unused, .takes_any = true},
+    {"OptionalFromValue", 0, TN_VARIADIC, import_unused, .takes_any = true},
     {"OptionalNone", 0, 0, import_unused},
-    {"PartitionedCall", 0, TN_TF_MANY, import_call, .ignored = call_notes, .takes_any = true},
+    {"PartitionedCall", 0, TN_VARIADIC, import_call, .ignored = call_notes, .takes_any = true},
     {"Placeholder", 0, 0, .role = TN_TF_GIVEN},
     {"PlaceholderV2", 0, 0, .role = TN_TF_GIVEN},
     {"PlaceholderWithDefault", 1, 1, import_identity, .ignored = "dtype shape", .takes_any = true},
     {"PreventGradient", 1, 1, import_identity, .ignored = "message", PASSES_ON(TN_TF_IDENTITY)},
-    {"Print", 1, TN_TF_MANY, import_first, .ignored = "message first_n summarize", .takes_any = true},
+    {"Print", 1, TN_VARIADIC, import_first, .ignored = "message first_n summarize", .takes_any = true},
     {"Snapshot", 1, 1, import_identity, PASSES_ON(TN_TF_IDENTITY)},
-    {"StatefulPartitionedCall", 0, TN_TF_MANY, import_call, .ignored = call_notes, .takes_any = true},
-    {"StatelessCase", 1, TN_TF_MANY, import_case, .ignored = body_notes, .takes_any = true},
-    {"StatelessIf", 1, TN_TF_MANY, import_if, .ignored = body_notes, .takes_any = true},
-    {"StatelessWhile", 0, TN_TF_MANY, import_while, .ignored = body_notes, .takes_any = true},
+    {"StatefulPartitionedCall", 0, TN_VARIADIC, import_call, .ignored = call_notes, .takes_any = true},
+    {"StatelessCase", 1, TN_VARIADIC, import_case, .ignored = body_notes, .takes_any = true},
+    {"StatelessIf", 1, TN_VARIADIC, import_if, .ignored = body_notes, .takes_any = true},
+    {"StatelessWhile", 0, TN_VARIADIC, import_while, .ignored = body_notes, .takes_any = true},
     {"StopGradient", 1, 1, import_identity, PASSES_ON(TN_TF_IDENTITY)},
     {"Switch", 2, 2, import_switch, .outputs = "output_false output_true", PASSES_ON(TN_TF_SWITCH)},
-    {"While", 0, TN_TF_MANY, import_while, .ignored = body_notes, .takes_any = true},
+    {"While", 0, TN_VARIADIC, import_while, .ignored = body_notes, .takes_any = true},
     {"_SwitchN", 2, 2, import_switch, PASSES_ON(TN_TF_SWITCH)},
     {0},
 };

@@ -15,9 +15,9 @@ static tn_node *import_suppression(tn_ctx *c, tn_tf_call *op) {
     of.overlap = scalar_input(c, op, OVERLAP, "its overlap threshold");
     of.threshold = scalar_input(c, op, THRESHOLD, "its score threshold");
     of.softness = scalar_input(c, op, SOFTNESS, "its sigma");
-    if (!of.overlap) of.overlap = tn_scalar(c, TN_F32, tn_tf_float(c, op, "iou_threshold", 0.5));
+    if (!of.overlap) of.overlap = tn_scalar(c, TN_F32, tn_attr_float(c, op->attrs, "iou_threshold", 0.5));
     if (!of.threshold) of.threshold = tn_scalar(c, TN_F32, tn_lowest(TN_F32).f);
-    tn_selection kept = tn_select_boxes(c, of, tn_tf_flag(c, op, "pad_to_max_output_size", false));
+    tn_selection kept = tn_select_boxes(c, of, tn_attr_flag(c, op->attrs, "pad_to_max_output_size", false));
     tn_tf_give(c, op, tn_cast_node(c, TN_I32, kept.positions));
     if (op->variant == 5) tn_tf_give(c, op, tn_cast_node(c, of.scores->dtype, kept.scores));
     return op->variant >= 4 ? tn_cast_node(c, TN_I32, kept.count) : NULL;
@@ -32,10 +32,11 @@ static tn_node *import_combined_suppression(tn_ctx *c, tn_tf_call *op) {
     of.overlap = scalar_input(c, op, OVERLAP, "its overlap threshold");
     of.threshold = scalar_input(c, op, THRESHOLD, "its score threshold");
     tn_expr *slots = tn_size_of(c, op->in.v[MAX], "its total size");
-    if (tn_tf_flag(c, op, "pad_per_class", false)) slots = tn_min(c, slots, tn_mul(c, of.max, of.scores->shape.v[1]));
+    if (tn_attr_flag(c, op->attrs, "pad_per_class", false))
+        slots = tn_min(c, slots, tn_mul(c, of.max, of.scores->shape.v[1]));
     tn_detections found = tn_detect_by_class(c, of, slots);
     tn_node *boxes = tn_cast_node(c, TN_F32, found.boxes);
-    if (tn_tf_flag(c, op, "clip_boxes", true))
+    if (tn_attr_flag(c, op->attrs, "clip_boxes", true))
         boxes = tn_clip(c, boxes, tn_scalar(c, TN_F32, 0), tn_scalar(c, TN_F32, 1));
     tn_tf_give(c, op, boxes);
     tn_tf_give(c, op, tn_cast_node(c, TN_F32, found.scores));
@@ -105,10 +106,10 @@ static tn_node *import_crop_and_resize(tn_ctx *c, tn_tf_call *op) {
         tn_expr *y = i ? row.after : row.before;
         lines[i] = blend(c, pixel(c, x, at, y, column.before), pixel(c, x, at, y, column.after), column.share);
     }
-    tn_expr *value = tn_tf_choice(c, op, "method", "bilinear nearest")
+    tn_expr *value = tn_attr_choice(c, op->attrs, "method", "bilinear nearest")
                          ? pixel(c, x, at, nearer(c, row), nearer(c, column))
                          : blend(c, lines[0], lines[1], row.share);
-    tn_expr *outside = tn_number(c, TN_F32, tn_tf_float(c, op, "extrapolation_value", 0));
+    tn_expr *outside = tn_number(c, TN_F32, tn_attr_float(c, op->attrs, "extrapolation_value", 0));
     d.value = tn_select(c, tn_and(c, row.is_inside, column.is_inside), value, outside);
     return tn_compute_node(c, "crop and resize", &d);
 }

@@ -30,7 +30,7 @@ static tn_node *import_swapped(tn_ctx *c, tn_tf_call *op) {
 
 static tn_node *import_equality(tn_ctx *c, tn_tf_call *op) {
     tn_exprs a = op->in.v[0]->shape, b = op->in.v[1]->shape;
-    if (tn_tf_flag(c, op, "incompatible_shape_error", true)) return import_binary(c, op);
+    if (tn_attr_flag(c, op->attrs, "incompatible_shape_error", true)) return import_binary(c, op);
     for (int i = 1; i <= a.len && i <= b.len; i++) {
         tn_expr *first = a.v[a.len - i], *second = b.v[b.len - i];
         if (tn_is_const(first) && tn_is_const(second) && first != second && first->lo != 1 && second->lo != 1)
@@ -96,7 +96,8 @@ static tn_expr *spell_formula(tn_ctx *c, tn_tf_call *op, tn_expr *x, tn_expr *y)
     case IS_NAN: return tn_ne(c, x, x);
     case MUL_NO_NAN: return unless_zero(c, y, tn_mul(c, x, y));
     case NEARLY_EQUAL:
-        return tn_lt(c, tn_unary(c, TN_ABS, tn_sub(c, x, y)), tn_like(c, x, tn_tf_float(c, op, "tolerance", 1e-5)));
+        return tn_lt(c, tn_unary(c, TN_ABS, tn_sub(c, x, y)),
+                     tn_like(c, x, tn_attr_float(c, op->attrs, "tolerance", 1e-5)));
     case RSQRT: return tn_div(c, tn_like(c, x, 1), tn_unary(c, TN_SQRT, x));
     case X_DIV_Y: return unless_zero(c, x, tn_div(c, x, y));
     default: return unless_zero(c, x, tn_mul(c, x, tn_unary(c, op->variant == X_LOG_Y ? TN_LOG : TN_LOG1P, y)));
@@ -115,7 +116,7 @@ static tn_node *import_formula(tn_ctx *c, tn_tf_call *op) {
 static tn_node *import_activation(tn_ctx *c, tn_tf_call *op) {
     static const double selu_alpha = 1.6732632423543772, selu_scale = 1.0507009873554805;
     tn_activation kind = (tn_activation)op->variant;
-    double alpha = kind == TN_LEAKY_RELU ? tn_tf_float(c, op, "alpha", 0.2) : kind == TN_SELU ? selu_alpha : 1;
+    double alpha = kind == TN_LEAKY_RELU ? tn_attr_float(c, op->attrs, "alpha", 0.2) : kind == TN_SELU ? selu_alpha : 1;
     return tn_activate(c, kind, op->in.v[0], alpha, selu_scale);
 }
 
@@ -149,7 +150,8 @@ static tn_node *import_select(tn_ctx *c, tn_tf_call *op) {
 }
 
 static tn_node *import_bitcast(tn_ctx *c, tn_tf_call *op) {
-    return tn_reinterpret(c, tn_tf_dtype(c, tn_tf_attribute_of(c, op, "type", TN_TF_TYPE)->integer), op->in.v[0]);
+    return tn_reinterpret(c, tn_tf_dtype(c, tn_attr_required(c, op->attrs, "type", TN_ATTR_TYPE)->integer),
+                          op->in.v[0]);
 }
 
 static tn_node *import_check_numerics(tn_ctx *c, tn_tf_call *op) {
@@ -163,7 +165,7 @@ const tn_tf_rule tn_tf_elementwise_rules[] = {
     {"Acos", 1, 1, import_unary, TN_ACOS},
     {"Acosh", 1, 1, import_unary, TN_ACOSH},
     {"Add", 2, 2, import_binary, TN_ADD},
-    {"AddN", 1, TN_TF_MANY, import_binary, TN_ADD},
+    {"AddN", 1, TN_VARIADIC, import_binary, TN_ADD},
     {"AddV2", 2, 2, import_binary, TN_ADD},
     {"ApproximateEqual", 2, 2, import_formula, NEARLY_EQUAL},
     {"Asin", 1, 1, import_unary, TN_ASIN},

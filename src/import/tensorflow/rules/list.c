@@ -58,7 +58,7 @@ static elements from_operand(tn_ctx *c, const tn_node *shape) {
 }
 
 static const tn_tf_list *new_list(tn_ctx *c, tn_tf_call *op, const char *type, tn_expr *length, elements of) {
-    tn_dtype dtype = tn_tf_dtype(c, tn_tf_attribute_of(c, op, type, TN_TF_TYPE)->integer);
+    tn_dtype dtype = tn_tf_dtype(c, tn_attr_required(c, op->attrs, type, TN_ATTR_TYPE)->integer);
     return tn_tf_new_list(c, dtype, length, of.declared, of.is_whole ? &of.shape : NULL);
 }
 
@@ -66,7 +66,7 @@ static tn_node *import_array(tn_ctx *c, tn_tf_call *op) {
     tn_tf_shape declared = tn_tf_shape_of(c, op, "element_shape");
     elements of = declared.has_rank ? from_sizes(c, tn_exprs_from_ints(c, declared.sizes)) : (elements){0};
     const tn_tf_list *list = new_list(c, op, "dtype", tn_size_of(c, op->in.v[0], "its size"), of);
-    list = growing(c, list, tn_tf_flag(c, op, "dynamic_size", false));
+    list = growing(c, list, tn_attr_flag(c, op->attrs, "dynamic_size", false));
     give_list(c, op, list);
     return give_list(c, op, list);
 }
@@ -94,7 +94,7 @@ static tn_node *import_from_rows(tn_ctx *c, tn_tf_call *op) {
 
 static tn_node *import_write(tn_ctx *c, tn_tf_call *op) {
     const tn_tf_list *list = list_of(c, op);
-    bool grows = list->grows || tn_tf_flag(c, op, "resize_if_index_out_of_bounds", false);
+    bool grows = list->grows || tn_attr_flag(c, op->attrs, "resize_if_index_out_of_bounds", false);
     const tn_tf_list *written = tn_tf_write(c, growing(c, list, grows), index_of(c, op), input(c, op, 2));
     return give_list(c, op, growing(c, written, list->grows));
 }
@@ -142,7 +142,7 @@ static tn_node *import_gather(tn_ctx *c, tn_tf_call *op) {
 
 static tn_node *import_stack(tn_ctx *c, tn_tf_call *op) {
     tn_node *rows = tn_tf_read_rows(c, shaped_list(c, op), NULL);
-    int64_t count = tn_tf_int_in(c, op, "num_elements", -1, -1, TN_MAX_DIM);
+    int64_t count = tn_attr_int_in(c, op->attrs, "num_elements", -1, -1, TN_MAX_DIM);
     return count < 0 ? rows : tn_conform(c, rows, tn_exprs_with(c, rows->shape, 0, tn_index(c, count)), "its stack");
 }
 

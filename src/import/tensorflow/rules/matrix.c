@@ -7,7 +7,7 @@
 static tn_node *factor(tn_ctx *c, tn_tf_call *op, int nth, const char *flag, int max_axes) {
     tn_node *x = tn_with_rank(c, op->in.v[nth], 2, max_axes, "its input");
     x = tn_cast_node(c, tn_tf_type(c, op, "Tout", x->dtype), x);
-    return tn_tf_flag(c, op, flag, false) ? tn_transpose_matrices(c, x) : x;
+    return tn_attr_flag(c, op->attrs, flag, false) ? tn_transpose_matrices(c, x) : x;
 }
 
 static tn_node *import_matmul(tn_ctx *c, tn_tf_call *op) {
@@ -21,7 +21,7 @@ static tn_node *import_batch_matmul(tn_ctx *c, tn_tf_call *op) {
 }
 
 static tn_node *import_einsum(tn_ctx *c, tn_tf_call *op) {
-    return tn_einsum(c, tn_proto_text(c, tn_tf_attribute_of(c, op, "equation", TN_TF_STRING)->bytes), op->in);
+    return tn_einsum(c, tn_proto_text(c, tn_attr_required(c, op->attrs, "equation", TN_ATTR_STRING)->bytes), op->in);
 }
 
 static tn_node *matrices(tn_ctx *c, const tn_tf_call *op) {
@@ -89,7 +89,7 @@ const tn_tf_rule tn_tf_matrix_rules[] = {
     {"BatchMatMul", 2, 2, import_batch_matmul, .ignored = gradient_notes},
     {"BatchMatMulV2", 2, 2, import_batch_matmul, .ignored = gradient_notes},
     {"BatchMatMulV3", 2, 2, import_batch_matmul, .ignored = gradient_notes},
-    {"Einsum", 1, TN_TF_MANY, import_einsum},
+    {"Einsum", 1, TN_VARIADIC, import_einsum},
     {"MatMul", 2, 2, import_matmul, .ignored = gradient_notes},
     {"MatrixBandPart", 3, 3, import_band},
     {"MatrixDeterminant", 1, 1, import_determinant},

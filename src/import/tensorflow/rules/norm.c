@@ -20,8 +20,9 @@ static tn_node *import_batch_norm(tn_ctx *c, tn_tf_call *op) {
     int axis = tn_tf_has_channels_first(c, op) ? 1 : tn_rank(x) - 1;
     tn_node *scale = parameter(c, op->in.v[SCALE], x, axis), *bias = parameter(c, op->in.v[BIAS], x, axis);
     tn_node *mean = op->in.v[MEAN], *variance = op->in.v[VARIANCE];
-    double epsilon = tn_tf_float(c, op, "epsilon", 1e-4), share = tn_tf_float(c, op, "exponential_avg_factor", 1);
-    if (tn_tf_flag(c, op, "is_training", true)) {
+    double epsilon = tn_attr_float(c, op->attrs, "epsilon", 1e-4),
+           share = tn_attr_float(c, op->attrs, "exponential_avg_factor", 1);
+    if (tn_attr_flag(c, op->attrs, "is_training", true)) {
         tn_ints others = tn_other_axes(c, x, axis);
         y = tn_map2(c, TN_ADD, tn_map2(c, TN_MUL, tn_normalize(c, x, others, epsilon), scale), bias);
         tn_expr *count = tn_element_count(c, tn_exprs_pick(c, x->shape, others));
@@ -46,18 +47,19 @@ static tn_node *import_old_batch_norm(tn_ctx *c, tn_tf_call *op) {
     enum { MEAN = 1, VARIANCE, BIAS, SCALE };
     tn_node *x = tn_as_reals(c, tn_with_rank(c, op->in.v[0], 4, 4, "its input"), "its input"), *in[SCALE + 1];
     for (int i = MEAN; i <= SCALE; i++) in[i] = parameter(c, op->in.v[i], x, 3);
-    if (!tn_tf_attribute_of(c, op, "scale_after_normalization", TN_TF_BOOL)->integer)
+    if (!tn_attr_required(c, op->attrs, "scale_after_normalization", TN_ATTR_BOOL)->integer)
         in[SCALE] = tn_scalar(c, x->dtype, 1);
-    double epsilon = tn_tf_attribute_of(c, op, "variance_epsilon", TN_TF_FLOAT)->real;
+    double epsilon = tn_attr_required(c, op->attrs, "variance_epsilon", TN_ATTR_FLOAT)->real;
     return tn_cast_node(c, op->in.v[0]->dtype,
                         tn_batch_norm(c, x, in[SCALE], in[BIAS], in[MEAN], in[VARIANCE], epsilon));
 }
 
 static tn_node *import_local_response_norm(tn_ctx *c, tn_tf_call *op) {
     tn_node *x = tn_as_reals(c, tn_with_rank(c, op->in.v[0], 4, 4, "its input"), "its input");
-    int64_t size = 2 * tn_tf_int_in(c, op, "depth_radius", 5, 0, UINT16_MAX) + 1;
-    tn_node *y = tn_local_response_norm(c, tn_move_axis(c, x, 3, 1), size, tn_tf_float(c, op, "bias", 1),
-                                        tn_tf_float(c, op, "alpha", 1), tn_tf_float(c, op, "beta", 0.5));
+    int64_t size = 2 * tn_attr_int_in(c, op->attrs, "depth_radius", 5, 0, UINT16_MAX) + 1;
+    tn_node *y =
+        tn_local_response_norm(c, tn_move_axis(c, x, 3, 1), size, tn_attr_float(c, op->attrs, "bias", 1),
+                               tn_attr_float(c, op->attrs, "alpha", 1), tn_attr_float(c, op->attrs, "beta", 0.5));
     return tn_cast_node(c, op->in.v[0]->dtype, tn_move_axis(c, y, 1, 3));
 }
 

@@ -26,7 +26,7 @@ static tn_nodes read_range(tn_ctx *c, const tn_tf_call *op, int axis) {
 }
 
 static int read_axis(tn_ctx *c, tn_tf_call *op) {
-    return (int)tn_tf_int_in(c, op, "axis", -1, -1, tn_rank(op->in.v[0]) - 1);
+    return (int)tn_attr_int_in(c, op->attrs, "axis", -1, -1, tn_rank(op->in.v[0]) - 1);
 }
 
 /* Each formula of the range is a node of its own, so that it folds. Gives x, and then those. */
@@ -43,11 +43,11 @@ static tn_node *import_fake_quant(tn_ctx *c, tn_tf_call *op) {
     enum { X, LOW, HIGH, SCALE, INVERSE, ZERO };
     tn_node *x = float32(c, op->in.v[0]);
     tn_nodes range = op->variant == FROM_ATTRIBUTES
-                         ? TN_NODES(c, tn_scalar(c, TN_F32, tn_tf_float(c, op, "min", -6)),
-                                    tn_scalar(c, TN_F32, tn_tf_float(c, op, "max", 6)))
+                         ? TN_NODES(c, tn_scalar(c, TN_F32, tn_attr_float(c, op->attrs, "min", -6)),
+                                    tn_scalar(c, TN_F32, tn_attr_float(c, op->attrs, "max", 6)))
                          : read_range(c, op, op->variant == PER_CHANNEL ? tn_axis(c, -1, tn_rank(x)) : -1);
-    tn_expr *first = number(c, tn_tf_flag(c, op, "narrow_range", false));
-    tn_expr *last = number(c, ldexp(1, (int)tn_tf_int_in(c, op, "num_bits", 8, 2, 16)) - 1),
+    tn_expr *first = number(c, tn_attr_flag(c, op->attrs, "narrow_range", false));
+    tn_expr *last = number(c, ldexp(1, (int)tn_attr_int_in(c, op->attrs, "num_bits", 8, 2, 16)) - 1),
             *steps = tn_sub(c, last, first);
     tn_expr *span = tn_sub(c, operand(c, 1), operand(c, 0)), *is_empty = tn_eq(c, span, number(c, 0));
     tn_expr *scale = tn_div(c, span, steps), *inverse = tn_select(c, is_empty, span, tn_div(c, steps, span));
@@ -74,10 +74,11 @@ static tn_expr *scale_for(tn_ctx *c, tn_expr *code, tn_expr *end) {
 static tn_node *import_round_trip(tn_ctx *c, tn_tf_call *op) {
     enum { X, LOW, HIGH, SCALE, INVERSE };
     tn_node *x = float32(c, op->in.v[0]);
-    bool has_bits = op->in.len > 3, is_signed = tn_tf_flag(c, op, "signed_input", true);
-    bool is_given = tn_tf_flag(c, op, "range_given", has_bits), is_narrow = tn_tf_flag(c, op, "narrow_range", false);
+    bool has_bits = op->in.len > 3, is_signed = tn_attr_flag(c, op->attrs, "signed_input", true);
+    bool is_given = tn_attr_flag(c, op->attrs, "range_given", has_bits),
+         is_narrow = tn_attr_flag(c, op->attrs, "narrow_range", false);
     int64_t bits = has_bits ? tn_known_ints(c, tn_as_scalar(c, op->in.v[3], "its bits"), "its number of bits").v[0]
-                            : tn_tf_int(c, op, "num_bits", 8);
+                            : tn_attr_int(c, op->attrs, "num_bits", 8);
     if (bits < 1 || bits > 61) tn_fail(c, TN_BAD_MODEL, "its number of bits must be from 1 to 61");
     tn_nodes range = is_given ? read_range(c, op, read_axis(c, op)) : measure_range(c, x, read_axis(c, op));
     double count = ldexp(1, (int)bits - is_signed);
@@ -91,7 +92,8 @@ static tn_node *import_round_trip(tn_ctx *c, tn_tf_call *op) {
 
     tn_expr *kept = is_given ? tn_clamp(c, operand(c, X), operand(c, LOW), operand(c, HIGH)) : operand(c, X);
     tn_expr *code = tn_mul(c, kept, operand(c, SCALE));
-    code = tn_tf_choice(c, op, "round_mode", "HALF_TO_EVEN HALF_UP") ? half_up(c, code) : tn_unary(c, TN_ROUND, code);
+    code = tn_attr_choice(c, op->attrs, "round_mode", "HALF_TO_EVEN HALF_UP") ? half_up(c, code)
+                                                                              : tn_unary(c, TN_ROUND, code);
     return tn_map_node(c, with_parameters(c, x, range, formulas), tn_mul(c, code, operand(c, INVERSE)));
 }
 
@@ -101,8 +103,8 @@ static tn_node *import_dequantize(tn_ctx *c, tn_tf_call *op) {
     if (!tn_is_integer(codes->dtype) || tn_dtypes[codes->dtype].bits > 32)
         tn_fail(c, TN_BAD_MODEL, "its input cannot be %s", tn_dtypes[codes->dtype].name);
     double first = (double)tn_lowest(codes->dtype).i, last = (double)tn_highest(codes->dtype).i;
-    int mode = tn_tf_choice(c, op, "mode", "MIN_COMBINED MIN_FIRST SCALED");
-    bool is_narrow = tn_tf_flag(c, op, "narrow_range", false);
+    int mode = tn_attr_choice(c, op->attrs, "mode", "MIN_COMBINED MIN_FIRST SCALED");
+    bool is_narrow = tn_attr_flag(c, op->attrs, "narrow_range", false);
     tn_expr *low = operand(c, 0), *high = operand(c, 1), *zero = number(c, 0);
     tn_expr *scale = tn_div(c, tn_sub(c, high, low), number(c, last - first));
     if (mode == MIN_FIRST) {

@@ -39,7 +39,7 @@ enum { NEXT_MEMORY = 1, NEXT_STATE = 6 };
 enum { FIRST_VERSION, SECOND_VERSION };
 
 static tn_node *gate(tn_ctx *c, tn_tf_call *op, tn_node *sums, tn_node *memory, tn_node *peephole) {
-    if (tn_tf_flag(c, op, "use_peephole", false))
+    if (tn_attr_flag(c, op->attrs, "use_peephole", false))
         sums = sum(c, sums, product(c, memory, tn_conform(c, peephole, TN_EXPRS(c, sums->shape.v[1]), "a peephole")));
     return tn_map1(c, TN_SIGMOID, sums);
 }
@@ -49,12 +49,12 @@ static tn_nodes lstm_step(tn_ctx *c, tn_tf_call *op, tn_node *const *in) {
     tn_nodes sums = gate_sums(c, in[X], in[STATE], in[WEIGHTS], in[BIAS], 4);
     tn_dtype dtype = sums.v[0]->dtype;
     tn_node *before = tn_conform(c, in[MEMORY], sums.v[0]->shape, "its cell state");
-    tn_node *leaning = tn_scalar(c, dtype, tn_tf_float(c, op, "forget_bias", is_first));
+    tn_node *leaning = tn_scalar(c, dtype, tn_attr_float(c, op->attrs, "forget_bias", is_first));
     tn_node *input = gate(c, op, sums.v[0], before, in[INPUT_PEEPHOLE]);
     tn_node *forget = gate(c, op, sum(c, sums.v[is_first ? 2 : 1], leaning), before, in[FORGET_PEEPHOLE]);
     tn_node *candidate = tn_map1(c, TN_TANH, sums.v[is_first ? 1 : 2]);
     tn_node *memory = sum(c, product(c, candidate, input), product(c, before, forget));
-    double clip = tn_tf_float(c, op, "cell_clip", is_first ? 3 : 0);
+    double clip = tn_attr_float(c, op->attrs, "cell_clip", is_first ? 3 : 0);
     if (clip > 0) memory = tn_clip(c, memory, tn_scalar(c, dtype, -clip), tn_scalar(c, dtype, clip));
     tn_node *output = gate(c, op, sums.v[3], memory, in[OUTPUT_PEEPHOLE]), *squashed = tn_map1(c, TN_TANH, memory);
     return TN_NODES(c, input, memory, forget, output, candidate, squashed, product(c, squashed, output));

@@ -10,7 +10,7 @@ static tn_ints read_axes(tn_ctx *c, const tn_tf_call *op) {
 }
 
 static tn_node *as_asked(tn_ctx *c, tn_tf_call *op, tn_node *y) {
-    return tn_tf_flag(c, op, "keep_dims", false) ? y : tn_squeeze(c, y, read_axes(c, op));
+    return tn_attr_flag(c, op->attrs, "keep_dims", false) ? y : tn_squeeze(c, y, read_axes(c, op));
 }
 
 static tn_node *import_reduce(tn_ctx *c, tn_tf_call *op) {
@@ -44,16 +44,16 @@ static tn_node *import_arg_extreme(tn_ctx *c, tn_tf_call *op) {
 }
 
 static tn_node *import_scan(tn_ctx *c, tn_tf_call *op) {
-    tn_scan_mode mode = {(tn_scan_kind)op->variant, tn_tf_flag(c, op, "exclusive", false),
-                         tn_tf_flag(c, op, "reverse", false)};
+    tn_scan_mode mode = {(tn_scan_kind)op->variant, tn_attr_flag(c, op->attrs, "exclusive", false),
+                         tn_attr_flag(c, op->attrs, "reverse", false)};
     if (mode.kind == TN_SCAN_LOG_SUM_EXP) tn_floating(c, op->in.v[0], "its input");
     return tn_scan(c, op->in.v[0], tn_known_axis(c, op->in.v[1], tn_rank(op->in.v[0])), mode);
 }
 
 static tn_node *import_top_k(tn_ctx *c, tn_tf_call *op) {
     tn_node *x = op->in.v[0];
-    tn_expr *k =
-        op->in.len > 1 ? tn_size_of(c, op->in.v[1], "its k") : tn_index(c, tn_tf_int_in(c, op, "k", -1, 0, TN_MAX_DIM));
+    tn_expr *k = op->in.len > 1 ? tn_size_of(c, op->in.v[1], "its k")
+                                : tn_index(c, tn_attr_int_in(c, op->attrs, "k", -1, 0, TN_MAX_DIM));
     tn_ranked best = tn_top_k(c, x, tn_last_axis(c, x), k, true);
     tn_tf_give(c, op, best.values);
     return tn_cast_node(c, tn_tf_type(c, op, "index_type", TN_I32), best.indices);
@@ -62,7 +62,7 @@ static tn_node *import_top_k(tn_ctx *c, tn_tf_call *op) {
 static tn_node *import_nth_element(tn_ctx *c, tn_tf_call *op) {
     int axis = tn_last_axis(c, op->in.v[0]);
     tn_expr *n = tn_size_of(c, op->in.v[1], "its n");
-    tn_ranked first = tn_top_k(c, op->in.v[0], axis, tn_plus(c, n, 1), tn_tf_flag(c, op, "reverse", false));
+    tn_ranked first = tn_top_k(c, op->in.v[0], axis, tn_plus(c, n, 1), tn_attr_flag(c, op->attrs, "reverse", false));
     return tn_slice_at(c, first.values, axis, n);
 }
 
@@ -77,10 +77,7 @@ static tn_node *import_search(tn_ctx *c, tn_tf_call *op) {
     return tn_squeeze(c, tn_reduce(c, TN_ADD, passed, last), last);
 }
 
-static tn_node *import_bucketize(tn_ctx *c, tn_tf_call *op) {
-    tn_tf_floats boundaries = tn_tf_attribute_of(c, op, "boundaries", TN_TF_LIST)->reals;
-    return tn_bucketize(c, op->in.v[0], boundaries.v, boundaries.len);
-}
+static tn_node *import_bucketize(tn_ctx *c, tn_tf_call *op) { return tn_bucketize_by_attr(c, op->attrs, op->in.v[0]); }
 
 const tn_tf_rule tn_tf_reduce_rules[] = {
     {"All", 2, 2, import_reduce, TN_AND},

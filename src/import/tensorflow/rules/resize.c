@@ -11,7 +11,8 @@ static tn_expr *number(tn_ctx *c, double value) { return tn_number(c, TN_F32, va
 static tn_expr *below(tn_ctx *c, tn_expr *e, double limit) { return tn_lt(c, e, number(c, limit)); }
 
 static tn_picture_resize read_resize(tn_ctx *c, tn_tf_call *op, tn_node *x) {
-    bool corners = tn_tf_flag(c, op, "align_corners", false), halves = tn_tf_flag(c, op, "half_pixel_centers", false);
+    bool corners = tn_attr_flag(c, op->attrs, "align_corners", false),
+         halves = tn_attr_flag(c, op->attrs, "half_pixel_centers", false);
     tn_picture_resize r = tn_plan_picture_resize(c, x, op->in.v[1], corners, halves);
     tn_require_one_alignment(c, &r);
     return r;
@@ -120,11 +121,11 @@ static tn_expr *axis_parameter(tn_ctx *c, tn_node *pair, const tn_pixel_axis *r)
 }
 
 static tn_node *filter_scaled(tn_ctx *c, tn_tf_call *op, tn_node *x, const tn_pixel_axis *r) {
-    kernel kind = (kernel)tn_tf_choice(c, op, "kernel_type", kernel_names);
+    kernel kind = (kernel)tn_attr_choice(c, op->attrs, "kernel_type", kernel_names);
     tn_expr *scale = axis_parameter(c, op->in.v[2], r), *zero = number(c, 0), *size = real(c, r->from);
     scale = tn_check(c, scale, tn_lt(c, zero, scale), "its scale must be positive", NULL, NULL);
     tn_expr *step = tn_div(c, number(c, 1), scale);
-    tn_expr *widening = tn_tf_flag(c, op, "antialias", true) ? tn_max(c, step, number(c, 1)) : number(c, 1);
+    tn_expr *widening = tn_attr_flag(c, op->attrs, "antialias", true) ? tn_max(c, step, number(c, 1)) : number(c, 1);
     tn_expr *reach = tn_scaled(c, widening, radii[kind]);
     tn_compute table =
         begin_table(c, r, tn_min(c, tn_offset(c, tn_scaled(c, tn_unary(c, TN_CEIL, reach), 2), 1), size));

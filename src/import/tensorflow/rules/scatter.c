@@ -7,7 +7,7 @@
 
 static tn_node *scatter(tn_ctx *c, tn_tf_call *op, tn_node *data, tn_node *picks, tn_node *updates,
                         tn_scatter_mode mode) {
-    tn_tf_choice(c, op, "bad_indices_policy", "DEFAULT ERROR");
+    tn_attr_choice(c, op->attrs, "bad_indices_policy", "DEFAULT ERROR");
     if (tn_rank(picks) == 1) picks = tn_unsqueeze(c, picks, TN_INTS(c, 1));
     return tn_scatter_slices(c, data, tn_not_negative(c, picks), updates, mode);
 }
@@ -69,7 +69,7 @@ static tn_node *import_segments(tn_ctx *c, tn_tf_call *op) {
 }
 
 static tn_node *import_partition(tn_ctx *c, tn_tf_call *op) {
-    int64_t count = tn_tf_int_in(c, op, "num_partitions", 0, 1, 1024);
+    int64_t count = tn_attr_int_in(c, op->attrs, "num_partitions", 0, 1, 1024);
     tn_node *rows = labelled_rows(c, op->in.v[0], op->in.v[1]);
     tn_node *labels = tn_as_bounded(c, op->in.v[1], tn_index(c, count - 1), "partition {0} is not from 0 to {1}");
     for (int i = 0; i < count; i++)
@@ -114,10 +114,10 @@ static tn_node *import_difference(tn_ctx *c, tn_tf_call *op) {
 
 const tn_tf_rule tn_tf_scatter_rules[] = {
     {"DynamicPartition", 2, 2, import_partition},
-    {"DynamicStitch", 2, TN_TF_MANY, import_stitch},
+    {"DynamicStitch", 2, TN_VARIADIC, import_stitch},
     {"InvertPermutation", 1, 1, import_invert_permutation},
     {"ListDiff", 2, 2, import_difference, .outputs = "out idx"},
-    {"ParallelDynamicStitch", 2, TN_TF_MANY, import_stitch},
+    {"ParallelDynamicStitch", 2, TN_VARIADIC, import_stitch},
     {"ScatterNd", 3, 3, import_scatter_nd},
     {"SegmentMax", 2, 2, import_segments, TN_SCATTER_MAX},
     {"SegmentMean", 2, 2, import_segments, TN_SCATTER_MEAN},

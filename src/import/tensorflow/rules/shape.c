@@ -4,8 +4,8 @@
 
 /* Text may be there for an Assert, so it is only an error to compute with it. */
 static tn_node *import_constant(tn_ctx *c, tn_tf_call *op) {
-    tn_bytes tensor = tn_tf_attribute_of(c, op, "value", TN_TF_TENSOR)->bytes;
-    int64_t type = tn_tf_attribute_of(c, op, "dtype", TN_TF_TYPE)->integer;
+    tn_bytes tensor = tn_attr_required(c, op->attrs, "value", TN_ATTR_TENSOR)->bytes;
+    int64_t type = tn_attr_required(c, op->attrs, "dtype", TN_ATTR_TYPE)->integer;
     if (tn_tf_find_dtype(type, &(tn_dtype){0})) return tn_tf_constant(c, tensor);
     const char *what = tn_format(c, "the constant '%s', of type %s", op->node->name, tn_tf_type_name(c, type));
     return tn_tf_give_value(c, op, (tn_tf_value){.what = what});
@@ -41,7 +41,7 @@ static tn_node *import_linear_space(tn_ctx *c, tn_tf_call *op) {
 }
 
 static tn_node *import_one_hot(tn_ctx *c, tn_tf_call *op) {
-    int axis = tn_axis(c, tn_tf_int(c, op, "axis", -1), tn_rank(op->in.v[0]) + 1);
+    int axis = tn_axis(c, tn_attr_int(c, op->attrs, "axis", -1), tn_rank(op->in.v[0]) + 1);
     tn_require_same_type(c, op->in.v[2], op->in.v[3]);
     return tn_one_hot(c, op->in.v[0], tn_size_of(c, op->in.v[1], "its depth"), axis,
                       tn_as_scalar(c, op->in.v[3], "its off value"), tn_as_scalar(c, op->in.v[2], "its on value"),
@@ -87,7 +87,7 @@ static tn_node *import_expand_dims(tn_ctx *c, tn_tf_call *op) {
 
 static tn_node *import_squeeze(tn_ctx *c, tn_tf_call *op) {
     tn_node *x = op->in.v[0];
-    tn_ints axes = tn_tf_ints(c, op, "squeeze_dims");
+    tn_ints axes = tn_attr_ints(c, op->attrs, "squeeze_dims");
     return axes.len ? tn_squeeze(c, x, tn_axes(c, axes, tn_rank(x))) : tn_squeeze_all(c, x);
 }
 
@@ -109,7 +109,7 @@ static tn_node *import_tile(tn_ctx *c, tn_tf_call *op) {
 }
 
 static tn_node *import_pack(tn_ctx *c, tn_tf_call *op) {
-    return tn_stack(c, op->in, tn_axis(c, tn_tf_int(c, op, "axis", 0), tn_rank(op->in.v[0]) + 1));
+    return tn_stack(c, op->in, tn_axis(c, tn_attr_int(c, op->attrs, "axis", 0), tn_rank(op->in.v[0]) + 1));
 }
 
 enum { AXIS_FIRST, AXIS_LAST };
@@ -123,8 +123,8 @@ static tn_node *import_concat(tn_ctx *c, tn_tf_call *op) {
 const tn_tf_rule tn_tf_shape_rules[] = {
     {"BroadcastArgs", 2, 2, import_broadcast_shapes},
     {"BroadcastTo", 2, 2, import_broadcast},
-    {"Concat", 2, TN_TF_MANY, import_concat, AXIS_FIRST},
-    {"ConcatV2", 2, TN_TF_MANY, import_concat, AXIS_LAST},
+    {"Concat", 2, TN_VARIADIC, import_concat, AXIS_FIRST},
+    {"ConcatV2", 2, TN_VARIADIC, import_concat, AXIS_LAST},
     {"Const", 0, 0, import_constant},
     {"Empty", 1, 1, import_empty, .ignored = "init"},
     {"EnsureShape", 1, 1, import_ensure_shape},
@@ -133,12 +133,12 @@ const tn_tf_rule tn_tf_shape_rules[] = {
     {"LinSpace", 3, 3, import_linear_space},
     {"OneHot", 4, 4, import_one_hot},
     {"OnesLike", 1, 1, import_like, 1},
-    {"Pack", 1, TN_TF_MANY, import_pack},
+    {"Pack", 1, TN_VARIADIC, import_pack},
     {"Range", 3, 3, import_range},
     {"Rank", 1, 1, import_rank, .takes_any = true},
     {"Reshape", 2, 2, import_reshape},
     {"Shape", 1, 1, import_shape, .takes_any = true},
-    {"ShapeN", 1, TN_TF_MANY, import_shape, .takes_any = true},
+    {"ShapeN", 1, TN_VARIADIC, import_shape, .takes_any = true},
     {"Size", 1, 1, import_size, .takes_any = true},
     {"Squeeze", 1, 1, import_squeeze},
     {"Tile", 2, 2, import_tile},

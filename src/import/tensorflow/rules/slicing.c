@@ -9,7 +9,9 @@ static tn_node *import_slice(tn_ctx *c, tn_tf_call *op) {
     return tn_slice_sized(c, op->in.v[0], op->in.v[1], op->in.v[2]);
 }
 
-static uint64_t mask(tn_ctx *c, tn_tf_call *op, const char *name) { return (uint64_t)tn_tf_int(c, op, name, 0); }
+static uint64_t mask(tn_ctx *c, tn_tf_call *op, const char *name) {
+    return (uint64_t)tn_attr_int(c, op->attrs, name, 0);
+}
 
 static tn_node *import_strided_slice(tn_ctx *c, tn_tf_call *op) {
     tn_strided_index index = {op->in.v[1], op->in.v[2], op->in.v[3]};
@@ -23,8 +25,8 @@ static tn_node *import_strided_slice(tn_ctx *c, tn_tf_call *op) {
 
 static tn_node *import_unpack(tn_ctx *c, tn_tf_call *op) {
     tn_node *x = op->in.v[0];
-    int axis = tn_axis(c, tn_tf_int(c, op, "axis", 0), tn_rank(x));
-    int64_t count = tn_tf_int_in(c, op, "num", -1, 0, MAX_PARTS);
+    int axis = tn_axis(c, tn_attr_int(c, op->attrs, "axis", 0), tn_rank(x));
+    int64_t count = tn_attr_int_in(c, op->attrs, "num", -1, 0, MAX_PARTS);
     tn_same_dim(c, x->shape.v[axis], tn_index(c, count), "an axis of size {0} cannot be unpacked into {1} tensors");
     for (int i = 0; i < count; i++) tn_tf_give(c, op, tn_slice_at(c, x, axis, tn_index(c, i)));
     return NULL;
@@ -39,7 +41,7 @@ static tn_node *give_parts(tn_ctx *c, tn_tf_call *op, tn_node *x, int axis, tn_e
 static tn_node *import_split(tn_ctx *c, tn_tf_call *op) {
     tn_node *x = op->in.v[1];
     int axis = tn_known_axis(c, op->in.v[0], tn_rank(x));
-    int count = (int)tn_tf_int_in(c, op, "num_split", 0, 1, MAX_PARTS);
+    int count = (int)tn_attr_int_in(c, op->attrs, "num_split", 0, 1, MAX_PARTS);
     return give_parts(c, op, x, axis, tn_equal_parts(c, x->shape.v[axis], count));
 }
 
@@ -47,7 +49,7 @@ static tn_node *import_split_by_sizes(tn_ctx *c, tn_tf_call *op) {
     tn_node *x = op->in.v[0];
     int axis = tn_known_axis(c, op->in.v[2], tn_rank(x));
     tn_exprs sizes = tn_part_sizes(c, op->in.v[1], x->shape.v[axis]);
-    tn_tf_int_in(c, op, "num_split", sizes.len, sizes.len, sizes.len);
+    tn_attr_int_in(c, op->attrs, "num_split", sizes.len, sizes.len, sizes.len);
     return give_parts(c, op, x, axis, sizes);
 }
 
@@ -59,7 +61,7 @@ static tn_node *import_pad(tn_ctx *c, tn_tf_call *op) {
 }
 
 tn_node *tn_tf_mirror_pad(tn_ctx *c, tn_tf_call *op, tn_node *x, tn_node *amounts) {
-    return tn_mirror_pad(c, x, tn_margins_of(c, amounts, x), tn_tf_choice(c, op, "mode", "REFLECT SYMMETRIC"));
+    return tn_mirror_pad(c, x, tn_margins_of(c, amounts, x), tn_attr_choice(c, op->attrs, "mode", "REFLECT SYMMETRIC"));
 }
 
 static tn_node *import_mirror_pad(tn_ctx *c, tn_tf_call *op) {
@@ -72,7 +74,8 @@ static tn_node *import_reverse(tn_ctx *c, tn_tf_call *op) {
 
 static tn_node *import_reverse_sequence(tn_ctx *c, tn_tf_call *op) {
     tn_node *x = op->in.v[0];
-    tn_ints axes = TN_INTS(c, tn_tf_int(c, op, "batch_dim", 0), tn_tf_int_in(c, op, "seq_dim", -1, 0, INT32_MAX));
+    tn_ints axes = TN_INTS(c, tn_attr_int(c, op->attrs, "batch_dim", 0),
+                           tn_attr_int_in(c, op->attrs, "seq_dim", -1, 0, INT32_MAX));
     axes = tn_axes(c, axes, tn_rank(x));
     return tn_reverse_sequences(c, x, op->in.v[1], (int)axes.v[0], (int)axes.v[1]);
 }
@@ -97,12 +100,12 @@ static tn_node *import_roll(tn_ctx *c, tn_tf_call *op) {
 static tn_node *import_gather(tn_ctx *c, tn_tf_call *op) {
     tn_node *data = op->in.v[0], *picks = tn_not_negative(c, op->in.v[1]);
     int axis = op->in.len > 2 ? tn_known_axis(c, op->in.v[2], tn_rank(data)) : tn_axis(c, 0, tn_rank(data));
-    int batch_axes = (int)tn_tf_int_in(c, op, "batch_dims", 0, -tn_rank(picks), tn_rank(picks));
+    int batch_axes = (int)tn_attr_int_in(c, op->attrs, "batch_dims", 0, -tn_rank(picks), tn_rank(picks));
     return tn_gather_batches(c, data, picks, axis, batch_axes);
 }
 
 static tn_node *import_gather_nd(tn_ctx *c, tn_tf_call *op) {
-    tn_tf_choice(c, op, "bad_indices_policy", "DEFAULT ERROR");
+    tn_attr_choice(c, op->attrs, "bad_indices_policy", "DEFAULT ERROR");
     return tn_gather_nd(c, op->in.v[0], tn_not_negative(c, op->in.v[1]), 0);
 }
 

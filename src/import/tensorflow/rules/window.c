@@ -34,16 +34,16 @@ static tn_ints spatial_part(tn_ctx *c, tn_tf_call *op, const char *name, tn_ints
 }
 
 static tn_ints read_steps(tn_ctx *c, tn_tf_call *op, const char *name, const tn_node *x) {
-    return spatial_part(c, op, name, tn_tf_attribute_of(c, op, name, TN_TF_LIST)->integers, tn_rank(x), 1, 1);
+    return spatial_part(c, op, name, tn_attr_required(c, op->attrs, name, TN_ATTR_INTS)->integers, tn_rank(x), 1, 1);
 }
 
 static tn_ints no_dilation(tn_ctx *c, const tn_node *x) { return tn_ints_filled(c, tn_rank(x) - 2, 1); }
 
 static tn_window padded(tn_ctx *c, tn_tf_call *op, tn_window window, const tn_node *x) {
     enum { VALID, SAME, EXPLICIT };
-    tn_tf_attribute_of(c, op, "padding", TN_TF_STRING);
-    int mode = tn_tf_choice(c, op, "padding", "VALID SAME EXPLICIT");
-    tn_ints pairs = tn_tf_ints(c, op, "explicit_paddings");
+    tn_attr_required(c, op->attrs, "padding", TN_ATTR_STRING);
+    int mode = tn_attr_choice(c, op->attrs, "padding", "VALID SAME EXPLICIT");
+    tn_ints pairs = tn_attr_ints(c, op->attrs, "explicit_paddings");
     if (mode != EXPLICIT && pairs.len) tn_fail(c, TN_BAD_MODEL, "it has 'explicit_paddings', but another 'padding'");
     if (mode == SAME) return tn_pad_to_same(c, window, x, false);
     pairs = mode == VALID ? tn_ints_filled(c, 2 * window.size.len, 0)
@@ -77,8 +77,8 @@ static filter read_filter(tn_ctx *c, tn_tf_call *op, tn_node *weights, const tn_
     tn_ints sizes = tn_fixed_sizes(c, tn_with_rank(c, weights, axes + 2, axes + 2, "its filter"), 0, axes + 2);
     int64_t inputs = sizes.v[axes],
             groups = tn_is_const(x->shape.v[1]) ? tn_imax(x->shape.v[1]->value.i / inputs, 1) : 1;
-    tn_tf_int_in(c, op, "groups", 1, 1, groups);
-    tn_tf_int_in(c, op, "batch_dims", 1, 1, 1);
+    tn_attr_int_in(c, op->attrs, "groups", 1, 1, groups);
+    tn_attr_int_in(c, op->attrs, "batch_dims", 1, 1, 1);
     if (op->variant == DEPTHWISE) {
         groups = inputs;
         tn_exprs channels = TN_EXPRS(c, tn_index(c, 1), tn_index(c, inputs * sizes.v[axes + 1]));
@@ -87,7 +87,8 @@ static filter read_filter(tn_ctx *c, tn_tf_call *op, tn_node *weights, const tn_
     tn_ints order = TN_INTS(c, axes + 1, axes);
     for (int axis = 0; axis < axes; axis++) TN_PUSH(c, order, axis);
     tn_window window = {tn_ints_of(c, sizes.v, axes), read_steps(c, op, "strides", x)};
-    window.dilation = tn_tf_ints(c, op, "dilations").len ? read_steps(c, op, "dilations", x) : no_dilation(c, x);
+    window.dilation =
+        tn_attr_ints(c, op->attrs, "dilations").len ? read_steps(c, op, "dilations", x) : no_dilation(c, x);
     return (filter){tn_transpose(c, weights, order), padded(c, op, window, x), groups};
 }
 
@@ -127,7 +128,7 @@ static tn_node *import_conv(tn_ctx *c, tn_tf_call *op) {
 static tn_node *import_padded_conv(tn_ctx *c, tn_tf_call *op) {
     tn_node *x = op->in.v[0], **last = op->in.v + op->in.len - 1;
     if (op->in.len > 3) {
-        bool corners = tn_tf_flag(c, op, "resize_align_corners", false);
+        bool corners = tn_attr_flag(c, op->attrs, "resize_align_corners", false);
         tn_picture_resize r = tn_plan_picture_resize(c, tn_cast_node(c, TN_F32, x), op->in.v[1], corners, false);
         x = tn_resize_bilinear(c, &r);
     }
@@ -161,7 +162,7 @@ static tn_node *import_conv_transpose(tn_ctx *c, tn_tf_call *op) {
 
 static tn_blocks read_blocks(tn_ctx *c, tn_tf_call *op) {
     if (op->in.len > 2) return tn_blocks_of(c, op->in.v[1], op->in.v[2]);
-    double side = (double)tn_tf_int_in(c, op, "block_size", 0, 1, TN_MAX_DIM);
+    double side = (double)tn_attr_int_in(c, op->attrs, "block_size", 0, 1, TN_MAX_DIM);
     return tn_blocks_of(c, tn_filled(c, TN_I64, TN_EXPRS(c, tn_index(c, 2)), side), op->in.v[1]);
 }
 
@@ -209,7 +210,7 @@ enum { TO_SPACE, TO_DEPTH };
 
 static tn_node *import_depth(tn_ctx *c, tn_tf_call *op) {
     tn_node *x = to_planes(c, op, op->in.v[0], 2, 2);
-    int64_t side = tn_tf_int_in(c, op, "block_size", 0, 1, UINT16_MAX);
+    int64_t side = tn_attr_int_in(c, op->attrs, "block_size", 0, 1, UINT16_MAX);
     return from_planes(c, op, (op->variant == TO_SPACE ? tn_depth_to_space : tn_space_to_depth)(c, x, side, false));
 }
 
@@ -244,7 +245,7 @@ static tn_node *import_max_pool_with_places(tn_ctx *c, tn_tf_call *op) {
     tn_node *places = from_planes(c, op, tn_max_pool_indices(c, x, maxima, window, false));
     tn_tf_give(c, op, from_planes(c, op, maxima));
     tn_exprs at = tn_unflatten(c, x->shape, tn_cast(c, TN_INDEX, tn_operand(c, 0, TN_I64)));
-    if (!tn_tf_flag(c, op, "include_batch_in_index", false)) at.v[0] = tn_index(c, 0);
+    if (!tn_attr_flag(c, op->attrs, "include_batch_in_index", false)) at.v[0] = tn_index(c, 0);
     tn_ints order = tn_channels_last(c, at.len);
     tn_expr *place = tn_flat_index(c, tn_exprs_pick(c, x->shape, order), tn_exprs_pick(c, at, order));
     return tn_map_node(c, TN_NODES(c, places), tn_cast(c, tn_tf_type(c, op, "Targmax", TN_I64), place));

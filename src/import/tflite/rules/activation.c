@@ -117,11 +117,11 @@ static tn_node *import_relu(tn_ctx *c, tn_tflite_call *op) {
 }
 
 static tn_node *leaky_relu(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
-    return tn_activate(c, TN_LEAKY_RELU, x, tn_tflite_float(c, op->source, "alpha"), 0);
+    return tn_activate(c, TN_LEAKY_RELU, x, tn_tflite_float(c, op, "alpha"), 0);
 }
 
 static tn_node *leaky_relu_of_codes(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
-    float slope = input_coding(c, op).scale * tn_tflite_float(c, op->source, "alpha");
+    float slope = input_coding(c, op).scale * tn_tflite_float(c, op, "alpha");
     tn_expr *steps = tn_tflite_steps(c, 0, input_coding(c, op));
     tn_expr *below = tn_rescale(c, steps, slope / tn_tflite_coding_of(c, op->output).scale);
     tn_expr *above = tn_rescale(c, steps, scale_ratio(c, op));
@@ -140,7 +140,7 @@ static tn_node *elu(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
 static tn_node *import_elu(tn_ctx *c, tn_tflite_call *op) { return apply(c, op, elu, NULL); }
 
 static tn_node *gelu(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
-    return tn_tflite_int(c, op->source, "approximate") ? tn_activate(c, TN_TANH_GELU, x, 0, 0) : tn_map1(c, TN_GELU, x);
+    return tn_tflite_int(c, op, "approximate") ? tn_activate(c, TN_TANH_GELU, x, 0, 0) : tn_map1(c, TN_GELU, x);
 }
 
 static tn_node *import_gelu(tn_ctx *c, tn_tflite_call *op) { return apply(c, op, gelu, NULL); }

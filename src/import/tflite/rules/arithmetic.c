@@ -44,7 +44,7 @@ static tn_expr *shifted_to_output(tn_ctx *c, const tn_tflite_call *op, int nth) 
 static tn_expr *sum_of_codes(tn_ctx *c, const tn_tflite_call *op) {
     tn_opcode opcode = (tn_opcode)op->variant;
     bool is_short = op->in.v[0]->dtype == TN_I16;
-    if (is_short && tn_tflite_int(c, op->source, "pot_scale_int16")) {
+    if (is_short && tn_tflite_int(c, op, "pot_scale_int16")) {
         tn_expr *a = shifted_to_output(c, op, 0), *b = shifted_to_output(c, op, 1);
         if (a && b) return tn_binary(c, opcode, a, b);
     }
@@ -163,7 +163,7 @@ static tn_node *import_select(tn_ctx *c, tn_tflite_call *op) {
 
 const tn_tflite_rule tn_tflite_arithmetic_rules[] = {
     {"ADD", 2, 2, 1, import_arithmetic, TN_TFLITE_QUANTIZED, TN_ADD},
-    {"ADD_N", 1, TN_TFLITE_MANY, 1, import_plain, 0, TN_ADD},
+    {"ADD_N", 1, TN_VARIADIC, 1, import_plain, 0, TN_ADD},
     {"ATAN2", 2, 2, 1, import_atan2},
     {"BITWISE_XOR", 2, 2, 1, import_plain, 0, TN_XOR},
     {"DIV", 2, 2, 1, import_arithmetic, TN_TFLITE_QUANTIZED, TN_DIV},

@@ -110,8 +110,8 @@ static tn_node *import_call_once(tn_ctx *c, tn_tflite_call *op) {
 
 /* If the caller has pinned the handle, that is the variable's first value. */
 static tn_node *import_var_handle(tn_ctx *c, tn_tflite_call *op) {
-    const char *name = tn_tflite_string(c, op->source, "shared_name");
-    const char *key = tn_format(c, "%s %s", tn_quoted(c, tn_tflite_string(c, op->source, "container")), name);
+    const char *name = tn_attr_string(c, op->attrs, "shared_name", "");
+    const char *key = tn_format(c, "%s %s", tn_quoted(c, tn_attr_string(c, op->attrs, "container", "")), name);
     tn_tflite_resource *resource = tn_map_get_string(&op->scope->import->resources, key);
     if (!resource) resource = tn_copy(c, &(tn_tflite_resource){name}, sizeof *resource);
     tn_map_put_string(c, &op->scope->import->resources, key, resource);
@@ -151,10 +151,10 @@ enum { TRAITS = TN_TFLITE_ANY | TN_TFLITE_RESOURCES };
 const tn_tflite_rule tn_tflite_control_rules[] = {
     {"ASSIGN_VARIABLE", 2, 2, 0, import_assign_variable, TRAITS},
     {"CALL_ONCE", 0, 0, 0, import_call_once, TRAITS},
-    {"IF", 1, TN_TFLITE_MANY, TN_TFLITE_MANY, import_if, TRAITS},
+    {"IF", 1, TN_VARIADIC, TN_VARIADIC, import_if, TRAITS},
     {"READ_VARIABLE", 1, 1, 1, import_read_variable, TRAITS},
-    {"STABLEHLO_COMPOSITE", 0, TN_TFLITE_MANY, TN_TFLITE_MANY, import_composite, TRAITS},
+    {"STABLEHLO_COMPOSITE", 0, TN_VARIADIC, TN_VARIADIC, import_composite, TRAITS},
     {"VAR_HANDLE", 0, 0, 1, import_var_handle, TRAITS},
-    {"WHILE", 0, TN_TFLITE_MANY, TN_TFLITE_MANY, import_while, TRAITS},
+    {"WHILE", 0, TN_VARIADIC, TN_VARIADIC, import_while, TRAITS},
     {0},
 };

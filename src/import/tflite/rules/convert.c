@@ -38,10 +38,10 @@ static tn_node *import_dequantize(tn_ctx *c, tn_tflite_call *op) {
 
 /* The range is moved so that 0 has a code. */
 static tn_node *import_fake_quant(tn_ctx *c, tn_tflite_call *op) {
-    float least = tn_tflite_float(c, op->source, "min"), max = tn_tflite_float(c, op->source, "max");
+    float least = tn_tflite_float(c, op, "min"), max = tn_tflite_float(c, op, "max");
     if (!(least < max)) tn_fail(c, TN_BAD_MODEL, "its min, %g, must be below its max, %g", least, max);
-    float first = tn_tflite_int(c, op->source, "narrow_range") != 0;
-    float last = (float)((1 << tn_tflite_int_in(c, op->source, "num_bits", 2, 16)) - 1);
+    float first = tn_tflite_int(c, op, "narrow_range") != 0;
+    float last = (float)((1 << tn_tflite_int_in(c, op, "num_bits", 2, 16)) - 1);
     float scale = (max - least) / (last - first), zero = roundf(fminf(fmaxf(first - least / scale, first), last));
     tn_expr *x = tn_operand(c, 0, op->in.v[0]->dtype), *lo = tn_number(c, TN_F32, (first - zero) * scale);
     x = tn_sub(c, tn_clamp(c, x, lo, tn_like(c, lo, (last - zero) * scale)), lo);

@@ -36,9 +36,9 @@ static tn_lstm read_layer(tn_ctx *c, const tn_tflite_call *op, tn_expr *inputs, 
     int base = reverse ? PROJECTION_BIAS : 0,
         states = op->variant == TN_TFLITE_BOTH_WAYS ? BOTH_STATES + 2 * reverse : STATES;
     tn_lstm l = {op, .hidden = states, .memory = states + 1};
-    l.is_diagonal = op->variant == TN_TFLITE_FORWARDS && tn_tflite_int(c, op->source, "diagonal_recurrent_tensors");
-    l.cell_clip = tn_tflite_float(c, op->source, "cell_clip");
-    l.projection_clip = tn_tflite_float(c, op->source, "proj_clip");
+    l.is_diagonal = op->variant == TN_TFLITE_FORWARDS && tn_tflite_int(c, op, "diagonal_recurrent_tensors");
+    l.cell_clip = tn_tflite_float(c, op, "cell_clip");
+    l.projection_clip = tn_tflite_float(c, op, "proj_clip");
     tn_exprs matrix = TN_EXPRS(c, NULL, NULL);
     l.cells = op->in.v[required(c, op, base + INPUT_WEIGHTS + TN_OUTPUT_GATE, matrix, "a gate's weights")]->shape.v[0];
     l.projection = optional(c, op, base + PROJECTION, TN_EXPRS(c, NULL, l.cells), "its projection");
@@ -110,15 +110,15 @@ static tn_node *run_lstm(tn_ctx *c, const tn_tflite_call *op, tn_node *x, bool r
 }
 
 static tn_node *import_lstm(tn_ctx *c, tn_tflite_call *op) {
-    if (op->variant == TN_TFLITE_ONE_STEP && tn_tflite_int(c, op->source, "kernel_type"))
+    if (op->variant == TN_TFLITE_ONE_STEP && tn_tflite_int(c, op, "kernel_type"))
         tn_fail(c, TN_UNSUPPORTED, "it is the BASIC kind of LSTM; convert the model again with a current converter");
     tn_tflite_require_outputs(c, op, op->variant == TN_TFLITE_BOTH_WAYS && op->out.len > 1 ? 2 : 1);
     return tn_tflite_import_sequence(c, op, run_lstm, AUXILIARY);
 }
 
 const tn_tflite_rule tn_tflite_lstm_rules[] = {
-    {"BIDIRECTIONAL_SEQUENCE_LSTM", 1, 48, TN_TFLITE_MANY, import_lstm, TN_TFLITE_QUANTIZED, TN_TFLITE_BOTH_WAYS},
-    {"LSTM", 1, 24, TN_TFLITE_MANY, import_lstm, TN_TFLITE_QUANTIZED, TN_TFLITE_ONE_STEP},
+    {"BIDIRECTIONAL_SEQUENCE_LSTM", 1, 48, TN_VARIADIC, import_lstm, TN_TFLITE_QUANTIZED, TN_TFLITE_BOTH_WAYS},
+    {"LSTM", 1, 24, TN_VARIADIC, import_lstm, TN_TFLITE_QUANTIZED, TN_TFLITE_ONE_STEP},
     {"UNIDIRECTIONAL_SEQUENCE_LSTM", 1, 24, 1, import_lstm, TN_TFLITE_QUANTIZED, TN_TFLITE_FORWARDS},
     {0},
 };

@@ -40,7 +40,7 @@ static void check_layer(tn_ctx *c, const tn_lstm *l) {
             c, TN_UNSUPPORTED,
             "a quantized LSTM must have an int8 input and output, an int16 cell state, full recurrent weights and 5 "
             "intermediate tensors; convert the model with the operator left in float");
-    tn_tflite_int_in(c, l->op->source, "fused_activation_function", TN_FUSED_TANH, TN_FUSED_TANH);
+    tn_tflite_int_in(c, l->op, "fused_activation_function", TN_FUSED_TANH, TN_FUSED_TANH);
 }
 
 static tn_node *weights(tn_ctx *c, const tn_tflite_call *op, int nth) {

@@ -4,12 +4,12 @@
 #include "import/tflite/rule.h"
 
 static tn_node *import_fully_connected(tn_ctx *c, tn_tflite_call *op) {
-    if (tn_tflite_int(c, op->source, "weights_format"))
+    if (tn_tflite_int(c, op, "weights_format"))
         tn_fail(c, TN_UNSUPPORTED, "its weights are shuffled for one kernel; convert the model without shuffling");
     tn_tflite_gemm of = {0, 1, 2, .rounds_scales = true, .bounds = tn_tflite_fused_bounds(c, op)};
     tn_node *x = op->in.v[0], *weights = tn_tflite_weights_factor(c, op, of, TN_INTS(c, 1, 0));
     tn_expr *depth = weights->shape.v[0];
-    bool keeps_axes = tn_tflite_int(c, op->source, "keep_num_dims");
+    bool keeps_axes = tn_tflite_int(c, op, "keep_num_dims");
     if (keeps_axes) {
         tn_require_axes(c, x, 1, "its input");
         tn_same_dim(c, x->shape.v[tn_rank(x) - 1], depth, "its input has {0} features, but its weights are for {1}");
@@ -24,7 +24,7 @@ static tn_ints matrix_order(tn_ctx *c, const tn_tflite_call *op, int nth, const 
     int rank = tn_rank(op->in.v[nth]);
     tn_require_axes(c, op->in.v[nth], 2, "each of its inputs");
     tn_ints order = tn_ints_range(c, 0, rank);
-    if (tn_tflite_int(c, op->source, option)) {
+    if (tn_tflite_int(c, op, option)) {
         order.v[rank - 2]++;
         order.v[rank - 1]--;
     }

@@ -116,7 +116,7 @@ static tn_node *softmax_of_shorts(tn_ctx *c, const tn_tflite_call *op, float bet
 
 static tn_node *import_softmax(tn_ctx *c, tn_tflite_call *op) {
     tn_node *x = op->in.v[0];
-    float beta = tn_tflite_float(c, op->source, "beta");
+    float beta = tn_tflite_float(c, op, "beta");
     if (tn_tflite_is_quantized(op->declared.v[0]))
         return tn_dtypes[x->dtype].bits == 8 ? softmax_of_bytes(c, op, beta) : softmax_of_shorts(c, op, beta);
     return tn_softmax(c, tn_scale_by(c, x, beta), last_axis(c, x));
@@ -159,7 +159,7 @@ static tn_node *l2_norm_of_codes(tn_ctx *c, const tn_tflite_call *op) {
 }
 
 static tn_node *import_l2_norm(tn_ctx *c, tn_tflite_call *op) {
-    tn_tflite_int_in(c, op->source, "fused_activation_function", TN_FUSED_NONE, TN_FUSED_NONE);
+    tn_tflite_int_in(c, op, "fused_activation_function", TN_FUSED_NONE, TN_FUSED_NONE);
     if (tn_tflite_is_quantized(op->declared.v[0])) return l2_norm_of_codes(c, op);
     tn_node *x = tn_as_reals(c, op->in.v[0], "its input");
     tn_node *norms = tn_map1(c, TN_SQRT, tn_reduce(c, TN_ADD, tn_map2(c, TN_MUL, x, x), last_axis(c, x)));
@@ -168,10 +168,9 @@ static tn_node *import_l2_norm(tn_ctx *c, tn_tflite_call *op) {
 
 static tn_node *import_local_response_norm(tn_ctx *c, tn_tflite_call *op) {
     tn_node *x = tn_as_reals(c, tn_with_rank(c, op->in.v[0], 4, 4, "its input"), "its input");
-    int64_t radius = tn_tflite_int_in(c, op->source, "radius", 0, TN_MAX_DIM / 2);
-    tn_node *y =
-        tn_local_response_norm(c, tn_move_axis(c, x, 3, 1), 2 * radius + 1, tn_tflite_float(c, op->source, "bias"),
-                               tn_tflite_float(c, op->source, "alpha"), tn_tflite_float(c, op->source, "beta"));
+    int64_t radius = tn_tflite_int_in(c, op, "radius", 0, TN_MAX_DIM / 2);
+    tn_node *y = tn_local_response_norm(c, tn_move_axis(c, x, 3, 1), 2 * radius + 1, tn_tflite_float(c, op, "bias"),
+                                        tn_tflite_float(c, op, "alpha"), tn_tflite_float(c, op, "beta"));
     return tn_move_axis(c, y, 1, 3);
 }
 

@@ -6,8 +6,8 @@
 
 static tn_node *import_gather(tn_ctx *c, tn_tflite_call *op) {
     tn_node *data = op->in.v[0], *picks = tn_not_negative(c, op->in.v[1]);
-    int axis = tn_axis(c, tn_tflite_int(c, op->source, "axis"), tn_rank(data)), rank = tn_rank(picks);
-    return tn_gather_batches(c, data, picks, axis, (int)tn_tflite_int_in(c, op->source, "batch_dims", -rank, rank));
+    int axis = tn_axis(c, tn_tflite_int(c, op, "axis"), tn_rank(data)), rank = tn_rank(picks);
+    return tn_gather_batches(c, data, picks, axis, (int)tn_tflite_int_in(c, op, "batch_dims", -rank, rank));
 }
 
 static tn_node *import_gather_nd(tn_ctx *c, tn_tflite_call *op) {
@@ -51,7 +51,7 @@ static tn_node *import_sparse_to_dense(tn_ctx *c, tn_tflite_call *op) {
 
 static tn_node *import_one_hot(tn_ctx *c, tn_tflite_call *op) {
     tn_expr *depth = tn_size_of(c, op->in.v[1], "its depth");
-    int axis = tn_axis(c, tn_tflite_int(c, op->source, "axis"), tn_rank(op->in.v[0]) + 1);
+    int axis = tn_axis(c, tn_tflite_int(c, op, "axis"), tn_rank(op->in.v[0]) + 1);
     tn_node *on = tn_as_scalar(c, op->in.v[2], "its on value");
     return tn_one_hot(c, op->in.v[0], depth, axis, tn_as_scalar(c, op->in.v[3], "its off value"), on, false);
 }
@@ -72,8 +72,7 @@ static tn_node *import_matrix_diag(tn_ctx *c, tn_tflite_call *op) {
 }
 
 static tn_node *import_bucketize(tn_ctx *c, tn_tflite_call *op) {
-    tn_bytes boundaries = tn_tflite_floats(c, op->source, "boundaries");
-    return tn_bucketize(c, op->in.v[0], boundaries.data, (int64_t)(boundaries.size / sizeof(float)));
+    return tn_bucketize_by_attr(c, op->attrs, op->in.v[0]);
 }
 
 const tn_tflite_rule tn_tflite_picking_rules[] = {

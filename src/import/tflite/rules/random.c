@@ -5,7 +5,7 @@
 
 /* Two seeds of 0 stand for none. */
 static tn_seed read_seed(tn_ctx *c, const tn_tflite_call *op) {
-    int64_t first = tn_tflite_int(c, op->source, "seed"), second = tn_tflite_int(c, op->source, "seed2");
+    int64_t first = tn_tflite_int(c, op, "seed"), second = tn_tflite_int(c, op, "seed2");
     return (tn_seed){first || second, tn_hash_mix(tn_hash_mix(1, (uint64_t)first), (uint64_t)second)};
 }
 

@@ -10,14 +10,14 @@ tn_node *tn_tflite_import_sequence(tn_ctx *c, tn_tflite_call *op, tn_tflite_laye
         tn_node *x = tn_unsqueeze(c, tn_with_rank(c, op->in.v[0], 2, 2, "its input"), TN_INTS(c, 0));
         return tn_squeeze(c, run(c, op, x, false), TN_INTS(c, 0));
     }
-    int time_axis = !tn_tflite_int(c, op->source, "time_major");
+    int time_axis = !tn_tflite_int(c, op, "time_major");
     tn_node *x = tn_move_axis(c, tn_with_rank(c, op->in.v[0], 3, 3, "its input"), time_axis, 0);
     tn_node *forwards = tn_move_axis(c, run(c, op, x, false), 0, time_axis);
     if (op->variant == TN_TFLITE_FORWARDS) return forwards;
     for (int i = auxiliary; i < op->in.len; i++)
         if (op->in.v[i] && tn_static_count(c, op->in.v[i]) != 0)
             tn_fail(c, TN_UNSUPPORTED, "it has an auxiliary input; export each direction as a layer of its own");
-    bool merges = tn_tflite_int(c, op->source, "merge_outputs");
+    bool merges = tn_tflite_int(c, op, "merge_outputs");
     tn_tflite_require_outputs(c, op, merges ? 1 : 2);
     tn_node *backwards = tn_move_axis(c, run(c, op, x, true), 0, time_axis);
     if (merges) return tn_concat(c, TN_NODES(c, forwards, backwards), 2);
@@ -26,7 +26,7 @@ tn_node *tn_tflite_import_sequence(tn_ctx *c, tn_tflite_call *op, tn_tflite_laye
 }
 
 static tn_gate_function cell_function(tn_ctx *c, const tn_tflite_call *op) {
-    int64_t kind = tn_tflite_int(c, op->source, "fused_activation_function");
+    int64_t kind = tn_tflite_int(c, op, "fused_activation_function");
     if (kind == TN_FUSED_TANH) return (tn_gate_function){TN_GATE_TANH, .alpha = 1, .beta = 1};
     if (kind > TN_FUSED_RELU) tn_fail(c, TN_UNSUPPORTED, "its activation must be TANH, RELU or none");
     return (tn_gate_function){TN_GATE_OTHER, kind == TN_FUSED_RELU ? TN_RELU : TN_AFFINE, .alpha = 1};
@@ -78,7 +78,7 @@ static tn_node *import_svdf(tn_ctx *c, tn_tflite_call *op) {
     state = tn_concat(c, TN_NODES(c, state, tn_unsqueeze(c, features, TN_INTS(c, 2))), 2);
     tn_tflite_update(op, STATE, tn_flatten(c, state, 1));
 
-    tn_expr *rank = tn_index(c, tn_tflite_int_in(c, op->source, "rank", 1, TN_MAX_DIM));
+    tn_expr *rank = tn_index(c, tn_tflite_int_in(c, op, "rank", 1, TN_MAX_DIM));
     tn_node *terms = tn_map2(c, TN_MUL, is_real ? state : tn_tflite_centered(c, state, op->declared.v[STATE]), ages);
     terms = tn_reshape(c, terms, TN_EXPRS(c, batch, tn_floor_div(c, filters, rank), tn_mul(c, rank, memory)));
     tn_node *y = tn_squeeze(c, tn_reduce(c, TN_ADD, terms, TN_INTS(c, 2)), TN_INTS(c, 2));
@@ -94,7 +94,7 @@ static tn_node *import_svdf(tn_ctx *c, tn_tflite_call *op) {
 }
 
 const tn_tflite_rule tn_tflite_recurrent_rules[] = {
-    {"BIDIRECTIONAL_SEQUENCE_RNN", 9, 12, TN_TFLITE_MANY, import_rnn, TN_TFLITE_QUANTIZED, TN_TFLITE_BOTH_WAYS},
+    {"BIDIRECTIONAL_SEQUENCE_RNN", 9, 12, TN_VARIADIC, import_rnn, TN_TFLITE_QUANTIZED, TN_TFLITE_BOTH_WAYS},
     {"RNN", 5, 5, 1, import_rnn, TN_TFLITE_QUANTIZED, TN_TFLITE_ONE_STEP},
     {"SVDF", 3, 5, 1, import_svdf, TN_TFLITE_QUANTIZED},
     {"UNIDIRECTIONAL_SEQUENCE_RNN", 5, 5, 1, import_rnn, TN_TFLITE_QUANTIZED, TN_TFLITE_FORWARDS},

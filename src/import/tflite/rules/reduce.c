@@ -16,7 +16,7 @@ static tn_ints read_axes(tn_ctx *c, const tn_tflite_call *op) {
 }
 
 static tn_node *finish(tn_ctx *c, const tn_tflite_call *op, tn_node *y, tn_ints axes) {
-    return tn_tflite_int(c, op->source, "keep_dims") ? y : tn_squeeze(c, y, axes);
+    return tn_tflite_int(c, op, "keep_dims") ? y : tn_squeeze(c, y, axes);
 }
 
 /* The count is divided into the multiplier, with as many more bits as that has room for. */
@@ -61,8 +61,7 @@ static tn_node *import_arg_extreme(tn_ctx *c, tn_tflite_call *op) {
 }
 
 static tn_node *import_cumsum(tn_ctx *c, tn_tflite_call *op) {
-    tn_scan_mode mode = {TN_SCAN_SUM, tn_tflite_int(c, op->source, "exclusive"),
-                         tn_tflite_int(c, op->source, "reverse")};
+    tn_scan_mode mode = {TN_SCAN_SUM, tn_tflite_int(c, op, "exclusive"), tn_tflite_int(c, op, "reverse")};
     return tn_scan(c, op->in.v[0], tn_known_axis(c, op->in.v[1], tn_rank(op->in.v[0])), mode);
 }
 

@@ -4,8 +4,8 @@
 #include "ops/vision/pixels.h"
 
 static tn_picture_resize read_resize(tn_ctx *c, const tn_tflite_call *op) {
-    return tn_plan_picture_resize(c, op->in.v[0], op->in.v[1], tn_tflite_int(c, op->source, "align_corners"),
-                                  tn_tflite_int(c, op->source, "half_pixel_centers"));
+    return tn_plan_picture_resize(c, op->in.v[0], op->in.v[1], tn_tflite_int(c, op, "align_corners"),
+                                  tn_tflite_int(c, op, "half_pixel_centers"));
 }
 
 /* A formula of the position along one axis, as a table that is read at another position. */

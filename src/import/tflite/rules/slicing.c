@@ -8,12 +8,12 @@ static tn_node *import_slice(tn_ctx *c, tn_tflite_call *op) {
 }
 
 static uint64_t mask(tn_ctx *c, const tn_tflite_call *op, const char *name) {
-    return (uint32_t)tn_tflite_int(c, op->source, name);
+    return (uint32_t)tn_tflite_int(c, op, name);
 }
 
 /* With the option `offset`, the ends are lengths. Such slices come from XLA, whose starts are not negative. */
 static tn_node *ends_of(tn_ctx *c, const tn_tflite_call *op) {
-    if (!tn_tflite_int(c, op->source, "offset")) return op->in.v[2];
+    if (!tn_tflite_int(c, op, "offset")) return op->in.v[2];
     if (mask(c, op, "begin_mask")) tn_fail(c, TN_UNSUPPORTED, "it has both an offset and a begin_mask");
     tn_node *starts = tn_as_bounded(c, op->in.v[1], tn_index(c, TN_MAX_DIM), "with an offset, a start cannot be {0}");
     return tn_map2(c, TN_ADD, starts, tn_cast_node(c, TN_I64, op->in.v[2]));
@@ -49,7 +49,7 @@ static tn_node *import_pad(tn_ctx *c, tn_tflite_call *op) {
 }
 
 static tn_node *import_mirror_pad(tn_ctx *c, tn_tflite_call *op) {
-    bool repeats_edge = tn_tflite_int_in(c, op->source, "mode", 0, 1);
+    bool repeats_edge = tn_tflite_int_in(c, op, "mode", 0, 1);
     return tn_mirror_pad(c, op->in.v[0], tn_margins_of(c, op->in.v[1], op->in.v[0]), repeats_edge);
 }
 
@@ -58,8 +58,8 @@ static tn_node *import_reverse(tn_ctx *c, tn_tflite_call *op) {
 }
 
 static tn_node *import_reverse_sequence(tn_ctx *c, tn_tflite_call *op) {
-    int rank = tn_rank(op->in.v[0]), batch_axis = tn_axis(c, tn_tflite_int(c, op->source, "batch_dim"), rank);
-    int time_axis = tn_axis(c, tn_tflite_int(c, op->source, "seq_dim"), rank);
+    int rank = tn_rank(op->in.v[0]), batch_axis = tn_axis(c, tn_tflite_int(c, op, "batch_dim"), rank);
+    int time_axis = tn_axis(c, tn_tflite_int(c, op, "seq_dim"), rank);
     return tn_reverse_sequences(c, op->in.v[0], op->in.v[1], batch_axis, time_axis);
 }
 

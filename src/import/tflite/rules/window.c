@@ -14,8 +14,7 @@ static tn_node *channels_last(tn_ctx *c, tn_node *y) { return tn_move_axis(c, y,
 static tn_ints read_steps(tn_ctx *c, const tn_tflite_call *op, int axes, const char *prefix, const char *suffix) {
     tn_ints steps = {0};
     for (const char *letter = &"dhw"[3 - axes]; *letter; letter++)
-        TN_PUSH(c, steps,
-                tn_tflite_int_in(c, op->source, tn_format(c, "%s%c%s", prefix, *letter, suffix), 1, TN_MAX_DIM));
+        TN_PUSH(c, steps, tn_tflite_int_in(c, op, tn_format(c, "%s%c%s", prefix, *letter, suffix), 1, TN_MAX_DIM));
     return steps;
 }
 
@@ -25,8 +24,7 @@ static tn_window read_window(tn_ctx *c, const tn_tflite_call *op, const tn_node 
     tn_exprs none = tn_exprs_from_ints(c, tn_ints_filled(c, size.len, 0));
     tn_ints dilation = dilates ? read_steps(c, op, size.len, "dilation_", "_factor") : tn_ints_filled(c, size.len, 1);
     tn_window window = {size, read_steps(c, op, size.len, "stride_", ""), dilation, none, none};
-    return tn_tflite_int_in(c, op->source, "padding", SAME, VALID) == SAME ? tn_pad_to_same(c, window, x, false)
-                                                                           : window;
+    return tn_tflite_int_in(c, op, "padding", SAME, VALID) == SAME ? tn_pad_to_same(c, window, x, false) : window;
 }
 
 /* The channels must be fixed too, as they say how many groups there are. */
@@ -117,8 +115,8 @@ static tn_node *pooled(tn_ctx *c, int kind, tn_node *x, tn_window window) {
 
 static tn_node *import_pool(tn_ctx *c, tn_tflite_call *op) {
     tn_node *x = channels_first(c, op->in.v[0], 2);
-    tn_ints size = TN_INTS(c, tn_tflite_int_in(c, op->source, "filter_height", 1, TN_MAX_DIM),
-                           tn_tflite_int_in(c, op->source, "filter_width", 1, TN_MAX_DIM));
+    tn_ints size = TN_INTS(c, tn_tflite_int_in(c, op, "filter_height", 1, TN_MAX_DIM),
+                           tn_tflite_int_in(c, op, "filter_width", 1, TN_MAX_DIM));
     tn_node *y = pooled(c, op->variant, x, read_window(c, op, x, size, false));
     tn_tflite_bounds bounds = tn_tflite_fused_bounds(c, op);
     if (tn_tflite_is_quantized(op->output) && isfinite(bounds.lo)) {

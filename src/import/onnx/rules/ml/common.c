@@ -32,13 +32,13 @@ void tn_ml_check_length(tn_ctx *c, const char *name, int length, int64_t wanted)
 }
 
 tn_node *tn_ml_list(tn_ctx *c, tn_onnx_call *op, const char *name, int64_t count) {
-    tn_floats values = tn_onnx_floats(c, op, name);
+    tn_floats values = tn_attr_floats(c, op->attrs, name);
     tn_ml_check_length(c, name, values.len, count);
     return tn_ml_constant(c, TN_F32, values, TN_INTS(c, count));
 }
 
 tn_node *tn_ml_matrix(tn_ctx *c, tn_onnx_call *op, const char *name, int64_t rows, const tn_node *samples) {
-    tn_floats values = tn_onnx_floats(c, op, name);
+    tn_floats values = tn_attr_floats(c, op->attrs, name);
     if (values.len == 0 || values.len % rows != 0)
         tn_fail(c, TN_BAD_MODEL,
                 "its attribute '%s' has %d values, which do not fill %" PRId64 " rows; export the model again", name,
@@ -49,7 +49,7 @@ tn_node *tn_ml_matrix(tn_ctx *c, tn_onnx_call *op, const char *name, int64_t row
 }
 
 tn_ml_transform tn_ml_read_transform(tn_ctx *c, tn_onnx_call *op) {
-    return (tn_ml_transform)tn_onnx_choice(c, op, "post_transform", "NONE SOFTMAX LOGISTIC SOFTMAX_ZERO PROBIT");
+    return (tn_ml_transform)tn_attr_choice(c, op->attrs, "post_transform", "NONE SOFTMAX LOGISTIC SOFTMAX_ZERO PROBIT");
 }
 
 /* sqrt(2) * erfinv(2p - 1), by Winitzki's approximation. ONNX's reference and ONNX Runtime both use that. */
@@ -88,8 +88,8 @@ tn_node *tn_ml_binary_scores(tn_ctx *c, tn_node *score, bool is_probability, tn_
 }
 
 tn_ml_classes tn_ml_read_classes(tn_ctx *c, tn_onnx_call *op, const char *integers) {
-    tn_ints labels = tn_onnx_ints(c, op, integers);
-    int strings = tn_onnx_strings(c, op, "classlabels_strings").len;
+    tn_ints labels = tn_attr_ints(c, op->attrs, integers);
+    int strings = tn_attr_strings(c, op->attrs, "classlabels_strings").len;
     if ((labels.len > 0) == (strings > 0))
         tn_fail(c, TN_BAD_MODEL,
                 "it must list its classes in either '%s' or 'classlabels_strings'; export the model again", integers);

@@ -14,20 +14,20 @@ static tn_node *ensemble_scores(tn_ctx *c, const tn_onnx_call *op, tn_ml_ensembl
 }
 
 static int read_targets(tn_ctx *c, tn_onnx_call *op) {
-    return (int)tn_onnx_int_in(c, op, "n_targets", 0, 1, TN_MAX_DIM);
+    return (int)tn_attr_int_in(c, op->attrs, "n_targets", 0, 1, TN_MAX_DIM);
 }
 
 static tn_node *import_ensemble(tn_ctx *c, tn_onnx_call *op) {
     tn_dtype dtype = tn_floating(c, op->in.v[0], "its input")->dtype;
-    aggregate how = (aggregate)tn_onnx_int_in(c, op, "aggregate_function", SUM, AVERAGE, MAX);
-    tn_ml_transform transform = (tn_ml_transform)tn_onnx_int_in(c, op, "post_transform", 0, 0, TN_ML_PROBIT);
+    aggregate how = (aggregate)tn_attr_int_in(c, op->attrs, "aggregate_function", SUM, AVERAGE, MAX);
+    tn_ml_transform transform = (tn_ml_transform)tn_attr_int_in(c, op->attrs, "post_transform", 0, 0, TN_ML_PROBIT);
     tn_node *scores = ensemble_scores(c, op, tn_ml_read_trees_by_position(c, op, read_targets(c, op)), how);
     return tn_cast_node(c, dtype, tn_ml_transformed(c, scores, transform));
 }
 
 static tn_node *import_regressor(tn_ctx *c, tn_onnx_call *op) {
     static const aggregate choices[] = {SUM, AVERAGE, MIN, MAX};
-    aggregate how = choices[tn_onnx_choice(c, op, "aggregate_function", "SUM AVERAGE MIN MAX")];
+    aggregate how = choices[tn_attr_choice(c, op->attrs, "aggregate_function", "SUM AVERAGE MIN MAX")];
     tn_node *scores = ensemble_scores(c, op, tn_ml_read_trees_by_id(c, op, "target", read_targets(c, op)), how);
     return tn_cast_node(c, TN_F32, tn_ml_transformed(c, scores, tn_ml_read_transform(c, op)));
 }

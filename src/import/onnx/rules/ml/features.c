@@ -13,11 +13,11 @@ static tn_node *for_each_feature(tn_ctx *c, tn_node *values, const tn_node *x, c
 }
 
 static tn_node *float_list(tn_ctx *c, tn_onnx_call *op, const char *name) {
-    return tn_ml_list(c, op, name, tn_onnx_floats(c, op, name).len);
+    return tn_ml_list(c, op, name, tn_attr_floats(c, op->attrs, name).len);
 }
 
 static tn_node *integer_list(tn_ctx *c, tn_onnx_call *op, const char *name) {
-    tn_ints values = tn_onnx_ints(c, op, name);
+    tn_ints values = tn_attr_ints(c, op->attrs, name);
     return tn_constant(c, TN_I64, TN_EXPRS(c, tn_index(c, values.len)), values.len ? (const void *)values.v : "");
 }
 
@@ -36,7 +36,7 @@ static tn_node *import_scaler(tn_ctx *c, tn_onnx_call *op) {
 static tn_node *import_normalizer(tn_ctx *c, tn_onnx_call *op) {
     enum { MAX, L1, L2 };
     tn_node *x = tn_cast_node(c, TN_F32, tn_with_rank(c, op->in.v[0], 1, 2, "its input"));
-    int kind = tn_onnx_choice(c, op, "norm", "MAX L1 L2");
+    int kind = tn_attr_choice(c, op->attrs, "norm", "MAX L1 L2");
     tn_expr *item = tn_operand(c, 0, TN_F32), *divisor = tn_operand(c, 1, TN_F32);
     tn_expr *term = kind == MAX  ? tn_select(c, tn_eq(c, item, item), item, tn_like(c, item, -INFINITY))
                     : kind == L1 ? tn_unary(c, TN_ABS, item)
@@ -50,7 +50,7 @@ static tn_node *import_normalizer(tn_ctx *c, tn_onnx_call *op) {
 
 static tn_node *import_binarizer(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0], *reals = tn_cast_node(c, tn_is_float(x->dtype) ? tn_dtypes[x->dtype].wide : TN_F64, x);
-    tn_node *threshold = tn_scalar(c, reals->dtype, tn_onnx_float(c, op, "threshold", 0));
+    tn_node *threshold = tn_scalar(c, reals->dtype, tn_attr_float(c, op->attrs, "threshold", 0));
     return tn_cast_node(c, x->dtype, tn_map2(c, TN_LT, threshold, reals));
 }
 
@@ -58,11 +58,11 @@ static tn_node *import_imputer(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = op->in.v[0];
     tn_node *floats = float_list(c, op, "imputed_value_floats"),
             *integers = integer_list(c, op, "imputed_value_int64s");
-    double missing_float = tn_onnx_float(c, op, "replaced_value_float", 0);
-    int64_t missing_integer = tn_onnx_int(c, op, "replaced_value_int64", 0);
+    double missing_float = tn_attr_float(c, op->attrs, "replaced_value_float", 0);
+    int64_t missing_integer = tn_attr_int(c, op->attrs, "replaced_value_int64", 0);
     bool is_float = tn_is_float(x->dtype);
     const char *name = is_float ? "imputed_value_floats" : "imputed_value_int64s";
-    tn_onnx_require(c, op, name);
+    tn_attr_require(c, op->attrs, name);
     tn_node *values = tn_cast_node(c, x->dtype, for_each_feature(c, is_float ? floats : integers, x, name));
     tn_expr *item = tn_operand(c, 0, x->dtype);
     tn_expr *is_missing = !is_float ? tn_eq(c, tn_cast(c, TN_I64, item), tn_int(c, TN_I64, missing_integer))
@@ -82,8 +82,8 @@ static tn_node *import_extractor(tn_ctx *c, tn_onnx_call *op) {
 
 /* Each input is cut, or padded with zeros, to its stated number of features. */
 static tn_node *import_vectorizer(tn_ctx *c, tn_onnx_call *op) {
-    tn_onnx_require(c, op, "inputdimensions");
-    tn_ints widths = tn_onnx_ints_in(c, op, "inputdimensions", op->in.len, -1, 0, TN_MAX_DIM);
+    tn_attr_require(c, op->attrs, "inputdimensions");
+    tn_ints widths = tn_attr_n_ints(c, op->attrs, "inputdimensions", op->in.len, -1, 0, TN_MAX_DIM);
     tn_nodes parts = {0};
     TN_EACH (input, op->in) {
         tn_node *rows = tn_cast_node(c, TN_F32, tn_flatten(c, input, tn_last_axis(c, input) > 0));
@@ -94,7 +94,7 @@ static tn_node *import_vectorizer(tn_ctx *c, tn_onnx_call *op) {
 }
 
 static void refuse_strings(tn_ctx *c, tn_onnx_call *op, const char *name) {
-    if (tn_onnx_strings(c, op, name).len > 0)
+    if (tn_attr_strings(c, op->attrs, name).len > 0)
         tn_fail(c, TN_UNSUPPORTED,
                 "strings are not supported; encode them as integers outside the model, and export it again");
 }
@@ -102,14 +102,14 @@ static void refuse_strings(tn_ctx *c, tn_onnx_call *op, const char *name) {
 /* A float is truncated to an integer, and a NaN is in no category. */
 static tn_node *import_one_hot_encoder(tn_ctx *c, tn_onnx_call *op) {
     refuse_strings(c, op, "cats_strings");
-    tn_onnx_require(c, op, "cats_int64s");
-    tn_ints categories = tn_onnx_ints(c, op, "cats_int64s");
+    tn_attr_require(c, op->attrs, "cats_int64s");
+    tn_ints categories = tn_attr_ints(c, op->attrs, "cats_int64s");
     tn_node *x = op->in.v[0], *positions = tn_find_in_list(c, tn_cast_node(c, TN_I64, x), categories);
     tn_compute d = tn_begin_compute(c, tn_exprs_join(c, x->shape, TN_EXPRS(c, tn_index(c, categories.len))));
     tn_exprs at = tn_exprs_slice(c, d.at, 0, tn_rank(x));
     tn_expr *item = tn_read(c, x, at), *position = tn_read(c, positions, at), *is_number = tn_eq(c, item, item);
     d.value = tn_cast(c, TN_F32, tn_and(c, is_number, tn_eq(c, position, tn_cast(c, TN_I32, d.at.v[at.len]))));
-    if (!tn_onnx_flag(c, op, "zeros", true))
+    if (!tn_attr_flag(c, op->attrs, "zeros", true))
         d.value =
             tn_check(c, d.value, tn_and(c, is_number, tn_lt(c, position, tn_int(c, TN_I32, categories.len))),
                      "an element of its input is not one of its {0} categories", tn_index(c, categories.len), NULL);
@@ -121,17 +121,17 @@ static tn_node *read_encoder_list(tn_ctx *c, tn_onnx_call *op, const char *side)
     const char *tensor = tn_format(c, "%s_tensor", side), *floats = tn_format(c, "%s_floats", side),
                *integers = tn_format(c, "%s_int64s", side);
     refuse_strings(c, op, tn_format(c, "%s_strings", side));
-    if (tn_onnx_has(op, tensor) + tn_onnx_has(op, floats) + tn_onnx_has(op, integers) != 1)
+    if (tn_attr_has(op->attrs, tensor) + tn_attr_has(op->attrs, floats) + tn_attr_has(op->attrs, integers) != 1)
         tn_fail(c, TN_BAD_MODEL, "it must have exactly one of '%s', '%s' and '%s'", integers, floats, tensor);
-    if (!tn_onnx_has(op, tensor))
-        return tn_onnx_has(op, floats) ? float_list(c, op, floats) : integer_list(c, op, integers);
+    if (!tn_attr_has(op->attrs, tensor))
+        return tn_attr_has(op->attrs, floats) ? float_list(c, op, floats) : integer_list(c, op, integers);
     return tn_with_rank(c, tn_onnx_tensor_attribute(c, op, tensor), 1, 1, tn_format(c, "its %s", side));
 }
 
 static tn_node *read_default(tn_ctx *c, tn_onnx_call *op, tn_dtype dtype) {
-    tn_onnx_ignore(op, "default_string");
-    tn_expr *real = tn_number(c, TN_F32, tn_onnx_float(c, op, "default_float", -0.0));
-    tn_expr *integer = tn_int(c, TN_I64, tn_onnx_int(c, op, "default_int64", -1));
+    tn_attr_ignore(op->attrs, "default_string");
+    tn_expr *real = tn_number(c, TN_F32, tn_attr_float(c, op->attrs, "default_float", -0.0));
+    tn_expr *integer = tn_int(c, TN_I64, tn_attr_int(c, op->attrs, "default_int64", -1));
     tn_node *given = tn_as_scalar(c, tn_onnx_tensor_attribute(c, op, "default_tensor"), "its default_tensor");
     return given ? tn_cast_node(c, dtype, given) : tn_scalar_of(c, dtype, tn_is_float(dtype) ? real : integer);
 }
@@ -165,7 +165,7 @@ static tn_node *import_zip_map(tn_ctx *c, tn_onnx_call *op) {
 const tn_onnx_rule tn_onnx_ml_features_rules[] = {
     {TN_ML "ArrayFeatureExtractor", 1, TN_ML_NOW, 2, 2, 1, import_extractor},
     {TN_ML "Binarizer", 1, TN_ML_NOW, 1, 1, 1, import_binarizer},
-    {TN_ML "FeatureVectorizer", 1, TN_ML_NOW, 1, TN_ONNX_MANY, 1, import_vectorizer},
+    {TN_ML "FeatureVectorizer", 1, TN_ML_NOW, 1, TN_VARIADIC, 1, import_vectorizer},
     {TN_ML "Imputer", 1, TN_ML_NOW, 1, 1, 1, import_imputer},
     {TN_ML "LabelEncoder", 1, TN_ML_NOW, 1, 1, 1, import_label_encoder},
     {TN_ML "Normalizer", 1, TN_ML_NOW, 1, 1, 1, import_normalizer},

@@ -11,20 +11,20 @@ static tn_node *dot_rows(tn_ctx *c, tn_node *x, tn_node *matrix) {
 static tn_node *linear_scores(tn_ctx *c, tn_onnx_call *op, int64_t columns) {
     tn_node *x = tn_ml_samples(c, op->in.v[0], TN_F32);
     tn_node *scores = dot_rows(c, x, tn_ml_matrix(c, op, "coefficients", columns, x));
-    if (tn_onnx_floats(c, op, "intercepts").len == 0) return scores;
+    if (tn_attr_floats(c, op->attrs, "intercepts").len == 0) return scores;
     return tn_map2(c, TN_ADD, scores, tn_ml_list(c, op, "intercepts", columns));
 }
 
 static tn_node *import_linear_regressor(tn_ctx *c, tn_onnx_call *op) {
-    tn_node *scores = linear_scores(c, op, tn_onnx_int_in(c, op, "targets", 1, 1, TN_MAX_DIM));
+    tn_node *scores = linear_scores(c, op, tn_attr_int_in(c, op->attrs, "targets", 1, 1, TN_MAX_DIM));
     return tn_ml_transformed(c, scores, tn_ml_read_transform(c, op));
 }
 
 static tn_node *import_linear_classifier(tn_ctx *c, tn_onnx_call *op) {
-    tn_onnx_ignore(op, "multi_class"); /* it tells how the model was trained */
+    tn_attr_ignore(op->attrs, "multi_class"); /* it tells how the model was trained */
     tn_ml_classes classes = tn_ml_read_classes(c, op, "classlabels_ints");
     tn_ml_transform transform = tn_ml_read_transform(c, op);
-    bool has_one_score = classes.count == 2 && tn_onnx_floats(c, op, "intercepts").len == 1;
+    bool has_one_score = classes.count == 2 && tn_attr_floats(c, op->attrs, "intercepts").len == 1;
     tn_node *scores = linear_scores(c, op, has_one_score ? 1 : classes.count);
     if (has_one_score)
         return tn_ml_classified(c, op, classes, tn_ml_binary_class(c, scores, 0),
@@ -84,8 +84,8 @@ static tn_expr *raised(tn_ctx *c, tn_expr *base, double degree) {
 static tn_node *kernel_sums(tn_ctx *c, tn_onnx_call *op, tn_node *x, tn_node *coefficients, tn_ints groups) {
     enum { LINEAR, POLY, RBF };
     enum { GAMMA, COEF0, DEGREE, PARAMETERS };
-    int kernel = tn_onnx_choice(c, op, "kernel_type", "LINEAR POLY RBF SIGMOID");
-    tn_floats parameters = tn_onnx_floats(c, op, "kernel_params");
+    int kernel = tn_attr_choice(c, op->attrs, "kernel_type", "LINEAR POLY RBF SIGMOID");
+    tn_floats parameters = tn_attr_floats(c, op->attrs, "kernel_params");
     tn_node *vectors = tn_ml_matrix(c, op, "support_vectors", coefficients->shape.v[1]->value.i, x);
     /* With a linear kernel, the vectors can be summed while compiling. */
     if (kernel == LINEAR)
@@ -101,16 +101,16 @@ static tn_node *kernel_sums(tn_ctx *c, tn_onnx_call *op, tn_node *x, tn_node *co
 }
 
 static tn_node *plus_first_rho(tn_ctx *c, tn_onnx_call *op, tn_node *scores) {
-    tn_floats rho = tn_onnx_floats(c, op, "rho");
-    if (rho.len == 0) tn_fail_missing_attribute(c, "rho");
+    tn_floats rho = tn_attr_floats(c, op->attrs, "rho");
+    if (rho.len == 0) tn_fail_missing_attr(c, "rho");
     return tn_map2(c, TN_ADD, scores, tn_scalar(c, TN_F32, rho.v[0]));
 }
 
 /* A machine with no support vectors is linear, whatever kernel it names, and its coefficients are the features'. */
 static tn_node *primal_scores(tn_ctx *c, tn_onnx_call *op, tn_node *x, int columns) {
-    tn_onnx_ignore(op, "kernel_type");
-    tn_onnx_ignore(op, "kernel_params");
-    tn_ml_check_length(c, "support_vectors", tn_onnx_floats(c, op, "support_vectors").len, 0);
+    tn_attr_ignore(op->attrs, "kernel_type");
+    tn_attr_ignore(op->attrs, "kernel_params");
+    tn_ml_check_length(c, "support_vectors", tn_attr_floats(c, op->attrs, "support_vectors").len, 0);
     return plus_first_rho(c, op, dot_rows(c, x, tn_ml_matrix(c, op, "coefficients", columns, x)));
 }
 
@@ -121,10 +121,10 @@ static tn_node *dual_score(tn_ctx *c, tn_onnx_call *op, tn_node *x, int64_t vect
 
 static tn_node *import_svm_regressor(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = tn_ml_samples(c, op->in.v[0], TN_F32);
-    int64_t vectors = tn_onnx_int_in(c, op, "n_supports", 0, 0, TN_MAX_DIM);
+    int64_t vectors = tn_attr_int_in(c, op->attrs, "n_supports", 0, 0, TN_MAX_DIM);
     tn_node *y = vectors ? dual_score(c, op, x, vectors) : primal_scores(c, op, x, 1);
     tn_ml_transform transform = tn_ml_read_transform(c, op);
-    if (!tn_onnx_flag(c, op, "one_class", false)) return tn_ml_transformed(c, y, transform);
+    if (!tn_attr_flag(c, op->attrs, "one_class", false)) return tn_ml_transformed(c, y, transform);
     tn_node *is_inlier = tn_map2(c, TN_LT, tn_scalar(c, TN_F32, 0), y);
     return tn_where(c, is_inlier, tn_scalar(c, TN_F32, 1), tn_scalar(c, TN_F32, -1));
 }
@@ -184,8 +184,9 @@ static tn_node *import_svm_classifier(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = tn_ml_samples(c, op->in.v[0], TN_F32);
     tn_ml_classes classes = tn_ml_read_classes(c, op, "classlabels_ints");
     tn_ml_transform transform = tn_ml_read_transform(c, op);
-    tn_ints counts = tn_onnx_ints_in(c, op, "vectors_per_class", classes.count, 0, 0, TN_MAX_DIM);
-    bool has_probabilities = tn_onnx_floats(c, op, "prob_a").len + tn_onnx_floats(c, op, "prob_b").len > 0;
+    tn_ints counts = tn_attr_n_ints(c, op->attrs, "vectors_per_class", classes.count, 0, 0, TN_MAX_DIM);
+    bool has_probabilities =
+        tn_attr_floats(c, op->attrs, "prob_a").len + tn_attr_floats(c, op->attrs, "prob_b").len > 0;
     int64_t vectors = 0;
     TN_EACH (count, counts) vectors += count;
     if (vectors == 0) {

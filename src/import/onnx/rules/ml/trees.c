@@ -6,10 +6,9 @@
 
 /* A list with so many values, each from lo to hi. */
 static tn_ints read_ints(tn_ctx *c, tn_onnx_call *op, const char *name, int count, int64_t lo, int64_t hi) {
-    tn_ints values = tn_onnx_ints(c, op, name);
+    tn_ints values = tn_attr_ints(c, op->attrs, name);
     tn_ml_check_length(c, name, values.len, count);
-    TN_EACH (value, values)
-        if (value < lo || value > hi) tn_fail_attribute_range(c, name, value, lo, hi);
+    TN_EACH (value, values) tn_check_attr_item(c, op->attrs, name, value, lo, hi);
     return values;
 }
 
@@ -25,7 +24,8 @@ static tn_floats read_tensor(tn_ctx *c, tn_onnx_call *op, tn_ml_ensemble *e, con
 
 /* A list of float32, or its twin that holds a tensor so that the numbers can be float64. */
 static tn_floats read_reals(tn_ctx *c, tn_onnx_call *op, tn_ml_ensemble *e, const char *name) {
-    tn_floats list = tn_onnx_floats(c, op, name), twin = read_tensor(c, op, e, tn_format(c, "%s_as_tensor", name));
+    tn_floats list = tn_attr_floats(c, op->attrs, name),
+              twin = read_tensor(c, op, e, tn_format(c, "%s_as_tensor", name));
     if (list.len && twin.len) tn_fail(c, TN_BAD_MODEL, "it has both '%s' and '%s_as_tensor'; remove one", name, name);
     return list.len ? list : twin;
 }
@@ -33,9 +33,10 @@ static tn_floats read_reals(tn_ctx *c, tn_onnx_call *op, tn_ml_ensemble *e, cons
 /* Reads what both forms have. The nodes start as leaves with no votes, and the first ones get their thresholds. */
 static void begin_nodes(tn_ctx *c, tn_onnx_call *op, tn_forest *forest, tn_floats thresholds, int count) {
     const char *missing = "nodes_missing_value_tracks_true";
-    tn_ints features = read_ids(c, op, "nodes_featureids", thresholds.len), passes = tn_onnx_ints(c, op, missing);
+    tn_ints features = read_ids(c, op, "nodes_featureids", thresholds.len),
+            passes = tn_attr_ints(c, op->attrs, missing);
     if (passes.len) tn_ml_check_length(c, missing, passes.len, thresholds.len);
-    tn_onnx_ignore(op, "nodes_hitrates"); /* a hint for speed */
+    tn_attr_ignore(op->attrs, "nodes_hitrates"); /* a hint for speed */
     forest->nodes.v = TN_NEW(c, tn_tree_node, count);
     forest->nodes.len = forest->nodes.cap = count;
     for (int i = 0; i < count; i++) forest->nodes.v[i].test = TN_TREE_LEAF;
@@ -103,14 +104,14 @@ static tn_tree_test test_named(tn_ctx *c, tn_map *known, const char *mode) {
                                          TN_TREE_EQ, TN_TREE_NE, TN_TREE_LEAF};
     const char *names = "BRANCH_LEQ BRANCH_LT BRANCH_GTE BRANCH_GT BRANCH_EQ BRANCH_NEQ LEAF";
     const tn_tree_test *test = tn_map_get_string(known, mode);
-    if (!test) tn_map_put_string(c, known, mode, test = &tests[tn_attribute_choice(c, "nodes_modes", mode, names)]);
+    if (!test) tn_map_put_string(c, known, mode, test = &tests[tn_choice_of(c, "nodes_modes", mode, names)]);
     return *test;
 }
 
 static void link_by_id(tn_ctx *c, tn_onnx_call *op, tn_forest *forest, const directory *d) {
     tn_map known = {0};
     const char *fault = "is a child of another node, but is not listed";
-    tn_strings modes = tn_onnx_strings(c, op, "nodes_modes");
+    tn_strings modes = tn_attr_strings(c, op->attrs, "nodes_modes");
     tn_ml_check_length(c, "nodes_modes", modes.len, d->count);
     tn_ints on_pass = read_ids(c, op, "nodes_truenodeids", d->count),
             on_fail = read_ids(c, op, "nodes_falsenodeids", d->count);
@@ -165,7 +166,7 @@ static void read_votes(tn_ctx *c, tn_onnx_call *op, tn_ml_ensemble *e, const dir
 tn_ml_ensemble tn_ml_read_trees_by_id(tn_ctx *c, tn_onnx_call *op, const char *prefix, int targets) {
     tn_ml_ensemble e = begin_ensemble(op, targets);
     tn_floats thresholds = read_reals(c, op, &e, "nodes_values");
-    tn_onnx_ignore(op, "nodes_hitrates_as_tensor");
+    tn_attr_ignore(op->attrs, "nodes_hitrates_as_tensor");
     begin_nodes(c, op, &e.forest, thresholds, thresholds.len);
     directory d = read_directory(c, op, thresholds.len);
     link_by_id(c, op, &e.forest, &d);
@@ -184,7 +185,7 @@ static tn_ints read_children(tn_ctx *c, tn_onnx_call *op, const char *side, int 
     tn_ints is_leaf = read_ints(c, op, tn_format(c, "nodes_%sleafs", side), branches, 0, 1);
     for (int i = 0; i < branches; i++) {
         int count = is_leaf.v[i] ? leaves : branches;
-        if (children.v[i] < 0 || children.v[i] >= count) tn_fail_attribute_range(c, name, children.v[i], 0, count - 1);
+        tn_check_attr_item(c, op->attrs, name, children.v[i], 0, count - 1);
         children.v[i] += is_leaf.v[i] ? branches : 0;
     }
     return children;
@@ -231,7 +232,7 @@ tn_ml_ensemble tn_ml_read_trees_by_position(tn_ctx *c, tn_onnx_call *op, int tar
         forest->nodes.v[branches + i].count = 1;
         TN_PUSH(c, forest->votes, (tn_vote){(int)leaf_targets.v[i], weights.v[i]});
     }
-    forest->roots = read_ints(c, op, "tree_roots", tn_onnx_ints(c, op, "tree_roots").len, 0, branches - 1);
+    forest->roots = read_ints(c, op, "tree_roots", tn_attr_ints(c, op->attrs, "tree_roots").len, 0, branches - 1);
     check_trees(c, forest);
     int looped = tn_find_forest_cycle(c, forest);
     if (looped >= 0)
