@@ -26,7 +26,7 @@ static uint64_t follow(tn_ctx *c, const file *f, uint64_t at) {
     return at + (uint64_t)number_at(c, f->bytes, at, TN_U32).i;
 }
 
-/* A directory holds its own size and its table's, and then where each field is. */
+/* A table's directory (its vtable) holds its own size, the table's size, and then the offset of each field. */
 enum { ENTRY_SIZE = 2, HEADER_ENTRIES = 2, OFFSET_SIZE = 4 };
 
 static tn_fb_table table_at(tn_ctx *c, file *f, uint64_t at) {
@@ -42,7 +42,7 @@ tn_fb_table tn_fb_root(tn_ctx *c, tn_bytes bytes) {
     return table_at(c, f, follow(c, f, 0));
 }
 
-/* 0 if it is absent. */
+/* The position of a field in the file, or 0 if it is absent. */
 static uint64_t place_of(tn_fb_table table, int field) {
     if (field >= table.field_count) return 0;
     int64_t offset = tn_get_value(TN_U16, table.file->bytes.data + table.directory, HEADER_ENTRIES + field).i;

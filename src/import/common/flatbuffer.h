@@ -18,13 +18,13 @@ typedef TN_LIST(tn_fb_table) tn_fb_tables;
 tn_fb_table tn_fb_root(tn_ctx *c, tn_bytes bytes);
 bool tn_fb_has(tn_fb_table table, int field);
 
-/* A field, as each type. One that is absent is `otherwise`, or else zero or empty. */
+/* These read a field as each type. An absent field gives `otherwise`, or else zero or an empty value. */
 int64_t tn_fb_int(tn_ctx *c, tn_fb_table table, int field, tn_dtype dtype, int64_t otherwise);
 float tn_fb_float(tn_ctx *c, tn_fb_table table, int field);
 tn_fb_table tn_fb_child(tn_ctx *c, tn_fb_table table, int field);
-/* The bytes of a vector of numbers, where they lie. */
+/* The bytes of a vector of numbers. They are not copied. */
 tn_bytes tn_fb_array(tn_ctx *c, tn_fb_table table, int field, tn_dtype dtype);
-/* These three copy. */
+/* These three copy what they read into the arena. */
 tn_ints tn_fb_ints(tn_ctx *c, tn_fb_table table, int field, tn_dtype dtype);
 const char *tn_fb_string(tn_ctx *c, tn_fb_table table, int field);
 tn_fb_tables tn_fb_children(tn_ctx *c, tn_fb_table table, int field);

@@ -20,7 +20,7 @@ typedef struct tn_format {
 } tn_format_info;
 
 extern const tn_format_info tn_onnx_format, tn_tflite_format, tn_tensorflow_format, tn_mxnet_format;
-/* In the order that they are tried, and then NULL. */
+/* The formats in the order that they are tried, followed by NULL. */
 extern const tn_format_info *const tn_formats[];
 
 #endif

@@ -22,17 +22,17 @@ typedef struct {
 static inline tn_proto tn_proto_open(tn_bytes message) { return (tn_proto){message}; }
 bool tn_proto_next(tn_ctx *c, tn_proto *p);
 
-/* The same without failing, for telling formats apart. */
+/* Like tn_proto_next, but it returns damage instead of failing. It is used to tell formats apart. */
 typedef enum { TN_PROTO_FIELD, TN_PROTO_END, TN_PROTO_CUT_SHORT, TN_PROTO_MALFORMED } tn_proto_outcome;
 tn_proto_outcome tn_proto_step(tn_proto *p);
 
-/* The current field, as each type. Messages nest only so deep, so a reader may recurse. */
+/* These read the current field as each type. The nesting of messages is limited, so a reader may recurse. */
 tn_proto tn_proto_message(tn_ctx *c, const tn_proto *p);
 int64_t tn_proto_int(tn_ctx *c, const tn_proto *p);
 float tn_proto_float(tn_ctx *c, const tn_proto *p);
 tn_bytes tn_proto_bytes(tn_ctx *c, const tn_proto *p);
 const char *tn_proto_string(tn_ctx *c, const tn_proto *p);
-/* A copy that ends in NUL. Having one inside is an error. */
+/* Copies bytes into a C string. A NUL among them is an error. */
 const char *tn_proto_text(tn_ctx *c, tn_bytes bytes);
 
 /* Repeated fields, packed or not. The first two append to a list. The third returns the bytes of whole items, each

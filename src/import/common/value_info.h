@@ -14,13 +14,13 @@ typedef struct {
 
 typedef TN_LIST(tn_value_info) tn_value_infos;
 
-/* The words of the TN_BAD_ARGUMENT for an input that has no declared shape and no pin. */
+/* The message for an input that has no declared shape and no pin. */
 extern const char tn_unknown_rank[];
 
-/* NULL if the caller said nothing of it. */
+/* The caller's pin for a tensor, or NULL if there is none. */
 const tn_pin *tn_find_pin(const tn_import_request *request, const char *name);
-/* An input, or a constant if the pin says so. A size that neither gives becomes a symbol, and a type float32. The pin
- * may be NULL; otherwise it must agree with what is declared. */
+/* Builds an input, or a constant if the pin says so. A size that neither the file nor the pin gives becomes a symbol,
+ * and a type that neither gives is float32. The pin may be NULL; otherwise it must agree with what is declared. */
 tn_node *tn_import_port(tn_ctx *c, tn_value_info port, const tn_pin *pin);
 /* Fails unless the pin agrees with the shape and type that are declared. */
 void tn_check_pin(tn_ctx *c, tn_value_info port, const tn_pin *pin);

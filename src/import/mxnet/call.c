@@ -1,4 +1,4 @@
-/* What a rule asks about its node. */
+/* Parses MXNet's attributes, which are Python text, and has the helpers for a rule's inputs and results. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +19,7 @@ const char *tn_mx_peek(const tn_mx_node *node, const char *name) {
     return attr && attr->kind != TN_ATTR_NONE ? text_of(attr) : NULL;
 }
 
-/* Notes for training and tuning may be on any node. Old files do not mark the user's with underscores. */
+/* Hints for training and tuning may be on any node. Old files do not put underscores around the user's own. */
 static bool is_note(const char *name) {
     static const char *const endings[] = {"ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage"};
     size_t length = strlen(name);
@@ -39,7 +39,7 @@ static _Noreturn void fail_value(tn_ctx *c, const tn_attr *attr, const char *exp
     tn_fail(c, TN_BAD_MODEL, "its attribute '%s' is '%.60s', but must be %s", attr->name, text_of(attr), expected);
 }
 
-/* Reads such as "2", "(3, 3)", "[0.1,0.2]", "(None, 4L)" and "(1,)". */
+/* Parses text such as "2", "(3, 3)", "[0.1,0.2]", "(None, 4L)" and "(1,)". */
 static bool parse_list(tn_ctx *c, const char *text, tn_floats *values) {
     text += strspn(text, blanks);
     const char *close = *text == '(' ? ")" : *text == '[' ? "]" : "";

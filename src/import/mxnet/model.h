@@ -40,7 +40,7 @@ tn_mx_graph *tn_mx_parse_symbol(tn_ctx *c, tn_bytes bytes);
 const char *tn_mx_tensor_name(tn_ctx *c, tn_mx_tensor tensor);
 /* A node's own name also stands for its first output. The node is NULL if there is no such tensor. */
 tn_mx_tensor tn_mx_find_tensor(tn_ctx *c, const tn_mx_graph *graph, const char *name);
-/* Those of the heads, made to differ. */
+/* The names of the graph's outputs, made unique. */
 tn_strings tn_mx_head_names(tn_ctx *c, const tn_mx_graph *graph);
 
 /* ---- The weights (params.c) */
@@ -56,7 +56,7 @@ typedef struct tn_mx_array {
 
 typedef struct {
     const char *path;    /* NULL if there is no file */
-    const char *problem; /* then, why not and what to do */
+    const char *problem; /* if there is no file, the reason and the cure */
     tn_bytes bytes;
     tn_map array_of; /* by name, without "arg:" or "aux:" */
 } tn_mx_params;
@@ -65,7 +65,19 @@ bool tn_mx_is_params(tn_bytes bytes);
 /* Reads the file that the caller named, or the one beside the symbol file. */
 tn_mx_params tn_mx_load_params(tn_ctx *c, const tn_model_file *file);
 tn_node *tn_mx_constant(tn_ctx *c, const tn_mx_array *array);
-/* From MXNet's number for a type. */
+/* Converts MXNet's number for a type. */
 tn_dtype tn_mx_dtype(tn_ctx *c, int64_t code);
+
+/* ---- Variables (variables.c). A symbol file does not say which are inputs, nor what shapes they have, so that is
+ * inferred as far as possible. */
+
+typedef struct {
+    const tn_mx_array *array; /* its value in the weights file, or NULL */
+    bool is_weight;           /* it has such a value, or should have */
+    tn_value_info port;       /* of an input, as far as its readers tell */
+} tn_mx_variable;
+
+/* Returns an array that is indexed by the nodes' ids. */
+tn_mx_variable *tn_mx_study_variables(tn_ctx *c, const tn_mx_graph *graph, const tn_mx_params *params);
 
 #endif

@@ -1,9 +1,10 @@
-/* The MXNet importer, from the top. The weights are read after parsing, since the caller may name them until then. */
+/* The entry points of the MXNet importer. The weights are read after parsing, since the caller may name their file
+ * until then. */
 #include <string.h>
 
 #include "import/common/format.h"
+#include "import/mxnet/model.h"
 #include "import/mxnet/scope.h"
-#include "import/mxnet/variables.h"
 
 static bool recognises(tn_bytes bytes) { return tn_mx_is_symbol(bytes) || tn_mx_is_params(bytes); }
 

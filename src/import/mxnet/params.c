@@ -11,7 +11,7 @@
 #include "support/file.h"
 
 enum { LIST_MAGIC = 0x112 };
-/* What an array starts with. The oldest layout starts with its rank instead, and has 32-bit sizes. */
+/* The magic numbers that an array starts with. The oldest layout starts with its rank instead, and has 32-bit sizes. */
 static const int64_t wide_sizes = 0xF993FAC8, with_storage = 0xF993FAC9, with_scalars = 0xF993FACA;
 
 static _Noreturn void fail_damaged(tn_ctx *c, const char *what) {
@@ -128,7 +128,7 @@ static const char *without_suffix(tn_ctx *c, const char *name, const char *suffi
                                                                      : name;
 }
 
-/* STEM.params, or STEM-EPOCH.params. */
+/* Whether a file is named STEM.params or STEM-EPOCH.params. */
 static bool is_checkpoint(const char *name, const char *stem) {
     if (strncmp(name, stem, strlen(stem)) != 0) return false;
     name += strlen(stem);

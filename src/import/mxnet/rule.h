@@ -14,7 +14,7 @@ typedef struct {
     const tn_mx_node *node;
     int variant; /* the rule's */
     tn_attr_reader *attrs;
-    tn_nodes in;  /* in.v[i] is NULL from in.len up to the rule's most inputs */
+    tn_nodes in;  /* in.v[i] is NULL from in.len up to the rule's max_inputs */
     tn_nodes out; /* a rule with several outputs pushes them here, and returns NULL */
     struct tn_mx_scope *scope;
 } tn_mx_call;
@@ -58,13 +58,14 @@ const double *tn_mx_real_array(tn_ctx *c, tn_mx_call *op, const char *name, int 
 
 /* ---- Inputs and results (call.c) */
 
-/* For a rule whose attributes say how many it has. */
+/* Checks the number of inputs, for an operator whose attributes decide it. */
 void tn_mx_expect_inputs(tn_ctx *c, const tn_mx_call *op, int count);
-/* An input of the first one's type, which is a float, in the type that its arithmetic is done in. */
+/* The nth input, converted to the type that its arithmetic is done in. It must be a float, of the first input's
+ * type. */
 tn_node *tn_mx_real_input(tn_ctx *c, const tn_mx_call *op, int nth);
 /* The same for the first input, which must be [batch, channels, height, width]. */
 tn_node *tn_mx_pictures(tn_ctx *c, const tn_mx_call *op);
-/* Back in the first input's type. */
+/* Casts a result back to the first input's type. */
 tn_node *tn_mx_narrowed(tn_ctx *c, const tn_mx_call *op, tn_node *result);
 /* Outside its NumPy operators MXNet has no scalars, and gives the shape [1] instead. */
 tn_node *tn_mx_with_an_axis(tn_ctx *c, tn_node *x);

@@ -1,4 +1,4 @@
-/* The walk over a graph's nodes. It recurses only into bodies. */
+/* The state of importing one graph or body. The importer recurses only into bodies. */
 #ifndef TN_IMPORT_MXNET_SCOPE_H
 #define TN_IMPORT_MXNET_SCOPE_H
 
@@ -19,7 +19,8 @@ typedef struct tn_mx_scope {
     tn_nodes *results;        /* by node. The caller gives the variables theirs */
     tn_import_driver *driver; /* shared with the scopes of bodies */
     bool is_body;
-    /* MXNet lets a constant leave sizes for its readers to decide. Those are 1 here, so from then on they stretch. */
+    /* MXNet lets a constant leave sizes open for its readers to decide. Tenon makes those sizes 1, so once a graph has
+     * such a constant, operators that need equal shapes broadcast instead. */
     bool has_open_sizes;
 } tn_mx_scope;
 
@@ -31,7 +32,7 @@ const tn_tally *tn_mx_survey(tn_ctx *c, const tn_mx_scope *scope);
 /* Imports the needed operators, and gives the outputs. */
 tn_nodes tn_mx_import_nodes(tn_ctx *c, tn_mx_scope *scope, tn_mx_tensors outputs);
 
-/* The nth body of a node, with a value for each of its variables. */
+/* Imports the nth body of a node, given a value for each of its variables, and returns its outputs. */
 tn_nodes tn_mx_import_body(tn_ctx *c, const tn_mx_call *op, int nth, tn_nodes inputs);
 
 #endif

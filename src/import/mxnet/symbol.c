@@ -50,7 +50,7 @@ static const char *required_text(tn_ctx *c, const cJSON *object, const char *key
     return tn_format(c, "%s", text);
 }
 
-/* Negative for anything that is not a count. */
+/* An item as a whole number. The result is negative if it is negative, or anything else. */
 static int count_in(const cJSON *item) {
     return cJSON_IsNumber(item) && item->valuedouble == item->valueint ? item->valueint : -1;
 }
@@ -91,7 +91,7 @@ typedef struct {
     tn_map variable_of;
 } reader;
 
-/* In a model, variables with one name are one. A body's are told apart by their order. */
+/* In the main graph, variables with the same name are the same variable. A body's are told apart by their order. */
 static tn_mx_node *add_node(tn_ctx *c, reader *r, tn_mx_node node) {
     tn_mx_node *added = node.op || r->depth ? NULL : tn_map_get_string(&r->variable_of, node.name);
     if (added) return added;

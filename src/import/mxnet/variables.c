@@ -1,4 +1,5 @@
-#include "import/mxnet/variables.h"
+/* Infers which variables are inputs, and what can be known of their shapes and types. */
+#include "import/mxnet/model.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-/* Imports a model, and again for as long as an attempt shows how the next must differ. */
+/* Imports a model, and starts again whenever an attempt shows that something must be done differently. */
 #include "import/onnx/scope.h"
 
 typedef struct {
@@ -18,7 +18,8 @@ static void build_graph(tn_ctx *c, void *state) {
     tn_onnx_import_outputs(c, a->import, a->plan->outputs, outputs);
 }
 
-/* Each round but the last compiles in more examples, or ties more axes. False if the model cannot be imported so. */
+/* Each round but the last compiles in more examples, or ties more axes. Returns false if the model cannot be imported
+ * in this mode. */
 static bool build_in_mode(tn_ctx *c, attempt *a, tn_onnx_mode mode, tn_error *err) {
     tn_onnx_named_axes *axes = &a->import->axes;
     a->import->mode = mode;
@@ -32,7 +33,8 @@ static bool build_in_mode(tn_ctx *c, attempt *a, tn_onnx_mode mode, tn_error *er
     }
 }
 
-/* What is left to run time may turn out to be needed when compiling, as the length of an output sequence is. */
+/* The flexible mode is tried first. But what it leaves to run time may turn out to be needed when compiling, as the
+ * length of an output sequence is, and then the other modes follow. */
 tn_graph *tn_onnx_build_graph(tn_ctx *c, tn_onnx_import *import, const tn_onnx_plan *plan) {
     attempt a = {import, plan};
     tn_error *err = TN_NEW(c, tn_error, 1);

@@ -1,4 +1,4 @@
-/* What a rule asks about its node. */
+/* ONNX's own kinds of attribute, and a rule's outputs. */
 #include <inttypes.h>
 
 #include "import/onnx/scope.h"

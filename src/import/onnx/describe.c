@@ -1,4 +1,4 @@
-/* What a model declares, in words and in reports. */
+/* Names for messages, and the report of what a model declares. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <strings.h>

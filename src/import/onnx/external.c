@@ -48,7 +48,7 @@ static bool is_under(const char *path, const char *folder) {
     return strncmp(path, folder, length) == 0 && (path[length] == '/' || folder[length - 1] == '/');
 }
 
-/* Where a link leads in one step, in a folder that is named without links. NULL if the path is not a link. */
+/* Follows one symbolic link, and resolves the folder of its target. Returns NULL if the path is not a link. */
 static const char *follow_once(tn_ctx *c, const char *path) {
     char text[PATH_MAX];
     ssize_t length = readlink(path, text, sizeof text - 1);
@@ -63,8 +63,8 @@ static const char *follow_once(tn_ctx *c, const char *path) {
  * HUB/REPOSITORY/blobs. A blob is a plain file, or a link into HUB/blobs, which all repositories share. So a model in a
  * snapshot may read a file of its snapshot that is one of its own repository's blobs. */
 static bool is_blob_of_snapshot(tn_ctx *c, const char *folder, const char *named, const char *real) {
-    const char *home = tn_real_path(c, tn_path_folder(c, named)), *blob = follow_once(c, named);
-    if (!home || !is_under(tn_path_join(c, home, ""), folder) || !blob) return false;
+    const char *real_folder = tn_real_path(c, tn_path_folder(c, named)), *blob = follow_once(c, named);
+    if (!real_folder || !is_under(tn_path_join(c, real_folder, ""), folder) || !blob) return false;
     const char *blobs = tn_path_folder(c, blob), *repository = tn_path_folder(c, blobs);
     if (strcmp(tn_path_name(blobs), "blobs") != 0 || !is_under(folder, tn_path_join(c, repository, "snapshots")))
         return false;

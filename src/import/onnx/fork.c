@@ -6,7 +6,7 @@
 #include "import/onnx/signature.h"
 #include "ir/expr/walk.h"
 
-/* Forks that nest multiply the code. After the first number, each joins at once; the second is the limit. */
+/* Nested forks multiply the code. After MAX_LONG_FORKS of them, each new one joins at once; MAX_FORKS is the limit. */
 enum { MAX_LONG_FORKS = 256, MAX_FORKS = 4096 };
 
 typedef struct {
@@ -167,7 +167,7 @@ static bool depends_on_branches(const tn_onnx_fork *f, int at) {
 
 /* ---- Joining them */
 
-/* The other branch cannot run, so the If comes to a check of its condition, and this branch's nodes. */
+/* The other branch cannot run, so the If reduces to a check of its condition followed by this branch's nodes. */
 static void take_branch(tn_ctx *c, const tn_onnx_fork *f, int side) {
     tn_expr *condition = tn_indices_of(c, f->condition, 0, 1, "its condition").v[0];
     tn_require(c, tn_eq(c, condition, tn_index(c, !side)), tn_dead_branch_message(c, &f->branches[!side].error), NULL,
@@ -188,7 +188,8 @@ static tn_expr *apply_equality(tn_ctx *c, tn_expr *e, void *equality) {
     return e == sides[0] ? sides[1] : e;
 }
 
-/* Whether the second branch's size is right in the first too, as n is for 1 where the condition is that n == 1. */
+/* Whether the second branch's size is right in the first branch too. For example, n can replace 1 under the condition n
+ * == 1. */
 static bool serves_both(tn_ctx *c, const tn_onnx_fork *f, tn_expr *first, tn_expr *second) {
     if (first == second) return true;
     tn_expr *condition = formula_of(c, f->condition);
@@ -225,7 +226,7 @@ static bool can_join(tn_ctx *c, const tn_onnx_fork *f, bool keeps_constants) {
     return true;
 }
 
-/* Spells the first branch's sizes as the second does where it can, so that the result needs no new symbols. */
+/* Rewrites the first branch's sizes in the second's terms where it can, so that the result needs no new symbols. */
 static tn_node *respelled(tn_ctx *c, const tn_onnx_fork *f, tn_node *first, const tn_node *second) {
     if (tn_rank(first) != tn_rank(second)) return first;
     tn_exprs shape = {0};
@@ -285,7 +286,7 @@ static void begin_branches(tn_ctx *c, tn_onnx_fork *f) {
     }
 }
 
-/* Gives the branch that can run, if only one can. */
+/* Extends both branches until they can join. If only one of them can run, it returns that one, and otherwise NULL. */
 static branch *extend_until_alike(tn_ctx *c, tn_onnx_fork *f) {
     tn_onnx_scope *scope = f->op->scope;
     branch *b = f->branches;

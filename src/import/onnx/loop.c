@@ -2,7 +2,7 @@
 #include "import/onnx/scope.h"
 #include "import/onnx/signature.h"
 
-/* The second applies where sizes come from data in every iteration, so that unrolling cannot make them known. */
+/* The second limit applies where sizes come from data in every iteration, so that unrolling cannot make them known. */
 enum { MAX_UNROLLED = 4096, MAX_UNROLLED_IN_VAIN = 16 };
 
 typedef struct {
@@ -105,7 +105,8 @@ static tn_onnx_value body_scalar(tn_ctx *c, const loop *l, int nth, tn_dtype dty
         tn_values(c, dtype, is_list ? TN_EXPRS(c, tn_index(c, 1)) : (tn_exprs){0}, TN_EXPRS(c, value)));
 }
 
-/* Gives whether to go on, the carried values and those to stack. With only a count, the body's condition is ignored. */
+/* Returns whether to go on, the carried values, and the values to stack. If the loop has only a trip count, the body's
+ * condition is ignored. */
 static tn_onnx_values import_iteration(tn_ctx *c, tn_expr *iteration, tn_onnx_values carried, void *state) {
     const loop *l = state;
     tn_onnx_values inputs = {0};
@@ -125,7 +126,7 @@ static void keep_as_loop(tn_ctx *c, void *state) {
     TN_EACH (result, l->builder.results) tn_onnx_set_value(l->op, result_at, result);
 }
 
-/* What no iterations stack up to. */
+/* A stacked output of a loop that runs no iterations. */
 static tn_node *empty_stack(tn_ctx *c, const tn_onnx_port *declared) {
     if (!declared->type) tn_fail(c, TN_UNSUPPORTED, "its body does not declare the type of '%s'", declared->name);
     tn_exprs shape = TN_EXPRS(c, tn_index(c, 0));
@@ -176,7 +177,7 @@ static void unroll(tn_ctx *c, void *state) {
                                          : empty_stack(c, l->body->outputs.v[1 + carried.len + i]));
 }
 
-/* False if this way of importing a loop does not suit it. */
+/* Tries one way of importing a loop, and returns false if it does not suit this loop. */
 static bool attempt(tn_ctx *c, void (*way)(tn_ctx *, void *), loop *l, bool is_strict, tn_error *err) {
     tn_onnx_import *import = l->op->scope->import;
     import->strict_loops += is_strict;

@@ -26,7 +26,7 @@ typedef struct {
 /* A ValueInfoProto. For a sequence, the type and shape are its items'. */
 typedef struct {
     const char *name;
-    bool is_optional, is_sequence, is_other; /* the last: a map, a sparse tensor, a sequence of sequences */
+    bool is_optional, is_sequence, is_other; /* is_other: a map, a sparse tensor or a sequence of sequences */
     bool is_map;                             /* or a sequence of maps */
     int64_t type;                            /* 0 if it is not given */
     bool has_shape;
@@ -88,10 +88,10 @@ static inline tn_onnx_graph *tn_onnx_graph_in(const tn_attr *attr) {
 
 tn_onnx_tensor *tn_onnx_parse_tensor(tn_ctx *c, tn_proto message);
 tn_onnx_tensor *tn_onnx_parse_sparse_tensor(tn_ctx *c, tn_proto message);
-/* From a TensorProto.DataType. The second fails for one that Tenon lacks. */
+/* These convert a TensorProto.DataType. For one that Tenon lacks, the first returns false and the second fails. */
 bool tn_onnx_find_dtype(int64_t type, tn_dtype *dtype);
 tn_dtype tn_onnx_dtype(tn_ctx *c, int64_t type);
-/* Adds it to the graph. */
+/* Adds a tensor to the current graph as a constant. */
 tn_node *tn_onnx_constant(tn_ctx *c, tn_onnx_model *model, tn_onnx_tensor *tensor);
 
 /* ---- external.c */
@@ -104,7 +104,7 @@ tn_bytes tn_onnx_external_data(tn_ctx *c, tn_onnx_model *model, const tn_onnx_te
 tn_model_report tn_onnx_describe(tn_ctx *c, const tn_onnx_model *model);
 /* Such as "Conv" or "com.microsoft.Attention". */
 const char *tn_onnx_op_name(tn_ctx *c, const tn_onnx_node *node);
-/* Its own, or else its first output's. */
+/* The node's own name, or else its first output's. */
 const char *tn_onnx_node_name(const tn_onnx_node *node);
 /* What a port declares, in the form that all formats share. */
 tn_value_info tn_onnx_value_info(tn_ctx *c, const tn_onnx_port *port);

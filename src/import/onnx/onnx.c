@@ -1,4 +1,4 @@
-/* The ONNX importer, from the top. */
+/* The entry points of the ONNX importer. */
 #include <string.h>
 
 #include "import/common/format.h"
@@ -19,7 +19,7 @@ static tn_map inner_names(tn_ctx *c, const tn_onnx_graph *graph) {
     return names;
 }
 
-/* With the items of sequences, as far as they are pinned without a gap. */
+/* The names of the inputs, with those of each sequence's items as far as they are pinned without a gap. */
 static tn_map input_names(tn_ctx *c, const tn_onnx_import *import) {
     tn_map names = {0};
     TN_EACH (port, import->model->graph.inputs) {

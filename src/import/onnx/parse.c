@@ -1,4 +1,4 @@
-/* From bytes to the structures of model.h. The field numbers are onnx.proto's. */
+/* Parses the file into the structures of model.h. The field numbers are onnx.proto's. */
 #include <string.h>
 
 #include "import/onnx/rule.h"
@@ -259,7 +259,8 @@ tn_onnx_model *tn_onnx_parse(tn_ctx *c, const char *path, tn_bytes bytes) {
     return model;
 }
 
-/* A ModelProto has no magic number. Writers start with its version, which is enough to know a part of one by. */
+/* A ModelProto has no magic number. Writers put its version first, which is enough to recognise even a truncated
+ * one. */
 bool tn_onnx_recognises(tn_bytes bytes) {
     tn_proto p = tn_proto_open(bytes);
     bool is_versioned = bytes.size > 0 && bytes.data[0] == MODEL_IR_VERSION << 3, has_graph = false;

@@ -16,7 +16,7 @@ typedef struct tn_onnx_plan {
 
 /* `cuts` has the names whose values come from the caller, so that what defines them is not needed. */
 tn_onnx_plan *tn_onnx_plan_model(tn_ctx *c, tn_onnx_graph *graph, tn_strings outputs, const tn_map *cuts);
-/* For a subgraph or a function. */
+/* Plans a subgraph or a function, once. */
 tn_onnx_plan *tn_onnx_plan_body(tn_ctx *c, tn_onnx_graph *body);
 /* The position of the last node that reads a name. An output counts as read after all nodes; an unread name gives -1.
  */

@@ -117,8 +117,7 @@ static void add_output(tn_ctx *c, tn_nodes *outputs, const tn_onnx_port *declare
     TN_PUSH(c, c->graph->output_names, name);
 }
 
-/* Which outputs a model has is fixed when it is compiled, so one that may be an empty optional is required not to be.
- */
+/* A model's outputs are fixed when it is compiled, so an optional output is checked at run time not to be empty. */
 static tn_onnx_value without_empty_optional(tn_ctx *c, const tn_onnx_import *import, tn_onnx_value value) {
     tn_onnx_variant *rest = TN_NEW(c, tn_onnx_variant, 1);
     tn_expr *tag = rest->tag = value.variant->tag;

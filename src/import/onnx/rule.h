@@ -16,12 +16,12 @@ typedef struct tn_onnx_call {
     int opset;
     tn_attr_reader *attrs;
     int variant; /* the rule's */
-    /* in.len is how many the node has. One that is left out is NULL, and so is in.v[i] from there up to the rule's most
-     * inputs. The rule's least inputs are never NULL, nor are any of a rule with TN_VARIADIC. */
+    /* in.len is how many inputs the node has. An omitted input is NULL, and so is in.v[i] from in.len up to the rule's
+     * max_inputs. The first least_inputs are never NULL, nor is any input of a variadic operator. */
     tn_nodes in;
     tn_onnx_values values; /* the same inputs, for a rule that takes more than tensors */
 
-    /* The importer's own. */
+    /* The rest is for the importer, not for rules. */
     tn_onnx_values results;
     struct tn_onnx_scope *scope;
     struct tn_onnx_fork *fork;
@@ -47,11 +47,11 @@ const tn_onnx_rule *tn_onnx_find_rule(const tn_onnx_model *model, const char *na
 /* ---- The kinds of attribute that are ONNX's own (call.c). The rest are read with import/common/attributes.h. */
 
 extern const tn_attr_style tn_onnx_attr_style;
-/* A TensorProto.DataType, of which 0 counts as absent. */
+/* Reads a TensorProto.DataType, of which 0 counts as absent. */
 tn_dtype tn_onnx_type(tn_ctx *c, tn_onnx_call *op, const char *name, tn_dtype otherwise);
-/* NULL if it is absent. */
+/* Reads a tensor as a constant, or returns NULL if it is absent. */
 tn_node *tn_onnx_tensor_attribute(tn_ctx *c, tn_onnx_call *op, const char *name);
-/* This one is required. */
+/* Reads a graph, which is required. */
 tn_onnx_graph *tn_onnx_subgraph(tn_ctx *c, tn_onnx_call *op, const char *name);
 
 /* ---- Inputs and outputs (call.c). In messages, `noun` is such as "its weights". */

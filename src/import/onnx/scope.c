@@ -1,4 +1,4 @@
-/* The walk over a graph's nodes. It recurses only into bodies. */
+/* Imports a graph's nodes through the common driver. It recurses only into bodies. */
 #include "import/onnx/scope.h"
 
 enum { DEEPEST = 64 };

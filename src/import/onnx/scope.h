@@ -10,7 +10,7 @@
 typedef enum {
     TN_ONNX_FLEXIBLE,   /* it is left to run time */
     TN_ONNX_RIGID,      /* it is settled now wherever that is possible, by unrolling or by compiling examples in */
-    TN_ONNX_LAST_RESORT /* as the first, and an empty optional output, or a rank that is not supported, fails the run */
+    TN_ONNX_LAST_RESORT /* like the first, but an empty optional output or an unsupported rank fails at run time */
 } tn_onnx_mode;
 
 typedef struct {
@@ -25,8 +25,8 @@ typedef struct {
     tn_onnx_named_axes axes;
     tn_onnx_mode mode;
     bool was_flexible; /* it left something to run time that the rigid mode might have settled */
-    /* How many of the loops being built are to be unrolled rather than make a sequence ragged or a value a variant, and
-     * how often one was given up for that reason. */
+    /* A strict loop is one that should be unrolled rather than make a sequence ragged or a value a variant. These count
+     * the strict loops that are being built, and how often one has been abandoned for that reason. */
     int strict_loops, strict_failures;
 } tn_onnx_import;
 
@@ -76,9 +76,9 @@ bool tn_onnx_resolve_variants(tn_ctx *c, tn_onnx_call *op);
 
 /* Adds a branch's nodes to c->graph, and gives its values. The first side is the one for a condition that holds. */
 typedef tn_onnx_values (*tn_onnx_branch_builder)(tn_ctx *c, tn_onnx_call *op, int side);
-/* Has the call's results come from two branches, by a condition of rank 0. */
+/* Makes the call's results come from one of two branches, chosen by a condition of rank 0. */
 void tn_onnx_branch_on(tn_ctx *c, tn_onnx_call *op, tn_node *condition, tn_onnx_branch_builder build);
-/* Goes on from a call that has a fork, as tn_onnx_import_step does. */
+/* Continues the import from a call that has forked. It returns what tn_onnx_import_step does. */
 int tn_onnx_import_fork(tn_ctx *c, tn_onnx_call *op, const tn_onnx_plan *plan, int at, int end);
 
 /* ---- loop.c */
@@ -100,7 +100,7 @@ tn_graph *tn_onnx_build_graph(tn_ctx *c, tn_onnx_import *import, const tn_onnx_p
 
 /* Defines the model's inputs and the cuts. */
 void tn_onnx_import_inputs(tn_ctx *c, tn_onnx_scope *scope, const tn_onnx_plan *plan);
-/* Ends the graph. */
+/* Checks the model's outputs, and ends the graph with them. */
 void tn_onnx_import_outputs(tn_ctx *c, tn_onnx_import *import, tn_strings names, tn_onnx_values values);
 
 #endif

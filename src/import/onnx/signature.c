@@ -6,7 +6,8 @@
 typedef struct tn_onnx_type {
     tn_onnx_kind kind;
     tn_dtype dtype;
-    /* Of a tensor, of each item of a list, or of all the items of a ragged sequence. A size that varies is NULL. */
+    /* The shape of a tensor, of each item of a list, or of all the items of a ragged sequence. A size that varies is
+     * NULL. */
     TN_LIST(tn_exprs) shapes;
     bool is_dense; /* as in tn_ragged */
 } type;
@@ -51,7 +52,7 @@ static int find_type(const tn_onnx_signature *signature, const type *t) {
     return -1;
 }
 
-/* Returns whether it forgot any. */
+/* Sets to NULL each size that differs from the other shape's, and returns whether there was any. */
 static bool keep_common_sizes(tn_exprs shape, tn_exprs other) {
     bool changed = false;
     for (int i = 0; i < shape.len; i++) {
@@ -64,7 +65,8 @@ static bool keep_common_sizes(tn_exprs shape, tn_exprs other) {
 
 static bool widen_type(tn_ctx *c, type *t, const type *other) {
     if (t->kind != TN_ONNX_IS_RAGGED && have_same_ranks(t, other)) {
-        /* These sizes only shape placeholders. An If or a Loop sees to those of the tensors that pass through it. */
+        /* These sizes only shape placeholders. An If or a Loop handles the sizes of the real tensors that pass through
+         * it. */
         TN_EACH (shape, t->shapes) keep_common_sizes(shape, other->shapes.v[shape_at]);
         return false;
     }

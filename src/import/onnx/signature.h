@@ -6,16 +6,18 @@
 #include "import/onnx/value.h"
 
 typedef struct {
-    /* A symbol from before the bodies were built. A size that has a later one is a body's own, and is not kept. */
+    /* A symbol that was made before the bodies were built. A size that uses a later symbol belongs to a body, and is
+     * not kept. */
     const tn_expr *marker;
     TN_LIST(struct tn_onnx_type) types; /* with more than one, the value is a variant */
 } tn_onnx_signature;
 
-/* Returns whether values that were packed or unpacked with it before must be again. */
+/* Makes the signature cover a value. Returns true if values that were already packed or unpacked with it must be
+ * redone. */
 bool tn_onnx_widen_signature(tn_ctx *c, tn_onnx_signature *signature, tn_onnx_value value);
 /* Appends the tensors that stand for a value, which the signature must cover. */
 void tn_onnx_pack(tn_ctx *c, const tn_onnx_signature *signature, tn_onnx_value value, tn_nodes *tensors);
-/* The reverse. It moves *next past the tensors that it takes. */
+/* The reverse of tn_onnx_pack. It moves *next past the tensors that it takes. */
 tn_onnx_value tn_onnx_unpack(tn_ctx *c, const tn_onnx_signature *signature, tn_node ***next);
 
 #endif

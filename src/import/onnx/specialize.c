@@ -40,7 +40,7 @@ static tn_nodes sources_of(tn_ctx *c, tn_node *x) {
     return sources;
 }
 
-/* For a value that comes from constants alone, through some that were too large to fold as they were built. */
+/* Computes a value that depends only on constants, some of which were too large to fold when they were built. */
 static tn_node *fold_sources(tn_ctx *c, tn_nodes sources) {
     tn_map folded = {0};
     tn_node *result = NULL;

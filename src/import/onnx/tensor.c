@@ -84,7 +84,7 @@ static size_t element_count(tn_ctx *c, const tn_onnx_tensor *t) {
     return tn_checked_count(c, tn_onnx_dtype(c, t->type), t->dims);
 }
 
-/* Integers hold one element each, or one byte of a packed type, or a narrow float's bits. */
+/* In the fields of integers, each holds one element, one byte of a packed type, or the bits of a narrow float. */
 static tn_bytes pack_integers(tn_ctx *c, tn_ints integers, tn_dtype dtype) {
     tn_dtype bits = dtype == TN_BOOL ? TN_BOOL : tn_bits_type(dtype);
     size_t size = (size_t)integers.len * (size_t)tn_dtypes[bits].bytes;
@@ -114,7 +114,7 @@ static tn_bytes stored_bytes(tn_ctx *c, tn_onnx_model *model, const tn_onnx_tens
     return joined.len ? (tn_bytes){(const uint8_t *)joined.chars, joined.len} : bytes;
 }
 
-/* The first element is in the low bits. */
+/* Unpacks a type of under 8 bits. The first element of a byte is in its low bits. */
 static const void *unpack(tn_ctx *c, const uint8_t *packed, tn_dtype dtype, size_t count) {
     size_t bits = (size_t)tn_dtypes[dtype].bits;
     uint8_t *data = tn_alloc(c, count);

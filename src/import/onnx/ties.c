@@ -60,7 +60,7 @@ static void tie_sizes(tn_ctx *c, search *s, tn_expr *a, tn_expr *b) {
         }
 }
 
-/* A quotient or a limit may come out equal for different sizes. */
+/* Only polynomials are tied, because a quotient, a minimum or a maximum can be equal for different sizes. */
 static bool is_polynomial(tn_ctx *c, tn_expr *size) {
     tn_exprs parts = tn_parts(c, size);
     TN_EACH (part, parts)
@@ -75,7 +75,8 @@ static void tie_required(tn_ctx *c, search *s, const tn_expr *check) {
 }
 
 /* Broadcasting two sizes gives a choice between them. A matmul or a convolution whose operand has such a size could not
- * be planned well, and neither could the reshapes around it, so there the model is taken at its word. */
+ * be planned well, and neither could the reshapes around it. So there, axes with the same name are taken to be
+ * equal. */
 static void tie_choices(tn_ctx *c, search *s, const tn_node *operand) {
     TN_EACH (size, operand->shape) {
         if (tn_map_get(&s->is_seen, size)) continue;

@@ -26,8 +26,8 @@ tn_expr *tn_onnx_named_size(tn_ctx *c, tn_onnx_named_axes *axes, const char *inp
 /* Adds the ties that a graph needs, and returns whether there were any new ones. */
 bool tn_onnx_find_ties(tn_ctx *c, const tn_onnx_named_axes *axes, const tn_graph *graph, tn_onnx_ties *ties);
 
-/* For a branch, whose ties hold only when it is taken. The first requires them, from the nth on. The second keeps what
- * the branch needs from tying the graphs around it. */
+/* A branch's ties hold only when it is taken. The first function adds run-time checks for the ties from `first` on. The
+ * second stops the branch's needs from tying axes in the graphs around it. */
 void tn_onnx_require_ties(tn_ctx *c, const tn_onnx_named_axes *axes, tn_onnx_ties ties, int first);
 void tn_onnx_close_branch(tn_ctx *c, tn_onnx_named_axes *axes, const tn_graph *branch);
 /* A tensor from outside such a branch, in terms of the symbols that are used inside it. */

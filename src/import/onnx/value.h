@@ -25,7 +25,7 @@ typedef struct {
 
 typedef TN_LIST(tn_onnx_value) tn_onnx_values;
 
-/* A value whose rank, or whose presence, depends on the run. The alternatives that it is not hold placeholders. */
+/* A value whose rank or presence depends on the run. The alternatives that a run does not take hold placeholders. */
 typedef struct tn_onnx_variant {
     tn_expr *tag; /* which alternative it is, in terms of symbols */
     tn_onnx_values alternatives;
@@ -39,12 +39,13 @@ tn_onnx_value tn_onnx_ragged_value(tn_ctx *c, tn_ragged ragged);
 
 /* A variant's alternatives, or else the value alone. */
 tn_onnx_values tn_onnx_alternatives(tn_ctx *c, tn_onnx_value value);
-/* Of a sequence in either form, whose length must be a constant. */
+/* The items of a sequence in either form. Its length must be a constant. */
 tn_nodes tn_onnx_items(tn_ctx *c, tn_onnx_value sequence);
-/* Fails if any is a sequence or an empty optional. A variant is required to have its highest rank. */
+/* Returns the values as tensors, and fails on a sequence or an empty optional. A variant is checked at run time to have
+ * its highest rank. */
 tn_nodes tn_onnx_tensors_of(tn_ctx *c, tn_onnx_values values);
-/* A variant of tensors as one tensor of its highest rank, to which the others are filled up with last axes of size 1.
- * Also gives the true rank. */
+/* Returns a variant of tensors as one tensor of its highest rank, and sets `rank` to the true one. Alternatives with
+ * fewer axes get trailing axes of size 1. */
 tn_node *tn_onnx_padded_tensor(tn_ctx *c, const tn_onnx_variant *variant, tn_expr **rank);
 
 /* An empty tensor that has the number as its last size. A number passes through a branch or a loop that way as a size,

@@ -1,4 +1,4 @@
-/* What a rule asks about its node. */
+/* TensorFlow's own kinds of attribute, and a rule's outputs. */
 #include <ctype.h>
 
 #include "import/tensorflow/rule.h"

@@ -1,4 +1,4 @@
-/* Branches and loops over values, in terms of those over tensors. */
+/* Builds branches and loops over TensorFlow's values out of the IR's branches and loops over tensors. */
 #include "import/common/checks.h"
 #include "import/tensorflow/list.h"
 #include "import/tensorflow/value.h"
@@ -33,7 +33,7 @@ static void add_tensors(tn_ctx *c, tn_nodes *tensors, tn_tf_value value) {
     if (value.list && value.list->ragged) TN_PUSH(c, *tensors, value.list->sizes);
 }
 
-/* The reverse: a value like the given one, from the next of some tensors. */
+/* The reverse of add_tensors: rebuilds a value of the same form as `like` from the next tensors. */
 static tn_tf_value take_tensors(tn_ctx *c, tn_node ***next, tn_tf_value like) {
     tn_tf_value value = {like.kind, like.tensor ? *(*next)++ : NULL, .what = like.what};
     if (!like.list) return value;
@@ -80,7 +80,7 @@ static tn_tf_values join_sides(tn_ctx *c, tn_node *condition, choice *sides, con
     if (sides[0].results.len != sides[1].results.len)
         tn_fail(c, TN_BAD_MODEL, "one branch has %d outputs and another %d", sides[0].results.len,
                 sides[1].results.len);
-    /* What the second learns from the first may in turn be news to the first. */
+    /* Changing the second side's lists to cover the first's may mean that the first must change again. */
     for (int i = 0; i < 3; i++) cover_lists(c, &sides[i % 2], &sides[1 - i % 2], marker);
     tn_node **next = tn_if_nodes(c, condition, sides[0].graph, sides[1].graph).v;
     tn_tf_values results = {0};
@@ -88,7 +88,7 @@ static tn_tf_values join_sides(tn_ctx *c, tn_node *condition, choice *sides, con
     return results;
 }
 
-/* Halves the range. A half that is wrong for these shapes is only an error if it is picked. */
+/* Chooses a body by bisection. A half that is invalid for these shapes is only an error if a run picks it. */
 static tn_tf_values choose(tn_ctx *c, choice from) {
     int middle = (from.first + from.end) / 2;
     if (middle == from.first) return from.body(c, from.state, from.first, (tn_tf_values){0});
@@ -150,7 +150,7 @@ static tn_tf_value sealed(tn_ctx *c, variable *v) {
     return tn_tf_list_value(tn_copy(c, &list, sizeof list));
 }
 
-/* Notes all that this attempt got wrong, and then abandons it. */
+/* Notes every list that this attempt held in the wrong form, and then abandons the attempt. */
 static void check_lists(tn_ctx *c, const loop *l, tn_tf_values next) {
     bool holds = true;
     TN_EACH (v, l->variables) {
@@ -164,9 +164,9 @@ static void check_lists(tn_ctx *c, const loop *l, tn_tf_values next) {
     if (!holds) tn_fail(c, TN_UNSUPPORTED, "its lists must be held in another form");
 }
 
-static tn_nodes build_turn(tn_ctx *c, tn_expr *turn, tn_nodes carried, void *state) {
+static tn_nodes build_iteration(tn_ctx *c, tn_expr *iteration, tn_nodes carried, void *state) {
     loop *l = state;
-    l->marker = turn;
+    l->marker = iteration;
     tn_tf_values values = {0};
     TN_EACH (v, l->variables)
         TN_PUSH(c, values,
@@ -180,7 +180,7 @@ static tn_nodes build_turn(tn_ctx *c, tn_expr *turn, tn_nodes carried, void *sta
     tn_nodes outputs = TN_NODES(c, test(c, l, next));
     TN_EACH (v, l->variables) {
         tn_tf_value value = next.v[v_at];
-        if (value.list && is_carried(v)) value.list = tn_tf_cover_list(c, value.list, v->first.list, turn);
+        if (value.list && is_carried(v)) value.list = tn_tf_cover_list(c, value.list, v->first.list, iteration);
         if (is_carried(v)) add_tensors(c, &outputs, value);
     }
     TN_EACH (v, l->variables) {
@@ -196,7 +196,7 @@ static void build_loop(tn_ctx *c, void *state) {
     tn_nodes initial = {0};
     TN_EACH (v, l->variables)
         if (is_carried(v)) add_tensors(c, &initial, v->first);
-    tn_node **next = tn_loop_nodes(c, NULL, l->condition, initial, build_turn, l).v;
+    tn_node **next = tn_loop_nodes(c, NULL, l->condition, initial, build_iteration, l).v;
     TN_EACH (v, l->variables) TN_PUSH(c, l->results, is_carried(v) ? take_tensors(c, &next, v->first) : v->first);
     TN_EACH (v, l->variables) {
         if (!is_sealed(v)) continue;
@@ -205,7 +205,7 @@ static void build_loop(tn_ctx *c, void *state) {
     }
 }
 
-/* After an attempt has failed. Gives whether there is anything new to try. */
+/* Updates the variables after a failed attempt, and returns whether there is anything new to try. */
 static bool revise(tn_ctx *c, const loop *l) {
     bool has_news = false;
     TN_EACH (v, l->variables) {

@@ -1,4 +1,4 @@
-/* From names to edges, and an order in which to find each vertex's region. */
+/* Resolves names to edges, and orders the vertices so that each one's region can be found. */
 #include "import/tensorflow/link.h"
 
 #include <stdlib.h>

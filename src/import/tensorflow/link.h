@@ -58,10 +58,10 @@ struct tn_tf_vertex {
     tn_ints given_order; /* of such a Merge: where the node lists each */
     bool is_needed;
     tn_tf_region *region;
-    tn_tf_construct *construct; /* that it is a result of */
+    tn_tf_construct *construct; /* the loop or conditional that it is a result of */
     bool is_variable;
 
-    /* The linker's own. */
+    /* The rest is for the linker. */
     tn_tf_vertices before; /* all that must be placed first */
     tn_tf_region *enters;
     struct tn_tf_fork *fork;
@@ -83,11 +83,24 @@ extern const tn_importer tn_tf_importer;
 const tn_tf_node *tn_tf_find_tensor(tn_ctx *c, const tn_tf_graph *graph, const char *name, int *slot);
 const char *tn_tf_tensor_name(tn_ctx *c, const tn_tf_node *node, int slot);
 
-/* The names are known to be those of tensors. */
+/* Every name must already be known to be a tensor's. */
 tn_tf_linked tn_tf_link_graph(tn_ctx *c, const tn_tf_graph *graph, tn_strings outputs, tn_strings cuts);
 tn_tf_linked tn_tf_link_function(tn_ctx *c, const tn_tf_graph *function);
 
-/* The edge that Identity nodes pass on as this one. */
+/* Follows an edge back through Identity nodes. */
 tn_tf_edge tn_tf_origin(tn_tf_edge edge);
+
+/* ---- What to import, and in what order (plan.c). A loop or a conditional is one step, with a plan for each body. */
+
+typedef struct tn_tf_plan {
+    tn_source_nodes steps; /* vertices; one of a construct's results stands for it */
+    tn_tf_edges outputs;
+} tn_tf_plan;
+
+/* A loop has a third body, after TN_TF_TEST and TN_TF_ITERATION, which computes its results from its variables' last
+ * values. */
+enum { TN_TF_LEAVE = 2, TN_TF_LOOP_BODIES };
+
+tn_tf_plan tn_tf_plan_outputs(tn_ctx *c, tn_tf_edges outputs);
 
 #endif

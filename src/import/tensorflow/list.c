@@ -29,7 +29,7 @@ const tn_tf_list *tn_tf_new_list(tn_ctx *c, tn_dtype dtype, tn_expr *length, tn_
     return copy_of(c, &(tn_tf_list){declared, .is_shaped = shape != NULL, .rows = rows});
 }
 
-/* With the sizes that are declared, which keeps them constants. */
+/* Gives the rows the sizes that the list declares, so that those stay constants. */
 static tn_node *as_declared(tn_ctx *c, tn_node *rows, tn_tf_shape declared) {
     tn_require_axes(c, rows, 1, "its value");
     if (!declared.has_rank) return rows;
@@ -42,7 +42,7 @@ const tn_tf_list *tn_tf_list_of_rows(tn_ctx *c, tn_node *rows, tn_tf_shape decla
     return copy_of(c, &(tn_tf_list){declared, .is_shaped = true, .rows = as_declared(c, rows, declared)});
 }
 
-/* Cut or padded at the far end of each axis. */
+/* Cuts or pads each axis at its far end. */
 static tn_node *resized(tn_ctx *c, tn_node *x, tn_exprs shape, double filler) {
     if (tn_exprs_equal(x->shape, shape)) return x;
     tn_compute d = tn_begin_compute(c, shape);
@@ -109,7 +109,7 @@ static tn_node *checked(tn_ctx *c, tn_node *indices, const tn_tf_list *list) {
                          "index {0} is out of range for a list whose last is {1}");
 }
 
-/* Of a list of integers, or 0 if that is larger. */
+/* The largest of a list of integers, or 0 if that is larger. */
 static tn_expr *largest_size(tn_ctx *c, tn_node *sizes) {
     tn_node *largest = tn_reduce(c, TN_MAX, sizes, TN_INTS(c, 0));
     return tn_sizes_of(c, tn_map2(c, TN_MAX, largest, tn_scalar(c, sizes->dtype, 0)), "a size in its list").v[0];

@@ -10,14 +10,14 @@ typedef struct tn_tf_list {
     bool grows;           /* a write past its end makes it longer */
     bool is_shaped;       /* otherwise nothing is known of its elements yet, and `rows` is just [length] */
     tn_node *rows;        /* zeros where nothing was written */
-    /* On these of their axes, a bit for each, the elements may differ in size. Rows are then padded to the largest, and
-     * `sizes`, [length, axes], holds each one's shape, or -1 if it was not written. */
+    /* A bit mask of the axes on which the elements may differ in size. Rows are then padded to the largest, and
+     * `sizes`, of the shape [length, axes], holds each one's shape, or -1 if it was not written. */
     uint32_t ragged;
     tn_node *sizes;
 
-    /* Most loops only write one element on each turn. Copying the whole list each time would take quadratic time, so
-     * the body gets a sealed list, which only notes that write. Any other use sets *is_open and fails, and the loop is
-     * then built again with the real list. */
+    /* Most loops only write one element in each iteration. Copying the whole list each time would take quadratic time,
+     * so the body gets a sealed list, which only notes that write. Any other use sets *is_open and fails, and the loop
+     * is then built again with the real list. */
     bool *is_open;
     tn_node *index, *item;
 } tn_tf_list;
@@ -35,13 +35,14 @@ const tn_tf_list *tn_tf_resize_list(tn_ctx *c, const tn_tf_list *list, tn_expr *
 const tn_tf_list *tn_tf_write(tn_ctx *c, const tn_tf_list *list, tn_node *index, tn_node *item);
 const tn_tf_list *tn_tf_write_rows(tn_ctx *c, const tn_tf_list *list, tn_node *indices, tn_node *rows);
 tn_node *tn_tf_read(tn_ctx *c, const tn_tf_list *list, tn_node *index);
-/* With NULL for the indices, all of them. */
+/* Reads the elements at some indices, or all of them if `indices` is NULL. */
 tn_node *tn_tf_read_rows(tn_ctx *c, const tn_tf_list *list, tn_node *indices);
 /* The elements, joined along their first axis. Also gives their sizes along that, as int64. */
 tn_node *tn_tf_join_list(tn_ctx *c, const tn_tf_list *list, tn_node **lengths);
 
-/* Where control flow meets, two lists must be held alike. `marker` is a symbol from before the bodies were built: a
- * size that has a later one is a body's own. The second function gives the list in a form for which the first holds. */
+/* Where control flow meets, two lists must be held in the same form. The first function says whether a list's form can
+ * hold the other's elements too, and the second converts it to a form that can. `marker` is a symbol that was made
+ * before the bodies were built: a size that uses a later symbol belongs to a body. */
 bool tn_tf_list_covers(tn_ctx *c, const tn_tf_list *list, const tn_tf_list *other, const tn_expr *marker);
 const tn_tf_list *tn_tf_cover_list(tn_ctx *c, const tn_tf_list *list, const tn_tf_list *other, const tn_expr *marker);
 

@@ -12,7 +12,7 @@ typedef struct {
 
 typedef struct {
     const char *name, *op;
-    tn_strings inputs, controls; /* the second are nodes that must run first, without their ^ */
+    tn_strings inputs, controls; /* `controls` are the nodes that must run first, without their ^ */
     tn_attrs attributes; /* a list of any type has the kind TN_ATTR_INTS, and a tensor is a TensorProto in `bytes` */
     const struct tn_tf_rule *rule; /* NULL if it is not supported */
     struct tn_tf_graph *callee;    /* if its operator is a function of the library */
@@ -52,7 +52,7 @@ enum { TN_TF_TYPE_RESOURCE = 20 };
 bool tn_tf_find_dtype(int64_t type, tn_dtype *dtype);
 tn_dtype tn_tf_dtype(tn_ctx *c, int64_t type);
 const char *tn_tf_type_name(tn_ctx *c, int64_t type);
-/* Of a TensorProto. */
+/* These two take a TensorProto. */
 int64_t tn_tf_element_count(tn_ctx *c, tn_bytes tensor);
 tn_node *tn_tf_constant(tn_ctx *c, tn_bytes tensor);
 

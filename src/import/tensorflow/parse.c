@@ -31,7 +31,8 @@ bool tn_tf_recognises(tn_bytes bytes) {
     tn_proto node = tn_proto_open(outcome == TN_PROTO_FIELD ? graph.payload : graph.rest);
     if (!steps_to_bytes(&node, NODE_NAME) || !steps_to_bytes(&node, NODE_OP) || !is_identifier(node.payload))
         return false;
-    /* An ONNX tensor's packed sizes can spell all that. Its type comes next, as a number where the library would be. */
+    /* An ONNX tensor's packed sizes can look the same. But its next field is a number, where a graph would have its
+     * library. */
     return outcome != TN_PROTO_FIELD || tn_proto_step(&graph) != TN_PROTO_FIELD || graph.number != GRAPH_LIBRARY ||
            graph.wire == TN_WIRE_BYTES;
 }
@@ -43,7 +44,7 @@ static int64_t int_field(tn_ctx *c, tn_proto message, uint64_t number) {
     return value;
 }
 
-/* Of the message that is the current field. */
+/* Reads a string from the message that is the current field. */
 static const char *string_field(tn_ctx *c, const tn_proto *outer, uint64_t number) {
     const char *value = "";
     for (tn_proto p = tn_proto_message(c, outer); tn_proto_next(c, &p);)

@@ -1,4 +1,5 @@
-#include "import/tensorflow/plan.h"
+/* Orders the steps of a graph, and of the bodies of its loops and conditionals. */
+#include "import/tensorflow/link.h"
 
 #include "import/common/walk.h"
 #include "import/tensorflow/regions.h"

@@ -1,4 +1,5 @@
-#include "import/tensorflow/ports.h"
+/* Finds, describes and imports a graph's inputs and outputs. */
+#include "import/tensorflow/scope.h"
 
 #include <string.h>
 
@@ -59,7 +60,8 @@ tn_strings tn_tf_infer_outputs(tn_ctx *c, const tn_tf_graph *graph) {
     return names.len ? names : unread_tensors(c, graph, &is_read, ends_control_flow);
 }
 
-/* Of a node's first output, or 0 if it does not say. T is the type of the inputs, and only a good guess for floats. */
+/* The type of a node's first output, or 0 if it does not say. T is the type of the inputs, which is a good guess only
+ * for floats. */
 static int64_t declared_type(const tn_tf_node *node) {
     static const char *const names[] = {"dtype", "DstT", "out_type", "output_type", "T"};
     for (int i = 0; i < TN_COUNT(names); i++) {

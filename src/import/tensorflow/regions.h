@@ -11,7 +11,7 @@ typedef struct {
     int conditionals;
 } tn_tf_regions;
 
-/* All that comes before the vertex has been placed. */
+/* Finds a vertex's region. All of its predecessors must have been placed. */
 void tn_tf_place(tn_ctx *c, tn_tf_regions *found, tn_tf_vertex *v);
 /* Where an edge's value exists, which for a Switch or an Enter is not where the vertex runs. */
 tn_tf_region *tn_tf_region_of(tn_ctx *c, tn_tf_edge edge);

@@ -62,7 +62,7 @@ static bool is_table(tn_bytes bytes) {
 void tn_tf_refuse_file(tn_ctx *c, const char *path, tn_bytes bytes) {
     if (tn_tf_recognises(bytes)) return;
     if (holds_graph(bytes, 2) || is_text_of(bytes, "saved_model_schema_version")) refuse_saved_model(c);
-    /* The data is bare tensors, so only its name gives it away. */
+    /* A checkpoint's data file is bare tensors, so only its name identifies it. */
     bool is_data = strstr(tn_path_name(path), ".data-0") && strstr(tn_path_name(path), "-of-0");
     if (holds_graph(bytes, 1) || is_table(bytes) || is_data || is_text_of(bytes, "model_checkpoint_path") ||
         is_text_of(bytes, "meta_info_def"))

@@ -6,7 +6,7 @@
 
 extern const char tn_tf_freeze_checkpoint[];
 
-/* Each fails, saying what to do, if it is given one of those. */
+/* If the path is one of those, each of these fails with a message that says what to do. */
 void tn_tf_refuse_folder(tn_ctx *c, const char *path);
 void tn_tf_refuse_file(tn_ctx *c, const char *path, tn_bytes bytes);
 

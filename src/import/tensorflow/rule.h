@@ -19,7 +19,7 @@ typedef struct {
     tn_nodes in; /* empty for a rule that takes any values */
     tn_tf_values values, results;
 
-    /* The importer's own. */
+    /* For the rules that import bodies. */
     const struct tn_tf_scope *scope;
 } tn_tf_call;
 
@@ -29,7 +29,8 @@ typedef struct tn_tf_rule {
     /* Returns the only output, or NULL if it has given its outputs itself. */
     tn_node *(*import)(tn_ctx *c, tn_tf_call *op);
     int variant; /* for a function that serves several rows */
-    /* Of an operator with several outputs: their names, which functions go by. Those after a | are by-products. */
+    /* The names of the outputs of an operator that has several, which functions refer to them by. Those after a | are
+     * by-products, which are never taken for the model's outputs. */
     const char *outputs;
     const char *ignored; /* attributes that cannot change the result */
     bool takes_any;      /* its inputs need not be tensors; it checks op->values itself */
@@ -44,21 +45,21 @@ extern const tn_tf_rule tn_tf_direct_call_rule;
 
 /* The slot of the output of this name, or of its first item if it is a list; or -1. */
 int tn_tf_output_position(tn_ctx *c, const tn_tf_node *node, const char *name);
-/* Leaving out by-products. */
+/* The number of a node's outputs, without its by-products. */
 int tn_tf_output_count(tn_ctx *c, const tn_tf_node *node);
 
 /* ---- The kinds of attribute that are TensorFlow's own (call.c). The rest are read with import/common/attributes.h. */
 
 extern const tn_attr_style tn_tf_attr_style;
 tn_dtype tn_tf_type(tn_ctx *c, tn_tf_call *op, const char *name, tn_dtype otherwise);
-/* One that is absent has no rank. */
+/* An absent shape reads as one of unknown rank. */
 tn_tf_shape tn_tf_shape_of(tn_ctx *c, tn_tf_call *op, const char *name);
 /* Whether `data_format` puts the channels right after the batch. */
 bool tn_tf_has_channels_first(tn_ctx *c, tn_tf_call *op);
 
 /* ---- Inputs and outputs (call.c). In messages, `noun` is such as "its weights". */
 
-/* Adds the next output. These return NULL, for a rule to return in turn. */
+/* These add the next output. They return NULL, so that a rule can return their result. */
 tn_node *tn_tf_give(tn_ctx *c, tn_tf_call *op, tn_node *tensor);
 tn_node *tn_tf_give_value(tn_ctx *c, tn_tf_call *op, tn_tf_value value);
 

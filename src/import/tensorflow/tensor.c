@@ -8,7 +8,7 @@
 enum { TENSOR_TYPE = 1, TENSOR_SHAPE, TENSOR_CONTENT = 4 };
 /* The fields that list values. HALVES holds each one's bits. */
 enum { FLOATS = 5, DOUBLES, INTS, INT64S = 10, BOOLS, HALVES = 13, UINT32S = 16, UINT64S };
-enum { REFERENCE = 100 }; /* is added to a type, for a variable of it */
+enum { REFERENCE = 100 }; /* added to a type's number for a reference to a variable of that type */
 
 typedef struct {
     const char *name;

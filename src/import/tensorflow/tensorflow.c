@@ -1,16 +1,16 @@
-/* The TensorFlow importer, from the top. */
+/* The entry points of the TensorFlow importer. */
 #include <string.h>
 
 #include "import/common/format.h"
-#include "import/tensorflow/ports.h"
 #include "import/tensorflow/relatives.h"
 #include "import/tensorflow/rule.h"
+#include "import/tensorflow/scope.h"
 
 static void *parse(tn_ctx *c, const tn_model_file *file) { return tn_tf_parse(c, file->bytes); }
 
 static tn_model_report describe(tn_ctx *c, tn_model_file *file) { return tn_tf_describe(c, file->parsed); }
 
-/* The pins that are not a placeholder's under its plain name. */
+/* A pin is a cut unless it names a placeholder, without a :0 suffix. */
 static tn_strings find_cuts(tn_ctx *c, const tn_tf_graph *graph, const tn_import_request *request) {
     tn_strings cuts = {0};
     TN_EACH (pin, request->pins) {

@@ -8,7 +8,7 @@ typedef struct {
     enum { TN_TF_IS_OPAQUE, TN_TF_IS_TENSOR, TN_TF_IS_COMPLEX, TN_TF_IS_LIST } kind;
     tn_node *tensor; /* if complex, it has one more axis, for the real and imaginary parts */
     const struct tn_tf_list *list;
-    const char *what;                    /* an opaque value is, in words. It can only be passed on */
+    const char *what;                    /* describes an opaque value, which can only be passed on */
     const struct tn_tf_blocked *blocked; /* how a tensor came from SpaceToBatchND, if it did */
 } tn_tf_value;
 
@@ -31,7 +31,8 @@ tn_tf_values tn_tf_choose(tn_ctx *c, tn_node *selector, int count, tn_tf_body bo
 
 enum { TN_TF_TEST, TN_TF_ITERATION }; /* a loop's bodies */
 
-/* Gives the last values. Those for which `is_invariant` is set are not carried, so that weights stay constants. */
+/* Builds a loop, and returns its variables' last values. Those for which `is_invariant` is set are not carried, so that
+ * weights stay constants. */
 tn_tf_values tn_tf_loop(tn_ctx *c, tn_tf_values initial, const bool *is_invariant, tn_tf_body body, void *state);
 /* A bool of rank 0: whether a scalar is not zero, or any other tensor not empty. */
 tn_node *tn_tf_truth(tn_ctx *c, tn_node *x);

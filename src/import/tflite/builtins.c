@@ -4,7 +4,7 @@
 
 #include "import/tflite/model.h"
 
-/* In the order of their codes, each with a space after it. */
+/* In the order of the schema's BuiltinOperator, each with a space after it. */
 static const char names[] =
     "ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE EMBEDDING_LOOKUP FLOOR "
     "FULLY_CONNECTED HASHTABLE_LOOKUP L2_NORMALIZATION L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION LOGISTIC "

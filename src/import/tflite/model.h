@@ -1,4 +1,4 @@
-/* A TFLite file, parsed. Every index in it has been checked, and weights stay where they lie. */
+/* A parsed TFLite file. Every index in it has been checked, and its weights stay in the mapped file. */
 #ifndef TN_IMPORT_TFLITE_MODEL_H
 #define TN_IMPORT_TFLITE_MODEL_H
 
@@ -73,15 +73,15 @@ const char *tn_tflite_builtin_name(tn_ctx *c, int64_t code);
 
 /* ---- tensor.c */
 
-/* The type of the nodes that stand for it. Integers of under 8 bits are widened, and weights in blocks are float32. A
- * complex64 is a uint64, with its real part in the low half, so that the operators that only move elements need not
- * know. */
+/* The type of the nodes that stand for a tensor. Integers of under 8 bits take a byte each, and weights in blocks are
+ * float32. A complex64 is a uint64, with its real part in the low half, so that the operators that only move elements
+ * need no special case. */
 tn_dtype tn_tflite_dtype(tn_ctx *c, const tn_tflite_tensor *tensor);
-/* Whether it holds codes of up to 16 bits that stand for real numbers. */
+/* Whether it holds integers of up to 16 bits that stand for real numbers. */
 bool tn_tflite_is_quantized(const tn_tflite_tensor *tensor);
-/* The product of its shape, which stops growing at 2^48. */
+/* The number of its elements, saturated at 2^48. */
 int64_t tn_tflite_count(const tn_tflite_tensor *tensor);
-/* As callers see it. It has no type if that is one that they cannot pass. */
+/* The tensor as an input or an output. It has no type if callers cannot pass its type. */
 tn_value_info tn_tflite_port(const tn_tflite_tensor *tensor);
 void tn_tflite_require_passable(tn_ctx *c, const tn_tflite_tensor *tensor);
 tn_node *tn_tflite_constant(tn_ctx *c, const tn_tflite_tensor *tensor);

@@ -1,4 +1,4 @@
-/* From the file's tables to model.h. */
+/* Parses the file's tables into the structures of model.h. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -67,7 +67,7 @@ static void read_quantization(tn_ctx *c, tn_tflite_tensor *tensor, tn_fb_table t
             "is quantized in a way that Tenon does not know; quantize the model per tensor, per channel or by blocks";
 }
 
-/* It refers to other tensors, so all of the graph's must have been read. */
+/* Blockwise quantization refers to other tensors, so all of the graph's must have been read first. */
 static void read_blocks(tn_ctx *c, tn_tflite_tensor *tensor, tn_tflite_tensors all, tn_fb_table quantization) {
     if (tn_fb_int(c, quantization, QUANTIZATION_DETAILS_TAG, TN_U8, 0) != BLOCKWISE_DETAILS) return;
     tn_fb_table table = tn_fb_child(c, quantization, QUANTIZATION_DETAILS);
@@ -77,7 +77,7 @@ static void read_blocks(tn_ctx *c, tn_tflite_tensor *tensor, tn_tflite_tensors a
         blocks.shape.v[blocks.shape.len - 1] = tn_fb_int(c, table, BLOCKS_SIZE, TN_I32, 0);
     }
     blocks.scales = all.v[checked_index(c, tn_fb_int(c, table, BLOCKS_SCALES, TN_I32, 0), all.len, "tensor")];
-    /* No zero points are written as -1. A converter that leaves the field out names tensor 0 by accident. */
+    /* The file has -1 if there are no zero points. A converter that leaves the field out names tensor 0 by accident. */
     int64_t zero_points = tn_fb_int(c, table, BLOCKS_ZERO_POINTS, TN_I32, 0);
     bool first_fits = all.v[0] != blocks.scales && all.v[0] != tensor && all.v[0]->data.size &&
                       tn_ints_equal(all.v[0]->shape, blocks.scales->shape);

@@ -15,8 +15,8 @@ typedef struct {
     const tn_tflite_operator *source;
     int variant;           /* the rule's */
     tn_attr_reader *attrs; /* its options */
-    /* in.len is how many the operator has. One that is left out is NULL, and so is in.v[i] from there up to the rule's
-     * most inputs. The rule's least inputs are never NULL, nor are any of a rule with TN_VARIADIC. */
+    /* in.len is how many inputs the operator has. An omitted input is NULL, and so is in.v[i] from in.len up to the
+     * rule's max_inputs. The first least_inputs are never NULL, nor is any input of a variadic operator. */
     tn_nodes in;
     tn_tflite_tensors declared;     /* the same inputs, as the file has them */
     const tn_tflite_tensor *output; /* the first */
@@ -68,7 +68,7 @@ void tn_tflite_require_outputs(tn_ctx *c, const tn_tflite_call *op, int64_t coun
 tn_node *tn_tflite_as_declared(tn_ctx *c, const tn_tflite_call *op, int nth, tn_node *integers);
 /* The nth input as a recurrent state, of the given shape. One that starts as zeros takes any batch size. */
 tn_node *tn_tflite_state(tn_ctx *c, const tn_tflite_call *op, int nth, tn_exprs shape);
-/* If that is a variable tensor, later operators see the value. */
+/* Sets the nth input's value for later operators, if that input is a variable tensor. */
 void tn_tflite_update(const tn_tflite_call *op, int nth, tn_node *value);
 
 /* ---- Fused activations (call.c) */
@@ -87,82 +87,85 @@ typedef struct {
 
 tn_tflite_bounds tn_tflite_fused_bounds(tn_ctx *c, const tn_tflite_call *op);
 tn_node *tn_tflite_clip(tn_ctx *c, tn_node *x, tn_tflite_bounds bounds);
-/* With tanh allowed. */
+/* Applies the fused activation, which here may also be tanh. */
 tn_node *tn_tflite_activate(tn_ctx *c, const tn_tflite_call *op, tn_node *x);
 
-/* ---- Quantized tensors (codes.c). Scales are float32, and the reference kernels do part of their arithmetic on them
- * in that type. Where a rule mixes float and double, the last bit of a multiplier depends on it. */
+/* ---- Quantized tensors (quantization.c). Scales are float32, and the reference kernels do part of their arithmetic on
+ * them in that type. Where a rule mixes float and double, the last bit of a multiplier depends on it. */
 
+/* A tensor's quantization parameters. The range has its type, its zero point and its limits. */
 typedef struct {
     float scale;
     tn_quantized_range range;
-} tn_tflite_coding;
+} tn_tflite_qparams;
 
-/* Whether the scale is large enough for TFLite's habit of multiplying by its inverse. */
-static inline bool tn_tflite_has_inverse(tn_tflite_coding coding) { return coding.scale > 0x1p-127F; }
-/* It must have one valid scale and zero point. */
-tn_tflite_coding tn_tflite_coding_of(tn_ctx *c, const tn_tflite_tensor *tensor);
-/* The first output's, kept within bounds. */
-tn_tflite_coding tn_tflite_bounded_coding(tn_ctx *c, const tn_tflite_call *op, tn_tflite_bounds bounds);
+/* Whether the scale is large enough to have a finite inverse, which TFLite often multiplies by. */
+static inline bool tn_tflite_has_inverse(tn_tflite_qparams qparams) { return qparams.scale > 0x1p-127F; }
+/* The tensor must have exactly one valid scale and zero point. */
+tn_tflite_qparams tn_tflite_qparams_of(tn_ctx *c, const tn_tflite_tensor *tensor);
+/* The first output's quantization, with its range narrowed to the bounds. */
+tn_tflite_qparams tn_tflite_bounded_qparams(tn_ctx *c, const tn_tflite_call *op, tn_tflite_bounds bounds);
 /* The nth operand of a map, less its zero point, as int32. */
-tn_expr *tn_tflite_steps(tn_ctx *c, int nth, tn_tflite_coding coding);
+tn_expr *tn_tflite_steps(tn_ctx *c, int nth, tn_tflite_qparams qparams);
 /* The same for a whole tensor, whose zero points must be alike. */
-tn_node *tn_tflite_centered(tn_ctx *c, tn_node *codes, const tn_tflite_tensor *tensor);
-/* A float32, rounded with ties away from zero, as int32. */
+tn_node *tn_tflite_centered(tn_ctx *c, tn_node *quantized, const tn_tflite_tensor *tensor);
+/* Rounds a float32 to an int32, with ties away from zero. */
 tn_expr *tn_tflite_round(tn_ctx *c, tn_expr *x);
-/* What stands for 0, with rank 0. */
+/* The value that stands for 0 in a tensor, with rank 0. */
 tn_node *tn_tflite_zero(tn_ctx *c, const tn_tflite_tensor *tensor);
-/* As float32, whether it is quantized or a float of any type. */
+/* Converts a quantized tensor, or a float of any type, to float32. */
 tn_node *tn_tflite_dequantize(tn_ctx *c, tn_node *x, const tn_tflite_tensor *tensor);
 /* The nth input as weights for a float32 input, which may be quantized: a "hybrid" operator. NULL is passed through. */
 tn_node *tn_tflite_real_weights(tn_ctx *c, const tn_tflite_call *op, int nth);
 
-/* ---- Products with weights (product.c) */
+/* ---- Convolutions and dense layers (gemm.c) */
 
 typedef struct {
     int input, weights, bias; /* which of the operator's inputs. There is no bias if it is negative */
-    int weights_axis;         /* that has the output channels */
-    bool rounds_scales;       /* the product of the input's scale and the weights' only one is a float32 */
+    int weights_axis;         /* the axis that has the output channels */
+    bool rounds_scales;       /* with a single scale for the weights, multiplying it by the input's rounds to float32 */
     tn_tflite_bounds bounds;
-    bool rounds_once; /* sums of int16 inputs are, even without the int64 bias that otherwise says so */
+    bool rounds_once; /* sums of int16 inputs are rounded once, even if there is no int64 bias to imply that */
 } tn_tflite_gemm;
 
-/* The two factors, from the inputs after any moving of their axes, in the type that they are multiplied in. */
+/* These prepare the two operands of the GEMM: their axes are moved into place, and they have the type that they are
+ * multiplied in. */
 tn_node *tn_tflite_input_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite_gemm of, tn_node *x);
 tn_node *tn_tflite_weights_factor(tn_ctx *c, const tn_tflite_call *op, tn_tflite_gemm of, tn_ints permutation);
-/* From sums with the output channels along an axis: adds the bias, requantizes and clips. */
+/* Adds the bias to sums that have their output channels along an axis, and then requantizes and clips. */
 tn_node *tn_tflite_finish_gemm(tn_ctx *c, const tn_tflite_call *op, tn_tflite_gemm of, tn_node *sums, int axis);
 
-/* ---- Functions of one code (table.c) */
+/* ---- Functions of one quantized value (table.c) */
 
 typedef tn_node *(*tn_tflite_function)(tn_ctx *c, const tn_tflite_call *op, tn_node *x);
 
-/* A list of every code of an 8-bit type, ascending. */
+/* A list of every value of an 8-bit type, ascending. */
 tn_node *tn_tflite_all_quantized_values(tn_ctx *c, tn_dtype dtype);
-/* The entry of a list at each of some integers, less `first`. The caller keeps that in bounds. */
+/* Returns table[key - first] for each key. The caller keeps those in bounds. */
 tn_node *tn_tflite_look_up(tn_ctx *c, tn_node *table, tn_node *keys, int64_t first);
-/* A function from codes to codes, of the first input. For 8 bits, it is worked out now for every code. */
-tn_node *tn_tflite_map_quantized(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_codes);
-/* A function from float32 to float32, between the codings of the first input and output. */
+/* Applies a function of quantized values to the first input. For 8 bits, it becomes a table when compiling. */
+tn_node *tn_tflite_map_quantized(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_quantized);
+/* Applies a function of float32 values, dequantizing the first input before it and quantizing to the first output after
+ * it. */
 tn_node *tn_tflite_map_reals(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_reals);
-/* A function of int16 codes, by straight lines between 513 points. It is sampled in `precision`. */
-tn_node *tn_tflite_interpolate(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_reals, tn_node *codes,
-                               tn_tflite_coding from, float output_scale, tn_dtype precision);
+/* Applies a function to int16 values by linear interpolation between 513 points, which are computed in `precision`. */
+tn_node *tn_tflite_interpolate(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_reals, tn_node *quantized,
+                               tn_tflite_qparams from, float output_scale, tn_dtype precision);
 
 /* ---- Recurrent layers (rules/recurrent.c) */
 
-/* The variants of their rules. */
+/* The variants of the recurrent layers' rules. */
 enum { TN_TFLITE_ONE_STEP, TN_TFLITE_FORWARDS, TN_TFLITE_BOTH_WAYS };
 
 /* One direction, from [steps, batch, inputs] to [steps, batch, outputs]. */
 typedef tn_node *(*tn_tflite_layer)(tn_ctx *c, const tn_tflite_call *op, tn_node *x, bool reverse);
-/* Going both ways, the inputs from `auxiliary` on must be left out. */
+/* In a bidirectional layer, the inputs from `auxiliary` on must be left out. */
 tn_node *tn_tflite_import_sequence(tn_ctx *c, tn_tflite_call *op, tn_tflite_layer run, int auxiliary);
 
 /* ---- Complex numbers (rules/signal.c) */
 
 tn_expr *tn_tflite_complex(tn_ctx *c, tn_expr *real, tn_expr *imaginary);
-/* The real part is the 0th. */
+/* Part 0 is the real one, and part 1 the imaginary one. */
 tn_expr *tn_tflite_complex_part(tn_ctx *c, tn_expr *number, int nth);
 
 #endif

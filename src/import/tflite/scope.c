@@ -1,4 +1,4 @@
-/* The walk over a graph's operators. It recurses only into bodies. */
+/* Imports a graph's operators through the common driver. It recurses only into bodies. */
 #include "import/tflite/scope.h"
 
 enum { DEEPEST = 32 };

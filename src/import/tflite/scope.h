@@ -1,4 +1,4 @@
-/* What the walk over a graph keeps. */
+/* The state of importing one graph: the value that each of its tensors has. */
 #ifndef TN_IMPORT_TFLITE_SCOPE_H
 #define TN_IMPORT_TFLITE_SCOPE_H
 

@@ -24,7 +24,7 @@ static tn_ints read_list(tn_ctx *c, tn_fb_table level, int tag_field) {
     return tn_fb_ints(c, tn_fb_child(c, level, tag_field + 1), 0, dtypes[tag - 1]);
 }
 
-/* For each of the tensor's axes, counted in blocks, and then for each of a block's. */
+/* Returns an extent for each of the tensor's axes, counted in blocks, and then for each axis of a block. */
 static extent *read_extents(tn_ctx *c, const tn_tflite_tensor *tensor, tn_ints order, tn_fb_tables levels) {
     tn_ints blocked = tn_fb_ints(c, tensor->sparsity, SPARSITY_BLOCKED_AXES, TN_I32);
     int rank = tensor->shape.len;
@@ -43,7 +43,7 @@ static extent *read_extents(tn_ctx *c, const tn_tflite_tensor *tensor, tn_ints o
     return extents;
 }
 
-/* From where each subtree starts in the dense tensor, the same for their children. */
+/* Given where each subtree starts in the dense tensor, returns where each of their children starts. */
 static tn_ints descend(tn_ctx *c, tn_ints parents, tn_fb_table level, extent along) {
     tn_ints children = {0};
     if (!tn_fb_int(c, level, LEVEL_IS_COMPRESSED, TN_U8, false)) {

@@ -1,4 +1,5 @@
-/* Functions of one code, as tables. A table is the function applied to constants, which folds as it is built. */
+/* Functions of one quantized value, as tables. A table is the function applied to constants, which folds as it is
+ * built. */
 #include <math.h>
 
 #include "import/tflite/rule.h"
@@ -10,22 +11,23 @@ tn_node *tn_tflite_look_up(tn_ctx *c, tn_node *table, tn_node *keys, int64_t fir
 }
 
 tn_node *tn_tflite_all_quantized_values(tn_ctx *c, tn_dtype dtype) {
-    tn_exprs codes = tn_exprs_from_ints(c, tn_ints_range(c, (int)tn_lowest(dtype).i, (int)tn_highest(dtype).i + 1));
-    return tn_values(c, dtype, TN_EXPRS(c, tn_index(c, codes.len)), codes);
+    tn_exprs quantized = tn_exprs_from_ints(c, tn_ints_range(c, (int)tn_lowest(dtype).i, (int)tn_highest(dtype).i + 1));
+    return tn_values(c, dtype, TN_EXPRS(c, tn_index(c, quantized.len)), quantized);
 }
 
-tn_node *tn_tflite_map_quantized(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_codes) {
+tn_node *tn_tflite_map_quantized(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_quantized) {
     tn_node *x = op->in.v[0];
-    if (tn_dtypes[x->dtype].bits > 8) return on_codes(c, op, x);
-    return tn_tflite_look_up(c, on_codes(c, op, tn_tflite_all_quantized_values(c, x->dtype)), x, tn_lowest(x->dtype).i);
+    if (tn_dtypes[x->dtype].bits > 8) return on_quantized(c, op, x);
+    return tn_tflite_look_up(c, on_quantized(c, op, tn_tflite_all_quantized_values(c, x->dtype)), x,
+                             tn_lowest(x->dtype).i);
 }
 
 enum { LINES = 512, LINE_BITS = 7 };
 
 static double rounded_to(tn_dtype precision, double value) { return precision == TN_F32 ? (float)value : value; }
 
-/* Each point is moved by half of what its line misses the function by, halfway along. */
-static tn_node *int16_points(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_reals, tn_tflite_coding from,
+/* Each point is moved by half of the error at the middle of its line, which centres the interpolation's error. */
+static tn_node *int16_points(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_reals, tn_tflite_qparams from,
                              float output_scale, tn_dtype p) {
     double first = rounded_to(p, (double)from.scale * (double)(INT16_MIN - from.range.zero_point));
     double last = rounded_to(p, (double)from.scale * (double)(INT16_MAX - from.range.zero_point));
@@ -51,14 +53,14 @@ static tn_node *int16_points(tn_ctx *c, const tn_tflite_call *op, tn_tflite_func
     return tn_values(c, TN_I16, TN_EXPRS(c, tn_index(c, points.len)), points);
 }
 
-tn_node *tn_tflite_interpolate(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_reals, tn_node *codes,
-                               tn_tflite_coding from, float output_scale, tn_dtype precision) {
+tn_node *tn_tflite_interpolate(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_reals, tn_node *quantized,
+                               tn_tflite_qparams from, float output_scale, tn_dtype precision) {
     tn_node *points = int16_points(c, op, on_reals, from, output_scale, precision);
-    tn_compute d = tn_begin_compute(c, codes->shape);
-    tn_expr *code = tn_cast(c, TN_I32, tn_read(c, codes, d.at)), *bits = tn_like(c, code, LINE_BITS);
-    tn_expr *line = tn_plus(c, tn_cast(c, TN_INDEX, tn_binary(c, TN_SHIFT_RIGHT, code, bits)), LINES / 2);
+    tn_compute d = tn_begin_compute(c, quantized->shape);
+    tn_expr *q = tn_cast(c, TN_I32, tn_read(c, quantized, d.at)), *bits = tn_like(c, q, LINE_BITS);
+    tn_expr *line = tn_plus(c, tn_cast(c, TN_INDEX, tn_binary(c, TN_SHIFT_RIGHT, q, bits)), LINES / 2);
     tn_expr *start = tn_read(c, points, TN_EXPRS(c, line)), *end = tn_read(c, points, TN_EXPRS(c, tn_plus(c, line, 1)));
-    tn_expr *along = tn_and(c, code, tn_like(c, code, (1 << LINE_BITS) - 1));
+    tn_expr *along = tn_and(c, q, tn_like(c, q, (1 << LINE_BITS) - 1));
     tn_expr *rise = tn_plus(c, tn_mul(c, tn_sub(c, tn_cast(c, TN_I32, end), tn_cast(c, TN_I32, start)), along),
                             1 << (LINE_BITS - 1));
     d.value = tn_add(c, start, tn_cast(c, TN_I16, tn_binary(c, TN_SHIFT_RIGHT, rise, bits)));
@@ -66,10 +68,10 @@ tn_node *tn_tflite_interpolate(tn_ctx *c, const tn_tflite_call *op, tn_tflite_fu
 }
 
 tn_node *tn_tflite_map_reals(tn_ctx *c, const tn_tflite_call *op, tn_tflite_function on_reals) {
-    tn_tflite_coding from = tn_tflite_coding_of(c, op->declared.v[0]), to = tn_tflite_coding_of(c, op->output);
+    tn_tflite_qparams from = tn_tflite_qparams_of(c, op->declared.v[0]), to = tn_tflite_qparams_of(c, op->output);
     if (tn_dtypes[from.range.dtype].bits > 8) {
         if (from.range.dtype != TN_I16 || to.range.zero_point)
-            tn_fail(c, TN_BAD_MODEL, "codes of 16 bits must be signed, with a zero point of 0");
+            tn_fail(c, TN_BAD_MODEL, "quantized values of 16 bits must be signed, with a zero point of 0");
         return tn_tflite_interpolate(c, op, on_reals, op->in.v[0], from, to.scale, TN_F32);
     }
     tn_node *reals = on_reals(

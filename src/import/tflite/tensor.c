@@ -10,7 +10,7 @@ typedef struct {
     tn_dtype stored, held;
 } type_info;
 
-/* In the schema's order. One that is held as an index cannot be held at all. */
+/* The types in the schema's order. TN_INDEX marks one that Tenon cannot hold. */
 static const type_info types[] = {
     {NULL, TN_F32, TN_F32},        {NULL, TN_F16, TN_F16},
     {NULL, TN_I32, TN_I32},        {NULL, TN_U8, TN_U8},

@@ -1,4 +1,4 @@
-/* The TFLite importer, from the top. */
+/* The entry points of the TFLite importer. */
 #include <string.h>
 
 #include "import/common/format.h"
@@ -44,8 +44,8 @@ static void import_input(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_tens
     scope->values[tensor->index] = (tn_tflite_value){tn_import_port(c, port, pin), .is_cut = true};
 }
 
-/* What the file says of an inner tensor's shape holds only for the inputs' usual ones. A resource variable has the type
- * that is read from it. */
+/* An inner tensor's declared shape holds only for the inputs' usual shapes, so it is left open. A resource variable has
+ * the type that is read from it. */
 static tn_value_info cut_port(const tn_tflite_graph *graph, const tn_tflite_tensor *tensor) {
     tn_value_info port = tn_tflite_port(tensor);
     for (int i = 0; i < graph->operators.len && tensor->type == TN_TFLITE_RESOURCE; i++) {
@@ -91,7 +91,7 @@ static tn_tflite_tensors choose_outputs(tn_ctx *c, const tn_tflite_model *model,
     return outputs;
 }
 
-/* A variable gives what it was last set to. */
+/* A variable's value as an output is the last one that it was set to. */
 static tn_node *output_node(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_tensor *tensor) {
     const tn_tflite_resource *resource = scope->values[tensor->index].resource;
     if (resource && !resource->value)

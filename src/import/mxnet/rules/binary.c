@@ -8,7 +8,7 @@
 enum { HYPOT = TN_OPCODE_COUNT, KIND = 0xff };
 enum {
     SWAPPED = 1 << 8,
-    AS_NUMPY = 1 << 9 /* a truth is a bool, and not a 0 or 1 of the operands' type; integers divide as floats */
+    AS_NUMPY = 1 << 9 /* comparisons give bools, not 0 or 1 in the operands' type; integers divide as floats */
 };
 
 static tn_expr *formula(tn_ctx *c, int kind, tn_expr *a, tn_expr *b) {

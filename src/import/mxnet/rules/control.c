@@ -2,7 +2,7 @@
 #include "import/mxnet/scope.h"
 #include "ops/shape/compact.h"
 
-/* Each is below the limit. */
+/* Reads a list of positions, each of which must be below the limit. */
 static tn_ints read_places(tn_ctx *c, tn_mx_call *op, const char *name, int limit) {
     tn_ints places = tn_attr_ints_in(c, op->attrs, name, 0, TN_MAX_DIM);
     TN_EACH (place, places)
@@ -61,17 +61,17 @@ static tn_nodes after_condition(tn_ctx *c, tn_node *condition, tn_nodes rest) {
 
 typedef struct {
     tn_mx_call *op;
-    tn_ints places; /* in the body, of each input: the sequences, then the states, then the rest */
+    tn_ints places; /* each input's position in the body: the sequences, then the states, then the rest */
     int sequences;
 } scan;
 
-static tn_nodes scan_turn(tn_ctx *c, tn_expr *turn, tn_nodes states, void *argument) {
+static tn_nodes scan_iteration(tn_ctx *c, tn_expr *iteration, tn_nodes states, void *argument) {
     const scan *s = argument;
     tn_nodes in = s->op->in, inputs = {TN_NEW(c, tn_node *, in.len), in.len};
     for (int i = 0; i < in.len; i++) {
         int state = i - s->sequences;
         if (inputs.v[s->places.v[i]]) tn_fail(c, TN_BAD_MODEL, "two of its inputs have one place in its body");
-        inputs.v[s->places.v[i]] = state < 0            ? tn_slice_at(c, in.v[i], 0, turn)
+        inputs.v[s->places.v[i]] = state < 0            ? tn_slice_at(c, in.v[i], 0, iteration)
                                    : state < states.len ? states.v[state]
                                                         : in.v[i];
     }
@@ -96,7 +96,7 @@ static tn_node *import_foreach(tn_ctx *c, tn_mx_call *op) {
         steps = i ? tn_same_dim(c, steps, own, "it loops over both {0} and {1} items") : own;
     }
     tn_nodes initial = tn_nodes_of(c, op->in.v + s.sequences, states.len);
-    op->out = rotated(c, tn_loop_nodes(c, steps, NULL, initial, scan_turn, &s), states.len);
+    op->out = rotated(c, tn_loop_nodes(c, steps, NULL, initial, scan_iteration, &s), states.len);
     return NULL;
 }
 
@@ -111,15 +111,15 @@ static tn_nodes with_states(tn_ctx *c, const repetition *r, tn_nodes states) {
     return all;
 }
 
-static tn_nodes while_turn(tn_ctx *c, tn_expr *turn, tn_nodes states, void *argument) {
-    (void)turn;
+static tn_nodes while_iteration(tn_ctx *c, tn_expr *iteration, tn_nodes states, void *argument) {
+    (void)iteration;
     const repetition *r = argument;
     tn_nodes outputs =
         states_first(c, r->op, run_body(c, r->op, 1, "func_input_locs", with_states(c, r, states)), states.len);
     return after_condition(c, run_condition(c, r->op, with_states(c, r, outputs)), outputs);
 }
 
-/* What is stacked has a row for every turn that there could be. MXNet leaves the spare ones undefined. */
+/* A stacked output has a row for every iteration up to max_iterations. MXNet leaves the unused rows undefined. */
 static tn_node *import_while_loop(tn_ctx *c, tn_mx_call *op) {
     tn_attr_ignore(op->attrs, "num_outputs");
     tn_ints passed = read_places(c, op, "func_input_locs", op->in.len),
@@ -131,7 +131,7 @@ static tn_node *import_while_loop(tn_ctx *c, tn_mx_call *op) {
         TN_PUSH(c, initial, op->in.v[passed.v[place]]);
     }
     tn_expr *max = tn_index(c, tn_mx_count(c, op, "max_iterations"));
-    tn_nodes results = tn_loop_nodes(c, max, run_condition(c, op, op->in), initial, while_turn, &r);
+    tn_nodes results = tn_loop_nodes(c, max, run_condition(c, op, op->in), initial, while_iteration, &r);
     for (int i = initial.len; i < results.len; i++) results.v[i] = tn_fit_axis(c, results.v[i], 0, max, 0);
     op->out = rotated(c, results, initial.len);
     return NULL;

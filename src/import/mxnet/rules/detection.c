@@ -28,7 +28,7 @@ static int64_t read_column(tn_ctx *c, tn_mx_call *op, const char *name, int64_t 
     return first;
 }
 
-/* MXNet leaves a box as it is if its first number is negative, meaning to skip only the rows that are left over. */
+/* MXNet does not convert a box whose first number is negative. It intends only to skip the unused rows. */
 static tn_node *in_other_form(tn_ctx *c, tn_node *rows, int64_t first, tn_box_form from, tn_box_form to) {
     if (from == to) return rows;
     tn_node *boxes = tn_mx_columns(c, rows, first, TN_BOX_SIZE);
@@ -84,7 +84,8 @@ static tn_node *import_box_decode(tn_ctx *c, tn_mx_call *op) {
 
 /* ---- MultiBox */
 
-/* Every size with the first ratio, then the first size with every other ratio. Sizes are shares of the height. */
+/* The boxes are every size with the first ratio, and then the first size with every other ratio. Sizes are fractions of
+ * the picture's height. */
 static tn_node *prior_half_sizes(tn_ctx *c, tn_mx_call *op, tn_expr *width, tn_expr *height) {
     tn_floats one = {(double[]){1}, 1}, sizes = tn_mx_floats_or(c, op, "sizes", one),
               ratios = tn_mx_floats_or(c, op, "ratios", one);
@@ -98,7 +99,7 @@ static tn_node *prior_half_sizes(tn_ctx *c, tn_mx_call *op, tn_expr *width, tn_e
     return tn_mx_as_pairs(c, items);
 }
 
-/* Its pairs have y first. */
+/* The pairs in this operator's attributes have y first. */
 static tn_node *import_multibox_prior(tn_ctx *c, tn_mx_call *op) {
     static const double automatic[] = {-1, -1}, middle[] = {0.5, 0.5};
     tn_exprs shape = tn_mx_pictures(c, op)->shape;
@@ -118,14 +119,15 @@ static tn_node *decode_locations(tn_ctx *c, tn_mx_call *op, tn_expr *batch, tn_e
     const double *variances = tn_mx_real_array(c, op, "variances", TN_BOX_SIZE, usual);
     tn_box_coding how = {TN_BOX_CORNERS, {variances[0], variances[1], variances[2], variances[3]}};
     tn_expr *size = tn_index(c, TN_BOX_SIZE);
-    tn_node *codes =
+    tn_node *deltas =
         tn_conform(c, tn_mx_real_input(c, op, 1), TN_EXPRS(c, batch, tn_mul(c, count, size)), "its locations");
     tn_node *anchors = tn_conform(c, op->in.v[2], TN_EXPRS(c, tn_index(c, 1), count, size), "its anchors");
-    return clipped(c, op, tn_decode_boxes(c, tn_reshape(c, codes, TN_EXPRS(c, batch, count, size)), anchors, how),
+    return clipped(c, op, tn_decode_boxes(c, tn_reshape(c, deltas, TN_EXPRS(c, batch, count, size)), anchors, how),
                    true);
 }
 
-/* The best rows are sorted over the first of those that count. Any that did not stay keeps all but its class. */
+/* MXNet writes the best rows, sorted, over the first of the valid rows. A row that was suppressed keeps everything but
+ * its class. */
 static tn_node *overwrite_with_best(tn_ctx *c, tn_node *listed, tn_node *best, tn_node *stays) {
     tn_compute d = tn_begin_compute(c, listed->shape);
     tn_expr *is_best = tn_lt(c, d.at.v[1], best->shape.v[1]);

@@ -5,7 +5,7 @@
 #include "import/mxnet/scope.h"
 #include "ops/shape/shaping.h"
 
-/* A size that is left open is 0, but -1 in NumPy's operators. */
+/* A shape attribute marks an open size with 0, or in NumPy's operators with -1. */
 static tn_node *fill(tn_ctx *c, tn_mx_call *op, tn_dtype dtype, double value) {
     tn_ints shape = tn_attr_ints_in(c, op->attrs, "shape", -1, TN_MAX_DIM);
     int64_t open = strncmp(op->node->op, "_npi_", 5) == 0 ? -1 : 0;
@@ -17,7 +17,7 @@ static tn_node *fill(tn_ctx *c, tn_mx_call *op, tn_dtype dtype, double value) {
     return tn_filled(c, dtype, tn_exprs_from_ints(c, shape), value);
 }
 
-/* The variant is the value. */
+/* The rule's variant is the value to fill with. */
 static tn_node *import_filled(tn_ctx *c, tn_mx_call *op) {
     return fill(c, op, tn_mx_type(c, op, "dtype", TN_F32), op->variant);
 }
@@ -27,7 +27,7 @@ static tn_node *import_full(tn_ctx *c, tn_mx_call *op) {
                 tn_attr_float(c, op->attrs, tn_attr_require(c, op->attrs, "value"), 0));
 }
 
-/* GluonCV passes a type, which MXNet takes no notice of. */
+/* GluonCV passes a type, which MXNet ignores. */
 static tn_node *import_filled_like(tn_ctx *c, tn_mx_call *op) {
     tn_attr_ignore(op->attrs, "dtype");
     return tn_filled(c, op->in.v[0]->dtype, op->in.v[0]->shape, op->variant);

@@ -1,4 +1,4 @@
-/* Products of matrices. */
+/* Matrix multiplication. */
 #include "import/mxnet/rule.h"
 #include "ops/math/algebra.h"
 
@@ -66,7 +66,7 @@ static tn_node *import_einsum(tn_ctx *c, tn_mx_call *op) {
 /* ---- Attention, in two halves. Projections are [length, batch, heads * parts * size], where the parts are queries,
  * keys and values, or some of those. Scores are [batch * heads, queries, keys]. */
 
-/* As [batch, heads, length, size]. */
+/* One of the interleaved parts of an input, as [batch, heads, length, size]. */
 static tn_node *part_of(tn_ctx *c, tn_mx_call *op, int nth, int parts, int part) {
     tn_node *x = tn_conform(c, tn_mx_real_input(c, op, nth), TN_EXPRS(c, NULL, NULL, NULL), "its projections");
     tn_expr *heads = tn_index(c, tn_mx_count(c, op, "heads")),
@@ -75,7 +75,7 @@ static tn_node *part_of(tn_ctx *c, tn_mx_call *op, int nth, int parts, int part)
     return tn_move_axis(c, tn_slice_at(c, x, 3, tn_index(c, part)), 0, 2);
 }
 
-enum { CROSS = 2, SELF = 3 }; /* how many parts are with the keys */
+enum { CROSS = 2, SELF = 3 }; /* how many parts are interleaved in the input that has the keys */
 
 static tn_node *import_scores(tn_ctx *c, tn_mx_call *op) {
     bool is_self = op->variant == SELF;

@@ -1,4 +1,5 @@
-/* Region proposals. MXNet's boxes here include their last pixel; until the end, these stop just after it. */
+/* Region proposals. MXNet's boxes include their last pixel. In this file they end just after it, until the results are
+ * converted back. */
 #include <math.h>
 
 #include "import/mxnet/boxes.h"
@@ -59,7 +60,7 @@ static void demote_small(tn_ctx *c, tn_suppression *of, tn_node *least) {
     of->scores = tn_where(c, tn_mx_column(c, is_small, 0), tn_scalar(c, least->dtype, -1), of->scores);
 }
 
-/* Goes round the picks again until the slots are full. */
+/* Repeats the picks from the start until the slots are full. */
 static tn_node *cycled(tn_ctx *c, tn_node *picks, tn_expr *slots) {
     tn_node *counts = tn_count_picks(c, picks);
     tn_compute d = tn_begin_compute(c, tn_exprs_with(c, picks->shape, 1, slots));
@@ -84,14 +85,14 @@ static tn_node *import_proposal(tn_ctx *c, tn_mx_call *op) {
     double stride = (double)tn_attr_int_in(c, op->attrs, "feature_stride", 16, 1, TN_MAX_DIM);
     tn_node *anchors = proposal_anchors(c, op, all->shape, stride);
     tn_expr *per_cell = tn_floor_div(c, all->shape.v[1], tn_index(c, 2)), *count = anchors->shape.v[0];
-    tn_node *codes = tn_conform(c, tn_mx_real_input(c, op, 1),
-                                tn_exprs_with(c, all->shape, 1, tn_times(c, per_cell, TN_BOX_SIZE)), "its box codes");
+    tn_node *deltas = tn_conform(c, tn_mx_real_input(c, op, 1),
+                                 tn_exprs_with(c, all->shape, 1, tn_times(c, per_cell, TN_BOX_SIZE)), "its box deltas");
     tn_node *info =
         tn_conform(c, tn_mx_real_input(c, op, 2), TN_EXPRS(c, all->shape.v[0], tn_index(c, 3)), "its im_info");
     info = tn_unsqueeze(c, info, TN_INTS(c, 1));
     tn_node *scores = tn_slice_axis(c, all, 1, per_cell, per_cell);
     scores = tn_where(c, is_beyond(c, scores->shape, info, stride), tn_scalar(c, all->dtype, -1), scores);
-    tn_node *boxes = tn_decode_boxes(c, by_box(c, codes, count, TN_BOX_SIZE), anchors,
+    tn_node *boxes = tn_decode_boxes(c, by_box(c, deltas, count, TN_BOX_SIZE), anchors,
                                      (tn_box_coding){TN_BOX_CORNERS, {1, 1, 1, 1}});
     tn_suppression of = {within_picture(c, boxes, info), tn_mx_column(c, by_box(c, scores, count, 1), 0),
                          TN_BOX_CORNERS};

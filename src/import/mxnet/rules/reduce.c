@@ -8,7 +8,7 @@
 /* A variant is an opcode or MEAN, and flags. */
 enum { MEAN = TN_OPCODE_COUNT, KIND = 0xff, SKIPS_NAN = 1 << 8, AS_NUMPY = 1 << 9 };
 
-/* In order. No axes means all of them, but in NumPy only None does. */
+/* Returns the axes in order. An empty list means all of them, but in NumPy's operators only None does. */
 static tn_ints read_axes(tn_ctx *c, tn_mx_call *op, const char *name, int rank, bool excludes) {
     tn_ints given = tn_axes(c, tn_attr_ints(c, op->attrs, name), rank), axes = {0};
     bool takes_all = op->variant & AS_NUMPY ? !tn_attr_has(op->attrs, name) : given.len == 0;
@@ -122,7 +122,7 @@ static tn_node *import_top_k(tn_ctx *c, tn_mx_call *op) {
     return NULL;
 }
 
-/* All but "indices" and "mask" have a second output, even where it is hidden. */
+/* Every mode of topk but "indices" and "mask" has a second output, even where it is hidden. */
 static bool gives_values(const tn_mx_node *node) {
     const char *wanted = tn_mx_peek(node, "ret_typ");
     return wanted && tn_word_position("value both", wanted) >= 0;

@@ -85,7 +85,7 @@ static tn_node *affine_grid(tn_ctx *c, tn_mx_call *op, int nth) {
         c, matrices, tn_exprs_from_ints(c, tn_attr_n_ints(c, op->attrs, "target_shape", 2, 0, 1, TN_MAX_DIM)), true);
 }
 
-/* From how many pixels each one moves. */
+/* Makes a sampling grid from the number of pixels by which each position moves. */
 static tn_node *flow_grid(tn_ctx *c, tn_node *flow) {
     flow = tn_conform(c, flow, TN_EXPRS(c, NULL, tn_index(c, 2), NULL, NULL), "its flow");
     tn_compute d = tn_begin_compute(c, flow->shape);
@@ -119,7 +119,7 @@ static tn_node *import_spatial_transformer(tn_ctx *c, tn_mx_call *op) {
     return sample_at(c, op, affine_grid(c, op, 1));
 }
 
-/* Each bin has channels of its own. */
+/* In position-sensitive pooling, each bin reads channels of its own. */
 static tn_node *own_channels(tn_ctx *c, tn_node *pooled) {
     tn_expr *all = pooled->shape.v[1], *bins = tn_mul(c, pooled->shape.v[2], pooled->shape.v[3]);
     tn_expr *each = tn_divide_exactly(c, all, bins, "its {0} channels do not divide among {1} bins");

@@ -12,7 +12,7 @@ static int time_axis(tn_ctx *c, tn_mx_call *op) {
     return tn_attr_choice(c, op->attrs, "axis", "0 1");
 }
 
-/* NULL if every sequence is whole. */
+/* The lengths of the sequences, or NULL if every sequence is whole. */
 static tn_node *lengths_of(tn_ctx *c, tn_mx_call *op, int axis) {
     tn_mx_expect_inputs(c, op, 1 + tn_attr_flag(c, op->attrs, "use_sequence_length", false));
     if (op->in.len == 1) return NULL;
@@ -59,7 +59,7 @@ typedef struct {
     tn_mx_call *op;
     tn_recurrence usual;
     tn_expr *size;                   /* of a state */
-    tn_expr *weights_at, *biases_at; /* where the next are */
+    tn_expr *weights_at, *biases_at; /* the offsets of the next weights and biases */
     tn_nodes hidden, memory;         /* the last states so far */
 } stack;
 

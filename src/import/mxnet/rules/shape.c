@@ -3,7 +3,8 @@
 
 /* ---- Reshaping */
 
-/* A reshape's codes walk along the input's sizes, from either end. */
+/* Special numbers in a reshape's shape walk along the input's sizes, from either end. This lists which number does
+ * what. */
 typedef struct {
     tn_exprs from, to;
     int next;
@@ -75,7 +76,7 @@ static tn_node *reshape_by_codes(tn_ctx *c, tn_mx_call *op, const char *name, co
     return tn_reshape_freely(c, x, tn_exprs_pick(c, sizes, backwards(c, sizes.len)), false);
 }
 
-/* In the older 'target_shape', it is a 0 that is worked out. */
+/* In the older 'target_shape', the size to be inferred is written as 0. */
 static tn_node *import_reshape(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0];
     tn_ints target = tn_attr_ints_in(c, op->attrs, "target_shape", 0, TN_MAX_DIM);
@@ -99,7 +100,7 @@ static tn_node *import_numpy_reshape(tn_ctx *c, tn_mx_call *op) {
                              tn_exprs_from_ints(c, tn_attr_ints_in(c, op->attrs, name, FREE, TN_MAX_DIM)), false);
 }
 
-/* A bound on a run of axes. */
+/* Reads one end of a range of axes. */
 static int read_bound(tn_ctx *c, tn_mx_call *op, const char *name, int otherwise, int least, int rank) {
     int64_t bound = tn_attr_int(c, op->attrs, name, otherwise);
     if (bound < 0) bound += rank;
@@ -180,7 +181,7 @@ static tn_node *import_repeat(tn_ctx *c, tn_mx_call *op) {
                      tn_index(c, tn_attr_int_in(c, op->attrs, "repeats", -1, 0, TN_MAX_DIM)));
 }
 
-/* The variant is the size that stands for the input's own. */
+/* The rule's variant is the number that stands for the input's own size. */
 static tn_node *import_broadcast_to(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = op->in.v[0];
     tn_exprs shape = tn_exprs_from_ints(

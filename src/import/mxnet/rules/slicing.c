@@ -6,7 +6,7 @@
 
 enum { MAX_PARTS = 1 << 16 };
 
-/* As for tn_slice_ranges. None, or the end of the list, gives `otherwise`. */
+/* One bound, in the form that tn_slice_ranges takes. None, or a list that is too short, gives `otherwise`. */
 static tn_expr *limit_at(tn_ctx *c, tn_floats list, int i, int64_t otherwise) {
     bool is_given = i < list.len && !isnan(list.v[i]);
     if (is_given && list.v[i] != floor(list.v[i]))
@@ -84,7 +84,7 @@ static tn_exprs equal_parts(tn_ctx *c, tn_expr *size, int64_t count, bool may_di
     return sizes;
 }
 
-/* The indices start with the first part's. */
+/* The indices say where each part starts, the first part included. */
 static tn_exprs parts_at(tn_ctx *c, tn_expr *size, tn_ints starts) {
     if (starts.len == 0 || starts.v[0] != 0) tn_fail(c, TN_BAD_MODEL, "its 'indices' must start with 0");
     tn_exprs sizes = {0};
@@ -117,7 +117,7 @@ static bool has_several_parts(const tn_mx_node *node) {
 
 enum { CLASSIC, AS_NUMPY };
 
-/* NumPy's joins its flattened inputs if the axis is None. Its attribute has had two names. */
+/* NumPy's concatenate flattens its inputs if the axis is None. That attribute has had two names. */
 static tn_node *import_concat(tn_ctx *c, tn_mx_call *op) {
     const char *name =
         op->variant == AS_NUMPY && !tn_mx_peek(op->node, "dim") && !tn_mx_is_none(op->node, "dim") ? "axis" : "dim";

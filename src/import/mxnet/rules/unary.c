@@ -25,7 +25,7 @@ static tn_expr *with_sign_of(tn_ctx *c, tn_expr *x, tn_expr *magnitude) {
     return tn_select(c, tn_lt(c, x, tn_like(c, x, 0)), tn_unary(c, TN_NEG, magnitude), magnitude);
 }
 
-/* Adding a half first would round twice. */
+/* Rounds to the nearest integer, with ties down. Adding a half first would round twice. */
 static tn_expr *nearest_or_below(tn_ctx *c, tn_expr *x) {
     tn_expr *below = tn_unary(c, TN_FLOOR, x);
     return tn_select(c, tn_lt(c, tn_like(c, x, 0.5), tn_sub(c, x, below)), tn_unary(c, TN_CEIL, x), below);
@@ -160,7 +160,7 @@ static tn_node *import_logistic_output(tn_ctx *c, tn_mx_call *op) {
     return import_function(c, op);
 }
 
-/* On [height, width, channels], perhaps after a batch. */
+/* The input is [height, width, channels], perhaps with a batch axis in front. */
 static tn_node *import_to_tensor(tn_ctx *c, tn_mx_call *op) {
     tn_node *x = tn_cast_node(c, TN_F32, op->in.v[0]);
     tn_require_axes(c, x, 3, "its input");

@@ -142,11 +142,11 @@ typedef enum { VALID, FULL, SAME } convention;
 static tn_window with_partial_windows(tn_ctx *c, tn_window window, const tn_node *x, convention how) {
     for (int i = 0; i < window.size.len && how != VALID; i++) {
         tn_expr *stride = tn_index(c, window.stride.v[i]), *pad = window.pad_after.v[i];
-        tn_expr *room = tn_plus(c, tn_add(c, x->shape.v[i + 2], tn_times(c, pad, 2)), -window.size.v[i]);
+        tn_expr *slack = tn_plus(c, tn_add(c, x->shape.v[i + 2], tn_times(c, pad, 2)), -window.size.v[i]);
         tn_expr *last_start = how == FULL
-                                  ? tn_mul(c, tn_div_up(c, room, stride), stride)
-                                  : tn_mul(c, tn_floor_div(c, tn_plus(c, room, window.size.v[i] - 1), stride), stride);
-        tn_expr *more = tn_max(c, tn_sub(c, last_start, room), tn_index(c, 0));
+                                  ? tn_mul(c, tn_div_up(c, slack, stride), stride)
+                                  : tn_mul(c, tn_floor_div(c, tn_plus(c, slack, window.size.v[i] - 1), stride), stride);
+        tn_expr *more = tn_max(c, tn_sub(c, last_start, slack), tn_index(c, 0));
         window.pad_after = tn_exprs_with(c, window.pad_after, i, tn_add(c, pad, more));
     }
     return window;

@@ -1,4 +1,4 @@
-/* Sums and products that are neither plain reductions nor plain matrix products. */
+/* Operators of linear algebra that are neither plain reductions nor plain matmuls. */
 #include "ops/math/algebra.h"
 #include "import/onnx/rule.h"
 #include "ops/math/scan.h"

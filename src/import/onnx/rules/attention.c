@@ -5,7 +5,7 @@
 #include "ops/nn/attention.h"
 
 enum { QUERIES, KEYS, VALUES, MASK, PAST_KEYS, PAST_VALUES, LENGTHS };
-enum { AFTER_PRODUCT, AFTER_SOFTCAP, AFTER_BIAS, AFTER_SOFTMAX, STAGES };
+enum { AFTER_MATMUL, AFTER_SOFTCAP, AFTER_BIAS, AFTER_SOFTMAX, STAGES };
 
 static tn_node *as_heads(tn_ctx *c, tn_onnx_call *op, int nth, const char *count_name) {
     int rank = tn_rank(tn_with_rank(c, op->in.v[0], 3, 4, "its first input"));
@@ -16,7 +16,7 @@ static tn_node *as_heads(tn_ctx *c, tn_onnx_call *op, int nth, const char *count
     return x;
 }
 
-/* The keys or values, after those of the past. They are an output too. */
+/* Appends the new keys or values to those of the past. The result is an output too. */
 static tn_node *with_past(tn_ctx *c, tn_onnx_call *op, int nth, const tn_node *queries) {
     tn_node *x = as_heads(c, op, nth, "kv_num_heads"), *past = op->in.v[nth - KEYS + PAST_KEYS];
     if (past) x = tn_concat(c, TN_NODES(c, tn_with_rank(c, past, 4, 4, "its past"), x), 2);
@@ -53,7 +53,8 @@ static tn_key_limits read_limits(tn_ctx *c, tn_onnx_call *op, const tn_node *sco
     return limits;
 }
 
-/* NULL if there is none. `is_blind` tells the queries that see no key, if there can be any. */
+/* The bias of the scores, or NULL if there is none. If a query can be masked from every key, `is_blind` is set to a
+ * tensor that says which are. */
 static tn_node *read_bias(tn_ctx *c, tn_onnx_call *op, const tn_node *scores, tn_node **is_blind) {
     tn_key_limits limits = read_limits(c, op, scores);
     tn_node *bias = op->in.v[MASK] ? mask_as_bias(c, op, scores) : NULL;
@@ -92,28 +93,28 @@ static tn_node *import_attention(tn_ctx *c, tn_onnx_call *op) {
     tn_node *queries = tn_cast_node(c, wide, as_heads(c, op, QUERIES, "q_num_heads"));
     tn_node *keys = with_past(c, op, KEYS, queries), *values = with_past(c, op, VALUES, queries);
 
-    tn_node *stages[STAGES], *is_blind, *products = tn_matmul(c, queries, tn_move_axis(c, keys, 3, 2));
-    stages[AFTER_PRODUCT] = tn_map2(c, TN_MUL, products, read_scale(c, op, queries));
-    stages[AFTER_SOFTCAP] = capped(c, stages[AFTER_PRODUCT], tn_attr_float(c, op->attrs, "softcap", 0));
-    tn_node *bias = read_bias(c, op, products, &is_blind);
+    tn_node *stages[STAGES], *is_blind, *raw_scores = tn_matmul(c, queries, tn_move_axis(c, keys, 3, 2));
+    stages[AFTER_MATMUL] = tn_map2(c, TN_MUL, raw_scores, read_scale(c, op, queries));
+    stages[AFTER_SOFTCAP] = capped(c, stages[AFTER_MATMUL], tn_attr_float(c, op->attrs, "softcap", 0));
+    tn_node *bias = read_bias(c, op, raw_scores, &is_blind);
     stages[AFTER_BIAS] = bias ? tn_map2(c, TN_ADD, stages[AFTER_SOFTCAP], bias) : stages[AFTER_SOFTCAP];
     stages[AFTER_SOFTMAX] = tn_softmax(c, stages[AFTER_BIAS], TN_INTS(c, 3));
     tn_node *y = tn_cast_node(c, dtype, zero_where(c, is_blind, tn_matmul(c, stages[AFTER_SOFTMAX], values)));
 
-    int64_t shown = tn_attr_int_in(c, op->attrs, "qk_matmul_output_mode", AFTER_PRODUCT, AFTER_PRODUCT, AFTER_SOFTMAX);
+    int64_t shown = tn_attr_int_in(c, op->attrs, "qk_matmul_output_mode", AFTER_MATMUL, AFTER_MATMUL, AFTER_SOFTMAX);
     if (tn_onnx_wants(op, 3))
         tn_onnx_set_output(
             op, 3, tn_cast_node(c, dtype, zero_where(c, shown == AFTER_SOFTMAX ? is_blind : NULL, stages[shown])));
     return tn_rank(op->in.v[QUERIES]) == 3 ? tn_join_heads(c, y) : y;
 }
 
-/* As [batch, length, pairs]. */
+/* One of the tables of sines and cosines, as [batch, length, pairs]. */
 static tn_node *angle_table(tn_ctx *c, const tn_onnx_call *op, int nth, tn_expr *pairs) {
     tn_node *table = op->in.v[nth], *positions = op->in.v[3];
     tn_require_same_type(c, op->in.v[0], table);
     tn_with_rank(c, table, positions ? 2 : 3, positions ? 2 : 3, "its caches");
     if (positions) table = tn_gather(c, table, tn_with_rank(c, positions, 2, 2, "its position_ids"), 0);
-    tn_same_dim(c, table->shape.v[2], pairs, "its caches have {0} angles for each position, but it turns {1} pairs");
+    tn_same_dim(c, table->shape.v[2], pairs, "its caches have {0} angles for each position, but it rotates {1} pairs");
     return table;
 }
 

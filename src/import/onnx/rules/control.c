@@ -32,12 +32,12 @@ typedef struct {
     tn_node *lengths;         /* in opset 8: how much to scan of each item of the batch, or NULL for all */
 } scan;
 
-static tn_nodes build_scan_turn(tn_ctx *c, tn_expr *turn, tn_nodes carried, void *state) {
+static tn_nodes build_scan_iteration(tn_ctx *c, tn_expr *iteration, tn_nodes carried, void *state) {
     const scan *s = state;
     for (int i = 0; i < s->axes.len; i++) {
         tn_node *x = s->in.v[s->states + i];
         int axis = tn_axis(c, s->axes.v[i], tn_rank(x));
-        tn_expr *position = s->is_reverse.v[i] ? tn_sub(c, tn_plus(c, x->shape.v[axis], -1), turn) : turn;
+        tn_expr *position = s->is_reverse.v[i] ? tn_sub(c, tn_plus(c, x->shape.v[axis], -1), iteration) : iteration;
         TN_PUSH(c, carried, tn_slice_at(c, x, axis, position));
     }
     tn_nodes outputs = TN_NODES(c, tn_scalar(c, TN_BOOL, true));
@@ -57,7 +57,7 @@ static tn_expr *common_size(tn_ctx *c, tn_node *const *tensors, tn_ints axes) {
 
 static tn_nodes build_scan(tn_ctx *c, scan *s) {
     tn_expr *length = common_size(c, s->in.v + s->states, s->axes);
-    return tn_loop_nodes(c, length, NULL, tn_nodes_of(c, s->in.v, s->states), build_scan_turn, s);
+    return tn_loop_nodes(c, length, NULL, tn_nodes_of(c, s->in.v, s->states), build_scan_iteration, s);
 }
 
 static scan read_scan(tn_ctx *c, tn_onnx_call *op, tn_nodes in, const char *directions) {
@@ -93,13 +93,13 @@ static tn_nodes build_short_scan(tn_ctx *c, scan *s, tn_node *given) {
     return results;
 }
 
-static tn_nodes build_batch_turn(tn_ctx *c, tn_expr *turn, tn_nodes carried, void *state) {
+static tn_nodes build_batch_iteration(tn_ctx *c, tn_expr *iteration, tn_nodes carried, void *state) {
     (void)carried;
     const scan *whole = state;
     scan s = *whole;
     s.in = (tn_nodes){0};
-    TN_EACH (x, whole->in) TN_PUSH(c, s.in, tn_slice_at(c, x, 0, turn));
-    tn_nodes results = s.lengths ? build_short_scan(c, &s, tn_slice_at(c, s.lengths, 0, turn)) : build_scan(c, &s);
+    TN_EACH (x, whole->in) TN_PUSH(c, s.in, tn_slice_at(c, x, 0, iteration));
+    tn_nodes results = s.lengths ? build_short_scan(c, &s, tn_slice_at(c, s.lengths, 0, iteration)) : build_scan(c, &s);
     tn_nodes outputs = TN_NODES(c, tn_scalar(c, TN_BOOL, true));
     TN_EACH (result, results) TN_PUSH(c, outputs, result);
     return outputs;
@@ -113,7 +113,7 @@ static tn_node *import_batched_scan(tn_ctx *c, tn_onnx_call *op) {
     if (!op->in.v[0] && op->values.v[0].kind != TN_ONNX_ABSENT)
         tn_fail(c, TN_BAD_MODEL, "its sequence lengths must be a tensor");
     s.lengths = tn_conform(c, op->in.v[0], TN_EXPRS(c, batch), "its sequence lengths");
-    op->results = values_of(c, tn_loop_nodes(c, batch, NULL, (tn_nodes){0}, build_batch_turn, &s));
+    op->results = values_of(c, tn_loop_nodes(c, batch, NULL, (tn_nodes){0}, build_batch_iteration, &s));
     return NULL;
 }
 

@@ -1,16 +1,17 @@
-/* DequantizePacked: weights in GGUF's block formats. An element is scale * code, perhaps plus an offset, all three cut
- * from the bytes of its block. */
+/* DequantizePacked: weights in GGUF's block formats. An element is a scale times a quantized value, perhaps plus an
+ * offset. All three are cut from the bytes of its block. */
 #include <math.h>
 #include <string.h>
 
 #include "import/onnx/rule.h"
 
-/* Small numbers in planes: the low bits of `run` bytes hold as many numbers, their next bits the next, and so on. */
+/* Small integers that are stored in bit planes. The low bits of `run` bytes hold the first `run` integers, the next
+ * bits of those bytes hold the next `run`, and so on. */
 typedef struct {
     int offset, bits, run;
 } planes;
 
-/* low + (high << low.bits) - bias. A whole byte is signed. */
+/* An integer that is stored in two parts, as low + (high << low.bits) - bias. A whole byte is signed. */
 typedef struct {
     planes low, high;
     int bias;
@@ -23,8 +24,8 @@ typedef struct {
     int elements, bytes;
     tn_expr *(*decode)(tn_ctx *c, const block *b);
     int scale_at; /* where the block's scale is */
-    numbers codes;
-    const int8_t *levels; /* what the 16 codes stand for, if not for themselves */
+    numbers quantized;
+    const int8_t *levels; /* what the 16 quantized values stand for, if not for themselves */
     int part;             /* how many elements share each of `factors`, which multiply the scale */
     numbers factors;
 } format;
@@ -73,11 +74,11 @@ static tn_expr *number_at(tn_ctx *c, const block *b, numbers n, tn_expr *nth) {
     return tn_plus(c, value, -n.bias);
 }
 
-static tn_expr *code_of(tn_ctx *c, const block *b) {
-    tn_expr *code = number_at(c, b, b->format->codes, b->element);
-    if (!b->format->levels) return real(c, code);
+static tn_expr *quantized_value(tn_ctx *c, const block *b) {
+    tn_expr *q = number_at(c, b, b->format->quantized, b->element);
+    if (!b->format->levels) return real(c, q);
     tn_node *levels = tn_constant(c, TN_I8, TN_EXPRS(c, tn_index(c, 16)), b->format->levels);
-    return real(c, tn_read(c, levels, TN_EXPRS(c, tn_cast(c, TN_INDEX, code))));
+    return real(c, tn_read(c, levels, TN_EXPRS(c, tn_cast(c, TN_INDEX, q))));
 }
 
 static tn_expr *part_of(tn_ctx *c, const block *b) { return over(c, b->element, b->format->part); }
@@ -87,12 +88,12 @@ static tn_expr *offset_of(tn_ctx *c, const block *b) { return float_at(c, b, TN_
 static tn_expr *scaled(tn_ctx *c, const block *b) {
     tn_expr *scale = scale_of(c, b);
     if (b->format->part) scale = tn_mul(c, scale, real(c, number_at(c, b, b->format->factors, part_of(c, b))));
-    return tn_mul(c, scale, code_of(c, b));
+    return tn_mul(c, scale, quantized_value(c, b));
 }
 
 static tn_expr *with_offset(tn_ctx *c, const block *b) { return tn_add(c, scaled(c, b), offset_of(c, b)); }
 static tn_expr *with_float_scale(tn_ctx *c, const block *b) {
-    return tn_mul(c, float_at(c, b, TN_F32, 0), code_of(c, b));
+    return tn_mul(c, float_at(c, b, TN_F32, 0), quantized_value(c, b));
 }
 
 /* The offsets' factors are the plane above the scales'. */
@@ -113,12 +114,12 @@ static tn_expr *six_bit_factor(tn_ctx *c, const block *b, int which) {
 
 static tn_expr *with_6_bit_offsets(tn_ctx *c, const block *b) {
     tn_expr *scale = tn_mul(c, scale_of(c, b), six_bit_factor(c, b, 0));
-    return tn_sub(c, tn_mul(c, scale, code_of(c, b)), tn_mul(c, offset_of(c, b), six_bit_factor(c, b, 1)));
+    return tn_sub(c, tn_mul(c, scale, quantized_value(c, b)), tn_mul(c, offset_of(c, b), six_bit_factor(c, b, 1)));
 }
 
 static tn_expr *as_signs(tn_ctx *c, const block *b) {
-    tn_expr *scale = scale_of(c, b), *code = code_of(c, b);
-    return tn_select(c, tn_eq(c, code, tn_like(c, code, 0)), tn_unary(c, TN_NEG, scale), scale);
+    tn_expr *scale = scale_of(c, b), *q = quantized_value(c, b);
+    return tn_select(c, tn_eq(c, q, tn_like(c, q, 0)), tn_unary(c, TN_NEG, scale), scale);
 }
 
 /* A byte is a fraction in base 3, whose digits lie in runs of 32 bytes, then 16, then 4. */
@@ -144,7 +145,7 @@ static tn_expr *with_scale_table(tn_ctx *c, const block *b, double (*half_scale)
     for (int byte = 0; byte < 256; byte++) scales[byte] = (float)half_scale(byte);
     tn_node *table = tn_constant(c, TN_F32, TN_EXPRS(c, tn_index(c, 256)), scales);
     tn_expr *byte = tn_cast(c, TN_INDEX, byte_at(c, b, part_of(c, b)));
-    return tn_mul(c, tn_read(c, table, TN_EXPRS(c, byte)), code_of(c, b));
+    return tn_mul(c, tn_read(c, table, TN_EXPRS(c, byte)), quantized_value(c, b));
 }
 
 static double half_power_of_2(int byte) { return ldexp(0.5, byte - 127); }

@@ -47,7 +47,7 @@ static tn_node *import_gemm(tn_ctx *c, tn_onnx_call *op) {
     return import_upgraded(c, op);
 }
 
-/* A list of slopes had one for each channel. */
+/* In these opsets, a list of slopes has one for each channel. */
 static tn_node *import_prelu(tn_ctx *c, tn_onnx_call *op) {
     if (tn_rank(op->in.v[1]) == 1 && tn_rank(op->in.v[0]) > 2) op->in.v[1] = aligned_at(c, op->in.v[1], op->in.v[0], 1);
     return import_upgraded(c, op);

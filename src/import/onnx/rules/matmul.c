@@ -1,4 +1,4 @@
-/* Matrix products. */
+/* Matrix multiplication. */
 #include <math.h>
 
 #include "import/onnx/rule.h"

@@ -8,7 +8,7 @@
 
 #define MICROSOFT "com.microsoft."
 
-enum { OPSET = 13 }; /* whose standard operators these follow, whatever the model's is */
+enum { OPSET = 13 }; /* these operators follow the standard ones of this opset, whatever the model's is */
 
 static tn_node *as_standard(tn_ctx *c, tn_onnx_call *op, const char *name, int64_t opset, tn_nodes in) {
     const tn_onnx_rule *rule = tn_onnx_find_rule(op->scope->import->model, name, opset);
@@ -21,14 +21,14 @@ static tn_node *as_standard(tn_ctx *c, tn_onnx_call *op, const char *name, int64
 
 static tn_node *import_plain(tn_ctx *c, tn_onnx_call *op) { return as_standard(c, op, op->node->op, OPSET, op->in); }
 
-/* From a scale, and the input after it. */
+/* Reads a scale from the nth input, and a zero point from the next. */
 static tn_quantization quantization_at(tn_ctx *c, const tn_onnx_call *op, int nth) {
     if (!op->in.v[nth]) tn_fail(c, TN_BAD_MODEL, "its input %d is left out, but is required", nth + 1);
     return (tn_quantization){tn_as_scalar(c, op->in.v[nth], "a scale"),
                              tn_as_scalar(c, op->in.v[nth + 1], "a zero point")};
 }
 
-/* Each operand is three inputs: its codes, scale and zero point. */
+/* Each operand is three inputs: its quantized values, its scale and its zero point. */
 static tn_node *operand_at(tn_ctx *c, const tn_onnx_call *op, int nth) {
     if (!op->in.v[nth]) tn_fail(c, TN_BAD_MODEL, "its input %d is left out, but is required", nth + 1);
     return tn_dequantize(c, op->in.v[nth], quantization_at(c, op, nth + 1), TN_F32);
@@ -83,7 +83,7 @@ static tn_node *gemm_matrix(tn_ctx *c, tn_onnx_call *op, int nth, const char *fl
                         0);
 }
 
-/* Without a scale for its result, that is float32. */
+/* If there is no scale for the result, the result is float32. */
 static tn_node *import_gemm(tn_ctx *c, tn_onnx_call *op) {
     enum { A, A_SCALE, A_ZERO, B, B_SCALE, B_ZERO, BIAS, Y_SCALE, Y_ZERO };
     tn_node **in = op->in.v, *a = gemm_matrix(c, op, A, "transA"), *b = gemm_matrix(c, op, B, "transB");

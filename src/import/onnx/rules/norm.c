@@ -9,7 +9,7 @@ static tn_node *widened_input(tn_ctx *c, const tn_onnx_call *op, int least_rank)
     return tn_as_reals(c, op->in.v[0], "its input");
 }
 
-/* The same, or in float64 if stash_type asks for that. Less precision than the input's own is not taken up. */
+/* The same, but in float64 if stash_type asks for that. A request for less precision than the input has is ignored. */
 static tn_node *stashed_input(tn_ctx *c, tn_onnx_call *op, int least_rank) {
     tn_node *x = widened_input(c, op, least_rank);
     return tn_onnx_type(c, op, "stash_type", TN_F32) == TN_F64 ? tn_cast_node(c, TN_F64, x) : x;
@@ -110,7 +110,7 @@ static tn_node *import_mean_variance_norm(tn_ctx *c, tn_onnx_call *op) {
     return tn_cast_node(c, op->in.v[0]->dtype, tn_map2(c, TN_DIV, centred, deviation));
 }
 
-/* The experimental one, which took each picture by itself. */
+/* The experimental version of the operator normalised each picture by itself. */
 static tn_node *import_old_mean_variance_norm(tn_ctx *c, tn_onnx_call *op) {
     tn_node *x = widened_input(c, op, 2);
     tn_ints axes = tn_ints_range(c, tn_attr_flag(c, op->attrs, "across_channels", false) ? 1 : 2, tn_rank(x));

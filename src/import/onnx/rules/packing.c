@@ -1,4 +1,4 @@
-/* Small codes, packed into words. Along an axis, each group of codes is the digits of one number, and the numbers
+/* Small integers, packed into words. Along an axis, each group of integers is the digits of one number, and the numbers
  * follow each other as a stream of bits, the least significant first. */
 #include "import/onnx/rule.h"
 
@@ -64,8 +64,8 @@ static tn_node *import_pack(tn_ctx *c, tn_onnx_call *op) {
     tn_expr *groups = tn_div_up(c, x->shape.v[p.axis], tn_index(c, p.digits));
     tn_compute d = tn_begin_compute(c, tn_exprs_with(c, x->shape, p.axis, groups));
     tn_exprs digit = tn_reduce_over(c, &d, p.weights->shape);
-    tn_expr *code = read_padded(c, x, d.at, p.axis, tn_add(c, tn_times(c, d.at.v[p.axis], p.digits), digit.v[0]));
-    d.value = tn_add_reduction(c, &d, TN_ADD, tn_mul(c, code, tn_read(c, p.weights, digit)));
+    tn_expr *integer = read_padded(c, x, d.at, p.axis, tn_add(c, tn_times(c, d.at.v[p.axis], p.digits), digit.v[0]));
+    d.value = tn_add_reduction(c, &d, TN_ADD, tn_mul(c, integer, tn_read(c, p.weights, digit)));
     tn_node *numbers = tn_compute_node(c, "pack", &d);
     return tn_cast_node(c, word,
                         recut(c, numbers, p.axis, p.width, word_bits(c, word), words_for(c, &p, groups, word)));

@@ -1,4 +1,4 @@
-/* Quantization, and products of quantized tensors. */
+/* Quantization, and matmuls and convolutions of quantized tensors. */
 #include "ops/quant/quantize.h"
 
 #include "import/onnx/rule.h"
@@ -65,7 +65,7 @@ static tn_quantization output_quantization(tn_ctx *c, const tn_onnx_call *op) {
                              tn_as_scalar(c, op->in.v[Y_ZERO], "its output's zero point")};
 }
 
-/* A product with a vector lacks the axis that the other operand's scales have only for broadcasting. */
+/* The result of a matmul with a vector lacks the axis that the other operand's scales have only for broadcasting. */
 static tn_node *without_axis(tn_ctx *c, tn_node *scales, int from_end) {
     int axis = tn_rank(scales) + from_end;
     return axis < 0 ? scales : tn_slice_at(c, scales, axis, tn_index(c, 0));

@@ -33,7 +33,7 @@ static void take_parameter(tn_floats *left, double *parameter) {
     left->len--;
 }
 
-/* Only a function that has a parameter uses up a value. */
+/* Only an activation that has a parameter takes a value from the lists of alphas and betas. */
 static tn_gate_function find_function(tn_ctx *c, const char *name, tn_floats *alphas, tn_floats *betas) {
     for (int i = 0; i < TN_COUNT(functions); i++) {
         if (strcasecmp(name, functions[i].name) != 0) continue;
@@ -51,7 +51,7 @@ static void read_functions(tn_ctx *c, tn_onnx_call *op, tn_recurrence *layers, i
     tn_strings names = tn_attr_strings(c, op->attrs, "activations");
     tn_floats alphas = tn_attr_floats(c, op->attrs, "activation_alpha"),
               betas = tn_attr_floats(c, op->attrs, "activation_beta");
-    /* RNN's default lists two whatever the direction, and exporters copy it. */
+    /* RNN's default lists two activations whatever the direction, and exporters copy it. */
     if (names.len && names.len != each * directions && !(cell == TN_CELL_PLAIN && names.len == 2))
         tn_fail(c, TN_BAD_MODEL, "it names %d activations, but needs %d", names.len, each * directions);
     for (int i = 0; i < each * directions; i++) {

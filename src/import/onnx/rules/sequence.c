@@ -5,8 +5,8 @@
 #include "import/onnx/scope.h"
 #include "ops/shape/shaping.h"
 
-/* The most parts of a split that are kept as a list: of fixed and different sizes, which only a list can keep known,
- * and of any others. */
+/* A split stays a list up to this many parts. The first limit is for parts of fixed and different sizes, which only a
+ * list can keep known. The second is for all others. */
 enum { LONGEST_FIXED_LIST = 1 << 16, LONGEST_LIST = 64 };
 
 static tn_onnx_value sequence_at(tn_ctx *c, const tn_onnx_call *op, int nth) {
@@ -34,7 +34,7 @@ static tn_node *position_at(tn_ctx *c, const tn_onnx_call *op, int nth) {
     return op->values.v[nth].kind == TN_ONNX_ABSENT ? NULL : tn_as_scalar(c, tensor_at(c, op, nth), "its position");
 }
 
-/* From -length to `last`, which is also the default. */
+/* A position must be from -length to `last`, which is also the default. */
 static int known_position(tn_ctx *c, tn_onnx_call *op, tn_node *given, int length, int last) {
     int64_t position = given ? tn_onnx_known_ints(c, op, given, "its position").v[0] : last;
     if (position < -length || position > last)
@@ -143,7 +143,7 @@ static tn_node *import_concat(tn_ctx *c, tn_onnx_call *op) {
     return (stacks ? tn_stack : tn_concat_skipping_empty)(c, sequence.items, axis);
 }
 
-/* The sizes of an axis's parts, which are all `each` but for the last. */
+/* The sizes of an axis's parts. All but the last have the size `each`. */
 static tn_node *chunk_sizes(tn_ctx *c, tn_expr *total, tn_expr *each) {
     tn_compute d = tn_begin_compute(c, TN_EXPRS(c, tn_div_up(c, total, each)));
     d.value = tn_cast(c, TN_I64, tn_min(c, each, tn_sub(c, total, tn_mul(c, d.at.v[0], each))));

@@ -21,7 +21,7 @@ static tn_node *import_concat(tn_ctx *c, tn_onnx_call *op) {
     return tn_concat_skipping_empty(c, parts, tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(parts.v[0])));
 }
 
-/* From opset 18, the last may be smaller. */
+/* From opset 18, the last part may be smaller than the others. */
 static tn_exprs equal_parts(tn_ctx *c, const tn_onnx_call *op, tn_expr *size, int count) {
     if (op->opset < 18) return tn_equal_parts(c, size, count);
     tn_expr *each = tn_div_up(c, size, tn_index(c, count));
@@ -66,10 +66,10 @@ static tn_node *import_crop(tn_ctx *c, tn_onnx_call *op) {
     tn_ints border = tn_attr_n_ints(c, op->attrs, "border", 4, 0, 0, TN_MAX_DIM); /* left, top, right, bottom */
     tn_ints size = tn_attr_n_ints(c, op->attrs, "scale", 2, -1, -1, TN_MAX_DIM);  /* height, width */
     for (int i = 0; i < 2; i++) {
-        tn_expr *first = tn_index(c, border.v[1 - i]), *room = tn_sub(c, x->shape.v[2 + i], first);
-        tn_expr *count = size.v[i] >= 0 ? tn_index(c, size.v[i]) : tn_plus(c, room, -border.v[3 - i]);
+        tn_expr *first = tn_index(c, border.v[1 - i]), *slack = tn_sub(c, x->shape.v[2 + i], first);
+        tn_expr *count = size.v[i] >= 0 ? tn_index(c, size.v[i]) : tn_plus(c, slack, -border.v[3 - i]);
         count = tn_valid_dim(c, count, "its borders leave an axis with size {0}");
-        tn_require(c, tn_le(c, count, room), "it keeps {0} elements of an axis that has only {1} left", count, room);
+        tn_require(c, tn_le(c, count, slack), "it keeps {0} elements of an axis that has only {1} left", count, slack);
         x = tn_slice_axis(c, x, 2 + i, first, count);
     }
     return x;

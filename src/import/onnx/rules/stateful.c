@@ -26,7 +26,7 @@ static tn_node *import_causal_conv(tn_ctx *c, tn_onnx_call *op) {
     tn_node *whole = tn_concat(c, TN_NODES(c, initial_state(c, op, 3, tn_exprs_with(c, x->shape, 2, history)), x), 2);
     tn_onnx_set_output(op, 1, tn_cast_node(c, op->in.v[0]->dtype, tn_slice_axis(c, whole, 2, length, history)));
 
-    /* A convolution needs one whole window, so an empty input is padded, and what comes of that is cut off. */
+    /* A convolution needs one whole window, so an empty input is padded, and the extra output is cut off. */
     tn_expr *lack = tn_sub(c, tn_max(c, length, tn_index(c, 1)), length);
     tn_window window = {.stride = TN_INTS(c, 1), TN_INTS(c, dilation), TN_EXPRS(c, tn_index(c, 0)), TN_EXPRS(c, lack)};
     tn_node *y = tn_slice_axis(c, tn_conv(c, whole, weights, window, tn_imax(channels, 1)), 2, tn_index(c, 0), length);
@@ -51,7 +51,7 @@ static tn_nodes build_token(tn_ctx *c, tn_expr *token, tn_nodes carried, void *l
     if (a->rate)
         update = tn_map2(c, TN_MUL, row_at(c, a->rate, token), tn_map2(c, TN_SUB, update, tn_matmul(c, key, state)));
     state = tn_map2(c, TN_ADD, state, tn_map2(c, TN_MUL, tn_move_axis(c, key, 3, 2), update));
-    state = tn_conform(c, state, carried.v[0]->shape, "its state"); /* or a loop of no turns would not know it */
+    state = tn_conform(c, state, carried.v[0]->shape, "its state"); /* a loop with no iterations needs this */
     tn_node *y = tn_matmul(c, row_at(c, a->queries, token), tn_share_heads(c, state, a->queries->shape.v[1]));
     tn_nodes outputs = TN_NODES(c, tn_scalar(c, TN_BOOL, true), state, tn_squeeze(c, y, TN_INTS(c, 2)));
     if (a->stacks_states) TN_PUSH(c, outputs, state);

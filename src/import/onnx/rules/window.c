@@ -22,7 +22,7 @@ static tn_ints read_size(tn_ctx *c, tn_onnx_call *op, const tn_node *x, const tn
     return size;
 }
 
-/* With the padding that `pads` gives. */
+/* Reads a window with the explicit padding of `pads`. */
 static tn_window read_window(tn_ctx *c, tn_onnx_call *op, tn_node *x, const tn_node *weights) {
     int axes = tn_rank(tn_with_rank(c, x, 3, TN_MAX_RANK, "its input")) - 2;
     tn_window window = {read_size(c, op, x, weights)};
@@ -83,7 +83,7 @@ static tn_node *import_conv_transpose(tn_ctx *c, tn_onnx_call *op) {
     return with_bias(c, op, tn_conv_transpose(c, x, weights, window, groups, sizes));
 }
 
-/* With auto_pad, the specification's sizes are the same in either mode. */
+/* With auto_pad, the specification gives the same sizes with ceil_mode as without. */
 static tn_window apply_ceil_mode(tn_ctx *c, tn_onnx_call *op, tn_window window) {
     bool rounds_up = tn_attr_flag(c, op->attrs, "ceil_mode", false) && read_padding(c, op) == EXPLICIT;
     return rounds_up ? tn_keep_partial_windows(c, window, op->in.v[0]) : window;

@@ -1,5 +1,5 @@
-/* Calls, conditionals and loops, and what only passes values on. The nodes of TensorFlow 1's control flow do just that
- * here, as link.h has found the structure that they stand for. */
+/* Calls, conditionals and loops, and operators that only pass values on. TensorFlow 1's control flow nodes are among
+ * those, because link.c has already found the structure that they stand for. */
 #include "import/tensorflow/rule.h"
 #include "import/tensorflow/scope.h"
 
@@ -16,13 +16,13 @@ static tn_node *import_switch(tn_ctx *c, tn_tf_call *op) {
     return NULL;
 }
 
-/* One with several inputs is part of a conditional or a loop, and never gets here. */
+/* A Merge with several inputs is part of a conditional or a loop, and never gets here. */
 static tn_node *import_merge(tn_ctx *c, tn_tf_call *op) {
     import_first(c, op);
     return tn_scalar(c, TN_I32, 0);
 }
 
-/* Such as what a function only returns for the sake of its gradient. */
+/* For results that inference never reads, such as those that a function returns only for its gradient. */
 static tn_node *import_unused(tn_ctx *c, tn_tf_call *op) {
     return tn_tf_give_value(c, op, (tn_tf_value){.what = tn_format(c, "the result of %s", op->node->op)});
 }

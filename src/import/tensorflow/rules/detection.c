@@ -7,7 +7,7 @@ static tn_node *scalar_input(tn_ctx *c, const tn_tf_call *op, int nth, const cha
     return nth < op->in.len ? tn_as_scalar(c, op->in.v[nth], noun) : NULL;
 }
 
-/* The variant is the version. */
+/* The rule's variant is the operator's version. */
 static tn_node *import_suppression(tn_ctx *c, tn_tf_call *op) {
     enum { BOXES, SCORES, MAX, OVERLAP, THRESHOLD, SOFTNESS };
     tn_suppression of = {op->in.v[BOXES], op->in.v[SCORES], TN_BOX_ANY_CORNERS, .softens_only = true};

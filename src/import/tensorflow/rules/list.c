@@ -156,7 +156,7 @@ static tn_node *import_length(tn_ctx *c, tn_tf_call *op) {
     return tn_scalar_of(c, TN_I32, tn_tf_list_length(c, list_of(c, op)));
 }
 
-/* These restate what the list itself knows. */
+/* These attributes restate what the list already records. */
 static const char notes[] = "dtype element_dtype shape_type element_shape element_shape_except0";
 #define ON_LIST(which) which, .ignored = notes, .takes_any = true
 

@@ -1,4 +1,4 @@
-/* Products, and the diagonals of matrices. */
+/* Matrix multiplication, and the diagonals of matrices. */
 #include "import/tensorflow/rule.h"
 #include "ops/math/algebra.h"
 #include "ops/shape/indexing.h"

@@ -29,7 +29,7 @@ static int read_axis(tn_ctx *c, tn_tf_call *op) {
     return (int)tn_attr_int_in(c, op->attrs, "axis", -1, -1, tn_rank(op->in.v[0]) - 1);
 }
 
-/* Each formula of the range is a node of its own, so that it folds. Gives x, and then those. */
+/* Returns x followed by a node for each formula of the range. Separate nodes let a constant range fold. */
 static tn_nodes with_parameters(tn_ctx *c, tn_node *x, tn_nodes range, tn_exprs formulas) {
     tn_nodes in = TN_NODES(c, x);
     TN_EACH (formula, formulas) TN_PUSH(c, in, tn_map_node(c, range, formula));
@@ -38,7 +38,7 @@ static tn_nodes with_parameters(tn_ctx *c, tn_node *x, tn_nodes range, tn_exprs 
 
 enum { FROM_ATTRIBUTES, FROM_INPUTS, PER_CHANNEL };
 
-/* The range is nudged so that zero has a code. If it is from 0 to 0, so is everything. */
+/* The range is nudged so that zero is exactly representable. If it is from 0 to 0, every result is 0. */
 static tn_node *import_fake_quant(tn_ctx *c, tn_tf_call *op) {
     enum { X, LOW, HIGH, SCALE, INVERSE, ZERO };
     tn_node *x = float32(c, op->in.v[0]);
@@ -57,8 +57,8 @@ static tn_node *import_fake_quant(tn_ctx *c, tn_tf_call *op) {
     tn_exprs formulas = TN_EXPRS(c, low, high, scale, inverse, tn_sub(c, zero, first));
 
     tn_expr *shifted = tn_sub(c, tn_clamp(c, operand(c, X), operand(c, LOW), operand(c, HIGH)), operand(c, LOW));
-    tn_expr *code = half_up(c, tn_sub(c, tn_mul(c, shifted, operand(c, INVERSE)), operand(c, ZERO)));
-    return tn_map_node(c, with_parameters(c, x, range, formulas), tn_mul(c, code, operand(c, SCALE)));
+    tn_expr *q = half_up(c, tn_sub(c, tn_mul(c, shifted, operand(c, INVERSE)), operand(c, ZERO)));
+    return tn_map_node(c, with_parameters(c, x, range, formulas), tn_mul(c, q, operand(c, SCALE)));
 }
 
 static tn_nodes measure_range(tn_ctx *c, tn_node *x, int axis) {
@@ -66,9 +66,9 @@ static tn_nodes measure_range(tn_ctx *c, tn_node *x, int axis) {
     return TN_NODES(c, tn_reduce(c, TN_MIN, x, others), tn_reduce(c, TN_MAX, x, others));
 }
 
-/* The largest scale with which an end of the range fits its code. */
-static tn_expr *scale_for(tn_ctx *c, tn_expr *code, tn_expr *end) {
-    return tn_select(c, tn_lt(c, number(c, 0), tn_mul(c, code, end)), tn_div(c, code, end), number(c, FLT_MAX));
+/* The largest scale with which an end of the range fits within the given quantized value. */
+static tn_expr *scale_for(tn_ctx *c, tn_expr *q, tn_expr *end) {
+    return tn_select(c, tn_lt(c, number(c, 0), tn_mul(c, q, end)), tn_div(c, q, end), number(c, FLT_MAX));
 }
 
 static tn_node *import_round_trip(tn_ctx *c, tn_tf_call *op) {
@@ -91,18 +91,17 @@ static tn_node *import_round_trip(tn_ctx *c, tn_tf_call *op) {
                                  tn_min(c, from_low, from_high), inverse);
 
     tn_expr *kept = is_given ? tn_clamp(c, operand(c, X), operand(c, LOW), operand(c, HIGH)) : operand(c, X);
-    tn_expr *code = tn_mul(c, kept, operand(c, SCALE));
-    code = tn_attr_choice(c, op->attrs, "round_mode", "HALF_TO_EVEN HALF_UP") ? half_up(c, code)
-                                                                              : tn_unary(c, TN_ROUND, code);
-    return tn_map_node(c, with_parameters(c, x, range, formulas), tn_mul(c, code, operand(c, INVERSE)));
+    tn_expr *q = tn_mul(c, kept, operand(c, SCALE));
+    q = tn_attr_choice(c, op->attrs, "round_mode", "HALF_TO_EVEN HALF_UP") ? half_up(c, q) : tn_unary(c, TN_ROUND, q);
+    return tn_map_node(c, with_parameters(c, x, range, formulas), tn_mul(c, q, operand(c, INVERSE)));
 }
 
 static tn_node *import_dequantize(tn_ctx *c, tn_tf_call *op) {
     enum { MIN_COMBINED, MIN_FIRST, SCALED };
-    tn_node *codes = op->in.v[0];
-    if (!tn_is_integer(codes->dtype) || tn_dtypes[codes->dtype].bits > 32)
-        tn_fail(c, TN_BAD_MODEL, "its input cannot be %s", tn_dtypes[codes->dtype].name);
-    double first = (double)tn_lowest(codes->dtype).i, last = (double)tn_highest(codes->dtype).i;
+    tn_node *quantized = op->in.v[0];
+    if (!tn_is_integer(quantized->dtype) || tn_dtypes[quantized->dtype].bits > 32)
+        tn_fail(c, TN_BAD_MODEL, "its input cannot be %s", tn_dtypes[quantized->dtype].name);
+    double first = (double)tn_lowest(quantized->dtype).i, last = (double)tn_highest(quantized->dtype).i;
     int mode = tn_attr_choice(c, op->attrs, "mode", "MIN_COMBINED MIN_FIRST SCALED");
     bool is_narrow = tn_attr_flag(c, op->attrs, "narrow_range", false);
     tn_expr *low = operand(c, 0), *high = operand(c, 1), *zero = number(c, 0);
@@ -116,10 +115,10 @@ static tn_node *import_dequantize(tn_ctx *c, tn_tf_call *op) {
         if (first < 0) scale = tn_max(c, tn_div(c, low, number(c, first + is_narrow)), scale);
         low = zero;
     }
-    tn_nodes in = with_parameters(c, codes, read_range(c, op, read_axis(c, op)), TN_EXPRS(c, scale, low));
-    tn_expr *code =
-        tn_sub(c, tn_cast(c, TN_F32, tn_operand(c, 0, codes->dtype)), number(c, mode == SCALED ? 0 : first));
-    tn_expr *value = tn_add(c, tn_mul(c, code, operand(c, 1)), operand(c, 2));
+    tn_nodes in = with_parameters(c, quantized, read_range(c, op, read_axis(c, op)), TN_EXPRS(c, scale, low));
+    tn_expr *q =
+        tn_sub(c, tn_cast(c, TN_F32, tn_operand(c, 0, quantized->dtype)), number(c, mode == SCALED ? 0 : first));
+    tn_expr *value = tn_add(c, tn_mul(c, q, operand(c, 1)), operand(c, 2));
     return tn_map_node(c, in, tn_cast(c, tn_tf_type(c, op, "dtype", TN_F32), value));
 }
 

@@ -66,10 +66,10 @@ static tn_node *import_lstm_cell(tn_ctx *c, tn_tf_call *op) {
     return NULL;
 }
 
-static tn_nodes build_lstm_turn(tn_ctx *c, tn_expr *turn, tn_nodes carried, void *state) {
+static tn_nodes build_lstm_iteration(tn_ctx *c, tn_expr *iteration, tn_nodes carried, void *state) {
     tn_tf_call *op = state;
     tn_nodes in = tn_nodes_of(c, op->in.v + 1, LSTM_INPUTS);
-    in.v[X] = tn_slice_at(c, in.v[X], 0, turn);
+    in.v[X] = tn_slice_at(c, in.v[X], 0, iteration);
     in.v[MEMORY] = carried.v[0];
     in.v[STATE] = carried.v[1];
     tn_nodes results = lstm_step(c, op, in.v);
@@ -83,7 +83,7 @@ static tn_node *import_block_lstm(tn_ctx *c, tn_tf_call *op) {
     tn_expr *length = tn_size_of(c, op->in.v[0], "its length"),
             *steps = tn_with_rank(c, in[X], 3, 3, "its input")->shape.v[0];
     tn_require(c, tn_le(c, length, steps), "its length is {0}, but its input has only {1} steps", length, steps);
-    tn_nodes results = tn_loop_nodes(c, length, NULL, TN_NODES(c, in[MEMORY], in[STATE]), build_lstm_turn, op);
+    tn_nodes results = tn_loop_nodes(c, length, NULL, TN_NODES(c, in[MEMORY], in[STATE]), build_lstm_iteration, op);
     for (int i = 2; i < results.len; i++) tn_tf_give(c, op, tn_fit_axis(c, results.v[i], 0, steps, 0));
     return NULL;
 }

@@ -65,7 +65,7 @@ static tn_expr *cubic(tn_ctx *c, tn_expr *t, double b, double k) {
 }
 
 static tn_node *filter_bicubic(tn_ctx *c, tn_node *x, const tn_pixel_axis *r) {
-    enum { PHASES = 1024 }; /* TensorFlow looks its weights up in a table of so many */
+    enum { PHASES = 1024 }; /* the size of the table in which TensorFlow looks its weights up */
     tn_compute table = begin_table(c, r, tn_index(c, 4));
     tn_expr *position = tn_offset(c, tn_pixel_position(c, r, table.at.v[0]), r->has_half_pixels ? -0.5 : 0);
     tn_expr *whole = tn_unary(c, TN_FLOOR, position), *offset = real(c, tn_plus(c, table.at.v[1], -1));
@@ -101,7 +101,7 @@ static const double radii[] = {3, 1, 5, 1.5, 1, 1, 2, 2};
 
 static tn_expr *sinc(tn_ctx *c, tn_expr *angle) { return tn_div(c, tn_unary(c, TN_SIN, angle), angle); }
 
-/* For a distance within its radius. */
+/* The kernel's weight at a distance that is within its radius. */
 static tn_expr *kernel_at(tn_ctx *c, kernel kind, tn_expr *t) {
     switch (kind) {
     case GAUSSIAN: return tn_unary(c, TN_EXP, tn_scaled(c, tn_mul(c, t, t), -2));

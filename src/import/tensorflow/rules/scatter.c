@@ -41,7 +41,7 @@ static tn_node *import_invert_permutation(tn_ctx *c, tn_tf_call *op) {
     return scatter(c, op, x, x, positions(c, x->dtype, x->shape.v[0]), TN_SCATTER_REPLACE);
 }
 
-/* x as a list of what each of the labels is for. Their shape is the start of x's. */
+/* Reshapes x to have one row for each label. The labels' shape must be the start of x's. */
 static tn_node *labelled_rows(tn_ctx *c, tn_node *x, const tn_node *labels) {
     tn_require_axes(c, x, tn_rank(labels), "its data");
     x = tn_conform(c, x, tn_exprs_splice(c, x->shape, 0, tn_rank(labels), labels->shape), "its data");

@@ -2,7 +2,7 @@
 #include "import/tensorflow/rule.h"
 #include "ops/shape/shaping.h"
 
-/* Text may be there for an Assert, so it is only an error to compute with it. */
+/* A string constant may be there only for an Assert, so it is an error only to compute with it. */
 static tn_node *import_constant(tn_ctx *c, tn_tf_call *op) {
     tn_bytes tensor = tn_attr_required(c, op->attrs, "value", TN_ATTR_TENSOR)->bytes;
     int64_t type = tn_attr_required(c, op->attrs, "dtype", TN_ATTR_TYPE)->integer;

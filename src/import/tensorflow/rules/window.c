@@ -92,8 +92,9 @@ static filter read_filter(tn_ctx *c, tn_tf_call *op, tn_node *weights, const tn_
     return (filter){tn_transpose(c, weights, order), padded(c, op, window, x), groups};
 }
 
-/* TensorFlow spells a dilated convolution as SpaceToBatchND, a plain one and BatchToSpaceND. The first two leave this
- * note on their results, so that the third can build the convolution that was meant. Theirs are then dead. */
+/* TensorFlow spells a dilated convolution as SpaceToBatchND, a plain convolution and BatchToSpaceND. The first two
+ * leave this note on their results, so that the third can build the convolution that was meant. Their own results are
+ * then dead. */
 typedef struct tn_tf_blocked {
     tn_node *source;
     tn_blocks blocks;
@@ -124,7 +125,7 @@ static tn_node *import_conv(tn_ctx *c, tn_tf_call *op) {
     return convolve(c, op, op->in.v[0], op->in.v[1], op->values.v[0].blocked);
 }
 
-/* It may resize first. */
+/* A convolution with mirror padding, which may resize its input first. */
 static tn_node *import_padded_conv(tn_ctx *c, tn_tf_call *op) {
     tn_node *x = op->in.v[0], **last = op->in.v + op->in.len - 1;
     if (op->in.len > 3) {
@@ -172,7 +173,7 @@ static tn_node *import_space_to_batch(tn_ctx *c, tn_tf_call *op) {
                         note);
 }
 
-/* Crops come off the padding, as far as there is any. The rest are left for a slice. */
+/* The crops are taken off the padding, as far as there is any. The caller slices off the rest. */
 static tn_node *dilated_conv(tn_ctx *c, const blocked *note, tn_blocks crops, tn_exprs shape) {
     tn_window window = {.stride = note->applied.window.stride};
     tn_expr *zero = tn_index(c, 0);

@@ -1,4 +1,5 @@
-/* Functions of one element. On codes, most are tables of the real function; the rest have arithmetic of their own. */
+/* Functions of one element. On quantized values, most are tables of the real function; the rest have integer arithmetic
+ * of their own. */
 #include "ops/nn/activation.h"
 
 #include <math.h>
@@ -7,22 +8,22 @@
 #include "ops/core/formulas.h"
 #include "ops/quant/fixed_functions.h"
 
-static bool has_codes(const tn_tflite_call *op) { return tn_tflite_is_quantized(op->declared.v[0]); }
-static tn_tflite_coding input_coding(tn_ctx *c, const tn_tflite_call *op) {
-    return tn_tflite_coding_of(c, op->declared.v[0]);
+static bool has_quantized_inputs(const tn_tflite_call *op) { return tn_tflite_is_quantized(op->declared.v[0]); }
+static tn_tflite_qparams input_qparams(tn_ctx *c, const tn_tflite_call *op) {
+    return tn_tflite_qparams_of(c, op->declared.v[0]);
 }
 
-static tn_node *apply(tn_ctx *c, tn_tflite_call *op, tn_tflite_function on_reals, tn_tflite_function on_codes) {
-    if (!has_codes(op)) return on_reals(c, op, op->in.v[0]);
-    return on_codes ? tn_tflite_map_quantized(c, op, on_codes) : tn_tflite_map_reals(c, op, on_reals);
+static tn_node *apply(tn_ctx *c, tn_tflite_call *op, tn_tflite_function on_reals, tn_tflite_function on_quantized) {
+    if (!has_quantized_inputs(op)) return on_reals(c, op, op->in.v[0]);
+    return on_quantized ? tn_tflite_map_quantized(c, op, on_quantized) : tn_tflite_map_reals(c, op, on_reals);
 }
 
 static tn_node *encoded(tn_ctx *c, const tn_tflite_call *op, tn_node *x, tn_expr *steps) {
-    return tn_map_node(c, TN_NODES(c, x), tn_to_quantized(c, steps, tn_tflite_coding_of(c, op->output).range));
+    return tn_map_node(c, TN_NODES(c, x), tn_to_quantized(c, steps, tn_tflite_qparams_of(c, op->output).range));
 }
 
 static float scale_ratio(tn_ctx *c, const tn_tflite_call *op) {
-    return input_coding(c, op).scale / tn_tflite_coding_of(c, op->output).scale;
+    return input_qparams(c, op).scale / tn_tflite_qparams_of(c, op->output).scale;
 }
 
 /* ---- Those that are an opcode, which is the variant */
@@ -31,29 +32,29 @@ static tn_node *plain(tn_ctx *c, const tn_tflite_call *op, tn_node *x) { return 
 
 static tn_node *import_plain(tn_ctx *c, tn_tflite_call *op) { return apply(c, op, plain, NULL); }
 
-static tn_node *abs_of_codes(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
-    tn_expr *magnitude = tn_unary(c, TN_ABS, tn_tflite_steps(c, 0, input_coding(c, op)));
+static tn_node *quantized_abs(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
+    tn_expr *magnitude = tn_unary(c, TN_ABS, tn_tflite_steps(c, 0, input_qparams(c, op)));
     return encoded(c, op, x, tn_rescale(c, magnitude, scale_ratio(c, op)));
 }
 
-static tn_node *import_abs(tn_ctx *c, tn_tflite_call *op) { return apply(c, op, plain, abs_of_codes); }
+static tn_node *import_abs(tn_ctx *c, tn_tflite_call *op) { return apply(c, op, plain, quantized_abs); }
 
-/* What is not positive gives the lowest code, and a table of int16 needs that to be a number. */
+/* An input that is not positive gives the lowest quantized value. An int16 table needs a finite number for that. */
 static tn_node *bounded_log(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
-    tn_tflite_coding to = tn_tflite_coding_of(c, op->output);
+    tn_tflite_qparams to = tn_tflite_qparams_of(c, op->output);
     tn_node *lowest = tn_scalar(c, x->dtype, (float)(to.range.lowest - to.range.zero_point) * to.scale);
     return tn_where(c, tn_map2(c, TN_LE, x, tn_scalar(c, x->dtype, 0)), lowest, tn_map1(c, TN_LOG, x));
 }
 
 static tn_node *import_log(tn_ctx *c, tn_tflite_call *op) {
-    return apply(c, op, has_codes(op) ? bounded_log : plain, NULL);
+    return apply(c, op, has_quantized_inputs(op) ? bounded_log : plain, NULL);
 }
 
 enum { SIGMOID_POINTS = 256, POINTS_A_UNIT = 24 };
 
 static double scaled_sigmoid(double point) { return (UINT16_MAX + 1) / (1 + exp(-point / POINTS_A_UNIT)); }
 
-/* Each point is raised by half of what the line to the next one falls short by. */
+/* Each point is raised by half of the error of the line to the next one, which centres the interpolation's error. */
 static tn_node *sigmoid_points(tn_ctx *c) {
     tn_ints points = tn_ints_filled(c, SIGMOID_POINTS + 1, UINT16_MAX);
     for (int i = 0; i < SIGMOID_POINTS - 1; i++) {
@@ -63,23 +64,23 @@ static tn_node *sigmoid_points(tn_ctx *c) {
     return tn_values(c, TN_I32, TN_EXPRS(c, tn_index(c, points.len)), tn_exprs_from_ints(c, points));
 }
 
-/* In units of 1 / (3 * 4096). The multiplier is cut to 15 bits. */
-static tn_expr *curve_position(tn_ctx *c, const tn_tflite_call *op, tn_expr *code) {
-    double multiplier = input_coding(c, op).scale * 4096.0 * 3;
+/* A position in the sigmoid table, in units of 1 / (3 * 4096). The multiplier is cut to 15 bits. */
+static tn_expr *curve_position(tn_ctx *c, const tn_tflite_call *op, tn_expr *q) {
+    double multiplier = input_qparams(c, op).scale * 4096.0 * 3;
     if (multiplier > UINT16_MAX) { /* a few steps then pass the end of the table, and more would overflow */
-        code = tn_clamp(c, code, tn_like(c, code, -4), tn_like(c, code, 4));
+        q = tn_clamp(c, q, tn_like(c, q, -4), tn_like(c, q, 4));
         multiplier = fmin(multiplier, 1 << 18);
     }
     int places = 0;
     while (ldexp(multiplier, places) <= INT16_MAX / 2.0 && places <= 30) places++;
-    tn_expr *product = tn_times(c, tn_cast(c, TN_I32, code), (int64_t)ldexp(multiplier, places));
+    tn_expr *product = tn_times(c, tn_cast(c, TN_I32, q), (int64_t)ldexp(multiplier, places));
     return tn_right_by(c, tn_plus(c, product, (INT64_C(1) << places) / 2), places);
 }
 
 /* Both sigmoid and tanh interpolate in one table, as tanh(x) = 2 sigmoid(2x) - 1. */
 static tn_node *int16_curve(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
-    tn_tflite_coding to = tn_tflite_coding_of(c, op->output);
-    if (input_coding(c, op).range.zero_point || to.range.zero_point || fabs(log2f(to.scale) + 15.0) > 1e-3)
+    tn_tflite_qparams to = tn_tflite_qparams_of(c, op->output);
+    if (input_qparams(c, op).range.zero_point || to.range.zero_point || fabs(log2f(to.scale) + 15.0) > 1e-3)
         tn_fail(c, TN_BAD_MODEL, "for int16, its zero points must be 0 and its output's scale 1/32768");
     bool is_tanh = op->variant == TN_TANH;
     int bits = is_tanh ? 8 : 9, dropped = is_tanh ? 8 : 10;
@@ -107,12 +108,12 @@ static tn_node *import_curve(tn_ctx *c, tn_tflite_call *op) {
 enum { RELU, RELU6, RELU_N1_TO_1, RELU_0_TO_1 };
 static const tn_tflite_bounds relu_bounds[] = {{0, INFINITY}, {0, 6}, {-1, 1}, {0, 1}};
 
-/* This is quicker than a table. */
+/* A quantized ReLU is computed directly, which is quicker than a table. */
 static tn_node *import_relu(tn_ctx *c, tn_tflite_call *op) {
-    if (!has_codes(op)) return tn_tflite_clip(c, op->in.v[0], relu_bounds[op->variant]);
-    tn_expr *steps = tn_tflite_steps(c, 0, input_coding(c, op));
+    if (!has_quantized_inputs(op)) return tn_tflite_clip(c, op->in.v[0], relu_bounds[op->variant]);
+    tn_expr *steps = tn_tflite_steps(c, 0, input_qparams(c, op));
     if (scale_ratio(c, op) != 1) steps = tn_rescale(c, steps, scale_ratio(c, op));
-    tn_quantized_range range = tn_tflite_bounded_coding(c, op, relu_bounds[op->variant]).range;
+    tn_quantized_range range = tn_tflite_bounded_qparams(c, op, relu_bounds[op->variant]).range;
     return tn_map_node(c, op->in, tn_to_quantized(c, steps, range));
 }
 
@@ -120,16 +121,16 @@ static tn_node *leaky_relu(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
     return tn_activate(c, TN_LEAKY_RELU, x, tn_tflite_float(c, op, "alpha"), 0);
 }
 
-static tn_node *leaky_relu_of_codes(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
-    float slope = input_coding(c, op).scale * tn_tflite_float(c, op, "alpha");
-    tn_expr *steps = tn_tflite_steps(c, 0, input_coding(c, op));
-    tn_expr *below = tn_rescale(c, steps, slope / tn_tflite_coding_of(c, op->output).scale);
+static tn_node *quantized_leaky_relu(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
+    float slope = input_qparams(c, op).scale * tn_tflite_float(c, op, "alpha");
+    tn_expr *steps = tn_tflite_steps(c, 0, input_qparams(c, op));
+    tn_expr *below = tn_rescale(c, steps, slope / tn_tflite_qparams_of(c, op->output).scale);
     tn_expr *above = tn_rescale(c, steps, scale_ratio(c, op));
     return encoded(c, op, x, tn_select(c, tn_lt(c, steps, tn_like(c, steps, 0)), below, above));
 }
 
 static tn_node *import_leaky_relu(tn_ctx *c, tn_tflite_call *op) {
-    return apply(c, op, leaky_relu, leaky_relu_of_codes);
+    return apply(c, op, leaky_relu, quantized_leaky_relu);
 }
 
 static tn_node *elu(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
@@ -149,13 +150,14 @@ static tn_expr *short_fraction(tn_ctx *c, tn_multiplier m) {
     return tn_int(c, TN_I16, tn_imin(((int64_t)m.fraction + (1 << 15)) >> 16, INT16_MAX));
 }
 
-/* In int16, with 7 more bits than the input has. The gate is x / 3, saturated, and then moved to run from 0 to 1. */
-static tn_node *hard_swish_of_codes(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
-    if (tn_dtypes[x->dtype].bits > 8) tn_fail(c, TN_UNSUPPORTED, "its input's codes must have 8 bits");
-    float fine_scale = input_coding(c, op).scale / 128;
-    tn_multiplier to_output = tn_multiplier_of(c, fine_scale / tn_tflite_coding_of(c, op->output).scale);
+/* This computes in int16, with 7 more bits than the input has. The gate is x / 3, saturated, and then moved to run from
+ * 0 to 1. */
+static tn_node *quantized_hard_swish(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
+    if (tn_dtypes[x->dtype].bits > 8) tn_fail(c, TN_UNSUPPORTED, "its input's quantized values must have 8 bits");
+    float fine_scale = input_qparams(c, op).scale / 128;
+    tn_multiplier to_output = tn_multiplier_of(c, fine_scale / tn_tflite_qparams_of(c, op->output).scale);
     tn_multiplier to_gate = tn_multiplier_of(c, fine_scale / (3.0F / 32768));
-    tn_expr *fine = tn_cast(c, TN_I16, tn_times(c, tn_tflite_steps(c, 0, input_coding(c, op)), 128));
+    tn_expr *fine = tn_cast(c, TN_I16, tn_times(c, tn_tflite_steps(c, 0, input_qparams(c, op)), 128));
     tn_expr *gate = tn_times_power_of_2(c, fine, (int)tn_imax(0, tn_imin(to_gate.exponent - 1, 15)));
     gate = tn_cast(c, TN_I32, tn_high_product(c, gate, short_fraction(c, to_gate)));
     gate = tn_times_power_of_2(c, gate, (int)tn_imin(to_gate.exponent, 1));
@@ -173,23 +175,24 @@ static tn_node *hard_swish(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
 
 /* TFLite's arithmetic cannot scale its result up. */
 static tn_node *import_hard_swish(tn_ctx *c, tn_tflite_call *op) {
-    return apply(c, op, hard_swish, has_codes(op) && scale_ratio(c, op) < 128 ? hard_swish_of_codes : NULL);
+    return apply(c, op, hard_swish, has_quantized_inputs(op) && scale_ratio(c, op) < 128 ? quantized_hard_swish : NULL);
 }
 
 /* ---- The rest */
 
-/* On codes, 0 gives the highest one. So does what is negative, which only a table holds. */
+/* On quantized values, 0 gives the highest result. So does a negative input, which only occurs while a table is
+ * filled. */
 static tn_node *inverse_root(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
     tn_node *y = tn_activate(c, TN_RECIPROCAL, tn_map1(c, TN_SQRT, x), 0, 0);
-    if (!has_codes(op)) return y;
-    tn_node *highest = tn_scalar(c, x->dtype, INT16_MAX * tn_tflite_coding_of(c, op->output).scale);
+    if (!has_quantized_inputs(op)) return y;
+    tn_node *highest = tn_scalar(c, x->dtype, INT16_MAX * tn_tflite_qparams_of(c, op->output).scale);
     return tn_where(c, tn_map2(c, TN_LE, x, tn_scalar(c, x->dtype, 0)), highest, y);
 }
 
-static tn_node *inverse_root_of_codes(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
+static tn_node *quantized_inverse_root(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
     enum { EXTRA_BITS = 20 };
-    tn_tflite_coding from = input_coding(c, op);
-    tn_multiplier m = tn_multiplier_of(c, 1.0 / (sqrtf(from.scale) * tn_tflite_coding_of(c, op->output).scale));
+    tn_tflite_qparams from = input_qparams(c, op);
+    tn_multiplier m = tn_multiplier_of(c, 1.0 / (sqrtf(from.scale) * tn_tflite_qparams_of(c, op->output).scale));
     tn_expr *steps = tn_tflite_steps(c, 0, from);
     tn_factor root = tn_fixed_inverse_root(c, steps);
     tn_expr *y = tn_multiply_fixed(c, tn_like(c, steps, 1), root.fraction, tn_plus(c, root.exponent, EXTRA_BITS));
@@ -197,15 +200,15 @@ static tn_node *inverse_root_of_codes(tn_ctx *c, const tn_tflite_call *op, tn_no
     return encoded(c, op, x, tn_select(c, tn_lt(c, tn_like(c, y, 0), steps), y, tn_like(c, y, INT32_MAX)));
 }
 
-/* No code stands for NaN, so a negative input is an error, as in TFLite. */
+/* No quantized value stands for NaN, so a negative input is an error, as in TFLite. */
 static tn_node *import_rsqrt(tn_ctx *c, tn_tflite_call *op) {
-    if (has_codes(op)) {
-        tn_expr *code = tn_operand(c, 0, op->in.v[0]->dtype),
-                *zero = tn_int(c, code->dtype, input_coding(c, op).range.zero_point);
+    if (has_quantized_inputs(op)) {
+        tn_expr *q = tn_operand(c, 0, op->in.v[0]->dtype),
+                *zero = tn_int(c, q->dtype, input_qparams(c, op).range.zero_point);
         op->in.v[0] = tn_map_node(
-            c, op->in, tn_check(c, code, tn_le(c, zero, code), "its input is negative, and has no root", NULL, NULL));
+            c, op->in, tn_check(c, q, tn_le(c, zero, q), "its input is negative, and has no root", NULL, NULL));
     }
-    return apply(c, op, inverse_root, op->in.v[0]->dtype == TN_I16 ? NULL : inverse_root_of_codes);
+    return apply(c, op, inverse_root, op->in.v[0]->dtype == TN_I16 ? NULL : quantized_inverse_root);
 }
 
 static tn_node *import_square(tn_ctx *c, tn_tflite_call *op) { return tn_map2(c, TN_MUL, op->in.v[0], op->in.v[0]); }

@@ -6,23 +6,23 @@
 #include "ops/quant/fixed_functions.h"
 #include "ops/shape/indexing.h"
 
-/* Requires that both inputs have one type. */
-static bool has_codes(tn_ctx *c, const tn_tflite_call *op) {
+/* Whether the inputs are quantized. Both must have the same type. */
+static bool has_quantized_inputs(tn_ctx *c, const tn_tflite_call *op) {
     tn_require_same_type(c, op->in.v[0], op->in.v[1]);
     return tn_tflite_is_quantized(op->declared.v[0]) || tn_tflite_is_quantized(op->declared.v[1]);
 }
 
 static float scale_of(tn_ctx *c, const tn_tflite_call *op, int nth) {
-    return tn_tflite_coding_of(c, op->declared.v[nth]).scale;
+    return tn_tflite_qparams_of(c, op->declared.v[nth]).scale;
 }
 
-static float output_scale(tn_ctx *c, const tn_tflite_call *op) { return tn_tflite_coding_of(c, op->output).scale; }
+static float output_scale(tn_ctx *c, const tn_tflite_call *op) { return tn_tflite_qparams_of(c, op->output).scale; }
 
 static tn_expr *steps_of(tn_ctx *c, const tn_tflite_call *op, int nth) {
-    return tn_tflite_steps(c, nth, tn_tflite_coding_of(c, op->declared.v[nth]));
+    return tn_tflite_steps(c, nth, tn_tflite_qparams_of(c, op->declared.v[nth]));
 }
 
-/* An input with more bits, in units of `unit` / 2^bits. */
+/* Rescales an input to units of `unit` / 2^bits. */
 static tn_expr *in_units(tn_ctx *c, const tn_tflite_call *op, int nth, double unit, int bits) {
     return tn_rescale(c, tn_times(c, steps_of(c, op, nth), 1 << bits), scale_of(c, op, nth) / unit);
 }
@@ -41,7 +41,7 @@ static tn_expr *shifted_to_output(tn_ctx *c, const tn_tflite_call *op, int nth) 
     return tn_times_power_of_2(c, steps_of(c, op, nth), (int)-places);
 }
 
-static tn_expr *sum_of_codes(tn_ctx *c, const tn_tflite_call *op) {
+static tn_expr *quantized_sum(tn_ctx *c, const tn_tflite_call *op) {
     tn_opcode opcode = (tn_opcode)op->variant;
     bool is_short = op->in.v[0]->dtype == TN_I16;
     if (is_short && tn_tflite_int(c, op, "pot_scale_int16")) {
@@ -54,42 +54,44 @@ static tn_expr *sum_of_codes(tn_ctx *c, const tn_tflite_call *op) {
     return tn_rescale(c, sum, unit / ldexp(output_scale(c, op), bits));
 }
 
-static tn_expr *product_of_codes(tn_ctx *c, const tn_tflite_call *op) {
+static tn_expr *quantized_product(tn_ctx *c, const tn_tflite_call *op) {
     float multiplier = scale_of(c, op, 0) * scale_of(c, op, 1) / output_scale(c, op);
     return tn_rescale(c, tn_mul(c, steps_of(c, op, 0), steps_of(c, op, 1)), multiplier);
 }
 
 /* The dividend is shifted up as far as it can go, and multiplied by the divisor's reciprocal. */
-static tn_expr *quotient_of_codes(tn_ctx *c, const tn_tflite_call *op) {
+static tn_expr *quantized_quotient(tn_ctx *c, const tn_tflite_call *op) {
     tn_multiplier m = tn_multiplier_of(c, scale_of(c, op, 0) / (scale_of(c, op, 1) * output_scale(c, op)));
     tn_expr *divisor = steps_of(c, op, 1), *zero = tn_like(c, divisor, 0), *dividend = steps_of(c, op, 0);
     dividend = tn_select(c, tn_lt(c, divisor, zero), tn_sub(c, zero, dividend), dividend);
     tn_factor inverse = tn_fixed_reciprocal(c, tn_unary(c, TN_ABS, divisor), 31);
     tn_expr *magnitude = tn_select(c, tn_lt(c, dividend, zero), tn_plus(c, tn_sub(c, zero, dividend), -1), dividend);
-    tn_expr *room = tn_leading_zeros(c, tn_plus(c, tn_times(c, magnitude, 2), 1));
+    tn_expr *headroom = tn_leading_zeros(c, tn_plus(c, tn_times(c, magnitude, 2), 1));
     tn_expr *y =
-        tn_high_product(c, tn_multiply_fixed(c, dividend, inverse.fraction, room), tn_like(c, zero, m.fraction));
-    tn_expr *places = tn_cast(c, TN_I64, tn_plus(c, tn_sub(c, room, inverse.exponent), -m.exponent));
+        tn_high_product(c, tn_multiply_fixed(c, dividend, inverse.fraction, headroom), tn_like(c, zero, m.fraction));
+    tn_expr *places = tn_cast(c, TN_I64, tn_plus(c, tn_sub(c, headroom, inverse.exponent), -m.exponent));
     y = tn_shift_rounding(c, tn_cast(c, TN_I64, y), tn_clamp(c, places, tn_like(c, places, 0), tn_like(c, places, 62)));
-    return tn_check(c, y, tn_ne(c, divisor, zero), "it divides by a code that stands for 0", NULL, NULL);
+    return tn_check(c, y, tn_ne(c, divisor, zero), "it divides by a quantized value that stands for 0", NULL, NULL);
 }
 
-/* With an opcode as the variant. */
+/* The rule's variant is an opcode. */
 static tn_node *import_arithmetic(tn_ctx *c, tn_tflite_call *op) {
     tn_opcode opcode = (tn_opcode)op->variant;
     tn_tflite_bounds bounds = tn_tflite_fused_bounds(c, op);
-    if (opcode == TN_DIV && !has_codes(c, op)) op->in.v[1] = tn_checked_divisor(c, op->in.v[1]);
-    if (!has_codes(c, op)) return tn_tflite_clip(c, tn_map2(c, opcode, op->in.v[0], op->in.v[1]), bounds);
-    tn_expr *steps = (opcode == TN_MUL ? product_of_codes : opcode == TN_DIV ? quotient_of_codes : sum_of_codes)(c, op);
-    return tn_map_node(c, op->in, tn_to_quantized(c, steps, tn_tflite_bounded_coding(c, op, bounds).range));
+    if (opcode == TN_DIV && !has_quantized_inputs(c, op)) op->in.v[1] = tn_checked_divisor(c, op->in.v[1]);
+    if (!has_quantized_inputs(c, op)) return tn_tflite_clip(c, tn_map2(c, opcode, op->in.v[0], op->in.v[1]), bounds);
+    tn_expr *steps = (opcode == TN_MUL   ? quantized_product
+                      : opcode == TN_DIV ? quantized_quotient
+                                         : quantized_sum)(c, op);
+    return tn_map_node(c, op->in, tn_to_quantized(c, steps, tn_tflite_bounded_qparams(c, op, bounds).range));
 }
 
 static tn_node *encoded(tn_ctx *c, const tn_tflite_call *op, tn_expr *steps) {
-    return tn_map_node(c, op->in, tn_to_quantized(c, steps, tn_tflite_coding_of(c, op->output).range));
+    return tn_map_node(c, op->in, tn_to_quantized(c, steps, tn_tflite_qparams_of(c, op->output).range));
 }
 
 static tn_node *import_squared_difference(tn_ctx *c, tn_tflite_call *op) {
-    if (!has_codes(c, op)) {
+    if (!has_quantized_inputs(c, op)) {
         tn_node *difference = tn_map2(c, TN_SUB, op->in.v[0], op->in.v[1]);
         return tn_map2(c, TN_MUL, difference, difference);
     }
@@ -107,12 +109,12 @@ static tn_node *import_prelu(tn_ctx *c, tn_tflite_call *op) {
     return encoded(c, op, tn_select(c, tn_lt(c, x, tn_like(c, x, 0)), below, above));
 }
 
-/* Codes are compared as reals with 8 bits after the point. Where those would overflow, or would all round to 0, the
- * unit follows the scales. */
+/* Quantized values are compared as fixed-point numbers with 8 bits after the point. Where those would overflow, or
+ * would all round to 0, the unit follows the scales. */
 static tn_expr *comparand(tn_ctx *c, const tn_tflite_call *op, int nth) {
     enum { BITS = 8 };
     tn_dtype dtype = op->in.v[nth]->dtype;
-    if (!has_codes(c, op)) return tn_operand(c, nth, dtype);
+    if (!has_quantized_inputs(c, op)) return tn_operand(c, nth, dtype);
     double unit = common_unit(c, op), widest = ldexp(unit, tn_dtypes[dtype].bits + BITS);
     return in_units(c, op, nth, widest > 1 && widest < 0x1p31 ? 1 : unit, BITS);
 }

@@ -52,7 +52,8 @@ static tn_node *import_if(tn_ctx *c, tn_tflite_call *op) {
     return NULL;
 }
 
-/* Its name and attributes only help a delegate to put a kernel of its own in the decomposition's place. */
+/* A composite runs as its decomposition. Its name and attributes only help a delegate to use a kernel of its own
+ * instead. */
 static tn_node *import_composite(tn_ctx *c, tn_tflite_call *op) {
     op->out =
         tensors_of(c, tn_tflite_import_body(c, op, "decomposition_subgraph_index", values_of(c, op, 0)), op->out.len);
@@ -71,8 +72,8 @@ static tn_tflite_values with_nodes(tn_ctx *c, const tn_tflite_call *op, tn_nodes
     return values;
 }
 
-static tn_nodes take_turn(tn_ctx *c, tn_expr *turn, tn_nodes carried, void *state) {
-    (void)turn;
+static tn_nodes build_iteration(tn_ctx *c, tn_expr *iteration, tn_nodes carried, void *state) {
+    (void)iteration;
     const tn_tflite_call *op = state;
     tn_tflite_values before = with_nodes(c, op, carried);
     tn_tflite_values after = tn_tflite_import_body(c, op, "body_subgraph_index", before);
@@ -92,7 +93,7 @@ static tn_node *import_while(tn_ctx *c, tn_tflite_call *op) {
     TN_EACH (n, op->in)
         if (n) TN_PUSH(c, initial, n);
     tn_node *starts = goes_on(c, op, values_of(c, op, 0));
-    tn_tflite_values last = with_nodes(c, op, tn_loop_nodes(c, NULL, starts, initial, take_turn, op));
+    tn_tflite_values last = with_nodes(c, op, tn_loop_nodes(c, NULL, starts, initial, build_iteration, op));
     for (int i = 0; i < last.len; i++) {
         op->out.v[i] = last.v[i].node;
         if (last.v[i].resource) op->scope->values[op->source->outputs.v[i]->index] = last.v[i];
@@ -100,7 +101,7 @@ static tn_node *import_while(tn_ctx *c, tn_tflite_call *op) {
     return NULL;
 }
 
-/* Every run starts afresh, so this is on every run. */
+/* Every run starts from the initial state, so the initializer runs every time. */
 static tn_node *import_call_once(tn_ctx *c, tn_tflite_call *op) {
     op->scope->import->is_initializing = true;
     tn_tflite_import_body(c, op, "init_subgraph_index", (tn_tflite_values){0});

@@ -1,4 +1,4 @@
-/* From one type or coding to another. */
+/* Conversion from one type or quantization to another. */
 #include <math.h>
 
 #include "import/tflite/rule.h"
@@ -19,13 +19,13 @@ static tn_node *import_bitcast(tn_ctx *c, tn_tflite_call *op) {
 }
 
 static tn_node *import_quantize(tn_ctx *c, tn_tflite_call *op) {
-    tn_tflite_coding to = tn_tflite_coding_of(c, op->output);
+    tn_tflite_qparams to = tn_tflite_qparams_of(c, op->output);
     tn_expr *steps;
     if (tn_is_float(op->in.v[0]->dtype)) {
         tn_expr *real = tn_cast(c, TN_F32, tn_operand(c, 0, op->in.v[0]->dtype));
         steps = tn_tflite_round(c, tn_div(c, real, tn_like(c, real, to.scale)));
     } else {
-        tn_tflite_coding from = tn_tflite_coding_of(c, op->declared.v[0]);
+        tn_tflite_qparams from = tn_tflite_qparams_of(c, op->declared.v[0]);
         steps = tn_tflite_steps(c, 0, from);
         if (from.scale != to.scale) steps = tn_rescale(c, steps, (double)from.scale / to.scale);
     }
@@ -36,7 +36,7 @@ static tn_node *import_dequantize(tn_ctx *c, tn_tflite_call *op) {
     return tn_tflite_dequantize(c, op->in.v[0], op->declared.v[0]);
 }
 
-/* The range is moved so that 0 has a code. */
+/* The range is nudged so that 0 is exactly representable. */
 static tn_node *import_fake_quant(tn_ctx *c, tn_tflite_call *op) {
     float least = tn_tflite_float(c, op, "min"), max = tn_tflite_float(c, op, "max");
     if (!(least < max)) tn_fail(c, TN_BAD_MODEL, "its min, %g, must be below its max, %g", least, max);

@@ -19,7 +19,7 @@ static tn_node *import_suppression(tn_ctx *c, tn_tflite_call *op) {
     return tn_cast_node(c, TN_I32, selection.positions);
 }
 
-/* It is required if `otherwise` is NaN. */
+/* Reads a custom option, which is required if `otherwise` is NaN. */
 static double option(tn_ctx *c, const tn_tflite_call *op, const char *name, double otherwise, double lo, double hi) {
     double value = otherwise;
     if (!tn_flex_number(c, op->source->custom_options, name, &value) && isnan(otherwise))
@@ -42,15 +42,15 @@ static tn_node *decoded_boxes(tn_ctx *c, const tn_tflite_call *op) {
     static const char *const scales[] = {"y_scale", "x_scale", "h_scale", "w_scale"};
     tn_box_coding how = {TN_BOX_CENTRE, .divides = true};
     for (int i = 0; i < TN_BOX_SIZE; i++) how.factors[i] = option(c, op, scales[i], NAN, FLT_MIN, FLT_MAX);
-    tn_node *codes = real_input(c, op, 0, 3, "its box encodings"), *anchors = real_input(c, op, 2, 2, "its anchors");
+    tn_node *deltas = real_input(c, op, 0, 3, "its box encodings"), *anchors = real_input(c, op, 2, 2, "its anchors");
     tn_expr *size = tn_index(c, TN_BOX_SIZE);
-    tn_require(c, tn_le(c, size, codes->shape.v[2]), "its box encodings have {0} numbers each, but need at least 4",
-               codes->shape.v[2], NULL);
-    anchors = tn_conform(c, anchors, TN_EXPRS(c, codes->shape.v[1], size), "its anchors");
-    return tn_decode_boxes(c, tn_slice_axis(c, codes, 2, tn_index(c, 0), size), anchors, how);
+    tn_require(c, tn_le(c, size, deltas->shape.v[2]), "its box encodings have {0} numbers each, but need at least 4",
+               deltas->shape.v[2], NULL);
+    anchors = tn_conform(c, anchors, TN_EXPRS(c, deltas->shape.v[1], size), "its anchors");
+    return tn_decode_boxes(c, tn_slice_axis(c, deltas, 2, tn_index(c, 0), size), anchors, how);
 }
 
-/* As [batch, classes, boxes], without the background, which comes first if there is one. */
+/* The scores as [batch, classes, boxes], without the background class, which comes first if there is one. */
 static tn_node *class_scores(tn_ctx *c, const tn_tflite_call *op, const tn_node *boxes) {
     tn_node *scores = real_input(c, op, 1, 3, "its class predictions");
     scores = tn_conform(c, scores, tn_exprs_with(c, boxes->shape, 2, NULL), "its class predictions");

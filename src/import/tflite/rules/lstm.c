@@ -1,7 +1,8 @@
 /* LSTMs: their operands, and the loop over steps. */
 #include "import/tflite/rules/lstm.h"
 
-/* The inputs. Going both ways, the backward layer's follow the forward one's projection, and then come the states. */
+/* The positions of the inputs. In a bidirectional LSTM, the backward layer's follow the forward layer's projection, and
+ * the states come last. */
 enum { INPUT_WEIGHTS = 1, STATE_WEIGHTS = 5, PEEPHOLES = 9, BIASES = 12, PROJECTION = 16, PROJECTION_BIAS };
 enum { STATES = 18, NORMS = 20, BOTH_STATES = 35, AUXILIARY = 39 };
 
@@ -75,9 +76,9 @@ static tn_node *open_gate(tn_ctx *c, const plan *p, int gate, tn_node *sums, tn_
     return p->arithmetic->open_gate(c, l, gate, sums, memory);
 }
 
-static tn_nodes take_step(tn_ctx *c, tn_expr *turn, tn_nodes states, void *state) {
+static tn_nodes take_step(tn_ctx *c, tn_expr *iteration, tn_nodes states, void *state) {
     const plan *p = state;
-    tn_node *sums = p->arithmetic->add_state(c, &p->layer, tn_slice_at(c, p->projected, 0, turn), states.v[0]);
+    tn_node *sums = p->arithmetic->add_state(c, &p->layer, tn_slice_at(c, p->projected, 0, iteration), states.v[0]);
     tn_node *memory = states.v[1], *gates[TN_OUTPUT_GATE];
     for (int gate = 0; gate < TN_OUTPUT_GATE; gate++) gates[gate] = open_gate(c, p, gate, sums, memory);
     memory = p->arithmetic->next_memory(c, &p->layer, gates[TN_INPUT_GATE], gates[TN_CANDIDATE], gates[TN_FORGET_GATE],

@@ -24,13 +24,13 @@ typedef struct {
     tn_node *bias; /* NULL if each gate adds its own after a norm */
 } tn_lstm;
 
-/* How the cell is worked out in one kind of number. Sums have all the gates side by side. */
+/* The arithmetic of the cell, in floats or in integers. Sums have all the gates side by side. */
 typedef struct {
     tn_node *(*weights)(tn_ctx *c, const tn_tflite_call *op, int nth);
-    /* The input's share of the sums, from [rows, inputs]. */
+    /* Computes the input's contribution to the sums, from [rows, inputs]. */
     tn_node *(*project)(tn_ctx *c, const tn_lstm *l, tn_node *x);
     tn_node *(*add_state)(tn_ctx *c, const tn_lstm *l, tn_node *sums, tn_node *hidden);
-    /* From that gate's sums. */
+    /* Computes a gate's value from its sums. */
     tn_node *(*open_gate)(tn_ctx *c, const tn_lstm *l, int gate, tn_node *sums, tn_node *memory);
     /* `admit` is NULL if there is no input gate. */
     tn_node *(*next_memory)(tn_ctx *c, const tn_lstm *l, tn_node *admit, tn_node *candidate, tn_node *keep,

@@ -1,4 +1,4 @@
-/* Dense layers and matrix products. */
+/* Dense layers and matrix multiplication. */
 #include <math.h>
 
 #include "import/tflite/rule.h"

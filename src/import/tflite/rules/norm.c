@@ -5,34 +5,37 @@
 #include "ops/nn/statistics.h"
 #include "ops/quant/fixed_functions.h"
 
-/* The whole bits of a difference from the largest input, of the sum of exponentials, and of a log-softmax. */
+/* The numbers of integer bits in a difference from the largest input, in the sum of exponentials, and in a
+ * log-softmax. */
 enum { DIFFERENCE_BITS = 5, SUM_BITS = 12, LOG_BITS = 4 };
 
 static tn_ints last_axis(tn_ctx *c, const tn_node *x) { return TN_INTS(c, tn_last_axis(c, x)); }
 
-/* The kernels write codes of a fixed scale, whatever the file says, so another would be misread. */
+/* TFLite's kernels write results with a fixed scale, whatever the file says, so a file with another scale would be
+ * misread. */
 static tn_quantized_range fixed_output(tn_ctx *c, const tn_tflite_call *op, double scale, int64_t zero_point) {
-    tn_tflite_coding to = tn_tflite_coding_of(c, op->output);
+    tn_tflite_qparams to = tn_tflite_qparams_of(c, op->output);
     if (fabs(to.scale / scale - 1) > 0.01 || to.range.zero_point != zero_point)
         tn_fail(c, TN_BAD_MODEL, "its output must have a scale of %g and a zero point of %d; quantize the model again",
                 scale, (int)zero_point);
     return to.range;
 }
 
-/* How far each code is below the largest in its row. */
+/* How far each quantized value is below the largest in its row. */
 static tn_node *gaps_of(tn_ctx *c, tn_node *x) {
     tn_dtype gap = tn_bits_type(x->dtype);
     return tn_map2(c, TN_SUB, tn_cast_node(c, gap, tn_reduce(c, TN_MAX, x, last_axis(c, x))), tn_cast_node(c, gap, x));
 }
 
-/* Turns a gap between codes of 8 bits into a negative fixed-point number. A gap that is too wide counts for nothing. */
+/* Turns a gap between 8-bit values into a negative fixed-point number. A value whose gap is too wide is left out of the
+ * sum. */
 typedef struct {
     tn_multiplier multiplier;
     tn_expr *gap, *counts, *difference; /* in terms of the first operand */
 } gap_scaling;
 
 static gap_scaling scale_gaps(tn_ctx *c, const tn_tflite_call *op, double beta) {
-    double real = fmin(ldexp(beta * tn_tflite_coding_of(c, op->declared.v[0]).scale, 31 - DIFFERENCE_BITS), INT32_MAX);
+    double real = fmin(ldexp(beta * tn_tflite_qparams_of(c, op->declared.v[0]).scale, 31 - DIFFERENCE_BITS), INT32_MAX);
     if (!(beta >= 0)) tn_fail(c, TN_BAD_MODEL, "its beta is %g, but must not be negative", beta);
     gap_scaling s = {tn_multiplier_of(c, real), tn_cast(c, TN_I32, tn_operand(c, 0, TN_U8))};
     double widest = floor(ldexp((1 << DIFFERENCE_BITS) - 1, 31 - DIFFERENCE_BITS - s.multiplier.exponent));
@@ -65,7 +68,7 @@ static tn_node *scale_rows(tn_ctx *c, tn_node *x, tn_expr *element, tn_node *tot
 }
 
 static tn_node *softmax_of_bytes(tn_ctx *c, const tn_tflite_call *op, double beta) {
-    tn_dtype dtype = tn_tflite_coding_of(c, op->output).range.dtype;
+    tn_dtype dtype = tn_tflite_qparams_of(c, op->output).range.dtype;
     int bits = tn_dtypes[dtype].bits;
     tn_quantized_range to = fixed_output(c, op, ldexp(1, -bits), tn_lowest(dtype).i);
     tn_node *powers = exponentials(c, scale_gaps(c, op, beta), gaps_of(c, op->in.v[0]));
@@ -88,18 +91,18 @@ static tn_node *one_over_one_plus(tn_ctx *c, const tn_tflite_call *op, tn_node *
     return tn_map2(c, TN_DIV, one, tn_map2(c, TN_ADD, one, x));
 }
 
-/* A function of int16 codes that span a range of the given length. The result spans -1 to 1. */
+/* Interpolates a function of int16 values that span a range of the given length. The result spans -1 to 1. */
 static tn_node *interpolated(tn_ctx *c, tn_tflite_function f, tn_node *x, tn_expr *steps, double length,
                              int zero_point) {
-    tn_tflite_coding from = {(float)(length / UINT16_MAX), tn_all_quantized_values(TN_I16, zero_point)};
-    tn_node *codes = tn_map_node(c, TN_NODES(c, x), tn_to_quantized(c, steps, from.range));
-    return tn_tflite_interpolate(c, NULL, f, codes, from, (float)(2.0 / UINT16_MAX), TN_F64);
+    tn_tflite_qparams from = {(float)(length / UINT16_MAX), tn_all_quantized_values(TN_I16, zero_point)};
+    tn_node *quantized = tn_map_node(c, TN_NODES(c, x), tn_to_quantized(c, steps, from.range));
+    return tn_tflite_interpolate(c, NULL, f, quantized, from, (float)(2.0 / UINT16_MAX), TN_F64);
 }
 
 static tn_node *softmax_of_shorts(tn_ctx *c, const tn_tflite_call *op, float beta) {
     enum { WIDEST_GAP = 10 };
     tn_quantized_range to = fixed_output(c, op, 1.0 / 32768, 0);
-    double unit = (double)WIDEST_GAP / UINT16_MAX, scale = tn_tflite_coding_of(c, op->declared.v[0]).scale * beta;
+    double unit = (double)WIDEST_GAP / UINT16_MAX, scale = tn_tflite_qparams_of(c, op->declared.v[0]).scale * beta;
     tn_expr *difference =
         tn_rescale(c, tn_unary(c, TN_NEG, tn_cast(c, TN_I32, tn_operand(c, 0, TN_U16))), scale / unit);
     tn_node *powers = interpolated(c, exp_of, gaps_of(c, op->in.v[0]), difference, WIDEST_GAP, INT16_MAX);
@@ -123,7 +126,7 @@ static tn_node *import_softmax(tn_ctx *c, tn_tflite_call *op) {
 }
 
 static void require_bytes(tn_ctx *c, const tn_node *x) {
-    if (tn_dtypes[x->dtype].bits != 8) tn_fail(c, TN_UNSUPPORTED, "its input's codes must have 8 bits");
+    if (tn_dtypes[x->dtype].bits != 8) tn_fail(c, TN_UNSUPPORTED, "its input's quantized values must have 8 bits");
 }
 
 static tn_node *import_log_softmax(tn_ctx *c, tn_tflite_call *op) {
@@ -136,7 +139,7 @@ static tn_node *import_log_softmax(tn_ctx *c, tn_tflite_call *op) {
     tn_node *gaps = gaps_of(c, x), *sums = row_sums(c, exponentials(c, s, gaps), SUM_BITS);
     tn_node *logs =
         tn_map_node(c, TN_NODES(c, sums), tn_fixed_log(c, tn_operand(c, 0, TN_I32), SUM_BITS, DIFFERENCE_BITS));
-    /* A gap that would take the result below what the fixed-point numbers hold gives the lowest code. */
+    /* A gap that would take the result below the fixed-point range gives the lowest quantized value. */
     tn_expr *log = tn_operand(c, 1, TN_I32);
     tn_expr *bottom =
         tn_rescale(c, tn_plus(c, log, INT32_MIN), ldexp(1.0 / s.multiplier.fraction, 31 - s.multiplier.exponent));
@@ -147,7 +150,7 @@ static tn_node *import_log_softmax(tn_ctx *c, tn_tflite_call *op) {
 }
 
 /* The result has 7 bits after the point. For uint8, the input is given them before it is rounded. */
-static tn_node *l2_norm_of_codes(tn_ctx *c, const tn_tflite_call *op) {
+static tn_node *quantized_l2_norm(tn_ctx *c, const tn_tflite_call *op) {
     require_bytes(c, op->in.v[0]);
     bool is_unsigned = op->in.v[0]->dtype == TN_U8;
     tn_node *x = tn_tflite_centered(c, op->in.v[0], op->declared.v[0]);
@@ -160,7 +163,7 @@ static tn_node *l2_norm_of_codes(tn_ctx *c, const tn_tflite_call *op) {
 
 static tn_node *import_l2_norm(tn_ctx *c, tn_tflite_call *op) {
     tn_tflite_int_in(c, op, "fused_activation_function", TN_FUSED_NONE, TN_FUSED_NONE);
-    if (tn_tflite_is_quantized(op->declared.v[0])) return l2_norm_of_codes(c, op);
+    if (tn_tflite_is_quantized(op->declared.v[0])) return quantized_l2_norm(c, op);
     tn_node *x = tn_as_reals(c, op->in.v[0], "its input");
     tn_node *norms = tn_map1(c, TN_SQRT, tn_reduce(c, TN_ADD, tn_map2(c, TN_MUL, x, x), last_axis(c, x)));
     return tn_map2(c, TN_DIV, x, tn_map2(c, TN_MAX, tn_scalar(c, x->dtype, 1e-6), norms));

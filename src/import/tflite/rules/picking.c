@@ -14,7 +14,7 @@ static tn_node *import_gather_nd(tn_ctx *c, tn_tflite_call *op) {
     return tn_gather_nd(c, op->in.v[0], tn_not_negative(c, op->in.v[1]), 0);
 }
 
-/* A quantized table stays so, and only the rows that are read become floats. */
+/* A quantized table stays quantized, and only the rows that are read become floats. */
 static tn_node *import_embedding_lookup(tn_ctx *c, tn_tflite_call *op) {
     const tn_tflite_tensor *table = op->declared.v[1];
     tn_node *ids = tn_not_negative(c, tn_with_rank(c, op->in.v[0], 1, 1, "its ids"));

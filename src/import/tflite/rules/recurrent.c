@@ -50,14 +50,14 @@ static tn_node *import_rnn(tn_ctx *c, tn_tflite_call *op) {
     return tn_tflite_import_sequence(c, op, run_rnn, AUXILIARY);
 }
 
-/* In the state's type. */
+/* Computes the features in the state's type. */
 static tn_node *svdf_features(tn_ctx *c, const tn_tflite_call *op, tn_node *x) {
     tn_tflite_gemm of = {0, 1, -1};
     tn_node *sums =
         tn_matmul(c, tn_tflite_input_factor(c, op, of, x), tn_tflite_weights_factor(c, op, of, TN_INTS(c, 1, 0)));
     if (tn_is_float(x->dtype)) return sums;
-    tn_tflite_coding state = tn_tflite_coding_of(c, op->declared.v[4]);
-    float scale = tn_tflite_coding_of(c, op->declared.v[0]).scale * tn_tflite_coding_of(c, op->declared.v[1]).scale;
+    tn_tflite_qparams state = tn_tflite_qparams_of(c, op->declared.v[4]);
+    float scale = tn_tflite_qparams_of(c, op->declared.v[0]).scale * tn_tflite_qparams_of(c, op->declared.v[1]).scale;
     tn_expr *steps = tn_rescale(c, tn_operand(c, 0, sums->dtype), scale / state.scale);
     return tn_map_node(c, TN_NODES(c, sums), tn_to_quantized(c, steps, state.range));
 }
@@ -86,9 +86,9 @@ static tn_node *import_svdf(tn_ctx *c, tn_tflite_call *op) {
         y = tn_map2(c, TN_ADD, y, tn_conform(c, op->in.v[BIAS], TN_EXPRS(c, y->shape.v[1]), "its bias"));
     if (is_real) return tn_tflite_activate(c, op, y);
     /* TFLite leaves the activation to the output's range. */
-    tn_tflite_coding to = tn_tflite_coding_of(c, op->output);
-    float scale = tn_tflite_coding_of(c, op->declared.v[STATE]).scale *
-                  tn_tflite_coding_of(c, op->declared.v[TIME_WEIGHTS]).scale;
+    tn_tflite_qparams to = tn_tflite_qparams_of(c, op->output);
+    float scale = tn_tflite_qparams_of(c, op->declared.v[STATE]).scale *
+                  tn_tflite_qparams_of(c, op->declared.v[TIME_WEIGHTS]).scale;
     return tn_map_node(c, TN_NODES(c, y),
                        tn_to_quantized(c, tn_rescale(c, tn_operand(c, 0, TN_I32), scale / to.scale), to.range));
 }

@@ -19,7 +19,7 @@ static tn_node *finish(tn_ctx *c, const tn_tflite_call *op, tn_node *y, tn_ints 
     return tn_tflite_int(c, op, "keep_dims") ? y : tn_squeeze(c, y, axes);
 }
 
-/* The count is divided into the multiplier, with as many more bits as that has room for. */
+/* Divides the multiplier by the count, after shifting it up by as many bits as will fit. */
 static tn_factor mean_factor(tn_ctx *c, tn_multiplier m, tn_expr *count) {
     count = tn_max(c, tn_cast(c, TN_I32, count), tn_int(c, TN_I32, 1));
     tn_expr *bits = tn_sub(c, tn_like(c, count, 31), tn_leading_zeros(c, count));
@@ -29,8 +29,8 @@ static tn_factor mean_factor(tn_ctx *c, tn_multiplier m, tn_expr *count) {
                        tn_sub(c, tn_like(c, bits, m.exponent), bits)};
 }
 
-static tn_node *total_of_codes(tn_ctx *c, const tn_tflite_call *op, tn_ints axes, bool averages) {
-    tn_tflite_coding from = tn_tflite_coding_of(c, op->declared.v[0]), to = tn_tflite_coding_of(c, op->output);
+static tn_node *quantized_total(tn_ctx *c, const tn_tflite_call *op, tn_ints axes, bool averages) {
+    tn_tflite_qparams from = tn_tflite_qparams_of(c, op->declared.v[0]), to = tn_tflite_qparams_of(c, op->output);
     tn_node *x = tn_tflite_centered(c, op->in.v[0], op->declared.v[0]);
     if (from.range.dtype == TN_I16) x = tn_cast_node(c, TN_I64, x);
     tn_expr *count = averages ? tn_element_count(c, tn_exprs_pick(c, x->shape, axes)) : tn_index(c, 1);
@@ -39,18 +39,18 @@ static tn_node *total_of_codes(tn_ctx *c, const tn_tflite_call *op, tn_ints axes
     return tn_map_node(c, TN_NODES(c, tn_reduce(c, TN_ADD, x, axes)), tn_to_quantized(c, steps, to.range));
 }
 
-/* With an opcode as the variant. */
+/* The rule's variant is an opcode. */
 static tn_node *import_reduce(tn_ctx *c, tn_tflite_call *op) {
     tn_ints axes = read_axes(c, op);
     if (op->variant == TN_ADD && tn_tflite_is_quantized(op->declared.v[0]))
-        return finish(c, op, total_of_codes(c, op, axes, false), axes);
+        return finish(c, op, quantized_total(c, op, axes, false), axes);
     return finish(c, op, tn_reduce(c, (tn_opcode)op->variant, op->in.v[0], axes), axes);
 }
 
 static tn_node *import_mean(tn_ctx *c, tn_tflite_call *op) {
     tn_node *x = op->in.v[0];
     tn_ints axes = read_axes(c, op);
-    if (tn_tflite_is_quantized(op->declared.v[0])) return finish(c, op, total_of_codes(c, op, axes, true), axes);
+    if (tn_tflite_is_quantized(op->declared.v[0])) return finish(c, op, quantized_total(c, op, axes, true), axes);
     return finish(c, op, tn_mean(c, x, axes), axes);
 }
 
@@ -78,7 +78,7 @@ static tn_node *import_unique(tn_ctx *c, tn_tflite_call *op) {
     return distinct.values;
 }
 
-/* With a scatter's mode as the variant. Without a number of segments, the largest id says. */
+/* The rule's variant is a scatter's mode. If the number of segments is not given, the largest id decides it. */
 static tn_node *import_segments(tn_ctx *c, tn_tflite_call *op) {
     tn_node *ids = op->in.v[1];
     tn_expr *count = op->in.len > 2 ? tn_size_of(c, op->in.v[2], "its number of segments") : tn_count_segments(c, ids);

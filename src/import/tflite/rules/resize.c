@@ -8,7 +8,7 @@ static tn_picture_resize read_resize(tn_ctx *c, const tn_tflite_call *op) {
                                   tn_tflite_int(c, op, "half_pixel_centers"));
 }
 
-/* A formula of the position along one axis, as a table that is read at another position. */
+/* Stores a formula of the position along one axis as a table, and reads that table at `at`. */
 static tn_expr *tabulated(tn_ctx *c, tn_compute table, tn_expr *value, tn_expr *at) {
     table.value = value;
     return tn_read(c, tn_compute_node(c, "resize table", &table), TN_EXPRS(c, at));
@@ -19,7 +19,7 @@ static tn_node *import_nearest(tn_ctx *c, tn_tflite_call *op) {
     return tn_resize_nearest(c, &r);
 }
 
-/* The two pixels that one of the result's lies between, along an axis. */
+/* The two input pixels that an output pixel lies between, along one axis. */
 typedef struct {
     tn_expr *sources[2], *weights[2];
 } neighbours;
@@ -53,7 +53,7 @@ static neighbours neighbours_of(tn_ctx *c, tn_dtype dtype, const tn_pixel_axis *
                         {tn_sub(c, pixel, share), share}};
 }
 
-static tn_node *blend_codes(tn_ctx *c, const tn_picture_resize *r) {
+static tn_node *quantized_blend(tn_ctx *c, const tn_picture_resize *r) {
     tn_dtype dtype = r->x->dtype, sum_type = dtype == TN_U8 ? TN_F32 : dtype == TN_I8 ? TN_I32 : TN_I64;
     tn_compute d = tn_begin_compute(c, r->shape);
     neighbours rows = neighbours_of(c, dtype, &r->axes[0], d.at.v[1]);
@@ -74,7 +74,7 @@ static tn_node *blend_codes(tn_ctx *c, const tn_picture_resize *r) {
 static tn_node *import_bilinear(tn_ctx *c, tn_tflite_call *op) {
     tn_picture_resize r = read_resize(c, op);
     tn_require_one_alignment(c, &r);
-    return tn_is_integer(r.x->dtype) ? blend_codes(c, &r) : tn_resize_bilinear(c, &r);
+    return tn_is_integer(r.x->dtype) ? quantized_blend(c, &r) : tn_resize_bilinear(c, &r);
 }
 
 const tn_tflite_rule tn_tflite_resize_rules[] = {

@@ -43,24 +43,24 @@ static tn_node *import_transpose(tn_ctx *c, tn_tflite_call *op) {
     return tn_transpose(c, op->in.v[0], tn_known_ints(c, op->in.v[1], "its permutation"));
 }
 
-/* A part whose coding is not the output's is rescaled in float32. */
-static tn_node *in_output_coding(tn_ctx *c, const tn_tflite_call *op, int nth) {
+/* A part whose scale or zero point is not the output's is rescaled in float32. */
+static tn_node *requantized_to_output(tn_ctx *c, const tn_tflite_call *op, int nth) {
     tn_node *x = op->in.v[nth];
     if (!tn_tflite_is_quantized(op->output) || !tn_tflite_is_quantized(op->declared.v[nth])) return x;
-    tn_tflite_coding from = tn_tflite_coding_of(c, op->declared.v[nth]), to = tn_tflite_coding_of(c, op->output);
+    tn_tflite_qparams from = tn_tflite_qparams_of(c, op->declared.v[nth]), to = tn_tflite_qparams_of(c, op->output);
     if (from.scale == to.scale && from.range.zero_point == to.range.zero_point) return x;
     float scale = tn_tflite_has_inverse(to) ? from.scale * (1 / to.scale) : from.scale / to.scale;
     scale = fminf(scale, 0x1p24F); /* at which every step saturates, and no product is infinite */
     float offset = (float)-from.range.zero_point * scale;
-    tn_expr *code = tn_cast(c, TN_F32, tn_operand(c, 0, x->dtype));
-    tn_expr *steps = tn_add(c, tn_mul(c, code, tn_like(c, code, scale)), tn_like(c, code, offset));
+    tn_expr *q = tn_cast(c, TN_F32, tn_operand(c, 0, x->dtype));
+    tn_expr *steps = tn_add(c, tn_mul(c, q, tn_like(c, q, scale)), tn_like(c, q, offset));
     return tn_map_node(c, TN_NODES(c, x), tn_to_quantized(c, tn_tflite_round(c, steps), to.range));
 }
 
 static tn_node *import_concatenation(tn_ctx *c, tn_tflite_call *op) {
     tn_tflite_int_in(c, op, "fused_activation_function", TN_FUSED_NONE, TN_FUSED_NONE);
     tn_nodes parts = {0};
-    for (int i = 0; i < op->in.len; i++) TN_PUSH(c, parts, in_output_coding(c, op, i));
+    for (int i = 0; i < op->in.len; i++) TN_PUSH(c, parts, requantized_to_output(c, op, i));
     int64_t axis = tn_tflite_int(c, op, "axis");
     if (tn_rank(parts.v[0]) == 0) return tn_stack(c, parts, tn_axis(c, axis, 1));
     return tn_concat(c, parts, tn_axis(c, axis, tn_rank(parts.v[0])));

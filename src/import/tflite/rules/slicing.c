@@ -34,9 +34,9 @@ static tn_node *import_dynamic_update_slice(tn_ctx *c, tn_tflite_call *op) {
     tn_exprs first = tn_limits_of(c, starts, "a start"), from = {0};
     tn_compute d = tn_begin_compute(c, x->shape);
     for (int i = 0; i < tn_rank(x); i++) {
-        tn_expr *room =
+        tn_expr *slack =
             tn_valid_dim(c, tn_sub(c, x->shape.v[i], update->shape.v[i]), "its update is larger than its input");
-        TN_PUSH(c, from, tn_sub(c, d.at.v[i], tn_clamp(c, first.v[i], tn_index(c, 0), room)));
+        TN_PUSH(c, from, tn_sub(c, d.at.v[i], tn_clamp(c, first.v[i], tn_index(c, 0), slack)));
     }
     d.value = tn_when(c, tn_is_inside(c, update->shape, from), tn_read(c, update, from), tn_read(c, x, d.at));
     return tn_compute_node(c, "update slice", &d);

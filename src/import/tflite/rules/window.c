@@ -18,7 +18,7 @@ static tn_ints read_steps(tn_ctx *c, const tn_tflite_call *op, int axes, const c
     return steps;
 }
 
-/* For sliding over x, of which only the shape is read. */
+/* Reads a window that slides over x. Only x's shape is used. */
 static tn_window read_window(tn_ctx *c, const tn_tflite_call *op, const tn_node *x, tn_ints size, bool dilates) {
     enum { SAME, VALID };
     tn_exprs none = tn_exprs_from_ints(c, tn_ints_filled(c, size.len, 0));
@@ -46,7 +46,7 @@ static const struct {
 };
 
 typedef struct {
-    tn_tflite_gemm product;
+    tn_tflite_gemm gemm;
     tn_node *x, *weights;
 } factors;
 
@@ -71,10 +71,10 @@ static tn_node *import_conv(tn_ctx *c, tn_tflite_call *op) {
     tn_expr *groups = tn_floor_div(c, f.x->shape.v[1], f.weights->shape.v[1]);
     if (!tn_is_const(groups)) groups = op->variant == DEPTHWISE ? f.weights->shape.v[0] : tn_index(c, 1);
     tn_node *sums = tn_conv(c, f.x, f.weights, window, tn_imax(groups->value.i, 1));
-    return channels_last(c, tn_tflite_finish_gemm(c, op, f.product, sums, 1));
+    return channels_last(c, tn_tflite_finish_gemm(c, op, f.gemm, sums, 1));
 }
 
-/* The padding is that of a convolution over the result. */
+/* The padding is that of the forward convolution whose input has the result's shape. */
 static tn_node *import_transposed_conv(tn_ctx *c, tn_tflite_call *op) {
     factors f = read_factors(c, op, 2);
     tn_exprs asked = tn_sizes_of(c, op->in.v[0], "a size of its output");
@@ -86,11 +86,11 @@ static tn_node *import_transposed_conv(tn_ctx *c, tn_tflite_call *op) {
     tn_same_dim(c, result.shape.v[0], f.x->shape.v[0], "its output shape has a batch of {0}, but its input {1}");
     tn_same_dim(c, result.shape.v[1], f.weights->shape.v[1], "its output shape has {0} channels, but its weights {1}");
     tn_node *sums = tn_conv_transpose(c, f.x, f.weights, window, 1, sizes);
-    return channels_last(c, tn_tflite_finish_gemm(c, op, f.product, sums, 1));
+    return channels_last(c, tn_tflite_finish_gemm(c, op, f.gemm, sums, 1));
 }
 
 /* Padding is no part of the mean, which is rounded with ties away from zero. */
-static tn_node *average_of_codes(tn_ctx *c, tn_node *x, tn_window window) {
+static tn_node *quantized_average(tn_ctx *c, tn_node *x, tn_window window) {
     tn_node *sums = tn_pool(c, TN_ADD, tn_cast_node(c, TN_I32, x), window);
     tn_node *counts = tn_scalar(c, TN_I32, (double)window.size.v[0] * (double)window.size.v[1]);
     if (!tn_is_int(window.pad_after.v[0], 0) || !tn_is_int(window.pad_after.v[1], 0)) {
@@ -107,7 +107,7 @@ enum { LARGEST, AVERAGE, ROOT_MEAN_SQUARE };
 
 static tn_node *pooled(tn_ctx *c, int kind, tn_node *x, tn_window window) {
     if (kind == LARGEST) return tn_pool(c, TN_MAX, x, window);
-    if (!tn_is_float(x->dtype) && kind == AVERAGE) return average_of_codes(c, x, window);
+    if (!tn_is_float(x->dtype) && kind == AVERAGE) return quantized_average(c, x, window);
     if (kind == AVERAGE) return tn_average_pool(c, x, window, NULL);
     x = tn_as_reals(c, x, "its input");
     return tn_map1(c, TN_SQRT, tn_average_pool(c, tn_map2(c, TN_MUL, x, x), window, NULL));
@@ -120,7 +120,7 @@ static tn_node *import_pool(tn_ctx *c, tn_tflite_call *op) {
     tn_node *y = pooled(c, op->variant, x, read_window(c, op, x, size, false));
     tn_tflite_bounds bounds = tn_tflite_fused_bounds(c, op);
     if (tn_tflite_is_quantized(op->output) && isfinite(bounds.lo)) {
-        tn_quantized_range range = tn_tflite_bounded_coding(c, op, bounds).range;
+        tn_quantized_range range = tn_tflite_bounded_qparams(c, op, bounds).range;
         bounds = (tn_tflite_bounds){(float)range.lowest, (float)range.highest};
     }
     return channels_last(c, tn_tflite_clip(c, y, bounds));

@@ -12,7 +12,7 @@ enum { TN_ML_NOW = TN_ONNX_NEWEST_ML_OPSET };
 
 /* The input as a matrix with a row for each sample. A list is one sample. */
 tn_node *tn_ml_samples(tn_ctx *c, tn_node *x, tn_dtype dtype);
-/* A constant, which the values must fill. */
+/* A constant of the given shape. The number of values must match it. */
 tn_node *tn_ml_constant(tn_ctx *c, tn_dtype dtype, tn_floats values, tn_ints shape);
 /* The numbers in a tensor attribute. */
 tn_floats tn_ml_tensor_values(tn_ctx *c, const tn_node *tensor);
@@ -30,8 +30,8 @@ typedef enum { TN_ML_NONE, TN_ML_SOFTMAX, TN_ML_LOGISTIC, TN_ML_SOFTMAX_ZERO, TN
 
 tn_ml_transform tn_ml_read_transform(tn_ctx *c, tn_onnx_call *op);
 tn_node *tn_ml_transformed(tn_ctx *c, tn_node *scores, tn_ml_transform transform);
-/* Both classes' transformed scores, from the second one's alone. The first is 1 - score if that is a probability, and
- * otherwise -score. */
+/* Computes both classes' transformed scores from the second class's score. The first is 1 - score if that is a
+ * probability, and otherwise -score. */
 tn_node *tn_ml_binary_scores(tn_ctx *c, tn_node *score, bool is_probability, tn_ml_transform transform);
 
 /* ---- Classes */

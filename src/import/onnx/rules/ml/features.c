@@ -154,7 +154,7 @@ static tn_node *import_label_encoder(tn_ctx *c, tn_onnx_call *op) {
     return tn_gather(c, table, tn_find_in_list(c, tn_cast_node(c, TN_I64, x), list), 0);
 }
 
-/* Its maps, one for each row, stay the rows of a tensor. */
+/* ZipMap would make a map for each row. Tenon keeps the rows as a tensor. */
 static tn_node *import_zip_map(tn_ctx *c, tn_onnx_call *op) {
     tn_node *scores = tn_ml_samples(c, op->in.v[0], op->in.v[0]->dtype);
     tn_same_dim(c, scores->shape.v[1], tn_index(c, tn_ml_read_classes(c, op, "classlabels_int64s").count),

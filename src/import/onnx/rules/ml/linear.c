@@ -152,7 +152,8 @@ static tn_node *pair_scores(tn_ctx *c, tn_onnx_call *op, tn_node *x, tn_ints cou
     return tn_map2(c, TN_ADD, both, rho);
 }
 
-/* From each pair's first class's share of a win, to [rows, classes, classes]: class i's share against class j. */
+/* Spreads the first class's share of each pair's win into [rows, classes, classes], which has class i's share against
+ * class j. */
 static tn_node *shares_of_wins(tn_ctx *c, tn_node *first_shares, int classes) {
     tn_ints pairs = tn_ints_filled(c, classes * classes, 0);
     for (int i = 0, pair = 0; i < classes; i++)

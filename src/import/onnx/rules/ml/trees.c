@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* A list with so many values, each from lo to hi. */
+/* Reads a list that must have `count` values, each from lo to hi. */
 static tn_ints read_ints(tn_ctx *c, tn_onnx_call *op, const char *name, int count, int64_t lo, int64_t hi) {
     tn_ints values = tn_attr_ints(c, op->attrs, name);
     tn_ml_check_length(c, name, values.len, count);
@@ -30,7 +30,8 @@ static tn_floats read_reals(tn_ctx *c, tn_onnx_call *op, tn_ml_ensemble *e, cons
     return list.len ? list : twin;
 }
 
-/* Reads what both forms have. The nodes start as leaves with no votes, and the first ones get their thresholds. */
+/* Reads what both forms of ensemble have. The nodes start as leaves with no votes, and the first ones get their
+ * thresholds. */
 static void begin_nodes(tn_ctx *c, tn_onnx_call *op, tn_forest *forest, tn_floats thresholds, int count) {
     const char *missing = "nodes_missing_value_tracks_true";
     tn_ints features = read_ids(c, op, "nodes_featureids", thresholds.len),

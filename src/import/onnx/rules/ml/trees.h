@@ -11,10 +11,11 @@ typedef struct {
     tn_floats base_values;
 } tn_ml_ensemble;
 
-/* TreeEnsembleRegressor's and TreeEnsembleClassifier's, in which a node has the id of its tree and one of its own. The
- * names of the votes' attributes start with `prefix`. */
+/* Reads the form of TreeEnsembleRegressor and TreeEnsembleClassifier, in which a node has the id of its tree and one of
+ * its own. The names of the votes' attributes start with `prefix`. */
 tn_ml_ensemble tn_ml_read_trees_by_id(tn_ctx *c, tn_onnx_call *op, const char *prefix, int targets);
-/* TreeEnsemble's, in which branches and leaves are in separate lists, and are known by their positions. */
+/* Reads the form of TreeEnsemble, in which branches and leaves are in separate lists, and are known by their
+ * positions. */
 tn_ml_ensemble tn_ml_read_trees_by_position(tn_ctx *c, tn_onnx_call *op, int targets);
 
 #endif

@@ -1,4 +1,4 @@
-/* Quantized tensors: what their codes stand for. */
+/* The scales and zero points of quantized tensors, and the real numbers that their values stand for. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -6,7 +6,7 @@
 #include "ops/quant/quantize.h"
 
 /* A channel whose weights are all zero may have a scale of 0. */
-static tn_dtype check_coding(tn_ctx *c, const tn_tflite_tensor *tensor) {
+static tn_dtype check_qparams(tn_ctx *c, const tn_tflite_tensor *tensor) {
     tn_dtype dtype = tn_tflite_dtype(c, tensor);
     if (tensor->blocks)
         tn_fail(c, TN_UNSUPPORTED,
@@ -25,41 +25,41 @@ static tn_dtype check_coding(tn_ctx *c, const tn_tflite_tensor *tensor) {
     return dtype;
 }
 
-tn_tflite_coding tn_tflite_coding_of(tn_ctx *c, const tn_tflite_tensor *tensor) {
-    tn_dtype dtype = check_coding(c, tensor);
+tn_tflite_qparams tn_tflite_qparams_of(tn_ctx *c, const tn_tflite_tensor *tensor) {
+    tn_dtype dtype = check_qparams(c, tensor);
     if (tensor->scales.len > 1)
         tn_fail(c, TN_UNSUPPORTED, "tensor '%s' has a scale for each channel, but here must have just one",
                 tensor->name);
-    return (tn_tflite_coding){tensor->scales.v[0], tn_all_quantized_values(dtype, tensor->zero_points.v[0])};
+    return (tn_tflite_qparams){tensor->scales.v[0], tn_all_quantized_values(dtype, tensor->zero_points.v[0])};
 }
 
-static int64_t nearest_code(tn_tflite_coding coding, float real) {
-    double code = (double)coding.range.zero_point + roundf(real / coding.scale);
-    return (int64_t)fmin(fmax(code, (double)coding.range.lowest), (double)coding.range.highest);
+static int64_t nearest_quantized(tn_tflite_qparams qparams, float real) {
+    double q = (double)qparams.range.zero_point + roundf(real / qparams.scale);
+    return (int64_t)fmin(fmax(q, (double)qparams.range.lowest), (double)qparams.range.highest);
 }
 
-tn_tflite_coding tn_tflite_bounded_coding(tn_ctx *c, const tn_tflite_call *op, tn_tflite_bounds bounds) {
-    tn_tflite_coding whole = tn_tflite_coding_of(c, op->output), bounded = whole;
-    bounded.range.lowest = nearest_code(whole, bounds.lo);
-    bounded.range.highest = nearest_code(whole, bounds.hi);
+tn_tflite_qparams tn_tflite_bounded_qparams(tn_ctx *c, const tn_tflite_call *op, tn_tflite_bounds bounds) {
+    tn_tflite_qparams whole = tn_tflite_qparams_of(c, op->output), bounded = whole;
+    bounded.range.lowest = nearest_quantized(whole, bounds.lo);
+    bounded.range.highest = nearest_quantized(whole, bounds.hi);
     return bounded;
 }
 
-tn_expr *tn_tflite_steps(tn_ctx *c, int nth, tn_tflite_coding coding) {
-    tn_expr *code = tn_cast(c, TN_I32, tn_operand(c, nth, coding.range.dtype));
-    return tn_sub(c, code, tn_int(c, TN_I32, coding.range.zero_point));
+tn_expr *tn_tflite_steps(tn_ctx *c, int nth, tn_tflite_qparams qparams) {
+    tn_expr *q = tn_cast(c, TN_I32, tn_operand(c, nth, qparams.range.dtype));
+    return tn_sub(c, q, tn_int(c, TN_I32, qparams.range.zero_point));
 }
 
-tn_node *tn_tflite_centered(tn_ctx *c, tn_node *codes, const tn_tflite_tensor *tensor) {
-    check_coding(c, tensor);
+tn_node *tn_tflite_centered(tn_ctx *c, tn_node *quantized, const tn_tflite_tensor *tensor) {
+    check_qparams(c, tensor);
     int64_t zero_point = tensor->zero_points.v[0];
     if (!tn_ints_all(tensor->zero_points, zero_point))
         tn_fail(c, TN_UNSUPPORTED, "the channels of tensor '%s' differ in their zero points; quantize it symmetrically",
                 tensor->name);
-    return tn_subtract_zero_point(c, codes, zero_point ? tn_scalar(c, codes->dtype, (double)zero_point) : NULL);
+    return tn_subtract_zero_point(c, quantized, zero_point ? tn_scalar(c, quantized->dtype, (double)zero_point) : NULL);
 }
 
-/* Adding a half would carry the float just below it up to 1. The cast truncates and saturates. */
+/* Adding a half would round the float just below 0.5 up to 1. The cast truncates and saturates. */
 tn_expr *tn_tflite_round(tn_ctx *c, tn_expr *x) {
     double nudge = nextafterf(0.5F, 0);
     tn_expr *is_negative = tn_lt(c, x, tn_like(c, x, 0));
@@ -67,13 +67,13 @@ tn_expr *tn_tflite_round(tn_ctx *c, tn_expr *x) {
 }
 
 tn_node *tn_tflite_zero(tn_ctx *c, const tn_tflite_tensor *tensor) {
-    int64_t code = tn_tflite_is_quantized(tensor) ? tn_tflite_coding_of(c, tensor).range.zero_point : 0;
-    return tn_scalar(c, tn_tflite_dtype(c, tensor), (double)code);
+    int64_t q = tn_tflite_is_quantized(tensor) ? tn_tflite_qparams_of(c, tensor).range.zero_point : 0;
+    return tn_scalar(c, tn_tflite_dtype(c, tensor), (double)q);
 }
 
 tn_node *tn_tflite_dequantize(tn_ctx *c, tn_node *x, const tn_tflite_tensor *tensor) {
     if (tn_is_float(x->dtype)) return tn_cast_node(c, TN_F32, x);
-    tn_dtype dtype = check_coding(c, tensor);
+    tn_dtype dtype = check_qparams(c, tensor);
     tn_exprs count = TN_EXPRS(c, tn_index(c, tensor->scales.len));
     tn_node *scales = tn_constant(c, TN_F32, count, tensor->scales.v);
     tn_node *zero_points = tn_values(c, dtype, count, tn_exprs_from_ints(c, tensor->zero_points));

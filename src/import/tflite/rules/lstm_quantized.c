@@ -1,5 +1,5 @@
 /* An LSTM's cell in integers. The input, the weights and the hidden state are int8. The memory is int16, with a power
- * of 2 as its scale. So are the gates: with three whole bits going in, and as fractions coming out. */
+ * of 2 as its scale. So are the gates, which have three integer bits before their activations, and none after. */
 #include <math.h>
 
 #include "import/tflite/rules/lstm.h"
@@ -9,16 +9,17 @@
 enum { GATE_WHOLE_BITS = 3, FRACTION_BITS = 15, UNPROJECTED = TN_GATE_COUNT };
 
 static float scale_of(tn_ctx *c, const tn_lstm *l, int nth) {
-    return tn_tflite_coding_of(c, l->op->declared.v[nth]).scale;
+    return tn_tflite_qparams_of(c, l->op->declared.v[nth]).scale;
 }
 
-/* Tensors with no data say how the gates are coded before their norms, and the output before its projection. */
-static tn_tflite_coding intermediate(tn_ctx *c, const tn_lstm *l, int nth) {
+/* Tensors with no data give the quantization of the gates before their norms, and of the output before its
+ * projection. */
+static tn_tflite_qparams intermediate(tn_ctx *c, const tn_lstm *l, int nth) {
     const tn_tflite_tensor *tensor = l->op->source->intermediates.v[nth];
     if (!tensor || !tensor->scales.len || !(tensor->scales.v[0] > 0) ||
         (nth == UNPROJECTED && tn_wrap(TN_I8, tensor->zero_points.v[0]) != tensor->zero_points.v[0]))
         tn_fail(c, TN_BAD_MODEL, "its intermediate tensor %d must be quantized; convert the model again", nth + 1);
-    return (tn_tflite_coding){tensor->scales.v[0], tn_all_quantized_values(TN_I8, tensor->zero_points.v[0])};
+    return (tn_tflite_qparams){tensor->scales.v[0], tn_all_quantized_values(TN_I8, tensor->zero_points.v[0])};
 }
 
 static float gate_scale(tn_ctx *c, const tn_lstm *l, int gate) {
@@ -50,10 +51,10 @@ static tn_node *weights(tn_ctx *c, const tn_tflite_call *op, int nth) {
 static tn_expr *wide(tn_ctx *c, int nth, const tn_node *x) { return tn_cast(c, TN_I32, tn_operand(c, nth, x->dtype)); }
 static tn_expr *saturated(tn_ctx *c, tn_expr *x) { return tn_to_quantized(c, x, tn_all_quantized_values(TN_I16, 0)); }
 
-/* Numbers to which an int16 can be added without overflow. */
+/* A range to which an int16 can be added without overflow. */
 static const tn_quantized_range addends = {TN_I32, 0, -(1 << 30), 1 << 30};
 
-/* The products of the input or of the hidden state, in the gates' scales. */
+/* Multiplies the input or the hidden state by its weights, and rescales the sums to the gates' scales. */
 static tn_node *gate_shares(tn_ctx *c, const tn_lstm *l, tn_node *x, bool is_state) {
     int nth = is_state ? l->hidden : 0;
     tn_node *sums =
@@ -120,7 +121,7 @@ static tn_node *open_gate(tn_ctx *c, const tn_lstm *l, int gate, tn_node *sums, 
     return tn_map_node(c, TN_NODES(c, sums), opened);
 }
 
-/* A limit of under one step is none. */
+/* A limit of less than one quantization step means no clipping. */
 static tn_quantized_range clipped(tn_quantized_range range, float limit, float scale) {
     int64_t max = limit > 0 ? (int64_t)fminf(limit / scale, (float)range.highest) : 0;
     return max ? (tn_quantized_range){range.dtype, range.zero_point, -max, max} : range;
@@ -139,7 +140,7 @@ static tn_node *next_memory(tn_ctx *c, const tn_lstm *l, tn_node *admit, tn_node
 }
 
 static tn_node *next_hidden(tn_ctx *c, const tn_lstm *l, tn_node *show, tn_node *memory) {
-    tn_tflite_coding unprojected = intermediate(c, l, UNPROJECTED);
+    tn_tflite_qparams unprojected = intermediate(c, l, UNPROJECTED);
     tn_node *squashed =
         tn_map_node(c, TN_NODES(c, memory), tn_fixed_tanh(c, tn_operand(c, 0, TN_I16), memory_whole_bits(c, l)));
     float multiplier = (float)(ldexp(1, -2 * FRACTION_BITS) / unprojected.scale);
@@ -150,9 +151,9 @@ static tn_node *next_hidden(tn_ctx *c, const tn_lstm *l, tn_node *show, tn_node 
     hidden = tn_subtract_zero_point(c, hidden, tn_scalar(c, TN_I8, (double)unprojected.range.zero_point));
     tn_node *sums = tn_matmul(c, hidden, tn_move_axis(c, weights(c, l->op, l->projection), 0, 1));
     if (l->projection_bias) sums = tn_map2(c, TN_ADD, sums, l->op->in.v[l->projection_bias]);
-    tn_tflite_coding to = tn_tflite_coding_of(c, l->op->declared.v[l->hidden]);
+    tn_tflite_qparams to = tn_tflite_qparams_of(c, l->op->declared.v[l->hidden]);
     steps = tn_rescale(c, wide(c, 0, sums), scale_of(c, l, l->projection) * unprojected.scale / to.scale);
-    tn_quantized_range range = clipped(to.range, l->projection_clip, tn_tflite_coding_of(c, l->op->output).scale);
+    tn_quantized_range range = clipped(to.range, l->projection_clip, tn_tflite_qparams_of(c, l->op->output).scale);
     return tn_map_node(c, TN_NODES(c, sums), tn_to_quantized(c, steps, range));
 }
 

@@ -1,4 +1,5 @@
-/* What convolutions and dense layers share. An integer one is a product of centered codes, a bias, and one map. */
+/* What convolutions and dense layers share. A quantized one is a GEMM of values with their zero points subtracted,
+ * followed by a bias and one elementwise requantization. */
 #include "import/tflite/rule.h"
 
 static tn_dtype sum_type(const tn_tflite_call *op, tn_tflite_gemm of) {
@@ -32,8 +33,8 @@ static tn_node *with_bias(tn_ctx *c, tn_node *sums, tn_node *bias, int axis) {
 
 static tn_multipliers multipliers_of(tn_ctx *c, const tn_tflite_call *op, tn_tflite_gemm of, tn_expr *channels) {
     const tn_tflite_tensor *weights = op->declared.v[of.weights];
-    float input = tn_tflite_coding_of(c, op->declared.v[of.input]).scale;
-    float output = tn_tflite_coding_of(c, op->output).scale;
+    float input = tn_tflite_qparams_of(c, op->declared.v[of.input]).scale;
+    float output = tn_tflite_qparams_of(c, op->output).scale;
     bool is_per_channel = weights->scales.len > 1;
     if (is_per_channel && (weights->axis != of.weights_axis || !tn_is_int(channels, weights->scales.len)))
         tn_fail(c, TN_BAD_MODEL, "its weights '%s' must have one scale, or one for each output channel, along axis %d",
@@ -52,5 +53,5 @@ tn_node *tn_tflite_finish_gemm(tn_ctx *c, const tn_tflite_call *op, tn_tflite_ge
     if (sums->dtype == TN_F32) return tn_cast_node(c, op->in.v[of.input]->dtype, tn_tflite_clip(c, sums, of.bounds));
     tn_rescaling by = {multipliers_of(c, op, of, sums->shape.v[axis]), axis};
     by.rounds_once = sums->dtype == TN_I64 && (of.rounds_once || (bias && bias->dtype == TN_I64));
-    return tn_requantize_fixed(c, sums, by, tn_tflite_bounded_coding(c, op, of.bounds).range);
+    return tn_requantize_fixed(c, sums, by, tn_tflite_bounded_qparams(c, op, of.bounds).range);
 }
