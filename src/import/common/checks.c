@@ -37,6 +37,11 @@ tn_node *tn_bucketize_by_attr(tn_ctx *c, tn_attr_reader *attrs, tn_node *x) {
     return tn_bucketize(c, x, boundaries, given.len);
 }
 
+tn_seed tn_seed_by_attrs(tn_ctx *c, tn_attr_reader *attrs) {
+    int64_t first = tn_attr_int(c, attrs, "seed", 0), second = tn_attr_int(c, attrs, "seed2", 0);
+    return (tn_seed){first || second, tn_hash_mix(tn_hash_mix(1, (uint64_t)first), (uint64_t)second)};
+}
+
 const char *tn_dead_branch_message(tn_ctx *c, const tn_error *why) {
     const char *from_node = strstr(why->message, "node '");
     return tn_format(c, "these inputs take a branch that cannot run: %s", from_node ? from_node : why->message);

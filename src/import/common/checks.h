@@ -3,6 +3,7 @@
 #define TN_IMPORT_COMMON_CHECKS_H
 
 #include "import/common/driver.h"
+#include "ops/math/random.h"
 
 /* Requires that a tensor holds integers, and no more of them than any list of axes or sizes would. */
 void tn_check_integer_list(tn_ctx *c, const tn_node *x, const char *noun);
@@ -13,6 +14,8 @@ int tn_known_axis(tn_ctx *c, tn_node *x, int rank);
 
 /* The Bucketize of TensorFlow and TFLite, whose float32 limits are in the attribute `boundaries`. */
 tn_node *tn_bucketize_by_attr(tn_ctx *c, tn_attr_reader *attrs, tn_node *x);
+/* The attributes `seed` and `seed2` of TensorFlow and TFLite. Two zeros mean that there is no seed. */
+tn_seed tn_seed_by_attrs(tn_ctx *c, tn_attr_reader *attrs);
 /* The message for a run that takes a branch which could not be imported. */
 const char *tn_dead_branch_message(tn_ctx *c, const tn_error *why);
 

@@ -286,7 +286,7 @@ MISTAKES = {
     "its input must have 4 axes": lambda m: conv(m, quantized(m, shape=(2, 2))),
     "its option 'stride_w' is 0": lambda m: conv(m, stride_w=0),
     "its output must have a scale of 0.00390625": lambda m: m.op("SOFTMAX", quantized(m), beta=1.0),
-    "divides by a code that stands for 0": lambda m: m.op("DIV", quantized(m), quantized(m)),
+    "divides by a quantized value that stands for 0": lambda m: m.op("DIV", quantized(m), quantized(m)),
     "its weights are shuffled": lambda m: m.op("FULLY_CONNECTED", m.input(X), X, format=1),
     "fix its value with --const axes=FILE": lambda m: m.op("SUM", m.input(X), m.input(ints([0]), name="axes")),
     "axis 2 is out of range": lambda m: m.op("SUM", m.input(X), [2]),

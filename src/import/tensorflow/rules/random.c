@@ -5,11 +5,10 @@
 
 #include "import/tensorflow/rule.h"
 
-/* Two seeds of 0 stand for none. */
 static tn_seed read_seed(tn_ctx *c, tn_tf_call *op) {
-    int64_t first = tn_attr_int(c, op->attrs, "seed", 0), second = tn_attr_int(c, op->attrs, "seed2", 0);
-    uint64_t both = tn_hash_mix(tn_hash_mix(1, (uint64_t)first), (uint64_t)second);
-    return (tn_seed){first || second, tn_hash_bytes(both, op->node->name, strlen(op->node->name))};
+    tn_seed seed = tn_seed_by_attrs(c, op->attrs);
+    seed.value = tn_hash_bytes(seed.value, op->node->name, strlen(op->node->name));
+    return seed;
 }
 
 enum { UNIFORM, NORMAL };

@@ -3,23 +3,17 @@
 
 #include "import/tflite/rule.h"
 
-/* Two seeds of 0 stand for none. */
-static tn_seed read_seed(tn_ctx *c, const tn_tflite_call *op) {
-    int64_t first = tn_tflite_int(c, op, "seed"), second = tn_tflite_int(c, op, "seed2");
-    return (tn_seed){first || second, tn_hash_mix(tn_hash_mix(1, (uint64_t)first), (uint64_t)second)};
-}
-
 enum { UNIFORM, NORMAL };
 
 static tn_node *import_reals(tn_ctx *c, tn_tflite_call *op) {
     tn_exprs shape = tn_shape_from(c, op->in.v[0]);
     return (op->variant == NORMAL ? tn_random_normal : tn_random_uniform)(c, tn_tflite_dtype(c, op->output), shape,
-                                                                          read_seed(c, op), 0, 1);
+                                                                          tn_seed_by_attrs(c, op->attrs), 0, 1);
 }
 
 static tn_node *import_multinomial(tn_ctx *c, tn_tflite_call *op) {
     tn_expr *count = tn_size_of(c, op->in.v[1], "its number of samples");
-    return tn_tflite_as_declared(c, op, 0, tn_random_classes(c, op->in.v[0], count, read_seed(c, op)));
+    return tn_tflite_as_declared(c, op, 0, tn_random_classes(c, op->in.v[0], count, tn_seed_by_attrs(c, op->attrs)));
 }
 
 const tn_tflite_rule tn_tflite_random_rules[] = {

@@ -6,9 +6,8 @@
 
 /* Reads a list that must have `count` values, each from lo to hi. */
 static tn_ints read_ints(tn_ctx *c, tn_onnx_call *op, const char *name, int count, int64_t lo, int64_t hi) {
-    tn_ints values = tn_attr_ints(c, op->attrs, name);
+    tn_ints values = tn_attr_ints_in(c, op->attrs, name, lo, hi);
     tn_ml_check_length(c, name, values.len, count);
-    TN_EACH (value, values) tn_check_attr_item(c, op->attrs, name, value, lo, hi);
     return values;
 }
 
