@@ -1,5 +1,6 @@
 """Files that earlier releases wrote. They are never made again."""
 
+import json
 import platform
 
 import numpy as np
@@ -27,3 +28,25 @@ def test_tuning_records_of_version_1_still_find_their_kernel(tenon):
     kernels = tenon.json("profile", "tuned.tenon", "--runs", 1)["kernels"]
     assert any(kernel["kind"].startswith("tuned ") for kernel in kernels)
     assert_outputs_close(tenon.run("tuned.tenon", inputs), run_onnxruntime(model, inputs), 1e-4)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="they were measured on x86-64")
+@pytest.mark.parametrize(
+    ("cpu", "kernel"),
+    [
+        ("x86-64", "(int32[16, 32] in order [0, 1], int32[32, 32] constant) by dot_pairs then 0"),
+        ("x86-64-v3+vnni", "(int32[16, 16] in order [0, 1], int32[16, 32] constant) by dot_mixed then 2"),
+    ],
+)
+def test_records_of_version_1_find_integer_kernels(tenon, cpu, kernel):
+    """The kernels are spelled as 0.1.0 wrote them, with names for the dot products that the IR no longer uses."""
+    weights = {"w": np.arange(64 * 32).reshape(64, 32).astype(np.int8)}
+    model = make_model([node("MatMulInteger", "x w", "y")], {"x": (np.uint8, [16, 64])}, ["y"], weights)
+    record = {"version": 1, "verdict": "kept", "knobs": {"rows": 4}, "l2_bytes": 1 << 18, "threads": 1}
+    record["kernel"] = f"matmul int32[16, 32] of {kernel} operations and 0 loads to int32 in order [0, 1]"
+    record["target"] = f"cpu -mcpu={cpu}"
+    (tenon.folder / "records").write_text(json.dumps(record) + "\n")
+    options = ["--target", record["target"], "--tuning", "records", "--dump-code", "dump"]
+    tenon.call("compile", tenon.save(model), "-o", "tuned.tenon", *options)
+    (loops,) = (tenon.folder / "dump").glob("*-loops.txt")
+    assert "# tuned " in loops.read_text()
