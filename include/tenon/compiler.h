@@ -58,6 +58,8 @@ TN_API tn_status tn_list_operators(tn_operator_visitor visit, void *user, tn_err
 
 /* The format is told by the file's content. */
 TN_API tn_status tn_compiler_open(const char *path, tn_compiler **compiler, tn_error *err);
+/* The same for a model in memory, which is copied. It must hold its own weights, or be an MXNet graph with "params". */
+TN_API tn_status tn_compiler_open_memory(const void *bytes, size_t size, tn_compiler **compiler, tn_error *err);
 TN_API void tn_compiler_free(tn_compiler *compiler);
 
 /* key            value

@@ -7,7 +7,7 @@ model = tenon.load("resnet50.tenon", threads=2)
 """
 
 from . import _c
-from ._compiler import Options, Report, compile, compile_to_file, inspect
+from ._compiler import Options, Report, compile, compile_to_file, inspect, operators
 from ._devices import Device, DeviceTensor, availability, devices
 from ._errors import (
     ArgumentError,
@@ -22,20 +22,41 @@ from ._errors import (
 from ._model import Model, load
 from ._numbers import Layer
 from ._remote import Remote, RemoteDevice, RemoteModel, connect
+from ._reports import (
+    Benchmark,
+    BoardReport,
+    Comparison,
+    Footprint,
+    KernelProfile,
+    LayerCheck,
+    Profile,
+    TunedKernel,
+    Tuning,
+    TypeScore,
+    Verification,
+)
 from ._tensors import TensorInfo
+from ._tools import ToolOptions, bench, compare, dump_tensors, export, profile, tune, verify
 
 __version__: str = _c.decode(_c.version())
 
 __all__ = [
     "ArgumentError",
+    "Benchmark",
+    "BoardReport",
+    "Comparison",
     "Device",
     "DeviceTensor",
     "Error",
     "FileError",
+    "Footprint",
+    "KernelProfile",
     "Layer",
+    "LayerCheck",
     "Model",
     "ModelError",
     "Options",
+    "Profile",
     "Remote",
     "RemoteDevice",
     "RemoteError",
@@ -43,15 +64,28 @@ __all__ = [
     "Report",
     "RunError",
     "TensorInfo",
+    "ToolOptions",
     "ToolchainError",
+    "TunedKernel",
+    "Tuning",
+    "TypeScore",
     "UnsupportedError",
+    "Verification",
     "availability",
+    "bench",
+    "compare",
     "compile",
     "compile_to_file",
     "connect",
     "devices",
+    "dump_tensors",
+    "export",
     "inspect",
     "load",
+    "operators",
+    "profile",
+    "tune",
+    "verify",
 ]
 
 # So that tracebacks and pickles use the public names.

@@ -136,10 +136,12 @@ class DeviceInfo(Structure):
     )
 
 
-TEMPORARY_PREFIX = "tenon-temporary-"  # under which the library removes what a killed process has left
+TEMPORARY_PREFIX = "tenon-temporary-"  # The library removes what a killed process has left under this name.
 
-StepObserver = CFUNCTYPE(None, c_void_p, c_int, c_int64, c_int64)
 KeepGoing = CFUNCTYPE(c_int, c_void_p)
+ProgressObserver = CFUNCTYPE(None, c_void_p, c_char_p, c_int64, c_int64)
+Notify = CFUNCTYPE(None, c_void_p, c_int, c_char_p)
+OperatorVisitor = CFUNCTYPE(None, c_void_p, c_char_p, c_char_p)
 KeepWaiting = CFUNCTYPE(c_int, c_void_p, c_int)
 
 
@@ -172,6 +174,163 @@ class BoardOptions(Structure):
     _fields_ = (("serial", c_char_p), ("flash", c_int), ("timeout_seconds", c_int))
 
 
+class Footprint(Structure):
+    _fields_ = (
+        ("target", c_char_p),
+        ("board", c_char_p),
+        ("symbol_prefix", c_char_p),
+        ("hash", c_char_p),
+        ("measured_with", c_char_p),
+        ("kernels", c_int),
+        ("weight_bytes", c_int64),
+        ("code_bytes", c_int64),
+        ("ram_bytes", c_int64),
+        ("stack_bytes", c_int64),
+        ("board_flash_bytes", c_int64),
+        ("board_ram_bytes", c_int64),
+    )
+
+
+class BoardReport(Structure):
+    _fields_ = (
+        ("footprint", POINTER(Footprint)),
+        ("firmware_flash_bytes", c_int64),
+        ("firmware_ram_bytes", c_int64),
+        ("clock_hz", c_int64),
+        ("nanoseconds", c_int64),
+        ("instructions", c_int64),
+        ("damaged_frames", c_int64),
+    )
+
+
+class NamedTensor(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("tensor", DLTensor),
+    )
+
+
+class ToolOptions(Structure):
+    _fields_ = (
+        ("inputs", POINTER(NamedTensor)),
+        ("input_count", c_int),
+        ("threads", c_int),
+        ("device", POINTER(c_int)),
+        ("seed", POINTER(c_uint64)),
+        ("remote", c_void_p),
+        ("remote_target", c_char_p),
+        ("board", c_char_p),
+        ("board_options", BoardOptions),
+        ("progress", ProgressObserver),
+        ("notify", Notify),
+        ("keep_going", KeepGoing),
+        ("user", c_void_p),
+    )
+
+
+class BenchReport(Structure):
+    _fields_ = (
+        ("target", c_char_p),
+        ("runs", c_int),
+        ("threads", c_int),
+        ("median_ms", c_double),
+        ("min_ms", c_double),
+        ("max_ms", c_double),
+        ("run_ms", POINTER(c_double)),
+        ("counters", POINTER(Counters)),
+        ("board", POINTER(BoardReport)),
+    )
+
+
+class KernelProfile(Structure):
+    _fields_ = (
+        ("info", POINTER(StepInfo)),
+        ("launches", c_int64),
+        ("median_ms", c_double),
+        ("flops", c_double),
+        ("instructions", c_int64),
+        ("counters", POINTER(Counters)),
+    )
+
+
+class ProfileReport(Structure):
+    _fields_ = (
+        ("whole", POINTER(BenchReport)),
+        ("kernel_count", c_int),
+        ("kernels", POINTER(POINTER(KernelProfile))),
+    )
+
+
+class DumpReport(Structure):
+    _fields_ = (
+        ("tensor_count", c_int),
+        ("tensors", POINTER(NamedTensor)),
+    )
+
+
+class LayerCheck(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("error", c_double),
+        ("difference", c_char_p),
+    )
+
+
+class VerifyReport(Structure):
+    _fields_ = (
+        ("target", c_char_p),
+        ("layer_count", c_int),
+        ("layers", POINTER(POINTER(LayerCheck))),
+    )
+
+
+class TypeScore(Structure):
+    _fields_ = (
+        ("dtype", c_char_p),
+        ("accuracy", c_double),
+        ("agreement", c_double),
+        ("error", c_double),
+        ("largest_error", c_double),
+        ("weight_bytes", c_int64),
+    )
+
+
+class CompareReport(Structure):
+    _fields_ = (
+        ("output", c_char_p),
+        ("samples", c_int64),
+        ("type_count", c_int),
+        ("types", POINTER(POINTER(TypeScore))),
+    )
+
+
+class TunedKernel(Structure):
+    _fields_ = (
+        ("layers", c_char_p),
+        ("kind", c_char_p),
+        ("key", c_char_p),
+        ("knobs", c_char_p),
+        ("places", c_int),
+        ("candidates", c_int),
+        ("untuned_ms", c_double),
+        ("tuned_ms", c_double),
+    )
+
+
+class TuneReport(Structure):
+    _fields_ = (
+        ("target", c_char_p),
+        ("threads", c_int),
+        ("candidates", c_int),
+        ("kept", c_int),
+        ("unconfirmed", c_int),
+        ("untuned_ms", c_double),
+        ("tuned_ms", c_double),
+        ("kernel_count", c_int),
+        ("kernels", POINTER(POINTER(TunedKernel))),
+    )
+
+
 class DeviceTensor(Structure):
     _fields_ = (("opaque", c_void_p),)
 
@@ -197,12 +356,12 @@ def encode_path(path: FilePath) -> bytes:
 
 
 def sizes(shape: Sequence[int]) -> ctypes.Array[c_int64]:
-    """Those that do not fit are clipped, for the library to refuse. ctypes would wrap them."""
+    """A size that does not fit in 64 bits is clipped, so that the library refuses it. ctypes would wrap it around."""
     return (c_int64 * len(shape))(*(max(-(2**63), min(size, 2**63 - 1)) for size in shape))
 
 
 def integer(number: int | None, default: int) -> int:
-    """For a C int, likewise."""
+    """Clips a number to a C int, as `sizes` does."""
     return default if number is None else max(-(2**31), min(operator.index(number), 2**31 - 1))
 
 
@@ -261,6 +420,7 @@ model_input_count = _function(_QUICK, "model_input_count", c_int, _Handle)
 model_output_count = _function(_QUICK, "model_output_count", c_int, _Handle)
 model_input = _function(_QUICK, "model_input", POINTER(TensorInfo), _Handle, c_int)
 model_output = _function(_QUICK, "model_output", POINTER(TensorInfo), _Handle, c_int)
+model_find_input = _function(_QUICK, "model_find_input", c_int, _Handle, c_char_p)
 model_needs_input = _function(_QUICK, "model_needs_input", c_int, _Handle, c_int)
 model_step_count = _function(_QUICK, "model_step_count", c_int, _Handle)
 model_step = _function(_QUICK, "model_step", POINTER(StepInfo), _Handle, c_int)
@@ -289,10 +449,11 @@ session_set_seed = _function(_QUICK, "session_set_seed", None, _Handle, POINTER(
 session_set_input = _fallible(_QUICK, "session_set_input", _Handle, c_int, _Tensor)
 session_bind_output = _fallible(_QUICK, "session_bind_output", _Handle, c_int, _Tensor)
 session_run = _fallible(_SLOW, "session_run", _Handle)
-session_observe = _function(_QUICK, "session_observe", None, _Handle, StepObserver, c_void_p)
 session_take_output = _fallible(_QUICK, "session_take_output", _Handle, c_int, POINTER(POINTER(DLManagedTensor)))
 
+list_operators = _fallible(_QUICK, "list_operators", OperatorVisitor, c_void_p)
 compiler_open = _fallible(_SLOW, "compiler_open", c_char_p, _NewHandle)
+compiler_open_memory = _fallible(_SLOW, "compiler_open_memory", c_char_p, c_size_t, _NewHandle)
 compiler_free = _function(_SLOW, "compiler_free", None, _Handle)
 compiler_set_option = _fallible(_SLOW, "compiler_set_option", _Handle, c_char_p, c_char_p)
 compiler_set_shape = _fallible(_QUICK, "compiler_set_shape", _Handle, c_char_p, c_int, POINTER(c_int64))
@@ -300,15 +461,33 @@ compiler_set_constant = _fallible(_QUICK, "compiler_set_constant", _Handle, c_ch
 compiler_set_example = _fallible(_QUICK, "compiler_set_example", _Handle, c_char_p, _Tensor)
 compiler_set_outputs = _fallible(_QUICK, "compiler_set_outputs", _Handle, POINTER(c_char_p), c_int)
 compiler_add_samples = _fallible(_SLOW, "compiler_add_samples", _Handle, c_char_p, _Tensor)
+compiler_observe = _function(_QUICK, "compiler_observe", None, _Handle, ProgressObserver, c_void_p)
 compiler_watch = _function(_QUICK, "compiler_watch", None, _Handle, KeepGoing, c_void_p)
 compiler_layer = _function(_QUICK, "compiler_layer", POINTER(LayerReport), _Handle, c_int)
 compiler_add_dependency = _fallible(_QUICK, "compiler_add_dependency", _Handle, c_char_p)
 compiler_dependency = _function(_QUICK, "compiler_dependency", c_char_p, _Handle, c_int)
+compiler_describe = _fallible(_SLOW, "compiler_describe", _Handle, POINTER(POINTER(ModelReport)))
 compiler_inspect = _fallible(_SLOW, "compiler_inspect", _Handle, POINTER(POINTER(ModelReport)))
 compiler_build = _fallible(_SLOW, "compiler_build", _Handle, _NewHandle)
 compiler_write = _fallible(_SLOW, "compiler_write", _Handle, c_char_p, c_void_p)
-compiler_export = _fallible(_SLOW, "compiler_export", _Handle, c_char_p, c_char_p, c_char_p, c_void_p)
-board_build = _fallible(_SLOW, "board_build", _Handle, c_char_p, POINTER(BoardOptions), _NewHandle)
+compiler_export = _fallible(
+    _SLOW, "compiler_export", _Handle, c_char_p, c_char_p, c_char_p, POINTER(POINTER(Footprint))
+)
+board_describe = _function(_QUICK, "board_describe", POINTER(BoardReport), _Handle)
+
+_How = POINTER(ToolOptions)
+compiler_build_with = _fallible(_SLOW, "compiler_build_with", _Handle, _How, _NewHandle)
+compiler_pin_batch = _fallible(_SLOW, "compiler_pin_batch", _Handle)
+tool_report_free = _function(_SLOW, "tool_report_free", None, c_void_p)
+bench = _fallible(_SLOW, "bench", _Handle, _How, c_int, POINTER(POINTER(BenchReport)))
+profile = _fallible(_SLOW, "profile", _Handle, _How, c_int, POINTER(POINTER(ProfileReport)))
+profile_write_trace = _fallible(_SLOW, "profile_write_trace", POINTER(ProfileReport), c_char_p)
+dump_tensors = _fallible(_SLOW, "dump_tensors", _Handle, _How, POINTER(POINTER(DumpReport)))
+verify = _fallible(_SLOW, "verify", _Handle, _How, POINTER(POINTER(VerifyReport)))
+compare_dtypes = _fallible(
+    _SLOW, "compare_dtypes", _Handle, _How, POINTER(c_char_p), c_int, _Tensor, POINTER(POINTER(CompareReport))
+)
+tune = _fallible(_SLOW, "tune", _Handle, _How, c_char_p, c_double, POINTER(POINTER(TuneReport)))
 
 remote_connect = _fallible(_SLOW, "remote_connect", c_char_p, POINTER(RemoteOptions), _NewHandle)
 remote_disconnect = _function(_SLOW, "remote_disconnect", None, _Handle)

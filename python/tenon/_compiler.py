@@ -5,20 +5,17 @@ from __future__ import annotations
 import ctypes
 import operator
 import os
-import tempfile
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
-import numpy as np
-
 from . import _c, _numbers, _tensors
+from ._callbacks import Progress, callbacks
 from ._devices import Device
-from ._errors import ArgumentError, FileError
+from ._errors import ArgumentError
 from ._model import Model
-from ._numbers import Layer, Samples
+from ._numbers import DType, Layer, Samples
 from ._tensors import Tensor, TensorInfo
 
 if TYPE_CHECKING:
@@ -35,7 +32,7 @@ Source = _c.FilePath | bytes | Message
 
 
 class Options(TypedDict, total=False):
-    """The keywords of `compile`, `compile_to_file` and `inspect`. An inner tensor that is named becomes an input.
+    """The keywords of every function that compiles or inspects. An inner tensor that is named becomes an input.
 
     shapes     pins inputs' shapes; other sizes that the model leaves open stay symbolic
     constants  compiles inputs' values in
@@ -57,6 +54,8 @@ class Options(TypedDict, total=False):
     bias_correction  False to not make up in the biases for rounding the weights
     max_error        how far off an output may be on the samples; 0 is no limit
     max_layer_error  keeps in float each layer that would add more error than this
+
+    progress   is called with a stage such as "calibrating", how much of it is done, and the total
     """
 
     shapes: Mapping[str, Sequence[int]] | None
@@ -71,13 +70,14 @@ class Options(TypedDict, total=False):
     fallback: bool
     target_host: str | None
     symbol_prefix: str | None
-    dtype: _c.FilePath | np.dtype[Any] | type[np.generic] | None
+    dtype: DType | None
     calibration: Samples | Sequence[Samples] | None
     keep_float: Sequence[str] | None
     ranges: str | None
     bias_correction: bool
     max_error: float | None
     max_layer_error: float | None
+    progress: Progress | None
 
 
 @dataclass(frozen=True)
@@ -97,19 +97,14 @@ class Report:
     """Why the model cannot be compiled as it is."""
 
 
-def _as_file(model: Source, cleanup: ExitStack) -> _c.FilePath:
-    """A model in memory is put in a folder of its own, where no file can pass for its external data."""
+def _open_source(model: Source, compiler: ctypes.c_void_p) -> None:
     if isinstance(model, str | os.PathLike):
-        return model
+        _c.compiler_open(_c.encode_path(model), compiler)
+        return
     if not isinstance(model, bytes | bytearray | memoryview) and not hasattr(model, "SerializeToString"):
         raise TypeError(f"a model is a path, bytes or an onnx.ModelProto, not a {type(model).__name__}")
-    path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix=_c.TEMPORARY_PREFIX)), "model")
-    try:
-        path.write_bytes(model.SerializeToString() if hasattr(model, "SerializeToString") else model)
-    except OSError as error:
-        cure = "set TMPDIR to a folder with room for the model, or give its path"
-        raise FileError(f'cannot write "{path}": {error.strerror}; {cure}') from None
-    return path
+    data = model.SerializeToString() if hasattr(model, "SerializeToString") else bytes(model)
+    _c.compiler_open_memory(data, len(data), compiler)
 
 
 def _pin_shape(compiler: ctypes.c_void_p, name: str, shape: Sequence[int]) -> None:
@@ -145,50 +140,42 @@ def _configure(compiler: ctypes.c_void_p, options: Options) -> None:
     _c.compiler_set_outputs(compiler, (ctypes.c_char_p * len(names))(*names), len(names))
 
 
-@contextmanager
-def _interruptible(compiler: ctypes.c_void_p) -> Iterator[None]:
-    """Stops the compiler when a signal's handler raises, as Ctrl-C's does, and passes that exception on.
+def check_keywords(options: Mapping[str, Any], known: type) -> None:
+    for key in options:
+        if key not in known.__annotations__:
+            raise TypeError(f"there is no option {key!r}; there are {', '.join(known.__annotations__)}")
 
-    Handlers run when the compiler calls back. The callback is a generator, which is inside its `try` by then.
-    """
-    raised: list[BaseException] = []
 
-    def keep_going() -> Generator[int, None, None]:
-        try:
-            while True:
-                yield 1
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            raised.append(error)
-        while True:
-            yield 0
-
-    answers = keep_going()
-    next(answers)
-    callback = _c.KeepGoing(answers.send)
-    _c.compiler_watch(compiler, callback, None)
-    try:
-        yield
-    finally:
-        if raised:
-            raise raised.pop() from None
+def set_board(how: _c.ToolOptions, options: Mapping[str, Any]) -> None:
+    """Takes the keywords board, serial, flash and timeout, and refuses those that contradict them."""
+    if options.get("board") is None:
+        for key in "serial", "flash", "timeout":
+            if options.get(key):
+                raise ArgumentError(f"{key} only applies to a microcontroller; add board=name")
+        return
+    for key in "target", "target_host", "device", "tuning":
+        if options.get(key) not in (None, "cpu"):
+            raise ArgumentError(f"board decides where and how the model runs; leave out {key}")
+    serial = None if options.get("serial") is None else _c.encode_path(options["serial"])
+    how.board = _c.encode(options["board"])
+    how.board_options = _c.BoardOptions(serial, bool(options.get("flash")), _c.integer(options.get("timeout"), 0))
 
 
 @contextmanager
 def _open(model: Source, target: str, options: Options) -> Iterator[ctypes.c_void_p]:
-    for key in options:
-        if key not in Options.__annotations__:
-            raise TypeError(f"there is no option {key!r}; there are {', '.join(Options.__annotations__)}")
-    with ExitStack() as cleanup:
-        compiler = ctypes.c_void_p()
-        _c.compiler_open(_c.encode_path(_as_file(model, cleanup)), compiler)
-        cleanup.callback(_c.compiler_free, compiler)
+    check_keywords(options, Options)
+    compiler = ctypes.c_void_p()
+    try:
+        _open_source(model, compiler)
         _c.compiler_set_option(compiler, b"target", _c.encode(target))
         _configure(compiler, options)
         _numbers.configure(compiler, options)
-        with _interruptible(compiler):
+        with callbacks(options.get("progress")) as made:
+            _c.compiler_observe(compiler, made.progress, None)
+            _c.compiler_watch(compiler, made.keep_going, None)
             yield compiler
+    finally:
+        _c.compiler_free(compiler)
 
 
 def compile(
@@ -198,16 +185,25 @@ def compile(
     threads: int | None = None,
     device: Device | int | None = None,
     seed: int | None = None,
+    board: str | None = None,
+    serial: _c.FilePath | None = None,
+    flash: bool = False,
+    timeout: int | None = None,
     **options: Unpack[Options],
 ) -> Model:
     """Compiles a model, given as a path, bytes or an onnx.ModelProto, and loads it.
 
     `target` is "cpu" (this machine), "interp", "opencl", "cuda", "metal", "vta", or such as "llvm -mcpu=haswell".
     `threads`, `device` and `seed` are as for `load`. `Options` has the other keywords, such as `shapes`.
+
+    With `board`, such as "mps2-an500", the model runs on that microcontroller: in QEMU, unless `serial` names a real
+    one's port. `flash` first builds the firmware and flashes it, and `timeout` is how many seconds a run may take.
     """
-    handle = ctypes.c_void_p()
+    handle, how = ctypes.c_void_p(), _c.ToolOptions()
+    place = {"target": target, "device": device, "board": board, "serial": serial, "flash": flash, "timeout": timeout}
+    set_board(how, {**options, **place})
     with _open(model, target, options) as compiler:
-        _c.compiler_build(compiler, handle)
+        _c.compiler_build_with(compiler, how, handle)
         layers = _numbers.read_layers(compiler)
     built = Model(handle, threads, device, seed)
     built.layers = layers
@@ -244,3 +240,11 @@ def inspect(model: Source, **options: Unpack[Options]) -> Report:
             flops=found.flops if found.flops >= 0 else None,
             problem=_c.decode(found.problem) if found.problem else None,
         )
+
+
+def operators() -> dict[str, tuple[str, ...]]:
+    """The operators that Tenon imports, for each model format."""
+    found: dict[str, list[str]] = {}
+    visit = _c.OperatorVisitor(lambda _user, kind, name: found.setdefault(_c.decode(kind), []).append(_c.decode(name)))
+    _c.list_operators(visit, None)
+    return {kind: tuple(names) for kind, names in found.items()}

@@ -57,6 +57,11 @@ _KEYWORDS = {
     "--target-host": "target_host=target",
     "--secret-file": "secret_file=path",
     "--key": "key=name",
+    "--budget": "budget=seconds",
+    "--threads": "threads=count",
+    "--serial": "serial=port",
+    "--flash": "flash=True",
+    "--timeout": "timeout=seconds",
 }
 
 

@@ -46,10 +46,14 @@ def _choose_device(model: ctypes.c_void_p, device: Device | int | None) -> Devic
     return Device(api, device)
 
 
-def _checked_seed(seed: int | None) -> int | None:
+def checked_seed(seed: int | None) -> int | None:
     if seed is not None and not 0 <= (seed := operator.index(seed)) < 2**63:
         raise ArgumentError(f"a seed is a whole number from 0 to 2^63 - 1, not {seed}")
     return seed
+
+
+def read_counters(pointer: Any) -> dict[str, int] | None:
+    return {name: getattr(pointer[0], name) for name, *_ in _c.Counters._fields_} if pointer else None
 
 
 class Model:
@@ -73,7 +77,6 @@ class Model:
         self._idle_sessions.append(self._new_session())
         if chosen := _c.device_describe(_c.session_device(self._idle_sessions[0])):
             self._device = Device(_c.decode(chosen[0].api), chosen[0].index)
-        self._is_counted = self.target.startswith("vta ")
         self._counters: dict[str, int] | None = None
         self._threads: int = _c.session_threads(self._idle_sessions[0])
 
@@ -109,12 +112,18 @@ class Model:
 
     @seed.setter
     def seed(self, seed: int | None) -> None:
-        self._seed = _checked_seed(seed)
+        self._seed = checked_seed(seed)
 
     @property
     def device(self) -> Device | None:
         """None if the model runs on the CPU."""
         return self._device
+
+    @property
+    def board(self) -> str | None:
+        """The microcontroller that the model runs on, if any."""
+        report = _c.board_describe(self._handle)
+        return _c.decode(report[0].footprint[0].board) if report else None
 
     @property
     def placement(self) -> dict[str, int]:
@@ -180,9 +189,7 @@ class Model:
             seed = self._seed
             _c.session_set_seed(session, None if seed is None else ctypes.c_uint64(seed))
             run(session)
-            if self._is_counted:
-                counted = _c.session_counters(session, -1)[0]
-                self._counters = {name: getattr(counted, name) for name, *_ in counted._fields_}
+            self._counters = read_counters(_c.session_counters(session, -1))
             return {
                 info.name: self._take_output(session, index, info) if array is None else array
                 for (index, info), array in zip(self._results, bound, strict=True)

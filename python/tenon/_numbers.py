@@ -2,21 +2,19 @@
 
 import ctypes
 import os
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from . import _c, _tensors
+from ._callbacks import warn
 from ._errors import FileError
-from ._tensors import Tensor
-
-if TYPE_CHECKING:
-    from ._compiler import Options
+from ._tensors import Array, Tensor
 
 Samples = Mapping[str, Tensor] | Tensor | _c.FilePath
+DType = _c.FilePath | np.dtype[Any] | type[np.generic]
 
 
 @dataclass(frozen=True)
@@ -30,9 +28,9 @@ class Layer:
     reason: str | None
     """Why it stays float, or what was done to keep it in int8. For an output, what its error was measured on."""
     error: float
-    """That it adds itself."""
+    """The error that the layer adds itself."""
     total_error: float | None
-    """Against the float model. It is not measured inside a loop."""
+    """The error so far, against the float model. It is not measured inside a loop."""
 
 
 def _read_file(path: _c.FilePath) -> Mapping[str, Tensor] | Tensor:
@@ -45,26 +43,32 @@ def _read_file(path: _c.FilePath) -> Mapping[str, Tensor] | Tensor:
     return arrays["arr_0"] if list(arrays) == ["arr_0"] else arrays
 
 
-def _add_samples(compiler: ctypes.c_void_p, name: str, samples: Any) -> None:
+def read_samples(compiler: ctypes.c_void_p, role: str, name: str, samples: Any) -> Iterator[tuple[str, Array]]:
+    """Yields each array with its input's name, or "". The compiler is told of each file, to protect it."""
     if isinstance(samples, str | os.PathLike):
-        _add_samples(compiler, name, _read_file(samples))
+        yield from read_samples(compiler, role, name, _read_file(samples))
         _c.compiler_add_dependency(compiler, _c.encode_path(samples))
     elif isinstance(samples, Mapping):
         for key, value in samples.items():
-            _add_samples(compiler, key, value)
+            yield from read_samples(compiler, role, key, value)
     elif isinstance(samples, list | tuple):
         for item in samples:
-            _add_samples(compiler, name, item)
+            yield from read_samples(compiler, role, name, item)
     else:
-        what = f"the calibration of input {name!r}" if name else "the calibration"
-        array = _tensors.to_read(what, samples)
-        _c.compiler_add_samples(compiler, _c.encode(name), _tensors.describe(what, array))
+        yield name, _tensors.to_read(_samples_text(role, name), samples)
 
 
-def configure(compiler: ctypes.c_void_p, options: "Options") -> None:
+def _samples_text(role: str, name: str) -> str:
+    return f"the {role} of input {name!r}" if name else f"the {role}"
+
+
+def encode_dtype(dtype: DType) -> bytes:
+    return _c.encode_path(dtype if isinstance(dtype, str | os.PathLike) else np.dtype(dtype).name)
+
+
+def configure(compiler: ctypes.c_void_p, options: Mapping[str, Any]) -> None:
     if (dtype := options.get("dtype")) is not None:
-        name = dtype if isinstance(dtype, str | os.PathLike) else np.dtype(dtype).name
-        _c.compiler_set_option(compiler, b"dtype", _c.encode_path(name))
+        _c.compiler_set_option(compiler, b"dtype", encode_dtype(dtype))
     for key, value in (
         ("ranges", options.get("ranges")),
         ("max-error", options.get("max_error")),
@@ -77,7 +81,9 @@ def configure(compiler: ctypes.c_void_p, options: "Options") -> None:
     for pattern in [kept] if isinstance(kept, str) else kept:
         _c.compiler_set_option(compiler, b"keep-float", _c.encode(pattern))
     if (samples := options.get("calibration")) is not None:
-        _add_samples(compiler, "", samples)
+        for name, array in read_samples(compiler, "calibration", "", samples):
+            described = _tensors.describe(_samples_text("calibration", name), array)
+            _c.compiler_add_samples(compiler, _c.encode(name), described)
 
 
 def read_layers(compiler: ctypes.c_void_p) -> tuple[Layer, ...]:
@@ -86,7 +92,7 @@ def read_layers(compiler: ctypes.c_void_p) -> tuple[Layer, ...]:
         found = pointer[0]
         name, kind, dtype, reason = map(_c.decode, (found.name, found.kind, found.dtype, found.reason))
         if kind == "warning":
-            warnings.warn(reason, stacklevel=3)
+            warn(reason)
             break
         total_error = None if found.total_error < 0 else found.total_error
         layers.append(Layer(name, kind, dtype, reason or None, found.error, total_error))

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import ctypes
 import math
+import tempfile
 import time
 import weakref
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from . import _c, _compiler, _numbers
 from ._compiler import Options, Source
+from ._errors import FileError
 from ._model import Model
 from ._tensors import Tensor
 
 if TYPE_CHECKING:
     from typing import Unpack
 
-MAX_RUNS = 10_000  # that a server times at once
+MAX_RUNS = 10_000  # The most that a server times in one request.
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,19 @@ class RemoteModel(Model):
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a model on a server cannot be pickled; save it, and connect again in the other process")
+
+
+def _as_file(artifact: _c.FilePath | bytes, cleanup: ExitStack) -> _c.FilePath:
+    """The library uploads an artifact from its file."""
+    if not isinstance(artifact, bytes | bytearray | memoryview):
+        return artifact
+    path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix=_c.TEMPORARY_PREFIX)), "model.tenon")
+    try:
+        path.write_bytes(artifact)
+    except OSError as error:
+        cure = "set TMPDIR to a folder with space for the artifact, or give its path"
+        raise FileError(f'cannot write "{path}": {error.strerror}; {cure}') from None
+    return path
 
 
 class Remote:
@@ -95,7 +111,7 @@ class Remote:
         """As `tenon.load`. The artifact is uploaded only if the server lacks it."""
         handle = ctypes.c_void_p()
         with ExitStack() as cleanup:
-            path = _c.encode_path(_compiler._as_file(artifact, cleanup))
+            path = _c.encode_path(_as_file(artifact, cleanup))
             _c.remote_load(self._handle, path, _c.integer(threads, 0), _c.integer(device, -1), handle)
         return RemoteModel(handle, None, seed=seed)
 

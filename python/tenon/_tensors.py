@@ -96,6 +96,12 @@ def adopt(managed: _c.DLManagedTensor, dtype: np.dtype[Any]) -> Array:
     return np.asarray(loan).view(dtype)
 
 
+def copy(tensor: _c.DLTensor) -> Array:
+    """An array that does not depend on the tensor's memory."""
+    dtype = numpy_type(_type_name(tensor.dtype))
+    return np.asarray(_Loan(tensor, dtype.itemsize)).view(dtype).copy()
+
+
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)

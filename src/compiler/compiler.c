@@ -1,5 +1,8 @@
 /* A compiler's life, and its jobs. setup.c and inspect.c have the rest of tenon/compiler.h. */
 #include <locale.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "compiler/handle.h"
 #include "compiler/numbers/layer_reports.h"
@@ -16,6 +19,7 @@ typedef struct {
     tn_model *model;
     void (*body)(tn_ctx *, tn_job_call *);
     void *argument;
+    tn_bytes source;
 } call;
 
 static tn_status out_of_memory(tn_error *err) { return TN_ERROR(err, TN_NO_MEMORY, "out of memory"); }
@@ -64,25 +68,62 @@ static tn_status run_job(void (*body)(tn_ctx *, void *), call *args, bool has_ar
 
 static const char *copied(tn_ctx *c, const char *text) { return tn_format(c, "%s", text); }
 
+/* A model that was given in memory. Graphs read their weights from it in place, and an interpreted model keeps its
+ * graph after the compiler is freed, so each job's context holds a reference. */
+typedef struct tn_model_copy {
+    atomic_int references;
+    max_align_t bytes[];
+} model_copy;
+
+static void release_copy(void *copy) {
+    if (atomic_fetch_sub(&((model_copy *)copy)->references, 1) == 1) free(copy);
+}
+
+static void retain_copy(tn_ctx *c, model_copy *copy) {
+    atomic_fetch_add(&copy->references, 1);
+    tn_defer(c, release_copy, copy);
+}
+
+static void copy_source(tn_ctx *c, tn_compiler *compiler, tn_bytes source) {
+    model_copy *copy = compiler->copy = source.size < SIZE_MAX / 2 ? malloc(sizeof *copy + source.size) : NULL;
+    if (!copy) tn_fail(c, TN_NO_MEMORY, "out of memory: %zu more bytes were needed", source.size);
+    atomic_init(&copy->references, 0);
+    retain_copy(c, copy);
+    compiler->job.source = (tn_bytes){memcpy(copy->bytes, source.data, source.size), source.size};
+}
+
+tn_model_file *tn_parse_source(tn_ctx *c, const tn_job *job) {
+    return job->source.data ? tn_parse_model(c, job->path, job->source) : tn_open_model(c, job->path);
+}
+
 static void open_model(tn_ctx *c, void *arguments) {
     call *args = arguments;
     tn_compiler *compiler = args->compiler = TN_NEW(c, tn_compiler, 1);
-    const char *path = copied(c, args->name);
     tn_track_reads(c);
-    *compiler = (tn_compiler){c, tn_open_model(c, path), {path, .settings.optimize = true, .uses_cache = true}};
+    *compiler = (tn_compiler){c, .job = {copied(c, args->name), .settings.optimize = true, .uses_cache = true}};
     compiler->job.number_options = tn_default_number_options;
+    if (args->source.data) copy_source(c, compiler, args->source);
+    compiler->file = tn_parse_source(c, &compiler->job);
 }
 
-tn_status tn_compiler_open(const char *path, tn_compiler **compiler, tn_error *err) {
-    if (!path || !compiler) return missing_argument(err);
+static tn_status open_compiler(call args, bool has_arguments, tn_compiler **compiler, tn_error *err) {
+    if (!has_arguments || !compiler) return missing_argument(err);
     *compiler = NULL;
     tn_ctx *c = tn_ctx_new();
     if (!c) return out_of_memory(err);
-    call args = {.name = path};
     tn_status status = tn_try_in_c_locale(c, open_model, &args, err);
     if (status == TN_OK) *compiler = args.compiler;
     else tn_ctx_free(c);
     return status;
+}
+
+tn_status tn_compiler_open(const char *path, tn_compiler **compiler, tn_error *err) {
+    return open_compiler((call){.name = path}, path, compiler, err);
+}
+
+/* Importers look for weights beside a model's path. /dev/null is not a folder, so no file can be beside this one. */
+tn_status tn_compiler_open_memory(const void *bytes, size_t size, tn_compiler **compiler, tn_error *err) {
+    return open_compiler((call){.name = "/dev/null/model", .source = {bytes, size}}, bytes, compiler, err);
 }
 
 void tn_compiler_free(tn_compiler *compiler) {
@@ -111,6 +152,7 @@ const tn_layer_report *tn_compiler_layer(const tn_compiler *compiler, int index)
 /* A copy that owes nothing to the compiler, which an interpreted model may outlive. */
 tn_job tn_compiler_job(tn_ctx *c, const tn_compiler *compiler) {
     tn_job job = compiler->job;
+    if (compiler->copy) retain_copy(c, compiler->copy);
     job.settings.target = job.settings.target.text ? job.settings.target : tn_parse_target(c, "cpu");
     if (job.target_host && tn_has_artifact(&job.settings.target))
         tn_set_target_host(c, &job.settings.target, job.target_host);

@@ -68,7 +68,7 @@ static void check_number_options(tn_ctx *c, const tn_job *job, tn_model_file *fi
 /* The model is imported before the cache is searched, since only the importer knows which other files it reads. */
 static imported import(tn_ctx *c, const tn_job *job) {
     if (job->settings.records) tn_require_knobs(c, &job->settings.target, job->settings.optimize);
-    tn_model_file *file = job->source.data ? tn_parse_model(c, job->path, job->source) : tn_open_model(c, job->path);
+    tn_model_file *file = tn_parse_source(c, job);
     file->params_path = job->params_path;
     imported result = {tn_import_model(c, file, &job->request), file};
     check_number_options(c, job, file, result.graph);

@@ -19,6 +19,8 @@ typedef struct {
 
 /* Returns the job that a compiler is now set up for, with its target and host resolved (compiler.c). */
 tn_job tn_compiler_job(tn_ctx *c, const tn_compiler *compiler);
+/* Parses the job's model, from its file or from memory (compiler.c). */
+tn_model_file *tn_parse_source(tn_ctx *c, const tn_job *job);
 
 /* Compiles as far as the loop IR, without using the cache. */
 tn_compiled tn_compile_job(tn_ctx *c, tn_job job);

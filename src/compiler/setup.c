@@ -33,7 +33,7 @@ static void set_params(tn_ctx *c, tn_compiler *compiler, const char *path) {
     if (*path && format != &tn_mxnet_format)
         tn_fail(c, TN_BAD_ARGUMENT, "--params names an MXNet model's weights, but this model is %s; leave it out",
                 format->name);
-    compiler->file = tn_open_model(c, compiler->job.path);
+    compiler->file = tn_parse_source(c, &compiler->job);
     compiler->file->params_path = compiler->job.params_path = *path ? copied(c, path) : NULL;
 }
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import statistics
-import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,52 +14,11 @@ import numpy as np
 from .. import _c, _tensors
 from .._errors import ArgumentError
 from .._model import Model
-from .._remote import MAX_RUNS, RemoteModel
 from .._tensors import Array, TensorInfo
+from .._tools import bench, profile
 from . import _files
 from ._advice import Advising
 from ._arrays import Device, Loadable, NDArray, as_numpy, differ_only_in_ones
-
-
-class BoardModel(Model):
-    """Its steps are timed by the board, so the time of a run is their sum."""
-
-
-def _time_steps(model: Model, inputs: Mapping[str, Array]) -> list[float]:
-    """The seconds that each step took in one run. A step in a loop has the sum of its turns."""
-    seconds = [0.0] * len(model._steps())
-
-    def note(_user: object, step: int, start_ns: int, end_ns: int) -> None:
-        seconds[step] += (end_ns - start_ns) / 1e9
-
-    def run(session: ctypes.c_void_p) -> None:
-        _c.session_observe(session, observer, None)
-        try:
-            _c.session_run(session)
-        finally:
-            _c.session_observe(session, _c.StepObserver(), None)
-
-    observer = _c.StepObserver(note)
-    model._run(inputs, None, run)
-    return seconds
-
-
-def _time_runs(model: Model, inputs: Mapping[str, Array], count: int) -> float:
-    """The seconds of that many runs, by the clock of the machine that runs them."""
-    if isinstance(model, RemoteModel):
-        return sum(sum(model.time(inputs, min(left, MAX_RUNS))) for left in range(count, 0, -MAX_RUNS))
-    if isinstance(model, BoardModel):
-        return sum(sum(_time_steps(model, inputs)) for _ in range(count))
-    moments = []
-
-    def run(session: ctypes.c_void_p) -> None:
-        moments.append(time.perf_counter())
-        for _ in range(count):
-            _c.session_run(session)
-        moments.append(time.perf_counter())
-
-    model._run(inputs, None, run)
-    return moments[1] - moments[0]
 
 
 def _check_counts(number: int, repeat: int) -> None:
@@ -96,7 +53,7 @@ def _find(role: str, ports: Sequence[TensorInfo], key: int | str) -> TensorInfo:
 
 
 def _check_device(model: Model, device: Device) -> None:
-    api = "cpu" if isinstance(model, BoardModel) else model.target.split()[0]
+    api = "cpu" if model.board else model.target.split()[0]
     if device.api != api and (api, device.api) != ("vta", "cpu"):
         raise ArgumentError(f'the library was built for "{model.target}", so it runs on {Device(api)}, not on {device}')
     if api == "vta" and "vta" not in model.placement:
@@ -198,21 +155,20 @@ class GraphExecutor(Advising):
     def time_evaluator(
         self, func_name: str, dev: Device | None = None, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0
     ) -> Callable[[], BenchmarkResult]:
-        """After one run to warm up, each repeat has `number` runs, or more if it would be under `min_repeat_ms`."""
+        """After a warm-up, each repeat has `number` runs, or more if it would be under `min_repeat_ms`."""
         if func_name != "run":
             raise ArgumentError(f'only "run" can be timed, not {func_name!r}; debug_executor times each layer')
         _check_counts(number, repeat)
 
         def evaluate() -> BenchmarkResult:
             GraphExecutor.run(self)
-            count, results = number, list[float]()
-            while len(results) < repeat:
-                seconds = _time_runs(self.model, self._values(), count)
-                if 0 < seconds * 1e3 < min_repeat_ms:
-                    count = math.ceil(1.1 * count * min_repeat_ms / (seconds * 1e3))
-                else:
-                    results.append(seconds / count)
-            return BenchmarkResult(results)
+            count = number
+            while True:
+                run_ms = bench(self.model, self._values(), runs=count * repeat).run_ms
+                totals = [sum(run_ms[first : first + count]) for first in range(0, len(run_ms), count)]
+                if not 0 < min(totals) < min_repeat_ms:
+                    return BenchmarkResult([total / count / 1e3 for total in totals])
+                count = math.ceil(1.1 * count * min_repeat_ms / min(totals))
 
         return evaluate
 
@@ -245,17 +201,16 @@ class DebugExecutor(GraphExecutor):
         return [{"name": _c.decode(step.layers or step.kind), "op": _c.decode(step.kind)} for step in steps]
 
     def run_individual(self, number: int, repeat: int = 1, min_repeat_ms: float = 0) -> list[list[float]]:
-        """For each node, its mean seconds in each repeat."""
+        """For each node, its median seconds in each repeat."""
         _check_counts(number, repeat)
-        inputs, means = self._values(), []
-        for _ in range(repeat):
-            runs = [_time_steps(self.model, inputs) for _ in range(number)]
-            total = sum(map(sum, runs))
-            while 0 < total * 1e3 < min_repeat_ms:
-                runs.append(_time_steps(self.model, inputs))
-                total += sum(runs[-1])
-            means.append(np.mean(runs, axis=0))
-        return [list(map(float, node)) for node in zip(*means, strict=True)]
+        repeats: list[list[float]] = []
+        while len(repeats) < repeat:
+            found = profile(self.model, self._values(), runs=number)
+            if 0 < (total_ms := sum(found.whole.run_ms)) < min_repeat_ms:
+                number = math.ceil(1.1 * number * min_repeat_ms / total_ms)
+            else:
+                repeats.append([kernel.median_ms / 1e3 for kernel in found.kernels])
+        return [list(node) for node in zip(*repeats, strict=True)]
 
     def profile(self, **input_dict: Any) -> str:
         """Runs the model, and gives a table of the nodes' times."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import re
 import shutil
@@ -11,13 +10,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .. import _c, _compiler
+from .. import _c
+from .._compiler import Options, compile
 from .._errors import ArgumentError, RemoteError, ToolchainError, UnsupportedError
 from .._model import Model
+from .._tools import export
 from ._advice import Advising
 from ._arrays import Device, cpu
 from ._build import Module, Recipe
-from ._executors import BoardModel, GraphExecutor
+from ._executors import GraphExecutor
 from ._targets import Target, micro
 
 _EMULATORS = {"cortex-m4": "mps2-an386", "cortex-m7": "mps2-an500", "cortex-m33": "mps2-an505"}
@@ -67,9 +68,8 @@ class GeneratedProject(Advising):
     def __init__(self, module: Module, recipe: Recipe, folder: Path, options: Mapping[str, Any]) -> None:
         self._module, self._recipe, self._folder, self._options = module, recipe, folder.absolute(), options
         self._board = _choose_board(recipe.target, options)
-        with _compiler._open(recipe.source, "cpu", {"symbol_prefix": "model", **recipe.options}) as compiler:
-            board = _c.encode(self._board) if self._board else None
-            _c.compiler_export(compiler, _c.encode_path(folder), None, board, None)
+        compiling: Options = {"symbol_prefix": "model", **recipe.options}
+        export(recipe.source, folder, board=self._board, **compiling)
         listing = folder / "CMakeLists.txt"
         command = re.search(r"west build -b (\S+)", listing.read_text()) if self._board and listing.exists() else None
         self._zephyr_board = command[1] if command else None
@@ -97,11 +97,7 @@ class GeneratedProject(Advising):
         if not self._board:
             return self._module.load_on(cpu())
         port = self._zephyr_board and (self._options.get("port") or _find_port(self._options.get("serial_number")))
-        handle = ctypes.c_void_p()
-        with _compiler._open(self._recipe.source, "cpu", self._recipe.options) as compiler:
-            options = _c.BoardOptions(_c.encode_path(port) if port else None)
-            _c.board_build(compiler, _c.encode(self._board), options, handle)
-        return BoardModel(handle, None)
+        return compile(self._recipe.source, board=self._board, serial=port or None, **self._recipe.options)
 
     def build(self) -> None:
         if self._zephyr_board:

@@ -196,14 +196,16 @@ def test_code_that_has_no_room_to_be_loaded(tenon):
     assert not list((tenon.folder / "temp").iterdir())
 
 
-def test_a_model_in_memory_that_has_no_room():
+def test_a_model_in_memory_needs_no_space_on_disk():
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with pytest.raises(library.FileError, match=r'tenon-temporary-.*": File too large; set TMPDIR'):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20, usual[1]))
-        try:
-            library.compile(DENSE)
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20, usual[1]))
+    try:
+        model = library.compile(DENSE, "interp")
+        with pytest.raises(library.FileError, match=r'tenon-temporary-.*": File too large; set TMPDIR'):
+            library.compile(DENSE, cache=False)  # The C compiler still needs its sources in files.
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert [info.name for info in model.outputs] == ["y"]
 
 
 def test_a_secret_that_has_no_room(tenon):
