@@ -6,7 +6,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import helpers
 import numpy as np
@@ -59,7 +58,7 @@ def changed_command(tmp_path_factory):
         step["file"]: shlex.split(step["command"]) for step in json.loads((build / "compile_commands.json").read_text())
     }
     compiler, *flags = steps[str(ROOT / "src/compiler/pipeline.c")][:-4]
-    objects = [words[-3] for source, words in steps.items() if Path(source).is_relative_to(ROOT / "src/cli")]
+    objects = [words[-3] for words in steps.values() if "tenon_cli.dir" in words[-3]]
     libraries = re.findall(r"=> (\S+)", subprocess.check_output(["ldd", COMMAND], text=True))
     sources = [folder / path for path in files if path.endswith(".c")]
     words = [compiler, "-I", folder / "src", *flags, "-O0", *sources, *objects, "libtenon.a", *libraries]
