@@ -40,15 +40,15 @@ typedef struct tn_build_report {
 } tn_build_report;
 
 /* A layer of a quantized model, or one of its outputs. An error is the root mean square of a difference, as a share of
- * that of the float values, on the calibration samples. If little or none of the model is in int8, a last report of the
- * kind "warning" says so in its reason. Later releases may add fields at the end. */
+ * that of the float values, on the calibration samples. If little or none of the model is in int8, the last report has
+ * the kind "warning", and its reason says so. Later releases may add fields at the end. */
 typedef struct tn_layer_report {
     const char *name;
     const char *kind;   /* such as "conv", "matmul", "add" or "output" */
-    const char *dtype;  /* that it computes in */
+    const char *dtype;  /* the type that it computes in */
     const char *reason; /* why it stays float, what was done to keep it in int8, or how an output was measured; or "" */
-    double error;       /* that it adds itself; -1 if the layers were not measured */
-    double total_error; /* against the float model; -1 if that was not measured, as inside a loop */
+    double error;       /* the error that this layer adds; -1 if the layers were not measured */
+    double total_error; /* the error so far, against the float model; -1 if that was not measured, as inside a loop */
 } tn_layer_report;
 
 /* Calls `visit` for each operator that Tenon imports: format by format, and in the order of their names within each.
@@ -56,7 +56,7 @@ typedef struct tn_layer_report {
 typedef void (*tn_operator_visitor)(void *user, const char *format, const char *name);
 TN_API tn_status tn_list_operators(tn_operator_visitor visit, void *user, tn_error *err);
 
-/* The format is told by the file's content. */
+/* Opens a model file. Its format is recognised by its content. */
 TN_API tn_status tn_compiler_open(const char *path, tn_compiler **compiler, tn_error *err);
 /* The same for a model in memory, which is copied. It must hold its own weights, or be an MXNet graph with "params". */
 TN_API tn_status tn_compiler_open_memory(const void *bytes, size_t size, tn_compiler **compiler, tn_error *err);
@@ -70,7 +70,7 @@ TN_API void tn_compiler_free(tn_compiler *compiler);
  * "optimize"     "1" (the default), or "0" for no rewriting, fusion or templates
  * "params"       the file of an MXNet model's weights; "" (the default) looks beside the model
  * "symbol-prefix" for a static library; "" (the default) makes one from its file's name
- * "tuning"       a file of records from `tenon tune`, which is read at once; "" (the default) for none
+ * "tuning"       a file of records from tn_tune, which is read at once; "" (the default) for none
  * "dump-code"    a folder for the IR after each pass and the generated sources
  * "cache"        "1" (the default), or "0" to neither read nor write the compile cache
  * "dtype"        "float32" (the default) leaves the model as it is. "int8" quantizes it, given samples. "float16",
@@ -79,7 +79,7 @@ TN_API void tn_compiler_free(tn_compiler *compiler);
  * "ranges"       for int8: "mse" (the default), "minmax", "percentile" or such as "percentile:99.9"
  * "bias-correction" for int8: "1" (the default) or "0"
  * "max-error"    how far off an output may be on the samples: "" (the default) for 0.1, or "0" for no limit. Building
- * fails if that cannot be met. "0" also lets a value overflow in a type such as float16, which is else an error
+ *                fails if that cannot be met. "0" also lets a value overflow in a type such as float16
  * "max-layer-error" for int8: a layer that would add more error than this stays float; "0" (the default) is no limit
  * "measure-layers"  "1" (the default), or "0" to spare the time that the layers' errors in tn_compiler_layer take
  * "keep-layers"  "1" makes each named tensor that a kernel stores an output too, after the model's own and in the order
@@ -94,7 +94,7 @@ TN_API tn_status tn_compiler_set_constant(tn_compiler *compiler, const char *nam
                                           tn_error *err);
 /* Compiles for inputs like this one. It pins the shape, and gives the type of an inner tensor. If the input is small
  * and decides an operator's axes or a rank, it is compiled in as a constant: see whether the built model still has it.
- * An example of a tensor that is returned is an expected output, and is passed over. */
+ * An example of a tensor that is returned is an expected output, and is ignored. */
 TN_API tn_status tn_compiler_set_example(tn_compiler *compiler, const char *name, const DLTensor *example,
                                          tn_error *err);
 /* The tensors to return, in place of the model's own outputs. A count of 0 restores those. */
@@ -110,8 +110,8 @@ TN_API void tn_compiler_observe(tn_compiler *compiler, tn_progress_observer obse
 /* While the compiler builds, writes or exports, `keep_going` is called on that thread, up to 20 times a second. If it
  * returns 0, the call stops its C compilers, removes its files, and fails with TN_INTERRUPTED. NULL turns it off. */
 TN_API void tn_compiler_watch(tn_compiler *compiler, int (*keep_going)(void *user), void *user);
-/* Of the model that was last compiled, if it was quantized: its layers in order, then its outputs, any warning, then
- * NULL. For an export or a board's firmware, only the outputs are measured. */
+/* If the model that was last compiled was quantized, this gives its layers in order, then its outputs, then any
+ * warning, and then NULL. For an export or a board's firmware, only the outputs are measured. */
 TN_API const tn_layer_report *tn_compiler_layer(const tn_compiler *compiler, int index);
 
 /* Reports live until the compiler is freed. tn_compiler_describe only reads what the file declares, and is quick;
@@ -122,7 +122,7 @@ TN_API tn_status tn_compiler_inspect(tn_compiler *compiler, const tn_model_repor
 /* No output, of the compiler or of a model that it builds, may replace a file that the compiler has read. This adds a
  * file that the caller read for it, such as one of samples. */
 TN_API tn_status tn_compiler_add_dependency(tn_compiler *compiler, const char *path, tn_error *err);
-/* The absolute paths of those files so far, and then NULL. */
+/* Gives the absolute path of each such file so far, and NULL after the last. */
 TN_API const char *tn_compiler_dependency(const tn_compiler *compiler, int index);
 
 /* Compiles and loads. The model does not depend on the compiler. */

@@ -18,7 +18,7 @@ typedef enum tn_availability {
     TN_NO_DEVICE = 3          /* the library works, and finds nothing */
 } tn_availability;
 
-/* "opencl", "cuda", "metal" and "vta", whether or not they are built in; then NULL. */
+/* Gives "opencl", "cuda", "metal" and "vta", whether or not they are built in, and then NULL. */
 TN_API const char *tn_device_api(int index);
 /* Counts an API's devices. If there are none, `why` says what to do about it. Either pointer may be NULL. */
 TN_API tn_availability tn_find_devices(const char *api, int *count, tn_error *why);
@@ -33,7 +33,7 @@ typedef struct tn_device_info {
     int is_gpu, has_float64;
     int64_t memory_bytes;
     int largest_group, shared_bytes; /* the threads, and the shared memory, that one group may have */
-    int compute_capability;          /* 75 for sm_75; 0 but in CUDA */
+    int compute_capability;          /* 75 for sm_75; 0 unless the API is CUDA */
 } tn_device_info;
 
 TN_API tn_status tn_device_open(const char *api, int index, tn_device **device, tn_error *err);
@@ -52,12 +52,12 @@ TN_API tn_device *tn_session_device(const tn_session *session);
 /* What an accelerator did. Later releases may add fields at the end. */
 typedef struct tn_counters {
     int64_t cycles;
-    int64_t gemm_cycles, alu_cycles;   /* of those, the ones in which it multiplied, and in which its ALU worked */
+    int64_t gemm_cycles, alu_cycles;   /* the cycles in which it multiplied, and those in which its ALU worked */
     int64_t bytes_read, bytes_written; /* in DRAM, instructions included */
 } tn_counters;
 
-/* For one step of the last run, or for all of it if the step is -1, here or on a server. Valid until the session runs
- * again. NULL unless the model is for "vta", and that run succeeded. */
+/* Gives the counts for one step of the last run, or for the whole run if the step is -1, here or on a server. They are
+ * valid until the session runs again. The result is NULL unless the model is for "vta", and that run succeeded. */
 TN_API const tn_counters *tn_session_counters(const tn_session *session, int step);
 
 /* A dense tensor in a device's memory. It is a struct, and not a pointer, so that it cannot be passed to memset, memcpy

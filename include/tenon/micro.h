@@ -22,7 +22,7 @@ typedef struct tn_footprint {
     int64_t weight_bytes, code_bytes;           /* in flash */
     int64_t ram_bytes;                          /* the arena: inputs, outputs, activations and scratch */
     int64_t stack_bytes;                        /* without that of any function of the C library's */
-    int64_t board_flash_bytes, board_ram_bytes; /* that there are; 0 without a board */
+    int64_t board_flash_bytes, board_ram_bytes; /* what the board has; 0 without a board */
 } tn_footprint;
 
 /* Writes the model's C into a folder, which is made if need be. Give a target or a board, or neither for plain C99.
@@ -48,10 +48,10 @@ typedef struct tn_board_report {
     const tn_footprint *footprint;
     int64_t firmware_flash_bytes, firmware_ram_bytes; /* of the whole image, if it is emulated; otherwise -1 */
     int64_t clock_hz;
-    /* Of the last run, or -1 if that failed. An emulator counts instructions, and its times take each to be one cycle;
-     * a real board has a clock, and gives -1 instructions. */
+    /* These are for the last run, or -1 if that failed. An emulator counts instructions, and its times take each to be
+     * one cycle. A real board has a clock, and gives -1 instructions. */
     int64_t nanoseconds, instructions;
-    int64_t damaged_frames; /* so far, that noise spoiled and that were sent again */
+    int64_t damaged_frames; /* how many have been damaged by noise and sent again */
 } tn_board_report;
 
 /* NULL unless tn_board_build made the model. It lives as long as the model, and each run changes it. */

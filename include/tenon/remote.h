@@ -34,14 +34,15 @@ typedef struct tn_remote_device {
 
 /* Later releases may add fields at the end. */
 typedef struct tn_remote_info {
-    const char *version;  /* of its Tenon */
+    const char *version;  /* the server's version of Tenon */
     const char *arch;     /* "x86_64", "aarch64" or "armv7" */
     const char *features; /* such as "neon,dotprod" */
     int cores, device_count;
     const tn_remote_device *const *devices;
 } tn_remote_info;
 
-/* The address is HOST:PORT. It waits for a turn, which lasts until the connection ends. `options` may be NULL. */
+/* The address is HOST:PORT. The call waits until a server is free, and holds it until the connection ends. `options`
+ * may be NULL. */
 TN_API tn_status tn_remote_connect(const char *address, const tn_remote_options *options, tn_remote **remote,
                                    tn_error *err);
 /* Gives the server up at once. Its models then fail to run, and must still be freed, as must the tn_remote. */

@@ -88,11 +88,11 @@ class Report:
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     operators: dict[str, int]
-    """How often each is used."""
+    """How often each operator is used."""
     unsupported: tuple[str, ...]
     parameters: int
     flops: float | None
-    """Of one inference, unless that depends on run-time sizes."""
+    """The FLOPs of one inference, or None if they depend on run-time sizes."""
     problem: str | None
     """Why the model cannot be compiled as it is."""
 

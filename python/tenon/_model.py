@@ -60,7 +60,7 @@ class Model:
     """A compiled model, from `compile` or `load`. Any number of threads may run it at once, and it can be pickled."""
 
     layers: tuple[Layer, ...] = ()
-    """If `compile` quantized it: each layer's error, and then each output's. An artifact does not keep them."""
+    """If `compile` quantized the model: each layer's error, and then each output's. Artifacts do not keep them."""
 
     def __init__(
         self, handle: ctypes.c_void_p, threads: int | None, device: Device | int | None = None, seed: int | None = None
@@ -69,7 +69,7 @@ class Model:
             raise TypeError("a Model comes from tenon.compile or tenon.load")
         self._handle = handle
         self._asked_threads = threads
-        # A run takes one of these, or makes one, and then puts it here. Both steps are atomic.
+        # A run takes a session from this list, or makes one, and then puts it back. Both steps are atomic.
         self._idle_sessions: list[ctypes.c_void_p] = []
         weakref.finalize(self, _release, handle, self._idle_sessions).atexit = False
         self.seed = seed
@@ -97,17 +97,17 @@ class Model:
 
     @property
     def target(self) -> str:
-        """In full, with the CPU that was chosen."""
+        """The full target string, with the CPU that was chosen."""
         return _c.decode(_c.model_target(self._handle))
 
     @property
     def threads(self) -> int:
-        """How many each run uses, counting the caller."""
+        """How many threads each run uses, counting the caller."""
         return self._threads
 
     @property
     def seed(self) -> int | None:
-        """With one, random operators draw the same numbers on every run. With None they draw anew. It may be set."""
+        """With a seed, random operators draw the same numbers on every run. With None they draw anew. It may be set."""
         return self._seed
 
     @seed.setter

@@ -64,7 +64,7 @@ def _as_file(artifact: _c.FilePath | bytes, cleanup: ExitStack) -> _c.FilePath:
 
 
 class Remote:
-    """A turn on a server, from `connect`. It lasts until `close`, or the end of a `with` block."""
+    """A connection that holds a server, from `connect`. It lasts until `close`, or the end of a `with` block."""
 
     def __init__(self, handle: ctypes.c_void_p) -> None:
         if not isinstance(handle, ctypes.c_void_p):
@@ -142,7 +142,7 @@ def connect(
 ) -> Remote:
     """Connects to the server or relay at "HOST:PORT". A relay needs the `key` of the servers that are wanted.
 
-    `wait` limits the seconds in the queue for a turn: by default there is no limit. `timeout` is how many seconds a
+    `wait` limits the seconds in the queue for a server: by default there is no limit. `timeout` is how many seconds a
     server may be silent, which a busy one is not: by default, 60.
     """
     deadline = math.inf if wait is None else time.monotonic() + wait

@@ -62,13 +62,13 @@ def numpy_type(name: str) -> np.dtype[Any]:
 
 @cache
 def _dlpack_type(dtype: np.dtype[Any]) -> _c.DLDataType | None:
-    """The library has the table of types, so this asks it about each code that DLPack has room for."""
+    """The library has the table of types, so this asks it about each possible DLPack type code."""
     candidates = (_c.DLDataType(code, bits, 1) for code in range(256) for bits in (8 * dtype.itemsize % 256, 4, 2))
     return next((candidate for candidate in candidates if _type_name(candidate) == dtype.name), None)
 
 
 def describe(what: str, array: Array) -> _c.DLTensor:
-    """For a dense array, which the caller keeps alive."""
+    """Describes a dense array, which the caller must keep alive."""
     dtype = _dlpack_type(array.dtype)
     if dtype is None:
         raise ArgumentError(f"{what} is an array of {array.dtype}, but Tenon's tensors hold real numbers or bool")

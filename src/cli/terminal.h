@@ -10,7 +10,7 @@ void cli_tell(const char *kind, const char *message);
 /* Draws a bar on standard error if that is a terminal, and wipes it when all is done, or at the next message. */
 void cli_show_progress(const char *stage, int64_t done, int64_t total);
 
-/* "; did you mean 'X'?" if one of the known words is close to this one, and otherwise "". */
+/* Returns "; did you mean 'X'?" if one of the known words is close to this one, and otherwise "". */
 const char *cli_suggestion(tn_ctx *c, const char *word, tn_strings known);
 
 /* Such as "25.6 M" for no unit, and "4.09 GFLOP" for "FLOP". */

@@ -1,4 +1,4 @@
-/* A compiler's life, and its jobs. setup.c and inspect.c have the rest of tenon/compiler.h. */
+/* Opens and frees a compiler, and runs its jobs. setup.c and inspect.c implement the rest of tenon/compiler.h. */
 #include <locale.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -62,7 +62,7 @@ static tn_status run_job(void (*body)(tn_ctx *, void *), call *args, bool has_ar
     c->watch = NULL;
     c->reads = NULL;
     if (!args->keeps_context) tn_ctx_free(c);
-    /* What caught the first failure may have put it in words of its own. */
+    /* The code that caught the interruption may have reported it as another failure. */
     return status != TN_OK && watch.has_refused ? TN_ERROR(err, TN_INTERRUPTED, "interrupted") : status;
 }
 
@@ -149,7 +149,7 @@ const tn_layer_report *tn_compiler_layer(const tn_compiler *compiler, int index)
     return compiler && index >= 0 && index < compiler->layers.len ? &compiler->layers.v[index] : NULL;
 }
 
-/* A copy that owes nothing to the compiler, which an interpreted model may outlive. */
+/* Whatever ends up in a graph is copied or retained, since an interpreted model may outlive the compiler. */
 tn_job tn_compiler_job(tn_ctx *c, const tn_compiler *compiler) {
     tn_job job = compiler->job;
     if (compiler->copy) retain_copy(c, compiler->copy);
@@ -171,7 +171,7 @@ static void copy_layers(tn_ctx *c, void *layers) {
     *(tn_layer_reports *)layers = tn_copy_layer_reports(c, *(tn_layer_reports *)layers);
 }
 
-/* The job is done, so it does not fail for want of memory for its report. */
+/* The job has already succeeded, so if there is no memory for its report, the report is left empty. */
 static void keep_layer_reports(tn_compiler *compiler, const tn_job *job) {
     tn_layer_reports *layers = job->settings.numbers.report;
     compiler->layers =

@@ -12,7 +12,7 @@ struct tn_compiler {
     struct tn_model_copy *copy; /* of a model that was given in memory; otherwise NULL */
     tn_layer_reports layers;    /* of the last job */
     bool has_max_error;         /* whether the caller has set "max-error" */
-    tn_watcher watch;           /* as each job starts with it */
+    tn_watcher watch;           /* Each job starts with a copy of it. */
 };
 
 /* As tn_try. The application's locale may read and write 0.5 as 0,5, which model files and the IR do not. */

@@ -1,4 +1,4 @@
-/* The functions of tenon/compiler.h that tell of a model, or of Tenon, and compile nothing. */
+/* The functions of tenon/compiler.h that describe a model, or list the operators, and compile nothing. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -73,7 +73,7 @@ tn_status tn_compiler_set_option(tn_compiler *compiler, const char *key, const c
     return run_call(set_option, &(call){compiler, key, value}, key && value, err);
 }
 
-/* The number of elements. */
+/* Returns the number of elements. */
 static size_t check_shape(tn_ctx *c, int rank, const int64_t *shape) {
     if (rank < 0 || rank > TN_MAX_RANK || (rank && !shape))
         tn_fail(c, TN_BAD_ARGUMENT, "its shape must be given, with 0 to %d axes", TN_MAX_RANK);

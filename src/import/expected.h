@@ -25,8 +25,8 @@ typedef struct {
 tn_port_names tn_name_ports(tn_ctx *c, const struct tn_model_file *file, const tn_model_report *declared,
                             tn_strings asked);
 tn_port_role tn_role_of(tn_ctx *c, const tn_port_names *ports, const char *name);
-/* Whether an array of this role is an expected output, in a set of arrays that has one of the model's inputs, or not.
- * In a set that has none, an output that is not returned is where a part of the model starts. */
+/* Whether an array with this role is an expected output. That depends on whether its set also has one of the model's
+ * inputs: if it has none, an output that is not returned is where a part of the model starts. */
 static inline bool tn_is_expected(tn_port_role role, bool is_beside_inputs) {
     return role == TN_ROLE_RETURNED || (role == TN_ROLE_OUTPUT && is_beside_inputs);
 }

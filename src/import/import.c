@@ -85,8 +85,8 @@ tn_model_file *tn_parse_model(tn_ctx *c, const char *path, tn_bytes bytes) {
     return file;
 }
 
-/* A few bytes can ask for a great deal in many ways: a count of parts or repeats, a sparse tensor, a table to be worked
- * out. One cap, far above what real models take, answers them all. */
+/* A small file can demand a great deal of memory in many ways, such as a count of parts or repeats, a sparse tensor, or
+ * a table to be computed. One cap, far above what real models take, covers them all. */
 enum { SPARE_BYTES = 1 << 30, BYTES_PER_BYTE_GIVEN = 64 };
 
 static tn_memory_cap cap_for(tn_ctx *c, const tn_model_file *file, const tn_import_request *request) {

@@ -18,7 +18,7 @@ typedef struct {
         is_constant; /* otherwise the data is only an example, to be compiled in if the graph cannot be built without */
 } tn_pin;
 
-/* Of its data. */
+/* The size of its data. */
 size_t tn_pin_bytes(tn_pin pin);
 
 typedef struct {

@@ -23,7 +23,7 @@ static void free_peer(tn_peer *peer) {
     atomic_fetch_sub(&connections, 1);
 }
 
-/* Until it has a partner, or its channel fails. */
+/* Waits until the connection has a partner, or its channel fails. */
 static void wait_for_partner(tn_peer *peer) {
     bool is_client = peer->hello.role == TN_AS_CLIENT;
     while (tn_channel_ok(peer->ch)) {
@@ -59,7 +59,7 @@ static void pass_frames(tn_channel *client, tn_channel *server, tn_frame_type we
     if (tn_channel_ok(client)) pass_close_reason(server, client);
 }
 
-/* A server that turns out to have gone costs the client nothing. */
+/* If the server turns out to have gone, the client keeps its place in the queue. */
 static void serve_client(tn_peer *client) {
     for (;;) {
         wait_for_partner(client);
@@ -79,7 +79,7 @@ static void serve_client(tn_peer *client) {
     }
 }
 
-/* True if a client's thread has taken it. */
+/* Returns true if a client's thread has taken the server. */
 static bool offer_server(tn_peer *server) {
     tn_send_wait(server->ch, 0);
     wait_for_partner(server);

@@ -40,7 +40,7 @@ static void note_child(int signal_number) {
     errno = saved;
 }
 
-/* In a child, since a driver does not survive a fork, and a broken one may crash or hang. */
+/* Devices are listed in a child process, since a driver does not survive a fork, and a broken one may crash or hang. */
 static void probe(tn_report *report, const char *api) {
     int status = -1;
     pid_t child = fork();
@@ -154,7 +154,7 @@ static int serve_through_relay(const server *s, int slot) {
     return 0;
 }
 
-/* Keepers go when the server does, and not at the same signal, so that they can tell their clients. */
+/* Supervisors exit once the server has, and not on the same signal, so that they can tell their clients. */
 static void start_supervisor(server *s, int slot, int fd, const char *name) {
     pid_t child = fork();
     if (child == 0) {
@@ -170,14 +170,14 @@ static void start_supervisor(server *s, int slot, int fd, const char *name) {
     if (fd >= 0) close(fd);
 }
 
-/* SLOTS if there is none. */
+/* Returns SLOTS if there is none. */
 static int slot_of(const server *s, pid_t supervisor) {
     int slot = 0;
     while (slot < SLOTS && s->supervisors[slot] != supervisor) slot++;
     return slot;
 }
 
-/* False if the relay has refused the server. */
+/* Returns false if the relay has refused the server. */
 static bool reap(server *s) {
     char notes[64];
     while (read(child_alarm[1], notes, sizeof notes) > 0) {

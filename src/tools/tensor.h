@@ -19,7 +19,7 @@ bool tn_dl_is_plain(DLDataType type);
 
 /* Fails if the size overflows. */
 size_t tn_dl_bytes(tn_ctx *c, DLDataType type, tn_ints shape);
-/* Zeroed. */
+/* The values start as zeros. */
 DLTensor tn_dl_new(tn_ctx *c, DLDataType type, tn_ints shape);
 DLTensor tn_dl_copy(tn_ctx *c, const DLTensor *t);
 static inline tn_ints tn_dl_shape(const DLTensor *t) { return (tn_ints){t->shape, t->ndim, t->ndim}; }
@@ -35,8 +35,8 @@ const char *tn_dl_position_text(tn_ctx *c, const DLTensor *t, int64_t at);
 /* A float may be rounded to a narrower float. Any other change of a value is a failure. */
 DLTensor tn_dl_convert(tn_ctx *c, const DLTensor *t, DLDataType type);
 
-/* The same values for the same name. Floats are in [0, 1), and bytes take any value. Wider integers are 0 or 1, which
- * suits a mask and any table of ids, and the first is 1, so that no mask is empty. */
+/* The name is the seed. Floats are in [0, 1), and bytes take any value. Wider integers are 0 or 1, which is valid for a
+ * mask and for any table of ids. The first is 1, so that no mask is empty. */
 DLTensor tn_dl_random(tn_ctx *c, const char *name, DLDataType type, tn_ints shape);
 
 tn_tensor_info tn_dl_info(const char *name, const DLTensor *t);

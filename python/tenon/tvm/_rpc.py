@@ -15,7 +15,7 @@ from ._targets import Target
 
 
 class RPCSession(Advising):
-    """It keeps its turn on the server until it, its devices and its modules are all gone."""
+    """It holds the server until it, its devices and its modules are all gone."""
 
     def __init__(self, remote: _remote.Remote | None) -> None:
         self.remote = remote

@@ -19,8 +19,8 @@ const char *cli_unquoted(tn_ctx *c, const char *text) {
     return item + 1;
 }
 
-/* The length up to and with the bracket that closes the first one, or else of the whole text. `depth` is then how many
- * are still open. */
+/* Returns the length up to and including the bracket that closes the first one, or else the whole text's length.
+ * `depth` is set to the number of brackets that are still open. */
 static size_t end_of_brackets(const char *text, int *depth) {
     size_t at = 0;
     *depth = 0;

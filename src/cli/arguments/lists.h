@@ -4,13 +4,14 @@
 
 #include "support/text.h"
 
-/* Without the spaces, and any one pair of quotes, around it. */
+/* Strips the spaces around the text, and one pair of quotes if it has them. */
 const char *cli_unquoted(tn_ctx *c, const char *text);
-/* What is inside the brackets, without a comma at its end. A list that is not in brackets is left as it is. */
+/* Returns what is inside the brackets, without a trailing comma. A list that is not in brackets is returned as it
+ * is. */
 const char *cli_list_contents(tn_ctx *c, const char *text);
 /* Whether a bracket is left open, as when the shell has split a list at its spaces. */
 bool cli_is_open_list(const char *text);
-/* The items of a list of numbers, which any one of `separators`, or spaces alone, keep apart. An item may be empty. */
+/* Splits a list of numbers at any one of `separators`, or at spaces alone. An item may be empty. */
 tn_strings cli_number_items(tn_ctx *c, const char *text, const char *separators);
 
 #endif

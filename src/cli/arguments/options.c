@@ -21,7 +21,7 @@ struct option {
     int min, max; /* The range of a count. If max is 0, it is 1 to 10,000,000. */
 };
 
-/* What an option makes no sense without. */
+/* What else a call must have for an option to make sense. */
 enum { NOTHING, A_COMPILER, A_PICTURE, A_SOUND, A_DRAWING, A_SERVER, A_BOARD, SAMPLES, NEED_COUNT };
 
 static _Noreturn void fail_value(tn_ctx *c, const option *o, const char *text, const char *expected) {
@@ -49,7 +49,7 @@ static void store_items(tn_ctx *c, const option *o, const char *text, void *fiel
     TN_EACH (item, items) store_item(c, o, cli_unquoted(c, item), field);
 }
 
-/* Kept as it is typed, since only the model can tell how to split it. */
+/* The list is kept as it was typed, since only the model can tell how to split it. */
 static void store_names(tn_ctx *c, const option *o, const char *text, void *field) { store_item(c, o, text, field); }
 
 static void store_level(tn_ctx *c, const option *o, const char *text, void *field) {
@@ -57,7 +57,7 @@ static void store_level(tn_ctx *c, const option *o, const char *text, void *fiel
     store_text(c, o, text, field);
 }
 
-/* Passes a number of plain digits. -1 if there is none. */
+/* Parses a number of plain digits, and moves `at` past it. Returns -1 if there is none. */
 static int64_t parse_natural(const char **at) {
     if (!isdigit((uint8_t) * *at)) return -1;
     char *end;
@@ -108,7 +108,7 @@ static void store_shape(tn_ctx *c, const option *o, const char *text, void *fiel
     TN_PUSH(c, *(cli_pinned_shapes *)field, pin);
 }
 
-/* Passes a number or a fraction such as 1/255. Not finite if there is none. */
+/* Parses a number or a fraction such as 1/255, and moves `at` past it. The result is not finite if there is none. */
 static double parse_real(const char **at) {
     char *end;
     double value = strtod(*at, &end);
@@ -265,7 +265,7 @@ static const option options[] = {
      "0 for no graph rewriting, fusion or templates (default: 1)"},
     {"--threads", NULL, "N", RUNNING | CLI_COMPARE, NOTHING, store_count, FIELD(threads),
      "how many to run on (default: the cores this process may use)"},
-    /* Accepted, so that one set of options serves both compile and run. */
+    /* `compile` accepts --threads so that one set of options serves both it and `run`. */
     {"--threads", NULL, "N", CLI_COMPILE, NOTHING, store_count, FIELD(threads),
      "no effect: an artifact runs on any number of threads"},
     {"--seed", NULL, "N", RUNNING | CLI_COMPARE, NOTHING, store_seed, FIELD(seed),
@@ -314,7 +314,7 @@ typedef struct {
     const cli_command *command;
     const char *title;
     cli_options options;
-    const char *needing[NEED_COUNT]; /* a flag that was given, for each need */
+    const char *needing[NEED_COUNT]; /* For each need, one of the given flags that has it. */
 } parser;
 
 static const option *find_option(tn_ctx *c, const parser *p, const char *flag) {

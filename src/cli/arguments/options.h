@@ -4,7 +4,7 @@
 
 #include "support/text.h"
 
-/* The status of a failure that is in the call itself, and so exits with 2. */
+/* The status of a mistake on the command line, for which the exit status is 2. */
 #define CLI_WRONG_CALL ((tn_status)(TN_INTERNAL + 100))
 
 enum {
@@ -59,7 +59,7 @@ typedef struct {
     const char *params;
     tn_strings inputs, constants, outputs;
     cli_pinned_shapes shapes;
-    cli_pixel_format pixels; /* by default, as they are */
+    cli_pixel_format pixels; /* By default, pixels are not changed. */
     int sample_rate;
 
     /* Compiling. */
@@ -83,13 +83,14 @@ typedef struct {
     const char *host, *relay;
     int port, sessions, idle_timeout, store_megabytes; /* The port is -1 by default. */
 
-    /* Those of one or two commands. */
+    /* Options that only one or two commands take. */
     const char *output, *labels, *draw, *boxes, *trace, *dump_tensors;
     int top, runs;
     double min_score, budget; /* 0.5 and 60 by default */
     tn_strings dtypes, samples;
 
-    /* One that was given, of those that need a model file, a picture, and a sound. */
+    /* For error messages: one of the given flags that needs a model file, one that needs a picture, and one that needs
+     * a sound. */
     const char *compiler_flag, *picture_flag, *sound_flag;
 } cli_options;
 

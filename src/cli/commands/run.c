@@ -13,7 +13,7 @@
 
 enum { DEFAULT_TOP = 5, MAX_VALUES_SHOWN = 10 };
 
-/* Of the values that are not NaN. If there are none, all three are NaN. */
+/* The statistics skip NaN values. If there are no others, all three are NaN. */
 typedef struct {
     double min, max, mean;
     int64_t nans;

@@ -58,10 +58,10 @@ static void print_kept(tn_ctx *c, tn_text *out, const tn_tune_report *report) {
 static void print_report(tn_ctx *c, tn_text *out, const char *records, const tn_tune_report *report) {
     const char *path = tn_printable(c, records);
     if (!report->kernel_count) {
-        tn_print(
-            c, out,
-            "%s: nothing to tune, as the model has no convolution, pool, matrix product or attention of a fixed size\n",
-            path);
+        tn_print(c, out,
+                 "%s: nothing to tune, as the model has no convolution, pool, matrix multiplication or attention of a "
+                 "fixed size\n",
+                 path);
         return;
     }
     if (report->kept) print_kept(c, out, report);

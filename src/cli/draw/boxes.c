@@ -19,7 +19,7 @@ typedef struct {
     column corners; /* the first of four */
     column classes, scores;
     const tn_named_tensor *count; /* of the rows that are filled in; NULL if all are */
-    bool is_typical;              /* the outputs are just as the convention has them, and do not merely fit it */
+    bool is_typical;              /* The outputs match the convention exactly, and do not merely fit it. */
 } layout;
 
 typedef enum { FRACTIONS, PIXELS, EITHER } units;
@@ -47,13 +47,13 @@ static bool could_be_scores(column values, int64_t rows) {
     return tn_dl_is_float(values.array->tensor.dtype);
 }
 
-/* The N of an [N, width] with any axes of size 1 before it, or else -1. */
+/* Returns N if the shape is [N, width] after any leading axes of size 1. Otherwise it returns -1. */
 static int64_t rows_of(const DLTensor *t, int64_t width) {
     if (!tn_dl_is_plain(t->dtype) || t->ndim < 2 || t->shape[t->ndim - 1] != width) return -1;
     return tn_ints_all((tn_ints){t->shape, t->ndim - 2}, 1) ? t->shape[t->ndim - 2] : -1;
 }
 
-/* The output that has the most rows of this width: [1, 4] may also be the scores of four boxes. */
+/* Finds the output with the most rows of this width. A smaller one, such as [1, 4], may be the scores of four boxes. */
 static bool find_table(tn_named_tensors outputs, int64_t width, layout *found) {
     int ties = 0;
     *found = (layout){.rows = -1};
@@ -65,7 +65,7 @@ static bool find_table(tn_named_tensors outputs, int64_t width, layout *found) {
     return found->rows >= 0 && ties == 0;
 }
 
-/* [N], [1, N] or [1, N, 1]. Beside boxes of [1, 1, 4], a [1] is their count. */
+/* Accepts the shapes [N], [1, N] and [1, N, 1]. If the boxes are [1, 1, 4], an output of shape [1] is their count. */
 static bool is_list_for(const DLTensor *t, const layout *boxes) {
     if (!tn_dl_is_plain(t->dtype) || tn_dl_length(t) != boxes->rows) return false;
     if (boxes->rows == 1) return t->ndim >= boxes->corners.array->tensor.ndim - 1;
@@ -99,7 +99,7 @@ static bool locate_apart(tn_named_tensors outputs, layout *found) {
     return true;
 }
 
-/* Also as NAME:0, or within a scope. */
+/* The name also matches as NAME:0, or with a scope before it. */
 static const tn_named_tensor *find_named(tn_named_tensors outputs, const char *name) {
     for (const tn_named_tensor *each = outputs.v; each < outputs.v + outputs.len; each++) {
         const char *slash = strrchr(each->name, '/'), *base = slash ? slash + 1 : each->name;
@@ -160,7 +160,7 @@ static bool locate_in_rows(tn_named_tensors outputs, int corners, int classes, i
 static bool locate_multibox(tn_named_tensors outputs, layout *found) { return locate_in_rows(outputs, 2, 0, 1, found); }
 static bool locate_rows(tn_named_tensors outputs, layout *found) { return locate_in_rows(outputs, 0, 5, 4, found); }
 
-/* The first goes by the outputs' names, which settle the matter. */
+/* The first convention is recognised by the outputs' names, and a match there is final. */
 static const cli_convention conventions[] = {
     {"tensorflow", "boxes [1, N, 4] as y1, x1, y2, x2; classes from 1; scores", locate_tensorflow, true, FRACTIONS, 1},
     {"tflite", "boxes [1, N, 4] as y1, x1, y2, x2; classes; scores", locate_tflite, true, FRACTIONS, 0},
@@ -242,7 +242,7 @@ static _Noreturn void fail_to_tell(tn_ctx *c, tn_named_tensors outputs) {
             list_outputs(c, outputs));
 }
 
-/* Where two conventions are typical, it only makes no difference if neither finds a box. */
+/* If the outputs are typical of two conventions, that is an error unless neither finds a box. */
 static cli_detections read_by_telling(tn_ctx *c, tn_named_tensors outputs, double min_score) {
     cli_detections told = {0};
     for (const cli_convention *each = conventions; each < conventions + TN_COUNT(conventions); each++) {

@@ -23,9 +23,9 @@ typedef struct {
     cli_boxes boxes; /* best first */
 } cli_detections;
 
-/* An unknown name is a wrong call. */
+/* An unknown name fails with CLI_WRONG_CALL. */
 const cli_convention *cli_find_convention(tn_ctx *c, const char *name);
-/* With no convention, the outputs must leave no doubt. */
+/* If no convention is given, it fails unless the outputs identify one. */
 cli_detections cli_read_detections(tn_ctx *c, tn_named_tensors outputs, const cli_convention *convention,
                                    double min_score);
 

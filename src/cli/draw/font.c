@@ -2,7 +2,7 @@
 
 enum { BANDS = 6, PER_BAND = 16, FIRST_ACCENTED = 0xc0, MISSING = 0x7f };
 
-/* ASCII from the space on. The last is for a character that the font lacks. */
+/* The glyphs are for ASCII, starting at the space. The last one stands for any character that the font lacks. */
 static const char bands[BANDS][CLI_GLYPH_HEIGHT][PER_BAND * CLI_GLYPH_WIDTH + 1] = {
     {
         "        #    # #          #   ##  #  ##     #      #   #                                      # ",

@@ -6,7 +6,7 @@
 #include "cli/draw/font.h"
 #include "cli/terminal.h"
 
-/* All are light enough to write on in black. */
+/* These colours are all light enough for black text. */
 static const uint8_t palette[][3] = {{60, 230, 90},  {255, 215, 40},  {70, 205, 255}, {255, 120, 200},
                                      {255, 150, 50}, {185, 160, 255}, {80, 240, 215}, {255, 115, 105},
                                      {200, 240, 70}, {140, 180, 255}, {245, 200, 165}};
@@ -63,7 +63,8 @@ static bool is_free(cli_picture picture, area a, const tag *taken, int count) {
     return a.top >= 0 && a.bottom <= picture.height;
 }
 
-/* On either side of the box's top edge, or else of its bottom edge, wherever it hides no better box's tag. */
+/* Places the tag above or below the box's top edge, or else its bottom edge, where it does not hide the tag of a box
+ * with a higher score. */
 static tag place_tag(tn_ctx *c, cli_picture picture, cli_box box, int64_t dot, const tag *taken, int count) {
     const char *name = box.label ? box.label : tn_format(c, "%" PRId64, box.class_id);
     tn_ints text = characters_of(c, tn_format(c, "%s: %.2f", name, box.score));

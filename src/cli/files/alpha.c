@@ -13,7 +13,8 @@ static bool meets_background(cli_rgba picture, int x, int y) {
            is_clear(picture, x, y - 1) || is_clear(picture, x, y + 1);
 }
 
-/* White, as paper and viewers are, unless that would hide white ink. Then black, unless there is black ink too. */
+/* Chooses white, like paper and most viewers, unless that would hide white ink. It then chooses black, unless there is
+ * black ink too. */
 static uint8_t choose_background(cli_rgba picture) {
     enum { NEAR = 32, ONE_IN = 10, GREY = 128 };
     uint64_t all = 0, white = 0, black = 0;

@@ -17,7 +17,7 @@ static void on_error(j_common_ptr jpeg) {
     tn_fail(jpeg->client_data, TN_BAD_FILE, "the JPEG file cannot be decoded (%s); save or download it again", why);
 }
 
-/* To libjpeg, pixels that are lost are only a warning: it would make them up. */
+/* libjpeg only warns of missing pixels and then invents them, so such a warning is treated as an error. */
 static void on_message(j_common_ptr jpeg, int level) {
     int code = jpeg->err->msg_code;
     if (level < 0 &&

@@ -15,7 +15,7 @@
 static bool starts_with(const char *text, const char *start) { return strncmp(text, start, strlen(start)) == 0; }
 static bool is_blank(const char *line) { return line[strspn(line, " \t")] == '\0'; }
 
-/* A line of nothing but space stays as it is: to a model that reads text, a space is a class. */
+/* A line that holds only spaces is kept, since a space is a class for a model that reads text. */
 static const char *tidied(char *line) {
     char *end = line;
     for (const char *at = line; *at; at++) *end++ = starts_with(at, NO_BREAK_SPACE) ? (at++, ' ') : *at;
@@ -46,13 +46,13 @@ tn_strings cli_read_labels(tn_ctx *c, const char *path) {
     return lines;
 }
 
-/* The rest of a line that starts with a number and a separator, or else NULL. */
+/* If the line starts with a number and a separator, this returns the rest of it. Otherwise it returns NULL. */
 static const char *after_number(const char *line) {
     size_t digits = strspn(line, "0123456789"), gap = strspn(line + digits, " \t:,;");
     return digits && digits < 10 && gap && line[digits + gap] ? line + digits + gap : NULL;
 }
 
-/* In any case, and with any quotes, underscores or angle brackets around it. */
+/* The comparison ignores case, and any quotes, underscores or angle brackets around the word. */
 static bool is_one_of(tn_ctx *c, const char *label, const char *choices) {
     static const char decoration[] = "_\"'<>";
     label += strspn(label, decoration);
@@ -64,7 +64,7 @@ static bool is_one_of(tn_ctx *c, const char *label, const char *choices) {
     return false;
 }
 
-/* The words that published labels files have for the class that a model may lack. */
+/* These are the names that published labels files give the background class, which a model may lack. */
 static bool names_background(tn_ctx *c, const char *label) {
     return is_one_of(c, label, "background,???,dummy,unlabeled,unlabelled");
 }
@@ -76,7 +76,8 @@ static bool is_background_line(tn_ctx *c, const char *line) {
 tn_strings cli_match_labels(tn_ctx *c, const char *path, tn_strings lines, int64_t classes) {
     while (lines.len > classes && is_blank(lines.v[lines.len - 1])) lines.len--;
     if (lines.len == classes) return lines;
-    /* A stray blank line must not pass for the extra one, or every label before it would be off by one. */
+    /* A stray blank line must not be taken for the extra background line, or every label before it would be off by
+     * one. */
     for (int i = 1; i < lines.len && lines.len > classes; i++)
         if (is_blank(lines.v[i]))
             tn_fail(c, TN_BAD_FILE, "%s has %d lines for %" PRId64 " classes, and line %d is blank; remove it",
@@ -105,7 +106,7 @@ static bool is_numbered(tn_strings lines, int first) {
     return true;
 }
 
-/* No count shows that a detector's labels start with a heading, which would put each of them off by one. */
+/* A heading would put each of a detector's labels off by one, and there is no count of classes that would reveal it. */
 static bool has_heading(tn_ctx *c, tn_strings lines) {
     const char *first = lines.v[0];
     return first[0] == '#' || starts_with(first, "//") || starts_with(first, "sep=") ||

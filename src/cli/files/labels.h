@@ -16,7 +16,7 @@ typedef struct {
     tn_ints classes; /* if each line starts with its class, as in "12  stop sign"; otherwise empty */
 } cli_label_map;
 
-/* In place of the number of the first class, where that is not known: class 0 is the first line, whatever it says. */
+/* Stands for the first class's number when that is not known. Class 0 is then the first line, whatever that says. */
 enum { CLI_CLASS_IS_LINE = -1 };
 
 cli_label_map cli_read_label_map(tn_ctx *c, const char *path);

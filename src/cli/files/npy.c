@@ -33,7 +33,7 @@ static _Noreturn void fail_type(tn_ctx *c, const char *what) {
     tn_fail(c, TN_UNSUPPORTED, "the array holds %s; save it as floats, integers or booleans", what);
 }
 
-/* Passes the token and the space before it, if the token comes next. */
+/* If the token comes next, this moves past it and any space before it. */
 static bool accept(const char **at, const char *token) {
     *at += strspn(*at, " \t\r\n");
     if (strncmp(*at, token, strlen(token)) != 0) return false;

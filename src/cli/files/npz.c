@@ -68,7 +68,7 @@ tn_named_tensors cli_read_npz(tn_ctx *c, tn_bytes file) {
     tn_named_tensors arrays = {0};
     for (zip_int64_t i = 0; i < zip_get_num_entries(a->zip, 0); i++) {
         zip_stat_t entry;
-        /* Raw, or libzip would take a name with control characters for code page 437, and translate it. */
+        /* The name is read raw. Otherwise libzip would decode one that has control characters as code page 437. */
         if (zip_stat_index(a->zip, (zip_uint64_t)i, ZIP_FL_ENC_RAW, &entry) != 0) fail_damaged(c, zip_strerror(a->zip));
         if (is_clutter(&entry)) continue;
         int length = (int)strlen(entry.name);

@@ -16,7 +16,7 @@ DLTensor cli_read_npy(tn_ctx *c, tn_bytes file);
 tn_bytes cli_npy_header(tn_ctx *c, const DLTensor *t);
 
 tn_named_tensors cli_read_npz(tn_ctx *c, tn_bytes file);
-/* Whether they are one array, under what numpy.savez calls one that was given no name. */
+/* Whether there is just one array, with the name that numpy.savez gives an unnamed one. */
 static inline bool cli_is_nameless(tn_named_tensors arrays) {
     return arrays.len == 1 && strcmp(arrays.v[0].name, "arr_0") == 0;
 }

@@ -8,7 +8,7 @@ static bool is_gif(tn_bytes file) { return CLI_STARTS_WITH(file, "GIF87a") || CL
 static bool is_webp(tn_bytes file) {
     return CLI_STARTS_WITH(file, "RIFF") && file.size >= 12 && memcmp(file.data + 8, "WEBP", 4) == 0;
 }
-/* With + in place of *, it is BigTIFF. */
+/* BigTIFF's magic number has + in place of *. */
 static bool is_tiff(tn_bytes file) {
     return CLI_STARTS_WITH(file, "II*\0") || CLI_STARTS_WITH(file, "MM\0*") || CLI_STARTS_WITH(file, "II+\0") ||
            CLI_STARTS_WITH(file, "MM\0+");
@@ -42,8 +42,8 @@ static uint32_t exif_orientation(tn_bytes exif) {
     if (exif.size < 8 || !(big_endian || CLI_STARTS_WITH(exif, "II*\0"))) return UPRIGHT;
     size_t table = cli_unpack(exif.data + 4, 4, big_endian);
     if (table > exif.size - 2) return UPRIGHT;
-    size_t count = cli_unpack(exif.data + table, 2, big_endian), room = (exif.size - table - 2) / ENTRY_BYTES;
-    for (size_t i = 0; i < count && i < room; i++) {
+    size_t count = cli_unpack(exif.data + table, 2, big_endian), capacity = (exif.size - table - 2) / ENTRY_BYTES;
+    for (size_t i = 0; i < count && i < capacity; i++) {
         const uint8_t *entry = exif.data + table + 2 + i * ENTRY_BYTES;
         if (cli_unpack(entry, 2, big_endian) == ORIENTATION_TAG)
             return cli_unpack(entry + 8, cli_unpack(entry + 2, 2, big_endian) == LONG_TYPE ? 4 : 2, big_endian);

@@ -17,17 +17,18 @@ typedef struct {
 #define CLI_PICTURE_KINDS "PNG, JPEG, WebP, TIFF, GIF or BMP"
 
 bool cli_is_picture(tn_bytes file);
-/* The first frame or page, upright by its EXIF orientation. 16-bit samples keep their high byte. What is transparent is
- * laid on the background, which is red, green and blue, or NULL to have one chosen that does not hide the picture. */
+/* Decodes the first frame or page, and rotates it by its EXIF orientation. 16-bit samples keep their high byte.
+ * Transparent pixels are composited on `background`, which is red, green and blue. If that is NULL, a colour is chosen
+ * that does not hide the picture. */
 cli_picture cli_read_picture(tn_ctx *c, tn_bytes file, const uint8_t *background);
 /* Puts each pixel's brightness in all of its channels. */
 void cli_make_grey(cli_picture picture);
-/* Bilinear. When shrinking, the filter widens so that every pixel counts. */
+/* Resizes bilinearly. When shrinking, the filter grows so that every source pixel counts. */
 cli_picture cli_resize_picture(tn_ctx *c, cli_picture picture, int64_t width, int64_t height);
 /* The bytes of a PNG file. */
 tn_bytes cli_encode_png(tn_ctx *c, cli_picture picture);
 
-/* For the decoders. The picture is black; an absurd size is a failure. */
+/* Allocates a black picture for a decoder. It fails if the size is too large. */
 cli_picture cli_new_picture(tn_ctx *c, int64_t width, int64_t height);
 static inline size_t cli_pixel_count(cli_picture picture) { return (size_t)picture.width * (size_t)picture.height; }
 static inline uint8_t *cli_pixel(cli_picture picture, int x, int y) {
@@ -44,10 +45,10 @@ cli_rgba cli_new_rgba(tn_ctx *c, int64_t width, int64_t height);
 static inline uint8_t *cli_rgba_pixel(cli_rgba picture, int x, int y) {
     return picture.pixels + 4 * ((size_t)y * (size_t)picture.width + (size_t)x);
 }
-/* Lays it on a background as cli_read_picture does, in its own memory. */
+/* Composites it on a background in place, as cli_read_picture does. */
 cli_picture cli_flatten(cli_rgba picture, const uint8_t *background);
 
-/* One of red, green and blue from CMYK, in which both values are inverted: 255 is no ink. */
+/* Converts one channel from CMYK to RGB. Both values are inverted, so 255 means no ink. */
 static inline uint8_t cli_under_black_ink(int colour, int black) { return (uint8_t)((colour * black + 127) / 255); }
 
 /* `exif` is set if the file has such a block, and does not have this prefix. */

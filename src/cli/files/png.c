@@ -18,7 +18,7 @@ static void on_error(png_structp png, const char *why) {
     tn_fail(png_get_error_ptr(png), TN_BAD_FILE, "the PNG file is damaged (%s); save or download it again", why);
 }
 
-/* These are about metadata, such as colour profiles, which is not used. */
+/* libpng's warnings are ignored. They are about metadata that is not used, such as colour profiles. */
 static void on_warning(png_structp png, const char *why) {
     (void)png;
     (void)why;

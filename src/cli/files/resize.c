@@ -55,7 +55,8 @@ static cli_picture set_height(tn_ctx *c, cli_picture from, int64_t height) {
 }
 
 cli_picture cli_resize_picture(tn_ctx *c, cli_picture picture, int64_t width, int64_t height) {
-    /* The order shows in the rounding. This is Pillow 13's choice; older ones may differ from it by 1. */
+    /* The order of the two axes affects the rounding. This is Pillow 13's order, and older versions may differ from it
+     * by 1. */
     int64_t rows_lost = picture.height - height, columns_lost = picture.width - width;
     if (rows_lost > 0 && rows_lost > 2 * columns_lost) return set_width(c, set_height(c, picture, height), width);
     return set_height(c, set_width(c, picture, width), height);

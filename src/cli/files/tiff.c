@@ -89,8 +89,8 @@ static void put_grey(TIFFRGBAImage *image, uint32_t *to, uint32_t left, uint32_t
         }
 }
 
-/* libtiff's own treatment of alpha and of CMYK rounds otherwise than Pillow's. It passes on premultiplied RGBA as it is
- * stored, so the picture is declared to be that. */
+/* libtiff rounds alpha and CMYK differently from Pillow. It leaves premultiplied RGBA unchanged, so the picture is
+ * declared to be that. */
 static fourth_sample pass_samples_through(tn_ctx *c, TIFF *tiff) {
     uint16_t photometric = short_field(tiff, TIFFTAG_PHOTOMETRIC), samples = short_field(tiff, TIFFTAG_SAMPLESPERPIXEL);
     uint16_t extra_count = 0, *extras = NULL;
@@ -150,7 +150,7 @@ cli_rgba cli_decode_tiff(tn_ctx *c, tn_bytes file, uint32_t *orientation) {
 
     if (is_grey(d->image.photometric) && d->image.isContig && d->image.bitspersample >= 8)
         d->image.put.contig = put_grey;
-    /* libtiff can mirror a picture but not turn it, so it is asked for the rows as they are stored. */
+    /* libtiff can mirror a picture but cannot rotate it, so it is asked for the rows as they are stored. */
     *orientation = d->image.req_orientation = d->image.orientation;
     for (int value = 0; d->image.Bitdepth16To8 && value <= UINT16_MAX; value++)
         d->image.Bitdepth16To8[value] = (uint8_t)(value >> 8); /* the high byte, as for PNG */

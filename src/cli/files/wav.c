@@ -22,8 +22,9 @@ static _Noreturn void fail_damaged(tn_ctx *c, const char *why) {
     tn_fail(c, TN_BAD_FILE, "the WAV file is damaged or cut short (%s); save or download it again", why);
 }
 
-/* libsndfile would give the part that is there. A program that writes to a pipe cannot know the size, and states one
- * near 2 or 4 GiB. Others are out by the length of the header, so the sound's own chunk must be short too. */
+/* libsndfile would silently decode a truncated file. But a wrong size is not always truncation: a program that writes
+ * to a pipe states one near 2 or 4 GiB, and others are off by the header's length. So a file is refused only if its
+ * data chunk is short too. */
 static void check_length(tn_ctx *c, SNDFILE *wav, const cli_stream *stream) {
     enum { UNKNOWN_FROM = 0x7ff00000 };
     SF_CHUNK_INFO chunk = {"data", 4};

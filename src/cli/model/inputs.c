@@ -35,7 +35,8 @@ static cli_input *named_input(tn_ctx *c, cli_model *m, const char *name) {
     return input;
 }
 
-/* For an option that gives no name. Of several inputs, only one may be left without a value. */
+/* Finds the input for an option that names none. If the model has several inputs, exactly one must still lack a
+ * value. */
 static cli_input *only_input(tn_ctx *c, const cli_model *m, const char *flag, const char *value) {
     cli_input *found = NULL;
     int count = 0;
@@ -64,7 +65,8 @@ static void pin_shape(tn_ctx *c, cli_model *m, cli_pinned_shape pin) {
     input->pinned = true;
 }
 
-/* A tensor of no declared type takes its value's, but NumPy's default float is meant as the model's usual one. */
+/* A tensor with no declared type takes its value's type. The exception is float64, NumPy's default, which becomes the
+ * model's own float type. */
 static DLDataType type_to_take(const cli_model *m, const cli_input *input, DLDataType given) {
     if (!input->inner && input->info.dtype.bits) return input->info.dtype;
     if (!tn_dl_same_type(given, TN_DL_FLOAT64)) return given;
@@ -96,7 +98,7 @@ DLTensor cli_choose_array(tn_ctx *c, tn_named_tensors arrays, const char *name) 
             tn_count_text(c, arrays.len, "array"), tn_printable(c, name));
 }
 
-/* Each array is the input of its name, but for the outputs that are expected of those inputs. */
+/* Each array is the input of the same name. Arrays that hold expected outputs are skipped. */
 static void read_set(tn_ctx *c, cli_model *m, cli_source from, tn_named_tensors arrays) {
     bool has_inputs = false;
     TN_EACH (array, arrays) has_inputs |= tn_role_of(c, &m->ports, array.name) == TN_ROLE_INPUT;
@@ -194,7 +196,7 @@ void cli_read_inputs(tn_ctx *c, cli_model *m, bool has[static CLI_MEDIUM_COUNT])
     TN_LIST(cli_source) sources = {0};
     TN_EACH (text, options->constants) TN_PUSH(c, sources, cli_parse_source(c, m, text, true));
     TN_EACH (text, options->inputs) TN_PUSH(c, sources, cli_parse_source(c, m, text, false));
-    /* Those with names come first, so that one without can take the input that is left. */
+    /* Named files are read first, so that an unnamed one can take the input that is left. */
     for (int named = 1; named >= 0; named--)
         TN_EACH (from, sources)
             if ((from.name != NULL) == named) has[read_source(c, m, from)] = true;

@@ -23,7 +23,7 @@ typedef struct {
 
 /* The text is [NAME=]PATH. */
 cli_source cli_parse_source(tn_ctx *c, const cli_model *m, const char *text, bool constant);
-/* The array of that name, or the only one. */
+/* Returns the array with that name, or the only array. */
 DLTensor cli_choose_array(tn_ctx *c, tn_named_tensors arrays, const char *name);
 
 #endif

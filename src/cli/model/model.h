@@ -13,7 +13,7 @@ typedef struct {
     bool inner;          /* the model does not declare it, so it is an inner tensor or a mistake */
     bool pinned, constant;
     bool is_from_set; /* its value is one of an .npz file's arrays, and the user did not name it */
-    const char *file; /* that the value came from; NULL if there is no value */
+    const char *file; /* The file that the value came from, or NULL if there is no value. */
     DLTensor value;
     cli_picture_size picture_size; /* as the model gets it; 0 by 0 if the file is not a picture */
 } cli_input;

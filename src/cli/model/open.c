@@ -19,7 +19,8 @@ static void set_option(tn_ctx *c, const cli_model *m, const char *key, const cha
     if (value) TN_CALL(c, tn_compiler_set_option, m->compiler, key, value);
 }
 
-/* Without the magic's line ending, so that a copy that was mangled as text is still refused as an artifact. */
+/* The magic number's line ending is not compared, so that a copy which was mangled as text is still reported as a
+ * damaged artifact. */
 static bool is_artifact(tn_bytes file) {
     size_t length = strcspn(TN_ARTIFACT_MAGIC, "\r\n");
     return file.size > 0 && memcmp(file.data, TN_ARTIFACT_MAGIC, file.size < length ? file.size : length) == 0;
@@ -133,7 +134,7 @@ static bool can_supply(const cli_model *m, const cli_input *input, const tn_tens
     return m->missing == CLI_FILL_MISSING && ((input && input->pinned) || !tn_has_open_shape(info));
 }
 
-/* An inner tensor in the same .npz as this declared input, or NULL. */
+/* Finds an inner tensor that came from the same .npz as this declared input. Returns NULL if there is none. */
 static const cli_input *inner_beside(const cli_model *m, const cli_input *declared) {
     if (!declared || declared->inner || !declared->is_from_set) return NULL;
     TN_EACH (input, m->inputs)
@@ -163,7 +164,7 @@ static void check_for_missing(tn_ctx *c, const cli_model *m) {
     tn_model *trial;
     tn_error err;
     if (tn_compiler_build(m->compiler, &trial, &err) != TN_OK) {
-        /* If the compiler asks for an input's shape, what was left out is the whole input. */
+        /* The compiler asks for the input's shape, but what the user left out is the whole input. */
         TN_EACH (input, m->inputs)
             if (input->info.rank < 0 && err.status == TN_BAD_ARGUMENT && cli_error_names_input(c, &err, input))
                 fail_missing(c, &input->info, m->missing);
@@ -235,7 +236,7 @@ static void open_model_file(tn_ctx *c, cli_model *m) {
     const cli_options *options = m->options;
     TN_CALL(c, tn_compiler_open, options->operand, &m->compiler);
     tn_defer(c, free_compiler, m->compiler);
-    c->reads = m->compiler->c->reads; /* so that what either of them reads is safe from both */
+    c->reads = m->compiler->c->reads; /* Neither may then overwrite a file that the other has read. */
     set_option(c, m, "params", options->params);
     const tn_model_report *declared;
     TN_CALL(c, tn_compiler_describe, m->compiler, &declared);

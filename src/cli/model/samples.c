@@ -21,7 +21,7 @@ static cli_medium medium_by_name(const char *name) {
     return ending && strcasecmp(ending, ".wav") == 0 ? CLI_SOUNDS : CLI_ARRAYS;
 }
 
-/* In order, and without the hidden ones. */
+/* Lists the folder's entries in order, without the hidden ones. */
 static tn_strings entries_of(tn_ctx *c, const char *folder) {
     DIR *listing = opendir(folder);
     if (!listing) tn_fail(c, TN_BAD_FILE, "cannot read %s: %s", tn_quoted(c, folder), strerror(errno));
@@ -47,7 +47,7 @@ typedef struct {
     tn_strings paths;
 } sample_files;
 
-/* A folder is one of pictures, unless it has none and has sounds. */
+/* A folder is read as pictures, unless it has no pictures and does have sounds. */
 static sample_files list_files(tn_ctx *c, const char *path) {
     sample_files found = {CLI_PICTURES};
     if (!tn_is_folder(path)) {
@@ -62,7 +62,8 @@ static sample_files list_files(tn_ctx *c, const char *path) {
     return found;
 }
 
-/* Without a name, it is the only input or, for pictures, the only one with the axes of a picture. */
+/* If no name is given, the samples are for the only input. Pictures may also be for the only input that has a picture's
+ * axes. */
 static const cli_input *input_for(tn_ctx *c, const cli_model *m, const char *flag, const char *name,
                                   cli_medium medium) {
     const cli_input *found = name ? cli_find_input(m, name) : NULL;
@@ -109,7 +110,8 @@ static DLTensor read_picture(tn_ctx *c, const sample_job *job, tn_bytes file) {
     return cli_picture_tensor(c, cli_read_picture(c, file, format.background), &one, format, &(cli_picture_size){0});
 }
 
-/* As a stack of one. An input that takes a batch of pictures gets one picture of it. */
+/* Reads one file as a stack of one sample. If the input takes a batch of pictures, the sample is one item of that
+ * batch. */
 static void read_sample(tn_ctx *c, void *argument) {
     sample_job *job = argument;
     tn_bytes file = tn_map_file(c, job->path);

@@ -8,7 +8,7 @@
 #include "cli/files/labels.h"
 #include "cli/terminal.h"
 
-/* Best first, NaN last, and equal scores in the model's order. */
+/* Sorts the highest scores first and NaN last. Equal scores stay in the model's order. */
 static int compare_classes(const void *first, const void *second) {
     const cli_class *a = first, *b = second;
     if (!isnan(a->score) != !isnan(b->score)) return isnan(a->score) ? 1 : -1;

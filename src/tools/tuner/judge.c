@@ -1,4 +1,4 @@
-/* What trials and the whole model are both judged by. */
+/* The tests of speed and of results, which apply both to trials and to the whole model. */
 
 #include "tools/tuner/tuner.h"
 
@@ -7,12 +7,13 @@ tn_time_ratio tn_compare_times(tn_ctx *c, const double *times, const double *bas
     double *ratios = TN_NEW(c, double, count);
     for (int i = 0; i < count; i++) ratios[i] = times[i] > 0 && baseline[i] > 0 ? times[i] / baseline[i] : 1;
     double median = tn_median(ratios, count);
-    /* By the sign test, the true median is below this one of the sorted ratios 19 times in 20, whatever the noise. */
+    /* By the sign test, the true median is below the sorted ratio at this index with 95% confidence, whatever the
+     * distribution of the noise. */
     int bound = (int)fmin(ceil((count - 1) / 2.0 + 0.82 * sqrt(count)), count - 1);
     return (tn_time_ratio){median, median <= clearly && ratios[bound] <= surely};
 }
 
-/* A third of what `tenon verify` allows, since the default has rounding errors of its own. */
+/* The tolerance is a third of what tn_verify allows, since the default kernel has rounding errors of its own. */
 bool tn_results_agree(const DLTensor *got, const DLTensor *want) {
     const double tolerance = 1e-4;
     if (!tn_ints_equal(tn_dl_shape(got), tn_dl_shape(want))) return false;

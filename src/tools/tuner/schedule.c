@@ -25,14 +25,15 @@ static void show_progress(const schedule *s, const char *stage) {
     tn_show_progress(&s->tool, stage, (int64_t)fmin(100 * now(s) / s->budget, 99), 100);
 }
 
-/* The file is replaced whole, so that it is good whenever the process is killed. */
+/* The file is replaced atomically, so it is valid whenever the process is killed. */
 static void save(tn_ctx *c, schedule *s) {
     const char *text = tn_records_text(c, s->tuner.records);
     tn_write_file(c, s->path, text, strlen(text));
     s->saved_records = s->tuner.records->list.len;
 }
 
-/* The slowest comes first, and each gets trials in proportion to its time. NULL if none is worth another. */
+/* Chooses the kernel for the next trial. The slowest comes first, and each gets trials in proportion to its time.
+ * Returns NULL if none is worth another trial. */
 static tn_tunable *neediest_kernel(const tn_tuner *t) {
     const double least_share = 0.002;
     tn_tunable *neediest = NULL;
@@ -50,7 +51,7 @@ static void run_trial(tn_ctx *c, void *argument) {
     save(c, s);
 }
 
-/* Returns whether it held any trial. */
+/* Returns whether it ran any trial. */
 static bool search_until(tn_ctx *c, schedule *s, double end) {
     bool has_searched = false;
     while (now(s) + s->trial_seconds <= end && (s->kernel = neediest_kernel(&s->tuner))) {
@@ -72,10 +73,10 @@ static void confirm(tn_ctx *c, void *argument) {
     tn_notify(&s->tool.options, TN_EVENT_TUNING,
               tn_format(c, "after %.0f s and %s, %d kept, which save %.1f%%", now(s),
                         tn_count_text(c, tally.candidates, "candidate"), tally.kept, 100 * (1 - tally.ratio)));
-    TN_EACH (k, s->tuner.kernels) k->is_exhausted &= !s->has_changed; /* it may have another best now */
+    TN_EACH (k, s->tuner.kernels) k->is_exhausted &= !s->has_changed; /* Its best record may have changed. */
 }
 
-/* Winners are confirmed now and then, so that an interruption leaves something to use, and last of all. */
+/* Winners are confirmed at the end, and also at intervals, so that an interruption leaves records that can be used. */
 static void search_and_confirm(tn_ctx *c, schedule *s) {
     const double searching_share = 6, haste = 0.8;
     double confirming = tn_seconds_to_confirm(&s->tuner), last = s->budget - confirming;
@@ -109,7 +110,7 @@ static void search(tn_ctx *c, void *argument) {
     if (t->kernels.len) search_and_confirm(c, s);
 }
 
-/* The search adds to them and saves them again, so they are not listed among the files that were read. */
+/* The search saves the records again, so their file is not added to the files that must not be overwritten. */
 static tn_records *read_own_records(tn_ctx *c, const char *path) {
     if (!tn_is_file(path)) return tn_copy(c, &(tn_records){.path = path}, sizeof(tn_records));
     struct tn_reads *reads = c->reads;

@@ -1,4 +1,5 @@
-/* Which knobs to try next: one move away from the best, the smallest moves first, and then a few moves at random. */
+/* Chooses which knobs to try next. It changes one knob of the best record at a time, in the smallest steps first, and
+ * then several knobs at random. */
 #include "tools/tuner/tuner.h"
 
 static const double factors[TN_MAX_CHOICES] = {2, 0.5, 4, 0.25, 1.5, 0.67, 8, 0.125};
@@ -20,7 +21,8 @@ bool tn_changes_sums(const tn_tunable *k, tn_knobs knobs) {
     return false;
 }
 
-/* A choice that changes the sums leaves the sizes, and the choices that come under it, to the cost model again. */
+/* Changes one knob. If that changes how the sums are computed, the tile sizes and the knobs that depend on it go back
+ * to the cost model. */
 static tn_knobs moved(tn_knobs knobs, uint64_t move) {
     int knob = (int)(move % TN_KNOB_COUNT), nth = (int)(move / TN_KNOB_COUNT % TN_MAX_CHOICES);
     const tn_knob_info *info = &tn_knob_infos[knob];
@@ -33,7 +35,7 @@ static tn_knobs moved(tn_knobs knobs, uint64_t move) {
     return knobs;
 }
 
-/* What the template makes of a request. */
+/* Returns the knobs that the template really uses when it is asked for these. */
 static tn_knobs granted(tn_ctx *c, const tn_tunable *k, tn_knobs request) {
     tn_knobs knobs = k->site.choose(c, &k->site, request);
     for (int knob = 0; knob < TN_KNOB_COUNT; knob++)

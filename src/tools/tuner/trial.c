@@ -1,5 +1,5 @@
-/* Races a few candidates for one kernel. They take iterations, so that a machine whose speed drifts treats them alike.
- */
+/* Times a few candidates for one kernel. Their runs are interleaved, so that a drift in the machine's speed affects
+ * them equally. */
 #include "support/file.h"
 #include "tools/tuner/tuner.h"
 
@@ -34,8 +34,8 @@ static bool beats_known(tn_ctx *c, const trial_times *times, int candidate) {
     return against(c, times, candidate, 0).wins && against(c, times, candidate, times->trial->known - 1).wins;
 }
 
-/* Gives a record for each candidate. The best of many is likely to have been lucky, so it must win a second time_trial.
- */
+/* Returns a record for each candidate. The fastest of many has probably been lucky, so it must also win when the trial
+ * is timed again. */
 static tn_record *judge(tn_ctx *c, tn_session *session, const tn_kernel_trial *trial) {
     tn_record *results = TN_NEW(c, tn_record, trial->candidates), *best = NULL;
     const trial_times *first = time_trial(c, session, trial), *second = NULL;

@@ -1,7 +1,7 @@
-/* Builds the program in which a kernel's candidates time_trial.
+/* Builds a trial's program.
  *
- * That is done in a child process. It takes over the stage's buffers, and each candidate packs weights of its own into
- * an arena that cannot give them back; none of which should outlast the trial. */
+ * This is done in a child process, because it changes the stage's buffers, and because each candidate packs its own
+ * weights into an arena that cannot free them. Neither effect should outlast the trial. */
 #include <errno.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -29,7 +29,7 @@ typedef struct {
 
 /* ---- The candidates */
 
-/* Equal for kernels that differ only in which variables and buffers they have. */
+/* The hash is equal for kernels that differ only in which variables and buffers they use. */
 static int64_t fingerprint(tn_ctx *c, tn_functions kernels) {
     uint64_t hash = 0;
     TN_EACH (kernel, kernels) {
@@ -87,9 +87,10 @@ static void choose_candidates(tn_ctx *c, builder *b) {
         add_candidate(c, b, knobs, false);
 }
 
-/* ---- What they read */
+/* ---- Their inputs */
 
-/* An int32 may be a pair or a quad of small integers, whose sums must not all saturate. */
+/* An int32 may hold two or four small integers for dot2 or dot4. They are kept small, so that their sums do not all
+ * saturate. */
 static tn_value random_value(const tn_buffer *buffer, uint64_t random) {
     tn_dtype type = buffer->dtype;
     if (tn_is_float(type)) return tn_convert(type, TN_F64, (tn_value){.f = (double)(random >> 40) / 0x1p23 - 1});
@@ -99,7 +100,7 @@ static tn_value random_value(const tn_buffer *buffer, uint64_t random) {
     return (tn_value){.i = tn_wrap(type, (int64_t)(random >> 24 & mask))};
 }
 
-/* As weights, the inputs travel to a server once, with the code. */
+/* The inputs become weights, so that they are sent to a server only once, with the code. */
 static void make_constant(tn_ctx *c, tn_buffer *buffer) {
     int64_t count = buffer->count->value.i;
     void *data = tn_alloc(c, (size_t)count * (size_t)tn_dtypes[buffer->dtype].bytes);
@@ -138,7 +139,7 @@ static void emit_calls(tn_ctx *c, tn_functions kernels) {
     TN_EACH (kernel, kernels) tn_emit(c, (tn_stmt){TN_STMT_CALL, .callee = kernel});
 }
 
-/* From zeros, if there is no buffer to copy. */
+/* If `from` is NULL, it fills `to` with zeros. */
 static void emit_copy(tn_ctx *c, builder *b, tn_buffer *from, tn_buffer *to) {
     tn_exprs shape = TN_EXPRS(c, to->count);
     tn_source source =

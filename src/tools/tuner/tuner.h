@@ -1,8 +1,8 @@
-/* What the parts of `tenon tune` share.
+/* What the parts of the tuner share.
  *
- * Candidates for one kernel time_trial the default in a small program of their own: a trial. The winners are then
- * compiled into the whole model, and kept if they win there too. All that is learnt goes into the records at once, and
- * the search goes by those alone, so a later run takes up where this one stops. */
+ * A trial is a small program that times a few candidates for one kernel against the default. The winners are then
+ * compiled into the whole model, and kept if they win there too. Every result goes into the records at once, and the
+ * search depends only on those, so a later call continues where this one stops. */
 #ifndef TN_TOOLS_TUNER_TUNER_H
 #define TN_TOOLS_TUNER_TUNER_H
 
@@ -12,7 +12,7 @@
 
 #include "tools/runner.h"
 
-/* All the places in the model that have one key. */
+/* A kernel that can be tuned. It stands for all the places in the model that have the same key. */
 typedef struct {
     tn_site site;   /* the first */
     tn_knobs usual; /* what the cost model chooses */
@@ -25,7 +25,7 @@ typedef struct {
 /* The whole model, as an artifact. */
 typedef struct {
     const char *path;
-    int *owners; /* each step's kernel. Steps with nothing to tune have the number after the last */
+    int *owners; /* The index of each step's kernel. For a step with nothing to tune, it is the number of kernels. */
 } tn_tuner_build;
 
 typedef struct {
@@ -39,38 +39,40 @@ typedef struct {
     tn_map by_key;
     tn_tuner_build untuned;
     double untuned_ms, build_seconds;
-    bool keeps_sums; /* other rounding changed the model's outputs, so no candidate may bring that */
+    bool keeps_sums; /* A different order of summation has changed the model's outputs, so later candidates must keep
+                        the default's. */
 } tn_tuner;
 
 /* ---- search.c */
 
-/* The candidate to beat: the last that is promising or kept. NULL for the default. */
+/* The first function returns the record to beat, which is the last that is promising or kept. The second returns the
+ * last that is kept. NULL stands for the default. */
 tn_record *tn_best_record(const tn_tunable *k);
 tn_record *tn_kept_record(const tn_tunable *k);
 bool tn_changes_sums(const tn_tunable *k, tn_knobs knobs);
 
-/* Walks outwards from the best. It starts as {tuner, kernel}. */
+/* The state of a search that moves outwards from the best record. Initialise it as {tuner, kernel}. */
 typedef struct {
     const tn_tuner *tuner;
     const tn_tunable *kernel;
     int moves;
     TN_LIST(tn_knobs) given;
 } tn_knob_search;
-/* Gives knobs that have not been tried, or false if it finds none. */
+/* Finds knobs that have not been tried. Returns false if there are none. */
 bool tn_next_candidate(tn_ctx *c, tn_knob_search *search, tn_knobs *knobs);
 
-/* ---- trial.c: the program of a trial */
+/* ---- trial_program.c */
 
 enum { TN_MAX_CANDIDATES = 10, TN_MAX_SKIPPED = 16, TN_MAX_TRIAL_STEPS = 256 };
 
-/* It has no inputs. It runs each candidate once, and returns its result as an output; then all in iteration,
- * `iterations` times. */
+/* A trial's program has no inputs. It first runs each candidate once, and returns that result as an output. It then
+ * runs all the candidates one after another, `iterations` times. */
 typedef struct {
-    int candidates, known; /* the first are known: the default, and then the best if there is one */
+    int candidates, known; /* The first `known` are the default, and the best record if there is one. */
     tn_knobs knobs[TN_MAX_CANDIDATES];
     int owners[TN_MAX_TRIAL_STEPS]; /* each step's candidate, or -1 */
     int iterations;
-    /* Candidates that do not run, as their code is another's or could not be made. */
+    /* These candidates are not run, because their code is the same as another's or could not be generated. */
     int skipped_count;
     tn_record skipped[TN_MAX_SKIPPED];
 } tn_kernel_trial;
@@ -87,7 +89,7 @@ void tn_run_trial(tn_ctx *c, tn_tuner *t, tn_tunable *k);
 
 /* Builds the untuned model, and finds and times its kernels. */
 void tn_survey_model(tn_tuner *t);
-/* Settles the promising records. Returns whether any verdict changed. */
+/* Tests the promising records in the whole model. Returns whether any verdict changed. */
 bool tn_confirm_records(tn_ctx *c, tn_tuner *t);
 double tn_seconds_to_confirm(const tn_tuner *t);
 
@@ -104,10 +106,10 @@ const tn_tune_report *tn_report_tuning(tn_ctx *c, const tn_tuner *t);
 
 /* ---- judge.c */
 
-/* Of the ratios of times that were taken side by side. */
+/* A summary of the ratios between times that were measured in pairs. */
 typedef struct {
     double ratio; /* the median */
-    bool wins;    /* by a margin, and so steadily that noise does not explain it */
+    bool wins;    /* It is faster by a margin, and so consistently that noise does not explain it. */
 } tn_time_ratio;
 
 tn_time_ratio tn_compare_times(tn_ctx *c, const double *times, const double *baseline, int count);

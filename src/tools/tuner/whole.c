@@ -1,5 +1,5 @@
-/* The whole model. On its own, a kernel finds its weights in the cache and has no neighbours to slow, so only a win
- * here counts. */
+/* Times the whole model. In a trial a kernel finds its weights in the cache and cannot slow other kernels down, so only
+ * a win here counts. */
 #include "compiler/finish.h"
 #include "runtime/os/platform.h"
 #include "support/file.h"
@@ -30,7 +30,7 @@ static tn_tuner_build write_build(tn_ctx *c, tn_tuner *t, const tn_compiled *com
     return build;
 }
 
-/* A trial has no sizes to give a kernel, nor indices that would pass its checks. */
+/* A trial cannot give a kernel run-time sizes, or indices that would pass its checks. */
 static bool can_run_alone(const tn_site *site) {
     TN_EACH (kernel, site->kernels) {
         if (kernel->symbols.len || kernel->has_checks) return false;
@@ -77,7 +77,7 @@ static timed_build load_build(tn_ctx *c, const tn_tuner *t, tn_tuner_build build
     return timed;
 }
 
-/* A small model lives in the cache, so it first runs once to take that back from its baseline. */
+/* A small model fits in the CPU's cache, so it first runs once untimed, to reload what the other build has evicted. */
 static void time_iteration(tn_ctx *c, const tn_tuner *t, timed_build *timed) {
     double ms;
     bool is_small = t->untuned_ms < SHORT_RUN_MS;
@@ -128,7 +128,7 @@ double tn_seconds_to_confirm(const tn_tuner *t) {
 
 typedef struct {
     tn_time_ratio *kernels;
-    double *extra_ms; /* that the tuned model takes in each kernel, and then in the rest */
+    double *extra_ms; /* How much longer the tuned model takes in each kernel, and then in the rest. */
     bool agrees;
 } comparison;
 
@@ -138,8 +138,8 @@ static bool outputs_agree(tn_runner a, tn_runner b) {
     return true;
 }
 
-/* Each comparison loads both models anew, as where their memory happens to lie is worth a few percent in some kernels.
- */
+/* Each comparison loads both models again, since the addresses of their memory change some kernels' times by a few
+ * percent. */
 static comparison compare_builds(tn_ctx *c, const tn_tuner *t, tn_tuner_build tuned) {
     int iterations = count_iterations(t), parts = t->kernels.len + 1;
     timed_build both[2] = {load_build(c, t, t->untuned, iterations), load_build(c, t, tuned, iterations)};
@@ -168,7 +168,8 @@ static tn_tuner_build build_best(tn_ctx *c, tn_tuner *t) {
     return write_build(c, t, &compiled, "tuned.tenon");
 }
 
-/* Each agreed with its default, so their rounding has added up, or has tipped a choice such as which box is best. */
+/* The model's outputs differ although each candidate agreed with its default. So their rounding errors have added up,
+ * or have changed a decision such as which box is best. */
 static void blame_for_outputs(tn_tuner *t) {
     TN_EACH (k, t->kernels)
         TN_EACH (record, k->tried)
@@ -183,7 +184,8 @@ static void keep(const tn_tunable *k, tn_record *winner) {
     winner->verdict = TN_KEPT;
 }
 
-/* Drops the best unless it won every comparison, and by more than the record that it would replace. */
+/* Drops the kernel's best record unless it won every comparison, and by more than the kept record that it would
+ * replace. */
 static bool survives(const tn_tunable *k, int number, const comparison *comparisons) {
     tn_record *best = tn_best_record(k), *kept = tn_kept_record(k);
     if (best == kept) return true;

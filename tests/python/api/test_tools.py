@@ -1,5 +1,6 @@
 """The tools, called from Python. Their results are checked against NumPy, and against the command's."""
 
+import ctypes
 import dataclasses
 import json
 import os
@@ -173,6 +174,21 @@ def test_the_tools_run_on_a_server_and_leave_it_connected(farm):
 def test_mistakes_are_named(call, kind, message):
     with pytest.raises(kind, match=message):
         call()
+
+
+def test_in_c_a_tool_leaves_the_compiler_as_it_was():
+    """tn_verify changes the target, the outputs and the level of optimisation for its second build."""
+    c, handle, report = library._c, ctypes.c_void_p(), ctypes.POINTER(library._c.VerifyReport)()
+    with library._compiler._open(FIXED, "cpu", {}) as compiler:
+        c.verify(compiler, None, report)
+        c.compiler_build(compiler, handle)
+    assert report[0].layer_count == 2  # The report outlives the compiler.
+    c.tool_report_free(report)
+    assert repr(library.Model(handle, None)) == repr(library.compile(FIXED))
+
+
+def test_operators_are_the_commands(tenon):
+    assert library.operators() == {each["name"]: tuple(each["operators"]) for each in tenon.json("ops")["formats"]}
 
 
 def test_no_output_replaces_the_model(tmp_path):

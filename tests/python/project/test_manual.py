@@ -42,6 +42,7 @@ C_START = """
 #include <tenon/device.h>
 #include <tenon/micro.h>
 #include <tenon/remote.h>
+#include <tenon/tools.h>
 static float pixels[3 * 224 * 224], scores[1000];
 static DLTensor samples = {pixels, {kDLCPU, 0}, 4, {kDLFloat, 32, 1}, (int64_t[]){1, 3, 224, 224}};
 static tn_error err;

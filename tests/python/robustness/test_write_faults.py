@@ -201,7 +201,7 @@ def test_a_model_in_memory_needs_no_space_on_disk():
     resource.setrlimit(resource.RLIMIT_FSIZE, (20, usual[1]))
     try:
         model = library.compile(DENSE, "interp")
-        with pytest.raises(library.FileError, match=r'tenon-temporary-.*": File too large; set TMPDIR'):
+        with pytest.raises(library.FileError, match=r'tenon-temporary-.*[.]c": File too large; raise `ulimit -f`'):
             library.compile(DENSE, cache=False)  # The C compiler still needs its sources in files.
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
