@@ -31,7 +31,7 @@ static bool is_pi(tn_ctx *c, const tn_node *n) { return is_number(c, n, M_PI); }
 /* Whether a node tests x < 0, or with `is_reversed`, 0 < x. The test of a small constant has already been folded. */
 static bool tests_sign(tn_ctx *c, tn_node *test, tn_node *x, bool is_reversed) {
     if (test->op != &tn_op_constant || x->op != &tn_op_constant) {
-        tn_node *tested;
+        tn_node *tested = NULL;
         const tn_pattern *sides[] = {UNCAST(P_NODE(&tested)), UNCAST(P_WHERE(is_zero, P_ANY))};
         return tn_match(c, NULL, test, P_ROUNDED_MAP(TN_LT, sides[is_reversed], sides[!is_reversed])) && tested == x;
     }
