@@ -165,7 +165,7 @@ tn_status tn_host_run(tn_session *session, tn_error *err) {
     }
 
     int failed = session->device ? tn_device_session_run(session) : model->program->run(&session->host);
-    tn_pool_rest(session->pool);
+    tn_thread_pool_rest(session->pool);
 
     if (failed && !session->status) tn_host_broke_contract(session, "failed without saying why");
     for (int i = 0; !session->status && i < session->manifest->output_count; i++)

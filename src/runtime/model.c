@@ -39,10 +39,10 @@ static tn_status derive_weights(tn_model *model, tn_error *err) {
         return TN_ERROR(err, TN_NO_MEMORY, "out of memory for the model's weights");
     int threads = bytes < BYTES_PER_THREAD ? 1 : tn_platform_cores();
     if (threads > 1 + bytes / BYTES_PER_THREAD) threads = (int)(1 + bytes / BYTES_PER_THREAD);
-    tn_pool *pool;
-    TN_TRY(tn_pool_create(threads, &pool, err));
-    tn_pool_run(pool, derive_share, (void *[]){model, &threads});
-    tn_pool_free(pool);
+    tn_thread_pool *pool;
+    TN_TRY(tn_thread_pool_create(threads, &pool, err));
+    tn_thread_pool_run(pool, derive_share, (void *[]){model, &threads});
+    tn_thread_pool_free(pool);
     return TN_OK;
 }
 

@@ -35,13 +35,13 @@ typedef struct {
 typedef struct {
     _Alignas(CACHE_LINE) atomic_uint claimed; /* the latest step for which a thread has claimed this worker's share */
     counter finished;                         /* the latest step for which the share is done */
-    tn_pool *pool;
+    tn_thread_pool *pool;
     pthread_t thread;
 } worker;
 
-struct tn_pool {
+struct tn_thread_pool {
     /* A thread may read these two only after claiming a share. Once all shares are done, the caller overwrites them. */
-    tn_pool_task task;
+    tn_thread_pool_task task;
     void *argument;
     counter step;
     atomic_bool resting, stopping;
@@ -54,7 +54,7 @@ struct tn_pool {
 
 /* This writes the value and then reads has_sleepers, while sleep_while does the reverse. All four accesses are
  * sequentially consistent, so at least one thread sees the other's write, and no wake-up is lost. */
-static void set_counter(tn_pool *pool, counter *count, unsigned value) {
+static void set_counter(tn_thread_pool *pool, counter *count, unsigned value) {
     atomic_store(&count->value, value);
     if (!atomic_load(&count->has_sleepers)) return;
     pthread_mutex_lock(&pool->lock);
@@ -63,7 +63,7 @@ static void set_counter(tn_pool *pool, counter *count, unsigned value) {
     pthread_cond_broadcast(&count->changed);
 }
 
-static void sleep_while(tn_pool *pool, counter *count, unsigned old) {
+static void sleep_while(tn_thread_pool *pool, counter *count, unsigned old) {
     pthread_mutex_lock(&pool->lock);
     for (;;) {
         atomic_store(&count->has_sleepers, true);
@@ -73,7 +73,7 @@ static void sleep_while(tn_pool *pool, counter *count, unsigned old) {
     pthread_mutex_unlock(&pool->lock);
 }
 
-static int64_t spin_limit(tn_pool *pool, bool is_worker) {
+static int64_t spin_limit(tn_thread_pool *pool, bool is_worker) {
     if (pool->oversubscribed) return OVERSUBSCRIBED_SPIN_NS;
     if (!is_worker) return JOIN_SPIN_NS;
     return atomic_load_explicit(&pool->resting, memory_order_relaxed) ? REST_SPIN_NS : BUSY_SPIN_NS;
@@ -81,7 +81,7 @@ static int64_t spin_limit(tn_pool *pool, bool is_worker) {
 
 /* Spins and then sleeps until the counter changes. The calling thread never yields, because on a busy machine that
  * would stall the run for a whole time slice. */
-static void wait_while(tn_pool *pool, counter *count, unsigned old, bool is_worker) {
+static void wait_while(tn_thread_pool *pool, counter *count, unsigned old, bool is_worker) {
     for (int64_t start = 0;;) {
         for (int i = 0; i < PAUSES_PER_CLOCK; i++) {
             if (atomic_load_explicit(&count->value, memory_order_acquire) != old) return;
@@ -97,7 +97,7 @@ static void wait_while(tn_pool *pool, counter *count, unsigned old, bool is_work
 
 /* Runs a worker's share unless another thread has claimed it. Every share of every step is claimed exactly once, so the
  * compare-and-swap also fails for a worker that wakes late with an old step number. */
-static void try_share(tn_pool *pool, worker *owner, unsigned step) {
+static void try_share(tn_thread_pool *pool, worker *owner, unsigned step) {
     unsigned previous = step - 1;
     if (!atomic_compare_exchange_strong(&owner->claimed, &previous, step)) return;
     pool->task(pool->argument, (int)(owner - pool->workers) + 1);
@@ -106,7 +106,7 @@ static void try_share(tn_pool *pool, worker *owner, unsigned step) {
 
 static void *work(void *argument) {
     worker *self = argument;
-    tn_pool *pool = self->pool;
+    tn_thread_pool *pool = self->pool;
     for (unsigned step = 0;;) {
         wait_while(pool, &pool->step, step, true);
         step = atomic_load(&pool->step.value);
@@ -132,7 +132,7 @@ static void block_signals(sigset_t *old) {
 }
 
 /* Returns 0, or the errno from pthread_create. The pool works either way, since the caller runs any unclaimed share. */
-static int start_workers(tn_pool *pool) {
+static int start_workers(tn_thread_pool *pool) {
     pool->fork_depth = tn_fork_depth();
     pthread_mutex_init(&pool->lock, NULL);
     reset_counter(&pool->step);
@@ -157,9 +157,9 @@ static int start_workers(tn_pool *pool) {
     return error;
 }
 
-tn_status tn_pool_create(int threads, tn_pool **pool, tn_error *err) {
-    size_t size = sizeof(tn_pool) + (size_t)(threads - 1) * sizeof(worker);
-    tn_pool *fresh = aligned_alloc(CACHE_LINE, size);
+tn_status tn_thread_pool_create(int threads, tn_thread_pool **pool, tn_error *err) {
+    size_t size = sizeof(tn_thread_pool) + (size_t)(threads - 1) * sizeof(worker);
+    tn_thread_pool *fresh = aligned_alloc(CACHE_LINE, size);
     if (!fresh) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for %d threads", threads);
     memset(fresh, 0, size);
     fresh->worker_count = threads - 1;
@@ -167,14 +167,14 @@ tn_status tn_pool_create(int threads, tn_pool **pool, tn_error *err) {
     atomic_init(&fresh->resting, true);
     int error = start_workers(fresh);
     if (error) {
-        tn_pool_free(fresh);
+        tn_thread_pool_free(fresh);
         return TN_ERROR(err, TN_NO_MEMORY, "cannot start %d threads: %s; ask for fewer", threads, strerror(error));
     }
     *pool = fresh;
     return TN_OK;
 }
 
-void tn_pool_free(tn_pool *pool) {
+void tn_thread_pool_free(tn_thread_pool *pool) {
     if (pool && pool->fork_depth == tn_fork_depth()) {
         atomic_store(&pool->stopping, true);
         set_counter(pool, &pool->step, atomic_load(&pool->step.value) + 1);
@@ -186,7 +186,7 @@ void tn_pool_free(tn_pool *pool) {
     free(pool);
 }
 
-void tn_pool_run(tn_pool *pool, tn_pool_task task, void *argument) {
+void tn_thread_pool_run(tn_thread_pool *pool, tn_thread_pool_task task, void *argument) {
     if (pool->fork_depth != tn_fork_depth()) start_workers(pool);
     unsigned step = atomic_load_explicit(&pool->step.value, memory_order_relaxed) + 1;
     pool->task = task;
@@ -199,4 +199,4 @@ void tn_pool_run(tn_pool *pool, tn_pool_task task, void *argument) {
     for (int i = 0; i < pool->worker_count; i++) wait_while(pool, &pool->workers[i].finished, step - 1, false);
 }
 
-void tn_pool_rest(tn_pool *pool) { atomic_store_explicit(&pool->resting, true, memory_order_relaxed); }
+void tn_thread_pool_rest(tn_thread_pool *pool) { atomic_store_explicit(&pool->resting, true, memory_order_relaxed); }

@@ -8,15 +8,15 @@
 
 #include <tenon/runtime.h>
 
-typedef struct tn_pool tn_pool;
-typedef void (*tn_pool_task)(void *argument, int share);
+typedef struct tn_thread_pool tn_thread_pool;
+typedef void (*tn_thread_pool_task)(void *argument, int share);
 
 /* `threads` includes the calling thread. A pool still works in the child of a fork that was made between runs. */
-tn_status tn_pool_create(int threads, tn_pool **pool, tn_error *err);
-void tn_pool_free(tn_pool *pool);
+tn_status tn_thread_pool_create(int threads, tn_thread_pool **pool, tn_error *err);
+void tn_thread_pool_free(tn_thread_pool *pool);
 /* Calls the task once for each share, and returns when all are done. */
-void tn_pool_run(tn_pool *pool, tn_pool_task task, void *argument);
+void tn_thread_pool_run(tn_thread_pool *pool, tn_thread_pool_task task, void *argument);
 /* Tells the pool that no step is coming soon, so that its workers stop spinning and sleep sooner. */
-void tn_pool_rest(tn_pool *pool);
+void tn_thread_pool_rest(tn_thread_pool *pool);
 
 #endif

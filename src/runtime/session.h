@@ -21,7 +21,7 @@ struct tn_session {
     tn_model *model;
     const tn_manifest *manifest;
     int threads;
-    tn_pool *pool;
+    tn_thread_pool *pool;
     tn_device_session *device; /* NULL if the model runs on the CPU */
     tn_memory arena, share_memory, *slots;
     tn_share *shares;

@@ -43,10 +43,10 @@ static void run_share(void *argument, int index) {
             run_piece(step, share, piece, false);
 }
 
-tn_failure tn_run_step(tn_pool *pool, tn_step step) {
+tn_failure tn_run_step(tn_thread_pool *pool, tn_step step) {
     if (step.threads == 1 || step.pieces < step.threads) step.pieces = step.threads;
     if (step.pieces / MAX_PIECES_EACH >= step.threads) step.pieces = MAX_PIECES_EACH * step.threads;
-    if (step.threads > 1) tn_pool_run(pool, run_share, &step);
+    if (step.threads > 1) tn_thread_pool_run(pool, run_share, &step);
     else run_share(&step, 0);
     tn_failure first = {0};
     for (tn_share *share = step.shares; share < step.shares + step.threads; share++) {

@@ -34,6 +34,6 @@ typedef struct {
 } tn_step;
 
 /* Returns the failure of the lowest-numbered piece that failed, so that the message does not depend on timing. */
-tn_failure tn_run_step(tn_pool *pool, tn_step step);
+tn_failure tn_run_step(tn_thread_pool *pool, tn_step step);
 
 #endif

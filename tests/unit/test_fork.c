@@ -39,7 +39,7 @@ static void meet(void *argument, int share) {
 
 typedef struct {
     tn_session *used, *unused;
-    tn_pool *pool; /* of three */
+    tn_thread_pool *pool; /* of three */
     int generations;
 } heritage;
 
@@ -47,7 +47,7 @@ static bool use_heritage(void *argument) {
     heritage *h = argument;
     bool right = toy_affine_is_right(h->used, 0, 1) && toy_affine_is_right(h->used, 0, 2);
     atomic_int absent = 3;
-    tn_pool_run(h->pool, meet, &absent);
+    tn_thread_pool_run(h->pool, meet, &absent);
     if (--h->generations) right &= in_child(use_heritage, h) == 0;
     tn_session_free(h->used);
     tn_session_free(h->unused);
@@ -59,13 +59,13 @@ SANDBOXED(children_and_grandchildren_start_workers_of_their_own) {
     skip_if_sanitized();
     tn_artifact artifact = toy_affine(c, 0);
     heritage h = {toy_session(c, artifact, 2), toy_session(c, artifact, 2), .generations = 2};
-    assert_ok(tn_pool_create(3, &h.pool, &err));
+    assert_ok(tn_thread_pool_create(3, &h.pool, &err));
     for (int round = 0; round < 20; round++) {
         usleep(50 * round);
         assert_int_equal(in_child(use_heritage, &h), 0);
         assert_true(toy_affine_is_right(h.used, 0, round));
     }
-    tn_pool_free(h.pool);
+    tn_thread_pool_free(h.pool);
 }
 
 static bool use_model(void *model) {

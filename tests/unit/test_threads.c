@@ -26,16 +26,16 @@ static void pass_on(void *argument, int share) {
 SANDBOXED(each_share_runs_once_and_steps_do_not_overlap) {
     enum { STEPS = 4000 };
     for (int shares = 1; shares <= MAX_SHARES; shares *= 2) {
-        tn_pool *pool;
-        assert_ok(tn_pool_create(shares, &pool, &err));
+        tn_thread_pool *pool;
+        assert_ok(tn_thread_pool_create(shares, &pool, &err));
         relay r = {shares};
         for (; r.step < STEPS; r.step++) {
-            tn_pool_run(pool, pass_on, &r);
+            tn_thread_pool_run(pool, pass_on, &r);
             if (r.step % 200) continue;
-            tn_pool_rest(pool);
+            tn_thread_pool_rest(pool);
             usleep(r.step / 4); /* to either side of the moment when the workers fall asleep */
         }
-        tn_pool_free(pool);
+        tn_thread_pool_free(pool);
         for (int i = 0; i < shares; i++) assert_true(r.rows[0][i] == STEPS && r.calls[i] == STEPS);
     }
 }
@@ -49,16 +49,16 @@ static void meet(void *argument, int share) {
 }
 
 SANDBOXED(sleeping_workers_wake) {
-    tn_pool *pool;
-    assert_ok(tn_pool_create(4, &pool, &err));
+    tn_thread_pool *pool;
+    assert_ok(tn_thread_pool_create(4, &pool, &err));
     for (int round = 0; round < 20; round++) {
         atomic_int absent = 4;
-        tn_pool_run(pool, meet, &absent);
+        tn_thread_pool_run(pool, meet, &absent);
         assert_int_equal(atomic_load(&absent), 0);
-        tn_pool_rest(pool);
+        tn_thread_pool_rest(pool);
         usleep(2000);
     }
-    tn_pool_free(pool);
+    tn_thread_pool_free(pool);
 }
 
 static void *use_model(void *model) {
@@ -137,8 +137,8 @@ static int count_call(tn_work *work) {
 
 SANDBOXED(threads_take_each_piece_once_and_agree_on_the_first_failure) {
     enum { THREADS = 3, STEPS = 2000 };
-    tn_pool *pool;
-    assert_ok(tn_pool_create(THREADS, &pool, &err));
+    tn_thread_pool *pool;
+    assert_ok(tn_thread_pool_create(THREADS, &pool, &err));
     tn_share shares[THREADS] = {0};
     int calls[PIECES] = {0};
     for (int step = 0; step < STEPS; step++) {
@@ -146,7 +146,7 @@ SANDBOXED(threads_take_each_piece_once_and_agree_on_the_first_failure) {
         tn_step job = {count_call, (void *[]){calls}, &failing, shares, THREADS, PIECES};
         assert_int_equal(tn_run_step(pool, job).piece, failing);
     }
-    tn_pool_free(pool);
+    tn_thread_pool_free(pool);
     for (int i = 0; i < PIECES; i++) assert_int_equal(calls[i], STEPS);
 }
 

@@ -56,11 +56,12 @@ void tn_origin_read_in_parallel(const tn_origin *origin, uint64_t at, void *into
     copy job = {origin, at, into, size / PIECE_BYTES, sum};
     size_t threads = job.pieces / PIECES_PER_THREAD, cores = threads < 2 ? 1 : (size_t)tn_platform_cores();
     if (threads > cores) threads = cores;
-    tn_pool *pool;
-    if (threads < 2 || tn_pool_create(threads < MAX_THREADS ? (int)threads : MAX_THREADS, &pool, NULL) != TN_OK) return;
+    tn_thread_pool *pool;
+    if (threads < 2 || tn_thread_pool_create(threads < MAX_THREADS ? (int)threads : MAX_THREADS, &pool, NULL) != TN_OK)
+        return;
     job.is_read = calloc(job.pieces + 1, sizeof *job.is_read);
-    if (job.is_read) tn_pool_run(pool, read_pieces, &job);
-    tn_pool_free(pool);
+    if (job.is_read) tn_thread_pool_run(pool, read_pieces, &job);
+    tn_thread_pool_free(pool);
     if (job.is_read) sum_what_is_read(&job);
     free(job.is_read);
 }

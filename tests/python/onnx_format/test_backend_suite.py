@@ -48,8 +48,9 @@ def any_coin_tosses(case, inputs, got):
 
 # Where the suite's stored answer is not the only right one, another source gives it. The tolerance stays the same.
 OTHER_ANSWERS = {
-    # The stored answer is that of the function, which its expansion loses by rounding 1 + tiny to 1.
-    r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": from_reference,
+    # The stored answer is that of the function, which its expansion loses by rounding 1 + tiny to 1. In float16
+    # it does not, because the steps between are in float32.
+    r"test_logsoftmax_small_log_probability_(?!float16).*_expanded(_ver18)?": from_reference,
     # It has float32's rounding errors, of 2e-7 where the exact answer is 0.
     r"test_dft_inverse(_opset19)?": inverse_dft_in_double,
     # It rounds to float16 within Softmax.

@@ -111,7 +111,8 @@ def test_piper(tenon):
     assert_is_sound(first)
     assert not np.array_equal(first, second)
     model.seed = 1
-    assert_outputs_close(tenon.run(path, noisy, "--seed", 1), model.run(noisy), 3e-4)
+    # No other engine draws the same noise, so the reference is the plain loops, which use no fast method.
+    assert_outputs_close(model.run(noisy), tenon.run(path, noisy, "--seed", 1, "-O", 0), 3e-4)
 
 
 @pytest.mark.full

@@ -157,7 +157,8 @@ class Reader:
         if "int main" in block.code:
             (self.folder / "app.c").write_text(block.code)
             return
-        set_up = f"if ({C_SET_UP.get(block.heading, C_SET_UP[None])}) return fail(&err);"
+        set_up = "for (int i = 0; i < 3 * 224 * 224; i++) pixels[i] = (float)(i % 251) / 251;"
+        set_up += f"if ({C_SET_UP.get(block.heading, C_SET_UP[None])}) return fail(&err);"
         (self.folder / "part.c").write_text(
             f"{C_START}int main(void) {{ {set_up} {{\n{self.adapted(block.code)}}} }}\n"
         )
