@@ -46,7 +46,7 @@ tn_node *tn_key_bias(tn_ctx *c, tn_dtype dtype, const tn_key_limits *limits) {
 
 tn_node *tn_rotate_heads(tn_ctx *c, tn_node *x, tn_node *cosines, tn_node *sines, bool interleaved) {
     tn_expr *pairs = cosines->shape.v[2], *rotated = tn_times(c, pairs, 2), *two = tn_index(c, 2);
-    tn_require(c, tn_le(c, rotated, x->shape.v[3]), "it turns {0} elements of heads that have only {1}", rotated,
+    tn_require(c, tn_le(c, rotated, x->shape.v[3]), "it rotates {0} elements of heads that have only {1}", rotated,
                x->shape.v[3]);
     tn_compute d = tn_begin_compute(c, x->shape);
     tn_expr *i = d.at.v[3], *pair = interleaved ? tn_floor_div(c, i, two) : tn_mod(c, i, pairs);

@@ -94,7 +94,7 @@ static tn_expr *rescaled(tn_ctx *c, tn_expr *delta, tn_expr *axis, const double 
 }
 
 tn_node *tn_decode_boxes(tn_ctx *c, tn_node *deltas, tn_node *anchors, tn_box_coding how) {
-    deltas = as_boxes(c, deltas, "its box codes");
+    deltas = as_boxes(c, deltas, "its box deltas");
     anchors = tn_cast_node(c, deltas->dtype, as_boxes(c, anchors, "its anchors"));
     tn_require_stretches(c, anchors, deltas->shape, "its anchors");
     tn_compute d = tn_begin_compute(c, deltas->shape);
