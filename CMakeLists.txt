@@ -42,7 +42,6 @@ file(GLOB tvm_sources CONFIGURE_DEPENDS src/compat/tvm/*.c)
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER compiler_sources EXCLUDE REGEX "/src/boards/firmware/(agent|bare_metal|zephyr)[.]c$") # for boards alone
 list(REMOVE_ITEM compiler_sources ${runtime_sources} ${cli_sources} ${remote_sources} ${tvm_sources})
-list(FILTER cli_sources EXCLUDE REGEX "/src/cli/server_main[.]c$")
 include(cmake/drivers.cmake)
 
 # Makes lib<name> both shared and static, from objects that are compiled once.
@@ -98,7 +97,8 @@ if(XXHASH_INCLUDE_DIR)
 endif()
 
 tenon_library(tenon OBJECTS $<TARGET_OBJECTS:runtime_objects> $<TARGET_OBJECTS:compiler_objects>
-              $<TARGET_OBJECTS:remote_objects> LINK m ${CJSON_LDFLAGS} ${openssl_libraries})
+              $<TARGET_OBJECTS:arena_objects> $<TARGET_OBJECTS:remote_objects>
+              LINK m ${CJSON_LDFLAGS} ${openssl_libraries})
 
 # The command defines TN_HAVE_<feature> for each of these that is installed.
 function(tenon_optional_library feature module)
@@ -124,7 +124,7 @@ function(tenon_optional_plain_library feature header library)
     endif()
 endfunction()
 
-add_executable(tenon_cli ${cli_sources})
+add_executable(tenon_cli ${cli_sources} $<TARGET_OBJECTS:parser_objects>)
 set_target_properties(tenon_cli PROPERTIES OUTPUT_NAME tenon)
 target_link_libraries(tenon_cli PRIVATE tenon_static m)
 tenon_optional_library(PNG libpng)

@@ -22,7 +22,15 @@ elseif(TENON_OPENSSL AND NOT TENON_COMPILER)
 endif()
 
 # tenon-server shares the command's argument parser, and the little of src/support that it needs.
-add_executable(tenon-server src/cli/server_main.c src/cli/program.c src/cli/terminal.c src/cli/commands/serve.c
-               src/cli/arguments/options.c src/cli/arguments/lists.c src/support/context.c src/support/list.c
-               src/support/printable.c src/support/text.c $<TARGET_OBJECTS:remote_objects>)
+set(parser_sources program.c terminal.c commands/serve.c arguments/options.c arguments/lists.c)
+list(TRANSFORM parser_sources PREPEND ${PROJECT_SOURCE_DIR}/src/cli/)
+set(arena_sources context.c list.c printable.c text.c)
+list(TRANSFORM arena_sources PREPEND ${PROJECT_SOURCE_DIR}/src/support/)
+list(REMOVE_ITEM cli_sources ${parser_sources} ${PROJECT_SOURCE_DIR}/src/cli/server_main.c)
+list(REMOVE_ITEM compiler_sources ${arena_sources})
+add_library(parser_objects OBJECT ${parser_sources})
+add_library(arena_objects OBJECT ${arena_sources})
+
+add_executable(tenon-server src/cli/server_main.c $<TARGET_OBJECTS:parser_objects> $<TARGET_OBJECTS:arena_objects>
+               $<TARGET_OBJECTS:remote_objects>)
 target_link_libraries(tenon-server PRIVATE tenon_runtime_static Threads::Threads m ${openssl_libraries})
