@@ -16,9 +16,9 @@ add_library(rig_metal_driver OBJECT ../../src/runtime/devices/metal.c)
 target_compile_definitions(rig_metal_driver PRIVATE TN_METAL_LIBRARY="$<TARGET_FILE:rig_metal>")
 add_library(tenon_with_metal SHARED $<FILTER:$<TARGET_OBJECTS:runtime_objects>,EXCLUDE,/devices/metal[.]c>
                                     $<TARGET_OBJECTS:compiler_objects> $<TARGET_OBJECTS:remote_objects>
-                                    $<TARGET_OBJECTS:parser_objects> $<TARGET_OBJECTS:arena_objects>)
+                                    $<TARGET_OBJECTS:arena_objects>)
 target_link_libraries(tenon_with_metal PRIVATE rig_metal_driver $<TARGET_PROPERTY:tenon,LINK_LIBRARIES>)
-add_executable(tenon-with-metal $<TARGET_OBJECTS:tenon_cli>)
+add_executable(tenon-with-metal $<TARGET_OBJECTS:tenon_cli> $<TARGET_OBJECTS:parser_objects>)
 target_link_libraries(tenon-with-metal PRIVATE rig_metal_driver $<TARGET_PROPERTY:tenon_cli,LINK_LIBRARIES>)
 
 add_dependencies(tenon-with-metal tenon_cli)
