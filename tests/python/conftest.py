@@ -1,5 +1,7 @@
 import os
+import signal
 import sys
+import threading
 
 import pytest
 
@@ -69,3 +71,25 @@ def shared():
     if not (folder / "models").is_dir():
         pytest.skip("needs the published models in ../shared")
     return folder
+
+
+@pytest.fixture
+def ctrl_c():
+    """Sends this process SIGINT, from another thread, once a condition holds. A background job inherits SIGINT as
+    ignored, so Python's handler is put in place first."""
+    from servers import wait_until  # which loads the library
+
+    threads, old = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def send_when(condition):
+        def send():
+            wait_until(condition, "the moment for Ctrl-C")
+            os.kill(os.getpid(), signal.SIGINT)
+
+        threads.append(threading.Thread(target=send))
+        threads[-1].start()
+
+    yield send_when
+    for thread in threads:
+        thread.join()
+    signal.signal(signal.SIGINT, old)

@@ -4,10 +4,8 @@ import ctypes
 import dataclasses
 import json
 import os
-import signal
 import subprocess
 import sys
-import threading
 import time
 
 import numpy as np
@@ -208,7 +206,7 @@ def test_an_exception_in_the_progress_callback_stops_the_tool(tmp_path):
 
 
 @pytest.mark.parametrize("tool", ["bench", "profile", "compare", "tune"])
-def test_ctrl_c_stops_a_tool_and_leaves_nothing(tmp_path, monkeypatch, tool):
+def test_ctrl_c_stops_a_tool_and_leaves_nothing(tmp_path, monkeypatch, ctrl_c, tool):
     """Each of these calls would take minutes."""
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     slow = library.compile(CONV, "interp")
@@ -220,13 +218,10 @@ def test_ctrl_c_stops_a_tool_and_leaves_nothing(tmp_path, monkeypatch, tool):
         ),
         "tune": lambda: library.tune(CONV, tmp_path / "records.jsonl", 600),
     }
-    timer, start = threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT)), time.monotonic()
-    timer.start()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            calls[tool]()
-    finally:
-        timer.cancel()
+    start = time.monotonic()
+    ctrl_c(lambda: time.monotonic() > start + 1.5)
+    with pytest.raises(KeyboardInterrupt):
+        calls[tool]()
     assert time.monotonic() - start < 20
     assert set(os.listdir(tmp_path)) <= {"records.jsonl"}
 

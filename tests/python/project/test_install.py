@@ -71,7 +71,10 @@ def test_the_runtime_is_small_and_needs_only_the_c_library(libdir):
 
 @pytest.mark.parametrize(
     ("library", "headers"),
-    [("tenon_runtime", ["runtime", "device"]), ("tenon", ["runtime", "device", "compiler", "remote", "micro"])],
+    [
+        ("tenon_runtime", ["runtime", "device"]),
+        ("tenon", ["runtime", "device", "compiler", "remote", "micro", "tools"]),
+    ],
 )
 def test_libraries_export_their_headers_and_nothing_else(prefix, libdir, library, headers):
     text = "".join((prefix / f"include/tenon/{header}.h").read_text() for header in headers)

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import pytest
@@ -98,25 +97,6 @@ def test_the_folder_of_a_compile_in_progress_is_left_alone(tenon, stuck):
         is_alive, left = process.poll() is None, sorted(stuck.temp.rglob("*"))
         process.terminate()
     assert is_alive and left == files
-
-
-@pytest.fixture
-def ctrl_c():
-    """Sends this process SIGINT, from another thread, once a condition holds."""
-    threads, old = [], signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    def send_when(condition):
-        def send():
-            wait_until(condition, "the moment for Ctrl-C")
-            os.kill(os.getpid(), signal.SIGINT)
-
-        threads.append(threading.Thread(target=send))
-        threads[-1].start()
-
-    yield send_when
-    for thread in threads:
-        thread.join()
-    signal.signal(signal.SIGINT, old)
 
 
 @pytest.mark.parametrize("to_file", [False, True])
