@@ -132,7 +132,7 @@ static void compare(tn_ctx *c, void *argument) {
     TN_EACH (dtype, all->dtypes)
         if (strcmp(dtype, "float32") != 0) add_variant(c, all, dtype);
     for (int run = 0; run < all->batches.runs; run++) {
-        for (variant *v = all->variants.v; v < all->variants.v + all->variants.len; v++) {
+        TN_EACH_POINTER (v, all->variants) {
             tn_run_batch(c, &all->batches, v->model, v->session, run);
             score(c, all, v, run);
         }

@@ -57,7 +57,7 @@ static int64_t rows_of(const DLTensor *t, int64_t width) {
 static bool find_table(tn_named_tensors outputs, int64_t width, layout *found) {
     int ties = 0;
     *found = (layout){.rows = -1};
-    for (const tn_named_tensor *each = outputs.v; each < outputs.v + outputs.len; each++) {
+    TN_EACH_POINTER (each, outputs) {
         int64_t rows = rows_of(&each->tensor, width);
         ties = rows > found->rows ? 0 : ties + (rows == found->rows);
         if (rows > found->rows) *found = (layout){rows, {each, width}};
@@ -75,7 +75,7 @@ static bool is_list_for(const DLTensor *t, const layout *boxes) {
 /* Returns how many outputs have a number for each box. The first two are taken as the classes and the scores. */
 static int find_lists(tn_named_tensors outputs, layout *found) {
     int lists = 0;
-    for (const tn_named_tensor *each = outputs.v; each < outputs.v + outputs.len; each++) {
+    TN_EACH_POINTER (each, outputs) {
         if (is_list_for(&each->tensor, found)) *(lists++ ? &found->scores : &found->classes) = (column){each, 1};
         else if (tn_dl_is_plain(each->tensor.dtype) && tn_dl_length(&each->tensor) == 1) found->count = each;
     }
@@ -101,7 +101,7 @@ static bool locate_apart(tn_named_tensors outputs, layout *found) {
 
 /* The name also matches as NAME:0, or with a scope before it. */
 static const tn_named_tensor *find_named(tn_named_tensors outputs, const char *name) {
-    for (const tn_named_tensor *each = outputs.v; each < outputs.v + outputs.len; each++) {
+    TN_EACH_POINTER (each, outputs) {
         const char *slash = strrchr(each->name, '/'), *base = slash ? slash + 1 : each->name;
         if (strcspn(base, ":") == strlen(name) && strncmp(base, name, strlen(name)) == 0) return each;
     }

@@ -39,7 +39,7 @@ void cli_draw(tn_ctx *c, cli_drawing *drawing, tn_named_tensors outputs) {
     cli_picture picture =
         cli_read_picture(c, tn_map_file(c, drawing->input->file), drawing->options->pixels.background);
     cli_picture_size frame = found.in_pixels ? drawing->input->picture_size : (cli_picture_size){1, 1};
-    for (cli_box *box = found.boxes.v; box && box < found.boxes.v + found.boxes.len; box++) {
+    TN_EACH_POINTER (box, found.boxes) {
         box->x1 = scaled(box->x1, frame.width, picture.width);
         box->x2 = scaled(box->x2, frame.width, picture.width);
         box->y1 = scaled(box->y1, frame.height, picture.height);

@@ -32,7 +32,7 @@ static tn_layer_reports unpacked(tn_ctx *c, tn_bytes bytes) {
          at += strlen(at) + 1)
         TN_PUSH(c, fields, at);
     tn_layer_reports reports = {0};
-    for (const char **f = fields.v; f < fields.v + fields.len; f += FIELDS)
+    for (const char **f = fields.v; f && f < fields.v + fields.len; f += FIELDS)
         TN_PUSH(c, reports, (tn_layer_report){f[0], f[1], f[2], f[3], strtod(f[4], NULL), strtod(f[5], NULL)});
     return reports;
 }

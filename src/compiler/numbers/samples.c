@@ -83,7 +83,7 @@ static feed feed_for(tn_ctx *c, tn_samples samples, const tn_tensor_info *input,
     feed f = {0};
     tn_push_context(c, "input '%s'", input->name);
     TN_ASSERT(c, tn_dtype_from_dlpack(input->dtype, &f.dtype));
-    for (const tn_sample_array *array = samples.v; array < samples.v + samples.len; array++)
+    TN_EACH_POINTER (array, samples)
         if (!*array->name || strcmp(array->name, input->name) == 0) add_rows(c, &f, input, array);
     if (!f.rows.len) tn_fail(c, TN_BAD_ARGUMENT, "it has no samples; give %s an array of that name", flag);
     int64_t max = 0;

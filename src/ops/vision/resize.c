@@ -43,7 +43,7 @@ void tn_keep_aspect_ratio(tn_ctx *c, const tn_node *x, tn_resize_axes axes, bool
         scale = tn_binary(c, fits_inside ? TN_MIN : TN_MAX, tn_div(c, real(c, to.size), real(c, x->shape.v[to.axis])),
                           scale);
     tn_node *shared = scalar_node(c, "resize scale", scale);
-    for (tn_resize_axis *to = axes.v; to < axes.v + axes.len; to++) {
+    TN_EACH_POINTER (to, axes) {
         to->scale = shared;
         to->size = size_from(c, tn_offset(c, tn_mul(c, scale, real(c, x->shape.v[to->axis])), 0.5), "a scaled size");
     }

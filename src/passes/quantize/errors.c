@@ -91,12 +91,11 @@ static void run_samples(tn_ctx *c, const tn_reference *reference, const tn_graph
     tn_probe *exact = reference->probe, *probe = sampler->prepare(c, sampler, quantized, m->watched, NULL);
     for (int run = 0; run < probe->runs; run++) {
         const DLTensor *const *want = exact->run(c, exact, run), *const *got = probe->run(c, probe, run);
-        for (layer_tally *k = m->layers.v; k < m->layers.v + m->layers.len; k++) {
+        TN_EACH_POINTER (k, m->layers) {
             add_difference(&k->own, got[k->quantized], got[k->alone]);
             add_difference(&k->total, got[k->quantized], want[k->exact]);
         }
-        for (criterion_tally *k = m->criteria.v; k < m->criteria.v + m->criteria.len; k++)
-            tn_compare(&k->sums, &k->criterion, got[k->quantized], want[k->exact]);
+        TN_EACH_POINTER (k, m->criteria) tn_compare(&k->sums, &k->criterion, got[k->quantized], want[k->exact]);
         sampler->tell_progress(sampler, "measuring", run + 1, probe->runs);
     }
     probe->release(probe);
