@@ -49,7 +49,7 @@ static const char *config_text(tn_ctx *c, const tn_board *board) {
     tn_text text = {0};
     tn_print(
         c, &text,
-        "/* " TN_EXPORT_BANNER " The model and the board that the firmware is for. */\n"
+        "/* " TN_BANNER " The model and the board that the firmware is for. */\n"
         "#include \"../$p.h\"\n\n"
         "#define TN_MODEL(name) $p_##name\n#define TN_MODEL_HASH $P_HASH\n#define TN_MODEL_ARENA_BYTES $P_ARENA_BYTES\n"
         "#define TN_MODEL_NEEDS_SEED $P_NEEDS_SEED\n#define TN_BOARD_NAME \"%s\"\n",
@@ -65,7 +65,7 @@ static const char *config_text(tn_ctx *c, const tn_board *board) {
 static const char *linker_script(tn_ctx *c, const tn_exported *e) {
     const tn_board *board = e->board;
     return tn_format(c,
-                     "/* " TN_EXPORT_BANNER " The memory of %s. */\n"
+                     "/* " TN_BANNER " The memory of %s. */\n"
                      "MEMORY {\n"
                      "    FLASH (rx) : ORIGIN = 0x%08" PRIx32 ", LENGTH = %" PRId64 "K\n"
                      "    RAM (rw) : ORIGIN = 0x%08" PRIx32 ", LENGTH = %" PRId64 "K\n"
@@ -92,7 +92,7 @@ static const char *linker_script(tn_ctx *c, const tn_exported *e) {
 static const char *makefile(tn_ctx *c, const tn_exported *e) {
     return tn_format(
         c,
-        "# " TN_EXPORT_BANNER " `make` builds firmware.elf. `make run` starts it in QEMU, which prints the port for\n"
+        "# " TN_BANNER " `make` builds firmware.elf. `make run` starts it in QEMU, which prints the port for\n"
         "#     tenon run MODEL --board %s --serial PORT\n"
         "CROSS_COMPILE ?= arm-none-eabi-\n"
         "FLAGS = %s -Wall -Wextra\n"
@@ -107,7 +107,7 @@ static const char *makefile(tn_ctx *c, const tn_exported *e) {
 static const char *zephyr_cmake(tn_ctx *c, const tn_board *board) {
     return tn_format(
         c,
-        "# " TN_EXPORT_BANNER " From a Zephyr workspace:\n"
+        "# " TN_BANNER " From a Zephyr workspace:\n"
         "#     west build -b %s THIS_FOLDER && west flash\n"
         "#     tenon run MODEL --board %s --serial PORT\n"
         "cmake_minimum_required(VERSION 3.20.0)\n"
@@ -121,7 +121,7 @@ static const char *zephyr_cmake(tn_ctx *c, const tn_board *board) {
 static const char *zephyr_settings(tn_ctx *c, const tn_exported *e) {
     return tn_format(
         c,
-        "# " TN_EXPORT_BANNER "\n"
+        "# " TN_BANNER "\n"
         "CONFIG_MAIN_STACK_SIZE=%" PRId64 "\nCONFIG_HW_STACK_PROTECTION=y\nCONFIG_FPU=y\n"
         "CONFIG_SPEED_OPTIMIZATIONS=y\nCONFIG_REQUIRES_FULL_LIBC=y\nCONFIG_TIMING_FUNCTIONS=y\nCONFIG_REBOOT=y\n\n"
         "# The agent has the UART to itself.\n"
@@ -138,22 +138,12 @@ tn_project tn_project_files(tn_ctx *c, const tn_exported *e) {
     for (int i = 0; i < TN_COUNT(tn_firmware_sources); i++)
         if (strcmp(tn_firmware_sources[i].name, is_zephyr ? "bare_metal.c" : "zephyr.c") != 0)
             add(c, &project, e, tn_format(c, "firmware/%s", tn_firmware_sources[i].name),
-                tn_format(c, "/* " TN_EXPORT_BANNER " */\n%s", tn_firmware_sources[i].text));
+                tn_format(c, "/* " TN_BANNER " */\n%s", tn_firmware_sources[i].text));
     add(c, &project, e, "firmware/config.h", config_text(c, e->board));
     add(c, &project, e, is_zephyr ? "CMakeLists.txt" : "Makefile",
         is_zephyr ? zephyr_cmake(c, e->board) : makefile(c, e));
     add(c, &project, e, is_zephyr ? "prj.conf" : "link.ld", is_zephyr ? zephyr_settings(c, e) : linker_script(c, e));
     return project;
-}
-
-static void check_is_ours(tn_ctx *c, const char *path) {
-    if (!tn_real_path(c, path)) return;
-    tn_bytes old = tn_is_file(path) ? tn_map_own_file(c, path) : (tn_bytes){0};
-    size_t length = strlen(TN_EXPORT_BANNER), start = (size_t)tn_imin((int64_t)old.size, (int64_t)length + 3);
-    if (!start || !memmem(old.data, start, TN_EXPORT_BANNER, length))
-        tn_fail(c, TN_BAD_FILE,
-                "will not overwrite %s, as Tenon did not write it; move it, or export to another folder",
-                tn_quoted(c, path));
 }
 
 typedef struct {
@@ -166,11 +156,11 @@ static void write_files(tn_ctx *c, void *argument) {
     TN_EACH (file, w->project) {
         const char *path = tn_path_join(c, w->folder, file.name);
         tn_make_folders(c, tn_path_folder(c, path));
-        tn_write_file(c, path, file.text, strlen(file.text));
+        tn_write_with_banner(c, path, file.text);
     }
 }
 
 void tn_write_project(tn_ctx *c, tn_project project, const char *folder) {
-    TN_EACH (file, project) check_is_ours(c, tn_path_join(c, folder, file.name));
+    TN_EACH (file, project) tn_check_banner(c, tn_path_join(c, folder, file.name), "export to another folder");
     tn_write_together(c, write_files, &(writing){project, folder});
 }

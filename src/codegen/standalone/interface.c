@@ -69,7 +69,7 @@ void tn_print_interface(tn_ctx *c, const tn_function *host, const tn_manifest *m
                         tn_text *source) {
     tn_print(
         c, header,
-        "/* " TN_EXPORT_BANNER " Compile $p.c and $p_weights.c, without -ffast-math, and link them with -lm.\n"
+        "/* " TN_BANNER " Compile $p.c and $p_weights.c, without -ffast-math, and link them with -lm.\n"
         " *\n"
         " * Fill the inputs, call $p_run, and read the outputs. All are row-major and in one static arena, so a run\n"
         " * overwrites its inputs, filling them overwrites the outputs, and only one run may go on at a time. */\n"

@@ -191,7 +191,7 @@ tn_standalone tn_print_standalone(tn_ctx *c, const tn_function *host, const tn_m
     if (manifest->needs_seed) TN_LINE(c, &p, "if (!has_fixed_seed && !GET_ENTROPY(run_seed)) run_seed[0]++;");
     tn_c_block(c, &p, host->body);
 
-    tn_print(c, &source, "/* " TN_EXPORT_BANNER " The model's kernels, for the target \"%s\". */\n", manifest->target);
+    tn_print(c, &source, "/* " TN_BANNER " The model's kernels, for the target \"%s\". */\n", manifest->target);
     tn_print(c, &source, "#include \"$p.h\"\n\n");
     if (all.prelude.uses_intrinsics && cpu->header) tn_print(c, &source, "#include <%s>\n", cpu->header);
     tn_print(c, &source, "#include <math.h>\n#include <string.h>\n\n%s%s\n", *cpu->features ? tuning : "", macros);

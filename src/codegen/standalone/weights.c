@@ -25,7 +25,7 @@ static void print_item(tn_ctx *c, tn_text *out, tn_dtype dtype, tn_value value) 
 
 const char *tn_print_weights(tn_ctx *c, tn_buffers weights, const char *prefix, const tn_cpu *cpu) {
     tn_text out = {0};
-    tn_print(c, &out, "/* " TN_EXPORT_BANNER " The model's weights, in the order that its kernels read them. */\n");
+    tn_print(c, &out, "/* " TN_BANNER " The model's weights, in the order that its kernels read them. */\n");
     tn_print(c, &out, "#include <math.h>\n\n#include \"%s.h\"\n", prefix);
     TN_EACH (b, weights) {
         int64_t count = b->count->value.i;

@@ -173,9 +173,10 @@ def test_a_failure_leaves_both_files_as_they_were(tenon):
     assert "-o OUT.a" in tenon.error(*words[:-1], "m.tenon", "--symbol-prefix", "m", status=2)
     assert {path: path.read_bytes() for path in tenon.folder.iterdir()} == before
 
-    (tenon.folder / "m.h").write_text("int mine;\n")
-    assert "will not overwrite" in tenon.error(*words)
-    assert (tenon.folder / "m.h").read_text() == "int mine;\n"
+    for text in (tenon.folder / "m.h").read_text() + "int mine;\n", "int mine;\n":
+        (tenon.folder / "m.h").write_text(text)
+        assert "will not overwrite" in tenon.error(*words)
+        assert (tenon.folder / "m.h").read_text() == text
 
 
 @pytest.mark.parametrize(

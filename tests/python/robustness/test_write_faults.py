@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import resource
 import shutil
 import signal
@@ -76,7 +77,8 @@ class Trial:
         tenon.env |= {"TMPDIR": str(self.temp), "CC": str(tools / ("none" if name == "export" else "cc"))}
         tenon.call(*self.words)
         self.new, self.entries = contents(self.out), contents(tenon.cache)
-        self.old = {name: data + b"\n\n" for name, data in self.new.items()}
+        # Generated sources lose their checksums, or they would be kept as the user's edits.
+        self.old = {name: re.sub(rb" Checksum \w+\.", b"", data) + b"\n\n" for name, data in self.new.items()}
         assert self.new
         if name == "dumps":  # which replace only what another dump wrote
             tenon.save(make_model([node("MatMul", "x w", "y")], {"x": X}, ["y"], {"w": W[:, :3]}))

@@ -202,6 +202,22 @@ def test_it_overwrites_only_its_own_files(tenon):
     assert "it is a file" in tenon.error("export", model, "-o", model)
 
 
+@pytest.mark.parametrize("name", ["net.h", "prj.conf"])
+def test_it_keeps_a_file_of_its_own_that_was_edited(tenon, name):
+    words = ["export", write_model(tenon, tiny_models.perceptron()), "-o", "out", "--board", "nucleo-f746zg"]
+    tenon.call(*words)
+    path = tenon.folder / "out" / name
+    original = path.read_bytes()
+    path.write_bytes(original + b"mine\n")
+    assert f'"out/{name}", as it has been changed since' in tenon.error(*words)
+    assert path.read_bytes() == original + b"mine\n"
+    for unedited in original.replace(b"\n", b"\r\n"), re.sub(rb" Checksum \w+\.", b"", original):
+        assert unedited != original
+        path.write_bytes(unedited)
+        tenon.call(*words)
+        assert path.read_bytes() == original
+
+
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [
