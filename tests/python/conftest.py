@@ -13,6 +13,9 @@ from helpers import COMMAND, ROOT, Tenon  # noqa: E402
 # The Python package is tested with the library that was built with the command.
 os.environ["TENON_LIBRARY"] = str(COMMAND.with_name("libtenon.dylib" if sys.platform == "darwin" else "libtenon.so"))
 
+# A background job starts with SIGINT ignored, which the commands that the tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def pytest_addoption(parser):
     parser.addoption("--suite-target", default="interp", help="the target for the whole of ONNX's node suite")
@@ -75,11 +78,10 @@ def shared():
 
 @pytest.fixture
 def ctrl_c():
-    """Sends this process SIGINT, from another thread, once a condition holds. A background job inherits SIGINT as
-    ignored, so Python's handler is put in place first."""
+    """Sends this process SIGINT, from another thread, once a condition holds."""
     from servers import wait_until  # which loads the library
 
-    threads, old = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    threads = []
 
     def send_when(condition):
         def send():
@@ -92,4 +94,3 @@ def ctrl_c():
     yield send_when
     for thread in threads:
         thread.join()
-    signal.signal(signal.SIGINT, old)

@@ -58,7 +58,7 @@ def changed_command(tmp_path_factory):
         step["file"]: shlex.split(step["command"]) for step in json.loads((build / "compile_commands.json").read_text())
     }
     compiler, *flags = steps[str(ROOT / "src/compiler/pipeline.c")][:-4]
-    objects = [words[-3] for words in steps.values() if "tenon_cli.dir" in words[-3]]
+    objects = [words[-3] for words in steps.values() if re.search(r"(tenon_cli|parser_objects)\.dir", words[-3])]
     libraries = re.findall(r"=> (\S+)", subprocess.check_output(["ldd", COMMAND], text=True))
     sources = [folder / path for path in files if path.endswith(".c")]
     words = [compiler, "-I", folder / "src", *flags, "-O0", *sources, *objects, "libtenon.a", *libraries]
