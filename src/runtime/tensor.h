@@ -34,4 +34,12 @@ typedef struct {
 /* Formats a shape as "[batch, 3, 224, 224]". `names` may be NULL. */
 tn_shape_words tn_shape_in_words(int rank, const int64_t *shape, const char *const *names);
 
+static inline uint8_t *tn_dl_data(const DLTensor *t) { return (uint8_t *)t->data + t->byte_offset; }
+
+static inline int64_t tn_dl_length(const DLTensor *t) {
+    uint64_t length = 1; /* unsigned, as the sizes before a 0 may be anything */
+    for (int axis = 0; axis < t->ndim; axis++) length *= (uint64_t)t->shape[axis];
+    return (int64_t)length;
+}
+
 #endif

@@ -36,12 +36,6 @@ DLTensor tn_dl_copy(tn_ctx *c, const DLTensor *t) {
     return copy;
 }
 
-int64_t tn_dl_length(const DLTensor *t) {
-    uint64_t length = 1; /* unsigned, as the sizes before a 0 may be anything */
-    for (int axis = 0; axis < t->ndim; axis++) length *= (uint64_t)t->shape[axis];
-    return (int64_t)length;
-}
-
 static uint64_t load_bits(const DLTensor *t, int64_t at) {
     const void *data = tn_dl_data(t);
     switch (t->dtype.bits) {

@@ -4,6 +4,7 @@
 
 #include <tenon/tools.h>
 
+#include "runtime/tensor.h"
 #include "support/text.h"
 
 typedef TN_LIST(tn_named_tensor) tn_named_tensors;
@@ -23,8 +24,6 @@ size_t tn_dl_bytes(tn_ctx *c, DLDataType type, tn_ints shape);
 DLTensor tn_dl_new(tn_ctx *c, DLDataType type, tn_ints shape);
 DLTensor tn_dl_copy(tn_ctx *c, const DLTensor *t);
 static inline tn_ints tn_dl_shape(const DLTensor *t) { return (tn_ints){t->shape, t->ndim, t->ndim}; }
-static inline uint8_t *tn_dl_data(const DLTensor *t) { return (uint8_t *)t->data + t->byte_offset; }
-int64_t tn_dl_length(const DLTensor *t);
 
 /* These take a row-major position, in a tensor of a plain type. */
 double tn_dl_value(const DLTensor *t, int64_t at);

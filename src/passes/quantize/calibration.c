@@ -31,7 +31,7 @@ static tn_statistics *new_statistics(tn_ctx *c, const tn_node *n) {
 }
 
 static void add_along(double *sums, const DLTensor *t, int axis) {
-    const float *x = tn_floats_of(t), *end = x + tn_value_count(t);
+    const float *x = tn_floats_of(t), *end = x + tn_dl_length(t);
     int64_t run = 1;
     for (int inner = axis + 1; inner < t->ndim; inner++) run *= t->shape[inner];
     while (x < end)
@@ -44,7 +44,7 @@ static void add_along(double *sums, const DLTensor *t, int axis) {
 
 static void extend_range(tn_statistics *s, const DLTensor *t) {
     const float *x = tn_floats_of(t);
-    int64_t count = tn_value_count(t);
+    int64_t count = tn_dl_length(t);
     float lo = (float)s->range.lo, hi = (float)s->range.hi;
     for (int64_t i = 0; i < count; i++) {
         if (x[i] < lo && isfinite(x[i])) lo = x[i];
@@ -59,7 +59,7 @@ static void extend_range(tn_statistics *s, const DLTensor *t) {
 static void fill_bins(tn_statistics *s, const DLTensor *t) {
     const float *x = tn_floats_of(t);
     double lo = s->range.lo, hi = s->range.hi, density = TN_HISTOGRAM_BINS / (hi - lo);
-    for (int64_t i = 0, count = lo < hi ? tn_value_count(t) : 0; i < count; i++)
+    for (int64_t i = 0, count = lo < hi ? tn_dl_length(t) : 0; i < count; i++)
         if (x[i] >= lo && x[i] <= hi)
             s->bins[tn_imin((int)((x[i] - lo) * density), TN_HISTOGRAM_BINS - 1)] += x[i] != 0;
 }

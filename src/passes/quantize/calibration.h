@@ -3,6 +3,7 @@
 #define TN_PASSES_QUANTIZE_CALIBRATION_H
 
 #include "ir/graph/graph.h"
+#include "runtime/tensor.h"
 #include "support/map.h"
 
 /* The nodes to probe, each once. */
@@ -72,13 +73,6 @@ tn_map tn_calibrate(tn_ctx *c, const tn_calibration *calibration, tn_probe *prob
  * and is not empty. */
 tn_interval tn_choose_range(const tn_calibration *calibration, const tn_statistics *statistics);
 
-static inline int64_t tn_value_count(const DLTensor *t) {
-    int64_t count = 1;
-    for (int axis = 0; axis < t->ndim; axis++) count *= t->shape[axis];
-    return count;
-}
-static inline const float *tn_floats_of(const DLTensor *t) {
-    return (const float *)((const char *)t->data + t->byte_offset);
-}
+static inline const float *tn_floats_of(const DLTensor *t) { return (const float *)tn_dl_data(t); }
 
 #endif

@@ -46,7 +46,7 @@ static tn_power logits_difference(const DLTensor *got, const DLTensor *want, tn_
     int64_t first = axes.len ? axes.v[0] : 0, end = axes.len ? axes.v[axes.len - 1] + 1 : 0;
     int64_t classes = count_between(want, first, end), inner = count_between(want, end, want->ndim);
     tn_power sums = {0};
-    for (int64_t block = 0, count = tn_value_count(want); block < count; block += classes * inner)
+    for (int64_t block = 0, count = tn_dl_length(want); block < count; block += classes * inner)
         for (int64_t at = block; at < block + inner; at++)
             add_power(&sums,
                       centered_power((elements){tn_floats_of(got) + at, tn_floats_of(want) + at, classes, inner}));
@@ -54,9 +54,9 @@ static tn_power logits_difference(const DLTensor *got, const DLTensor *want, tn_
 }
 
 tn_power tn_difference(const DLTensor *got, const DLTensor *want) {
-    bool is_alike = tn_value_count(got) == tn_value_count(want);
+    bool is_alike = tn_dl_length(got) == tn_dl_length(want);
     tn_power power =
-        power_of((elements){tn_floats_of(is_alike ? got : want), tn_floats_of(want), tn_value_count(want), 1}, 0, 0);
+        power_of((elements){tn_floats_of(is_alike ? got : want), tn_floats_of(want), tn_dl_length(want), 1}, 0, 0);
     return is_alike ? power : (tn_power){fmax(power.signal, 1), power.signal};
 }
 
@@ -64,7 +64,7 @@ double tn_relative_error(tn_power power) { return power.noise == 0 ? 0 : sqrt(po
 
 /* A sample is a position along the first axis. */
 static void compare_samples(tn_comparison *sums, const DLTensor *got, const DLTensor *want) {
-    int64_t count = tn_value_count(want), each = count_between(want, want->ndim > 1, want->ndim);
+    int64_t count = tn_dl_length(want), each = count_between(want, want->ndim > 1, want->ndim);
     for (int64_t at = 0; at < count; at += each) {
         tn_power power = power_of((elements){tn_floats_of(got) + at, tn_floats_of(want) + at, each, 1}, 0, 0);
         add_power(&sums->total, power);
@@ -75,7 +75,7 @@ static void compare_samples(tn_comparison *sums, const DLTensor *got, const DLTe
 }
 
 void tn_compare(tn_comparison *sums, const tn_criterion *criterion, const DLTensor *got, const DLTensor *want) {
-    bool is_alike = tn_value_count(got) == tn_value_count(want);
+    bool is_alike = tn_dl_length(got) == tn_dl_length(want);
     sums->runs++;
     if (is_alike && criterion->kind == TN_VALUES) compare_samples(sums, got, want);
     else if (is_alike && criterion->kind == TN_SOFTMAX_LOGITS)

@@ -81,7 +81,7 @@ static measurement plan_measurement(tn_ctx *c, const tn_reference *reference, tn
 }
 
 static void add_difference(tn_power *sums, const DLTensor *got, const DLTensor *want) {
-    if (tn_value_count(got) != tn_value_count(want)) return; /* the layer follows a selection */
+    if (tn_dl_length(got) != tn_dl_length(want)) return; /* the layer follows a selection */
     tn_power more = tn_difference(got, want);
     *sums = (tn_power){sums->noise + more.noise, sums->signal + more.signal};
 }

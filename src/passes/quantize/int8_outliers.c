@@ -83,9 +83,9 @@ static int64_t values_in_a_row(const candidate *k, const DLTensor *t) {
 }
 
 static void add_values(candidate *k, const DLTensor *t) {
-    const float *x = tn_floats_of(t), *end = x + tn_value_count(t);
+    const float *x = tn_floats_of(t), *end = x + tn_dl_length(t);
     int64_t inner = values_in_a_row(k, t);
-    k->count += (double)tn_value_count(t) / (double)k->channels;
+    k->count += (double)tn_dl_length(t) / (double)k->channels;
     while (x < end)
         for (int64_t channel = 0; channel < k->channels; channel++)
             for (const float *stop = x + inner; x < stop; x++) {
@@ -244,7 +244,7 @@ static tn_interval range_of_row(const candidate *k, const float *factors, const 
 static int ways_for(const candidate *k) { return first_gemm(k)->op == &tn_op_matmul ? WAYS : PER_ROW; }
 
 static void add_rows(candidate *k, const DLTensor *t) {
-    for (int64_t at = 0, count = ways_for(k) > PER_ROW ? tn_value_count(t) : 0; at < count; at += k->channels)
+    for (int64_t at = 0, count = ways_for(k) > PER_ROW ? tn_dl_length(t) : 0; at < count; at += k->channels)
         for (int way = PLAIN; way <= RESCALED; way++) {
             tn_interval range = range_of_row(k, way ? k->factors : NULL, tn_floats_of(t) + at);
             k->rows[way].lo += range.lo * range.lo;
@@ -276,7 +276,7 @@ static void try_block(candidate *k, int way, const float *x, int64_t inner) {
 }
 
 static void try_ways(candidate *k, const DLTensor *t) {
-    int64_t inner = values_in_a_row(k, t), count = tn_value_count(t);
+    int64_t inner = values_in_a_row(k, t), count = tn_dl_length(t);
     k->tried += (double)count / (double)k->channels;
     for (int64_t at = 0; at < count; at += k->channels * inner)
         for (int way = 0; way < ways_for(k); way++) try_block(k, way, tn_floats_of(t) + at, inner);
