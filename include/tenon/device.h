@@ -26,6 +26,13 @@ TN_API tn_availability tn_find_devices(const char *api, int *count, tn_error *wh
 /* A device stays open until the process ends, and any thread may use it. */
 typedef struct tn_device tn_device;
 
+typedef enum tn_device_feature {
+    TN_DEVICE_HAS_FLOAT16 = 1,     /* arithmetic, and not only storage */
+    TN_DEVICE_HAS_MATRICES = 2,    /* matrix instructions that Tenon can use */
+    TN_DEVICE_FIXES_SUBGROUPS = 4, /* A kernel can ask for its subgroups' size, as on Intel's GPUs. */
+    TN_DEVICE_EMULATES_SHARED = 8  /* Its shared memory is only cached global memory. */
+} tn_device_feature;
+
 /* Later releases may add fields at the end. */
 typedef struct tn_device_info {
     const char *api, *name;
@@ -34,6 +41,13 @@ typedef struct tn_device_info {
     int64_t memory_bytes;
     int largest_group, shared_bytes; /* the threads, and the shared memory, that one group may have */
     int compute_capability;          /* 75 for sm_75; 0 unless the API is CUDA */
+    /* Each of these is 0 if the driver does not say. */
+    int units;                           /* compute units, or multiprocessors */
+    int unit_threads, unit_shared_bytes; /* that a unit's groups divide among them */
+    int subgroup_size;                   /* the threads of a warp, which can exchange their registers */
+    int features;                        /* tn_device_feature bits */
+    int64_t vendor_id;                   /* OpenCL's */
+    int64_t max_allocation;              /* the bytes in one buffer */
 } tn_device_info;
 
 TN_API tn_status tn_device_open(const char *api, int index, tn_device **device, tn_error *err);
@@ -84,6 +98,21 @@ TN_API const tn_device_tensor_info *tn_device_tensor_describe(tn_device_tensor t
 /* These copy the whole tensor, so `size` must be its size. They are done with the host's bytes when they return. */
 TN_API tn_status tn_device_tensor_write(tn_device_tensor tensor, const void *bytes, size_t size, tn_error *err);
 TN_API tn_status tn_device_tensor_read(tn_device_tensor tensor, void *bytes, size_t size, tn_error *err);
+
+/* Other libraries' CUDA tensors go in and out with no copy. */
+
+/* Makes a tensor of memory that stays the caller's, and must outlive the runs that use it. That must be dense, on a
+ * CUDA device, and at a multiple of 16 bytes. */
+TN_API tn_status tn_device_tensor_from_dlpack(const DLTensor *borrowed, tn_device_tensor *tensor, tn_error *err);
+/* Describes a tensor on a CUDA device. The description is valid until the tensor is freed. */
+TN_API tn_status tn_device_tensor_to_dlpack(tn_device_tensor tensor, DLTensor *view, tn_error *err);
+/* Has a session's runs use a CUstream of the device's primary context, so that they follow the work that is already on
+ * it. For the default stream, pass CU_STREAM_LEGACY. NULL returns to the session's own. */
+TN_API tn_status tn_session_set_stream(tn_session *session, void *stream, tn_error *err);
+/* If `keeps` is not 0, the outputs that are not bound stay on the device, and tn_session_output gives NULL for them. */
+TN_API tn_status tn_session_keep_outputs_on_device(tn_session *session, int keeps, tn_error *err);
+/* Gives such an output of the last run, which the caller must free. A later run reuses its memory only after that. */
+TN_API tn_status tn_session_device_output(tn_session *session, int index, tn_device_tensor *tensor, tn_error *err);
 
 /* As tn_session_set_input and tn_session_bind_output, which replace what these set. An output that is bound here is not
  * copied to the host, and tn_session_output gives NULL for it. */

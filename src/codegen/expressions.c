@@ -186,8 +186,7 @@ static printed print(tn_ctx *c, tn_printer *p, tn_expr *e, scope *in) {
     printed result = print_operation(c, p, e, in);
     if (result.depth > 0 && (tn_map_get(in->shared, e) || result.depth >= DEEPEST_INLINE)) {
         const char *name = tn_c_declare(c, p, NULL, "t");
-        TN_LINE(c, p, "%s %s = %s;", tn_c_type(c, p->prelude, e->dtype, e->lanes), name,
-                tn_c_alone(c, p->prelude, result.text));
+        TN_LINE(c, p, "%s %s = %s;", tn_c_type_of(c, p->prelude, e), name, tn_c_alone(c, p->prelude, result.text));
         result = (printed){name};
     }
     if (result.depth == 0) tn_map_put(c, &in->named, e, result.text);

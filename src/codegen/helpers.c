@@ -1,6 +1,7 @@
-/* The small functions that generated code calls. Each is defined by the first of these that exists: the processor's
- * intrinsic, the operation's portable definition, plain C, or a loop over the lanes. */
+/* The small functions that generated code calls. Each is defined by the first of these that exists: the dialect's
+ * definition, the processor's intrinsic, the operation's portable definition, plain C, or a loop over the lanes. */
 #include <math.h>
+#include <string.h>
 
 #include "codegen/legalize/portable.h"
 #include "codegen/printer.h"
@@ -18,6 +19,15 @@ const char *tn_c_intrinsic(tn_prelude *prelude, tn_intrinsic wanted) {
     const char *text = tn_find_intrinsic(prelude->cpu, wanted);
     prelude->uses_intrinsics |= text != NULL;
     return text;
+}
+
+bool tn_c_define(tn_ctx *c, tn_prelude *prelude, const char *name) {
+    for (const tn_definition *row = prelude->dialect->definitions; row && row->name; row++) {
+        if (strcmp(row->name, name) != 0) continue;
+        if (tn_c_claim(c, prelude, name)) tn_print(c, &prelude->text, "%s", row->text);
+        return true;
+    }
+    return false;
 }
 
 const char *tn_c_shuffler(tn_ctx *c, tn_prelude *prelude, tn_dtype dtype, int lanes) {
@@ -124,12 +134,10 @@ static const char *vector_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
 
 /* Returns the expression that a helper returns, after printing any statements that it needs. */
 static const char *result_text(tn_ctx *c, tn_printer *p, const tn_expr *e) {
+    TN_ASSERT(c, e->op != TN_NATIVE || e->native->text);
     if (e->op == TN_NATIVE) return e->native->text;
     const char *text = tn_c_intrinsic(p->prelude, (tn_intrinsic){e->op, e->dtype, e->lanes, .from = e->arg[0]->dtype});
     if (text) return tn_format(c, "(%s)%s", tn_c_type(c, p->prelude, e->dtype, e->lanes), text);
-    const tn_dialect *d = p->prelude->dialect;
-    if (e->op == TN_CAST && d->widen_half && e->arg[0]->dtype == TN_F16 && e->dtype == TN_F32) return d->widen_half;
-    if (e->op == TN_CAST && d->widen_half && e->arg[0]->dtype == TN_F32 && e->dtype == TN_F16) return d->narrow_to_half;
     bool is_native = e->op == TN_FMA && e->lanes == 1 && (!p->prelude->cpu || p->prelude->cpu->has_fma);
     tn_expr *definition = is_native ? NULL : tn_portable(c, e);
     if (definition) return tn_c_expression(c, p, definition);
@@ -146,6 +154,8 @@ const char *tn_c_helper(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, bool m
     const char *name =
         tn_format(c, "%s_%s%s%s%s", stem, type_name(c, prelude, e->dtype, e->lanes), converts ? "_from_" : "",
                   converts ? type_name(c, prelude, e->arg[0]->dtype, 1) : "", may_inline ? "" : "_call");
+    const char *own = e->op == TN_NATIVE ? stem : name;
+    if (tn_c_define(c, prelude, own)) return own;
     if (!tn_c_claim(c, prelude, name)) return name;
     tn_printer p = {prelude, .depth = 1};
     tn_strings declared = {0};

@@ -21,10 +21,18 @@ static const char *wrapping(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, co
     return tn_format(c, "((%s)%s)", tn_c_type(c, prelude, e->dtype, e->lanes), applied(c, e, cast, args));
 }
 
+/* On a GPU, the operands of a long index may be short ones. */
+static const char *exactly(tn_ctx *c, const tn_prelude *prelude, const tn_expr *e, const char *const *args) {
+    bool widens = e->dtype == TN_INDEX && !prelude->cpu && !tn_c_is_short_index(prelude, e);
+    return applied(c, e, widens ? "(int64_t)" : "", args);
+}
+
 static const char *division(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, const char *const *args) {
     if (tn_is_float(e->dtype)) return e->op == TN_DIV ? applied(c, e, "", args) : NULL;
     if (e->arg[1]->lo <= 0) return NULL;
     /* Unsigned division by a constant is the cheapest. */
+    if (e->arg[0]->lo >= 0 && tn_c_is_short_index(prelude, e->arg[0]) && tn_c_is_short_index(prelude, e->arg[1]))
+        return tn_format(c, "((int32_t)%s)", applied(c, e, "(uint32_t)", args));
     if (e->arg[0]->lo >= 0) return wrapping(c, prelude, e, args);
     return e->op == TN_DIV || e->op == TN_REM ? applied(c, e, "", args) : NULL;
 }
@@ -74,7 +82,7 @@ const char *tn_c_operator(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, cons
     case TN_ADD:
     case TN_SUB:
     case TN_MUL:
-    case TN_NEG: return is_exact ? applied(c, e, "", args) : wrapping(c, prelude, e, args);
+    case TN_NEG: return is_exact ? exactly(c, prelude, e, args) : wrapping(c, prelude, e, args);
     case TN_DIV:
     case TN_REM:
     case TN_FLOOR_DIV:

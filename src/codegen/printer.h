@@ -48,6 +48,9 @@ typedef struct tn_printer {
 
 /* types.c. A vector of bools is a mask: int32 lanes that are 0 or -1. A narrow float is its bits. */
 const char *tn_c_type(tn_ctx *c, tn_prelude *prelude, tn_dtype dtype, int lanes);
+/* The same for a value or a variable that is never assigned to. On a GPU, an index that is known to fit is an int32. */
+const char *tn_c_type_of(tn_ctx *c, tn_prelude *prelude, const tn_expr *e);
+bool tn_c_is_short_index(const tn_prelude *prelude, const tn_expr *e);
 /* Returns the standard type that holds such a value in C. */
 tn_dtype tn_c_holder(const tn_prelude *prelude, tn_dtype dtype, int lanes);
 const char *tn_c_literal(tn_ctx *c, const tn_expr *constant);
@@ -65,6 +68,8 @@ bool tn_c_goes_by_int32(const tn_expr *e);
 
 /* helpers.c: returns the name of a function that does an operation for which C has no operator. */
 const char *tn_c_helper(tn_ctx *c, tn_prelude *prelude, const tn_expr *e, bool may_inline);
+/* If the dialect defines a name, adds that definition to the prelude and returns true. */
+bool tn_c_define(tn_ctx *c, tn_prelude *prelude, const char *name);
 /* Returns the name of a macro that takes two vectors, and then for each lane of its result, which of theirs to take. */
 const char *tn_c_shuffler(tn_ctx *c, tn_prelude *prelude, tn_dtype dtype, int lanes);
 /* Returns the processor's intrinsic for an operation, or NULL. If there is one, the prelude will include its header. */
@@ -102,6 +107,8 @@ const char *tn_c_name(tn_ctx *c, const tn_printer *p, const void *thing);
 tn_printer tn_c_kernel_printer(tn_ctx *c, tn_prelude *prelude, const tn_function *f);
 /* Names a kernel's buffer parameter after the way that the kernel uses it. */
 const char *tn_c_declare_parameter(tn_ctx *c, tn_printer *p, const tn_function *f, const tn_buffer *b);
+/* Gives a name to the view that a buffer may have. `space` qualifies its pointer. */
+void tn_c_name_view(tn_ctx *c, tn_printer *p, const tn_buffer *b, const char *space);
 void tn_c_stmt(tn_ctx *c, tn_printer *p, const tn_stmt *s);
 void tn_c_block(tn_ctx *c, tn_printer *p, tn_block block);
 

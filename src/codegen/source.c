@@ -38,12 +38,6 @@ static void add_parameter(tn_ctx *c, tn_strings lists[2], const char *type, cons
     TN_PUSH(c, lists[1], argument);
 }
 
-static void name_view(tn_ctx *c, tn_printer *p, tn_prelude *prelude, const tn_buffer *b, const char *name) {
-    if (b->view)
-        tn_map_put(c, &p->names, b->view,
-                   tn_format(c, "((const %s *)%s)", tn_c_type(c, prelude, b->view->dtype, 1), name));
-}
-
 static kernel_text print_kernel(tn_ctx *c, tn_prelude *prelude, const tn_function *f) {
     tn_printer p = tn_c_kernel_printer(c, prelude, f);
     p.kernel = f;
@@ -54,7 +48,7 @@ static kernel_text print_kernel(tn_ctx *c, tn_prelude *prelude, const tn_functio
         const char *type =
             tn_format(c, "%s%s *restrict ", tn_writes(f, b) ? "" : "const ", tn_c_type(c, prelude, b->dtype, 1));
         const char *name = tn_c_declare_parameter(c, &p, f, b);
-        name_view(c, &p, prelude, b, name);
+        tn_c_name_view(c, &p, b, "");
         add_parameter(c, lists, type, name, tn_format(c, "work->buffers[%d]", i));
     }
     for (int i = 0; i < f->symbols.len; i++)
@@ -64,7 +58,7 @@ static kernel_text print_kernel(tn_ctx *c, tn_prelude *prelude, const tn_functio
         const char *type = tn_c_type(c, prelude, b->dtype, 1), *offset = tn_c_expression(c, &p, b->offset);
         const char *name = tn_c_declare(c, &p, b, "local");
         TN_LINE(c, &p, "%s *%s = (%s *)(scratch + %s);", type, name, type, offset);
-        name_view(c, &p, prelude, b, name);
+        tn_c_name_view(c, &p, b, "");
     }
     if (f->thread) {
         tn_map_put(c, &p.names, f->thread, "thread");

@@ -36,9 +36,16 @@ typedef TN_LIST(tn_source_file) tn_source_files;
 tn_source_files tn_print_program(tn_ctx *c, const tn_function *host, tn_functions kernels, const tn_cpu *cpu,
                                  tn_device_text device);
 
-/* device.c: prints a GPU's kernels in its dialect. Kernels that run on the CPU are skipped. `compute_capability` is
- * what the device must have, or 0. */
-tn_device_text tn_print_device_code(tn_ctx *c, const tn_function *host, tn_functions kernels, const tn_dialect *dialect,
-                                    int compute_capability);
+/* What the printer must know of a GPU, beyond its language. */
+typedef struct {
+    const tn_dialect *dialect;
+    int compute_capability; /* that the device must have, or 0 */
+    int subgroup_size;
+    int subgroup_features;  /* the tn_device_feature bits that a kernel which uses subgroups needs */
+    bool overlaps_launches; /* as in TN_LAUNCH_OVERLAPS */
+} tn_device_style;
+
+/* device.c: prints a GPU's kernels in its dialect. Kernels that run on the CPU are skipped. */
+tn_device_text tn_print_device_code(tn_ctx *c, tn_functions kernels, tn_device_style style);
 
 #endif

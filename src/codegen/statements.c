@@ -21,6 +21,12 @@ const char *tn_c_declare_parameter(tn_ctx *c, tn_printer *p, const tn_function *
     return tn_c_declare(c, p, b, tn_writes(f, b) ? "out" : "in");
 }
 
+void tn_c_name_view(tn_ctx *c, tn_printer *p, const tn_buffer *b, const char *space) {
+    if (!b->view) return;
+    const char *type = tn_c_type(c, p->prelude, b->view->dtype, 1);
+    tn_map_put(c, &p->names, b->view, tn_format(c, "((%sconst %s *)%s)", space, type, tn_c_name(c, p, b)));
+}
+
 static bool is_runtime_host(const tn_printer *p) { return p->kernel_names && !p->prelude->is_exported; }
 
 static void print_body(tn_ctx *c, tn_printer *p, tn_block block) {
@@ -46,7 +52,7 @@ static void print_for(tn_ctx *c, tn_printer *p, const tn_stmt *s, const char *ex
     bool has_barrier = false;
     TN_EACH (inner, s->body) has_barrier |= inner->kind == TN_STMT_BARRIER;
     if (has_barrier && p->prelude->dialect->stay_rolled) TN_LINE(c, p, "%s", p->prelude->dialect->stay_rolled);
-    const char *name = tn_c_declare(c, p, s->var, s->var->name), *type = tn_c_type(c, p->prelude, TN_INDEX, 1);
+    const char *name = tn_c_declare(c, p, s->var, s->var->name), *type = tn_c_type_of(c, p->prelude, s->value);
     TN_LINE(c, p, "for (%s %s = 0; %s < %s; %s++) {", type, name, name, extent, name);
     print_body(c, p, s->body);
     TN_LINE(c, p, "}");
@@ -92,8 +98,7 @@ static void print_access(tn_ctx *c, tn_printer *p, tn_stmt s) {
 
 static void print_let(tn_ctx *c, tn_printer *p, const tn_stmt *s, const char *value) {
     const char *name = tn_c_declare(c, p, s->var, s->var->name);
-    TN_LINE(c, p, "%s %s = %s;", tn_c_type(c, p->prelude, s->var->dtype, s->var->lanes), name,
-            tn_c_alone(c, p->prelude, value));
+    TN_LINE(c, p, "%s %s = %s;", tn_c_type_of(c, p->prelude, s->var), name, tn_c_alone(c, p->prelude, value));
     const char *keeper = s->var->role == TN_VAR_MUTABLE ? NULL : tn_c_register_keeper(c, p->prelude, s->value);
     if (keeper) TN_LINE(c, p, "%s(%s);", keeper, name);
 }
@@ -110,13 +115,30 @@ static void print_stmt(tn_ctx *c, tn_printer *p, const tn_stmt *s) {
     case TN_STMT_IF: print_if(c, p, s, args.v[0]); break;
     case TN_STMT_EVALUATE: break; /* its checks have been printed */
     case TN_STMT_BARRIER: TN_LINE(c, p, "%s", p->prelude->dialect->barrier); break;
-    case TN_STMT_MMA: TN_LINE(c, p, "mma(%s);", tn_join(c, args, ", ")); break;
     default: (p->print_host_stmt ? p->print_host_stmt : tn_c_host_stmt)(c, p, s, args);
     }
 }
 
+static void print_intrinsic(tn_ctx *c, tn_printer *p, const tn_stmt *s) {
+    tn_buffers addressed = {0};
+    tn_exprs indices = {0};
+    if (s->buffer) {
+        TN_PUSH(c, addressed, s->buffer);
+        TN_PUSH(c, indices, s->index);
+    }
+    if (s->value) {
+        TN_PUSH(c, addressed, s->value->buffer);
+        TN_PUSH(c, indices, s->value->arg[0]);
+    }
+    tn_strings args = tn_c_expressions(c, p, tn_exprs_join(c, indices, s->shape));
+    TN_EACH (buffer, addressed) args.v[buffer_at] = tn_format(c, "%s + %s", tn_c_name(c, p, buffer), args.v[buffer_at]);
+    TN_ASSERT(c, tn_c_define(c, p->prelude, s->intrinsic));
+    TN_LINE(c, p, "%s(%s);", s->intrinsic, tn_join(c, args, ", "));
+}
+
 void tn_c_stmt(tn_ctx *c, tn_printer *p, const tn_stmt *s) {
     if (s->kind == TN_STMT_STORE || s->kind == TN_STMT_PREFETCH) print_access(c, p, *s);
+    else if (s->kind == TN_STMT_INTRINSIC) print_intrinsic(c, p, s);
     else (s->kind == TN_STMT_WHILE ? print_while : print_stmt)(c, p, s);
 }
 

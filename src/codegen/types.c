@@ -37,6 +37,14 @@ const char *tn_c_type(tn_ctx *c, tn_prelude *prelude, tn_dtype dtype, int lanes)
     return name;
 }
 
+bool tn_c_is_short_index(const tn_prelude *prelude, const tn_expr *e) {
+    return e->dtype == TN_INDEX && !prelude->cpu && e->lo > INT32_MIN && e->hi <= INT32_MAX;
+}
+
+const char *tn_c_type_of(tn_ctx *c, tn_prelude *prelude, const tn_expr *e) {
+    return tn_c_type(c, prelude, tn_c_is_short_index(prelude, e) ? TN_I32 : e->dtype, e->lanes);
+}
+
 static const char *float_literal(tn_ctx *c, double value, bool is_single) {
     const char *cast = is_single ? "" : "(double)";
     if (isnan(value)) return tn_format(c, "%sNAN", cast);

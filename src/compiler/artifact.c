@@ -142,6 +142,14 @@ static void add_section(table *t, uint32_t kind, uint32_t flags, const void *dat
     t->file_bytes += sizeof(tn_section) + size + sizeof(uint64_t);
 }
 
+static bool launches_on_a_gpu(const tn_manifest *manifest) {
+    for (int i = 0; i < manifest->step_count; i++) {
+        const char *device = manifest->steps[i].device;
+        if (device && strcmp(device, "cpu") != 0 && strcmp(device, "vta") != 0) return true;
+    }
+    return false;
+}
+
 /* The weights come last, where the runtime looks for them in a file of the cache. */
 static table list_sections(tn_ctx *c, const tn_artifact *artifact) {
     table t = {.file_bytes = sizeof(tn_preamble) + 2 * sizeof(uint64_t)};
@@ -151,6 +159,7 @@ static table list_sections(tn_ctx *c, const tn_artifact *artifact) {
     if (artifact->manifest.needs_seed) add_section(&t, TN_SECTION_NEEDS_SEED, 0, NULL, 0);
     if (artifact->manifest.derived_bytes) add_section(&t, TN_SECTION_DERIVES_WEIGHTS, 0, NULL, 0);
     if (artifact->manifest.state_count) add_section(&t, TN_SECTION_HAS_STATE, 0, NULL, 0);
+    if (launches_on_a_gpu(&artifact->manifest)) add_section(&t, TN_SECTION_HAS_LAUNCH_TRAITS, 0, NULL, 0);
     if (artifact->name)
         add_section(&t, TN_SECTION_NAME, TN_SECTION_OPTIONAL, artifact->name, strlen(artifact->name) + 1);
     if (artifact->metadata.size)

@@ -10,11 +10,12 @@ static const char *const infix[TN_OPCODE_COUNT] = {
     [TN_ADD] = "+", [TN_SUB] = "-", [TN_MUL] = "*", [TN_DIV] = "/", [TN_FLOOR_DIV] = "//", [TN_MOD] = "%",
     [TN_AND] = "&", [TN_OR] = "|",  [TN_EQ] = "==", [TN_NE] = "!=", [TN_LT] = "<",         [TN_LE] = "<="};
 
-static const char *const buffer_prefix[] = {[TN_BUFFER_INPUT] = "input",    [TN_BUFFER_INPUT_SHAPE] = "shape",
-                                            [TN_BUFFER_OUTPUT] = "output",  [TN_BUFFER_WEIGHT] = "weight",
-                                            [TN_BUFFER_TEMPORARY] = "temp", [TN_BUFFER_SCRATCH] = "scratch",
-                                            [TN_BUFFER_SHARED] = "shared",  [TN_BUFFER_SEED] = "seed",
-                                            [TN_BUFFER_STATE] = "state",    [TN_BUFFER_STATE_SHAPE] = "state_shape"};
+static const char *const buffer_prefix[] = {[TN_BUFFER_INPUT] = "input",      [TN_BUFFER_INPUT_SHAPE] = "shape",
+                                            [TN_BUFFER_OUTPUT] = "output",    [TN_BUFFER_WEIGHT] = "weight",
+                                            [TN_BUFFER_TEMPORARY] = "temp",   [TN_BUFFER_SCRATCH] = "scratch",
+                                            [TN_BUFFER_SHARED] = "shared",    [TN_BUFFER_SEED] = "seed",
+                                            [TN_BUFFER_STATE] = "state",      [TN_BUFFER_STATE_SHAPE] = "state_shape",
+                                            [TN_BUFFER_COUNTERS] = "counters"};
 static const char *const state_actions[] = {[TN_STATE_READ] = "read",
                                             [TN_STATE_GROW] = "grow",
                                             [TN_STATE_APPEND] = "append to",
@@ -168,7 +169,9 @@ static const char *stmt_text(tn_ctx *c, const tn_stmt *s) {
     case TN_STMT_WHILE: return tn_format(c, "while %s:", value);
     case TN_STMT_IF: return tn_format(c, "if %s:", value);
     case TN_STMT_BARRIER: return "barrier";
-    case TN_STMT_MMA: return tn_format(c, "mma %s", tn_shape_text(c, s->shape));
+    case TN_STMT_INTRINSIC:
+        return tn_format(c, "%s %s%s%s%s", s->intrinsic, tn_shape_text(c, s->shape),
+                         s->buffer ? tn_format(c, " to %s[%s]", buffer, index) : "", s->value ? " from " : "", value);
     case TN_STMT_FETCH: return tn_format(c, "fetch %s to copy %s", buffer, index);
     case TN_STMT_SEND: return tn_format(c, "send %s from copy %s", buffer, index);
     case TN_STMT_CALL: return tn_format(c, "call step%d", s->callee->step);
@@ -199,6 +202,10 @@ static void print_function(tn_ctx *c, tn_text *out, const tn_function *f) {
     }
     if (f->original) tn_print_line(c, out, 1, "as step%d", f->original->step);
     print_block(c, out, f->body, 1);
+    TN_EACH (part, f->parts) {
+        tn_print_line(c, out, 1, "part %d, in %s groups:", part_at, tn_expr_text(c, part->groups));
+        print_block(c, out, (part->original ? part->original : part)->body, 2);
+    }
 }
 
 const char *tn_function_text(tn_ctx *c, const tn_function *function) {

@@ -73,7 +73,10 @@ static void verify_stmt(tn_ctx *c, const tn_stmt *s, const scope *in) {
         TN_ASSERT(c, in->counters.len == 0 || (s->kind == TN_STMT_IF && tests_a_count(s->value)));
         break;
     case TN_STMT_BARRIER:
-    case TN_STMT_MMA: TN_ASSERT(c, in->is_device); break;
+    case TN_STMT_INTRINSIC:
+        TN_ASSERT(c, in->is_device && (!s->value || s->value->op == TN_LOAD));
+        for (int i = 0; i < s->results; i++) TN_ASSERT(c, s->shape.v[i]->role == TN_VAR_MUTABLE);
+        break;
     default: TN_ASSERT(c, in->is_host || s->kind < TN_STMT_CALL);
     }
 }

@@ -14,7 +14,8 @@ static bool differs(tn_ctx *c, tn_expr *e, const tn_map *divergent) {
 static void trace_divergence(tn_ctx *c, tn_block block, bool is_split, tn_map *divergent) {
     TN_EACH (s, block) {
         bool varies = is_split || (s->value && differs(c, s->value, divergent));
-        TN_ASSERT(c, !is_split || (s->kind != TN_STMT_BARRIER && s->kind != TN_STMT_MMA));
+        TN_ASSERT(c, !is_split || (s->kind != TN_STMT_BARRIER && !s->is_collective));
+        for (int i = 0; i < s->results; i++) tn_map_put(c, divergent, s->shape.v[i], s);
         if (s->var && varies) tn_map_put(c, divergent, s->var, s);
         trace_divergence(c, s->body, varies, divergent);
         trace_divergence(c, s->otherwise, varies, divergent);

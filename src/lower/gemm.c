@@ -72,25 +72,6 @@ tn_expr *tn_padded_left(tn_ctx *c, const tn_gemm *gemm, const tn_node *anchor) {
                    tn_cast(c, gemm->left->dtype, tn_window_padding(c, anchor)));
 }
 
-/* If a float32 formula is only a conversion from float16, returns the float16 formula. Otherwise returns NULL. */
-static tn_expr *as_float16(tn_ctx *c, tn_expr *e) {
-    if (e->op == TN_WHEN) {
-        tn_expr *inside = as_float16(c, e->arg[1]), *outside = as_float16(c, e->arg[2]);
-        return inside && outside ? tn_when(c, e->arg[0], inside, outside) : NULL;
-    }
-    if (tn_is_const(e)) return tn_cast(c, TN_F32, tn_cast(c, TN_F16, e)) == e ? tn_cast(c, TN_F16, e) : NULL;
-    return e->op == TN_CAST && e->arg[0]->dtype == TN_F16 ? e->arg[0] : NULL;
-}
-
-bool tn_try_float16_gemm(tn_ctx *c, tn_gemm *gemm) {
-    if (gemm->types.accumulator != TN_F32) return false;
-    tn_expr *left = as_float16(c, gemm->left), *right = as_float16(c, gemm->right);
-    if (!left || !right) return false;
-    gemm->left = left, gemm->right = right;
-    gemm->types.storage = gemm->types.compute = TN_F16;
-    return true;
-}
-
 /* ---- Encodings */
 
 /* Returns for how many consecutive values of a variable an index stays the same. That is a block's length, or else
@@ -151,15 +132,6 @@ tn_encoding tn_split_encoding(tn_ctx *c, const tn_gemm *gemm, int64_t padded_col
     splitting s = {gemm, {stored, element, element}, padded_columns};
     if (values) s.encoding.decoded = tn_rewrite(c, gemm->right, TN_HAS_LOAD, replace_load, &s);
     return s.encoding;
-}
-
-tn_expr *tn_lay_out_shared_bytes(tn_ctx *c, const tn_gemm *gemm) {
-    tn_expr *values = find_values(c, gemm->right);
-    if (!values || gemm->over.len != 1 || !tn_mentions(c, values, gemm->over.v[0]) ||
-        block_length(c, values->arg[0], gemm->over.v[0], gemm->extents.v[0]) == 1)
-        return NULL;
-    splitting s = {gemm, .padded_columns = gemm->shape.v[gemm->column_axis]->value.i};
-    return tn_rewrite(c, gemm->right, TN_HAS_LOAD, replace_load, &s);
 }
 
 tn_expr *tn_decode(tn_ctx *c, tn_encoding encoding, tn_expr *element) {

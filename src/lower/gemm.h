@@ -37,9 +37,6 @@ tn_gemm tn_describe_gemm(tn_ctx *c, const tn_stage *stage);
 tn_gemm tn_inner_gemm(tn_ctx *c, const tn_compute *d, tn_ints row_axes, tn_expr *right, tn_opcode multiply);
 /* The left operand, with the padding in it. */
 tn_expr *tn_padded_left(tn_ctx *c, const tn_gemm *gemm, const tn_node *anchor);
-/* Switches to multiplying in float16 if that is exact, which it is when both operands are only converted from float16.
- * The operands then have that type. */
-bool tn_try_float16_gemm(tn_ctx *c, tn_gemm *gemm);
 
 /* Whether a formula decodes a weight that is stored in a narrower type. */
 bool tn_reads_encoded_weight(tn_ctx *c, tn_expr *formula);
@@ -54,9 +51,6 @@ typedef struct {
 /* Splits the right operand. Its scales and zero points are laid out here, with their columns innermost and padded to
  * `padded_columns`. */
 tn_encoding tn_split_encoding(tn_ctx *c, const tn_gemm *gemm, int64_t padded_columns);
-/* If consecutive steps of k share a byte of the right operand, `stored` would repeat that byte. This then returns the
- * operand with each byte laid out once, and its columns innermost. Otherwise it returns NULL. */
-tn_expr *tn_lay_out_shared_bytes(tn_ctx *c, const tn_gemm *gemm);
 tn_expr *tn_decode(tn_ctx *c, tn_encoding encoding, tn_expr *element);
 static inline bool tn_is_encoded(tn_encoding encoding) { return encoding.decoded != encoding.element; }
 

@@ -81,6 +81,7 @@ void tn_emit_allocation(tn_ctx *c, tn_lowering *l, tn_allocation *allocation) {
 static void call_kernels(tn_ctx *c, tn_lowering *l, tn_stage *stage, tn_step_info info) {
     tn_functions kernels = l->backend->repeats_kernels ? tn_build_or_repeat(c, &l->repeats, l->backend, stage)
                                                        : l->backend->build(c, l->backend, stage);
+    double flops = info.flops;
     TN_EACH (kernel, kernels) {
         info.device = kernel->info.device ? kernel->info.device : "cpu";
         if (kernel->info.reason || !info.reason) info.reason = kernel->info.reason ? kernel->info.reason : "";
@@ -90,8 +91,11 @@ static void call_kernels(tn_ctx *c, tn_lowering *l, tn_stage *stage, tn_step_inf
         if (method) kernel->info.kind = tn_format(c, "%s %s", method, info.kind);
         kernel->step = l->program.kernels.len;
         TN_PUSH(c, l->program.kernels, kernel);
+        tn_if(c, kernel->condition ? kernel->condition : tn_bool(c, true));
         tn_emit(c, (tn_stmt){TN_STMT_CALL, .callee = kernel});
-        info.flops = 0;
+        tn_end(c);
+        bool ends_variant = kernel_at + 1 < kernels.len && kernels.v[kernel_at + 1]->condition != kernel->condition;
+        info.flops = ends_variant ? flops : 0;
     }
 }
 

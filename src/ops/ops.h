@@ -226,10 +226,11 @@ typedef struct {
     tn_opcode opcode;
     int64_t max_left, max_right, max_sum; /* bounds on magnitudes, with TN_DOT2 */
     bool may_round; /* its floats may be scaled and rounded to int16. The weights have not been rounded for --dtype */
+    tn_dtype operands; /* the 16-bit type that the model gives its float32 operands, or 0. A GPU rounds them to it */
 } tn_dot_attrs;
 #define TN_DOT_FIELDS(Struct)                                                                                          \
     TN_OPCODE_FIELD(Struct, dot.opcode), TN_FIELD(Struct, dot.max_left), TN_FIELD(Struct, dot.max_right),              \
-        TN_FIELD(Struct, dot.max_sum), TN_FIELD(Struct, dot.may_round)
+        TN_FIELD(Struct, dot.max_sum), TN_FIELD(Struct, dot.may_round), TN_FIELD(Struct, dot.operands)
 
 typedef struct {
     tn_expr *depth; /* the size that is summed over */
@@ -252,6 +253,7 @@ typedef struct {
     /* If not NULL, the spans only summarise the masks. Throughout a span that is marked as plain, the logit equals this
      * formula of the score alone. */
     tn_expr *plain_logit;
+    tn_dtype operands; /* as in tn_dot_attrs, for the queries, the keys, the values and the softmax's weights */
 } tn_attention_attrs;
 TN_DECLARE_OP(attention)
 
@@ -259,6 +261,9 @@ TN_DECLARE_OP(attention)
 tn_node *tn_matmul(tn_ctx *c, tn_node *a, tn_node *b);
 /* Returns the dot attributes of a matmul or a convolution. They are all zero for any other node. */
 tn_dot_attrs tn_dot_of(const tn_node *n);
+/* These get and set the `operands` attribute of a matmul, a convolution or attention. Any other node has 0. */
+tn_dtype tn_operand_type(const tn_node *n);
+void tn_set_operand_type(tn_ctx *c, tn_node *n, tn_dtype dtype);
 /* How a matmul or a convolution multiplies two elements. */
 static inline tn_opcode tn_multiply_opcode(const tn_node *n) {
     return tn_dot_of(n).opcode ? tn_dot_of(n).opcode : TN_MUL;

@@ -189,6 +189,7 @@ static tn_node *as_attention(tn_ctx *c, const tn_uses *uses, tn_node *n) {
     tn_nodes in = TN_NODES(c, stretched(c, a.in.v[0], 1, weights), stretched(c, a.in.v[1], 0, weights), n->in.v[1]);
     for (int i = 2; i < a.in.len; i++) TN_PUSH(c, in, a.in.v[i]);
     tn_attention_attrs attrs = {tn_number(c, TN_F32, scale), tn_softmax_of(softmax)->zeroes_nan_rows, a.logit};
+    attrs.operands = tn_operand_type(n) == tn_operand_type(path.v[0]) ? tn_operand_type(n) : 0;
     attrs.group = tn_group_heads(c, n->shape, &in.v[TN_KEYS], &in.v[TN_VALUES]);
     attrs.spans = add_input(c, &in, spans);
     attrs.sinks = add_input(c, &in, with_sinks ? with_sinks->in.v[1] : NULL);

@@ -1,6 +1,8 @@
 /* Fusion decides, for each node, whether reading it loads its buffer or inlines its formula. It walks backwards from
  * the outputs, so that all of a node's readers have their groups before the node is given one. */
 #include "ir/expr/walk.h"
+#include "ir/loop/symbols.h"
+#include "ops/core/cast.h"
 #include "ops/core/state.h"
 #include "ops/quant/encoded.h"
 #include "ops/quant/quantize.h"
@@ -33,6 +35,7 @@ typedef struct {
     bool is_reread;    /* some reader takes its elements more than once, so only a view is worth inlining */
     bool is_displaced; /* some reader takes it at a position other than that of its group's root */
     bool feeds_gemm;
+    const tn_node *large_gemm; /* one that reads it through views, or NULL */
 } facts;
 
 typedef struct {
@@ -49,6 +52,23 @@ static facts *facts_of(tn_ctx *c, fuser *fusion, const tn_node *n) { return tn_n
 static bool widens(const tn_node *n, const facts *f) {
     if (n->op != &tn_op_map || n->in.len != 1) return n->op == &tn_op_packed;
     return f->cost <= CHEAP && tn_dtypes[n->in.v[0]->dtype].bytes < tn_dtypes[n->dtype].bytes;
+}
+
+/* Whether a node only rounds a tensor that is in memory anyway to a 16-bit type. A GPU's GEMM can do that as it loads
+ * its operand, which saves a launch. */
+static bool rounds_on_load(tn_ctx *c, fuser *fusion, const tn_node *n) {
+    if (!fusion->copies_operands || n->op != &tn_op_map || n->in.len != 1 || !tn_is_half(n->dtype)) return false;
+    const tn_expr *e = tn_map_of(n)->formula;
+    while (e->op == TN_CAST || e->op == TN_CHECK) e = e->arg[0];
+    return e->op == TN_OPERAND && n->in.v[0]->dtype == TN_F32 && facts_of(c, fusion, n->in.v[0])->kind <= VIEW;
+}
+
+/* Whether a GEMM takes so long that a launch to convert its operand costs less than slower loads would. */
+static bool is_large_gemm(tn_ctx *c, const tn_node *n, const facts *f) {
+    enum { MULTIPLY_ADDS = 1 << 28 };
+    return (n->op == &tn_op_matmul || n->op == &tn_op_conv) &&
+           tn_estimate_size(c, tn_element_count(c, n->shape)) >=
+               MULTIPLY_ADDS / tn_imax(tn_estimate_size(c, tn_element_count(c, f->compute.extents)), 1);
 }
 
 static node_kind classify(const tn_node *n, const facts *f) {
@@ -82,7 +102,7 @@ static void analyze(tn_ctx *c, fuser *fusion, const tn_node *n) {
         f->cost = tn_cost(c, f->compute.value);
     }
     f->is_encoded = tn_is_encoded_weight(c, n);
-    f->kind = f->is_encoded ? VIEW : classify(n, f);
+    f->kind = f->is_encoded || rounds_on_load(c, fusion, n) ? VIEW : classify(n, f);
     f->follows = f->kind == ANCHOR ? n : NULL;
     f->follows_alone = true;
     TN_EACH (input, n->in) {
@@ -159,6 +179,9 @@ static void pass_on_demands(tn_ctx *c, fuser *fusion, const tn_node *n) {
     bool has_template = n->op == &tn_op_matmul || n->op == &tn_op_conv || n->op == &tn_op_pool;
     tn_group *group = tn_group_of(fusion->schedule, n);
     bool is_inlined = !group || group->root != n;
+    const tn_node *large_gemm = f->kind == VIEW                                     ? f->large_gemm
+                                : fusion->copies_operands && is_large_gemm(c, n, f) ? n
+                                                                                    : NULL;
     TN_EACH (input, n->in) {
         facts *source = facts_of(c, fusion, input);
         source->has_many_readers |= !group || n->op == &tn_op_concat || (source->reader && source->reader != group);
@@ -168,6 +191,7 @@ static void pass_on_demands(tn_ctx *c, fuser *fusion, const tn_node *n) {
             !(is_elementwise_in(n, input) || reads_once(c, f, input) || packs_once(c, fusion, n, input_at));
         source->is_displaced |= (is_inlined && f->is_displaced) || !is_elementwise_in(n, input);
         source->feeds_gemm |= n->op == &tn_op_matmul;
+        if (large_gemm) source->large_gemm = large_gemm;
         /* A concat's part is stored so that it can be computed straight into its place, as are a state's new values. */
         source->must_store |= n->op == &tn_op_concat || n->op->is_foreign || tn_state_write_of(n);
         if (n->op->is_foreign) make_row_major(c, fusion->schedule, input);
@@ -188,6 +212,11 @@ static void assign_group(tn_ctx *c, fuser *fusion, tn_node *n) {
         !is_strided_view(c, fusion, n)) {
         f->must_store = true;
         make_row_major(c, fusion->schedule, n);
+    }
+    if (f->large_gemm && rounds_on_load(c, fusion, n)) {
+        f->must_store = true;
+        if (f->large_gemm->op == &tn_op_conv && tn_rank(n) == tn_rank(f->large_gemm))
+            tn_set_order(c, fusion->schedule, n, tn_channels_last(c, tn_rank(n)));
     }
     bool joins = can_join(c, fusion, n);
     if (f->kind == STORED || (f->kind == VIEW && !joins && !f->must_store)) return;

@@ -103,6 +103,23 @@ static tn_node *keep_float32(tn_ctx *c, tn_node *n, const tn_walk *walk) {
     return rounded;
 }
 
+/* An operator on 16-bit tensors is imported as float32 nodes between casts. This walks back from the last cast, and
+ * records the type in the operator's GEMMs, since nothing will show it once the casts are gone. */
+static void note_operand_types(tn_ctx *c, const tn_graph *graph) {
+    tn_nodes all = tn_all_nodes(c, graph);
+    tn_map cast_after = {0};
+    for (int i = all.len - 1; i >= 0; i--) {
+        tn_node *n = all.v[i];
+        bool ends_operator = n->op == &tn_op_map && tn_is_half(n->dtype) && !tn_is_explicit_cast(n);
+        const tn_node *cast = ends_operator ? n : tn_map_get(&cast_after, n);
+        if (!cast) continue;
+        if (n->op == &tn_op_matmul || n->op == &tn_op_conv) tn_set_operand_type(c, n, cast->dtype);
+        TN_EACH (input, n->in)
+            if (input->dtype == TN_F32 && input->layer == n->layer) tn_map_put(c, &cast_after, input, cast);
+    }
+}
+
 void tn_keep_float32_between_steps(tn_ctx *c, tn_graph *graph) {
+    note_operand_types(c, graph);
     tn_rewrite_graph(c, graph, keep_float32, &(tn_map){0});
 }

@@ -58,7 +58,8 @@ static bool are_alike(tn_ctx *c, const tn_node *a, const tn_node *b) {
     int outer = (int)tn_imax(tn_rank(a) - 1, 0);
     if (!tn_exprs_equal(tn_exprs_slice(c, a->shape, 0, outer), tn_exprs_slice(c, b->shape, 0, outer))) return false;
     if (a->op == &tn_op_matmul)
-        return a->in.v[0] == b->in.v[0] && !tn_dot_of(a).opcode && tn_dot_of(a).may_round == tn_dot_of(b).may_round;
+        return a->in.v[0] == b->in.v[0] && !tn_dot_of(a).opcode && tn_dot_of(a).may_round == tn_dot_of(b).may_round &&
+               tn_operand_type(a) == tn_operand_type(b);
     if (transposed_blocks(a)) return transposed_blocks(b) && have_one_format(a->in.v[0], b->in.v[0]);
     return a->op == &tn_op_constant || (a->op == &tn_op_map && tn_map_of(a)->formula == tn_map_of(b)->formula);
 }

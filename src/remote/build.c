@@ -47,7 +47,7 @@ const char *tn_remote_target(tn_ctx *c, tn_remote *remote, const char *target, i
     if (kind && kind->api) {
         const tn_device_info *device = find_device(c, server, kind->api, index < 0 ? 0 : index);
         if (kind->options_for_device)
-            options = tn_format(c, "%s%s", options, kind->options_for_device(c, options, device));
+            options = tn_format(c, "%s%s", kind->options_for_device(c, options, device), options);
     }
     return with_cpu(c, name, options, server);
 }

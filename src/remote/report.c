@@ -86,6 +86,21 @@ static void get_device(tn_channel *ch, tn_report *report) {
     add_row(report, info, row.status, row.problem);
 }
 
+/* These follow all the devices, where a client of an earlier release skips them, and its server leaves them out. */
+static void put_limits(tn_channel *ch, const tn_device_info *info) {
+    int64_t numbers[] = {info->units,    info->unit_threads, info->unit_shared_bytes, info->subgroup_size,
+                         info->features, info->vendor_id,    info->max_allocation};
+    tn_frame_put(ch, numbers, sizeof numbers);
+}
+
+static void get_limits(tn_channel *ch, tn_device_info *info) {
+    int *counts[] = {&info->units, &info->unit_threads, &info->unit_shared_bytes, &info->subgroup_size,
+                     &info->features};
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) *counts[i] = tn_frame_get_int(ch, 0, INT_MAX);
+    info->vendor_id = tn_frame_get_number(ch);
+    info->max_allocation = tn_frame_get_number(ch);
+}
+
 bool tn_send_report(tn_channel *ch, const tn_report *report) {
     tn_frame_begin(ch, TN_WELCOME);
     tn_frame_put_string(ch, report->version);
@@ -94,6 +109,7 @@ bool tn_send_report(tn_channel *ch, const tn_report *report) {
     tn_frame_put_number(ch, report->info.cores);
     tn_frame_put_number(ch, report->info.device_count);
     for (int i = 0; i < report->info.device_count; i++) put_device(ch, report->devices[i]);
+    for (int i = 0; i < report->info.device_count; i++) put_limits(ch, report->devices[i]->info);
     return tn_frame_finish(ch);
 }
 
@@ -102,5 +118,6 @@ bool tn_read_report(tn_channel *ch, tn_report *report) {
     GET(ch, report->version), GET(ch, report->arch), GET(ch, report->features);
     report->info.cores = tn_frame_get_int(ch, 1, INT_MAX);
     for (int left = tn_frame_get_int(ch, 0, TN_MAX_DEVICES); left > 0; left--) get_device(ch, report);
+    for (int i = 0; i < report->info.device_count && ch->unread; i++) get_limits(ch, &report->rows[i].info);
     return tn_channel_ok(ch);
 }

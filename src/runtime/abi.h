@@ -45,6 +45,25 @@ typedef struct tn_device_status {
     int64_t detail[2];
 } tn_device_status;
 
+/* The status is followed by this many int32 counters, which are zero between kernels. */
+#define TN_DEVICE_COUNTERS 4096
+#define TN_DEVICE_COUNTERS_OFFSET 64
+
+enum tn_launch_flags {
+    /* It lets the next kernel start, and waits for the previous one before it uses anything but weights. */
+    TN_LAUNCH_OVERLAPS = 1,
+    TN_LAUNCH_DIMS_IN_MEMORY = 2 /* Its dims are one array in the device's memory, as in Metal. */
+};
+
+/* What a driver needs to overlap a kernel with others. */
+typedef struct tn_launch_traits {
+    uint32_t flags;
+    /* A bit for each argument that it writes, from the status on. The status counts only for its counters, and the top
+     * bit stands for all later arguments. */
+    uint32_t written;
+    uint32_t shared_bytes; /* that each launch must ask for, beyond what the kernel declares */
+} tn_launch_traits;
+
 typedef struct tn_device_code {
     const char *api;    /* "opencl", "cuda", "metal", or "vta", whose source is only the name of its configuration */
     const char *source; /* it includes no header but Metal's, and must be built without fast or contracted arithmetic */
@@ -52,7 +71,10 @@ typedef struct tn_device_code {
     int32_t kernel_count;
     int32_t shared_bytes, needs_float64, compute_capability; /* the device's minimum requirements; 75 is sm_75 */
     int32_t has_checks;                                      /* if 0, the status need not be read */
-    int32_t is_static; /* every run makes the same launches, and calls neither reserve, fetch nor send */
+    int32_t revision;                                        /* If it is below 2, the struct ends here. */
+    const tn_launch_traits *traits;
+    int32_t subgroup_size; /* the threads that a subgroup must have at least, or 0 if no kernel uses subgroups */
+    int32_t features;      /* the tn_device_feature bits that the device must have */
 } tn_device_code;
 
 /* The extra callbacks of a program that runs on a device. All its tensors are on the device, and its calls are queued

@@ -23,7 +23,12 @@ typedef struct {
 enum { TN_SECTION_MANIFEST = 1, TN_SECTION_CODE = 2, TN_SECTION_WEIGHTS = 3 };
 /* These sections are empty. Each marks a feature that the model needs, so that an older runtime, which does not know
  * the kind, refuses the model. */
-enum { TN_SECTION_NEEDS_SEED = 4, TN_SECTION_DERIVES_WEIGHTS = 5, TN_SECTION_HAS_STATE = 6 };
+enum {
+    TN_SECTION_NEEDS_SEED = 4,
+    TN_SECTION_DERIVES_WEIGHTS = 5,
+    TN_SECTION_HAS_STATE = 6,
+    TN_SECTION_HAS_LAUNCH_TRAITS = 7
+};
 /* These are optional, so an older runtime loads the first entry point. A further entry point is a whole artifact
  * without weights. The padding is zeros, which put large weights at a multiple of the huge page's size. */
 enum { TN_SECTION_ENTRY = 16, TN_SECTION_NAME = 17, TN_SECTION_METADATA = 18, TN_SECTION_PADDING = 19 };

@@ -151,6 +151,7 @@ static tn_status read_section(reader *in, tn_section section, tn_reading reading
         return read_section_into(in, "entry point", section, &contents->entries[contents->further_entries++]);
     case TN_SECTION_NEEDS_SEED:
     case TN_SECTION_HAS_STATE:
+    case TN_SECTION_HAS_LAUNCH_TRAITS:
     case TN_SECTION_DERIVES_WEIGHTS: return read_section_into(in, "extra section", section, NULL);
     default:
         if (section.flags & TN_SECTION_OPTIONAL) return read_section_into(in, "extra section", section, NULL);

@@ -198,6 +198,41 @@ tn_status tn_session_set_device_input(tn_session *session, int index, tn_device_
     return TN_OK;
 }
 
+static tn_status need_device(const tn_session *session, tn_error *err) {
+    if (!session) return no_session(err);
+    if (session->device) return TN_OK;
+    return TN_ERROR(err, TN_BAD_ARGUMENT,
+                    "the model, for '%s', does not run on a device of this machine; pass tensors in the host's memory",
+                    session->manifest->target);
+}
+
+tn_status tn_session_set_stream(tn_session *session, void *stream, tn_error *err) {
+    TN_TRY(need_device(session, err));
+    const tn_device *device = session->device->device;
+    if (!device->driver->use_stream)
+        return TN_ERROR(err, TN_UNSUPPORTED, "%s has no streams, as only CUDA does", tn_label_device(device).text);
+    device->driver->use_stream(session->device->queue, stream);
+    return TN_OK;
+}
+
+tn_status tn_session_keep_outputs_on_device(tn_session *session, int keeps, tn_error *err) {
+    TN_TRY(need_device(session, err));
+    session->device->keeps_outputs = keeps;
+    return TN_OK;
+}
+
+tn_status tn_session_device_output(tn_session *session, int index, tn_device_tensor *tensor, tn_error *err) {
+    if (tensor) tensor->opaque = NULL;
+    TN_TRY(need_device(session, err));
+    if (!tn_model_output(session->model, index)) return no_such("output", index, session->manifest->output_count, err);
+    const tn_device_binding *binding = &session->device->outputs[index];
+    if (!tensor || !binding->is_kept)
+        return TN_ERROR(err, TN_BAD_ARGUMENT,
+                        "no run has left that output on the device; call tn_session_keep_outputs_on_device, and run");
+    tn_device_tensor_hold(&tensor->opaque, binding->kept[binding->latest]);
+    return TN_OK;
+}
+
 tn_status tn_session_bind_device_output(tn_session *session, int index, tn_device_tensor tensor, tn_error *err) {
     if (!session) return no_session(err);
     const tn_tensor_info *info = tn_model_output(session->model, index);
@@ -259,6 +294,9 @@ tn_status tn_session_take_output(tn_session *session, int index, DLManagedTensor
     const tn_tensor_info *info = tn_model_output(session->model, index);
     if (!info) return no_such("output", index, session->manifest->output_count, err);
     tn_session_result *out = &session->outputs[index];
+    if (session->device && session->device->outputs[index].is_kept)
+        return TN_ERROR(err, TN_BAD_ARGUMENT,
+                        "output '%.300s' was kept on the device; get it with tn_session_device_output", info->name);
     bool is_on_device = session->device && session->device->outputs[index].given;
     if (!is_on_device && !tn_session_output(session, index))
         return TN_ERROR(err, TN_BAD_ARGUMENT, "output '%.300s' has no value to take; run the model first", info->name);

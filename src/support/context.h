@@ -36,9 +36,10 @@ typedef struct tn_ctx {
     struct tn_symbol_table *symbols;
     struct tn_graph *graph;
     struct tn_code *code;
-    struct tn_drafts *drafts; /* the files that tn_write_together has not yet renamed into place */
-    struct tn_reads *reads;   /* the input files, which no output may replace; or NULL */
-    tn_watcher *watch;        /* or NULL */
+    const struct tn_gpu_features *gpu; /* the device whose kernels are being built */
+    struct tn_drafts *drafts;          /* the files that tn_write_together has not yet renamed into place */
+    struct tn_reads *reads;            /* the input files, which no output may replace; or NULL */
+    tn_watcher *watch;                 /* or NULL */
 } tn_ctx;
 
 /* tn_ctx_new returns NULL if it is out of memory. tn_ctx_free runs the actions given to tn_defer, newest first. */

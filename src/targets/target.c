@@ -90,7 +90,8 @@ bool tn_is_record_for(const tn_record *record, const tn_target *target) {
 
 void tn_require_knobs(tn_ctx *c, const tn_target *target, bool optimize) {
     if (!target->kind->has_knobs)
-        tn_fail(c, TN_UNSUPPORTED, "the target %s has nothing to tune: only kernels for CPUs have knobs to search",
+        tn_fail(c, TN_UNSUPPORTED,
+                "the target %s has nothing to tune: only kernels for CPUs and GPUs have choices to search",
                 tn_quoted(c, target->text));
     if (!optimize) tn_fail(c, TN_BAD_ARGUMENT, "-O 0 uses no templates, so it has nothing to tune; leave it out");
 }

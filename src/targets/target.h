@@ -23,6 +23,8 @@ typedef struct {
     const char *cache_key;    /* whatever else the code depends on, such as the size of this machine's L2; or NULL */
     const char *reference;    /* if the kind has `quantize`: the target that interprets the same arithmetic */
     const char *general_text; /* the string of a more general target whose tuning records hold for this one, or NULL */
+    /* Unless there are tuning records, the compiler times each site's first candidates on this machine's device. */
+    bool is_timed;
 } tn_target;
 
 typedef struct {

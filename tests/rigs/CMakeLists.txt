@@ -4,7 +4,7 @@ if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x
 endif()
 
 add_library(rig_common OBJECT grid.c stand_in.c)
-add_library(rig_cuda MODULE cuda/libcuda.c)
+add_library(rig_cuda MODULE cuda/libcuda.c cuda/graphs.c)
 add_library(rig_nvrtc MODULE cuda/libnvrtc.c)
 add_library(rig_metal MODULE metal/framework.c metal/objects.c)
 foreach(library rig_cuda rig_nvrtc rig_metal)

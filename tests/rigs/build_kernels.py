@@ -18,7 +18,11 @@ KERNELS = {
     "cuda": r'^extern "C" __global__ void __launch_bounds__\((?P<threads>\d+), 1\) (?P<name>\w+)\((?P<parameters>.*)\) \{$',
     "metal": r"^kernel void (?P<name>\w+)\((?P<parameters>.*)\) \{$",
 }
-SHARED_ARRAY = r"^( *)(?:__shared__|threadgroup) ([^=*\n]* (\w+)\[\d+\]);$"
+SHARED_ARRAY = r"^( *)(?:__shared__|threadgroup) ([^=*\n]* (\w+)\[\d+\]);"
+DYNAMIC_SHARED = r"extern __shared__ uint4 (\w+)\[\];"
+ASM = r'\basm(?: volatile)?\("([\w.]+) ?([^"]*);" (.*?)\);'
+OPERAND = r'"[=+]?([hrfln])"\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)'
+REGISTER_BYTES = {"h": 2, "r": 4, "f": 4, "l": 8, "n": 4}
 POSITIONS = {"threadgroup_position_in_grid": "rig_group", "thread_position_in_threadgroup": "rig_thread"}
 FLAGS = {"cuda": ["-std=c++17", "-include", HERE / "cuda/builtins.h"], "metal": ["-std=gnu++14", "-I", HERE / "metal"]}
 # A GPU faults on a misaligned access. `bounds` watches the arrays that a kernel declares. No GPU compiler has -fwrapv.
@@ -41,13 +45,23 @@ def cuda_argument(index, parameter):
     return f"({kind})arguments[{index}]"
 
 
-def entry_point(api, kernel, arrays):
+def emulated(asm):
+    """Returns a call of the instruction's function in cuda/ptx.h. Each operand must also fit its register."""
+    instruction, places, operands = asm[1], asm[2], re.findall(OPERAND, asm[3])
+    checks = "".join(f"static_assert(sizeof({value}) == {REGISTER_BYTES[kind]}); " for kind, value in operands)
+    given = [operands[int(each[1:])][1] if "%" in each else each for each in re.findall(r"%?\d+", places)]
+    return f"{checks}ptx_{instruction.replace('.', '_')}({', '.join(['__LINE__', *given])});"
+
+
+def entry_point(api, kernel, text, arrays):
     parameters, name = kernel["parameters"].split(", "), kernel["name"]
     given = [cuda_argument(*each) if api == "cuda" else metal_argument(each[1]) for each in enumerate(parameters)]
     spoil = "".join(f"__builtin_memset({array}, 0xff, sizeof {array}); " for array in arrays)
     count, threads = sum("arguments[" in each for each in given), kernel.groupdict().get("threads", "RIG_LARGEST_GROUP")
-    run = f"[](const unsigned long long *arguments) {{ {name}({', '.join(given)}); }}"
-    return f'extern "C" const rig_kernel rig_{name} = {{"{name}", {run}, {count}, {threads}, [] {{ {spoil}}}}};\n'
+    run = f"[](const unsigned long long *arguments) {{ rig_start_thread(); {name}({', '.join(given)}); }}"
+    dynamic = "rig_dynamic_shared" if re.search(DYNAMIC_SHARED, text) else "nullptr"
+    fields = f'"{name}", {run}, {count}, {threads}, [] {{ {spoil}}}, {dynamic}, {int("await_previous_kernel" in text)}'
+    return f'extern "C" const rig_kernel rig_{name} = {{{fields}}};\n'
 
 
 def translate(api, source):
@@ -55,18 +69,20 @@ def translate(api, source):
     kernels = list(re.finditer(KERNELS[api], source, re.MULTILINE))
     if not kernels:
         raise ValueError("the source has no kernel")
-    pieces, entries = [source[: kernels[0].start()]], []
+    pieces, entries = [re.sub(ASM, emulated, source[: kernels[0].start()])], []
     for kernel, end in zip(kernels, [*(following.start() for following in kernels[1:]), None], strict=True):
         text, space = source[kernel.start() : end], f"shared_in_{kernel['name']}"
         arrays = re.findall(SHARED_ARRAY, text, re.MULTILINE)
         declared = "".join(f"static {declaration}; " for _, declaration, _ in arrays)
+        entries.append(entry_point(api, kernel, text, [f"{space}::{name}" for _, _, name in arrays]))
+        text = re.sub(DYNAMIC_SHARED, r"uint4 *\1 = (uint4 *)rig_dynamic_shared;", text)
         pieces += [f"namespace {space} {{ {declared}}} ", re.sub(SHARED_ARRAY, rf"\1using {space}::\3;", text, flags=re.M)]
-        entries.append(entry_point(api, kernel, [f"{space}::{name}" for _, _, name in arrays]))
     return "".join([*pieces, "\n", *entries])
 
 
 def build(api, source):
-    text, folder = translate(api, source), Path(os.environ["RIG_CACHE"])
+    architecture = f"#define __CUDA_ARCH__ {os.environ.get('RIG_ARCH', '90')}0\n#line 1\n"
+    text, folder = architecture + translate(api, source), Path(os.environ["RIG_CACHE"])
     library = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.so"
     if not library.exists():
         path = library.with_suffix(".cc")

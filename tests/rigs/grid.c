@@ -94,15 +94,19 @@ static void run_group(unsigned size) {
     } while (common_state(0, size) != FINISHED);
 }
 
-void rig_run_grid(const rig_kernel *kernel, const unsigned long long *arguments, unsigned groups, unsigned group_size) {
-    if (!groups || !group_size || group_size > (unsigned)kernel->largest_group)
-        rig_fail("%s cannot run as %u groups of %u threads", kernel->name, groups, group_size);
+void rig_run_grid(rig_launch launch, const unsigned long long *arguments) {
+    const rig_kernel *kernel = launch.kernel;
+    if (!launch.groups || !launch.group_size || launch.group_size > (unsigned)kernel->largest_group)
+        rig_fail("%s cannot run as %u groups of %u threads", kernel->name, launch.groups, launch.group_size);
     const char *order = getenv("RIG_ORDER");
     is_reversed = order && strcmp(order, "reverse") == 0;
     running = kernel, running_arguments = arguments;
     kernel->spoil_shared_memory();
-    for (unsigned i = 0; i < groups; i++) {
-        rig_group = in_order(i, groups);
-        run_group(group_size);
+    if (kernel->dynamic_shared) memset(kernel->dynamic_shared, 0xff, RIG_MOST_SHARED);
+    for (unsigned i = 0; i < launch.groups; i++) {
+        rig_group = in_order(i, launch.groups);
+        run_group(launch.group_size);
     }
+    for (unsigned at = launch.shared_bytes; kernel->dynamic_shared && at < RIG_MOST_SHARED; at++)
+        if (kernel->dynamic_shared[at] != (char)0xff) rig_fail("%s wrote past its shared memory", kernel->name);
 }

@@ -10,9 +10,10 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
-enum { PAGE = 4096, ALIGNMENT = 64, COPY_ARGUMENTS = 3 };
+enum { PAGE = RIG_PAGE, ALIGNMENT = 64, COPY_ARGUMENTS = 3 };
 
 void rig_fail(const char *format, ...) {
     va_list args;
@@ -126,29 +127,36 @@ const rig_kernel *rig_find_kernel(void *library, const char *name) {
     return kernel;
 }
 
-void rig_add_launch(rig_commands *list, const rig_kernel *kernel, const unsigned long long *arguments, unsigned groups,
-                    unsigned group_size) {
-    size_t bytes = (size_t)(kernel ? kernel->argument_count : COPY_ARGUMENTS) * sizeof *arguments;
+void rig_add_launch(rig_commands *list, rig_launch launch, const unsigned long long *arguments) {
+    size_t bytes = (size_t)(launch.kernel ? launch.kernel->argument_count : COPY_ARGUMENTS) * sizeof *arguments;
     rig_command *command = rig_new(sizeof *command + bytes);
-    *command = (rig_command){NULL, kernel, groups, group_size};
+    *command = (rig_command){NULL, launch};
     memcpy(command->arguments, arguments, bytes);
     *(list->last ? &list->last->next : &list->first) = command;
     list->last = command;
 }
 
 void rig_add_copy(rig_commands *list, void *to, const void *from, size_t bytes) {
-    rig_add_launch(list, NULL, (unsigned long long[COPY_ARGUMENTS]){(uintptr_t)to, (uintptr_t)from, bytes}, 0, 0);
+    rig_add_launch(list, (rig_launch){0}, (unsigned long long[COPY_ARGUMENTS]){(uintptr_t)to, (uintptr_t)from, bytes});
 }
 
+void rig_add_timestamp(rig_commands *list, double *seconds) { rig_add_copy(list, seconds, NULL, 0); }
+
 void rig_add_all(rig_commands *list, const rig_commands *more) {
-    for (const rig_command *c = more->first; c; c = c->next)
-        rig_add_launch(list, c->kernel, c->arguments, c->groups, c->group_size);
+    for (const rig_command *c = more->first; c; c = c->next) rig_add_launch(list, c->launch, c->arguments);
+}
+
+static double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 void rig_run_commands(const rig_commands *list) {
     for (const rig_command *c = list->first; c; c = c->next) {
-        if (c->kernel) rig_run_grid(c->kernel, c->arguments, c->groups, c->group_size);
-        else memcpy((void *)c->arguments[0], (const void *)c->arguments[1], c->arguments[2]);
+        if (c->launch.kernel) rig_run_grid(c->launch, c->arguments);
+        else if (c->arguments[1]) memcpy((void *)c->arguments[0], (const void *)c->arguments[1], c->arguments[2]);
+        else *(double *)c->arguments[0] = seconds_now();
     }
 }
 

@@ -7,8 +7,6 @@
 
 #include "grid.h"
 
-/* Reports a misuse of the API or a fault in a kernel, and ends the process with status 70. */
-_Noreturn void rig_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Adds a line to the file that RIG_LOG names, if any. */
 void rig_log(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* An environment variable's value. */
@@ -27,8 +25,8 @@ const rig_kernel *rig_find_kernel(void *library, const char *name);
 /* Queued work. None is done until it is waited for, so that a missing wait gives a wrong answer. */
 typedef struct rig_command {
     struct rig_command *next;
-    const rig_kernel *kernel; /* NULL for a copy, whose arguments are to, from and the size */
-    unsigned groups, group_size;
+    rig_launch
+        launch; /* A copy has no kernel, and its arguments are to, from and the size. A timestamp has no `from`. */
     unsigned long long arguments[];
 } rig_command;
 
@@ -36,8 +34,8 @@ typedef struct {
     rig_command *first, *last;
 } rig_commands;
 
-void rig_add_launch(rig_commands *list, const rig_kernel *kernel, const unsigned long long *arguments, unsigned groups,
-                    unsigned group_size);
+void rig_add_launch(rig_commands *list, rig_launch launch, const unsigned long long *arguments);
+void rig_add_timestamp(rig_commands *list, double *seconds);
 void rig_add_copy(rig_commands *list, void *to, const void *from, size_t bytes);
 void rig_add_all(rig_commands *list, const rig_commands *more);
 void rig_run_commands(const rig_commands *list);

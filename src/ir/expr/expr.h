@@ -132,7 +132,7 @@ enum { TN_HAS_SYMBOL = 1, TN_HAS_VAR = 2 /* any but a symbol */, TN_HAS_READ = 4
 /* What a TN_NATIVE does. Only C can express that, so the interpreter cannot run it. */
 typedef struct {
     const char *name;    /* a C identifier, which no other text may share */
-    const char *text;    /* a C expression, whose operands are a, b and c */
+    const char *text;    /* a C expression, whose operands are a, b and c. If NULL, a GPU's dialect defines the name */
     const char *feature; /* that the processor must have */
 } tn_native_info;
 

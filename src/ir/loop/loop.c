@@ -98,6 +98,17 @@ tn_grid tn_use_grid(tn_ctx *c, tn_expr *groups, int group_size) {
     return (tn_grid){f->group, f->thread, group_size};
 }
 
+tn_grid tn_current_grid(const tn_ctx *c) {
+    const tn_function *f = c->code->function;
+    return (tn_grid){f->group, f->thread, f->group_size};
+}
+
+bool tn_is_in_loop(const tn_ctx *c) {
+    for (const open_block *at = c->code->open; at->owner; at = at->outer)
+        if (at->owner->kind != TN_STMT_IF && !tn_is_int(at->owner->value, 1)) return true;
+    return false;
+}
+
 void tn_use_operands(tn_ctx *c, tn_buffers operands, const tn_buffer *result) {
     c->code->function->operands = operands;
     c->code->function->result = result;

@@ -17,7 +17,8 @@ typedef enum {
     TN_BUFFER_WEIGHT,
     TN_BUFFER_TEMPORARY, /* between kernels */
     TN_BUFFER_SCRATCH,   /* within one thread of one kernel, or on a device, one group */
-    TN_BUFFER_SHARED     /* in a device's fast memory, within one group */
+    TN_BUFFER_SHARED,    /* in a device's fast memory, within one group */
+    TN_BUFFER_COUNTERS   /* those that follow a device's status */
 } tn_buffer_kind;
 
 typedef struct tn_buffer {
@@ -54,7 +55,9 @@ typedef enum {
     TN_STMT_IF,
     /* Only on a device: */
     TN_STMT_BARRIER, /* waits for the whole group, whose stores it then sees */
-    TN_STMT_MMA,     /* a warp's 16x8x8 matmul on packed float16. `shape` is four sums, two registers of A, one of B */
+    /* Calls a function that the device's dialect defines. It is passed the address of buffer[index], which it writes;
+     * the address of the load `value`, which it reads; and `shape`. Each of those may be absent. */
+    TN_STMT_INTRINSIC,
     /* Only in the host program: */
     TN_STMT_CALL,
     TN_STMT_RESERVE, /* allocates `value` elements for a temporary, keeping the first `count` */
@@ -80,6 +83,9 @@ struct tn_stmt {
     bool is_streamed; /* the prefetch is for L1, and not only for L2 */
     struct tn_function *callee;
     tn_exprs shape;
+    const char *intrinsic;
+    int results;        /* An intrinsic assigns to this many mutable variables, which start its `shape`. */
+    bool is_collective; /* The threads of a subgroup do the intrinsic together. */
 };
 
 typedef struct tn_function {
@@ -89,6 +95,7 @@ typedef struct tn_function {
     tn_exprs symbols;   /* that it or its callees use */
     tn_map written;     /* the buffers that it stores to itself */
     bool has_checks, has_float64, has_long_indices; /* among its own expressions. A long index may not fit int32 */
+    bool uses_counters, uses_subgroups;
     tn_expr *scratch_bytes;
     tn_expr *thread, *threads; /* NULL unless the kernel shares its work among threads */
     tn_expr *pieces, *resumes; /* with `thread`: as in tn_host's launch, and in tn_work */
@@ -96,12 +103,16 @@ typedef struct tn_function {
     tn_step_info info;
     /* If not NULL, it has no body: it runs this earlier kernel's code, on its own buffers in the same order. */
     const struct tn_function *original;
+    tn_expr *condition; /* If not NULL, the host calls the kernel only at the sizes for which this holds. */
 
     /* A device's kernel runs as a number of thread groups. `thread` is then the index within a group. */
     int group_size; /* 0 on a CPU */
     tn_expr *group, *groups;
     tn_buffers shared;
     bool scratch_is_per_thread;
+    bool is_elementwise; /* Its threads work alone, and each writes elements that nothing has written before. */
+    /* If there are any, it has no body. Each has a range of its groups and of its buffers, in this order. */
+    TN_LIST(const struct tn_function *) parts;
 
     /* A kernel whose code is not loop IR has no statements to show which buffers it uses, so these list them. See
      * tn_use_operands. */
@@ -141,6 +152,10 @@ typedef struct {
     int size;
 } tn_grid;
 tn_grid tn_use_grid(tn_ctx *c, tn_expr *groups, int group_size);
+/* Returns the grid of the kernel that is being written. */
+tn_grid tn_current_grid(const tn_ctx *c);
+/* Whether the statement that comes next is in a loop. */
+bool tn_is_in_loop(const tn_ctx *c);
 /* Declares the buffers of a kernel that has no statements. It gets them in this order, even if some repeat, and it
  * writes `result`. */
 void tn_use_operands(tn_ctx *c, tn_buffers operands, const tn_buffer *result);

@@ -53,6 +53,7 @@ static void note_symbols(tn_ctx *c, tn_function *f, tn_map *seen, tn_exprs parts
 
 static void note_buffer(tn_ctx *c, tn_function *f, tn_map *seen, tn_buffer *buffer) {
     if (buffer->viewed) buffer = buffer->viewed;
+    f->uses_counters |= buffer->kind == TN_BUFFER_COUNTERS;
     if (buffer->kind >= TN_BUFFER_SCRATCH || tn_map_get(seen, buffer)) return;
     tn_map_put(c, seen, buffer, buffer);
     TN_PUSH(c, f->buffers, buffer);
@@ -73,7 +74,7 @@ void tn_survey_function(tn_ctx *c, tn_function *f) {
     f->buffers = (tn_buffers){0};
     f->symbols = (tn_exprs){0};
     f->written = (tn_map){0};
-    f->has_checks = f->has_float64 = f->has_long_indices = false;
+    f->has_checks = f->has_float64 = f->has_long_indices = f->uses_counters = f->uses_subgroups = false;
     TN_EACH (operand, f->operands) TN_PUSH(c, f->buffers, operand);
     if (f->result) tn_map_put(c, &f->written, f->result, f);
     tn_map seen = {0};
@@ -84,7 +85,9 @@ void tn_survey_function(tn_ctx *c, tn_function *f) {
         tn_exprs exprs = tn_stmt_exprs(c, s);
         TN_EACH (e, exprs) note_expr(c, f, &seen, e);
         if (s->kind == TN_STMT_ASSIGN) note_symbols(c, f, &seen, tn_parts(c, s->var));
-        if (s->kind == TN_STMT_STORE) tn_map_put(c, &f->written, s->buffer, s);
+        if (s->kind == TN_STMT_STORE || (s->kind == TN_STMT_INTRINSIC && s->buffer))
+            tn_map_put(c, &f->written, s->buffer, s);
+        f->uses_subgroups |= s->is_collective;
         if (s->buffer) note_buffer(c, f, &seen, s->buffer);
         if (s->callee)
             TN_EACH (buffer, s->callee->buffers) {

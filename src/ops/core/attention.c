@@ -60,4 +60,4 @@ const tn_op tn_op_attention = {
                                 TN_FIELD(tn_attention_attrs, zeroes_nan_rows), TN_FIELD(tn_attention_attrs, logit),
                                 TN_OPCODE_FIELD(tn_attention_attrs, dot), TN_FIELD(tn_attention_attrs, group),
                                 TN_FIELD(tn_attention_attrs, spans), TN_FIELD(tn_attention_attrs, sinks),
-                                TN_FIELD(tn_attention_attrs, plain_logit))};
+                                TN_FIELD(tn_attention_attrs, plain_logit), TN_FIELD(tn_attention_attrs, operands))};

@@ -29,6 +29,18 @@ tn_dot_attrs tn_dot_of(const tn_node *n) {
     return tn_matmul_of(n) ? tn_matmul_of(n)->dot : tn_conv_of(n) ? tn_conv_of(n)->dot : (tn_dot_attrs){0};
 }
 
+tn_dtype tn_operand_type(const tn_node *n) {
+    return tn_attention_of(n) ? tn_attention_of(n)->operands : tn_dot_of(n).operands;
+}
+
+void tn_set_operand_type(tn_ctx *c, tn_node *n, tn_dtype dtype) {
+    void *attrs = tn_copy(c, n->attrs, n->op->attributes.size);
+    if (tn_attention_of(n)) ((tn_attention_attrs *)attrs)->operands = dtype;
+    else if (tn_matmul_of(n)) ((tn_matmul_attrs *)attrs)->dot.operands = dtype;
+    else ((tn_conv_attrs *)attrs)->dot.operands = dtype;
+    n->attrs = attrs;
+}
+
 static tn_node *multiply_matrices(tn_ctx *c, tn_node *a, tn_node *b) {
     tn_expr *columns = a->shape.v[tn_rank(a) - 1], *rows = b->shape.v[tn_rank(b) - 2];
     tn_expr *depth = tn_same_dim(c, columns, rows, "the first matrix has {0} columns, but the second has {1} rows");

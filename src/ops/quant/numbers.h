@@ -47,6 +47,10 @@ tn_node *tn_round_to_system(tn_ctx *c, const tn_number_system *system, tn_node *
 
 /* ---- Rounding that reports overflow (overflow.c) */
 
+/* Models mask an attention score by adding a large negative number, from -10,000 (in BERT) down to the lowest float.
+ * Anything below this threshold is taken to be a mask. */
+enum { TN_HIGHEST_MASK = -9000 };
+
 /* The range of a system. A limit is infinite if no float32 overflows on that side. */
 typedef struct {
     double lowest, highest;
@@ -58,6 +62,10 @@ tn_number_limits tn_limits_of_system(tn_ctx *c, const tn_number_system *system);
  * Infinities, and the large negative numbers that attention masks use, pass through unchanged. */
 tn_node *tn_round_or_fail(tn_ctx *c, const tn_number_system *system, tn_node *table, tn_number_limits limits,
                           tn_node *x, const char *message);
+/* Does the same with a check inside the formula, which needs no kernel of its own, and which a GPU can afford. Unless
+ * the tensor may be a mask, a 16-bit float can then be stored in its own bits, and overflows on either side. */
+tn_node *tn_round_and_check(tn_ctx *c, const tn_number_system *system, tn_node *table, tn_number_limits limits,
+                            tn_node *x, const char *message, bool may_be_mask);
 
 /* ---- Posits of 8 to 32 bits, as in the 2022 standard (posit.c) */
 

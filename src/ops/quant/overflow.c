@@ -6,15 +6,13 @@
 #include <float.h>
 #include <math.h>
 
+#include "ops/core/cast.h"
+
 typedef struct {
     tn_expr *check;
 } guard_attrs;
 
 static const guard_attrs *attrs_of(const tn_node *n) { return n->attrs; }
-
-/* Models mask an attention score by adding a large negative number, from -10,000 (in BERT) down to the lowest float.
- * Anything below this threshold is taken to be a mask. */
-static const double highest_mask = -9000;
 
 tn_number_limits tn_limits_of_system(tn_ctx *c, const tn_number_system *system) {
     if (system->kind != TN_SYSTEM_FLOAT) {
@@ -43,19 +41,43 @@ static tn_expr *is_beyond(tn_ctx *c, tn_expr *x, tn_number_limits limits) {
     return tn_or(c, tn_lt(c, x, tn_like(c, x, limits.lowest)), tn_lt(c, tn_like(c, x, limits.highest), x));
 }
 
+static tn_expr *overflows(tn_ctx *c, tn_expr *x, tn_number_limits limits) {
+    tn_expr *is_number = tn_and(c, tn_lt(c, tn_like(c, x, TN_HIGHEST_MASK), x), tn_lt(c, x, tn_like(c, x, INFINITY)));
+    return tn_and(c, is_beyond(c, x, limits), is_number);
+}
+
+/* The operands are a value and its rounded form. */
+static tn_expr *rounded_if_it_fits(tn_ctx *c, tn_dtype dtype, tn_number_limits limits) {
+    tn_expr *wide = tn_cast(c, tn_dtypes[dtype].wide, tn_operand(c, 0, dtype));
+    return tn_cast(c, dtype,
+                   tn_select(c, is_beyond(c, wide, limits), wide, tn_cast(c, wide->dtype, tn_operand(c, 1, dtype))));
+}
+
 tn_node *tn_round_or_fail(tn_ctx *c, const tn_number_system *system, tn_node *table, tn_number_limits limits,
                           tn_node *x, const char *message) {
     tn_node *rounded = tn_round_to_system(c, system, table, x);
     if (isinf(limits.lowest) && isinf(limits.highest)) return rounded;
-    tn_expr *given = tn_operand(c, 0, x->dtype), *wide = tn_cast(c, tn_dtypes[x->dtype].wide, given);
-    tn_expr *kept = tn_select(c, is_beyond(c, wide, limits), wide, tn_cast(c, wide->dtype, tn_operand(c, 1, x->dtype)));
-    tn_node *result = tn_map_node(c, TN_NODES(c, x, rounded), tn_cast(c, x->dtype, kept));
-
-    tn_expr *is_number =
-        tn_and(c, tn_lt(c, tn_like(c, wide, highest_mask), wide), tn_lt(c, wide, tn_like(c, wide, INFINITY)));
-    tn_expr *fault = tn_cast(c, TN_F32, tn_and(c, is_beyond(c, wide, limits), is_number));
+    tn_node *result = tn_map_node(c, TN_NODES(c, x, rounded), rounded_if_it_fits(c, x->dtype, limits));
+    tn_expr *wide = tn_cast(c, tn_dtypes[x->dtype].wide, tn_operand(c, 0, x->dtype));
+    tn_expr *fault = tn_cast(c, TN_F32, overflows(c, wide, limits));
     tn_expr *check = tn_check(c, fault, tn_operand(c, 0, TN_BOOL), message, NULL, NULL);
     tn_append_node(c, &(tn_node){&guard, TN_F32, .in = TN_NODES(c, tn_map_node(c, TN_NODES(c, result), fault)),
                                  .attrs = &(guard_attrs){check}});
     return result;
+}
+
+tn_node *tn_round_and_check(tn_ctx *c, const tn_number_system *system, tn_node *table, tn_number_limits limits,
+                            tn_node *x, const char *message, bool may_be_mask) {
+    if (isinf(limits.lowest) && isinf(limits.highest)) return tn_round_to_system(c, system, table, x);
+    tn_expr *wide = tn_cast(c, tn_dtypes[x->dtype].wide, tn_operand(c, 0, x->dtype));
+    if (may_be_mask || !tn_is_half(system->storage)) {
+        tn_expr *fits = tn_not(c, overflows(c, wide, limits));
+        return tn_map_node(c, TN_NODES(c, x, tn_round_to_system(c, system, table, x)),
+                           tn_check(c, rounded_if_it_fits(c, x->dtype, limits), fits, message, NULL, NULL));
+    }
+    tn_expr *size = tn_unary(c, TN_ABS, wide);
+    tn_expr *fault =
+        tn_and(c, tn_lt(c, tn_like(c, size, limits.highest), size), tn_lt(c, size, tn_like(c, size, INFINITY)));
+    tn_expr *checked = tn_check(c, wide, tn_not(c, fault), message, NULL, NULL);
+    return tn_cast_node(c, x->dtype, tn_map_node(c, TN_NODES(c, x), tn_cast(c, system->storage, checked)));
 }

@@ -27,6 +27,8 @@ typedef void (*tn_scheme)(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers)
 
 /* Rounds the weights and each layer's result to the number system. */
 void tn_round_layers(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers);
+/* The same for a GPU, whose kernels check for overflow as they round. */
+void tn_round_layers_in_kernels(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers);
 void tn_quantize_to_int8(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers);
 /* Stores the weights of matmuls, convolutions and embedding tables in `numbers->weights`. Unlike the schemes, it is
  * given the graph as imported, because folding would copy the weights. */

@@ -5,7 +5,9 @@
  * masks and class numbers stay exact even where a model works them out in floating point. */
 #include <math.h>
 
+#include "ir/expr/walk.h"
 #include "ir/graph/copy.h"
+#include "ops/core/attention.h"
 #include "ops/core/state.h"
 #include "ops/quant/numbers.h"
 #include "passes/quantize/numbers.h"
@@ -18,6 +20,8 @@ typedef struct {
     tn_map constants;            /* each original to its rounded copy */
     tn_node *table;
     tn_number_limits limits;
+    bool checks_inline;
+    tn_map masks; /* the nodes that may hold one, if the checks are inline */
 } rounding;
 
 static bool is_in(const tn_map *set, const tn_node *n) { return tn_map_get(set, n); }
@@ -168,12 +172,13 @@ static tn_node *with_rounded_constants(tn_ctx *c, rounding *r, const tn_node *n,
     return tn_append_node(c, &changed);
 }
 
-static tn_node *rounded_result(tn_ctx *c, const rounding *r, tn_node *x) {
+static tn_node *rounded_result(tn_ctx *c, const rounding *r, const tn_node *n, tn_node *x) {
     const tn_number_system *system = r->numbers->system;
     if (!is_checked(r)) return tn_round_to_system(c, system, r->table, x);
     const char *message =
         tn_format(c, "a value overflows %s, which holds %g to %g; %s", system->table ? "its type" : system->name,
                   r->limits.lowest, r->limits.highest, cures);
+    if (r->checks_inline) return tn_round_and_check(c, system, r->table, r->limits, x, message, is_in(&r->masks, n));
     return tn_round_or_fail(c, system, r->table, r->limits, x, message);
 }
 
@@ -187,17 +192,54 @@ static tn_node *round_node(tn_ctx *c, const tn_node *n, tn_node *copy, void *sta
                     : n->name             ? n->name
                                           : "");
     tn_node *result = n->op->has_effect ? copy : with_rounded_constants(c, r, n, copy);
-    if (is_in(&r->rounded, n)) result = rounded_result(c, r, result);
+    if (is_in(&r->rounded, n)) result = rounded_result(c, r, n, result);
     tn_pop_context(c);
     return result;
 }
 
-void tn_round_layers(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers) {
-    rounding r = {numbers, tn_count_uses(c, graph), .limits = tn_limits_of_system(c, numbers->system)};
+static bool has_huge_constant(tn_ctx *c, const tn_node *n) {
+    TN_EACH (input, n->in) {
+        tn_interval range = input->op == &tn_op_constant && is_real(input) ? range_of(c, input) : (tn_interval){0};
+        if (fmax(-range.lo, range.hi) >= -TN_HIGHEST_MASK) return true;
+    }
+    tn_exprs parts = n->op->define ? tn_parts(c, n->op->define(c, n).value) : (tn_exprs){0};
+    TN_EACH (part, parts)
+        if (tn_is_const(part) && tn_is_float(part->dtype) && fabs(part->value.f) >= -TN_HIGHEST_MASK) return true;
+    return false;
+}
+
+/* A mask comes from a huge constant or from outside the graph. It does not outlive a GEMM, a softmax or a norm, and is
+ * never a GEMM's operand. */
+static void find_masks(tn_ctx *c, rounding *r, tn_nodes all) {
+    tn_map operands = {0};
+    for (int i = all.len - 1; i >= 0; i--) {
+        const tn_node *n = all.v[i];
+        if (!is_gemm(n) && !(is_in(&operands, n) && tn_only_moves(c, n))) continue;
+        TN_EACH (input, n->in)
+            if (n->op != &tn_op_attention || input_at < TN_FIRST_MASK) add_to(c, &operands, input);
+    }
+    TN_EACH (n, all) {
+        if (!is_real(n) || is_gemm(n) || tn_softmax_of(n) || tn_normalize_of(n) || is_in(&operands, n)) continue;
+        bool is_mask = n->op == &tn_op_input || n->op == &tn_op_parameter || n->op == &tn_op_result || tn_state_of(n);
+        TN_EACH (input, n->in) is_mask |= is_in(&r->masks, input);
+        if (is_mask || has_huge_constant(c, n)) add_to(c, &r->masks, n);
+    }
+}
+
+static void round_layers(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers, bool checks_inline) {
+    rounding r = {numbers, tn_count_uses(c, graph), .limits = tn_limits_of_system(c, numbers->system),
+                  .checks_inline = checks_inline};
     tn_nodes all = tn_all_nodes(c, graph);
     find_sizes(c, &r, all);
     TN_EACH (n, all)
         if (is_data(c, &r, n)) add_to(c, &r.data, n);
     find_results(c, &r, graph, all);
+    if (checks_inline && is_checked(&r)) find_masks(c, &r, all);
     tn_replace_graph(graph, tn_copy_graph(c, graph, &(tn_map){0}, round_node, &r));
+}
+
+void tn_round_layers(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers) { round_layers(c, graph, numbers, false); }
+
+void tn_round_layers_in_kernels(tn_ctx *c, tn_graph *graph, const tn_numbers *numbers) {
+    round_layers(c, graph, numbers, true);
 }

@@ -1,13 +1,11 @@
-/* The driver for NVIDIA GPUs, on the CUDA driver API. A tn_driver queue is a stream, and a recording is a CUDA
- * graph. */
+/* The driver for NVIDIA GPUs, on the CUDA driver API. A tn_driver queue is a stream. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/devices/cuda_api.h"
 #include "runtime/devices/cuda_compiler.h"
-#include "runtime/devices/driver.h"
+#include "runtime/devices/cuda_queue.h"
 #include "runtime/devices/program_cache.h"
 #include "runtime/error.h"
 
@@ -17,20 +15,14 @@ typedef struct {
 } device;
 
 typedef struct {
-    const tn_device_code *code;
-    tn_cu_module module;
-    tn_cu_function functions[];
-} program;
-
-typedef struct {
     const device *device;
-    const program *program;
-    tn_cu_stream stream;
-    tn_cu_executable recording;
+    tn_cu_stream own_stream, stream; /* The second may be the caller's. */
+    tn_cuda_launches *launches;      /* NULL if the queue only copies */
+    tn_cuda_staging staging;
 } queue;
 
 /* These are set once, when the library is first loaded. */
-static struct { TN_CUDA_FUNCTIONS(TN_CUDA_POINTER) } cu;
+tn_cuda_library tn_cu;
 static pthread_once_t loading = PTHREAD_ONCE_INIT;
 static tn_error load_problem;
 static int driver_version, device_count;
@@ -54,7 +46,7 @@ static const char *advice_for(unsigned code) {
 static tn_status check(unsigned code, const char *doing, tn_error *err) {
     if (!code) return TN_OK;
     const char *text = NULL;
-    cu.cuGetErrorString(code, &text);
+    tn_cu.cuGetErrorString(code, &text);
     return TN_ERROR(err, code == TN_CUDA_ERROR_OUT_OF_MEMORY ? TN_NO_MEMORY : TN_UNSUPPORTED,
                     "CUDA failed while %s: %s (error %u); %s", doing, text ? text : "no reason given", code,
                     advice_for(code));
@@ -62,13 +54,13 @@ static tn_status check(unsigned code, const char *doing, tn_error *err) {
 
 static unsigned leave_context(unsigned code) {
     tn_cu_context left;
-    cu.cuCtxPopCurrent_v2(&left);
+    tn_cu.cuCtxPopCurrent_v2(&left);
     return code;
 }
 
 /* Makes a CUDA call in the device's context, and evaluates to its error code. The thread's previous context is restored
  * afterwards, so that other libraries do not find their current device changed. */
-#define IN_CONTEXT(d, call) (cu.cuCtxPushCurrent_v2((d)->context) ?: leave_context(cu.call))
+#define IN_CONTEXT(d, call) (tn_cu.cuCtxPushCurrent_v2((d)->context) ?: leave_context(call))
 
 static tn_status find_devices(tn_error *err) {
     const char *chosen = getenv("TENON_CUDA_LIBRARY");
@@ -78,13 +70,17 @@ static tn_status find_devices(tn_error *err) {
         return TN_ERROR(err, TN_UNSUPPORTED, "%s; %s", dlerror(),
                         is_chosen ? "correct TENON_CUDA_LIBRARY"
                                   : "install NVIDIA's driver, or start the container with --gpus all");
-    const char *missing = tn_cuda_find_functions(library, TN_CUDA_FUNCTIONS(TN_CUDA_NAME), &cu);
+    const char *missing = tn_cuda_find_functions(library, TN_CUDA_FUNCTIONS(TN_CUDA_NAME), "", &tn_cu);
+    if (!missing)
+        missing = tn_cuda_find_functions(library, TN_CUDA_REVISED_FUNCTIONS(TN_CUDA_NAME), "_v2",
+                                         &tn_cu.cuEventElapsedTime_v2);
+    tn_cuda_find_functions(library, TN_CUDA_OPTIONAL_FUNCTIONS(TN_CUDA_NAME), "", &tn_cu.cuGraphAddDependencies_v2);
     if (missing)
         return TN_ERROR(err, TN_UNSUPPORTED, "the one that was found has no %s; install NVIDIA's driver 470 or later",
                         missing);
-    unsigned code = cu.cuInit(0);
-    if (!code) code = cu.cuDriverGetVersion(&driver_version);
-    if (!code) code = cu.cuDeviceGetCount(&device_count);
+    unsigned code = tn_cu.cuInit(0);
+    if (!code) code = tn_cu.cuDriverGetVersion(&driver_version);
+    if (!code) code = tn_cu.cuDeviceGetCount(&device_count);
     return code == TN_CUDA_ERROR_NO_DEVICE ? TN_OK : check(code, "starting", err);
 }
 
@@ -98,44 +94,49 @@ static tn_status count_devices(int *count, tn_error *err) {
 
 static int attribute(int id, unsigned which) {
     int value = 0;
-    cu.cuDeviceGetAttribute(&value, which, id);
+    tn_cu.cuDeviceGetAttribute(&value, which, id);
     return value;
 }
 
 static tn_status open_device(int index, void **opened, tn_device_facts *facts, tn_error *err) {
+    enum { WARP = 32 };
     int id = 0;
     size_t bytes = 0;
     tn_cu_context context = NULL;
-    unsigned code = cu.cuDeviceGet(&id, index);
-    if (!code) code = cu.cuDeviceTotalMem_v2(&bytes, id);
-    if (!code) code = cu.cuDevicePrimaryCtxRetain(&context, id);
+    unsigned code = tn_cu.cuDeviceGet(&id, index);
+    if (!code) code = tn_cu.cuDeviceTotalMem_v2(&bytes, id);
+    if (!code) code = tn_cu.cuDevicePrimaryCtxRetain(&context, id);
     TN_TRY(check(code, "opening a device", err));
-    *facts =
-        (tn_device_facts){.memory_bytes = (int64_t)bytes,
-                          .largest_group = attribute(id, TN_CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
-                          .shared_bytes = attribute(id, TN_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK),
-                          .compute_capability = attribute(id, TN_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
-                                                attribute(id, TN_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-                          .has_float64 = true,
-                          .is_gpu = true};
-    cu.cuDeviceGetName(facts->name, sizeof facts->name - 1, id);
+    facts->info = (tn_device_info){
+        .is_gpu = true,
+        .has_float64 = true,
+        .memory_bytes = (int64_t)bytes,
+        .largest_group = attribute(id, TN_CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+        .shared_bytes = attribute(id, TN_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+        .compute_capability = attribute(id, TN_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
+                              attribute(id, TN_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+        .units = attribute(id, TN_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+        .unit_threads = attribute(id, TN_CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+        .unit_shared_bytes = attribute(id, TN_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+        .subgroup_size = WARP,
+        .features = TN_DEVICE_HAS_FLOAT16 | TN_DEVICE_HAS_MATRICES};
+    tn_cu.cuDeviceGetName(facts->name, sizeof facts->name - 1, id);
     device *d = *opened = malloc(sizeof *d);
     if (!d) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a device");
-    *d = (device){context, facts->compute_capability};
+    *d = (device){context, facts->info.compute_capability};
     return TN_OK;
 }
 
-/* For CUDA, a place's memory handle is simply a device address. */
-static tn_cu_address address_of(tn_place place) { return (uintptr_t)place.memory + (tn_cu_address)place.offset; }
-
 static tn_status allocate(void *on, int64_t bytes, void **memory, tn_error *err) {
     tn_cu_address address = 0;
-    TN_TRY(check(IN_CONTEXT((device *)on, cuMemAlloc_v2(&address, (size_t)bytes)), "allocating", err));
+    TN_TRY(check(IN_CONTEXT((device *)on, tn_cu.cuMemAlloc_v2(&address, (size_t)bytes)), "allocating", err));
     *memory = (void *)(uintptr_t)address;
     return TN_OK;
 }
 
-static void free_memory(void *on, void *memory) { (void)IN_CONTEXT((device *)on, cuMemFree_v2((uintptr_t)memory)); }
+static void free_memory(void *on, void *memory) {
+    (void)IN_CONTEXT((device *)on, tn_cu.cuMemFree_v2((uintptr_t)memory));
+}
 
 /* The cache key leaves out NVRTC's version, so that a cache hit does not have to load that 100 MB library. */
 static tn_status load_module(const device *d, const char *source, tn_cu_module *module, tn_error *err) {
@@ -143,122 +144,123 @@ static tn_status load_module(const device *d, const char *source, tn_cu_module *
     snprintf(builder, sizeof builder, "cuda %d sm_%d " TN_VERSION, driver_version, d->architecture);
     size_t size = 0;
     char *image = tn_program_cache_load(builder, source, &size);
-    bool is_loaded = image && !IN_CONTEXT(d, cuModuleLoadData(module, image));
+    bool is_loaded = image && !IN_CONTEXT(d, tn_cu.cuModuleLoadData(module, image));
     free(image);
     if (is_loaded) return TN_OK;
     image = NULL, *module = NULL;
     tn_status status = tn_cuda_compile(source, d->architecture, driver_version, &image, &size, err);
-    if (status == TN_OK) status = check(IN_CONTEXT(d, cuModuleLoadData(module, image)), "loading kernels", err);
+    if (status == TN_OK) status = check(IN_CONTEXT(d, tn_cu.cuModuleLoadData(module, image)), "loading kernels", err);
     if (status == TN_OK) tn_program_cache_store(builder, source, image, size);
     free(image);
     return status;
 }
 
 static void free_program(void *on, void *built) {
-    program *p = built;
-    if (p->module) (void)IN_CONTEXT((device *)on, cuModuleUnload(p->module));
+    tn_cuda_program *p = built;
+    if (p->module) (void)IN_CONTEXT((device *)on, tn_cu.cuModuleUnload(p->module));
     free(p);
+}
+
+static unsigned find_kernel(tn_cuda_program *p, int kernel) {
+    unsigned code = tn_cu.cuModuleGetFunction(&p->functions[kernel], p->module, p->code->kernels[kernel].name);
+    int shared_bytes = (int)tn_traits_of(p->code, kernel).shared_bytes;
+    if (code || !shared_bytes) return code;
+    return tn_cu.cuFuncSetAttribute(p->functions[kernel], TN_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                    shared_bytes);
 }
 
 static tn_status build(void *on, const tn_device_code *code, void **built, tn_error *err) {
     const device *d = on;
-    program *p = calloc(1, sizeof *p + (size_t)code->kernel_count * sizeof(tn_cu_function));
+    tn_cuda_program *p = calloc(1, sizeof *p + (size_t)code->kernel_count * sizeof(tn_cu_function));
     if (!p) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a program");
     p->code = code;
     tn_status status = code->kernel_count ? load_module(d, code->source, &p->module, err) : TN_OK;
     for (int i = 0; i < code->kernel_count && status == TN_OK; i++)
-        status = check(IN_CONTEXT(d, cuModuleGetFunction(&p->functions[i], p->module, code->kernels[i].name)),
-                       "loading kernels", err);
+        status = check(IN_CONTEXT(d, find_kernel(p, i)), "loading kernels", err);
     if (status == TN_OK) *built = p;
     else free_program(on, p);
     return status;
 }
 
+static unsigned finish(queue *q) {
+    unsigned code = tn_cuda_submit(q->launches, q->stream, NULL);
+    unsigned later = tn_cuda_finish_copies(&q->staging, q->stream, q->launches != NULL);
+    tn_cuda_launches_done(q->launches);
+    return code ?: later;
+}
+
+static unsigned release_queue(queue *q) {
+    if (q->stream) finish(q);
+    tn_cuda_launches_free(q->launches);
+    if (q->staging.memory) tn_cu.cuMemFreeHost(q->staging.memory);
+    return q->own_stream ? tn_cu.cuStreamDestroy_v2(q->own_stream) : 0;
+}
+
+static void free_queue(void *on) {
+    queue *q = on;
+    q->stream = q->own_stream; /* The caller's may be gone, and each run has waited for it. */
+    (void)IN_CONTEXT(q->device, release_queue(q));
+    free(q);
+}
+
 static tn_status new_queue(void *on, void *built, void **made, tn_error *err) {
-    queue *q = malloc(sizeof *q);
+    queue *q = calloc(1, sizeof *q);
     if (!q) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a queue");
-    *q = (queue){on, built};
-    unsigned code = IN_CONTEXT(q->device, cuStreamCreate(&q->stream, TN_CU_STREAM_NON_BLOCKING));
-    if (code) free(q);
+    q->device = on;
+    unsigned code = IN_CONTEXT(q->device, tn_cu.cuStreamCreate(&q->own_stream, TN_CU_STREAM_NON_BLOCKING));
+    q->stream = q->own_stream;
+    if (!code && built) code = IN_CONTEXT(q->device, tn_cuda_launches_create(built, &q->launches));
+    if (code) free_queue(q);
     else *made = q;
     return check(code, "making a stream", err);
 }
 
 static tn_status wait_for(void *on, tn_error *err) {
-    const queue *q = on;
-    return check(IN_CONTEXT(q->device, cuStreamSynchronize(q->stream)), "running kernels", err);
+    return check(IN_CONTEXT(((queue *)on)->device, finish(on)), "running kernels", err);
 }
 
-static void forget_recording(queue *q) {
-    if (q->recording) (void)IN_CONTEXT(q->device, cuGraphExecDestroy(q->recording));
-    q->recording = NULL;
-}
-
-static void free_queue(void *on) {
+static void use_stream(void *on, void *stream) {
     queue *q = on;
-    wait_for(q, NULL);
-    forget_recording(q);
-    (void)IN_CONTEXT(q->device, cuStreamDestroy_v2(q->stream));
-    free(q);
+    q->stream = stream ?: q->own_stream;
 }
 
-/* A copy from pinned host memory is asynchronous, so this waits for it to finish. */
+/* Makes a call that must come after the launches so far. */
+#define AFTER_LAUNCHES(q, call) IN_CONTEXT((q)->device, tn_cuda_submit((q)->launches, (q)->stream, NULL) ?: (call))
+
 static tn_status write_memory(void *on, tn_place to, const void *from, tn_error *err) {
-    const queue *q = on;
-    unsigned code = IN_CONTEXT(q->device, cuMemcpyHtoDAsync_v2(address_of(to), from, (size_t)to.bytes, q->stream));
-    return code ? check(code, "copying to the device", err) : wait_for(on, err);
+    queue *q = on;
+    return check(AFTER_LAUNCHES(q, tn_cuda_stage_write(&q->staging, q->stream, to, from)), "copying to the device",
+                 err);
+}
+
+static tn_status read_later(void *on, void *to, tn_place from, tn_error *err) {
+    queue *q = on;
+    return check(AFTER_LAUNCHES(q, tn_cuda_stage_read(&q->staging, q->stream, to, from)), "copying from the device",
+                 err);
 }
 
 static tn_status read_memory(void *on, void *to, tn_place from, tn_error *err) {
-    const queue *q = on;
-    unsigned code = IN_CONTEXT(q->device, cuMemcpyDtoHAsync_v2(to, address_of(from), (size_t)from.bytes, q->stream));
-    return code ? check(code, "copying from the device", err) : wait_for(on, err);
+    tn_status status = read_later(on, to, from, err), waited = wait_for(on, status == TN_OK ? err : NULL);
+    return status == TN_OK ? waited : status;
 }
 
 static tn_status copy_memory(void *on, tn_place to, tn_place from, tn_error *err) {
-    const queue *q = on;
-    size_t bytes = (size_t)from.bytes;
-    return check(IN_CONTEXT(q->device, cuMemcpyDtoDAsync_v2(address_of(to), address_of(from), bytes, q->stream)),
+    queue *q = on;
+    return check(AFTER_LAUNCHES(q, tn_cu.cuMemcpyDtoDAsync_v2(tn_cuda_address(to), tn_cuda_address(from),
+                                                              (size_t)from.bytes, q->stream)),
                  "copying on the device", err);
 }
 
-static tn_status launch(void *on, int kernel, const tn_place *buffers, const int64_t *dims, int64_t groups,
+static tn_status launch(void *on, int kernel, const tn_place *buffers, const int64_t *dims, int64_t groups, int64_t *ns,
                         tn_error *err) {
-    const queue *q = on;
-    const tn_device_kernel *info = &q->program->code->kernels[kernel];
-    if (groups > INT32_MAX) return TN_ERROR(err, TN_NO_MEMORY, "for these inputs, a tensor is too large to address");
-    int buffer_count = TN_BEFORE_BUFFERS + info->buffer_count, count = buffer_count + info->dim_count;
-    tn_cu_address values[count];
-    void *arguments[count];
-    for (int i = 0; i < count; i++) {
-        values[i] = i < buffer_count ? address_of(buffers[i]) : (tn_cu_address)dims[i - buffer_count];
-        arguments[i] = &values[i];
-    }
-    return check(IN_CONTEXT(q->device, cuLaunchKernel(q->program->functions[kernel], (unsigned)groups, 1, 1,
-                                                      (unsigned)info->group_size, 1, 1, 0, q->stream, arguments, NULL)),
-                 "launching a kernel", err);
-}
-
-/* The relaxed capture mode lets other sessions and other libraries keep allocating during the capture. */
-static tn_status begin_recording(void *on, tn_error *err) {
-    const queue *q = on;
-    return check(IN_CONTEXT(q->device, cuStreamBeginCapture_v2(q->stream, TN_CU_STREAM_CAPTURE_MODE_RELAXED)),
-                 "recording a graph", err);
-}
-
-static tn_status end_recording(void *on, tn_error *err) {
     queue *q = on;
-    tn_cu_graph graph = NULL;
-    unsigned code = IN_CONTEXT(q->device, cuStreamEndCapture(q->stream, &graph));
-    forget_recording(q);
-    if (!code) code = IN_CONTEXT(q->device, cuGraphInstantiateWithFlags(&q->recording, graph, 0));
-    if (graph) (void)IN_CONTEXT(q->device, cuGraphDestroy(graph));
-    return check(code, "recording a graph", err);
-}
-
-static tn_status replay(void *on, tn_error *err) {
-    const queue *q = on;
-    return check(IN_CONTEXT(q->device, cuGraphLaunch(q->recording, q->stream)), "launching a graph", err);
+    if (groups > INT32_MAX) return TN_ERROR(err, TN_NO_MEMORY, "for these inputs, a tensor is too large to address");
+    while (!tn_cuda_add_launch(q->launches, kernel, buffers, dims, (uint32_t)groups)) TN_TRY(wait_for(q, err));
+    if (!ns) return TN_OK;
+    float ms = 0;
+    TN_TRY(check(IN_CONTEXT(q->device, tn_cuda_submit(q->launches, q->stream, &ms)), "running a kernel", err));
+    *ns = (int64_t)(1e6F * ms);
+    return TN_OK;
 }
 
 const tn_driver tn_cuda_driver = {.api = "cuda",
@@ -275,6 +277,6 @@ const tn_driver tn_cuda_driver = {.api = "cuda",
                                   .copy = copy_memory,
                                   .launch = launch,
                                   .wait = wait_for,
-                                  .begin_recording = begin_recording,
-                                  .end_recording = end_recording,
-                                  .replay = replay};
+                                  .read_later = read_later,
+                                  .use_stream = use_stream,
+                                  .dlpack_device = kDLCUDA};

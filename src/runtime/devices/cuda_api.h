@@ -12,16 +12,36 @@ typedef struct CUfunc_st *tn_cu_function;
 typedef struct CUstream_st *tn_cu_stream;
 typedef struct CUgraph_st *tn_cu_graph;
 typedef struct CUgraphExec_st *tn_cu_executable;
+typedef struct CUgraphNode_st *tn_cu_node;
+typedef struct CUevent_st *tn_cu_event;
 typedef struct _nvrtcProgram *tn_nvrtc_program; /* NOLINT(bugprone-reserved-identifier): NVIDIA's tag */
+
+/* Functions take these two as pointers to NVIDIA's own tags. */
+struct CUDA_KERNEL_NODE_PARAMS_v2_st;
+typedef struct {
+    tn_cu_function function;
+    unsigned grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes;
+    void **arguments, **extra, *kernel, *context;
+} tn_cu_kernel_node;
+
+struct CUgraphEdgeData_st;
+typedef struct {
+    unsigned char from_port, to_port, type, reserved[5];
+} tn_cu_edge;
 
 /* X(name, value) */
 #define TN_CUDA_CONSTANTS(X)                                                                                           \
     X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)                                                                    \
-    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8)                                                              \
+    X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                                                                    \
+    X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 39)                                                          \
+    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 81)                                                    \
+    X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)                                                       \
+    X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                                              \
+    X(CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1)                                                                       \
+    X(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1)                                                                        \
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                                                \
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                                                \
     X(CU_STREAM_NON_BLOCKING, 1)                                                                                       \
-    X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                                               \
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                                     \
     X(CUDA_ERROR_NOT_INITIALIZED, 3)                                                                                   \
     X(CUDA_ERROR_STUB_LIBRARY, 34)                                                                                     \
@@ -59,12 +79,31 @@ typedef struct _nvrtcProgram *tn_nvrtc_program; /* NOLINT(bugprone-reserved-iden
     X(cuStreamSynchronize, tn_cu_stream stream)                                                                        \
     X(cuLaunchKernel, tn_cu_function function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,    \
       unsigned block_y, unsigned block_z, unsigned shared_bytes, tn_cu_stream stream, void **arguments, void **extra)  \
-    X(cuStreamBeginCapture_v2, tn_cu_stream stream, unsigned mode)                                                     \
-    X(cuStreamEndCapture, tn_cu_stream stream, tn_cu_graph *graph)                                                     \
+    X(cuFuncSetAttribute, tn_cu_function function, unsigned attribute, int value)                                      \
+    X(cuMemHostAlloc, void **memory, size_t bytes, unsigned flags)                                                     \
+    X(cuMemFreeHost, void *memory)                                                                                     \
+    X(cuEventCreate, tn_cu_event *event, unsigned flags)                                                               \
+    X(cuEventDestroy_v2, tn_cu_event event)                                                                            \
+    X(cuGraphCreate, tn_cu_graph *graph, unsigned flags)                                                               \
+    X(cuGraphAddEventRecordNode, tn_cu_node *node, tn_cu_graph graph, const tn_cu_node *after, size_t count,           \
+      tn_cu_event event)                                                                                               \
     X(cuGraphInstantiateWithFlags, tn_cu_executable *executable, tn_cu_graph graph, unsigned long long flags)          \
     X(cuGraphLaunch, tn_cu_executable executable, tn_cu_stream stream)                                                 \
     X(cuGraphDestroy, tn_cu_graph graph)                                                                               \
     X(cuGraphExecDestroy, tn_cu_executable executable)
+
+/* An older driver has these without their suffix, and then reads only the start of their structs. */
+#define TN_CUDA_REVISED_FUNCTIONS(X)                                                                                   \
+    X(cuEventElapsedTime_v2, float *ms, tn_cu_event start, tn_cu_event end)                                            \
+    X(cuGraphAddKernelNode_v2, tn_cu_node *node, tn_cu_graph graph, const tn_cu_node *after, size_t count,             \
+      const struct CUDA_KERNEL_NODE_PARAMS_v2_st *kernel)                                                              \
+    X(cuGraphExecKernelNodeSetParams_v2, tn_cu_executable executable, tn_cu_node node,                                 \
+      const struct CUDA_KERNEL_NODE_PARAMS_v2_st *kernel)
+
+/* This is in CUDA 12.3 and later. */
+#define TN_CUDA_OPTIONAL_FUNCTIONS(X)                                                                                  \
+    X(cuGraphAddDependencies_v2, tn_cu_graph graph, const tn_cu_node *from, const tn_cu_node *to,                      \
+      const struct CUgraphEdgeData_st *edges, size_t count)
 
 #define TN_NVRTC_FUNCTIONS(X)                                                                                          \
     X(nvrtcVersion, int *major, int *minor)                                                                            \

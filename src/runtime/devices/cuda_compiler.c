@@ -18,9 +18,12 @@ static struct { TN_NVRTC_FUNCTIONS(TN_CUDA_POINTER) } nvrtc;
 static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
 static int major, minor; /* NVRTC's version; 0 until it is loaded */
 
-const char *tn_cuda_find_functions(void *library, const char *names, void *pointers) {
+const char *tn_cuda_find_functions(void *library, const char *names, const char *suffix, void *pointers) {
     for (char *to = pointers; *names; names += strlen(names) + 1, to += sizeof(void *)) {
         void *function = dlsym(library, names);
+        char older[64];
+        snprintf(older, sizeof older, "%.*s", (int)(strlen(names) - strlen(suffix)), names);
+        if (!function) function = dlsym(library, older);
         if (!function) return names;
         memcpy(to, &function, sizeof function);
     }
@@ -57,12 +60,14 @@ static tn_status load(int driver_major, tn_error *err) {
     const char *chosen = getenv("TENON_NVRTC_LIBRARY"), *path = chosen && *chosen ? chosen : found;
     void *library = path == chosen ? dlopen(chosen, RTLD_NOW) : search(driver_major, found);
     if (!library && path == chosen) return TN_ERROR(err, TN_TOOLCHAIN, "%s; correct TENON_NVRTC_LIBRARY", dlerror());
+    /* NVIDIA's wheels had the major version in their names until CUDA 13. */
+    const char *wheel = driver_major <= OLDEST_MAJOR ? "-cu11" : driver_major == OLDEST_MAJOR + 1 ? "-cu12" : "";
     if (!library)
         return TN_ERROR(err, TN_TOOLCHAIN,
                         "cannot find NVRTC, which compiles CUDA kernels; install the CUDA %d toolkit or pip's "
-                        "nvidia-cuda-nvrtc, and if need be set TENON_NVRTC_LIBRARY to its libnvrtc.so.%d",
-                        driver_major, driver_major);
-    const char *missing = tn_cuda_find_functions(library, TN_NVRTC_FUNCTIONS(TN_CUDA_NAME), &nvrtc);
+                        "nvidia-cuda-nvrtc%s, and if need be set TENON_NVRTC_LIBRARY to its libnvrtc.so.%d%s",
+                        driver_major, wheel, driver_major, driver_major == OLDEST_MAJOR ? ".2" : "");
+    const char *missing = tn_cuda_find_functions(library, TN_NVRTC_FUNCTIONS(TN_CUDA_NAME), "", &nvrtc);
     if (missing) return TN_ERROR(err, TN_TOOLCHAIN, "%s has no %s; use the NVRTC of CUDA 11.4 or later", path, missing);
     nvrtc.nvrtcVersion(&major, &minor);
     load_builtins(path);

@@ -10,7 +10,8 @@ tn_status tn_cuda_compile(const char *source, int architecture, int driver_versi
                           tn_error *err);
 
 /* Fills in a struct of function pointers with dlsym. `names` is a series of NUL-terminated names that ends with an
- * empty one. Returns the first name that the library lacks, or NULL. */
-const char *tn_cuda_find_functions(void *library, const char *names, void *pointers);
+ * empty one. Each ends in `suffix`, and is also looked for without it. Returns the first name that the library lacks,
+ * or NULL. */
+const char *tn_cuda_find_functions(void *library, const char *names, const char *suffix, void *pointers);
 
 #endif

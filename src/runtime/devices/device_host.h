@@ -15,26 +15,31 @@ typedef struct tn_device_tensor_state {
     tn_device_tensor_info info;
     int64_t shape[TN_MAX_RANK];
     tn_device_buffer buffer;
+    bool is_borrowed; /* The memory is the caller's. */
 } tn_device_tensor_state;
+
+/* Makes a tensor with one reference and no memory. */
+tn_status tn_device_tensor_new(tn_device *device, DLDataType dtype, int rank, const int64_t *shape,
+                               tn_device_tensor_state **made, tn_error *err);
 
 /* Points *holder at the tensor and retains it, and releases the tensor that *holder had before. Either may be NULL. */
 void tn_device_tensor_hold(tn_device_tensor_state **holder, tn_device_tensor_state *tensor);
 
 /* ---- Sessions (device_host.c) */
 
+enum { TN_KEPT_OUTPUTS = 4 };
+
 /* Where one input or output is on the device. */
 typedef struct {
     tn_device_tensor_state *given; /* the caller's device tensor; NULL if the caller uses host memory */
     tn_device_buffer own;
-    tn_place place;                 /* where the output was written in the latest run */
-    tn_device_tensor_state *placed; /* `given` as of the latest run; retained so that its address is not reused */
-    int64_t shape[TN_MAX_RANK];     /* the input's shape in the latest run */
+    tn_place place; /* where the output was written in the latest run */
+    /* The tensors that recent runs left on the device. One that only the session still holds is used again, since
+     * allocating takes longer than many a model does. */
+    tn_device_tensor_state *kept[TN_KEPT_OUTPUTS];
+    int latest;
+    bool is_kept; /* The latest run's output is kept[latest]. */
 } tn_device_binding;
-
-/* The launches of a static program can be recorded once and then replayed, as with CUDA graphs. Recording waits until
- * one run has made every allocation and the next finds the same bindings. So a caller who swaps tensors on every run
- * never pays for recordings that would not be used. */
-typedef enum { TN_LAUNCHING, TN_RECORDING, TN_REPLAYING } tn_launch_mode;
 
 typedef struct {
     tn_device_host host;
@@ -47,7 +52,7 @@ typedef struct {
     tn_place *input_places, *arguments;
     tn_memory *copies; /* host copies, for fetch and send */
     int copy_count;
-    tn_launch_mode mode, next_mode;
+    bool has_split_weights, keeps_outputs;
 } tn_device_session;
 
 /* Sets session->device. The caller must call tn_device_session_free even if this fails. */

@@ -73,23 +73,18 @@ tn_availability tn_find_devices(const char *api, int *count, tn_error *why) {
 static tn_status open_device(const tn_driver *driver, int index, tn_device **opened, tn_error *err) {
     tn_device *device = calloc(1, sizeof *device);
     if (!device) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a device");
-    tn_status status = driver->open(index, &device->handle, &device->facts, err);
+    tn_device_facts facts = {0};
+    tn_status status = driver->open(index, &device->handle, &facts, err);
     if (status == TN_OK) status = driver->new_queue(device->handle, NULL, &device->copies, err);
     if (status != TN_OK) {
         free(device);
         return status;
     }
-    const tn_device_facts *facts = &device->facts;
     device->driver = driver;
-    device->info = (tn_device_info){.api = driver->api,
-                                    .name = facts->name,
-                                    .index = index,
-                                    .is_gpu = facts->is_gpu,
-                                    .has_float64 = facts->has_float64,
-                                    .memory_bytes = facts->memory_bytes,
-                                    .largest_group = facts->largest_group,
-                                    .shared_bytes = facts->shared_bytes,
-                                    .compute_capability = facts->compute_capability};
+    device->info = facts.info;
+    device->info.api = driver->api;
+    device->info.name = memcpy(device->name, facts.name, sizeof facts.name);
+    device->info.index = index;
     device->next = open_devices;
     open_devices = device;
     *opened = device;
@@ -118,24 +113,16 @@ tn_status tn_device_open(const char *api, int index, tn_device **device, tn_erro
     return tn_device_of_driver(row->driver, index, device, err);
 }
 
-bool tn_default_device_facts(const char *api, tn_device_facts *facts) {
-    tn_device *device;
-    if (tn_device_open(api, 0, &device, NULL) != TN_OK) return false;
-    *facts = device->facts;
-    return true;
-}
-
 const tn_device_info *tn_device_describe(const tn_device *device) { return device ? &device->info : NULL; }
 
 tn_device_label tn_label_device(const tn_device *device) {
     tn_device_label label;
-    snprintf(label.text, sizeof label.text, "%s device %d (%s)", device->info.api, device->info.index,
-             device->facts.name);
+    snprintf(label.text, sizeof label.text, "%s device %d (%s)", device->info.api, device->info.index, device->name);
     return label;
 }
 
 tn_status tn_device_check_code(const tn_device *device, const tn_device_code *code, tn_error *err) {
-    const tn_device_facts *has = &device->facts;
+    const tn_device_info *has = &device->info;
     int group = 0;
     for (int i = 0; i < code->kernel_count; i++)
         if (code->kernels[i].group_size > group) group = code->kernels[i].group_size;
@@ -151,6 +138,8 @@ tn_status tn_device_check_code(const tn_device *device, const tn_device_code *co
     else if (group > has->largest_group)
         snprintf(lack, sizeof lack, "runs groups of up to %d threads, and the model needs %d", has->largest_group,
                  group);
+    else if (code->revision >= 2 && (code->subgroup_size > has->subgroup_size || code->features & ~has->features))
+        snprintf(lack, sizeof lack, "lacks the subgroups or the matrix instructions that the model needs");
     if (!*lack) return TN_OK;
     return TN_ERROR(err, TN_UNSUPPORTED, "%s %s; compile the model again for this device, or use another",
                     tn_label_device(device).text, lack);
@@ -161,6 +150,12 @@ tn_status tn_device_allocate(tn_device *device, int64_t bytes, tn_device_buffer 
     TN_TRY(tn_devices_check_process(err));
     if (bytes < 0 || bytes > INT64_MAX / 2) return TN_ERROR(err, TN_NO_MEMORY, "a tensor is too large to address");
     int64_t size = bytes ? (bytes + UNIT - 1) / UNIT * UNIT : UNIT;
+    int64_t max = device->info.max_allocation;
+    if (max && bytes > max)
+        return TN_ERROR(err, TN_NO_MEMORY,
+                        "cannot allocate %" PRId64 " bytes on %s, whose buffers hold at most %" PRId64
+                        "; use smaller inputs, or narrower weights",
+                        bytes, tn_label_device(device).text, max);
     tn_error cause = {0};
     void *memory = NULL;
     tn_status status = device->driver->allocate(device->handle, size, &memory, &cause);

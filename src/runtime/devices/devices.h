@@ -22,7 +22,7 @@ extern const char tn_api_names[]; /* the same list in words, for messages */
 struct tn_device {
     const tn_driver *driver;
     void *handle;
-    tn_device_facts facts;
+    char name[sizeof(tn_device_facts){0}.name];
     tn_device_info info;
     tn_lock lock; /* guards `copies` */
     void *copies; /* the queue that transfers weights and the caller's device tensors */
@@ -31,8 +31,6 @@ struct tn_device {
 
 /* Whether an API's devices report tn_counters. */
 bool tn_api_counts(const char *api);
-/* Describes the device that a session uses by default. Returns false if there is none. */
-bool tn_default_device_facts(const char *api, tn_device_facts *facts);
 
 /* Fails in a forked child if the parent had already found devices. The drivers' threads do not exist in the child, so a
  * call could hang. For the same reason, the child abandons device resources instead of freeing them. */
@@ -68,7 +66,12 @@ typedef struct tn_device_weights {
     tn_device *device;
     void *program;
     tn_device_buffer weights;
-    bool is_borrowed; /* The weights are those of the first entry point. */
+    struct tn_device_weights *owner; /* of the weights: itself, or else the first entry point's */
+    /* Weights that exceed the device's largest buffer get one for each tensor, when a kernel first needs it. */
+    const char *unsplit; /* their bytes on the host, or NULL if they are in `weights` */
+    tn_lock lock;
+    struct tn_weight_piece *pieces;
+    size_t piece_count;
     struct tn_device_weights *next;
 } tn_device_weights;
 
@@ -76,6 +79,12 @@ typedef struct tn_device_weights {
  * is thread-safe. */
 tn_status tn_device_weights_of(tn_model *model, tn_device *device, const tn_device_weights **device_weights,
                                tn_error *err);
+/* Returns the handle that a program is given for its weights. */
+static inline void *tn_weights_handle(const tn_device_weights *w) {
+    return w->owner->unsplit ? w->owner : w->owner->weights.memory;
+}
+/* Turns a place in weights that are split into its own buffer. This is thread-safe. */
+tn_status tn_find_weight_piece(tn_place *place, tn_error *err);
 /* Frees a whole list, which may be NULL. */
 void tn_device_weights_free(tn_device_weights *first);
 

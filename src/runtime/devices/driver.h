@@ -9,12 +9,16 @@
 
 #include "runtime/abi.h"
 
+/* A driver leaves the info's API, name and index to its caller. */
 typedef struct {
     char name[128];
-    int64_t memory_bytes;
-    int32_t largest_group, shared_bytes, compute_capability;
-    bool has_float64, is_gpu;
+    tn_device_info info;
 } tn_device_facts;
+
+/* A kernel of an artifact that has no traits is taken to write all its arguments. */
+static inline tn_launch_traits tn_traits_of(const tn_device_code *code, int kernel) {
+    return code->revision >= 2 ? code->traits[kernel] : (tn_launch_traits){.written = UINT32_MAX};
+}
 
 enum { TN_BEFORE_BUFFERS = 2 }; /* in a launch: the status and the scratch */
 
@@ -40,16 +44,19 @@ typedef struct {
     tn_status (*write)(void *queue, tn_place to, const void *from, tn_error *err);
     tn_status (*read)(void *queue, void *to, tn_place from, tn_error *err);
     tn_status (*copy)(void *queue, tn_place to, tn_place from, tn_error *err);
-    /* `buffers` begins with the status and the scratch. No handle is NULL, and there is at least one group. */
+    /* `buffers` begins with the status and the scratch. No handle is NULL, and there is at least one group. If `ns` is
+     * not NULL, the queue is idle, and a driver whose device has a clock waits for the kernel and gives its time by
+     * that. */
     tn_status (*launch)(void *queue, int kernel, const tn_place *buffers, const int64_t *dims, int64_t groups,
-                        tn_error *err);
+                        int64_t *ns, tn_error *err);
     tn_status (*wait)(void *queue, tn_error *err);
 
-    /* NULL unless the driver can replay launches. Those between the first two calls are recorded, and not run; the
-     * queue keeps its latest recording. */
-    tn_status (*begin_recording)(void *queue, tn_error *err);
-    tn_status (*end_recording)(void *queue, tn_error *err);
-    tn_status (*replay)(void *queue, tn_error *err);
+    /* Optional: a read whose bytes are only there after the next wait. */
+    tn_status (*read_later)(void *queue, void *to, tn_place from, tn_error *err);
+    /* Optional: has an idle queue use the caller's stream, or its own again if that is NULL. */
+    void (*use_stream)(void *queue, void *stream);
+    /* If not 0, a memory handle is the address that DLPack has for a device of this type. */
+    DLDeviceType dlpack_device;
 
     /* NULL unless the CPU can use the device's memory where it is, once the queue has been waited for. */
     void *(*host_address)(tn_place place);

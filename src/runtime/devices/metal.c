@@ -25,6 +25,8 @@ enum {
     LANGUAGE_VERSION_2_4 = (2 << 16) + 4,
     STATUS_COMPLETED = 4,
     LARGEST_GROUP = 1024,
+    FAMILY_APPLE_7 = 1007, /* the first with SIMD-group matrices */
+    APPLE_SIMD_GROUP = 32,
     LAUNCHES_PER_BATCH = 64 /* the GPU starts on one batch while the next is encoded */
 };
 
@@ -46,6 +48,7 @@ typedef struct {
     word batch, encoder; /* the command buffer being filled, if any, and its encoder */
     word committed;      /* the previous command buffer, until it has been waited for */
     int launches;
+    double seconds; /* that the GPU took for the last command buffer that it finished */
 } metal_queue;
 
 static struct {
@@ -109,10 +112,15 @@ static tn_status open_device(int index, void **device, tn_device_facts *facts, t
     void *pool = objc.push_pool();
     word gpu = objc.only_device ? objc.only_device : SEND(objc.all_devices, "objectAtIndex:", (word)index);
     /* The GPU shares the system's memory, so the maximum size of one buffer is reported as its memory. */
-    *facts = (tn_device_facts){.memory_bytes = (int64_t)SEND(gpu, "maxBufferLength"),
-                               .largest_group = LARGEST_GROUP,
-                               .shared_bytes = (int32_t)SEND(gpu, "maxThreadgroupMemoryLength"),
-                               .is_gpu = true};
+    int64_t largest_buffer = (int64_t)SEND(gpu, "maxBufferLength");
+    bool has_matrices = (uint8_t)SEND(gpu, "supportsFamily:", FAMILY_APPLE_7); /* A BOOL sets only the lowest byte. */
+    facts->info = (tn_device_info){.is_gpu = true,
+                                   .memory_bytes = largest_buffer,
+                                   .largest_group = LARGEST_GROUP,
+                                   .shared_bytes = (int32_t)SEND(gpu, "maxThreadgroupMemoryLength"),
+                                   .subgroup_size = has_matrices ? APPLE_SIMD_GROUP : 0,
+                                   .features = TN_DEVICE_HAS_FLOAT16 | (has_matrices ? TN_DEVICE_HAS_MATRICES : 0),
+                                   .max_allocation = largest_buffer};
     snprintf(facts->name, sizeof facts->name, "%s", to_text(SEND(gpu, "name")));
     objc.pop_pool(pool);
     *device = (void *)gpu;
@@ -120,9 +128,7 @@ static tn_status open_device(int index, void **device, tn_device_facts *facts, t
 }
 
 static tn_status allocate(void *device, int64_t bytes, void **memory, tn_error *err) {
-    bool fits = (word)bytes <= SEND((word)device, "maxBufferLength"); /* Metal may abort on a larger request */
-    *memory =
-        fits ? (void *)SEND((word)device, "newBufferWithLength:options:", (word)bytes, STORAGE_MODE_SHARED) : NULL;
+    *memory = (void *)SEND((word)device, "newBufferWithLength:options:", (word)bytes, STORAGE_MODE_SHARED);
     if (*memory) return TN_OK;
     return TN_ERROR(err, TN_NO_MEMORY, "that is more than Metal will give; use smaller inputs");
 }
@@ -200,9 +206,13 @@ static tn_status advance(metal_queue *q, tn_error *err) {
     tn_status status = TN_OK;
     if (q->committed && SEND(q->committed, "status") != STATUS_COMPLETED)
         status = TN_ERROR(err, TN_RUN_FAILED, "the GPU stopped: %s", describe(SEND(q->committed, "error")));
+    double (*get_time)(word, word) = objc.send;
+    double seconds = q->committed ? get_time(q->committed, objc.selector("GPUEndTime")) -
+                                        get_time(q->committed, objc.selector("GPUStartTime"))
+                                  : 0;
     release(q->encoder);
     release(q->committed);
-    *q = (metal_queue){q->program, q->queue, .committed = q->batch};
+    *q = (metal_queue){q->program, q->queue, .committed = q->batch, .seconds = seconds};
     objc.pop_pool(pool);
     return status;
 }
@@ -251,7 +261,7 @@ static tn_status begin_batch(metal_queue *q, tn_error *err) {
 }
 
 static tn_status launch(void *queue, int kernel, const tn_place *buffers, const int64_t *dims, int64_t groups,
-                        tn_error *err) {
+                        int64_t *ns, tn_error *err) {
     metal_queue *q = queue;
     const tn_device_kernel *k = &q->program->code->kernels[kernel];
     if (groups > UINT32_MAX) return TN_ERROR(err, TN_NO_MEMORY, "for these inputs, a tensor is too large to address");
@@ -264,7 +274,10 @@ static tn_status launch(void *queue, int kernel, const tn_place *buffers, const 
     void (*dispatch)(word, word, metal_size, metal_size) = objc.send;
     dispatch(q->encoder, objc.selector("dispatchThreadgroups:threadsPerThreadgroup:"), (metal_size){(word)groups, 1, 1},
              (metal_size){(word)k->group_size, 1, 1});
-    return ++q->launches < LAUNCHES_PER_BATCH ? TN_OK : advance(q, err);
+    if (!ns) return ++q->launches < LAUNCHES_PER_BATCH ? TN_OK : advance(q, err);
+    TN_TRY(wait_for_queue(q, err));
+    *ns = (int64_t)(1e9 * q->seconds);
+    return TN_OK;
 }
 
 const tn_driver tn_metal_driver = {.api = "metal",

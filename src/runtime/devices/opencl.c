@@ -16,8 +16,8 @@ typedef struct {
     cl_platform_id platform;
     cl_device_id id;
     cl_context context;
-    const char *options;
-    char builder[1024]; /* the program cache's key for this device; empty if the cache is not used */
+    const char *options, *language; /* The second is the option that gives OpenCL C its subgroups. */
+    char builder[1024];             /* the program cache's key for this device; empty if the cache is not used */
 } device;
 
 typedef struct {
@@ -27,7 +27,8 @@ typedef struct {
 
 /* A cl_kernel stores its arguments and so cannot be shared between threads. Each queue therefore creates its own. */
 typedef struct {
-    cl_command_queue handle;
+    const device *device;
+    cl_command_queue handle, timed; /* Profiling may slow a queue down, so timed launches get another. */
     const tn_device_code *code;
     int kernel_count;
     cl_kernel kernels[];
@@ -37,6 +38,7 @@ typedef struct {
 static struct {
 #define DECLARE(result, name, ...) result (*name)(__VA_ARGS__);
     TN_OPENCL_FUNCTIONS(DECLARE)
+    tn_cl_subgroup_query *GetKernelSubGroupInfo; /* or NULL */
 } cl;
 static pthread_once_t loading = PTHREAD_ONCE_INIT;
 static tn_error load_problem;
@@ -99,6 +101,7 @@ static void load(void) {
     if (!library) return;
 #define FIND(result, name, ...) cl.name = (result(*)(__VA_ARGS__))find_function(library, "cl" #name);
     TN_OPENCL_FUNCTIONS(FIND)
+    cl.GetKernelSubGroupInfo = (tn_cl_subgroup_query *)dlsym(library, "clGetKernelSubGroupInfo");
     cl_platform_id platforms[MAX_PLATFORMS];
     cl_uint count = 0;
     if (load_problem.status || cl.GetPlatformIDs(MAX_PLATFORMS, platforms, &count) != CL_SUCCESS) return;
@@ -128,6 +131,41 @@ static bool caches_by_itself(const char *platform) {
     return strcmp(platform, "Portable Computing Language") == 0 && !(setting && strcmp(setting, "0") == 0);
 }
 
+static bool has_extension(const device *d, const char *name) {
+    size_t size = 0, length = strlen(name);
+    char *all = cl.GetDeviceInfo(d->id, CL_DEVICE_EXTENSIONS, 0, NULL, &size) ? NULL : calloc(size + 1, 1), *at = all;
+    if (all) cl.GetDeviceInfo(d->id, CL_DEVICE_EXTENSIONS, size, all, NULL);
+    while (at && (at = strstr(at, name)) && at[length] > ' ') at += length;
+    bool is_found = at != NULL;
+    free(all);
+    return is_found;
+}
+
+/* Intel's kernels ask for subgroups of 16. Its matrix instructions take the smallest size that the device has.
+ * Elsewhere the compiler chooses, so this gives the least that any of the vendor's GPUs has, and check_subgroups
+ * confirms it. */
+static void describe_subgroups(device *d, tn_device_info *info) {
+    enum { AMD = 0x1002, INTEL_SIZE = 16, WAVE = 32, QUAD = 4 };
+    size_t sizes[8] = {0}, smallest = SIZE_MAX;
+    if (has_extension(d, "cl_intel_subgroups"))
+        cl.GetDeviceInfo(d->id, CL_DEVICE_SUB_GROUP_SIZES_INTEL, sizeof sizes, sizes, NULL);
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes && sizes[i]; i++) {
+        if (sizes[i] == INTEL_SIZE) info->subgroup_size = INTEL_SIZE, info->features |= TN_DEVICE_FIXES_SUBGROUPS;
+        if (sizes[i] < smallest) smallest = sizes[i];
+    }
+    if (smallest == INTEL_SIZE && has_extension(d, "cl_intel_subgroup_matrix_multiply_accumulate"))
+        info->features |= TN_DEVICE_HAS_MATRICES;
+    char version[256] = "";
+    cl.GetDeviceInfo(d->id, CL_DEVICE_VERSION, sizeof version - 1, version, NULL);
+    bool is_third = strncmp(version, "OpenCL 3", 8) == 0,
+         can_confirm = is_third || strncmp(version, "OpenCL 2.1", 10) >= 0;
+    if (info->subgroup_size || !can_confirm || !cl.GetKernelSubGroupInfo ||
+        !has_extension(d, "cl_khr_subgroup_shuffle"))
+        return;
+    info->subgroup_size = info->vendor_id == AMD ? WAVE : QUAD;
+    d->language = is_third ? "-cl-std=CL3.0" : "-cl-std=CL2.0";
+}
+
 static void describe(device *d, tn_device_facts *facts) {
     char name[256] = "", driver[128] = "", platform[128] = "", version[256] = "";
     cl.GetDeviceInfo(d->id, CL_DEVICE_NAME, sizeof name - 1, name, NULL);
@@ -142,11 +180,18 @@ static void describe(device *d, tn_device_facts *facts) {
 
     uint64_t group = number_of(d, CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof(size_t));
     uint64_t row = number_of(d, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof(size_t));
-    *facts = (tn_device_facts){.memory_bytes = (int64_t)number_of(d, CL_DEVICE_GLOBAL_MEM_SIZE, 8),
-                               .largest_group = clamped(row && row < group ? row : group),
-                               .shared_bytes = clamped(number_of(d, CL_DEVICE_LOCAL_MEM_SIZE, 8)),
-                               .has_float64 = number_of(d, CL_DEVICE_DOUBLE_FP_CONFIG, 8) != 0,
-                               .is_gpu = number_of(d, CL_DEVICE_TYPE, 8) & CL_DEVICE_TYPE_GPU};
+    bool emulates_shared = number_of(d, CL_DEVICE_LOCAL_MEM_TYPE, 4) == CL_GLOBAL;
+    facts->info = (tn_device_info){.is_gpu = (number_of(d, CL_DEVICE_TYPE, 8) & CL_DEVICE_TYPE_GPU) != 0,
+                                   .has_float64 = number_of(d, CL_DEVICE_DOUBLE_FP_CONFIG, 8) != 0,
+                                   .memory_bytes = (int64_t)number_of(d, CL_DEVICE_GLOBAL_MEM_SIZE, 8),
+                                   .largest_group = clamped(row && row < group ? row : group),
+                                   .shared_bytes = clamped(number_of(d, CL_DEVICE_LOCAL_MEM_SIZE, 8)),
+                                   .units = clamped(number_of(d, CL_DEVICE_MAX_COMPUTE_UNITS, 4)),
+                                   .features = (has_extension(d, "cl_khr_fp16") ? TN_DEVICE_HAS_FLOAT16 : 0) |
+                                               (emulates_shared ? TN_DEVICE_EMULATES_SHARED : 0),
+                                   .vendor_id = (int64_t)number_of(d, CL_DEVICE_VENDOR_ID, 4),
+                                   .max_allocation = (int64_t)number_of(d, CL_DEVICE_MAX_MEM_ALLOC_SIZE, 8)};
+    describe_subgroups(d, &facts->info);
     snprintf(facts->name, sizeof facts->name, "%.*s", (int)sizeof facts->name - 1, name);
 }
 
@@ -171,14 +216,14 @@ static void free_memory(void *on, void *memory) {
     cl.ReleaseMemObject(memory);
 }
 
-static cl_program build_from_cache(const device *d, const char *source) {
+static cl_program build_from_cache(const device *d, const char *source, const char *options) {
     size_t size = 0;
     unsigned char *binary = *d->builder ? tn_program_cache_load(d->builder, source, &size) : NULL;
     if (!binary) return NULL;
     cl_program built =
         cl.CreateProgramWithBinary(d->context, 1, &d->id, &size, (const unsigned char **)&binary, NULL, NULL);
     free(binary);
-    if (!built || cl.BuildProgram(built, 1, &d->id, d->options, NULL, NULL) == CL_SUCCESS) return built;
+    if (!built || cl.BuildProgram(built, 1, &d->id, options, NULL, NULL) == CL_SUCCESS) return built;
     cl.ReleaseProgram(built);
     return NULL;
 }
@@ -206,11 +251,12 @@ static tn_status refuse_source(const device *d, cl_program failed, cl_int code, 
     return TN_TOOLCHAIN;
 }
 
-static tn_status build_from_source(const device *d, const char *source, cl_program *built, tn_error *err) {
+static tn_status build_from_source(const device *d, const char *source, const char *options, cl_program *built,
+                                   tn_error *err) {
     cl_int code = CL_SUCCESS;
     *built = cl.CreateProgramWithSource(d->context, 1, &source, NULL, &code);
     TN_TRY(check(code, "taking the model's kernels", err));
-    code = cl.BuildProgram(*built, 1, &d->id, d->options, NULL, NULL);
+    code = cl.BuildProgram(*built, 1, &d->id, options, NULL, NULL);
     if (code != CL_SUCCESS) return refuse_source(d, *built, code, err);
     keep_in_cache(d, source, *built);
     return TN_OK;
@@ -223,11 +269,20 @@ static void free_program(void *on, void *built) {
     free(p);
 }
 
+/* Returns the size of subgroup that a program counts on without having asked for it, or 0. */
+static int assumed_subgroup(const device *d, const tn_device_code *code) {
+    return d->language && code->revision >= 2 ? code->subgroup_size : 0;
+}
+
 static tn_status build(void *on, const tn_device_code *code, void **built, tn_error *err) {
+    const device *d = on;
+    char options[128];
+    snprintf(options, sizeof options, "%s %s", d->options, assumed_subgroup(d, code) ? d->language : "");
     program *p = malloc(sizeof *p);
     if (!p) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a program");
-    *p = (program){code->kernel_count ? build_from_cache(on, code->source) : NULL, code};
-    tn_status status = p->handle || !code->kernel_count ? TN_OK : build_from_source(on, code->source, &p->handle, err);
+    *p = (program){code->kernel_count ? build_from_cache(d, code->source, options) : NULL, code};
+    tn_status status =
+        p->handle || !code->kernel_count ? TN_OK : build_from_source(d, code->source, options, &p->handle, err);
     if (status == TN_OK) *built = p;
     else free_program(on, p);
     return status;
@@ -238,6 +293,7 @@ static void free_queue(void *on) {
     if (q->handle) cl.Finish(q->handle);
     for (int i = 0; i < q->kernel_count; i++) cl.ReleaseKernel(q->kernels[i]);
     if (q->handle) cl.ReleaseCommandQueue(q->handle);
+    if (q->timed) cl.ReleaseCommandQueue(q->timed);
     free(q);
 }
 
@@ -254,6 +310,21 @@ static tn_status refuse_launch(const queue *q, int kernel, cl_int code, tn_error
                     info->name, max, info->group_size);
 }
 
+static tn_status check_subgroups(const queue *q, tn_error *err) {
+    size_t assumed = q->code ? (size_t)assumed_subgroup(q->device, q->code) : 0;
+    for (int i = 0; assumed && i < q->kernel_count; i++) {
+        size_t group = (size_t)q->code->kernels[i].group_size, size = 0;
+        cl.GetKernelSubGroupInfo(q->kernels[i], q->device->id, CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE, sizeof group,
+                                 &group, sizeof size, &size, NULL);
+        if (group >= assumed && (!size || size % assumed))
+            return TN_ERROR(err, TN_UNSUPPORTED,
+                            "the device runs the kernel %s in subgroups of %zu threads, and the model needs %zu; "
+                            "compile it again with -subgroup=0 in the target",
+                            q->code->kernels[i].name, size, assumed);
+    }
+    return TN_OK;
+}
+
 static tn_status new_queue(void *on, void *built, void **made, tn_error *err) {
     const device *d = on;
     const program *p = built;
@@ -262,14 +333,17 @@ static tn_status new_queue(void *on, void *built, void **made, tn_error *err) {
     if (!q) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a queue");
     cl_int code = CL_SUCCESS;
     q->handle = cl.CreateCommandQueue(d->context, d->id, 0, &code);
+    q->device = d;
     q->code = p ? p->code : NULL;
     while (code == CL_SUCCESS && q->kernel_count < kernel_count) {
         cl_kernel kernel = cl.CreateKernel(p->handle, p->code->kernels[q->kernel_count].name, &code);
         if (code == CL_SUCCESS) q->kernels[q->kernel_count++] = kernel;
     }
-    if (code == CL_SUCCESS) *made = q;
+    tn_status status =
+        code == CL_SUCCESS ? check_subgroups(q, err) : check(code, "making a queue and its kernels", err);
+    if (status == TN_OK) *made = q;
     else free_queue(q);
-    return check(code, "making a queue and its kernels", err);
+    return status;
 }
 
 static cl_command_queue handle_of(void *on) { return ((queue *)on)->handle; }
@@ -280,10 +354,17 @@ static tn_status write_memory(void *on, tn_place to, const void *from, tn_error 
                  "copying to the device", err);
 }
 
-static tn_status read_memory(void *on, void *to, tn_place from, tn_error *err) {
-    return check(cl.EnqueueReadBuffer(handle_of(on), from.memory, CL_TRUE, (size_t)from.offset, (size_t)from.bytes, to,
+static tn_status enqueue_read(void *on, void *to, tn_place from, cl_uint blocks, tn_error *err) {
+    return check(cl.EnqueueReadBuffer(handle_of(on), from.memory, blocks, (size_t)from.offset, (size_t)from.bytes, to,
                                       0, NULL, NULL),
                  "copying from the device", err);
+}
+
+static tn_status read_memory(void *on, void *to, tn_place from, tn_error *err) {
+    return enqueue_read(on, to, from, CL_TRUE, err);
+}
+static tn_status read_later(void *on, void *to, tn_place from, tn_error *err) {
+    return enqueue_read(on, to, from, CL_FALSE, err);
 }
 
 static tn_status copy_memory(void *on, tn_place to, tn_place from, tn_error *err) {
@@ -304,16 +385,32 @@ static cl_int set_arguments(cl_kernel kernel, const tn_device_kernel *info, cons
     return code;
 }
 
-static tn_status launch(void *on, int kernel, const tn_place *buffers, const int64_t *dims, int64_t groups,
+static tn_status time_event(cl_command_queue timed, void *event, int64_t *ns, tn_error *err) {
+    cl_ulong start = 0, end = 0;
+    cl_int code = cl.Finish(timed);
+    if (!code && !cl.GetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL) &&
+        !cl.GetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL))
+        *ns = (int64_t)(end - start);
+    cl.ReleaseEvent(event);
+    return check(code, "running a kernel", err);
+}
+
+static tn_status launch(void *on, int kernel, const tn_place *buffers, const int64_t *dims, int64_t groups, int64_t *ns,
                         tn_error *err) {
-    const queue *q = on;
+    queue *q = on;
     const tn_device_kernel *info = &q->code->kernels[kernel];
     TN_TRY(check(set_arguments(q->kernels[kernel], info, buffers, dims), "setting a kernel's arguments", err));
     size_t group = (size_t)info->group_size, grid;
     if (__builtin_mul_overflow(groups, group, &grid))
         return TN_ERROR(err, TN_NO_MEMORY, "for these inputs, a tensor is too large to address");
-    cl_int code = cl.EnqueueNDRangeKernel(q->handle, q->kernels[kernel], 1, NULL, &grid, &group, 0, NULL, NULL);
-    return code == CL_SUCCESS ? TN_OK : refuse_launch(q, kernel, code, err);
+    if (ns && !q->timed)
+        q->timed = cl.CreateCommandQueue(q->device->context, q->device->id, CL_QUEUE_PROFILING_ENABLE, NULL);
+    bool is_timed = ns && q->timed;
+    void *event = NULL;
+    cl_int code = cl.EnqueueNDRangeKernel(is_timed ? q->timed : q->handle, q->kernels[kernel], 1, NULL, &grid, &group,
+                                          0, NULL, is_timed ? &event : NULL);
+    if (code != CL_SUCCESS) return refuse_launch(q, kernel, code, err);
+    return is_timed ? time_event(q->timed, event, ns, err) : TN_OK;
 }
 
 static tn_status wait_for(void *on, tn_error *err) { return check(cl.Finish(handle_of(on)), "running kernels", err); }
@@ -331,4 +428,5 @@ const tn_driver tn_opencl_driver = {.api = "opencl",
                                     .read = read_memory,
                                     .copy = copy_memory,
                                     .launch = launch,
-                                    .wait = wait_for};
+                                    .wait = wait_for,
+                                    .read_later = read_later};

@@ -54,6 +54,12 @@ tn_expr *tn_value_element(tn_ctx *c, const tn_attention *a, tn_exprs head, tn_ex
     return read_by_head(c, a, TN_VALUES, head, TN_EXPRS(c, key, i));
 }
 
+tn_expr *tn_attention_element(tn_ctx *c, const tn_attention *a, int input, tn_exprs head, tn_expr *row, tn_expr *i) {
+    return (input == TN_QUERIES ? tn_query_element
+            : input == TN_KEYS  ? tn_key_element
+                                : tn_value_element)(c, a, head, row, i);
+}
+
 tn_expr *tn_attention_logit(tn_ctx *c, const tn_attention *a, tn_exprs head, tn_expr *row, tn_expr *key,
                             tn_expr *score) {
     tn_exprs operands = TN_EXPRS(c, score), position = tn_attention_position(c, a, head, row, key);

@@ -24,6 +24,8 @@ tn_exprs tn_attention_position(tn_ctx *c, const tn_attention *a, tn_exprs head, 
 tn_expr *tn_query_element(tn_ctx *c, const tn_attention *a, tn_exprs head, tn_expr *row, tn_expr *i);
 tn_expr *tn_key_element(tn_ctx *c, const tn_attention *a, tn_exprs head, tn_expr *key, tn_expr *i);
 tn_expr *tn_value_element(tn_ctx *c, const tn_attention *a, tn_exprs head, tn_expr *key, tn_expr *i);
+/* The same for whichever of the three `input` is. */
+tn_expr *tn_attention_element(tn_ctx *c, const tn_attention *a, int input, tn_exprs head, tn_expr *row, tn_expr *i);
 /* Returns the input of the softmax, given the scaled score. It takes no account of the spans. */
 tn_expr *tn_attention_logit(tn_ctx *c, const tn_attention *a, tn_exprs head, tn_expr *row, tn_expr *key,
                             tn_expr *score);

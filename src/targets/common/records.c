@@ -97,6 +97,7 @@ static tn_record read_record(tn_ctx *c, const cJSON *object) {
     record.threads = (int)number_field(c, object, "threads", 1, INT32_MAX);
     record.knobs = read_knobs(c, cJSON_GetObjectItemCaseSensitive(object, "knobs"));
     record.verdict = (tn_verdict)word_field(c, object, "verdict", verdicts, TN_COUNT(verdicts));
+    if (cJSON_HasObjectItem(object, "candidate")) record.candidate = text_field(c, object, "candidate");
     const cJSON *ratio = cJSON_GetObjectItemCaseSensitive(object, "ratio");
     if (ratio && (!cJSON_IsNumber(ratio) || !isfinite(ratio->valuedouble) || ratio->valuedouble < 0))
         tn_fail(c, TN_BAD_FILE, "its \"ratio\" must be a positive number" CURE);
@@ -147,8 +148,8 @@ static bool describe(cJSON *json, const tn_record *r) {
         if (word) fits &= cJSON_AddStringToObject(knobs, name, word) != NULL;
         else if (r->knobs.v[knob]) fits &= cJSON_AddNumberToObject(knobs, name, (double)r->knobs.v[knob]) != NULL;
     }
-    return fits && knobs && cJSON_AddStringToObject(json, "kernel", r->kernel) &&
-           cJSON_AddStringToObject(json, "target", r->target) &&
+    return fits && knobs && (!r->candidate || cJSON_AddStringToObject(json, "candidate", r->candidate)) &&
+           cJSON_AddStringToObject(json, "kernel", r->kernel) && cJSON_AddStringToObject(json, "target", r->target) &&
            cJSON_AddNumberToObject(json, "l2_bytes", (double)r->l2_bytes) &&
            cJSON_AddNumberToObject(json, "threads", r->threads);
 }

@@ -32,7 +32,8 @@ typedef struct {
     int threads;
     tn_knobs knobs;
     tn_verdict verdict;
-    double ratio; /* of its time to the default's; 0 if it was not timed */
+    double ratio;          /* of its time to the default's; 0 if it was not timed */
+    const char *candidate; /* the name of a device's candidate, which has no knobs; otherwise NULL */
 } tn_record;
 
 typedef struct {

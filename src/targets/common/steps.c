@@ -92,8 +92,7 @@ void tn_lower_with(tn_ctx *c, tn_compilation *unit, tn_backend backend) {
     unit->result.program = tn_lower_graph(c, unit->graph, &unit->schedule, &backend, unit->settings->keep_layers);
 }
 
-void tn_lower_for_device(tn_ctx *c, tn_compilation *unit, tn_backend backend) {
-    tn_lower_with(c, unit, backend);
+void tn_finish_device_program(tn_ctx *c, tn_compilation *unit) {
     const tn_host_program *program = &unit->result.program;
     TN_EACH (kernel, program->kernels)
         if (unit->settings->forbids_fallback && *kernel->info.reason)

@@ -31,8 +31,8 @@ static inline bool tn_is_converted(const tn_settings *s) { return s->numbers.sys
 /* Stores a converted model's weights in their narrow type. It leaves any other model alone. */
 void tn_narrow_converted_weights(tn_ctx *c, tn_compilation *unit);
 void tn_lower_with(tn_ctx *c, tn_compilation *unit, tn_backend backend);
-/* The same for a back end whose kernels run on a device. It adds the copies to and from the device's memory. */
-void tn_lower_for_device(tn_ctx *c, tn_compilation *unit, tn_backend backend);
+/* Follows that for a back end whose kernels run on a device. It adds the copies to and from the device's memory. */
+void tn_finish_device_program(tn_ctx *c, tn_compilation *unit);
 
 /* An `emit` for a target whose kernels are all C. */
 tn_source_files tn_emit_c(tn_ctx *c, const tn_host_program *program, const tn_target *target);

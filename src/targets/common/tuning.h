@@ -14,13 +14,20 @@ typedef struct tn_site {
     tn_stage stage;
     tn_functions kernels;
     bool is_tuned;
-    int64_t l2_bytes; /* the cache size that the templates plan for, when no record is applied */
+    /* The cache size that the templates plan for, when no record is applied. On a device, it is an upper estimate. */
+    int64_t l2_bytes;
 
     /* Builds the stage again, with the nearest knobs to these that the templates can use. */
     tn_functions (*build)(tn_ctx *c, const struct tn_site *site, tn_knobs wanted);
     /* Returns the knobs that `build` would use. Those that are chosen late are left at 0. */
     tn_knobs (*choose)(tn_ctx *c, const struct tn_site *site, tn_knobs wanted);
     const void *settings; /* the target's own, for those two */
+
+    /* On a device there are no knobs, but a list of named candidates, from the most promising down. */
+    tn_strings candidates;
+    tn_functions (*build_candidate)(tn_ctx *c, const struct tn_site *site, const char *name);
+    tn_scenario scenario; /* the sizes that its kernels serve */
+    tn_backend plain;     /* builds any other stage for the same device */
 } tn_site;
 typedef TN_LIST(tn_site) tn_sites;
 

@@ -2,6 +2,7 @@
 #include "targets/cpu/backend.h"
 
 #include "ops/ops.h"
+#include "targets/common/words.h"
 #include "targets/cpu/attention/kernels.h"
 #include "targets/cpu/derived.h"
 #include "targets/cpu/gemm/open_tiles.h"
@@ -11,7 +12,6 @@
 #include "targets/cpu/plan.h"
 #include "targets/cpu/scaled/scaled.h"
 #include "targets/cpu/transforms/dilated.h"
-#include "targets/cpu/words.h"
 
 /* Other methods for a contraction. They cannot be fused producers, because they must choose their own regions. */
 static const struct {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ops/ops.h"
+#include "targets/common/dot4.h"
 #include "targets/common/steps.h"
 #include "targets/cpu/attention/rounding.h"
 #include "targets/cpu/derived.h"

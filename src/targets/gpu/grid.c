@@ -8,6 +8,17 @@ int tn_power_of_2(int64_t wanted, int64_t max) {
     return power;
 }
 
+int64_t tn_planned_size(tn_ctx *c, tn_expr *size) { return tn_imax(tn_estimate_size(c, size), 1); }
+
+tn_source tn_new_temporary(tn_ctx *c, tn_dtype dtype, tn_exprs shape) {
+    return tn_row_major(c, tn_new_buffer(c, TN_BUFFER_TEMPORARY, dtype, tn_element_count(c, shape)), shape);
+}
+
+void tn_reserve_temporary(tn_ctx *c, tn_source temporary) {
+    tn_buffer *buffer = temporary.value->buffer;
+    if (!tn_is_const(buffer->count)) tn_emit(c, (tn_stmt){TN_STMT_RESERVE, .value = buffer->count, .buffer = buffer});
+}
+
 static tn_expr *open_if_below(tn_ctx *c, tn_expr *item, tn_expr *count) {
     tn_if(c, tn_lt(c, item, count));
     return tn_let_below(c, "item", item, count);

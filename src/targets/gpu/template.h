@@ -4,12 +4,20 @@
 #ifndef TN_TARGETS_GPU_TEMPLATE_H
 #define TN_TARGETS_GPU_TEMPLATE_H
 
-#include "targets/gpu/backend.h"
+#include "lower/stage.h"
+#include "targets/gpu/limits.h"
 
 /* A template returns no kernels if it does not apply to the stage. */
 typedef tn_functions tn_gpu_template(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *stage);
 
-tn_gpu_template tn_gpu_window, tn_gpu_contraction, tn_gpu_attention;
+enum { TN_FEW_ROWS = 4 };
+/* Returns the condition on the sizes under which a stage has so few rows that a template is the one for it. */
+typedef tn_expr *tn_gpu_niche(tn_ctx *c, const tn_stage *stage);
+
+tn_gpu_niche tn_suits_gemv, tn_suits_decoding;
+/* These two are given only stages whose niche may hold. Only tn_gpu_gemv is given a fused producer. */
+tn_gpu_template tn_gpu_gemv, tn_gpu_decoding_attention;
+tn_gpu_template tn_gpu_window, tn_gpu_mma, tn_gpu_contraction, tn_gpu_flash_attention, tn_gpu_attention;
 tn_gpu_template tn_gpu_scan, tn_gpu_compact, tn_gpu_sort, tn_gpu_suppress;
 /* The fallbacks, for operators that are written as loops and for formulas. Together they accept every stage. */
 tn_gpu_template tn_gpu_loops, tn_gpu_rows;
@@ -18,6 +26,11 @@ tn_gpu_template tn_gpu_loops, tn_gpu_rows;
 
 /* Rounds `wanted` up to a power of 2, but to at most `max`, which must be a power of 2. */
 int tn_power_of_2(int64_t wanted, int64_t max);
+/* Returns a size as a plan should expect it, which is at least 1. */
+int64_t tn_planned_size(tn_ctx *c, tn_expr *size);
+/* Makes a tensor that passes between a stage's kernels. The host must reserve it before the first of them is begun. */
+tn_source tn_new_temporary(tn_ctx *c, tn_dtype dtype, tn_exprs shape);
+void tn_reserve_temporary(tn_ctx *c, tn_source temporary);
 /* Launches one thread for each of `count` items, opens the bounds check, and returns this thread's item. */
 tn_expr *tn_for_each_thread(tn_ctx *c, tn_expr *count, int max_in_group);
 /* Opens a strided loop in which `threads` threads share `count` items. This thread, number `rank` among them, takes
@@ -34,6 +47,13 @@ bool tn_is_contiguous_along(tn_ctx *c, tn_expr *e, tn_expr *var);
 
 /* Emits the epilogue and the store for one element of the result, given its accumulator. */
 void tn_put_result(tn_ctx *c, const tn_stage *stage, tn_exprs position, tn_expr *accumulator);
+
+/* gemv.c: whether a block has room for a whole row of this depth, which a fused producer needs. */
+bool tn_can_stage_row(const tn_gpu_limits *gpu, const tn_expr *depth);
+
+/* rows.c: has the whole group compute one row of a formula, which is its last axis at `position` on the others. Its
+ * reductions must not vary along the row. `place` is where an element goes, in terms of the formula's last axis. */
+void tn_compute_row_in_group(tn_ctx *c, const tn_compute *formula, tn_exprs position, tn_expr *place);
 
 /* scan.c: emits an exclusive prefix sum over a thread block, of one integer from each thread. The total goes in
  * `*all`. */

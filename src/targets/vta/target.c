@@ -81,7 +81,8 @@ static void lower(tn_ctx *c, tn_compilation *unit) {
     tn_explain_vta_fallbacks(c, unit->graph, &unit->schedule, unit->state);
     tn_vta_streams streams = {0};
     tn_vta_settings device = {own->config, tn_host_backend(c, unit, own->host), &streams};
-    tn_lower_for_device(c, unit, tn_vta_backend(&device));
+    tn_lower_with(c, unit, tn_vta_backend(&device));
+    tn_finish_device_program(c, unit);
     if (unit->settings->dump_folder)
         TN_EACH (stream, streams) tn_dump_vta_stream(c, &own->config, &stream, unit->settings->dump_folder);
 }

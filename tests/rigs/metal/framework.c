@@ -1,6 +1,6 @@
 /* A stand-in for the few methods of Metal that Tenon calls. It holds the driver to our reading of Apple's
  * documentation, and no more. With RIG_COMPILE_ERROR=1 it refuses the source, and with RIG_GPU_ERROR=1 every command
- * buffer fails. */
+ * buffer fails. RIG_FAMILY is the latest family that it supports, and RIG_LARGEST_BUFFER its limit on one buffer. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,8 +44,11 @@ METHOD(get_part) { return (uintptr_t)self->part; }
 METHOD(set_number) { return self->number = NUMBER(); }
 METHOD(string_from_text) { return (uintptr_t)new_string(va_arg(args, const char *)); }
 METHOD(device_name) { return (uintptr_t)new_string("Metal stand-in"); }
-METHOD(largest_buffer) { return (uintptr_t)8 << 30; }
+METHOD(largest_buffer) { return (uintptr_t)rig_setting("RIG_LARGEST_BUFFER", 8L << 30); }
 METHOD(shared_bytes) { return (uintptr_t)32 * 1024; }
+METHOD(supports_family) { return (NUMBER() <= (uintptr_t)rig_setting("RIG_FAMILY", 1009)) | ~(uintptr_t)0xff; }
+METHOD(start_time) { return rig_return_double(self->times[0]); }
+METHOD(end_time) { return rig_return_double(self->times[1]); }
 METHOD(new_queue) { return (uintptr_t)rig_new_object("MTLCommandQueue"); }
 METHOD(set_fast_math) { return self->slots[0] = NUMBER() ? 0 : FAST_MATH_OFF; }
 METHOD(set_function) { return (uintptr_t)(self->data = rig_object_argument(args, "MTLFunction")->data); }
@@ -53,6 +56,7 @@ METHOD(set_function) { return (uintptr_t)(self->data = rig_object_argument(args,
 METHOD(new_buffer) {
     uintptr_t bytes = NUMBER(), options = NUMBER();
     if (options) rig_fail("only shared, tracked buffers are implemented");
+    if (bytes > largest_buffer(self, args)) rig_fail("a buffer is larger than maxBufferLength");
     char *memory = rig_allocate(bytes);
     return memory ? (uintptr_t)make("MTLBuffer", NULL, memory, bytes) : 0;
 }
@@ -78,7 +82,11 @@ METHOD(new_pipeline) {
     return (uintptr_t)make("MTLComputePipelineState", NULL, descriptor->data, descriptor->number);
 }
 
-METHOD(new_batch) { return (uintptr_t)rig_autorelease(make("MTLCommandBuffer", self, NULL, ENCODED)); }
+METHOD(new_batch) {
+    object *batch = rig_autorelease(make("MTLCommandBuffer", self, NULL, ENCODED));
+    rig_add_timestamp(&batch->commands, &batch->times[0]);
+    return (uintptr_t)batch;
+}
 
 /* An encoder's data is its command buffer until endEncoding, and its part is its pipeline. */
 METHOD(new_encoder) {
@@ -131,7 +139,8 @@ METHOD(dispatch) {
     if (threads.width > self->part->number) rig_fail("%s has too many threads for its pipeline", kernel->name);
     for (int i = 0; i < kernel->argument_count; i++)
         if (!self->is_set[i]) rig_fail("%s has nothing at buffer index %d", kernel->name, i);
-    rig_add_launch(&open_batch(self)->commands, kernel, self->slots, (unsigned)groups.width, (unsigned)threads.width);
+    rig_add_launch(&open_batch(self)->commands, (rig_launch){kernel, (unsigned)groups.width, (unsigned)threads.width},
+                   self->slots);
     return 0;
 }
 
@@ -145,6 +154,7 @@ METHOD(end_encoding) {
 METHOD(commit) {
     if (self->number != ENCODED) rig_fail("committing a command buffer twice, or before endEncoding");
     self->slots[0] = self->part->slots[0]++;
+    rig_add_timestamp(&self->commands, &self->times[1]);
     rig_log("commit");
     return self->number = COMMITTED;
 }
@@ -166,6 +176,7 @@ const method rig_methods[] = {
     {"NSArray", "objectAtIndex:", get_part},
     {"MTLDevice", "name", device_name},
     {"MTLDevice", "maxBufferLength", largest_buffer},
+    {"MTLDevice", "supportsFamily:", supports_family},
     {"MTLDevice", "maxThreadgroupMemoryLength", shared_bytes},
     {"MTLDevice", "newBufferWithLength:options:", new_buffer},
     {"MTLDevice", "newLibraryWithSource:options:error:", new_library},
@@ -184,6 +195,8 @@ const method rig_methods[] = {
     {"MTLCommandBuffer", "waitUntilCompleted", wait_until_completed},
     {"MTLCommandBuffer", "status", get_number},
     {"MTLCommandBuffer", "error", batch_error},
+    {"MTLCommandBuffer", "GPUStartTime", start_time},
+    {"MTLCommandBuffer", "GPUEndTime", end_time},
     {"MTLComputeCommandEncoder", "setComputePipelineState:", set_pipeline},
     {"MTLComputeCommandEncoder", "setBuffer:offset:atIndex:", set_buffer},
     {"MTLComputeCommandEncoder", "setBytes:length:atIndex:", set_bytes},

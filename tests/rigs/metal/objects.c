@@ -77,20 +77,33 @@ RIG_EXPORT object *objc_getClass(const char *name) {
     return self;
 }
 
-/* On x86-64, a variadic function finds its arguments where any other would. */
-RIG_EXPORT uintptr_t objc_msgSend(object *self, const char *selector, ...) {
+static double returned_double;
+
+uintptr_t rig_return_double(double value) { return returned_double = value, 0; }
+
+static uintptr_t send(object *self, const char *selector, va_list arguments) {
     if (!self) return 0;
     if (!self->references) rig_fail("%s was sent to a %s that is freed", selector, self->class_name);
     if (strcmp(selector, "retain") == 0) return self->references++, (uintptr_t)self;
     if (strcmp(selector, "release") == 0) return release(self), 0;
     if (strcmp(selector, "new") == 0) return (uintptr_t)rig_new_object(self->data);
-    for (const method *m = rig_methods; m->selector; m++) {
-        if (strcmp(m->selector, selector) != 0 || strcmp(m->class_name, self->class_name) != 0) continue;
-        va_list arguments;
-        va_start(arguments, selector);
-        uintptr_t result = m->call(self, arguments);
-        va_end(arguments);
-        return result;
-    }
+    for (const method *m = rig_methods; m->selector; m++)
+        if (strcmp(m->selector, selector) == 0 && strcmp(m->class_name, self->class_name) == 0)
+            return m->call(self, arguments);
     rig_fail("a %s does not answer %s", self->class_name, selector);
+}
+
+/* On x86-64, this is returned in the two registers where callers look for a word and for a double. */
+typedef struct {
+    uintptr_t word;
+    double real;
+} either_result;
+
+/* On x86-64, a variadic function finds its arguments where any other would. */
+RIG_EXPORT either_result objc_msgSend(object *self, const char *selector, ...) {
+    va_list arguments;
+    va_start(arguments, selector);
+    uintptr_t word = send(self, selector, arguments);
+    va_end(arguments);
+    return (either_result){word, returned_double};
 }

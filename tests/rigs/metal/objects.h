@@ -22,6 +22,7 @@ typedef struct object {
     bool is_set[RIG_BUFFER_SLOTS];
     unsigned long long slots[RIG_BUFFER_SLOTS];
     rig_commands commands;
+    double times[2];
 } object;
 
 typedef struct {
@@ -32,6 +33,9 @@ typedef struct {
 /* The framework provides these. The list ends with a row of zeros. */
 extern const method rig_methods[];
 void rig_destroy(object *self);
+
+/* A method returns this, to have objc_msgSend give a double. */
+uintptr_t rig_return_double(double value);
 
 object *rig_new_object(const char *class_name);
 /* For the few that live as long as the process. */

@@ -34,7 +34,7 @@ static tn_status count(int *devices, tn_error *err) {
 static tn_status open_device(int index, void **device, tn_device_facts *facts, tn_error *err) {
     (void)index, (void)err;
     *device = NULL;
-    *facts = (tn_device_facts){"VTA simulator", .memory_bytes = INT64_C(1) << 32, .largest_group = 1};
+    *facts = (tn_device_facts){"VTA simulator", {.memory_bytes = INT64_C(1) << 32, .largest_group = 1}};
     return TN_OK;
 }
 
@@ -106,8 +106,8 @@ static tn_status copy(void *q, tn_place to, tn_place from, tn_error *err) {
 }
 
 static tn_status launch(void *state, int kernel, const tn_place *buffers, const int64_t *dims, int64_t groups,
-                        tn_error *err) {
-    (void)dims;
+                        int64_t *ns, tn_error *err) {
+    (void)dims, (void)ns;
     queue *q = state;
     int regions = q->program->kernels[kernel].buffer_count, result = regions - TN_VTA_FIXED_BUFFERS;
     buffers += TN_BEFORE_BUFFERS;

@@ -1,7 +1,7 @@
 /* A processor's dot2 instruction on int16 is far faster than multiplying int32, and just as exact. So this pass packs
  * both operands of a quantized GEMM along the axis that it sums over. */
 #include "ops/quant/quantize.h"
-#include "targets/cpu/passes/integers.h"
+#include "targets/common/integers.h"
 #include "targets/cpu/passes/passes.h"
 
 static tn_node *use_dot2(tn_ctx *c, tn_node *n, const tn_walk *walk) {

@@ -4,9 +4,9 @@
 
 #include "ops/quant/quantize.h"
 #include "passes/quantize/numbers.h"
+#include "targets/common/integers.h"
 #include "targets/common/steps.h"
 #include "targets/cpu/passes/float_dots.h"
-#include "targets/cpu/passes/integers.h"
 
 typedef struct {
     tn_opcode dot;

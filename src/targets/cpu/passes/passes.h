@@ -8,9 +8,7 @@
 void tn_simplify_rescaling(tn_ctx *c, tn_graph *graph);
 /* Makes a max pool of 8-bit or 16-bit integers compare them as int32. */
 void tn_widen_pools(tn_ctx *c, tn_graph *graph);
-/* These make a GEMM of small integers use a dot product, which takes four or two of them at a time. */
-void tn_use_dot4(tn_ctx *c, tn_graph *graph);
-void tn_use_mixed_dot4(tn_ctx *c, tn_graph *graph);
+/* Makes a GEMM of small integers use a dot product, which takes two of them at a time. */
 void tn_use_dot2(tn_ctx *c, tn_graph *graph);
 /* Keeps Winograd's method away from results that are compared, rounded or cast to integers. */
 void tn_compute_decisions_directly(tn_ctx *c, tn_graph *graph);

@@ -7,7 +7,7 @@
  * The last term sends negative ties away from zero, and is left out before a ReLU. */
 #include "ir/expr/walk.h"
 #include "ops/quant/fixed_point.h"
-#include "targets/cpu/passes/integers.h"
+#include "targets/common/integers.h"
 #include "targets/cpu/passes/passes.h"
 
 enum { FRACTION_BITS = 31 };

@@ -5,10 +5,7 @@
 #define TN_TARGETS_CPU_WINDOW_TAPS_H
 
 #include "lower/stage.h"
-
-/* The bytes of a word that such a convolution uses. Its input has each value in the lowest byte, and zeros in the
- * others that are used. The top byte may hold anything, which spares the kernel that computes it an instruction. */
-enum { TN_TAPS_PER_WORD = 3 };
+#include "targets/common/dot4.h"
 
 /* Returns an equivalent stage with fewer, packed taps if the anchor is such a convolution, and otherwise `given`. */
 const tn_stage *tn_with_packed_taps(tn_ctx *c, const tn_stage *given);

@@ -2,11 +2,13 @@
  * wide for that, or have no fixed width, into matmuls and a softmax. */
 #include "ops/ops.h"
 #include "passes/rewrite.h"
-#include "targets/gpu/backend.h"
+#include "targets/gpu/passes/passes.h"
+
+enum { WIDEST_HEAD = 128 };
 
 static bool has_narrow_heads(const tn_node *n) {
     const tn_expr *width = n->shape.v[tn_rank(n) - 1];
-    return tn_is_const(width) && width->lo >= 1 && width->hi <= TN_GPU_WIDEST_HEAD;
+    return tn_is_const(width) && width->lo >= 1 && width->hi <= WIDEST_HEAD;
 }
 
 static tn_node *expand_if_wide(tn_ctx *c, tn_node *n, const tn_walk *walk) {

@@ -1,11 +1,10 @@
-/* Attention with an online softmax, so that the scores never reach memory. A group takes some of a head's queries
- * through the keys that they see, a block at a time. Each query has a team of threads, which share a block's keys and
- * then the result's columns. */
-#include <float.h>
+/* Attention without matrix instructions. It has an online softmax, so that the scores never reach memory. A group takes
+ * some of a head's queries through the keys that they see, a block at a time. Each query has a team of threads, which
+ * share a block's keys and then the result's columns. */
 #include <math.h>
 
 #include "ir/loop/blocked_sums.h"
-#include "targets/common/attention.h"
+#include "targets/gpu/attention/softmax.h"
 #include "targets/gpu/template.h"
 
 enum { TEAM = 8, LARGEST_GROUP = 128 };
@@ -17,8 +16,7 @@ typedef struct {
     int64_t depth, width, rows, block;
     tn_expr *first;        /* the group's first query */
     tn_expr *row, *member; /* this thread's query, counted from that, and its place in the team */
-    tn_expr *own_row;      /* that query in the whole head, or the last one if it is past the end */
-    tn_span span;          /* of that query */
+    tn_query query;
     tn_source in[TN_FIRST_MASK], scores, weights; /* in shared memory, with a row for each query or key */
     tn_expr *top, *sum;
     tn_exprs totals;
@@ -42,21 +40,12 @@ static void copy_in(tn_ctx *c, const attention *a, int input, tn_expr *first) {
     tn_exprs at = tn_let_position(c, box, tn_for_strided(c, a->grid.thread, a->grid.size, tn_element_count(c, box)));
     tn_expr *item = tn_add(c, first, at.v[0]), *count = input == TN_QUERIES ? a->all.rows : a->all.keys;
     tn_expr *row = tn_let_below(c, "row", item, count);
-    tn_expr *element = (input == TN_QUERIES ? tn_query_element
-                        : input == TN_KEYS  ? tn_key_element
-                                            : tn_value_element)(c, &a->all, a->head, row, at.v[1]);
+    tn_expr *element = tn_attention_element(c, &a->all, input, a->head, row, at.v[1]);
     tn_put(c, a->in[input], at, tn_when(c, tn_lt(c, item, count), element, tn_number(c, TN_F32, 0)));
     tn_end_strided(c);
 }
 
 static tn_expr *own(tn_ctx *c, const attention *a, int64_t nth) { return tn_plus(c, a->member, nth * TEAM); }
-
-static tn_expr *finish_score(tn_ctx *c, const attention *a, tn_expr *product, tn_expr *key) {
-    tn_expr *score = tn_attention_logit(c, &a->all, a->head, a->own_row, tn_let_below(c, "key", key, a->all.keys),
-                                        tn_mul(c, product, a->all.attrs->scale));
-    if (a->all.attrs->spans) score = tn_within_span(c, a->span, tn_cast(c, TN_I32, key), score);
-    return tn_let(c, "score", tn_when(c, tn_lt(c, key, a->all.keys), score, tn_like(c, score, -INFINITY)));
-}
 
 static tn_exprs emit_scores(tn_ctx *c, const attention *a, tn_expr *first_key) {
     tn_exprs scores = {0};
@@ -66,7 +55,7 @@ static tn_exprs emit_scores(tn_ctx *c, const attention *a, tn_expr *first_key) {
         tn_assign(c, scores.v[i], tn_fma(c, query, at2(c, a->in[TN_KEYS], own(c, a, i), k), scores.v[i]));
     tn_end(c);
     for (int i = 0; i < scores.len; i++) {
-        scores.v[i] = finish_score(c, a, scores.v[i], tn_add(c, first_key, own(c, a, i)));
+        scores.v[i] = tn_let(c, "score", tn_query_logit(c, &a->query, tn_add(c, first_key, own(c, a, i)), scores.v[i]));
         tn_put(c, a->scores, TN_EXPRS(c, a->row, own(c, a, i)), scores.v[i]);
     }
     return scores;
@@ -74,10 +63,10 @@ static tn_exprs emit_scores(tn_ctx *c, const attention *a, tn_expr *first_key) {
 
 /* The weights are relative to the largest score so far, so the earlier sums are scaled down when that grows. */
 static void emit_weights(tn_ctx *c, const attention *a, tn_exprs scores) {
-    tn_expr *before = tn_let(c, "before", a->top), *zero = tn_like(c, before, 0);
+    tn_expr *before = tn_let(c, "before", a->top);
     tn_assign(c, a->top, tn_max(c, at2(c, a->scores, a->row, tn_for(c, "key", tn_index(c, a->block))), a->top));
     tn_end(c);
-    tn_expr *base = tn_let(c, "base", tn_select(c, tn_eq(c, a->top, tn_like(c, zero, -INFINITY)), zero, a->top));
+    tn_expr *base = tn_softmax_base(c, a->top);
     for (int i = 0; i < scores.len; i++)
         tn_put(c, a->weights, TN_EXPRS(c, a->row, own(c, a, i)), tn_unary(c, TN_EXP, tn_sub(c, scores.v[i], base)));
     tn_expr *fade = tn_let(c, "fade", tn_unary(c, TN_EXP, tn_sub(c, before, base)));
@@ -97,14 +86,13 @@ static void add_values(tn_ctx *c, const attention *a) {
 }
 
 static void put_results(tn_ctx *c, const attention *a) {
-    tn_expr *top = tn_max(c, tn_like(c, a->top, -FLT_MAX), a->top);
-    tn_expr *sum = tn_let(c, "sum", tn_with_sink(c, &a->all, a->head, a->own_row, top, a->sum));
-    tn_if(c, tn_lt(c, tn_add(c, a->first, a->row), a->all.rows));
+    tn_expr *sum = tn_softmax_denominator(c, &a->query, a->top, a->sum);
+    tn_if(c, a->query.is_stored);
     for (int i = 0; i < a->totals.len; i++) {
         tn_if(c, tn_lt(c, own(c, a, i), tn_index(c, a->width)));
-        tn_expr *result = tn_let(c, "result", tn_attention_result(c, &a->all, tn_div(c, a->totals.v[i], sum), sum));
+        tn_expr *result = tn_softmax_mean(c, &a->query, a->totals.v[i], sum);
         tn_expr *column = tn_let_below(c, "column", own(c, a, i), tn_index(c, a->width));
-        tn_put_result(c, a->all.stage, tn_attention_position(c, &a->all, a->head, a->own_row, column), result);
+        tn_put_result(c, a->all.stage, tn_attention_position(c, &a->all, a->head, a->query.row, column), result);
         tn_end(c);
     }
     tn_end(c);
@@ -125,10 +113,7 @@ static attention begin_attention(tn_ctx *c, const tn_gpu_limits *gpu, const tn_s
     tn_exprs thread_index = tn_let_position(c, tn_exprs_from_ints(c, TN_INTS(c, a.rows, TEAM)), a.grid.thread);
     a.row = thread_index.v[0];
     a.member = thread_index.v[1];
-    a.own_row = tn_let_clamped(c, "query", tn_add(c, a.first, a.row), a.all.rows);
-    a.span = tn_span_of_row(c, &a.all, a.head, a.own_row);
-    a.span.first = tn_let(c, "first", a.span.first);
-    a.span.end = tn_let(c, "end", a.span.end);
+    a.query = tn_locate_query(c, tn_copy(c, &a.all, sizeof a.all), a.head, tn_add(c, a.first, a.row));
     a.in[TN_QUERIES] = shared_rows(c, a.rows, a.depth);
     a.in[TN_KEYS] = shared_rows(c, a.block, a.depth);
     a.in[TN_VALUES] = shared_rows(c, a.block, a.width);
@@ -147,11 +132,8 @@ tn_functions tn_gpu_attention(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stag
     tn_begin_function(c);
     attention a = begin_attention(c, gpu, stage);
     copy_in(c, &a, TN_QUERIES, a.first);
-    tn_expr *rows = tn_min(c, tn_sub(c, a.all.rows, a.first), tn_index(c, a.rows)), *size = tn_index(c, a.block);
-    tn_span seen = tn_join_spans(c, &a.all, a.head, a.first, rows).any;
-    tn_expr *skipped = tn_let(c, "skipped", tn_floor_div(c, seen.first, size));
-    tn_expr *nth = tn_for(c, "block", tn_sub(c, tn_div_up(c, seen.end, size), skipped));
-    tn_expr *first_key = tn_mul(c, tn_add(c, skipped, nth), size);
+    tn_key_blocks seen = tn_blocks_seen(c, &a.all, a.head, a.first, a.rows, a.block);
+    tn_expr *first_key = tn_times(c, tn_add(c, seen.first, tn_for(c, "block", seen.count)), a.block);
     copy_in(c, &a, TN_KEYS, first_key);
     copy_in(c, &a, TN_VALUES, first_key);
     tn_barrier(c);

@@ -1,6 +1,6 @@
-/* What the CPU's passes over quantized layers share. */
-#ifndef TN_TARGETS_CPU_PASSES_INTEGERS_H
-#define TN_TARGETS_CPU_PASSES_INTEGERS_H
+/* What the targets' passes over quantized layers share. */
+#ifndef TN_TARGETS_COMMON_INTEGERS_H
+#define TN_TARGETS_COMMON_INTEGERS_H
 
 #include <string.h>
 

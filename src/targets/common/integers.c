@@ -1,6 +1,6 @@
-#include "targets/cpu/passes/integers.h"
+#include "targets/common/integers.h"
 
-#include "targets/cpu/words.h"
+#include "targets/common/words.h"
 
 tn_int_interval tn_interval_of(tn_ctx *c, const tn_node *n) {
     while (tn_is_rearrangement(n)) n = n->in.v[0];

@@ -5,12 +5,12 @@
  *     sum(x * w) = sum((x - a) * (w - b)) + a * sum(w - b) + b * sum(x)
  *
  * x - a is usually the model's own quantized tensor, which the GEMM then reads in place. */
+#include "targets/common/dot4.h"
+
 #include "ir/expr/walk.h"
 #include "lower/stage.h"
 #include "ops/quant/quantize.h"
-#include "targets/cpu/passes/integers.h"
-#include "targets/cpu/passes/passes.h"
-#include "targets/cpu/window/taps.h"
+#include "targets/common/integers.h"
 
 enum {
     WAYS = 4,
@@ -261,4 +261,22 @@ void tn_use_dot4(tn_ctx *c, tn_graph *graph) { tn_rewrite_graph(c, graph, use_do
 
 void tn_use_mixed_dot4(tn_ctx *c, tn_graph *graph) {
     tn_rewrite_graph(c, graph, use_dot4, &(converter){TN_DOT4_MIXED});
+}
+
+static tn_node *with_narrow_weights(tn_ctx *c, tn_node *conv) {
+    tn_node *weights = conv->in.v[1];
+    if (!tn_is_plain_integer_gemm(conv) || weights->op != &tn_op_constant) return conv;
+    tn_int_interval range = tn_interval_of(c, weights);
+    if (!tn_fits(range, TN_I16)) return conv;
+    tn_node *narrow = tn_folded(c, tn_cast_node(c, tn_fits(range, TN_I8) ? TN_I8 : TN_I16, weights));
+    tn_nodes in = TN_NODES(c, conv->in.v[0], tn_cast_node(c, TN_I32, narrow));
+    return tn_add_node(c, (tn_node){conv->op, conv->dtype, conv->shape, in, conv->attrs});
+}
+
+static tn_node *use_dot4_in_gemm(tn_ctx *c, tn_node *n, const tn_walk *walk) {
+    return tn_is_channelwise_window(n) ? with_narrow_weights(c, n) : use_dot4(c, n, walk);
+}
+
+void tn_use_dot4_in_gemms(tn_ctx *c, tn_graph *graph) {
+    tn_rewrite_graph(c, graph, use_dot4_in_gemm, &(converter){TN_DOT4});
 }

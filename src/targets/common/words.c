@@ -1,4 +1,4 @@
-#include "targets/cpu/words.h"
+#include "targets/common/words.h"
 
 #include "ops/quant/quantize.h"
 

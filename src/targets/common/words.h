@@ -1,6 +1,6 @@
 /* A dot4 multiplies four consecutive bytes, which a kernel can load as one word from the tensor that holds them. */
-#ifndef TN_TARGETS_CPU_WORDS_H
-#define TN_TARGETS_CPU_WORDS_H
+#ifndef TN_TARGETS_COMMON_WORDS_H
+#define TN_TARGETS_COMMON_WORDS_H
 
 #include "lower/stage.h"
 
