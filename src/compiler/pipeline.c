@@ -1,6 +1,7 @@
 #include "compiler/pipeline.h"
 
 #include "compiler/manifest.h"
+#include "compiler/trials/trial.h"
 #include "ir/print.h"
 #include "ir/verify.h"
 #include "lower/program.h"
@@ -29,6 +30,16 @@ static void convert_numbers(tn_ctx *c, tn_compilation *unit, bool has_state) {
     if (kind->quantize) kind->quantize(c, unit);
 }
 
+/* A timed target is lowered once to find its sites, and again if a measurement overrules the cost model. */
+static void lower(tn_ctx *c, tn_compilation *unit) {
+    const tn_settings *settings = unit->settings;
+    if (settings->target.is_timed && settings->optimize && !settings->records) unit->timings = TN_NEW(c, tn_records, 1);
+    settings->target.kind->lower(c, unit);
+    if (!unit->timings || !unit->result.sites.len) return;
+    unit->timings = tn_time_sites(c, settings, unit->result.sites);
+    if (unit->timings->list.len) settings->target.kind->lower(c, unit);
+}
+
 tn_compiled tn_compile_graph(tn_ctx *c, tn_graph *graph, const tn_settings *settings) {
     const tn_target_kind *kind = settings->target.kind;
     tn_compilation unit = {graph, settings};
@@ -49,7 +60,7 @@ tn_compiled tn_compile_graph(tn_ctx *c, tn_graph *graph, const tn_settings *sett
         tn_run_analysis(c, &unit, "separate", tn_fuse_nothing);
     }
 
-    kind->lower(c, &unit);
+    lower(c, &unit);
     tn_compiled *result = &unit.result;
     if (kind->plan) kind->plan(c, &unit);
     else result->memory = tn_plan_memory(c, result->program.host);

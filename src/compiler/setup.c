@@ -97,7 +97,7 @@ static void set_option(tn_ctx *c, void *arguments) {
     else if (strcmp(args->name, "symbol-prefix") == 0) set_symbol_prefix(c, job, args->text);
     else if (strcmp(args->name, "optimize") == 0) job->settings.optimize = switch_value(c, args);
     else if (strcmp(args->name, "keep-layers") == 0) job->settings.keep_layers = switch_value(c, args);
-    else if (strcmp(args->name, "cache") == 0) job->uses_cache = switch_value(c, args);
+    else if (strcmp(args->name, "cache") == 0) job->settings.ignores_cache = !(job->uses_cache = switch_value(c, args));
     else if (strcmp(args->name, "params") == 0) set_params(c, args->compiler, args->text);
     else if (strcmp(args->name, "state-dtype") == 0) set_state_dtype(c, &job->request, args->text);
     else if (strcmp(args->name, "tuning") == 0)

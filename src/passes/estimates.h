@@ -5,7 +5,7 @@
 #include "ir/graph/graph.h"
 
 /* Gives each symbol of a graph a value in every scenario, unless it has them already. Where the caller has given no
- * typical value, it is guessed from how the model uses the axis. A device's kernels have one plan for
+ * typical value, it is guessed from how the model uses the axis. Most of a device's kernels have one plan for
  * every size, and a small plan wastes more there than a large one, so `is_for_device` makes the guesses large. */
 void tn_estimate_symbols(tn_ctx *c, const tn_graph *graph, bool is_for_device);
 

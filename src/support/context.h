@@ -70,6 +70,12 @@ void tn_work_apart(tn_ctx *c, void (*work)(tn_ctx *, void *), void (*keep)(tn_ct
 _Noreturn void tn_fail(tn_ctx *c, tn_status status, const char *format, ...) TN_PRINTF(3);
 /* Unwinds with an error that came from the runtime or from tn_try. It adds no prefixes to the message. */
 _Noreturn void tn_rethrow(tn_ctx *c, const tn_error *err);
+/* Calls a public function whose last argument is a tn_error, and passes on its failure. */
+#define TN_CALL(c, function, ...)                                                                                      \
+    do {                                                                                                               \
+        tn_error err_;                                                                                                 \
+        if (function(__VA_ARGS__, &err_) != TN_OK) tn_rethrow(c, &err_);                                               \
+    } while (0)
 
 /* Both ask whether the application has cancelled the compilation, and tn_check_watch then fails with TN_INTERRUPTED.
  * The arena checks whenever it grows, so only a long loop that does not allocate has to call these. */

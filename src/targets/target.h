@@ -36,6 +36,7 @@ typedef struct {
     const tn_records *records; /* the tuning records, or NULL */
     bool uses_direct_methods;  /* rules out the methods that transform the weights, such as Winograd's */
     bool shares_weights;       /* with another entry point, so a matmul's must be packed alike for any number of rows */
+    bool ignores_cache;        /* so the compiler's own timings are neither recalled nor kept */
 } tn_settings;
 
 typedef struct {
@@ -53,6 +54,8 @@ typedef struct {
     int pass_count;       /* so far, which numbers the dumps */
     void *state;          /* for a kind to keep what its later steps need */
     tn_schedule schedule; /* what the analyses have decided so far */
+    /* The compiler's own measurements, if the target is timed. With none yet, `lower` reports one site of each kind. */
+    const tn_records *timings;
     tn_compiled result;
 } tn_compilation;
 

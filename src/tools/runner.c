@@ -191,13 +191,3 @@ void tn_time_runs(tn_ctx *c, const tn_runner *runner, int runs, double *times_ms
         for (int i = 0; i < batch; i++) times_ms[done + i] = (double)nanoseconds[i] / 1e6;
     }
 }
-
-static int compare_values(const void *first, const void *second) {
-    double a = *(const double *)first, b = *(const double *)second;
-    return (a > b) - (a < b);
-}
-
-double tn_median(double *values, int count) {
-    qsort(values, (size_t)count, sizeof *values, compare_values);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}

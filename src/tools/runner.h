@@ -2,6 +2,7 @@
 #ifndef TN_TOOLS_RUNNER_H
 #define TN_TOOLS_RUNNER_H
 
+#include "support/median.h"
 #include "tools/tool.h"
 
 void tn_set_tool_option(tn_ctx *c, const tn_tool *tool, const char *key, const char *value);
@@ -32,7 +33,5 @@ _Noreturn void tn_fail_open_shape(tn_ctx *c, const tn_tensor_info *input);
 /* Returns the outputs, which last until the next run. */
 tn_named_tensors tn_run_once(tn_ctx *c, tn_runner runner);
 void tn_time_runs(tn_ctx *c, const tn_runner *runner, int runs, double *times_ms);
-/* Sorts the values, of which there must be at least one. */
-double tn_median(double *values, int count);
 
 #endif

@@ -3,14 +3,7 @@
 #define TN_TOOLS_TOOL_H
 
 #include "compiler/handle.h"
-#include "tools/tensor.h"
-
-/* Calls a public function whose last argument is a tn_error, and passes on its failure. */
-#define TN_CALL(c, function, ...)                                                                                      \
-    do {                                                                                                               \
-        tn_error err_;                                                                                                 \
-        if (function(__VA_ARGS__, &err_) != TN_OK) tn_rethrow(c, &err_);                                               \
-    } while (0)
+#include "compiler/tensor.h"
 
 /* One call of a tool. The tool's own state is a struct that starts with this. */
 typedef struct {

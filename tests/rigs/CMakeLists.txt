@@ -1,4 +1,4 @@
-# Stand-ins for NVIDIA's and Apple's libraries, in the build folder's tests/rigs. They are never installed.
+# Stand-ins for the GPU vendors' libraries, in the build folder's tests/rigs. They are never installed.
 if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 OR TENON_SANITIZE)
     return()
 endif()
@@ -7,7 +7,9 @@ add_library(rig_common OBJECT grid.c stand_in.c)
 add_library(rig_cuda MODULE cuda/libcuda.c cuda/graphs.c)
 add_library(rig_nvrtc MODULE cuda/libnvrtc.c)
 add_library(rig_metal MODULE metal/framework.c metal/objects.c)
-foreach(library rig_cuda rig_nvrtc rig_metal)
+add_library(rig_opencl MODULE opencl/vendor.c)
+target_compile_definitions(rig_opencl PRIVATE RIG_SUBGROUPS_FILE="${CMAKE_CURRENT_SOURCE_DIR}/opencl/subgroups.cl")
+foreach(library rig_cuda rig_nvrtc rig_metal rig_opencl)
     target_link_libraries(${library} PRIVATE rig_common ${CMAKE_DL_LIBS})
 endforeach()
 
@@ -27,4 +29,4 @@ target_link_libraries(tenon-with-metal PRIVATE rig_metal_driver $<TARGET_PROPERT
 
 add_dependencies(tenon-with-metal tenon_cli)
 
-add_custom_target(rigs DEPENDS rig_cuda rig_nvrtc rig_metal tenon_with_metal tenon-with-metal)
+add_custom_target(rigs DEPENDS rig_cuda rig_nvrtc rig_metal rig_opencl tenon_with_metal tenon-with-metal)

@@ -6,19 +6,13 @@
 #include "harness.h"
 #include "runtime/error.h"
 
-enum { N = MOCK_SIZE, MAX_RECORDED = 8, SCALE = 0, COUNT_UP = 1 };
+enum { N = MOCK_SIZE, SCALE = 0, COUNT_UP = 1 };
 
 typedef struct {
     int kernel;
     tn_place buffers[5];
     int64_t dim;
 } call;
-
-typedef struct {
-    bool is_recording;
-    int recorded_count;
-    call recorded[MAX_RECORDED];
-} queue;
 
 mock_counts mock_seen;
 int64_t mock_largest_allocation = INT64_MAX;
@@ -45,7 +39,7 @@ static void execute(const call *it) {
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters) */
 static tn_status open_mock(int index, void **device, tn_device_facts *facts, tn_error *err) {
-    *facts = (tn_device_facts){"Mock", .largest_group = 64, .shared_bytes = 1024, .compute_capability = 75};
+    *facts = (tn_device_facts){"Mock", {.largest_group = 64, .shared_bytes = 1024, .compute_capability = 75}};
     return TN_OK;
 }
 
@@ -70,12 +64,11 @@ static tn_status build(void *device, const tn_device_code *code, void **program,
 }
 
 static tn_status new_queue(void *device, void *program, void **made, tn_error *err) {
-    *made = calloc(1, sizeof(queue));
+    *made = malloc(1);
     return *made ? TN_OK : TN_ERROR(err, TN_NO_MEMORY, "out of memory");
 }
 
 static tn_status write_memory(void *on, tn_place to, const void *from, tn_error *err) {
-    if (((queue *)on)->is_recording) return TN_ERROR(err, TN_INTERNAL, "a copy was recorded");
     memcpy(address(to), from, (size_t)to.bytes);
     return TN_OK;
 }
@@ -88,43 +81,20 @@ static tn_status copy(void *on, tn_place to, tn_place from, tn_error *err) {
     return write_memory(on, to, address(from), err);
 }
 
-static tn_status launch(void *on, int kernel, const tn_place *buffers, const int64_t *dims, int64_t groups,
-                        tn_error *err) {
-    queue *q = on;
+static tn_status launch(void *on, int kernel, const tn_place *buffers, const int64_t *dims, int64_t groups, int64_t *ns, tn_error *err) {
     call it = {kernel, .dim = dims[0]};
     memcpy(it.buffers, buffers, (kernel == SCALE ? 5 : 3) * sizeof *buffers);
     mock_seen.launches++;
-    if (q->is_recording) q->recorded[q->recorded_count++] = it;
-    else execute(&it);
+    execute(&it);
     return TN_OK;
 }
 
-static tn_status wait_for(void *on, tn_error *err) {
-    return ((queue *)on)->is_recording ? TN_ERROR(err, TN_INTERNAL, "a wait was recorded") : TN_OK;
-}
-
-static tn_status begin_recording(void *on, tn_error *err) {
-    mock_seen.recordings++;
-    *(queue *)on = (queue){true};
-    return TN_OK;
-}
-
-static tn_status end_recording(void *on, tn_error *err) {
-    ((queue *)on)->is_recording = false;
-    return TN_OK;
-}
-
-static tn_status replay(void *on, tn_error *err) {
-    const queue *q = on;
-    mock_seen.replays++;
-    for (int i = 0; i < q->recorded_count; i++) execute(&q->recorded[i]);
-    return TN_OK;
-}
+static tn_status wait_for(void *on, tn_error *err) { return TN_OK; }
 /* NOLINTEND(misc-unused-parameters) */
 
 const tn_driver mock_driver = {
     "mock",       NULL,        open_mock, allocate, free_memory, build,           free_memory,   new_queue, free,
-    write_memory, read_memory, copy,      launch,   wait_for,    begin_recording, end_recording, replay};
+    write_memory, read_memory, copy,      launch,   wait_for};
 
 const int64_t mock_weights[N] = {1, 2, 3, 4};
 static const tn_device_kernel kernels[] = {[SCALE] = {"scale", 3, 1, 64}, [COUNT_UP] = {"count_up", 1, 1, 1}};
@@ -162,7 +132,7 @@ tn_device *mock_device(int index) {
     return device;
 }
 
-tn_model *mock_model(tn_ctx *c, tn_device_code code) {
+tn_model *mock_model(tn_ctx *c, tn_device_code code, bool is_static) {
     static const int64_t fixed[] = {N}, any[] = {-1};
     static const char *const names[] = {"n"};
     static const tn_tensor_info x = {"x", {kDLInt, 64, 1}, 1, fixed, names};
@@ -172,16 +142,16 @@ tn_model *mock_model(tn_ctx *c, tn_device_code code) {
     static const bool needed = true;
     code.api = code.api ? code.api : "mock";
     if (!code.source) code.kernels = kernels, code.kernel_count = 2, code.has_checks = true;
-    tn_program program = {code.is_static ? run_static : run_dynamic, tn_copy(c, &code, sizeof code)};
+    tn_program program = {is_static ? run_static : run_dynamic, tn_copy(c, &code, sizeof code)};
     tn_manifest manifest = {"mock -arch=1",     "",      "",    1,      1,   2, 1, &x,
-                            &y[code.is_static], &needed, steps, &check, 128, 0, 1};
+                            &y[is_static], &needed, steps, &check, 128, 0, 1};
     tn_model *model;
     assert_ok(tn_model_adopt(&manifest, tn_copy(c, &program, sizeof program), NULL, NULL, &model, &err));
     tn_defer(c, free_model, model);
     assert_true(tn_memory_reserve(&model->contents.weights, sizeof mock_weights, 0));
     memcpy(model->contents.weights.data, mock_weights, sizeof mock_weights);
     model->contents.weight_bytes = sizeof mock_weights;
-    mock_seen.builds = mock_seen.allocations = mock_seen.launches = mock_seen.recordings = mock_seen.replays = 0;
+    mock_seen.builds = mock_seen.allocations = mock_seen.launches = 0;
     return model;
 }
 

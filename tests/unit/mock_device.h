@@ -8,7 +8,7 @@
 enum { MOCK_SIZE = 4 };
 
 typedef struct {
-    atomic_int builds, allocations, live, launches, recordings, replays;
+    atomic_int builds, allocations, live, launches;
 } mock_counts;
 
 extern const tn_driver mock_driver;
@@ -17,10 +17,10 @@ extern mock_counts mock_seen;
 extern int64_t mock_largest_allocation;
 
 tn_device *mock_device(int index);
-/* If the code is static, y = x * weights * weights; otherwise y is -[1, 2, ... x[0]]
+/* If the model is static, y = x * weights * weights; otherwise y is -[1, 2, ... x[0]]
  * times the weights. Code with a source of its own has no kernels. It is freed with the context, and it resets the
  * counts. */
-tn_model *mock_model(tn_ctx *c, tn_device_code code);
+tn_model *mock_model(tn_ctx *c, tn_device_code code, bool is_static);
 /* On x = [first, 1, 1, 1]. */
 tn_status mock_run(tn_session *session, int64_t first, tn_error *err);
 bool mock_static_is_right(tn_session *session, int64_t first);

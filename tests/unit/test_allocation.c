@@ -248,7 +248,7 @@ static void use_tensor(tn_device *device, tn_session *session) {
 }
 
 static void run_on_device(tn_ctx *c, void *device) {
-    tn_model *model = mock_model(c, (tn_device_code){0});
+    tn_model *model = mock_model(c, (tn_device_code){0}, false);
     start_refusing();
     tn_session *session;
     assert_recovers(tn_session_create_on(model, device, 1, &session, &err));
@@ -260,7 +260,7 @@ static void run_on_device(tn_ctx *c, void *device) {
 
 /* All that the simulator needs is allocated before it runs. */
 static void run_on_simulator(tn_ctx *c, void *device) {
-    tn_model *model = mock_model(c, (tn_device_code){"vta", "1x4_i8w8a32_7_7_7_7"});
+    tn_model *model = mock_model(c, (tn_device_code){"vta", "1x4_i8w8a32_7_7_7_7"}, false);
     start_refusing();
     tn_session *session;
     assert_recovers(tn_session_create(model, 1, &session, &err));

@@ -19,7 +19,7 @@ static void free_tensor(void *state) { tn_device_tensor_free((tn_device_tensor){
 
 static tn_session *new_session(tn_ctx *c, bool is_static) {
     tn_session *session;
-    assert_ok(tn_session_create_on(mock_model(c, (tn_device_code){.is_static = is_static}), mock_device(0), 0, &session,
+    assert_ok(tn_session_create_on(mock_model(c, (tn_device_code){0}, is_static), mock_device(0), 0, &session,
                                    &err));
     tn_defer(c, free_session, session);
     return session;
@@ -39,19 +39,17 @@ static void assert_holds(tn_device_tensor tensor, const int64_t expected[N]) {
     assert_memory_equal(values, expected, sizeof values);
 }
 
-SANDBOXED(a_static_program_is_recorded_once_and_then_allocates_nothing) {
+SANDBOXED(a_static_program_allocates_only_in_its_first_run) {
     tn_session *session = new_session(c, true);
     assert_true(mock_static_is_right(session, 5));
     int allocations = mock_seen.allocations;
     for (int i = 0; i < 5; i++) assert_true(mock_static_is_right(session, i));
-    assert_int_equal(mock_seen.launches, 4);
-    assert_int_equal(mock_seen.recordings, 1);
-    assert_int_equal(mock_seen.replays, 5);
+    assert_int_equal(mock_seen.launches, 12);
     assert_int_equal(mock_seen.allocations, allocations);
     assert_int_equal(tn_session_threads(session), 1);
 }
 
-SANDBOXED(it_is_recorded_again_when_a_bound_tensor_changes) {
+SANDBOXED(a_run_follows_a_change_of_bound_tensors) {
     tn_session *session = new_session(c, true);
     tn_device *device = tn_session_device(session);
     for (int64_t round = 1; round <= 3; round++) {
@@ -65,7 +63,6 @@ SANDBOXED(it_is_recorded_again_when_a_bound_tensor_changes) {
             assert_holds(y, (int64_t[]){round == 2 ? 1 : round, 4, 9, 16});
         }
         assert_null(tn_session_output(session, 0));
-        assert_int_equal(mock_seen.recordings, round);
     }
     DLManagedTensor *taken;
     assert_refused(tn_session_take_output(session, 0, &taken, &err), TN_BAD_ARGUMENT, "that it was bound to");
@@ -73,11 +70,35 @@ SANDBOXED(it_is_recorded_again_when_a_bound_tensor_changes) {
     for (int i = 0; i < 3; i++) assert_true(mock_static_is_right(session, 7 + i));
 }
 
+SANDBOXED(a_kept_output_is_not_overwritten_while_the_caller_holds_it) {
+    tn_session *session = new_session(c, true);
+    tn_device_tensor held[4];
+    assert_refused(tn_session_device_output(session, 0, held, &err), TN_BAD_ARGUMENT, "no run has left that output");
+    assert_ok(tn_session_keep_outputs_on_device(session, 1, &err));
+    for (int i = 0; i < TN_COUNT(held); i++) {
+        assert_ok(mock_run(session, i, &err));
+        assert_ok(tn_session_device_output(session, 0, &held[i], &err));
+        assert_null(tn_session_output(session, 0));
+    }
+    for (int i = 0; i < TN_COUNT(held); i++) {
+        assert_holds(held[i], (int64_t[]){i, 4, 9, 16});
+        tn_device_tensor_free(held[i]);
+    }
+    int allocations = mock_seen.allocations;
+    for (int i = 0; i < 3; i++) assert_ok(mock_run(session, i, &err));
+    assert_int_equal(mock_seen.allocations, allocations);
+    DLManagedTensor *taken;
+    assert_refused(tn_session_take_output(session, 0, &taken, &err), TN_BAD_ARGUMENT, "was kept on the device");
+    assert_refused(tn_session_set_stream(session, c, &err), TN_UNSUPPORTED, "has no streams");
+    assert_ok(tn_session_keep_outputs_on_device(session, 0, &err));
+    assert_true(mock_static_is_right(session, 7));
+}
+
 static void count_step(void *user, int step, int64_t start_ns, int64_t end_ns) {
     ((int *)user)[step] += start_ns >= 0 && end_ns >= start_ns;
 }
 
-SANDBOXED(an_observer_sees_each_step_of_a_recorded_program) {
+SANDBOXED(an_observer_sees_each_step) {
     tn_session *session = new_session(c, true);
     int counts[2] = {0};
     for (int i = 0; i < 6; i++) {
@@ -107,7 +128,6 @@ SANDBOXED(slots_grow_and_the_host_can_change_a_tensor) {
         assert_int_equal(y->shape[0], n);
         for (int i = 0; i < n; i++) assert_int_equal(((int64_t *)y->data)[i], -(i + 1) * mock_weights[i % N]);
     }
-    assert_int_equal(mock_seen.recordings, 0);
     assert_in_range(mock_seen.allocations, 1, 50);
 
     mock_largest_allocation = 4000;
@@ -132,7 +152,7 @@ static void *run_sessions(void *model) {
 SANDBOXED(threads_share_one_build_and_nothing_is_left) {
     int live = mock_seen.live;
     tn_ctx *inner = tn_ctx_new();
-    tn_model *model = mock_model(inner, (tn_device_code){.is_static = true});
+    tn_model *model = mock_model(inner, (tn_device_code){0}, true);
     pthread_t threads[4];
     for (int i = 0; i < 4; i++) pthread_create(&threads[i], NULL, run_sessions, model);
     for (int i = 0; i < 4; i++) {
@@ -148,7 +168,7 @@ SANDBOXED(threads_share_one_build_and_nothing_is_left) {
 
 static tn_status start(tn_ctx *c, tn_device_code code, tn_device *device, tn_error *err) {
     tn_session *session;
-    return tn_session_create_on(mock_model(c, code), device, 0, &session, err);
+    return tn_session_create_on(mock_model(c, code, false), device, 0, &session, err);
 }
 
 SANDBOXED(a_device_that_will_not_do_is_refused) {
@@ -250,9 +270,10 @@ SANDBOXED(a_cached_program_is_whole_or_missing) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        SANDBOXED_TEST(a_static_program_is_recorded_once_and_then_allocates_nothing),
-        SANDBOXED_TEST(it_is_recorded_again_when_a_bound_tensor_changes),
-        SANDBOXED_TEST(an_observer_sees_each_step_of_a_recorded_program),
+        SANDBOXED_TEST(a_static_program_allocates_only_in_its_first_run),
+        SANDBOXED_TEST(a_run_follows_a_change_of_bound_tensors),
+        SANDBOXED_TEST(a_kept_output_is_not_overwritten_while_the_caller_holds_it),
+        SANDBOXED_TEST(an_observer_sees_each_step),
         SANDBOXED_TEST(a_failed_check_is_reported_and_then_forgotten),
         SANDBOXED_TEST(slots_grow_and_the_host_can_change_a_tensor),
         SANDBOXED_TEST(threads_share_one_build_and_nothing_is_left),

@@ -146,7 +146,7 @@ __attribute__((visibility("default"))) const char *__lsan_default_suppressions(v
 
 static void opencl_matches_it(void **state) {
     (void)state;
-    if (!tn_default_device_facts("opencl", &(tn_device_facts){0})) skip();
+    if (tn_find_devices("opencl", NULL, NULL) != TN_AVAILABLE) skip();
     try_seeds((trial){"opencl", true, false, 100000}, 1);
     try_seeds((trial){"opencl -device=nvidia", true, true, 110000}, 1);
     try_seeds((trial){"opencl -device=adreno", true, false, 120000, quantized_graph}, 1);

@@ -3,7 +3,7 @@
 #define TN_CLI_FILES_NUMPY_H
 
 #include "cli/files/bytes.h"
-#include "tools/tensor.h"
+#include "compiler/tensor.h"
 
 static inline bool cli_is_npy(tn_bytes file) { return CLI_STARTS_WITH(file, "\x93NUMPY"); }
 static inline bool cli_is_npz(tn_bytes file) {

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "tools/tensor.h"
+#include "compiler/tensor.h"
 
 /* A letter for each axis: batch, channels, height, width. The first that fits the input is taken. */
 static const char *const layouts[] = {"NCHW", "NHWC", "CHW", "HWC", "NHW", "HW"};

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "cli/terminal.h"
-#include "tools/tensor.h"
+#include "compiler/tensor.h"
 
 /* A letter for each axis: batch, channels, time. */
 static const char *const layouts[] = {"T", "NT", "CT", "TC", "NCT", "NTC"};

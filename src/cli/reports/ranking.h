@@ -3,7 +3,7 @@
 #define TN_CLI_REPORTS_RANKING_H
 
 #include "support/json.h"
-#include "tools/tensor.h"
+#include "compiler/tensor.h"
 
 typedef struct {
     int64_t index;

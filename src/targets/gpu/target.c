@@ -75,20 +75,20 @@ static tn_gpu_limits limits_for(const tn_settings *settings) {
     return limits;
 }
 
-/* Sites need the kernels of every stage, which repeats would skip. */
+/* The tuner needs the kernels of every site, which repeats would skip. */
 static void lower(tn_ctx *c, tn_compilation *unit) {
     const tn_settings *settings = unit->settings;
     const gpu_settings *own = settings->target.settings;
     tn_gpu_settings device = {settings->target.kind->api, limits_for(settings), tn_host_backend(c, unit, own->host),
                               settings->optimize};
-    if (settings->records) {
-        device.records = tn_index_records(c, settings->records, &settings->target);
+    if (settings->records || unit->timings) {
+        device.records = tn_index_records(c, settings->records ?: unit->timings, &settings->target);
         device.sites = &unit->result.sites;
     }
     tn_backend backend = tn_gpu_backend(tn_copy(c, &device, sizeof device));
     backend.repeats_kernels = settings->optimize && !settings->records && !narrows_weights_late(settings);
     tn_lower_with(c, unit, backend);
-    tn_mark_tuned_kernels(c, unit->result.sites);
+    if (settings->records) tn_mark_tuned_kernels(c, unit->result.sites);
     if (narrows_weights_late(settings)) tn_narrow_converted_weights(c, unit);
     else if (settings->optimize) tn_merge_small_kernels(c, &unit->result.program, device.limits.max_buffers);
     tn_finish_device_program(c, unit);

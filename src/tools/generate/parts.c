@@ -5,7 +5,7 @@
 #include "support/file.h"
 #include "support/printable.h"
 #include "tools/generate/files.h"
-#include "tools/tensor.h"
+#include "compiler/tensor.h"
 
 typedef struct {
     tn_generator_plan *plan;

@@ -5,7 +5,7 @@
 
 #include "support/map.h"
 #include "support/printable.h"
-#include "tools/tensor.h"
+#include "compiler/tensor.h"
 
 /* ---- Names */
 

@@ -18,7 +18,9 @@ tn_tally tn_take_tally(const tn_tuner *t) {
     return tally;
 }
 
-static const char *knobs_text(tn_ctx *c, tn_knobs knobs) {
+static const char *knobs_text(tn_ctx *c, const tn_record *record) {
+    if (record->candidate) return tn_copy_text(c, record->candidate);
+    tn_knobs knobs = record->knobs;
     tn_strings parts = {0};
     for (int knob = 0; knob < TN_KNOB_COUNT; knob++) {
         const char *word = tn_knob_word(knob, knobs.v[knob]);
@@ -36,7 +38,7 @@ const tn_tune_report *tn_report_tuning(tn_ctx *c, const tn_tuner *t) {
         tn_tuned_kernel kernel = {.layers = tn_copy_text(c, info->layers),
                                   .kind = tn_copy_text(c, info->kind),
                                   .key = tn_copy_text(c, k->site.key),
-                                  .knobs = tn_kept_record(k) ? knobs_text(c, tn_kept_record(k)->knobs) : NULL,
+                                  .knobs = tn_kept_record(k) ? knobs_text(c, tn_kept_record(k)) : NULL,
                                   .places = k->places,
                                   .candidates = k->tried.len,
                                   .untuned_ms = k->ms,

@@ -1,5 +1,5 @@
 /* Chooses which knobs to try next. It changes one knob of the best record at a time, in the smallest steps first, and
- * then several knobs at random. */
+ * then several knobs at random. A device's candidates have names instead, and are taken in their order. */
 #include "tools/tuner/tuner.h"
 
 static const double factors[TN_MAX_CHOICES] = {2, 0.5, 4, 0.25, 1.5, 0.67, 8, 0.125};
@@ -15,10 +15,10 @@ static tn_record *last_of_at_least(const tn_tunable *k, tn_verdict least) {
 tn_record *tn_best_record(const tn_tunable *k) { return last_of_at_least(k, TN_PROMISING); }
 tn_record *tn_kept_record(const tn_tunable *k) { return last_of_at_least(k, TN_KEPT); }
 
-bool tn_changes_sums(const tn_tunable *k, tn_knobs knobs) {
+bool tn_changes_sums(const tn_tunable *k, const tn_record *candidate) {
     for (int knob = 0; knob < TN_KNOB_COUNT; knob++)
-        if (tn_knob_infos[knob].changes_sums && knobs.v[knob] != k->usual.v[knob]) return true;
-    return false;
+        if (tn_knob_infos[knob].changes_sums && candidate->knobs.v[knob] != k->usual.v[knob]) return true;
+    return candidate->candidate != NULL;
 }
 
 /* Changes one knob. If that changes how the sums are computed, the tile sizes and the knobs that depend on it go back
@@ -66,13 +66,26 @@ static tn_knobs next_request(tn_knob_search *search) {
     return request;
 }
 
-bool tn_next_candidate(tn_ctx *c, tn_knob_search *search, tn_knobs *knobs) {
+static bool next_name(tn_knob_search *search, tn_record *candidate) {
+    const tn_tunable *k = search->kernel;
+    while (!search->tuner->keeps_sums && ++search->moves < k->site.candidates.len) {
+        *candidate = (tn_record){.candidate = k->site.candidates.v[search->moves]};
+        bool was_tried = false;
+        TN_EACH (record, k->tried) was_tried |= record->candidate && strcmp(record->candidate, candidate->candidate) == 0;
+        if (!was_tried) return true;
+    }
+    return false;
+}
+
+bool tn_next_candidate(tn_ctx *c, void *state, tn_record *candidate) {
+    tn_knob_search *search = state;
+    if (search->kernel->site.candidates.len) return next_name(search, candidate);
     while (search->moves < SINGLE_MOVES + RANDOM_MOVES) {
         tn_knobs request = next_request(search);
         if (!is_new(search, request)) continue;
-        *knobs = granted(c, search->kernel, request);
-        if (!is_new(search, *knobs) || (search->tuner->keeps_sums && tn_changes_sums(search->kernel, *knobs))) continue;
-        TN_PUSH(c, search->given, *knobs);
+        *candidate = (tn_record){.knobs = granted(c, search->kernel, request)};
+        if (!is_new(search, candidate->knobs) || (search->tuner->keeps_sums && tn_changes_sums(search->kernel, candidate))) continue;
+        TN_PUSH(c, search->given, candidate->knobs);
         return true;
     }
     return false;

@@ -6,10 +6,11 @@
 #ifndef TN_TOOLS_TUNER_TUNER_H
 #define TN_TOOLS_TUNER_TUNER_H
 
-#include "compiler/job.h"
 #include <math.h>
 #include <string.h>
 
+#include "compiler/job.h"
+#include "compiler/trials/trial.h"
 #include "tools/runner.h"
 
 /* A kernel that can be tuned. It stands for all the places in the model that have the same key. */
@@ -39,6 +40,7 @@ typedef struct {
     tn_map by_key;
     tn_tuner_build untuned;
     double untuned_ms, build_seconds;
+    double tolerance; /* for the model's outputs */
     bool keeps_sums; /* A different order of summation has changed the model's outputs, so later candidates must keep
                         the default's. */
 } tn_tuner;
@@ -49,7 +51,7 @@ typedef struct {
  * last that is kept. NULL stands for the default. */
 tn_record *tn_best_record(const tn_tunable *k);
 tn_record *tn_kept_record(const tn_tunable *k);
-bool tn_changes_sums(const tn_tunable *k, tn_knobs knobs);
+bool tn_changes_sums(const tn_tunable *k, const tn_record *candidate);
 
 /* The state of a search that moves outwards from the best record. Initialise it as {tuner, kernel}. */
 typedef struct {
@@ -58,30 +60,13 @@ typedef struct {
     int moves;
     TN_LIST(tn_knobs) given;
 } tn_knob_search;
-/* Finds knobs that have not been tried. Returns false if there are none. */
-bool tn_next_candidate(tn_ctx *c, tn_knob_search *search, tn_knobs *knobs);
-
-/* ---- trial_program.c */
-
-enum { TN_MAX_CANDIDATES = 10, TN_MAX_SKIPPED = 16, TN_MAX_TRIAL_STEPS = 256 };
-
-/* A trial's program has no inputs. It first runs each candidate once, and returns that result as an output. It then
- * runs all the candidates one after another, `iterations` times. */
-typedef struct {
-    int candidates, known; /* The first `known` are the default, and the best record if there is one. */
-    tn_knobs knobs[TN_MAX_CANDIDATES];
-    int owners[TN_MAX_TRIAL_STEPS]; /* each step's candidate, or -1 */
-    int iterations;
-    /* These candidates are not run, because their code is the same as another's or could not be generated. */
-    int skipped_count;
-    tn_record skipped[TN_MAX_SKIPPED];
-} tn_kernel_trial;
-
-/* Writes the artifact, unless no candidate is new. */
-tn_kernel_trial tn_build_trial(tn_ctx *c, const tn_tuner *t, const tn_tunable *k, const char *path);
+/* Takes a tn_knob_search, and finds a candidate that has not been tried. Returns false if there are none. */
+bool tn_next_candidate(tn_ctx *c, void *search, tn_record *candidate);
 
 /* ---- trial.c */
 
+/* Loads an artifact where the model is to run. */
+tn_runner tn_load_for_tuning(tn_ctx *c, const tn_tuner *t, const char *path);
 /* Tries a few more candidates, and records them. */
 void tn_run_trial(tn_ctx *c, tn_tuner *t, tn_tunable *k);
 
@@ -103,18 +88,5 @@ typedef struct {
 
 tn_tally tn_take_tally(const tn_tuner *t);
 const tn_tune_report *tn_report_tuning(tn_ctx *c, const tn_tuner *t);
-
-/* ---- judge.c */
-
-/* A summary of the ratios between times that were measured in pairs. */
-typedef struct {
-    double ratio; /* the median */
-    bool wins;    /* It is faster by a margin, and so consistently that noise does not explain it. */
-} tn_time_ratio;
-
-tn_time_ratio tn_compare_times(tn_ctx *c, const double *times, const double *baseline, int count);
-bool tn_results_agree(const DLTensor *got, const DLTensor *want);
-/* Loads an artifact where the model is to run. */
-tn_runner tn_load_for_tuning(tn_ctx *c, const tn_tuner *t, const char *path);
 
 #endif

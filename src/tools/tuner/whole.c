@@ -23,21 +23,11 @@ static tn_tuner_build write_build(tn_ctx *c, tn_tuner *t, const tn_compiled *com
     TN_EACH (site, compiled->sites) {
         const int *owner = tn_map_get_string(&t->by_key, site.key);
         TN_EACH (kernel, site.kernels)
-            if (owner) build.owners[kernel->step] = *owner;
+            if (owner && kernel->step < steps && compiled->program.kernels.v[kernel->step] == kernel) build.owners[kernel->step] = *owner;
     }
     tn_artifact artifact = tn_build_artifact(c, compiled, &t->job.settings);
     tn_write_artifact(c, &artifact, build.path);
     return build;
-}
-
-/* A trial cannot give a kernel run-time sizes, or indices that would pass its checks. */
-static bool can_run_alone(const tn_site *site) {
-    TN_EACH (kernel, site->kernels) {
-        if (kernel->symbols.len || kernel->has_checks) return false;
-        TN_EACH (buffer, kernel->buffers)
-            if (!tn_is_const(buffer->count)) return false;
-    }
-    return true;
 }
 
 static void add_site(tn_ctx *c, tn_tuner *t, tn_site site) {
@@ -47,8 +37,10 @@ static void add_site(tn_ctx *c, tn_tuner *t, tn_site site) {
         return;
     }
     tn_knobs defaults = {0};
-    tn_tunable k = {site, site.choose(c, &site, defaults), 1};
-    if (!can_run_alone(&site) || tn_ints_all((tn_ints){k.usual.v, TN_KNOB_COUNT}, 0)) return;
+    tn_tunable k = {site, site.choose ? site.choose(c, &site, defaults) : defaults, 1};
+    bool has_choices = site.candidates.len || !tn_ints_all((tn_ints){k.usual.v, TN_KNOB_COUNT}, 0);
+    if (!has_choices || !tn_can_run_alone(c, &site)) return;
+    t->tolerance = fmax(t->tolerance, tn_tolerance_of(&site));
     TN_EACH (record, t->records->list)
         if (strcmp(record->kernel, site.key) == 0 && tn_is_record_for(record, &t->job.settings.target))
             TN_PUSH(c, k.tried, record);
@@ -132,9 +124,9 @@ typedef struct {
     bool agrees;
 } comparison;
 
-static bool outputs_agree(tn_runner a, tn_runner b) {
+static bool outputs_agree(const tn_tuner *t, tn_runner a, tn_runner b) {
     for (int i = 0; i < tn_model_output_count(a.model); i++)
-        if (!tn_results_agree(tn_session_output(a.session, i), tn_session_output(b.session, i))) return false;
+        if (!tn_results_agree(tn_session_output(a.session, i), tn_session_output(b.session, i), t->tolerance)) return false;
     return true;
 }
 
@@ -144,7 +136,7 @@ static comparison compare_builds(tn_ctx *c, const tn_tuner *t, tn_tuner_build tu
     int iterations = count_iterations(t), parts = t->kernels.len + 1;
     timed_build both[2] = {load_build(c, t, t->untuned, iterations), load_build(c, t, tuned, iterations)};
     comparison d = {TN_NEW(c, tn_time_ratio, parts), TN_NEW(c, double, parts),
-                    outputs_agree(both[1].runner, both[0].runner)};
+                    outputs_agree(t, both[1].runner, both[0].runner)};
     for (int iteration = 0; iteration < iterations && d.agrees; iteration++)
         for (int i = 0; i < 2; i++) time_iteration(c, t, &both[(i + iteration) % 2]);
     for (int i = 0; i < parts && d.agrees; i++) {
@@ -173,7 +165,7 @@ static tn_tuner_build build_best(tn_ctx *c, tn_tuner *t) {
 static void blame_for_outputs(tn_tuner *t) {
     TN_EACH (k, t->kernels)
         TN_EACH (record, k->tried)
-            if (record->verdict == TN_PROMISING && (t->keeps_sums || tn_changes_sums(k, record->knobs)))
+            if (record->verdict == TN_PROMISING && (t->keeps_sums || tn_changes_sums(k, record)))
                 record->verdict = TN_DIFFERS;
     t->keeps_sums = true;
 }

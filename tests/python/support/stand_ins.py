@@ -1,4 +1,4 @@
-"""Running models on CUDA and Metal: through the stand-ins in tests/rigs, or on a real GPU."""
+"""Running models on GPUs: through the stand-ins in tests/rigs, or on a real one."""
 
 import ctypes
 import functools
@@ -11,11 +11,11 @@ from pathlib import Path
 
 import onnx
 import pytest
-from helpers import COMMAND, ROOT, load_arrays, save_arrays
+from helpers import COMMAND, ROOT, call, load_arrays, save_arrays
 
 RIGS = COMMAND.parent / "tests/rigs"
 KINDS = ["forward", "reverse", "real"]
-CONTRACTIONS = {"conv", "matmul", "integer conv", "integer matmul", "attention"}
+SUFFIXES = {"cuda": "cu", "metal": "metal", "opencl": "cl"}
 BUILDER = ROOT / "tests/rigs/build_kernels.py"
 
 
@@ -51,7 +51,7 @@ class Gpu:
     """`kind` is "real", or the order in which a stand-in runs threads: "forward" or "reverse"."""
 
     def __init__(self, api, kind, folder, libraries):
-        self.api, self.folder = api, folder
+        self.api, self.folder, self.launcher = api, folder, []
         self.env = {**os.environ, "TENON_CACHE": str(folder / "cache"), "PYTHONPATH": str(ROOT / "python")}
         if kind == "real":
             if not has_real_gpu(api):
@@ -77,7 +77,7 @@ class Gpu:
             model = self.folder / "model.onnx"
         (self.folder / "log").write_text("")
         files = [save_arrays(self.folder / f"in{i}.npz", inputs) for i, inputs in enumerate(input_sets)]
-        words = [sys.executable, ROOT / "tests/rigs/run_model.py", model, target or self.api, self.folder, *files]
+        words = [*self.launcher, sys.executable, ROOT / "tests/rigs/run_model.py", model, target or f"{self.api} -timed=0", self.folder, *files]
         settings = self.env | {name: str(value) for name, value in env.items()}
         return subprocess.run(words, env=settings, capture_output=True, text=True, timeout=900)
 
@@ -95,9 +95,14 @@ class Gpu:
         assert done.returncode == status, f"exit status {done.returncode}:\n{done.stderr}"
         return done.stderr
 
+    def command(self, *words, **env):
+        """Runs the command, which must succeed, and returns what it printed."""
+        program = RIGS / "tenon-with-metal" if "TENON_LIBRARY" in self.env and self.api == "metal" else COMMAND
+        return call(self.folder, *self.launcher, program, *map(str, words), env=self.env | env, timeout=900)
+
     def source(self):
         """The kernels of the last model."""
-        return (self.folder / "code" / f"kernels.{'cu' if self.api == 'cuda' else 'metal'}").read_text()
+        return (self.folder / "code" / f"kernels.{SUFFIXES[self.api]}").read_text()
 
     def log(self):
         """What the stand-in was asked to do by the last call."""
@@ -113,6 +118,28 @@ class Gpu:
         )
         script.chmod(0o755)
         self.env["RIG_BUILDER"] = str(script)
+
+
+class Oclgrind(Gpu):
+    """OpenCL's simulator, which must find nothing. With a vendor's number, it passes for that vendor's GPU."""
+
+    def __init__(self, folder, vendor=None, build_options=""):
+        super().__init__("opencl", "forward", folder, folder)
+        if not shutil.which("oclgrind"):
+            pytest.skip("needs oclgrind")
+        self.launcher = ["oclgrind", "--data-races", "--uniform-writes", "--uninitialized", "--check-api"]
+        self.launcher += ["--log", folder / "grind.log", "--local-mem-size", "98304"]
+        # Its optimiser makes instructions that its checker does not know, and it has no float16 arithmetic.
+        self.launcher += ["--build-options", f"-cl-opt-disable -Xclang -cl-ext=-cl_khr_fp16 {build_options}"]
+        if vendor:
+            self.env["RIG_VENDOR"] = str(vendor)
+            self.launcher += ["sh", "-c", 'LD_PRELOAD="$0 $LD_PRELOAD" exec "$@"', RIGS / "librig_opencl.so"]
+
+    def call(self, *arguments):
+        done = super().call(*arguments)
+        findings = (self.folder / "grind.log").read_text()
+        assert not findings, findings[:2000]
+        return done
 
 
 def make_gpu(api, kind, tmp_path, tmp_path_factory):
@@ -134,8 +161,8 @@ def load_nvrtc():
     return ctypes.CDLL(path)
 
 
-def compile_to_cubin(source, architecture):
-    """With the real NVRTC, and the driver's options. Returns how many bytes each kernel spills."""
+def compile_with_nvrtc(source, architecture):
+    """With the real NVRTC, and the driver's options. Returns its log and the PTX."""
     nvrtc, program, size = load_nvrtc(), ctypes.c_void_p(), ctypes.c_size_t()
     options = [f"-arch={architecture}".encode(), b"--std=c++17", b"--fmad=false", b"-w", b"--ptxas-options=-v"]
 
@@ -151,8 +178,18 @@ def compile_to_cubin(source, architecture):
         log = result("ProgramLog").decode()
         assert code == 0, log[:3000]
         assert result("CUBIN").startswith(b"\x7fELF")
+        return log, result("PTX").decode()
     finally:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+
+
+def compile_to_ptx(source, architecture):
+    return compile_with_nvrtc(source, architecture)[1]
+
+
+def compile_to_cubin(source, architecture):
+    """Returns how many bytes each kernel spills."""
+    log = compile_with_nvrtc(source, architecture)[0]
     spills = dict(re.findall(r"Function properties for (\w+)\n.* (\d+) bytes spill stores", log))
     return {name: int(spills[name]) for name in kernel_kinds(source)}
 
@@ -160,7 +197,7 @@ def compile_to_cubin(source, architecture):
 def spilling_contractions(source, architecture):
     """Compiles the source, which must have some contraction. Returns the bytes spilled by each one that spills."""
     spills = compile_to_cubin(source, architecture)
-    contractions = [name for name, kind in kernel_kinds(source).items() if kind in CONTRACTIONS]
+    contractions = [name for name, kind in kernel_kinds(source).items() if re.search("conv|matmul|attention", kind)]
     assert contractions, set(kernel_kinds(source).values())
     return {name: spills[name] for name in contractions if spills[name]}
 

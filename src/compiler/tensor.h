@@ -1,6 +1,6 @@
 /* Dense tensors in the arena: making, reading, converting and describing them. */
-#ifndef TN_TOOLS_TENSOR_H
-#define TN_TOOLS_TENSOR_H
+#ifndef TN_COMPILER_TENSOR_H
+#define TN_COMPILER_TENSOR_H
 
 #include <tenon/tools.h>
 

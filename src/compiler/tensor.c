@@ -1,4 +1,4 @@
-#include "tools/tensor.h"
+#include "compiler/tensor.h"
 
 #include <inttypes.h>
 #include <math.h>
