@@ -1,26 +1,41 @@
 /* Other frameworks' tensors. Unlike numpy.from_dlpack, this knows the narrow types. */
 #include "native.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-static bool check_device(PyObject *what, PyObject *value) {
+long device_type_of(PyObject *value) {
     PyObject *device = PyObject_CallMethodObjArgs(value, native.names.dlpack_device, NULL);
     PyObject *type = device ? PySequence_GetItem(device, 0) : NULL;
     long number = type ? PyLong_AsLong(type) : -1;
     Py_XDECREF(type);
     Py_XDECREF(device);
-    if (number == kDLCPU || number == kDLCUDAHost || number == kDLROCMHost) return true;
-    if (!PyErr_Occurred()) raise_status(TN_BAD_ARGUMENT, "%U must be in CPU memory; copy it there first", what);
+    return number;
+}
+
+static bool check_device(PyObject *what, long type, PyObject *stream) {
+    if (stream || type == kDLCPU || type == kDLCUDAHost || type == kDLROCMHost) return true;
+    if (!PyErr_Occurred())
+        raise_status(TN_BAD_ARGUMENT, "%U must be in CPU memory; copy it there first%s", what,
+                     is_cuda(type) ? ", or give it to a model that was compiled for \"cuda\"" : "");
     return false;
 }
 
-static PyObject *request_capsule(PyObject *value) {
+static PyObject *call_with(PyObject *method, PyObject *keywords, PyObject *stream) {
+    if (!stream) return PyObject_Call(method, native.no_arguments, keywords);
+    PyObject *all = keywords ? PyDict_Copy(keywords) : PyDict_New();
+    PyObject *result = all && PyDict_SetItemString(all, "stream", stream) == 0 ? call_with(method, all, NULL) : NULL;
+    Py_XDECREF(all);
+    return result;
+}
+
+static PyObject *request_capsule(PyObject *value, PyObject *stream) {
     PyObject *method = PyObject_GetAttr(value, native.names.dlpack);
     if (!method) return NULL;
-    PyObject *capsule = PyObject_Call(method, native.no_arguments, native.dlpack_keywords);
+    PyObject *capsule = call_with(method, native.dlpack_keywords, stream);
     if (!capsule && PyErr_ExceptionMatches(PyExc_TypeError)) { /* a framework from before DLPack 1.0 */
         PyErr_Clear();
-        capsule = PyObject_CallNoArgs(method);
+        capsule = call_with(method, NULL, stream);
     }
     Py_DECREF(method);
     return capsule;
@@ -38,8 +53,8 @@ static const DLTensor *open_capsule(PyObject *capsule, uint64_t *flags) {
     return &managed->dl_tensor;
 }
 
-bool export_tensor(PyObject *what, PyObject *value, exported_tensor *exported) {
-    PyObject *capsule = check_device(what, value) ? request_capsule(value) : NULL;
+bool export_tensor(PyObject *what, PyObject *value, long device_type, PyObject *stream, exported_tensor *exported) {
+    PyObject *capsule = check_device(what, device_type, stream) ? request_capsule(value, stream) : NULL;
     if (!capsule) return false;
     uint64_t flags;
     const DLTensor *tensor = open_capsule(capsule, &flags);
@@ -59,6 +74,55 @@ bool export_tensor(PyObject *what, PyObject *value, exported_tensor *exported) {
     Py_DECREF(capsule);
     return false;
 }
+
+/* ---- Tenon's own CUDA tensors */
+
+/* A consumer may call a deleter on any thread, and even after Python has ended. */
+static void end_loan(void *managed, PyObject *owner) {
+    if (Py_IsInitialized()) {
+        PyGILState_STATE state = PyGILState_Ensure();
+        Py_DECREF(owner);
+        PyGILState_Release(state);
+    }
+    free(managed);
+}
+
+static void delete_plain(DLManagedTensor *self) { end_loan(self, self->manager_ctx); }
+static void delete_versioned(DLManagedTensorVersioned *self) { end_loan(self, self->manager_ctx); }
+
+/* A consumer that takes the tensor renames the capsule. */
+static void free_unused_capsule(PyObject *capsule) {
+    if (PyCapsule_IsValid(capsule, "dltensor")) delete_plain(PyCapsule_GetPointer(capsule, "dltensor"));
+    else if (PyCapsule_IsValid(capsule, "dltensor_versioned")) delete_versioned(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
+}
+
+PyObject *capsule_of(tn_device_tensor tensor, PyObject *owner, bool is_versioned) {
+    DLTensor view;
+    tn_error err;
+    if (!succeeded(native.library.device_tensor_to_dlpack(tensor, &view, &err), &err)) return NULL;
+    bool is_padded = view.dtype.bits < 8;
+    if (is_padded && !is_versioned)
+        return PyErr_Format(PyExc_BufferError, "only DLPack 1.1 can say that each %s has a byte of its own", native.library.dtype_name(view.dtype));
+    struct {
+        union {
+            DLManagedTensor plain;
+            DLManagedTensorVersioned versioned;
+        };
+        int64_t strides[MAX_AXES];
+    } *loan = malloc(sizeof *loan);
+    if (!loan) return PyErr_NoMemory();
+    view.strides = loan->strides;
+    uint64_t stride = 1;
+    for (int i = view.ndim - 1; i >= 0; stride *= (uint64_t)view.shape[i--]) view.strides[i] = (int64_t)stride;
+    if (is_versioned) loan->versioned = (DLManagedTensorVersioned){{1, 1}, owner, delete_versioned, is_padded ? DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED : 0, view};
+    else loan->plain = (DLManagedTensor){view, owner, delete_plain};
+    PyObject *capsule = PyCapsule_New(loan, is_versioned ? "dltensor_versioned" : "dltensor", free_unused_capsule);
+    if (capsule) Py_INCREF(owner);
+    else free(loan);
+    return capsule;
+}
+
+/* ---- Tensors in the host's memory */
 
 bool is_dense_tensor(const DLTensor *tensor) {
     uint64_t stride = 1;

@@ -54,10 +54,18 @@ static PyObject *from_dlpack(PyObject *module, PyObject *arguments) {
     (void)module;
     PyObject *what, *value;
     exported_tensor exported;
-    if (!PyArg_ParseTuple(arguments, "UO", &what, &value) || !export_tensor(what, value, &exported)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "UO", &what, &value) || !export_tensor(what, value, device_type_of(value), NULL, &exported)) return NULL;
     PyObject *array = array_of_export(&exported);
     Py_DECREF(exported.capsule);
     return array;
+}
+
+static PyObject *to_dlpack(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *address, *owner;
+    int is_versioned;
+    if (!PyArg_ParseTuple(arguments, "O!Op", &PyLong_Type, &address, &owner, &is_versioned)) return NULL;
+    return capsule_of((tn_device_tensor){PyLong_AsVoidPtr(address)}, owner, is_versioned);
 }
 
 static PyObject *copy(PyObject *module, PyObject *address) {
@@ -70,7 +78,7 @@ static PyObject *copy(PyObject *module, PyObject *address) {
 }
 
 static PyMethodDef functions[] = {
-    {"link", link_module, METH_VARARGS}, {"from_dlpack", from_dlpack, METH_VARARGS}, {"copy", copy, METH_O}, {NULL}};
+    {"link", link_module, METH_VARARGS}, {"from_dlpack", from_dlpack, METH_VARARGS}, {"to_dlpack", to_dlpack, METH_VARARGS}, {"copy", copy, METH_O}, {NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tenon._native", NULL, -1, functions};
 
 /* PyMODINIT_FUNC makes it visible. */

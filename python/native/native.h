@@ -19,6 +19,12 @@
 /* The extension is not linked to libtenon. It looks these up in the copy that the package has loaded. */
 #define LIBRARY_FUNCTIONS(F)                                                                                           \
     F(dtype_name)                                                                                                      \
+    F(device_tensor_free) \
+    F(device_tensor_from_dlpack) \
+    F(device_tensor_to_dlpack) \
+    F(session_device_output) \
+    F(session_keep_outputs_on_device) \
+    F(session_set_stream) \
     F(model_input)                                                                                                     \
     F(model_output)                                                                                                    \
     F(session_set_seed)                                                                                                \
@@ -32,7 +38,7 @@
 
 /* What `link` is given: NumPy's, and the functions of _errors.py and _tensors.py. */
 #define PYTHON_OBJECTS(F)                                                                                              \
-    F(ndarray) F(generic) F(asarray) F(empty) F(from_status) F(numpy_type) F(type_code) F(to_read) F(to_write)
+    F(ndarray) F(generic) F(asarray) F(empty) F(from_status) F(numpy_type) F(type_code) F(to_read) F(to_write) F(current_stream)
 
 #define ATTRIBUTE_NAMES(F)                                                                                             \
     F(array_struct, "__array_struct__")                                                                                \
@@ -118,7 +124,14 @@ typedef struct {
     bool is_writable;
 } exported_tensor;
 
-bool export_tensor(PyObject *what, PyObject *value, exported_tensor *exported);
+/* Returns the DLDeviceType that a value says it is on, or -1. */
+long device_type_of(PyObject *value);
+static inline bool is_cuda(long type) { return type == kDLCUDA || type == kDLCUDAManaged; }
+/* Asks for a tensor of that type of device. `stream` is the one that will use a CUDA tensor. If it is NULL, the tensor
+ * must be in the host's memory. */
+bool export_tensor(PyObject *what, PyObject *value, long type, PyObject *stream, exported_tensor *exported);
+/* Returns a capsule of a CUDA tensor, which keeps `owner` alive. */
+PyObject *capsule_of(tn_device_tensor tensor, PyObject *owner, bool is_versioned);
 bool is_dense_tensor(const DLTensor *tensor);
 PyObject *array_of_export(const exported_tensor *exported);
 /* NumPy's dtype for one of Tenon's. */

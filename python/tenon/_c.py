@@ -126,6 +126,23 @@ class DeviceInfo(Structure):
         ("largest_group", c_int),
         ("shared_bytes", c_int),
         ("compute_capability", c_int),
+        ("units", c_int),
+        ("unit_threads", c_int),
+        ("unit_shared_bytes", c_int),
+        ("subgroup_size", c_int),
+        ("features", c_int),
+        ("vendor_id", c_int64),
+        ("max_allocation", c_int64),
+    )
+
+
+class DeviceTensorInfo(Structure):
+    _fields_ = (
+        ("device", c_void_p),
+        ("dtype", DLDataType),
+        ("rank", c_int),
+        ("shape", POINTER(c_int64)),
+        ("bytes", c_size_t),
     )
 
 
@@ -459,6 +476,7 @@ device_tensor_create = _fallible(
     _SLOW, "device_tensor_create", _Handle, DLDataType, c_int, POINTER(c_int64), POINTER(DeviceTensor)
 )
 device_tensor_free = _function(_SLOW, "device_tensor_free", None, DeviceTensor)
+device_tensor_describe = _function(_QUICK, "device_tensor_describe", POINTER(DeviceTensorInfo), DeviceTensor)
 device_tensor_write = _fallible(_SLOW, "device_tensor_write", DeviceTensor, c_void_p, c_size_t)
 device_tensor_read = _fallible(_SLOW, "device_tensor_read", DeviceTensor, c_void_p, c_size_t)
 

@@ -15,6 +15,7 @@ from ._tensors import Array, Tensor
 
 Availability = Literal["available", "not built in", "no driver library", "no device"]
 _AVAILABILITIES: tuple[Availability, ...] = get_args(Availability)  # in the order of tn_availability
+_DLPACK_CUDA = 2
 
 
 def _apis() -> list[str]:
@@ -53,6 +54,7 @@ class Device:
         self.name: str = _c.decode(info.name)
         self.is_gpu: bool = bool(info.is_gpu)
         self.memory_bytes: int = info.memory_bytes
+        self.units: int = info.units
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> "DeviceTensor":
         return DeviceTensor(self, shape, dtype)
@@ -62,6 +64,13 @@ class Device:
         array = _tensors.to_read("the value", value)
         tensor = DeviceTensor(self, array.shape, array.dtype)
         tensor.write(array)
+        return tensor
+
+    def _adopt(self, address: int, dtype: np.dtype[Any]) -> "DeviceTensor":
+        """Takes over a tensor that a run has left here."""
+        tensor, handle = object.__new__(DeviceTensor), _c.DeviceTensor(address)
+        info = _c.device_tensor_describe(handle)[0]
+        tensor._own(self, handle, tuple(info.shape[: info.rank]), dtype)
         return tensor
 
     def synchronize(self) -> None:
@@ -84,18 +93,20 @@ class Device:
 class DeviceTensor:
     """A dense tensor in a device's memory, for a model's inputs or its `out`. It starts as zeros.
 
-    It has no address, so nothing can take it for host memory: `write` and `read` copy.
+    Nothing can take it for host memory: `write` and `read` copy. On CUDA, `from_dlpack` of PyTorch or CuPy shares it.
     """
 
     def __init__(self, device: Device, shape: Sequence[int], dtype: DTypeLike = np.float32) -> None:
-        self._device = device
-        self._shape = tuple(operator.index(size) for size in shape)
-        self._dtype = _tensors.numpy_type(dtype) if isinstance(dtype, str) else np.dtype(dtype).newbyteorder("=")
-        self._handle = _c.DeviceTensor()
-        code = _c.DLDataType(*_tensors.type_code("a device tensor", self._dtype), 1)
-        _c.device_tensor_create(device._handle, code, len(self._shape), _c.sizes(self._shape), self._handle)
-        self._address: int = self._handle.opaque  # for the extension
-        weakref.finalize(self, _c.device_tensor_free, self._handle).atexit = False
+        sizes = tuple(operator.index(size) for size in shape)
+        kind = _tensors.numpy_type(dtype) if isinstance(dtype, str) else np.dtype(dtype).newbyteorder("=")
+        handle, code = _c.DeviceTensor(), _c.DLDataType(*_tensors.type_code("a device tensor", kind), 1)
+        _c.device_tensor_create(device._handle, code, len(sizes), _c.sizes(sizes), handle)
+        self._own(device, handle, sizes, kind)
+
+    def _own(self, device: Device, handle: _c.DeviceTensor, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._device, self._handle, self._shape, self._dtype = device, handle, shape, dtype
+        self._address: int = handle.opaque  # for the extension
+        weakref.finalize(self, _c.device_tensor_free, handle).atexit = False
 
     @property
     def device(self) -> Device:
@@ -121,6 +132,23 @@ class DeviceTensor:
         array = np.empty(self.shape, self.dtype)
         _c.device_tensor_read(self._handle, array.ctypes.data, array.nbytes)
         return array
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        if self.device.api != "cuda":
+            raise ArgumentError(f"{self!r} has no address for other libraries; its read() copies it to the host")
+        return _DLPACK_CUDA, self.device.index
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,  # noqa: ARG002 - Tenon's work on the tensor is over, so any stream may use it at once.
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError(f"{self!r} can only be shared where it is; its read() copies it to the host")
+        return _c.native.to_dlpack(self._address, self, max_version is not None and max_version[0] >= 1)
 
     def __array__(self, *_args: object, **_keywords: object) -> NoReturn:
         raise ArgumentError(f"{self!r} is not in the host's memory; its read() copies it there")

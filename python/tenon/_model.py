@@ -197,14 +197,21 @@ class Model:
     @overload
     def run(self, inputs: _Tensors | None = None) -> dict[str, Array]: ...
     @overload
-    def run(self, inputs: _Tensors | None = None, *, out: _Tensors | None) -> dict[str, Any]: ...
-    def run(self, inputs: _Tensors | None = None, *, out: _Tensors | None = None) -> dict[str, Any]:
+    def run(self, inputs: _Tensors | None = None, *, out: _Tensors | None = None, stream: object = None) -> dict[str, Any]: ...
+    def run(self, inputs: _Tensors | None = None, *, out: _Tensors | None = None, stream: object = None) -> dict[str, Any]:
         """Runs the model, without the GIL, and returns its outputs in order. They are yours to keep.
 
         Inputs are NumPy arrays or DLPack tensors of the model's own types, and are read in place. `out` gives memory
         to write any of the outputs to. On a GPU either may be a DeviceTensor, which saves the copy.
+
+        On CUDA they may also be PyTorch's or CuPy's CUDA tensors, and after such an input the outputs are
+        DeviceTensors. The run follows the work on `stream`, which by default is that framework's current one.
         """
-        return self._run(inputs, out, None)
+        if stream is None:
+            return self._run(inputs, out, None)
+        if not self._cuda_device:
+            raise ArgumentError(f"only a model on this machine's CUDA device takes a stream, and this is for {self.target!r}")
+        return self._run(inputs, out, None, _tensors.stream_number(stream))
 
     def reset(self) -> None:
         """Returns the state to its start: zeros, or empty along an axis that grows."""
@@ -270,7 +277,7 @@ class Model:
         return f"<tenon.Model ({inputs}) -> ({outputs}) for {self.target!r}>"
 
     def _run(
-        self, inputs: _Tensors | None, out: _Tensors | None, instead: Callable[[int], None] | None
+        self, inputs: _Tensors | None, out: _Tensors | None, instead: Callable[[int], None] | None, stream: int | None = None
     ) -> dict[str, Any]:
         """`instead` is given the session, and takes the place of tn_session_run."""
         if type(inputs) is not dict or not inputs.keys() <= self._inputs.keys():
@@ -279,19 +286,19 @@ class Model:
             _check_names("output", out, self._outputs)
             out = {name: out[name] for name in out}
         if not self._state:
-            return self._run_in_session(inputs, out, instead)
+            return self._run_in_session(inputs, out, instead, stream)
         with self._state_lock:
-            return self._run_in_session(inputs, out, instead)
+            return self._run_in_session(inputs, out, instead, stream)
 
     def _run_in_session(
-        self, inputs: dict[str, Any], out: dict[str, Any] | None, instead: Callable[[int], None] | None
+        self, inputs: dict[str, Any], out: dict[str, Any] | None, instead: Callable[[int], None] | None, stream: int | None
     ) -> dict[str, Any]:
         try:
             session = self._idle_sessions.pop()
         except IndexError:
             session = self._new_session()
         try:
-            outputs = self._runner.run(session, inputs, out, self._seed, instead)
+            outputs = self._runner.run(session, inputs, out, self._seed, instead, stream)
             if self._may_count:
                 self._counters = counters = read_counters(_c.session_counters(session, -1))
                 self._may_count = counters is not None
@@ -312,7 +319,12 @@ class Model:
         assert self._handle.value
         inputs = tuple(_describe_port("input", index, info) for index, info in self._needed)
         outputs = tuple(_describe_port("output", index, info) for index, info in self._results)
-        return _c.native.Runner(self._handle.value, inputs, outputs, DeviceTensor)
+        adopt = self._cuda_device._adopt if self._cuda_device else None
+        return _c.native.Runner(self._handle.value, inputs, outputs, DeviceTensor, adopt)
+
+    @property
+    def _cuda_device(self) -> Device | None:
+        return self._device if self._device and self._device.api == "cuda" else None
 
     def _steps(self) -> list[_c.StepInfo]:
         return [_c.model_step(self._handle, i)[0] for i in range(_c.model_step_count(self._handle))]

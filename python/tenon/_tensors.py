@@ -1,6 +1,7 @@
 """Between NumPy's arrays, other frameworks' tensors and DLTensor. Whatever comes in is first seen as an array."""
 
 import ctypes
+import sys
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -22,6 +23,7 @@ Array = NDArray[Any]
 Tensor = ArrayLike | SupportsDLPack
 
 _CPU = 1
+_DEFAULT_STREAM = 1  # CUDA and DLPack both call it the legacy one. Frameworks give it the number 0.
 
 
 @dataclass(frozen=True)
@@ -123,8 +125,28 @@ def to_write(what: str, value: Tensor) -> Array:
     raise ArgumentError(f"{what} can only be written to an array that is writable, contiguous and in native byte order")
 
 
+def stream_number(stream: Any) -> int:
+    """Returns the handle of a CUDA stream, which is given as that or as PyTorch's, CuPy's or cuda.core's object."""
+    if hasattr(stream, "__cuda_stream__"):
+        stream = stream.__cuda_stream__()[1]
+    number = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if not isinstance(number, int) or isinstance(number, bool) or not 0 <= number < 2**64:
+        raise ArgumentError(f"stream must be a CUDA stream of PyTorch or CuPy, or the handle of one, not {stream!r}")
+    return number or _DEFAULT_STREAM
+
+
+def current_stream(tensor: SupportsDLPack) -> int:
+    """Returns the stream that a CUDA tensor's framework is working on. DLPack itself has no way to ask."""
+    frameworks = {kind.__module__.partition(".")[0] for kind in type(tensor).__mro__}
+    if "torch" in frameworks:
+        return stream_number(sys.modules["torch"].cuda.current_stream(tensor.__dlpack_device__()[1]))
+    if "cupy" in frameworks:
+        return stream_number(sys.modules["cupy"].cuda.get_current_stream(tensor.__dlpack_device__()[1]))
+    return _DEFAULT_STREAM
+
+
 _c.native.link(
     _c.LIBRARY_HANDLE,
     {"ndarray": np.ndarray, "generic": np.generic, "asarray": np.asarray, "empty": np.empty}
-    | {function.__name__: function for function in (from_status, numpy_type, type_code, to_read, to_write)},
+    | {function.__name__: function for function in (from_status, numpy_type, type_code, to_read, to_write, current_stream)},
 )

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "cli/terminal.h"
+#include "remote/session.h"
 
 enum { FAILURE = 1, WRONG_CALL = 2 };
 
@@ -57,6 +58,7 @@ static void survive_failed_writes(void) {
 int cli_main(int argc, char **argv, void (*body)(tn_ctx *c, tn_strings words, tn_text *out)) {
     survive_failed_writes();
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
+    tn_resume_worker(argv);
     tn_ctx *c = tn_ctx_new();
     if (!c) {
         cli_tell("error", "out of memory");

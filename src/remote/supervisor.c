@@ -1,8 +1,9 @@
-/* The supervisor of one session. It forks the worker, forwards frames between it and the client, enforces the timeouts,
+/* The supervisor of one session. It starts the worker, forwards frames between it and the client, enforces the timeouts,
  * and explains the worker's death. */
 #include "remote/session.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -14,6 +15,7 @@
 #include <unistd.h>
 
 #include "remote/messages.h"
+#include "runtime/devices/devices.h"
 #include "runtime/error.h"
 
 typedef struct {
@@ -55,28 +57,70 @@ static void *follow_supervisor(void *lifeline) {
     _exit(1);
 }
 
-static _Noreturn void become_worker(const supervisor *s, const tn_store *store, int fd, int lifeline) {
-    close(s->client->fd);
+/* All that a worker starts with, in memory that it shares with its supervisor. */
+typedef struct {
+    tn_progress progress;
+    tn_store store;
+    int fd, lifeline;
+} handover;
+
+static const char worker_flag[] = "--session-worker";
+static const char *own_program;
+
+static _Noreturn void become_worker(handover *h) {
     volunteer_for_oom_kill();
     pthread_t follower;
-    tn_channel *ch = tn_channel_new(fd, TN_FOREVER);
-    if (ch && pthread_create(&follower, NULL, follow_supervisor, &lifeline) == 0) tn_run_worker(ch, store, s->progress);
+    tn_channel *ch = tn_channel_new(h->fd, TN_FOREVER);
+    if (ch && pthread_create(&follower, NULL, follow_supervisor, &h->lifeline) == 0) tn_run_worker(ch, &h->store, &h->progress);
+    _exit(1);
+}
+
+static handover *map_handover(int file) {
+    void *memory = mmap(NULL, sizeof(handover), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+void tn_resume_worker(char *const *argv) {
+    own_program = argv[0];
+    bool is_worker = argv[0] && argv[1] && strcmp(argv[1], worker_flag) == 0 && lseek(STDIN_FILENO, 0, SEEK_END) == sizeof(handover);
+    handover *h = is_worker ? map_handover(STDIN_FILENO) : NULL;
+    if (h) become_worker(h);
+}
+
+/* Only a driver that needs it gets a new program, since one that runs under an emulator may be unable to start itself. */
+static bool worker_must_exec(void) {
+    for (const tn_api *api = tn_apis; api->name; api++)
+        if (api->driver && api->driver->needs_exec) return true;
+    return false;
+}
+
+/* The handover's file becomes the new program's standard input. */
+static _Noreturn void exec_worker(const handover *h, int file) {
+    if (dup2(file, STDIN_FILENO) == 0 && fcntl(h->fd, F_SETFD, 0) == 0 && fcntl(h->lifeline, F_SETFD, 0) == 0)
+        execvp(own_program, (char *const[]){(char *)own_program, (char *)worker_flag, NULL});
+    tn_log("cannot start %s again for a session: %s", own_program, strerror(errno));
     _exit(1);
 }
 
 /* Nothing is released on failure, since the supervisor's process exits when its session ends. */
 static bool start_worker(supervisor *s, const tn_store *store) {
     int talk[2], lifeline[2];
-    s->progress = tn_shared_memory(sizeof *s->progress);
-    if (!s->progress || !tn_socket_pair(talk) || !tn_socket_pair(lifeline)) return false;
+    FILE *file = worker_must_exec() ? tmpfile() : NULL;
+    handover *h = NULL;
+    if (!worker_must_exec()) h = tn_shared_memory(sizeof *h);
+    else if (file && ftruncate(fileno(file), sizeof *h) == 0) h = map_handover(fileno(file));
+    if (!h || !tn_socket_pair(talk) || !tn_socket_pair(lifeline)) return false;
+    *h = (handover){{TN_NO_STEP}, *store, talk[1], lifeline[1]};
+    s->progress = &h->progress;
     s->worker = tn_channel_new(talk[0], s->service->run_seconds * 1000);
-    s->progress->step = TN_NO_STEP;
     s->oom_kills = count_oom_kills();
     if (!s->worker || (s->pid = fork()) < 0) return false;
     if (s->pid == 0) {
-        close(talk[0]), close(lifeline[0]);
-        become_worker(s, store, talk[1], lifeline[1]);
+        close(talk[0]), close(lifeline[0]), close(s->client->fd);
+        if (file) exec_worker(h, fileno(file));
+        become_worker(h);
     }
+    if (file) fclose(file);
     close(talk[1]), close(lifeline[1]);
     return true;
 }

@@ -20,9 +20,10 @@ static const char *cpu_text(tn_ctx *c, const tn_remote_info *machine) {
 
 static const char *device_text(tn_ctx *c, const tn_device_info *info) {
     if (info->largest_group <= 1) return tn_format(c, "%s: of any configuration", info->name);
-    return tn_format(c, "%s: %s%s%s, groups of %d threads and %d KiB, %sfloat64", info->name,
+    return tn_format(c, "%s: %s%s%s%s, groups of %d threads and %d KiB, %sfloat64", info->name,
                      info->is_gpu ? "" : "not a GPU, ",
                      info->compute_capability ? tn_format(c, "sm_%d, ", info->compute_capability) : "",
+                     info->units ? tn_format(c, "%s, ", tn_count_text(c, info->units, "unit")) : "",
                      cli_amount_text(c, (double)info->memory_bytes, "B"), info->largest_group,
                      info->shared_bytes / 1024, info->has_float64 ? "" : "no ");
 }
@@ -44,6 +45,9 @@ static void json_info(tn_json *json, const tn_device_info *info) {
     tn_json_integer(json, "largest_group", info->largest_group);
     tn_json_integer(json, "shared_bytes", info->shared_bytes);
     tn_json_bool(json, "has_float64", info->has_float64);
+    if (info->units) tn_json_integer(json, "units", info->units);
+    if (info->subgroup_size) tn_json_integer(json, "subgroup_size", info->subgroup_size);
+    if (info->max_allocation) tn_json_integer(json, "max_allocation", info->max_allocation);
     if (info->compute_capability) tn_json_integer(json, "compute_capability", info->compute_capability);
 }
 

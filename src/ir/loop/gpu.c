@@ -10,6 +10,7 @@ static tn_exprs new_words(tn_ctx *c, int count) {
 }
 
 static void emit_intrinsic(tn_ctx *c, const char *name, tn_stmt s) {
+    s.shape = tn_exprs_of(c, s.shape.v, s.shape.len); /* The caller may change its own list. */
     s.kind = TN_STMT_INTRINSIC;
     s.intrinsic = name;
     tn_emit(c, s);

@@ -130,7 +130,7 @@ class Oclgrind(Gpu):
         self.launcher = ["oclgrind", "--data-races", "--uniform-writes", "--uninitialized", "--check-api"]
         self.launcher += ["--log", folder / "grind.log", "--local-mem-size", "98304"]
         # Its optimiser makes instructions that its checker does not know, and it has no float16 arithmetic.
-        self.launcher += ["--build-options", f"-cl-opt-disable -Xclang -cl-ext=-cl_khr_fp16 {build_options}"]
+        self.launcher += ["--build-options", f"-cl-opt-disable -cl-ext=-cl_khr_fp16 {build_options}"]
         if vendor:
             self.env["RIG_VENDOR"] = str(vendor)
             self.launcher += ["sh", "-c", 'LD_PRELOAD="$0 $LD_PRELOAD" exec "$@"', RIGS / "librig_opencl.so"]

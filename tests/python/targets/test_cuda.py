@@ -1,20 +1,20 @@
 """What only CUDA has: NVIDIA's compiler, tensor cores, graphs, and the cache of cubins."""
 
 import re
+import sys
 
 import numpy as np
+import onnx
 import pytest
-from helpers import assert_outputs_close, make_model, node, random_floats, run_onnxruntime
+from gpu_layers import CASES
+from helpers import ROOT, assert_outputs_close, call, make_model, node, random_floats, run_onnxruntime
 from layers import every_template
-from stand_ins import KINDS, compile_to_cubin, make_gpu, real_nvrtc, spilling_contractions, toolkit_file
+from stand_ins import compile_to_cubin, make_gpu, real_nvrtc, spilling_contractions, toolkit_file
+
+from tenon import compile as compile_model
 
 INPUTS = {"x": random_floats(4, 40)}
 SMALL = make_model([node("Softmax", "x", "a"), node("MatMul", "a w", "y")], INPUTS, ["y"], {"w": random_floats(40, 3)})
-
-
-@pytest.fixture(params=KINDS)
-def gpu(request, tmp_path, tmp_path_factory):
-    return make_gpu("cuda", request.param, tmp_path, tmp_path_factory)
 
 
 @pytest.fixture
@@ -28,21 +28,9 @@ def generated(tenon, model, architecture):
     return (tenon.folder / "code/kernels.cu").read_text()
 
 
-def half_layers(dtype):
-    """Sizes that fill no tile. The values are those of float16, whatever the type."""
-
-    def values(*shape, seed):
-        return random_floats(*shape, seed=seed).astype(np.float16).astype(dtype)
-
-    inputs = {"a": values(50, 77, seed=1), "b": values(77, 43, seed=2), "x": values(1, 19, 9, 11, seed=3)}
-    nodes = [node("MatMul", "a b", "matmul"), node("Conv", "x w", "features", pads=[1, 1, 1, 1])]
-    return make_model(nodes, inputs, ["matmul", "features"], {"w": values(37, 19, 3, 3, seed=4)}), inputs
-
-
 @pytest.mark.parametrize("architecture", ["sm_75", pytest.param("sm_90", marks=pytest.mark.full)])
-@pytest.mark.parametrize("model", [every_template()[0], half_layers(np.float16)[0]], ids=["templates", "float16"])
-def test_compiles_to_a_cubin_without_spills(tenon, model, architecture):
-    source = generated(tenon, model, architecture)
+def test_compiles_to_a_cubin_without_spills(tenon, architecture):
+    source = generated(tenon, every_template()[0], architecture)
     assert spilling_contractions(source, architecture) == {}
 
 
@@ -64,39 +52,81 @@ def test_spills_are_seen():
     assert compile_to_cubin(source, "sm_75")["step0"] > 0
 
 
-def assert_half_layers_right(gpu):
-    """Sums are in float32, so only the result's own rounding is allowed for."""
-    got, want = gpu.run(*half_layers(np.float16)), run_onnxruntime(*half_layers(np.float32))
-    assert all(array.dtype == np.float16 for array in got.values())
-    assert_outputs_close({name: array.astype(np.float32) for name, array in got.items()}, want, tolerance=2**-11)
-
-
-def test_float16_layers(gpu):
-    assert_half_layers_right(gpu)
-
-
-@pytest.mark.parametrize("kind", ["conv", "matmul"])
-def test_float16_uses_tensor_cores(tenon, kind):
-    kernels = generated(tenon, half_layers(np.float16)[0], "sm_75").split("\n/* ")
-    assert [" mma(" in kernel for kernel in kernels if kernel.startswith(f"{kind} */")] == [True]
-
-
-def test_planted_faults_in_fragments_are_caught(stand_in):
-    stand_in.plant(r"(?m)^( +mma\((?:[^,]+, ){4})([^,]+), ([^,]+),", r"\1\3, \2,")
+@pytest.mark.parametrize(
+    ("pattern", "replacement"),
+    [
+        (r"(?m)^( +mma_\w+\((?:[^,]+, ){4})([^,]+), ([^,]+),", r"\1\3, \2,"),
+        (r"\{%8, %9\}", "{%9, %8}"),
+        (r"(?m)^ +wait_for_copies\(.*", ""),
+    ],
+    ids=["fragments", "operands", "no wait"],
+)
+def test_planted_faults_around_tensor_cores_are_caught(stand_in, pattern, replacement):
+    case = CASES["dense float16"]()
+    stand_in.plant(pattern, replacement)
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
-        assert_half_layers_right(stand_in)
-    stand_in.plant(r"(?m)^ +mma\(", r"if (rig_thread % 32 != 5) \g<0>")
-    assert "waits for its warp" in stand_in.refusal(*half_layers(np.float16), status=70)
+        case.check(stand_in.run_each(case.model, case.runs))
 
 
-def test_a_static_model_replays_as_one_graph(stand_in):
-    input_sets = [{"x": random_floats(4, 40, seed=seed)} for seed in range(5)]
-    for got, inputs in zip(stand_in.run_each(SMALL, input_sets), input_sets, strict=True):
-        assert_outputs_close(got, run_onnxruntime(SMALL, inputs))
-    calls = [line.split()[0] for line in stand_in.log() if not line.startswith(("option", "make"))]
-    kernels = calls.count("launch")
-    assert kernels >= 2
-    assert calls == ["launch"] * kernels + ["capture"] * kernels + ["instantiate"] + ["replay"] * 4
+def test_a_lane_that_skips_an_instruction_is_caught(stand_in):
+    case = CASES["dense float16"]()
+    stand_in.plant(r"(?m)^ +mma_", r"if (rig_thread % 32 != 5) \g<0>")
+    assert "waits for its warp" in stand_in.refusal(case.model, case.runs[0], status=70)
+
+
+def calls_in(stand_in, model, input_sets, **env):
+    for got, inputs in zip(stand_in.run_each(model, input_sets, **env), input_sets, strict=True):
+        assert_outputs_close(got, run_onnxruntime(model, inputs))
+    return [line.split()[0] for line in stand_in.log()]
+
+
+@pytest.mark.parametrize(
+    ("settings", "overlaps", "replays"), [({}, 1, 4), ({"RIG_ARCH": 80}, 0, 4), ({"RIG_NO_OVERLAP": 1}, 0, 3)], ids=str
+)
+def test_a_static_model_replays_as_one_graph(stand_in, settings, overlaps, replays):
+    """Its kernels overlap where the device can do that, and the driver does not refuse."""
+    calls = calls_in(stand_in, SMALL, [{"x": random_floats(4, 40, seed=seed)} for seed in range(5)], **settings)
+    assert [calls.count(each) for each in ("instantiate", "update", "overlap", "replay")] == [1, 0, overlaps, replays]
+    assert "pin" in calls
+    last_runs = [each for each in calls[calls.index("replay") :] if each in ("replay", "wait")]
+    assert last_runs[: 2 * replays - 1] == (["replay", "wait"] * replays)[:-1]
+
+
+def test_graphs_are_kept_for_the_shapes_that_recur(stand_in):
+    """Three branches may run in any order, so a missing edge would show."""
+    nodes = [node("Softmax", "x", "a"), node("MatMul", "x w", "b"), node("Softmax", "x", "c", axis=0)]
+    nodes += [node("MatMul", "a w", "d"), node("MatMul", "c w", "e"), node("Sum", "b d e", "f"), node("Softmax", "f", "y")]
+    model = make_model(nodes, {"x": (np.float32, ["rows", 40])}, ["y"], {"w": random_floats(40, 40) / 6})
+    calls = calls_in(stand_in, model, [{"x": random_floats(rows, 40, seed=i)} for i, rows in enumerate([300, 1, 90] * 5)])
+    last_round = [i for i, each in enumerate(calls) if each == "replay"][-3]
+    assert not {"launch", "node", "update", "instantiate"} & set(calls[last_round:])
+    assert 2 <= calls.count("instantiate") <= 3
+
+
+def test_a_frameworks_tensors_go_in_and_out_on_its_stream(stand_in):
+    model = make_model([node("Add", "x x", "y"), node("Neg", "x", "z")], INPUTS, ["y", "z"])
+    onnx.save(model, stand_in.folder / "model.onnx")
+    assert call(stand_in.folder, sys.executable, ROOT / "tests/rigs/cuda_framework.py", "model.onnx", env=stand_in.env) == "right\n"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("framework", ["torch", "cupy"])
+def test_real_frameworks_tensors(tmp_path, tmp_path_factory, framework):
+    """The input is still being computed, on a stream that is not the default, when the run starts."""
+    make_gpu("cuda", "real", tmp_path, tmp_path_factory)
+    library, model = pytest.importorskip(framework), compile_model(SMALL, "cuda")
+    with library.cuda.stream(library.cuda.Stream()) if framework == "torch" else library.cuda.Stream(non_blocking=True):
+        x = library.asarray(INPUTS["x"], **({"device": "cuda"} if framework == "torch" else {}))
+        for _ in range(2000):
+            x = -x
+        y = library.from_dlpack(model.run({"x": x})["y"])
+        assert_outputs_close({"y": np.float32(y.tolist())}, run_onnxruntime(SMALL, INPUTS))
+
+
+def test_the_limits_come_from_the_device(stand_in):
+    onnx.save(SMALL, stand_in.folder / "model.onnx")
+    report = stand_in.command("compile", "model.onnx", "-o", "m.tenon", "--target", "cuda -timed=0", RIG_ARCH="89")
+    assert "cuda -arch=sm_89 -units=114 -unit-threads=2048 " in report
 
 
 @pytest.mark.parametrize(("device", "option", "made"), [(86, "sm_86", "cubin"), (130, "compute_120", "ptx")])

@@ -10,6 +10,7 @@ OURS = ROOT / "src/runtime/devices/cuda_api.h"
 CHECKS = r"""
 #include <cuda.h>
 #include <nvrtc.h>
+#include <stddef.h>
 #include <stdio.h>
 
 #define TEXT(name) #name
@@ -23,7 +24,18 @@ CHECKS = r"""
 TN_CUDA_CONSTANTS(SAME_VALUE)
 TN_CUDA_FUNCTIONS(SAME_TYPE)
 TN_CUDA_FUNCTIONS(SAME_NAME)
+TN_CUDA_REVISED_FUNCTIONS(SAME_TYPE)
+TN_CUDA_OPTIONAL_FUNCTIONS(SAME_TYPE)
 TN_NVRTC_FUNCTIONS(SAME_TYPE)
+
+#define SAME_PLACE(ours, field, theirs, name) _Static_assert(offsetof(ours, field) == offsetof(theirs, name), #name);
+#define IN_NODE(field, name) SAME_PLACE(tn_cu_kernel_node, field, CUDA_KERNEL_NODE_PARAMS_v2, name)
+#define IN_EDGE(name) SAME_PLACE(tn_cu_edge, name, CUgraphEdgeData, name)
+IN_NODE(function, func) IN_NODE(grid_x, gridDimX) IN_NODE(block_x, blockDimX) IN_NODE(shared_bytes, sharedMemBytes)
+IN_NODE(arguments, kernelParams) IN_NODE(extra, extra) IN_NODE(kernel, kern) IN_NODE(context, ctx)
+IN_EDGE(from_port) IN_EDGE(to_port) IN_EDGE(type)
+_Static_assert(sizeof(tn_cu_kernel_node) == sizeof(CUDA_KERNEL_NODE_PARAMS_v2), "a node");
+_Static_assert(sizeof(tn_cu_edge) == sizeof(CUgraphEdgeData), "an edge");
 int main(void) { TN_NVRTC_FUNCTIONS(PRINT) }
 """
 

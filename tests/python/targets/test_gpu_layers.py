@@ -55,15 +55,28 @@ def test_on_a_real_gpu(make, name, api):
     assert_right(make(api, "real"), name)
 
 
-@full
-@cases()
-@pytest.mark.parametrize(("vendor", "target"), [(INTEL, ""), (AMD, ""), (None, "-device=nvidia"), (None, "-device=mali")])
-def test_oclgrind_finds_nothing(tmp_path, name, vendor, target):
-    assert_right(Oclgrind(tmp_path, vendor), name, f"opencl -timed=0 {target}")
+# Oclgrind takes about ten seconds for each, so every template gets the devices on which its code differs.
+GROUND = {
+    INTEL: ["dense float16", "int8", "int4 matrix float16", "attention float16", "int4 vector float32"],
+    AMD: ["vector float16", "int4 vector float16", "decoding float16", "rows float16", "deep float32"],
+    "nvidia": ["attention float32", "convolutions float16", "vector float32", "rows float32", "open attention float32"],
+    "mali": ["ragged float32", "int8 vector float16", "decoding float16"],
+}
 
 
 @full
-@cases()
+@pytest.mark.parametrize(("device", "name"), [(device, name) for device, names in GROUND.items() for name in names])
+def test_oclgrind_finds_nothing(tmp_path, device, name):
+    vendor, row = (None, f"-device={device}") if isinstance(device, str) else (device, "")
+    assert_right(Oclgrind(tmp_path, vendor), name, f"opencl -timed=0 {row}")
+
+
+# The other attention kernels, and those of rows, have one plan each.
+WITH_CANDIDATES = [name for name in CASES if not re.match("rows|open attention|decoding|attention float32", name)]
+
+
+@full
+@pytest.mark.parametrize("name", WITH_CANDIDATES)
 @pytest.mark.parametrize(("api", "kind"), [("cuda", "reverse"), ("metal", "forward"), ("cuda", "real"), ("metal", "real")])
 def test_candidates_agree_with_the_default(make, name, api, kind):
     """The tuner compares each that it tries. It has time for a trial of each kernel, and on a real GPU for several."""
@@ -72,6 +85,7 @@ def test_candidates_agree_with_the_default(make, name, api, kind):
     options = ["-i", save_arrays(gpu.folder / "in.npz", case.runs[0]), "--target", api + " -units=2" * (kind != "real")]
     gpu.command("tune", "model.onnx", "-o", "records.jsonl", "--budget", 5, *options)
     records = [json.loads(line) for line in (gpu.folder / "records.jsonl").read_text().splitlines()]
+    assert len(records) >= 3
     assert [record for record in records if record["verdict"] == "differs"] == []
 
 

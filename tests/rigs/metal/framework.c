@@ -1,6 +1,7 @@
 /* A stand-in for the few methods of Metal that Tenon calls. It holds the driver to our reading of Apple's
  * documentation, and no more. With RIG_COMPILE_ERROR=1 it refuses the source, and with RIG_GPU_ERROR=1 every command
  * buffer fails. RIG_FAMILY is the latest family that it supports, and RIG_LARGEST_BUFFER its limit on one buffer. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -61,7 +62,20 @@ METHOD(new_buffer) {
     return memory ? (uintptr_t)make("MTLBuffer", NULL, memory, bytes) : 0;
 }
 
+/* Linux notes that in the process's flags, which are the seventh field after its name. */
+static bool has_forked_without_exec(void) {
+    enum { PF_FORKNOEXEC = 0x40 };
+    char line[1024] = "";
+    FILE *file = fopen("/proc/self/stat", "re");
+    if (!file || !fgets(line, sizeof line, file)) rig_fail("cannot read the process's flags");
+    fclose(file);
+    const char *field = strrchr(line, ')');
+    for (int i = 0; i < 7; i++) field = strchr(field + 1, ' ');
+    return strtoul(field, NULL, 10) & PF_FORKNOEXEC;
+}
+
 METHOD(new_library) {
+    if (has_forked_without_exec()) rig_fail("Metal's compiler is a service, which a forked process cannot reach");
     const char *source = rig_object_argument(args, "NSString")->data;
     object *options = rig_object_argument(args, "MTLCompileOptions"), **error = va_arg(args, object **);
     if (options->slots[0] != FAST_MATH_OFF) rig_fail("fast math is on");
