@@ -9,6 +9,8 @@ from networks import Attention, Decode, Network, Rows, Suppress
 from onnx_writer import TYPES, Array, Graph
 from torch import Tensor, fx, nn
 
+TRUNK = "rows"  # a detector's tensor before top-k and NMS
+
 
 class Tracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
@@ -33,13 +35,15 @@ def attention(g: Graph, heads: int, queries: str, keys: str, values: str, dtype:
     return g.add("Reshape", g.add("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, -1])
 
 
-def decode(g: Graph, layer: Decode, rows: str, dtype: str) -> str:
+def decode(g: Graph, layer: Decode, rows: str) -> str:
+    rows = g.add("Cast", rows, to=TYPES["float32"])
     centre = g.add("Add", array(layer.centres), g.add("Mul", columns(g, rows, 0, 2), array(layer.sizes)))
     half = g.add("Mul", g.add("Exp", columns(g, rows, 2, 4)), array(layer.sizes))
     logits = columns(g, rows, 4)
     score = g.add("Sigmoid", g.add("ReduceMax", logits, [1]))
-    label = g.add("Cast", g.add("ArgMax", logits, axis=1), to=TYPES[dtype])
-    return g.add("Concat", g.add("Sub", centre, half), g.add("Add", centre, half), score, label, axis=1)
+    label = g.add("Cast", g.add("ArgMax", logits, axis=1), to=TYPES["float32"])
+    g.node("Concat", [g.add("Sub", centre, half), g.add("Add", centre, half), score, label], [TRUNK], axis=1)
+    return TRUNK
 
 
 def suppress(g: Graph, layer: Suppress, rows: str) -> str:
@@ -78,7 +82,7 @@ def write_layer(g: Graph, layer: nn.Module, inputs: list[str], dtype: str) -> st
         case Rows():
             return g.add("Reshape", g.add("Transpose", x, perm=[0, 2, 3, 1]), [-1, layer.columns])
         case Decode():
-            return decode(g, layer, x, dtype)
+            return decode(g, layer, x)
         case Suppress():
             return suppress(g, layer, x)
     raise NotImplementedError(f"cannot export {layer}")

@@ -142,6 +142,7 @@ class Decode(nn.Module):
         self.register_buffer("sizes", sizes)
 
     def forward(self, rows: Tensor) -> Tensor:
+        rows = rows.float()
         centre, half = self.centres + rows[:, :2] * self.sizes, rows[:, 2:4].exp() * self.sizes
         best, label = rows[:, 4:].max(1, keepdim=True)
         return torch.cat([centre - half, centre + half, best.sigmoid(), label.to(rows.dtype)], 1)
@@ -160,6 +161,12 @@ class Suppress(nn.Module):
         rows = rows[rows[:, 4].topk(self.candidates).indices]
         return rows[nms(rows[:, :4] + rows[:, 5:] * self.CLASS_SPACING, rows[:, 4], self.OVERLAP)[: self.max_boxes]]
 
+    def exactly(self, rows: Tensor) -> Tensor:
+        """With equal scores in the order of their rows, as ONNX has them. Scores from float16 are often equal."""
+        rows = rows[rows[:, 4].argsort(descending=True, stable=True)[: self.candidates]]
+        kept = plain_nms(rows[:, :4] + rows[:, 5:] * self.CLASS_SPACING, rows[:, 4], self.OVERLAP)
+        return rows[kept[: self.max_boxes]]
+
 
 def plain_nms(boxes: Tensor, _sorted_scores: Tensor, overlap: float) -> Tensor:
     """Compares all pairs where the boxes are, and then makes the choices, which depend on each other, on the CPU."""
@@ -177,7 +184,6 @@ try:
     from torchvision.ops import nms  # type: ignore[import-not-found]
 except ImportError:
     nms = plain_nms
-WHOSE_NMS = "this script's, since torchvision is missing" if nms is plain_nms else "torchvision's"
 
 
 class Predictions(nn.Module):
@@ -223,8 +229,7 @@ def make(name: str, shrink: int) -> Network:
     return NETWORKS[name](shrink)
 
 
-def without_nms(network: Network) -> Network | None:
-    """None unless it is a detector."""
-    module = network.module
+def split_detector(module: nn.Module) -> tuple[nn.Module, Suppress | None]:
+    """Returns what comes before NMS, and NMS. Any other network is returned whole, with None."""
     is_detector = isinstance(module, nn.Sequential) and isinstance(module[-1], Suppress)
-    return Network(module[:-1], network.example) if is_detector else None
+    return (module[:-1], module[-1]) if is_detector else (module, None)

@@ -1,67 +1,79 @@
 #!/usr/bin/env python3
-"""Build Tenon, test it on an NVIDIA GPU, and time four networks at batch 1 beside PyTorch with cuDNN.
+"""Build Tenon, test it on an NVIDIA GPU, and time it at batch 1 beside PyTorch at its best.
 
     python3 bench/gpu/run.py
+    python3 bench/gpu/run.py --only resnet50 decoder-int4 --out results
 
-It needs CMake, a C compiler, NumPy and PyTorch, and no network. The tests are small versions of the networks, and then
-tests/python/targets/test_cuda*.py if pytest, onnx and onnxruntime are installed. The exit status is 1 if any answer is
-wrong.
+It needs CMake, a C compiler, and Python with PyTorch, onnx, onnxruntime, pytest and pytest-xdist, but no network. Each
+step is a process with a time limit and a log, and its result is saved as soon as it ends. The tests run together, under
+compute-sanitizer, while PyTorch compiles. The timings then run one at a time. The exit status is 1 unless every step
+that was asked for ran and was right. A missed goal is marked, but is no failure.
 """
 
 import argparse
-import dataclasses
 import json
 import os
+import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from timing import Result
+from steps import Steps
+from summary import summarize
 
-ROOT = Path(__file__).resolve().parents[2]
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+TESTS = ["node-tests", "memcheck", "racecheck"]
 NETWORKS = ["resnet50", "mobilenet_v2", "bert_base", "ssdlite"]
-SMALL = 8  # what the tests divide sizes by
-ROW = "{:<14}{:<9}{:>9}{:>11}{:>10}{:>12}{:>7}{:>10}{:>7}{:>6}  {}"
-LEGEND = """
-Times are medians, and include copying the input and output. A ratio above 1 means that Tenon is faster.
-PyTorch has batch norms folded, cudnn.benchmark and its default TF32 convolutions; "graph" replays it as a CUDA graph.
-NMS is the share of Tenon's time that goes if the detector stops before top-k and NMS. PyTorch's NMS is {nms}."""
+DECODERS = ["decoder-float16", "decoder-int4"]
+TESTS_SHARE = 0.45  # of the time, so that a slow or hung test leaves enough for the timings
+CORES = len(os.sched_getaffinity(0))
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("networks", nargs="*", metavar="NETWORK", help=f"default: {' '.join(NETWORKS)}")
-    parser.add_argument("--dtype", choices=["float32", "float16"], default="float32", help="of the timed networks")
-    parser.add_argument("--only", choices=["tests", "times"], help="do just one of the two")
-    parser.add_argument("--seconds", type=float, default=2, help="to time each engine for (default: 2)")
-    parser.add_argument("--small", action="store_true", help="time small versions, to try this script")
-    parser.add_argument("--target", help="Tenon's (default: cuda, for this GPU); needed if PyTorch sees no GPU")
-    parser.add_argument("--build", type=Path, default=ROOT / "build", help="the folder to build in")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write the times here too")
+    add, steps = parser.add_argument, [*TESTS, *NETWORKS, *DECODERS]
+    add("--only", nargs="+", choices=steps, default=steps, metavar="STEP", help=f"of {' '.join(steps)}")
+    add("--out", type=Path, default=ROOT / "build/gpu", help="the folder for results.json and the logs")
+    add("--minutes", type=float, default=9.5, help="for everything, the build included (default: 9.5)")
+    add("--seconds", type=float, default=0.5, help="to time each engine for (default: 0.5)")
+    add("--dtype", choices=["float16", "float32"], default="float16", help="of the networks (default: float16)")
+    add("--torch-mode", choices=["reduce-overhead", "max-autotune"], default="reduce-overhead", help="torch.compile's")
+    add("--target", default="cuda", help="Tenon's. With one that is not CUDA, this is a rehearsal")
+    add("--small", action="store_true", help="use small networks and a sample of the node tests, to rehearse")
+    add("--build", type=Path, default=ROOT / "build", help="the folder to build in")
     arguments = parser.parse_args()
-    if unknown := set(arguments.networks) - set(NETWORKS):
-        parser.error(f"there is no network {min(unknown)!r}; choose from {', '.join(NETWORKS)}")
-    if arguments.seconds <= 0:
-        parser.error("--seconds must be more than 0")
+    if arguments.seconds <= 0 or arguments.minutes <= 0:
+        parser.error("--seconds and --minutes must be more than 0")
+    needed = ["torch", "onnx"] * bool(set(arguments.only) - set(TESTS))
+    needed += ["onnx", "onnxruntime", "pytest", "xdist"] * bool(set(arguments.only) & set(TESTS))
+    if missing := sorted({name for name in needed if not find_spec(name)}):
+        parser.error(f"{sys.executable} lacks {', '.join(missing)}")
     return arguments
 
 
-def build(folder: Path) -> None:
+def build(folder: Path, steps: Steps) -> None:
     """Afterwards, `import tenon` and the tests find what was built."""
-    print(f"Building in {folder}", flush=True)
-    for words in ["-S", ROOT, "-B", folder], ["--build", folder, "-j", len(os.sched_getaffinity(0))]:
-        try:
-            subprocess.run(["cmake", *map(str, words)], check=True, stdout=subprocess.PIPE, text=True)
-        except FileNotFoundError:
-            sys.exit("Building needs CMake, which is not on the PATH.")
-        except subprocess.CalledProcessError as failure:
-            sys.exit(f"{failure.stdout}The build failed.")
+    if not shutil.which("cmake"):
+        sys.exit("Building needs CMake, which is not on the PATH.")
+    configured = steps.run("configure", ["cmake", "-S", ROOT, "-B", folder])
+    if not configured or not steps.run("build", ["cmake", "--build", folder, "-j", CORES]):
+        sys.exit(1)
     os.environ.update(TENON=str(folder / "tenon"), TENON_LIBRARY=str(folder / "libtenon.so"))
-    sys.path.insert(0, str(ROOT / "python"))
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, [ROOT / "python", ROOT / "bench", *sys.path]))
+
+
+def require_device(target: str) -> None:
+    api = target.split()[0]
+    listing = subprocess.run([os.environ["TENON"], "devices", "--json"], capture_output=True, check=True).stdout
+    device = next((device for device in json.loads(listing)["devices"] if device["api"] == api), None)
+    if not device or device["status"] != "available":
+        problem = device["problem"] if device else f"Tenon has no API called {api}"
+        sys.exit(f"{problem}\nTo rehearse without a GPU, add --target opencl --small.")
+    print(f"Tenon runs on {device['name']}.", flush=True)
 
 
 def use_pytorchs_nvrtc() -> None:
@@ -71,90 +83,59 @@ def use_pytorchs_nvrtc() -> None:
             os.environ.setdefault("TENON_NVRTC_LIBRARY", str(library))
 
 
-def run_pytest() -> bool:
-    if missing := [name for name in ("pytest", "onnx", "onnxruntime") if not find_spec(name)]:
-        print(f"Skipped tests/python/targets/test_cuda*.py, which need {', '.join(missing)}")
-        return True
-    files = sorted(ROOT.glob("tests/python/targets/test_cuda*.py"))
-    return subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "not full", *files], cwd=ROOT).returncode == 0
+def pytest_words(name: str, arguments: argparse.Namespace) -> list[object]:
+    words: list[object] = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+    if name == "node-tests":
+        test = "test_a_sample_on_the_target" if arguments.small else "test_the_whole_suite"
+        path = ROOT / "tests/python/onnx_format/test_backend_suite.py"
+        return [*words, "-s", f"{path}::{test}", "--suite-target", f"{arguments.target} -timed=0"]
+    files = [path for path in sorted(ROOT.glob("tests/python/*/test_*.py")) if "stand_ins" in path.read_text("utf-8")]
+    return [*words, "-m", "real_gpu", "--numprocesses", max(CORES // 3, 1), *files]
 
 
-def measure_all(
-    names: list[str], dtype: str, shrink: int, target: str, device: str, seconds: float
-) -> Iterator["Result | None"]:
-    """None stands for a network that Tenon could not run."""
-    from networks import make, without_nms
-    from timing import measure
-
-    import tenon
-
-    for name in names:
-        network = make(name, shrink)
-        if dtype != "float32" and without_nms(network):
-            continue  # with random weights, rounding would decide which boxes are kept
-        try:
-            yield measure(name, network, dtype, target, device, seconds)
-        except tenon.Error as error:
-            print(f"FAILED {name} in {dtype}: {error}", flush=True)
-            yield None
+def run_tests(name: str, arguments: argparse.Namespace, steps: Steps) -> None:
+    """The sanitizer writes a file for each process, since a test hides what its children print."""
+    words, reports = pytest_words(name, arguments), steps.folder / f"{name}-reports"
+    sanitizer = shutil.which("compute-sanitizer")
+    shutil.rmtree(reports, ignore_errors=True)
+    if sanitizer:
+        reports.mkdir()
+        tool = "racecheck" if name == "racecheck" else "memcheck"
+        options = ["--tool", tool, "--target-processes", "all", "--error-exitcode", 1, "--report-api-errors", "no"]
+        words = [sanitizer, *options, "--require-cuda-init", "no", "--log-file", reports / "%p.txt", *words]
+    steps.run(name, words, TESTS_SHARE)
+    steps.note(name, {"sanitized": bool(sanitizer)})
 
 
-def run_tests(names: list[str], target: str, device: str) -> bool:
-    passed = True
-    for dtype in "float32", "float16":
-        for result in measure_all(names, dtype, SMALL, target, device, seconds=0):
-            passed &= bool(result and result.is_right)
-            if result:
-                verdict = "ok    " if result.is_right else "WRONG "
-                print(f"{verdict} small {result.network} in {dtype}: error {result.error:.0e}", flush=True)
-    return run_pytest() and passed
-
-
-def row(r: "Result") -> str:
-    times = [f"{r.compile_seconds:.1f}", f"{r.tenon_ms:.3f}"]
-    for ms in r.pytorch_ms, r.pytorch_graph_ms:
-        times += [f"{ms:.3f}", f"{ms / r.tenon_ms:.2f}"] if ms else ["", ""]
-    share = "" if r.nms_share is None else f"{r.nms_share:.0%}"
-    return ROW.format(r.network, r.dtype, f"{r.error:.0e}", *times, share, "" if r.is_right else "WRONG").rstrip()
-
-
-def run_times(names: list[str], target: str, device: str, arguments: argparse.Namespace) -> bool:
-    from networks import WHOSE_NMS
-
-    titles = "network", "type", "error", "compile s", "Tenon ms", "PyTorch ms", "ratio", "graph ms", "ratio", "NMS", ""
-    print("\n" + ROW.format(*titles).rstrip(), flush=True)
-    results = []
-    for result in measure_all(
-        names, arguments.dtype, SMALL if arguments.small else 1, target, device, arguments.seconds
-    ):
-        results.append(result)
-        if result:
-            print(row(result), flush=True)
-    print(LEGEND.format(nms=WHOSE_NMS))
-    if arguments.json:
-        arguments.json.write_text(json.dumps([dataclasses.asdict(result) for result in results if result], indent=1))
-    return all(result and result.is_right for result in results)
+def model_words(name: str, arguments: argparse.Namespace, scratch: Path) -> list[object]:
+    options = ["--target", arguments.target, *["--small"] * arguments.small]
+    if name in DECODERS:
+        return [sys.executable, HERE / "decoder.py", scratch / "decoder.onnx", name.partition("-")[2], *options]
+    options += ["--seconds", arguments.seconds, "--dtype", arguments.dtype, "--torch-mode", arguments.torch_mode]
+    return [sys.executable, HERE / "timing.py", name, *options]
 
 
 def main() -> int:
     arguments = parse_arguments()
-    if not find_spec("torch") or not find_spec("numpy"):
-        sys.exit(f"This needs PyTorch and NumPy, which {sys.executable} does not have.")
-    import torch  # type: ignore[import-not-found]
-
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device == "cpu" and not arguments.target:
-        sys.exit("PyTorch sees no NVIDIA GPU. To try this script without one, add --target cpu --small.")
-    target = arguments.target or "cuda -arch=sm_{}{}".format(*torch.cuda.get_device_capability())
-    build(arguments.build.resolve())
+    steps = Steps(arguments.out.resolve(), arguments.minutes * 60, ROOT)
+    build(arguments.build.resolve(), steps)
     use_pytorchs_nvrtc()
-    where = f"{torch.cuda.get_device_name()}, cuDNN {torch.backends.cudnn.version()}" if device == "cuda" else "the CPU"
-    print(f"Tenon for {target!r}; PyTorch {torch.__version__} on {where}", flush=True)
-
-    names = arguments.networks or NETWORKS
-    tests_pass = arguments.only == "times" or run_tests(names, target, device)
-    times_are_right = arguments.only == "tests" or run_times(names, target, device, arguments)
-    return int(not (tests_pass and times_are_right))
+    require_device(arguments.target)
+    networks, decoders = ([name for name in names if name in arguments.only] for names in (NETWORKS, DECODERS))
+    with tempfile.TemporaryDirectory(prefix="tenon-bench-") as folder:
+        scratch = Path(folder)
+        with ThreadPoolExecutor(max(CORES // 2, 1)) as pool:
+            jobs = [pool.submit(run_tests, name, arguments, steps) for name in TESTS if name in arguments.only]
+            for name in networks + decoders[:1]:
+                words = [*model_words(name, arguments, scratch), "--prepare"]
+                jobs.append(pool.submit(steps.run, f"prepare-{name}", words, TESTS_SHARE))
+            for job in jobs:
+                job.result()
+        timed = networks + decoders
+        for done, name in enumerate(timed):
+            steps.run(name, model_words(name, arguments, scratch), share=min(2 / (len(timed) - done), 1))
+    print(summarize(steps.results, NETWORKS))
+    return int(not all(steps.results[name]["status"] == "ok" for name in arguments.only))
 
 
 if __name__ == "__main__":

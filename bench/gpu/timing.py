@@ -1,47 +1,36 @@
-"""Times one network in Tenon and in PyTorch. Each is timed from an array on the host to an array on the host."""
+"""Checks one network in Tenon against PyTorch in float32 on the CPU, and times it in both."""
 # mypy: no-warn-return-any
 
+import argparse
 import copy
 import statistics
+import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import torch  # type: ignore[import-not-found]
-from export import export
-from networks import Network, without_nms
+from baseline import DEVICE, Function, best_layout, make_baseline
+from export import TRUNK, export
+from networks import NETWORKS, Decode, Network, make, split_detector
 from onnx_writer import Array
-from torch import Tensor, nn
+from steps import report
+from torch import Tensor
 
 import tenon
 
-Run = Callable[[], Array]
-TOLERANCES = {"float32": 3e-4, "float16": 3e-2}  # of the largest magnitude, against PyTorch in float32 on the CPU
+TOLERANCES = {"float32": 3e-4, "float16": 3e-2}  # of the largest magnitude
+SMALL = 8  # what a rehearsal divides sizes by
 
 
-@dataclass
-class Result:
-    network: str
-    dtype: str
-    error: float
-    compile_seconds: float
-    tenon_ms: float
-    pytorch_ms: float
-    pytorch_graph_ms: float | None = None
-    nms_share: float | None = None
-
-    @property
-    def is_right(self) -> bool:
-        return self.error <= TOLERANCES[self.dtype]
-
-
-def median_ms(run: Run, seconds: float) -> float:
-    """Of the runs after the first fifth, which warm up."""
+def median_ms(run: Callable[[], object], seconds: float) -> float:
+    """Of the runs after the first fifth, which warm up. Each ends with a wait for the device."""
     times: list[float] = []
     end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end or not times:
         run()
+        if DEVICE == "cuda":
+            torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     return statistics.median(times[len(times) // 5 :]) * 1e3
 
@@ -50,67 +39,82 @@ def largest_error(got: Array, want: Array) -> float:
     return float(np.abs(got - want).max() / np.abs(want).max()) if got.shape == want.shape else np.inf
 
 
-def largest_row_error(got: Array, want: Array) -> float:
-    """Detections with all but equal scores may change places. Corners and scores are about 1, and classes whole."""
-    if got.shape != want.shape:
-        return np.inf
-    distances = np.abs(got[:, None] - want).max(axis=2)
-    return float(np.maximum(distances.min(axis=0), distances.min(axis=1)).max())
-
-
 def converted(network: Network, dtype: str) -> Network:
-    to, example = getattr(torch, dtype), network.example
-    return Network(copy.deepcopy(network.module).to(to), example.to(to) if example.is_floating_point() else example)
+    """A detector's boxes are decoded in float32 in any case."""
+    to, example, module = getattr(torch, dtype), network.example, copy.deepcopy(network.module)
+    for layer in module.modules():
+        if not isinstance(layer, Decode):
+            layer._apply(lambda tensor: tensor.to(to) if tensor.is_floating_point() else tensor, recurse=False)
+    return Network(module, example.to(to) if example.is_floating_point() else example)
 
 
-def in_tenon(network: Network, target: str) -> Run:
-    model, inputs = tenon.compile(export(network), target), {"x": network.example.numpy()}
-    return lambda: model.run(inputs)["y"]
+def error_of(model: tenon.Model, original: Network, inputs: dict[str, Array]) -> float:
+    """Rounding decides which boxes of a detector with random weights are kept. So its rows are checked without their
+    classes, and NMS is checked on Tenon's own rows."""
+    trunk, suppress = split_detector(original.module)
+    want, errors = trunk(original.example).numpy(), []
+    for _ in range(4):  # later runs are replays
+        got = model.run(inputs)
+        if not suppress:
+            errors.append(largest_error(got["y"], want))
+            continue
+        rows = torch.from_numpy(np.array(got[TRUNK]))
+        errors.append(largest_error(got[TRUNK][:, :5], want[:, :5]))
+        errors.append(0 if np.array_equal(got["y"], suppress.exactly(rows).numpy()) else np.inf)
+    return float(np.max(errors))
 
 
-def for_inference(network: Network, device: str) -> nn.Module:
-    """With each batch norm folded into its convolution, as one would deploy it."""
-    module = copy.deepcopy(network.module)
-    for layers in [part for part in module.modules() if isinstance(part, nn.Sequential)]:
-        for i in range(1, len(layers)):
-            if isinstance(layers[i], nn.BatchNorm2d):
-                layers[i - 1], layers[i] = nn.utils.fuse_conv_bn_eval(layers[i - 1], layers[i]), nn.Identity()
-        for i in reversed(range(len(layers))):
-            if isinstance(layers[i], nn.Identity):
-                del layers[i]
-    return module.to(device)
+def on_device_ms(model: tenon.Model, example: Tensor, arguments: argparse.Namespace) -> float:
+    is_shared = DEVICE == "cuda" and arguments.target.startswith("cuda")
+    inputs = {"x": example.cuda() if is_shared else model.device.tensor(example.numpy())}
+    return median_ms(lambda: model.run(inputs), arguments.seconds)
 
 
-def as_cuda_graph(module: nn.Module, example: Tensor) -> Run:
-    """The module must have run already, so that cuDNN has chosen its algorithms."""
-    x, graph = example.cuda(), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        y = module(x)
+def time_tenon(original: Network, network: Network, arguments: argparse.Namespace) -> bool:
+    source, inputs, start = export(network), {"x": network.example.numpy()}, time.perf_counter()
+    model = tenon.compile(source, arguments.target)
+    model.run(inputs)
+    report(ready_seconds=time.perf_counter() - start)
+    report(tenon_host_ms=median_ms(lambda: model.run(inputs), arguments.seconds))
+    whole_ms = on_device_ms(model, network.example, arguments)
+    report(tenon_device_ms=whole_ms)
+    if split_detector(network.module)[1]:
+        trunk = tenon.compile(source, arguments.target, outputs=[TRUNK])
+        report(nms_share=max(0, 1 - on_device_ms(trunk, network.example, arguments) / whole_ms))
+        model = tenon.compile(source, arguments.target, outputs=["y", TRUNK])
+    error = error_of(model, original, inputs)
+    report(error=error)
+    return error <= TOLERANCES[arguments.dtype]
 
-    def run() -> Array:
-        x.copy_(example)
-        graph.replay()
-        return y.cpu().numpy()
 
-    return run
+def time_baseline(way: str, function: Function, example: Tensor, seconds: float) -> None:
+    pinned = best_layout(example).pin_memory() if DEVICE == "cuda" else best_layout(example)
+    x = pinned.to(DEVICE)
+    report(**{f"{way}_device_ms": median_ms(lambda: function(x), seconds)})
+    report(**{f"{way}_host_ms": median_ms(lambda: function(pinned.to(DEVICE, non_blocking=True)).cpu(), seconds)})
 
 
-def measure(name: str, original: Network, dtype: str, target: str, device: str, seconds: float) -> Result:
-    torch.backends.cudnn.benchmark = seconds > 0
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("network", choices=NETWORKS)
+    parser.add_argument("--target", default="cuda")
+    parser.add_argument("--dtype", choices=TOLERANCES, default="float16")
+    parser.add_argument("--torch-mode", default="reduce-overhead")
+    parser.add_argument("--seconds", type=float, default=0.5)
+    parser.add_argument("--small", action="store_true")
+    parser.add_argument("--prepare", action="store_true", help="only fill torch.compile's cache")
+    arguments = parser.parse_args()
+    original = make(arguments.network, SMALL if arguments.small else 1)
+    network = converted(original, arguments.dtype)
     with torch.no_grad():
-        want, network = original.module(original.example).numpy(), converted(original, dtype)
-        trunk, start = without_nms(network), time.perf_counter()
-        run = in_tenon(network, target)
-        first = run()
-        compile_seconds, tenon_ms = time.perf_counter() - start, median_ms(run, seconds)
-        compare = largest_row_error if trunk else largest_error
-        error = float(np.max([compare(first, want), compare(run(), want)]))  # later runs may be replays
+        if arguments.prepare:
+            make_baseline(network, "compiled", arguments.torch_mode)
+            return 0
+        is_right = time_tenon(original, network, arguments)
+        for way in ["graph", "compiled"] if DEVICE == "cuda" else ["compiled"]:
+            time_baseline(way, make_baseline(network, way, arguments.torch_mode), network.example, arguments.seconds)
+    return int(not is_right)
 
-        module = for_inference(network, device)
-        pytorch_ms = median_ms(lambda: module(network.example.to(device)).cpu().numpy(), seconds)
-        result = Result(name, dtype, error, compile_seconds, tenon_ms, pytorch_ms)
-        if trunk:
-            result.nms_share = max(0, 1 - median_ms(in_tenon(trunk, target), seconds) / tenon_ms)
-        elif device == "cuda" and seconds > 0:
-            result.pytorch_graph_ms = median_ms(as_cuda_graph(module, network.example), seconds)
-        return result
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -47,11 +47,13 @@ static void print_store(tn_ctx *c, tn_printer *p, const tn_stmt *s, const char *
     TN_LINE(c, p, "%s(%s + %s);", storer, buffer, tn_join(c, args, ", "));
 }
 
-/* Unrolling a loop that has a barrier gains nothing, and keeps several iterations' values in registers. */
+/* Unrolling a loop that has a barrier, or that loads many words, gains nothing, and keeps several iterations' values in
+ * registers. */
 static void print_for(tn_ctx *c, tn_printer *p, const tn_stmt *s, const char *extent) {
-    bool has_barrier = false;
-    TN_EACH (inner, s->body) has_barrier |= inner->kind == TN_STMT_BARRIER;
-    if (has_barrier && p->prelude->dialect->stay_rolled) TN_LINE(c, p, "%s", p->prelude->dialect->stay_rolled);
+    enum { MANY_WORDS = 64 };
+    int words = 0;
+    TN_EACH (inner, s->body) words += inner->kind == TN_STMT_BARRIER ? MANY_WORDS : inner->value ? inner->results : 0;
+    if (words >= MANY_WORDS && p->prelude->dialect->stay_rolled) TN_LINE(c, p, "%s", p->prelude->dialect->stay_rolled);
     const char *name = tn_c_declare(c, p, s->var, s->var->name), *type = tn_c_type_of(c, p->prelude, s->value);
     TN_LINE(c, p, "for (%s %s = 0; %s < %s; %s++) {", type, name, name, extent, name);
     print_body(c, p, s->body);

@@ -55,7 +55,7 @@ static void update_function(tn_ctx *c, narrowing *job, tn_function *f) {
     tn_block stmts = tn_all_stmts(c, f->body);
     TN_EACH (s, stmts)
         if (s->buffer && tn_map_get(&job->narrowed, s->buffer)) s->buffer = tn_map_get(&job->narrowed, s->buffer);
-    tn_rewrite_loads(c, f, decode_load, job);
+    tn_rewrite_function(c, f, TN_HAS_LOAD, decode_load, job);
 }
 
 void tn_narrow_weights(tn_ctx *c, tn_function *host, tn_functions kernels, const tn_number_system *system) {

@@ -21,6 +21,12 @@ def pytest_addoption(parser):
     parser.addoption("--suite-target", default="interp", help="the target for the whole of ONNX's node suite")
 
 
+def pytest_itemcollected(item):
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if "real_gpu" in item.name or any(isinstance(value, str) and value == "real" for value in values):
+        item.add_marker("real_gpu")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """For models that are compiled within this process."""

@@ -49,7 +49,7 @@ bool tn_can_run_alone(tn_ctx *c, const tn_site *site) {
     tn_scenario previous = tn_set_scenario(c, site->scenario);
     bool is_on_device = site->candidates.len > 0, can_run = !is_on_device || has_safe_formulas(c, &site->stage);
     TN_EACH (kernel, site->kernels)
-        can_run &= !kernel->has_checks && (is_on_device ? suits_device(c, site, kernel) : has_fixed_sizes(kernel));
+        can_run &= is_on_device ? suits_device(c, site, kernel) : !kernel->has_checks && has_fixed_sizes(kernel);
     tn_set_scenario(c, previous);
     return can_run;
 }

@@ -134,6 +134,12 @@ static void take_over_buffers(tn_ctx *c, tn_functions kernels) {
         }
 }
 
+/* Random data may overflow float16. No check that is left guards an address, as tn_can_run_alone has seen. */
+static tn_expr *without_check(tn_ctx *c, tn_expr *e, void *state) {
+    (void)c, (void)state;
+    return e->op == TN_CHECK ? e->arg[0] : e;
+}
+
 /* ---- The program */
 
 static void add_steps(tn_ctx *c, builder *b, tn_functions kernels, int owner) {
@@ -212,6 +218,8 @@ static void build_trial(tn_ctx *c, void *argument) {
     tn_functions timed = b->program.kernels;
     tn_functions eviction = add_eviction(c, b);
     trial->tolerance = tn_tolerance_of(b->request.site);
+    TN_EACH (kernel, timed)
+        if (kernel->has_checks) tn_rewrite_function(c, kernel, TN_HAS_CHECK, without_check, NULL);
     take_over_buffers(c, timed);
     trial->iterations = count_iterations(b);
 

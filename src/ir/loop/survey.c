@@ -112,13 +112,13 @@ tn_block tn_all_stmts(tn_ctx *c, tn_block block) {
     return all;
 }
 
-void tn_rewrite_loads(tn_ctx *c, tn_function *f, tn_expr_rewriter rewriter, void *state) {
+void tn_rewrite_function(tn_ctx *c, tn_function *f, int has, tn_expr_rewriter rewriter, void *state) {
     tn_block stmts = tn_all_stmts(c, f->body);
     TN_EACH (s, stmts) {
         tn_expr **own[] = {&s->value, &s->index, &s->count};
         for (int i = 0; i < TN_COUNT(own) + s->shape.len; i++) {
             tn_expr **e = i < TN_COUNT(own) ? own[i] : &s->shape.v[i - TN_COUNT(own)];
-            if (*e) *e = tn_rewrite(c, *e, TN_HAS_LOAD, rewriter, state);
+            if (*e) *e = tn_rewrite(c, *e, has, rewriter, state);
         }
     }
     tn_survey_function(c, f);

@@ -68,7 +68,7 @@ void tn_store_dot2_weights_as_bytes(tn_ctx *c, const tn_machine *machine, tn_fun
     if (!is_changed) return;
     TN_EACH (b, host->buffers) {
         const narrowed *from = tn_map_get(&all_narrowed, b);
-        if (b->derivation) tn_rewrite_loads(c, b->derivation, widen_load, &all_narrowed);
+        if (b->derivation) tn_rewrite_function(c, b->derivation, TN_HAS_LOAD, widen_load, &all_narrowed);
         else if (from && tn_map_get(&read_by_kernels, b)) widen_at_load(c, machine, b, from);
     }
     tn_survey_function(c, host);

@@ -145,6 +145,11 @@ def test_a_sample_on_opencl(sample):
     check(sample[3 :: len(sample) // 10], "opencl")
 
 
+@pytest.mark.full
+def test_a_sample_on_the_target(sample, request):
+    check(sample[:: len(sample) // 12], request.config.getoption("suite_target"))
+
+
 def stored_model(case):
     """One of the suite's whole models, in the form that a node test has."""
     folder = Path(case.model_dir)
@@ -163,12 +168,20 @@ def test_the_simple_models(target):
     check([stored_model(case) for case in cases], target)
 
 
-@pytest.mark.full
-def test_the_whole_suite(request):
+@pytest.fixture(scope="module")
+def cases():
     with warnings.catch_warnings(action="ignore"):
-        cases = load_model_tests(kind="node")
-    refusals = read_refusals()
-    assert set(refusals) <= {case.name for case in cases}
+        return load_model_tests(kind="node")
+
+
+@pytest.mark.full
+def test_each_refusal_names_a_test(cases):
+    assert set(read_refusals()) <= {case.name for case in cases}
+
+
+@pytest.mark.full
+def test_the_whole_suite(cases, request):
+    refusals = set(read_refusals()) & {case.name for case in cases}
     check(cases, request.config.getoption("suite_target"))
     others = sum(any(re.fullmatch(names, case.name) for names in OTHER_ANSWERS) for case in cases)
     stored = len(cases) - len(refusals) - others

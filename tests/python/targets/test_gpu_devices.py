@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import onnx
 import pytest
 from gpu_layers import CASES
@@ -76,6 +77,15 @@ def test_candidates_are_timed_once_and_the_winner_is_used(stand_in, name):
     case.check(stand_in.run_each(case.model, case.runs, "cuda -units=2"))
     assert stand_in.source() == timed
     assert stand_in.log().count("instantiate") < 3
+
+
+def test_kernels_that_check_for_overflow_are_timed_too(stand_in):
+    """The weights are so large that a trial's random inputs overflow float16."""
+    weights = {"w": np.clip(1e4 * WEIGHTS["w0"] * 16, -6e4, 6e4), "v": WEIGHTS["w1"]}
+    onnx.save(make_model([node("MatMul", "x0 w", "a"), node("MatMul", "a v", "y")], INPUTS, ["y"], weights), stand_in.folder / "model.onnx")
+    stand_in.command("compile", "model.onnx", "-o", "m.tenon", "--target", "cuda -units=2", "--dtype", "float16", "--dump-code", "code")
+    assert "fail(status" in stand_in.source()
+    assert stand_in.log().count("instantiate") > 50
 
 
 def test_a_machine_that_cannot_run_trials_still_compiles(stand_in):

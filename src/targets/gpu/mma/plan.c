@@ -68,7 +68,8 @@ static needs needs_of(const planner *p, const tn_mma_plan *plan) {
         const tn_mma_matrix *m = &g->matrices[i];
         tn_mma_staging s = tn_plan_staging(plan, m);
         int fragment_bytes = plan->warp_tile[m->side] * m->per_slice * tn_element_bytes(m);
-        int held = m->vector ? s.piece * tn_element_bytes(m) / 4 : s.piece * p->loads[i];
+        /* The compiler also keeps the address of each element that has a load of its own. */
+        int held = m->vector ? s.piece * tn_element_bytes(m) / 4 : 2 * s.piece * p->loads[i];
         int fragment_words = i < TN_MMA_SCALES ? fragment_bytes / 4 / lanes : plan->warp_tile[m->side] / 4;
         int addresses = (int)(tn_is_const(g->size[m->side]) ? 1 : 2) + !tn_is_int(m->inside, true) * (m->taps ? 1 : 2);
         n.shared_bytes += (int64_t)s.stages * s.lines * s.line_bytes;
