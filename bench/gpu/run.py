@@ -13,15 +13,18 @@ that was asked for ran and was right. A missed goal is marked, but is no failure
 import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from xml.etree import ElementTree
 
-from steps import Steps
+from steps import Figures, Steps
 from summary import summarize
 
 HERE = Path(__file__).resolve().parent
@@ -89,22 +92,41 @@ def pytest_words(name: str, arguments: argparse.Namespace) -> list[object]:
         test = "test_a_sample_on_the_target" if arguments.small else "test_the_whole_suite"
         path = ROOT / "tests/python/onnx_format/test_backend_suite.py"
         return [*words, "-s", f"{path}::{test}", "--suite-target", f"{arguments.target} -timed=0"]
-    files = [path for path in sorted(ROOT.glob("tests/python/*/test_*.py")) if "stand_ins" in path.read_text("utf-8")]
+    files = [path for path in sorted(ROOT.glob("tests/python/targets/test_*.py")) if "stand_ins" in path.read_text("utf-8")]
     return [*words, "-m", "real_gpu", "--numprocesses", max(CORES // 3, 1), *files]
+
+
+@cache
+def sanitizer() -> list[str]:
+    """The words that start it, or none if it is missing or cannot start a program here."""
+    words = ["compute-sanitizer", "--target-processes", "all", "--report-api-errors", "no", "--require-cuda-init", "no"]
+    trial = shutil.which(words[0]) and subprocess.run([*words, "echo", "started"], capture_output=True, timeout=60)
+    return words if trial and b"started" in trial.stdout else []
+
+
+def judge_tests(results: Path, reports: list[Path]) -> Figures:
+    """The sanitizer's exit status may be 0 even if pytest has died, so only what the two have written counts."""
+    if not results.exists():
+        return {"status": "failed", "passed": 0}
+    counts = {key: int(value) for key, value in ElementTree.parse(results).getroot()[0].items() if value.isdigit()}
+    faults = counts["failures"] + counts["errors"]
+    passed = counts["tests"] - counts["skipped"] - faults
+    findings = sum(bool(re.search(r"SUMMARY: [1-9]|Error:", path.read_text(errors="replace"))) for path in reports)
+    status = "failed" if faults or findings else "ok" if passed else "all skipped"
+    return {"status": status, "passed": passed, "skipped": counts["skipped"], "sanitizer_reports": findings}
 
 
 def run_tests(name: str, arguments: argparse.Namespace, steps: Steps) -> None:
     """The sanitizer writes a file for each process, since a test hides what its children print."""
-    words, reports = pytest_words(name, arguments), steps.folder / f"{name}-reports"
-    sanitizer = shutil.which("compute-sanitizer")
+    reports = steps.folder / f"{name}-reports"
     shutil.rmtree(reports, ignore_errors=True)
-    if sanitizer:
-        reports.mkdir()
+    reports.mkdir()
+    words = [*pytest_words(name, arguments), "--junitxml", reports / "tests.xml"]
+    if sanitizer():
         tool = "racecheck" if name == "racecheck" else "memcheck"
-        options = ["--tool", tool, "--target-processes", "all", "--error-exitcode", 1, "--report-api-errors", "no"]
-        words = [sanitizer, *options, "--require-cuda-init", "no", "--log-file", reports / "%p.txt", *words]
-    steps.run(name, words, TESTS_SHARE)
-    steps.note(name, {"sanitized": bool(sanitizer)})
+        words = [*sanitizer(), "--tool", tool, "--log-file", reports / "%p.txt", *words]
+    steps.run(name, words, TESTS_SHARE, lambda: judge_tests(reports / "tests.xml", list(reports.glob("*.txt"))))
+    steps.note(name, {"sanitized": bool(sanitizer())})
 
 
 def model_words(name: str, arguments: argparse.Namespace, scratch: Path) -> list[object]:
@@ -135,7 +157,8 @@ def main() -> int:
         for done, name in enumerate(timed):
             steps.run(name, model_words(name, arguments, scratch), share=min(2 / (len(timed) - done), 1))
     print(summarize(steps.results, NETWORKS))
-    return int(not all(steps.results[name]["status"] == "ok" for name in arguments.only))
+    allowed = ["ok"] if arguments.target.startswith("cuda") else ["ok", "all skipped"]
+    return int(not all(steps.results[name]["status"] in allowed for name in arguments.only))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -49,15 +49,17 @@ class Steps:
                 os.killpg(child.pid, signal.SIGKILL)
             child.wait()
 
-    def run(self, name: str, words: Sequence[object], share: float = 1) -> bool:
-        """The step may take that share of the time that is left."""
+    def run(self, name: str, words: Sequence[object], share: float = 1, judge: Callable[[], Figures] = dict) -> bool:
+        """The step may take that share of the time that is left. If it ends well, `judge` may still overrule that."""
         start, log = time.monotonic(), self.folder / f"{name}.log"
         status = self.wait_for(list(map(str, words)), log, share * (self.deadline - start))
         lines = log.read_text(errors="replace").splitlines()
         figures: Figures = {"status": status, "seconds": round(time.monotonic() - start, 1)}
         for line in lines:
             figures |= json.loads(line.removeprefix(PREFIX)) if line.startswith(PREFIX) else {}
+        figures |= judge() if status == "ok" else {}
+        status = figures["status"]
         self.note(name, figures)
-        ending = "" if status == "ok" else "".join(f"\n    {line[:200]}" for line in [*lines[-12:], f"(see {log})"])
+        ending = "" if status in ("ok", "all skipped") else "".join(f"\n    {line[:200]}" for line in [*lines[-12:], f"(see {log})"])
         print(f"{name}: {status}, after {figures['seconds']} s{ending}", flush=True)
         return status == "ok"

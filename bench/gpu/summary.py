@@ -57,5 +57,5 @@ def summarize(results: dict[str, Figures], networks: list[str]) -> str:
         if figures["status"] != "ok":
             lines.append(f"{name}: {figures['status']}")
         if figures.get("sanitized") is False:
-            lines.append(f"{name} ran without compute-sanitizer, which is not on the PATH")
+            lines.append(f"{name} ran without compute-sanitizer, which is missing or cannot start here")
     return "\n".join(lines)

@@ -53,8 +53,11 @@ static void lower_candidate(tn_ctx *c, void *argument) {
     const tn_site *site = b->request.site;
     const tn_record *plan = &b->trial.plans[b->trial.candidates];
     tn_functions *code = &b->code[b->trial.candidates];
+    /* A template may tell the host to reserve a temporary, but a trial gives each a fixed size. */
+    tn_begin_function(c);
     if (site->candidates.len) *code = site->build_candidate(c, site, plan->candidate ?: site->candidates.v[0]);
     else *code = site->build(c, site, plan->knobs);
+    tn_end_function(c);
     if (!code->len) tn_fail(c, TN_UNSUPPORTED, "the device has no candidate called '%s'", plan->candidate ?: "");
 }
 

@@ -103,6 +103,8 @@ tn_records *tn_time_sites(tn_ctx *c, const tn_settings *settings, tn_sites sites
     if (t.entry && t.known.list.len > cached) store(c, &t);
     /* A machine may compile what it cannot run, for want of the vendor's compiler or of free memory. A run says so. */
     bool cannot_run = status == TN_UNSUPPORTED || status == TN_TOOLCHAIN || status == TN_NO_MEMORY;
-    if (status != TN_OK && !cannot_run) tn_rethrow(c, &err);
+    if (status == TN_INTERRUPTED) tn_rethrow(c, &err);
+    if (status != TN_OK && !cannot_run)
+        tn_fail(c, status, "while timing kernels on the device: %.1800s; to compile without that, add -timed=0 to the target", err.message);
     return winners(c, &t);
 }

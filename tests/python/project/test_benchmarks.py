@@ -1,6 +1,9 @@
-"""How the benchmarks of language and speech models keep and judge their figures."""
+"""How the benchmarks keep and judge their figures."""
+
+import runpy
 
 import pytest
+from helpers import ROOT
 from machine import CommandError
 from rates import Results
 from transcription import word_errors
@@ -42,3 +45,23 @@ def test_results_from_elsewhere_are_refused(tmp_path, text, why):
 )
 def test_word_errors(heard, share):
     assert word_errors(heard, "one two three four") == share
+
+
+@pytest.mark.parametrize(
+    ("counts", "report", "status"),
+    [
+        ((3, 1, 0), "========= ERROR SUMMARY: 0 errors", "ok"),
+        ((3, 1, 0), "========= RACECHECK SUMMARY: 2 hazards displayed (2 errors, 0 warnings)", "failed"),
+        ((3, 1, 1), "", "failed"),
+        ((3, 3, 0), "", "all skipped"),
+        (None, "========= Error: process didn't terminate successfully", "failed"),
+    ],
+)
+def test_the_gpu_benchmark_believes_only_what_its_tests_wrote(tmp_path, monkeypatch, counts, report, status):
+    monkeypatch.syspath_prepend(ROOT / "bench/gpu")
+    judge_tests = runpy.run_path(ROOT / "bench/gpu/run.py")["judge_tests"]
+    if counts:
+        suite = '<testsuite tests="{}" skipped="{}" failures="{}" errors="0" time="0.5"/>'.format(*counts)
+        (tmp_path / "tests.xml").write_text(f"<testsuites>{suite}</testsuites>")
+    (tmp_path / "1.txt").write_text(report)
+    assert judge_tests(tmp_path / "tests.xml", [tmp_path / "1.txt"])["status"] == status

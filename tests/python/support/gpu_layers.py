@@ -116,11 +116,14 @@ def quantized():
     return Case(model, [inputs], [run_onnxruntime(model, inputs)])
 
 
-def packed(dtype, rows, bits=4, zeros=None):
+def packed(dtype, rows, bits=4, zeros=None, is_open=False):
     """The weights are rounded to 16 bits on their way to a matrix instruction."""
     model, inputs = nbits(bits, 32, zeros, k=512, n=44, rows=(rows,), dtype=dtype)
-    want = {name: array.astype(F) for name, array in run_onnxruntime(model, inputs).items()}
-    return Case(model, [inputs], [want], 3 * LAST_PLACE[dtype])
+    if is_open:
+        model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    runs = [inputs, {"x": inputs["x"][:1]}] if is_open else [inputs]
+    want = [{name: array.astype(F) for name, array in run_onnxruntime(model, run).items()} for run in runs]
+    return Case(model, runs, want, 3 * LAST_PLACE[dtype])
 
 
 def attention(dtype, sizes, width=64, group=1, is_open=False):
@@ -171,6 +174,7 @@ CASES = {
     "int4 vector float32": lambda: packed(F, 3, zeros="packed"),
     "int8 vector float16": lambda: packed(H, 2, bits=8),
     "int4 matrix float16": lambda: packed(H, 40, zeros="packed"),
+    "open int4 float32": lambda: packed(F, 21, is_open=True),
     "attention float16": lambda: attention(H, [(37, 83)]),
     "attention float32": lambda: attention(F, [(21, 70)], width=40),
     "wide attention float16": lambda: attention(H, [(64, 64)], width=128),

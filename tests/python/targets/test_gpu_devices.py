@@ -64,7 +64,7 @@ def slow_down_the_default(gpu):
     gpu.plant(r"(?m)^(extern|kernel) .* step0\(.*\{$", r"\g<0>\nfor (volatile int i = 0; i < 300000 / (1 + rig_group) / (1 + rig_thread); i = i + 1);")
 
 
-@pytest.mark.parametrize("name", ["vector float16", pytest.param("open rows float32", marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", ["vector float16", *(pytest.param(name, marks=pytest.mark.full) for name in ("open rows float32", "open int4 float32"))])
 def test_candidates_are_timed_once_and_the_winner_is_used(stand_in, name):
     case = CASES[name]()
     stand_in.run_each(case.model, case.runs, "cuda -units=2 -timed=0")

@@ -9,6 +9,8 @@
 
 enum { MAX_ARGUMENTS = 4096 / 8, SHARED_WITHOUT_ASKING = 48 << 10, PER_THREAD_STREAM = 2 };
 
+enum { MEMORY_CLOCK_RATE = 36, GLOBAL_MEMORY_BUS_WIDTH = 37 }; /* Only the benchmark asks for these attributes. */
+
 struct CUstream_st {
     rig_commands queued;
 };
@@ -81,6 +83,8 @@ unsigned cuDeviceGetAttribute(int *value, unsigned attribute, int device) {
     case TN_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return *value = 114, 0;
     case TN_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return *value = architecture / 10, 0;
     case TN_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return *value = architecture % 10, 0;
+    case MEMORY_CLOCK_RATE: return *value = 1593000, 0;
+    case GLOBAL_MEMORY_BUS_WIDTH: return *value = 5120, 0;
     default: rig_fail("device %d has no attribute %u", device, attribute);
     }
 }
