@@ -92,7 +92,9 @@ def pytest_words(name: str, arguments: argparse.Namespace) -> list[object]:
         test = "test_a_sample_on_the_target" if arguments.small else "test_the_whole_suite"
         path = ROOT / "tests/python/onnx_format/test_backend_suite.py"
         return [*words, "-s", f"{path}::{test}", "--suite-target", f"{arguments.target} -timed=0"]
-    files = [path for path in sorted(ROOT.glob("tests/python/targets/test_*.py")) if "stand_ins" in path.read_text("utf-8")]
+    files = [
+        path for path in sorted(ROOT.glob("tests/python/targets/test_*.py")) if "stand_ins" in path.read_text("utf-8")
+    ]
     return [*words, "-m", "real_gpu", "--numprocesses", max(CORES // 3, 1), *files]
 
 

@@ -60,6 +60,10 @@ class Steps:
         figures |= judge() if status == "ok" else {}
         status = figures["status"]
         self.note(name, figures)
-        ending = "" if status in ("ok", "all skipped") else "".join(f"\n    {line[:200]}" for line in [*lines[-12:], f"(see {log})"])
+        ending = (
+            ""
+            if status in ("ok", "all skipped")
+            else "".join(f"\n    {line[:200]}" for line in [*lines[-12:], f"(see {log})"])
+        )
         print(f"{name}: {status}, after {figures['seconds']} s{ending}", flush=True)
         return status == "ok"

@@ -24,7 +24,9 @@ def ratio(figures: Figures, place: str) -> float | None:
 
 
 def network_lines(results: dict[str, Figures], networks: list[str]) -> list[str]:
-    lines = [NETWORK_ROW.format("network", "error", "ready s", "Tenon", "compiled", "graph", "ratio", "from host", "NMS")]
+    lines = [
+        NETWORK_ROW.format("network", "error", "ready s", "Tenon", "compiled", "graph", "ratio", "from host", "NMS")
+    ]
     for name in filter(results.__contains__, networks):
         figures = results[name]
         times = [cell(figures.get(f"{engine}_device_ms"), ".3f") for engine in ("tenon", "compiled", "graph")]

@@ -93,7 +93,8 @@ static void delete_versioned(DLManagedTensorVersioned *self) { end_loan(self, se
 /* A consumer that takes the tensor renames the capsule. */
 static void free_unused_capsule(PyObject *capsule) {
     if (PyCapsule_IsValid(capsule, "dltensor")) delete_plain(PyCapsule_GetPointer(capsule, "dltensor"));
-    else if (PyCapsule_IsValid(capsule, "dltensor_versioned")) delete_versioned(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
+    else if (PyCapsule_IsValid(capsule, "dltensor_versioned"))
+        delete_versioned(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
 }
 
 PyObject *capsule_of(tn_device_tensor tensor, PyObject *owner, bool is_versioned) {
@@ -102,7 +103,8 @@ PyObject *capsule_of(tn_device_tensor tensor, PyObject *owner, bool is_versioned
     if (!succeeded(native.library.device_tensor_to_dlpack(tensor, &view, &err), &err)) return NULL;
     bool is_padded = view.dtype.bits < 8;
     if (is_padded && !is_versioned)
-        return PyErr_Format(PyExc_BufferError, "only DLPack 1.1 can say that each %s has a byte of its own", native.library.dtype_name(view.dtype));
+        return PyErr_Format(PyExc_BufferError, "only DLPack 1.1 can say that each %s has a byte of its own",
+                            native.library.dtype_name(view.dtype));
     struct {
         union {
             DLManagedTensor plain;
@@ -114,7 +116,9 @@ PyObject *capsule_of(tn_device_tensor tensor, PyObject *owner, bool is_versioned
     view.strides = loan->strides;
     uint64_t stride = 1;
     for (int i = view.ndim - 1; i >= 0; stride *= (uint64_t)view.shape[i--]) view.strides[i] = (int64_t)stride;
-    if (is_versioned) loan->versioned = (DLManagedTensorVersioned){{1, 1}, owner, delete_versioned, is_padded ? DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED : 0, view};
+    if (is_versioned)
+        loan->versioned = (DLManagedTensorVersioned){
+            {1, 1}, owner, delete_versioned, is_padded ? DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED : 0, view};
     else loan->plain = (DLManagedTensor){view, owner, delete_plain};
     PyObject *capsule = PyCapsule_New(loan, is_versioned ? "dltensor_versioned" : "dltensor", free_unused_capsule);
     if (capsule) Py_INCREF(owner);

@@ -54,7 +54,9 @@ static PyObject *from_dlpack(PyObject *module, PyObject *arguments) {
     (void)module;
     PyObject *what, *value;
     exported_tensor exported;
-    if (!PyArg_ParseTuple(arguments, "UO", &what, &value) || !export_tensor(what, value, device_type_of(value), NULL, &exported)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "UO", &what, &value) ||
+        !export_tensor(what, value, device_type_of(value), NULL, &exported))
+        return NULL;
     PyObject *array = array_of_export(&exported);
     Py_DECREF(exported.capsule);
     return array;
@@ -77,8 +79,11 @@ static PyObject *copy(PyObject *module, PyObject *address) {
     return array;
 }
 
-static PyMethodDef functions[] = {
-    {"link", link_module, METH_VARARGS}, {"from_dlpack", from_dlpack, METH_VARARGS}, {"to_dlpack", to_dlpack, METH_VARARGS}, {"copy", copy, METH_O}, {NULL}};
+static PyMethodDef functions[] = {{"link", link_module, METH_VARARGS},
+                                  {"from_dlpack", from_dlpack, METH_VARARGS},
+                                  {"to_dlpack", to_dlpack, METH_VARARGS},
+                                  {"copy", copy, METH_O},
+                                  {NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tenon._native", NULL, -1, functions};
 
 /* PyMODINIT_FUNC makes it visible. */

@@ -19,12 +19,12 @@
 /* The extension is not linked to libtenon. It looks these up in the copy that the package has loaded. */
 #define LIBRARY_FUNCTIONS(F)                                                                                           \
     F(dtype_name)                                                                                                      \
-    F(device_tensor_free) \
-    F(device_tensor_from_dlpack) \
-    F(device_tensor_to_dlpack) \
-    F(session_device_output) \
-    F(session_keep_outputs_on_device) \
-    F(session_set_stream) \
+    F(device_tensor_free)                                                                                              \
+    F(device_tensor_from_dlpack)                                                                                       \
+    F(device_tensor_to_dlpack)                                                                                         \
+    F(session_device_output)                                                                                           \
+    F(session_keep_outputs_on_device)                                                                                  \
+    F(session_set_stream)                                                                                              \
     F(model_input)                                                                                                     \
     F(model_output)                                                                                                    \
     F(session_set_seed)                                                                                                \
@@ -38,7 +38,8 @@
 
 /* What `link` is given: NumPy's, and the functions of _errors.py and _tensors.py. */
 #define PYTHON_OBJECTS(F)                                                                                              \
-    F(ndarray) F(generic) F(asarray) F(empty) F(from_status) F(numpy_type) F(type_code) F(to_read) F(to_write) F(current_stream)
+    F(ndarray)                                                                                                         \
+    F(generic) F(asarray) F(empty) F(from_status) F(numpy_type) F(type_code) F(to_read) F(to_write) F(current_stream)
 
 #define ATTRIBUTE_NAMES(F)                                                                                             \
     F(array_struct, "__array_struct__")                                                                                \

@@ -64,7 +64,8 @@ static PyObject *bind_cuda_tensor(tn_session *session, const port *p, PyObject *
     tn_status status = native.library.device_tensor_from_dlpack(exported.tensor, &tensor, &err);
     PyObject *bound = NULL;
     if (status != TN_OK) raise_status(status, "%U: %s", p->what, err.message);
-    else if (p->is_output && !exported.is_writable) raise_status(TN_BAD_ARGUMENT, "%U can only be written to a tensor that is writable", p->what);
+    else if (p->is_output && !exported.is_writable)
+        raise_status(TN_BAD_ARGUMENT, "%U can only be written to a tensor that is writable", p->what);
     else if (bind_on_device(session, p, tensor)) bound = Py_NewRef(p->is_output ? value : exported.capsule);
     native.library.device_tensor_free(tensor);
     Py_DECREF(exported.capsule);
@@ -208,7 +209,9 @@ static PyObject *collect_outputs(const runner *self, tn_session *session, PyObje
     PyObject *outputs = PyDict_New();
     for (Py_ssize_t i = self->input_count; outputs && i < self->port_count; i++) {
         PyObject *given = PyTuple_GetItem(bound, i);
-        PyObject *value = given != Py_None ? Py_NewRef(given) : are_kept ? keep_output(self, session, &self->ports[i]) : fetch_output(session, &self->ports[i]);
+        PyObject *value = given != Py_None ? Py_NewRef(given)
+                          : are_kept       ? keep_output(self, session, &self->ports[i])
+                                           : fetch_output(session, &self->ports[i]);
         if (!value || PyDict_SetItem(outputs, self->ports[i].name, value) < 0) Py_CLEAR(outputs);
         Py_XDECREF(value);
     }
@@ -250,8 +253,8 @@ static bool read_port(const tn_model *model, PyObject *description, bool is_outp
 static PyObject *new_runner(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     (void)keywords;
     PyObject *handle, *inputs, *outputs, *device_tensor_type, *adopt;
-    if (!PyArg_ParseTuple(arguments, "O!O!O!O!O", &PyLong_Type, &handle, &PyTuple_Type, &inputs, &PyTuple_Type, &outputs,
-                          &PyType_Type, &device_tensor_type, &adopt))
+    if (!PyArg_ParseTuple(arguments, "O!O!O!O!O", &PyLong_Type, &handle, &PyTuple_Type, &inputs, &PyTuple_Type,
+                          &outputs, &PyType_Type, &device_tensor_type, &adopt))
         return NULL;
     Py_ssize_t input_count = PyTuple_Size(inputs), port_count = input_count + PyTuple_Size(outputs);
     runner *self = (runner *)PyType_GenericAlloc(type, port_count);

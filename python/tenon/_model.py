@@ -197,8 +197,12 @@ class Model:
     @overload
     def run(self, inputs: _Tensors | None = None) -> dict[str, Array]: ...
     @overload
-    def run(self, inputs: _Tensors | None = None, *, out: _Tensors | None = None, stream: object = None) -> dict[str, Any]: ...
-    def run(self, inputs: _Tensors | None = None, *, out: _Tensors | None = None, stream: object = None) -> dict[str, Any]:
+    def run(
+        self, inputs: _Tensors | None = None, *, out: _Tensors | None = None, stream: object = None
+    ) -> dict[str, Any]: ...
+    def run(
+        self, inputs: _Tensors | None = None, *, out: _Tensors | None = None, stream: object = None
+    ) -> dict[str, Any]:
         """Runs the model, without the GIL, and returns its outputs in order. They are yours to keep.
 
         Inputs are NumPy arrays or DLPack tensors of the model's own types, and are read in place. `out` gives memory
@@ -210,7 +214,9 @@ class Model:
         if stream is None:
             return self._run(inputs, out, None)
         if not self._cuda_device:
-            raise ArgumentError(f"only a model on this machine's CUDA device takes a stream, and this is for {self.target!r}")
+            raise ArgumentError(
+                f"only a model on this machine's CUDA device takes a stream, and this is for {self.target!r}"
+            )
         return self._run(inputs, out, None, _tensors.stream_number(stream))
 
     def reset(self) -> None:
@@ -277,7 +283,11 @@ class Model:
         return f"<tenon.Model ({inputs}) -> ({outputs}) for {self.target!r}>"
 
     def _run(
-        self, inputs: _Tensors | None, out: _Tensors | None, instead: Callable[[int], None] | None, stream: int | None = None
+        self,
+        inputs: _Tensors | None,
+        out: _Tensors | None,
+        instead: Callable[[int], None] | None,
+        stream: int | None = None,
     ) -> dict[str, Any]:
         """`instead` is given the session, and takes the place of tn_session_run."""
         if type(inputs) is not dict or not inputs.keys() <= self._inputs.keys():
@@ -291,7 +301,11 @@ class Model:
             return self._run_in_session(inputs, out, instead, stream)
 
     def _run_in_session(
-        self, inputs: dict[str, Any], out: dict[str, Any] | None, instead: Callable[[int], None] | None, stream: int | None
+        self,
+        inputs: dict[str, Any],
+        out: dict[str, Any] | None,
+        instead: Callable[[int], None] | None,
+        stream: int | None,
     ) -> dict[str, Any]:
         try:
             session = self._idle_sessions.pop()

@@ -16,7 +16,13 @@ def copy(dense_tensor: int, /) -> NDArray[Any]: ...
 
 class Runner:
     def __new__(
-        cls, model: int, inputs: tuple[_Port, ...], outputs: tuple[_Port, ...], device_tensor_type: type, adopt: Callable[[int, np.dtype[Any]], object] | None, /
+        cls,
+        model: int,
+        inputs: tuple[_Port, ...],
+        outputs: tuple[_Port, ...],
+        device_tensor_type: type,
+        adopt: Callable[[int, np.dtype[Any]], object] | None,
+        /,
     ) -> Runner: ...
     def run(
         self,

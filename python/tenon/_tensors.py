@@ -148,5 +148,8 @@ def current_stream(tensor: SupportsDLPack) -> int:
 _c.native.link(
     _c.LIBRARY_HANDLE,
     {"ndarray": np.ndarray, "generic": np.generic, "asarray": np.asarray, "empty": np.empty}
-    | {function.__name__: function for function in (from_status, numpy_type, type_code, to_read, to_write, current_stream)},
+    | {
+        function.__name__: function
+        for function in (from_status, numpy_type, type_code, to_read, to_write, current_stream)
+    },
 )

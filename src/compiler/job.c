@@ -35,8 +35,9 @@ static const char *cache_key(tn_ctx *c, const tn_job *job, const tn_model_file *
     tn_digest_add_string(&digest, tn_toolchain_identity(c, s->target.cpu->arch));
     tn_digest_add_string(&digest, s->target.text);
     tn_digest_add_string(&digest, s->target.cache_key ? s->target.cache_key : "");
-    tn_digest_add_string(&digest, tn_ints_text(c, TN_INTS(c, s->optimize, s->keep_layers, s->forbids_fallback, s->target.is_timed,
-                                                          job->request.pins.len, job->request.outputs.len)));
+    tn_digest_add_string(&digest,
+                         tn_ints_text(c, TN_INTS(c, s->optimize, s->keep_layers, s->forbids_fallback,
+                                                 s->target.is_timed, job->request.pins.len, job->request.outputs.len)));
     tn_digest_add_string(&digest, s->records ? s->records->digest : "");
     TN_EACH (pin, job->request.pins) add_pin(c, &digest, pin);
     TN_EACH (name, job->request.outputs) tn_digest_add_string(&digest, name);

@@ -15,7 +15,8 @@
  * The caller sends that and `reason` to the client. */
 int tn_supervise_session(tn_channel *client, const tn_service *service, const tn_store *store, tn_error *reason);
 
-/* Every program that may serve calls this first. If the process was started as a session's worker, it does not return. */
+/* Every program that may serve calls this first. If the process was started as a session's worker, it does not return.
+ */
 void tn_resume_worker(char *const *argv);
 
 /* Allocates zeroed memory that is shared with forked children. Returns NULL on failure. */

@@ -1,5 +1,5 @@
-/* The supervisor of one session. It starts the worker, forwards frames between it and the client, enforces the timeouts,
- * and explains the worker's death. */
+/* The supervisor of one session. It starts the worker, forwards frames between it and the client, enforces the
+ * timeouts, and explains the worker's death. */
 #include "remote/session.h"
 
 #include <errno.h>
@@ -71,7 +71,8 @@ static _Noreturn void become_worker(handover *h) {
     volunteer_for_oom_kill();
     pthread_t follower;
     tn_channel *ch = tn_channel_new(h->fd, TN_FOREVER);
-    if (ch && pthread_create(&follower, NULL, follow_supervisor, &h->lifeline) == 0) tn_run_worker(ch, &h->store, &h->progress);
+    if (ch && pthread_create(&follower, NULL, follow_supervisor, &h->lifeline) == 0)
+        tn_run_worker(ch, &h->store, &h->progress);
     _exit(1);
 }
 
@@ -82,12 +83,14 @@ static handover *map_handover(int file) {
 
 void tn_resume_worker(char *const *argv) {
     own_program = argv[0];
-    bool is_worker = argv[0] && argv[1] && strcmp(argv[1], worker_flag) == 0 && lseek(STDIN_FILENO, 0, SEEK_END) == sizeof(handover);
+    bool is_worker =
+        argv[0] && argv[1] && strcmp(argv[1], worker_flag) == 0 && lseek(STDIN_FILENO, 0, SEEK_END) == sizeof(handover);
     handover *h = is_worker ? map_handover(STDIN_FILENO) : NULL;
     if (h) become_worker(h);
 }
 
-/* Only a driver that needs it gets a new program, since one that runs under an emulator may be unable to start itself. */
+/* Only a driver that needs it gets a new program, since one that runs under an emulator may be unable to start itself.
+ */
 static bool worker_must_exec(void) {
     for (const tn_api *api = tn_apis; api->name; api++)
         if (api->driver && api->driver->needs_exec) return true;

@@ -19,12 +19,19 @@ import tenon
 
 model = tenon.compile(sys.argv[1], "cuda -timed=0")
 cuda = ctypes.CDLL(os.environ["TENON_CUDA_LIBRARY"])
-get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 X = np.arange(160, dtype=np.float32).reshape(4, 40)
 
 
 class DLTensor(ctypes.Structure):
-    _fields_ = [("data", ctypes.c_void_p), ("device", ctypes.c_int * 2), ("rank", ctypes.c_int), ("dtype", ctypes.c_uint8 * 4)]
+    _fields_ = [
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int * 2),
+        ("rank", ctypes.c_int),
+        ("dtype", ctypes.c_uint8 * 4),
+    ]
     _fields_ += [("shape", ctypes.POINTER(ctypes.c_int64)), ("strides", ctypes.POINTER(ctypes.c_int64))]
 
 
@@ -57,7 +64,9 @@ class Tensor:
         self.values, address = values, ctypes.c_void_p()
         with in_context():
             cuda.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(X.nbytes))
-            cuda.cuMemcpyHtoDAsync_v2(address, values.ctypes, ctypes.c_size_t(X.nbytes), ctypes.c_void_p(stream.cuda_stream or 1))
+            cuda.cuMemcpyHtoDAsync_v2(
+                address, values.ctypes, ctypes.c_size_t(X.nbytes), ctypes.c_void_p(stream.cuda_stream or 1)
+            )
         self.array = memory_at(address)
 
     def __dlpack_device__(self):
@@ -73,7 +82,12 @@ class Tensor:
 def shared(tensor):
     capsule = tensor.__dlpack__(stream=1, max_version=(1, 0))
     view = DLTensor.from_address(get_pointer(capsule, b"dltensor_versioned") + 32)
-    assert (list(view.device), view.shape[:2], view.strides[:2], list(view.dtype)) == ([2, 0], [4, 40], [40, 1], [2, 32, 1, 0])
+    assert (list(view.device), view.shape[:2], view.strides[:2], list(view.dtype)) == (
+        [2, 0],
+        [4, 40],
+        [40, 1],
+        [2, 32, 1, 0],
+    )
     return capsule, memory_at(view.data)
 
 

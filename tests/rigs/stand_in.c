@@ -146,7 +146,16 @@ void rig_add_all(rig_commands *list, const rig_commands *more) {
     for (const rig_command *c = more->first; c; c = c->next) rig_add_launch(list, c->launch, c->arguments);
 }
 
+/* With RIG_SLOW_KERNEL, the clock is made up. The kernel of that name takes a microsecond, and any other a tenth. */
+static double made_up_seconds = 1;
+
+static void run_kernel(const rig_command *c) {
+    rig_run_grid(c->launch, c->arguments);
+    made_up_seconds += strcmp(c->launch.kernel->name, getenv("RIG_SLOW_KERNEL") ?: "") == 0 ? 1e-6 : 1e-7;
+}
+
 static double seconds_now(void) {
+    if (getenv("RIG_SLOW_KERNEL")) return made_up_seconds;
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
@@ -154,7 +163,7 @@ static double seconds_now(void) {
 
 void rig_run_commands(const rig_commands *list) {
     for (const rig_command *c = list->first; c; c = c->next) {
-        if (c->launch.kernel) rig_run_grid(c->launch, c->arguments);
+        if (c->launch.kernel) run_kernel(c);
         else if (c->arguments[1]) memcpy((void *)c->arguments[0], (const void *)c->arguments[1], c->arguments[2]);
         else *(double *)c->arguments[0] = seconds_now();
     }

@@ -81,7 +81,8 @@ static tn_status copy(void *on, tn_place to, tn_place from, tn_error *err) {
     return write_memory(on, to, address(from), err);
 }
 
-static tn_status launch(void *on, int kernel, const tn_place *buffers, const int64_t *dims, int64_t groups, int64_t *ns, tn_error *err) {
+static tn_status launch(void *on, int kernel, const tn_place *buffers, const int64_t *dims, int64_t groups, int64_t *ns,
+                        tn_error *err) {
     call it = {kernel, .dim = dims[0]};
     memcpy(it.buffers, buffers, (kernel == SCALE ? 5 : 3) * sizeof *buffers);
     mock_seen.launches++;
@@ -92,9 +93,8 @@ static tn_status launch(void *on, int kernel, const tn_place *buffers, const int
 static tn_status wait_for(void *on, tn_error *err) { return TN_OK; }
 /* NOLINTEND(misc-unused-parameters) */
 
-const tn_driver mock_driver = {
-    "mock",       NULL,        open_mock, allocate, free_memory, build,           free_memory,   new_queue, free,
-    write_memory, read_memory, copy,      launch,   wait_for};
+const tn_driver mock_driver = {"mock",    NULL, open_mock,    allocate,    free_memory, build,  free_memory,
+                               new_queue, free, write_memory, read_memory, copy,        launch, wait_for};
 
 const int64_t mock_weights[N] = {1, 2, 3, 4};
 static const tn_device_kernel kernels[] = {[SCALE] = {"scale", 3, 1, 64}, [COUNT_UP] = {"count_up", 1, 1, 1}};
@@ -143,8 +143,7 @@ tn_model *mock_model(tn_ctx *c, tn_device_code code, bool is_static) {
     code.api = code.api ? code.api : "mock";
     if (!code.source) code.kernels = kernels, code.kernel_count = 2, code.has_checks = true;
     tn_program program = {is_static ? run_static : run_dynamic, tn_copy(c, &code, sizeof code)};
-    tn_manifest manifest = {"mock -arch=1",     "",      "",    1,      1,   2, 1, &x,
-                            &y[is_static], &needed, steps, &check, 128, 0, 1};
+    tn_manifest manifest = {"mock -arch=1", "", "", 1, 1, 2, 1, &x, &y[is_static], &needed, steps, &check, 128, 0, 1};
     tn_model *model;
     assert_ok(tn_model_adopt(&manifest, tn_copy(c, &program, sizeof program), NULL, NULL, &model, &err));
     tn_defer(c, free_model, model);

@@ -19,8 +19,7 @@ static void free_tensor(void *state) { tn_device_tensor_free((tn_device_tensor){
 
 static tn_session *new_session(tn_ctx *c, bool is_static) {
     tn_session *session;
-    assert_ok(tn_session_create_on(mock_model(c, (tn_device_code){0}, is_static), mock_device(0), 0, &session,
-                                   &err));
+    assert_ok(tn_session_create_on(mock_model(c, (tn_device_code){0}, is_static), mock_device(0), 0, &session, &err));
     tn_defer(c, free_session, session);
     return session;
 }

@@ -2,8 +2,8 @@
 #ifndef TN_CLI_REPORTS_RANKING_H
 #define TN_CLI_REPORTS_RANKING_H
 
-#include "support/json.h"
 #include "compiler/tensor.h"
+#include "support/json.h"
 
 typedef struct {
     int64_t index;

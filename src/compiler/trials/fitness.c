@@ -32,7 +32,8 @@ static bool suits_device(tn_ctx *c, const tn_site *site, const tn_function *kern
     TN_EACH (symbol, kernel->symbols)
         if (tn_estimate_size(c, symbol) <= 0) return false;
     TN_EACH (buffer, kernel->buffers) {
-        bool is_position = !is_gemm && buffer->kind != TN_BUFFER_WEIGHT && tn_dtypes[buffer->dtype].bytes >= 4 && !tn_is_float(buffer->dtype);
+        bool is_position = !is_gemm && buffer->kind != TN_BUFFER_WEIGHT && tn_dtypes[buffer->dtype].bytes >= 4 &&
+                           !tn_is_float(buffer->dtype);
         if (is_position || buffer->kind == TN_BUFFER_STATE || tn_estimate_size(c, buffer->count) <= 0) return false;
     }
     return true;

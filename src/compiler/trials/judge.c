@@ -24,7 +24,8 @@ double tn_tolerance_of(const tn_site *site) {
     double tolerance = 1e-4;
     TN_EACH (kernel, site->kernels)
         TN_EACH (buffer, kernel->buffers)
-            if (kernel->group_size && tn_is_half(buffer->dtype)) tolerance = fmax(tolerance, buffer->dtype == TN_F16 ? 0x1p-9 : 0x1p-6);
+            if (kernel->group_size && tn_is_half(buffer->dtype))
+                tolerance = fmax(tolerance, buffer->dtype == TN_F16 ? 0x1p-9 : 0x1p-6);
     return tolerance;
 }
 
@@ -83,7 +84,7 @@ tn_record *tn_judge_trial(tn_ctx *c, tn_session *session, const tn_kernel_trial 
     for (int i = trial->known; i < trial->candidates; i++) {
         bool agrees = tn_results_agree(tn_session_output(session, i), tn_session_output(session, 0), trial->tolerance);
         results[i] = trial->plans[i];
- results[i].verdict = agrees ? TN_NO_GAIN : TN_DIFFERS, results[i].ratio = against(c, first, i, 0).ratio;
+        results[i].verdict = agrees ? TN_NO_GAIN : TN_DIFFERS, results[i].ratio = against(c, first, i, 0).ratio;
         if (!agrees || !beats_known(c, first, i)) continue;
         if (!second) second = time_trial(c, session, trial);
         results[i].ratio = against(c, second, i, 0).ratio;

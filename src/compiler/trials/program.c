@@ -12,9 +12,9 @@
 
 #include "compiler/finish.h"
 #include "compiler/manifest.h"
+#include "compiler/trials/trial.h"
 #include "ir/expr/walk.h"
 #include "ir/verify.h"
-#include "compiler/trials/trial.h"
 
 typedef struct {
     tn_trial_request request;
@@ -34,7 +34,8 @@ typedef struct {
 static int64_t fingerprint(tn_ctx *c, tn_functions kernels) {
     uint64_t hash = 0;
     TN_EACH (kernel, kernels) {
-        if (kernel->group_size) hash = tn_hash_mix(hash, (uint64_t)(kernel->group_size * tn_estimate_size(c, kernel->groups)));
+        if (kernel->group_size)
+            hash = tn_hash_mix(hash, (uint64_t)(kernel->group_size * tn_estimate_size(c, kernel->groups)));
         tn_block stmts = tn_all_stmts(c, kernel->body);
         TN_EACH (s, stmts) {
             hash = tn_hash_mix(hash, s->kind);
@@ -178,7 +179,8 @@ static tn_functions add_eviction(tn_ctx *c, builder *b) {
     int64_t balance = 0;
     TN_EACH (kernel, b->code[0])
         TN_EACH (buffer, kernel->buffers)
-            balance += (buffer->kind == TN_BUFFER_WEIGHT ? 1 : -1) * tn_estimate_size(c, buffer->count) * tn_dtypes[buffer->dtype].bytes;
+            balance += (buffer->kind == TN_BUFFER_WEIGHT ? 1 : -1) * tn_estimate_size(c, buffer->count) *
+                       tn_dtypes[buffer->dtype].bytes;
     if (!site->candidates.len || balance <= 0) return (tn_functions){0};
     return add_copy(c, b, NULL, tn_new_buffer(c, TN_BUFFER_TEMPORARY, TN_I32, tn_index(c, site->l2_bytes / 4)));
 }

@@ -45,7 +45,8 @@ static void free_session(void *session) { tn_session_free(session); }
 static void time_site(tn_ctx *c, void *argument) {
     timer *t = argument;
     const char *path = tn_path_join(c, tn_temp_folder(c), "trial.tenon");
-    tn_kernel_trial trial = tn_build_trial(c, (tn_trial_request){t->c, t->settings, t->site, NULL, next_candidate, t}, path);
+    tn_kernel_trial trial =
+        tn_build_trial(c, (tn_trial_request){t->c, t->settings, t->site, NULL, next_candidate, t}, path);
     if (trial.candidates == trial.known) return;
     tn_model *model;
     tn_session *session;
@@ -94,7 +95,9 @@ static tn_records *winners(tn_ctx *c, const timer *t) {
 tn_records *tn_time_sites(tn_ctx *c, const tn_settings *settings, tn_sites sites) {
     timer t = {c, settings, sites};
     if (tn_device_open(settings->target.kind->api, 0, &t.device, NULL) != TN_OK)
-        tn_fail(c, TN_UNSUPPORTED, "-timed needs a device for %s on this machine; leave it out, or use `tenon tune --remote`", settings->target.kind->title);
+        tn_fail(c, TN_UNSUPPORTED,
+                "-timed needs a device for %s on this machine; leave it out, or use `tenon tune --remote`",
+                settings->target.kind->title);
     t.entry = find_entry(c, &t);
     if (t.entry) t.known = tn_parse_records(c, tn_cache_recall_bytes(c, t.entry));
     int cached = t.known.list.len;
@@ -105,6 +108,8 @@ tn_records *tn_time_sites(tn_ctx *c, const tn_settings *settings, tn_sites sites
     bool cannot_run = status == TN_UNSUPPORTED || status == TN_TOOLCHAIN || status == TN_NO_MEMORY;
     if (status == TN_INTERRUPTED) tn_rethrow(c, &err);
     if (status != TN_OK && !cannot_run)
-        tn_fail(c, status, "while timing kernels on the device: %.1800s; to compile without that, add -timed=0 to the target", err.message);
+        tn_fail(c, status,
+                "while timing kernels on the device: %.1800s; to compile without that, add -timed=0 to the target",
+                err.message);
     return winners(c, &t);
 }

@@ -12,7 +12,7 @@ typedef struct {
     tn_ctx *c; /* owns the site */
     const tn_settings *settings;
     const tn_site *site;
-    const tn_record *best; /* the one to beat, besides the default; or NULL */
+    const tn_record *best;                                       /* the one to beat, besides the default; or NULL */
     bool (*next)(tn_ctx *c, void *search, tn_record *candidate); /* returns false if there are no more */
     void *search;
     double ms; /* that the default takes, or 0 to have the fewest iterations */
@@ -58,7 +58,8 @@ tn_record *tn_judge_trial(tn_ctx *c, tn_session *session, const tn_kernel_trial 
 
 /* ---- timings.c */
 
-/* Times the sites' first candidates on this machine's device, unless the cache knows the result. Returns the winners. */
+/* Times the sites' first candidates on this machine's device, unless the cache knows the result. Returns the winners.
+ */
 tn_records *tn_time_sites(tn_ctx *c, const tn_settings *settings, tn_sites sites);
 
 #endif

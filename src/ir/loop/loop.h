@@ -202,7 +202,8 @@ tn_buffers tn_host_buffers(tn_ctx *c, const tn_stmt *s);
  * statements. */
 void tn_survey_function(tn_ctx *c, tn_function *f);
 /* Does as tn_rewrite to each expression of a function, and surveys the function again. */
-void tn_rewrite_function(tn_ctx *c, tn_function *f, int has, tn_expr *(*rewriter)(tn_ctx *, tn_expr *, void *), void *state);
+void tn_rewrite_function(tn_ctx *c, tn_function *f, int has, tn_expr *(*rewriter)(tn_ctx *, tn_expr *, void *),
+                         void *state);
 static inline bool tn_writes(const tn_function *f, const tn_buffer *buffer) { return tn_map_get(&f->written, buffer); }
 /* prune.c: removes the variables that nothing reads, of which a C compiler would warn. */
 void tn_prune_variables(tn_ctx *c, tn_function *f);

@@ -57,7 +57,8 @@ typedef struct {
     void (*use_stream)(void *queue, void *stream);
     /* If not 0, a memory handle is the address that DLPack has for a device of this type. */
     DLDeviceType dlpack_device;
-    /* It cannot build kernels in a process that was forked and has not called exec, even if the parent never used it. */
+    /* It cannot build kernels in a process that was forked and has not called exec, even if the parent never used it.
+     */
     bool needs_exec;
 
     /* NULL unless the CPU can use the device's memory where it is, once the queue has been waited for. */

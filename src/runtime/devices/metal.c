@@ -293,6 +293,7 @@ const tn_driver tn_metal_driver = {.api = "metal",
                                    .read = read_place,
                                    .copy = copy_place,
                                    .launch = launch,
-                                   .wait = wait_for_queue, .needs_exec = true};
+                                   .wait = wait_for_queue,
+                                   .needs_exec = true};
 
 #endif

@@ -97,13 +97,16 @@ static bool holds_in(tn_ctx *c, tn_expr *condition, tn_scenario scenario) {
 }
 
 /* A stage's key has the types that it computes in. Which candidate is fastest depends also on those in memory. */
-static const char *key_of(tn_ctx *c, const template_row *row, const tn_stage *stage) {
+static const char *key_of(tn_ctx *c, const template_row *row, const tn_stage *stage, tn_scenario scenario) {
     tn_strings types = {0};
     for (int i = stage->producer ? 1 : 0; i < stage->anchor->in.len; i++) {
         const tn_expr *load = tn_main_load(c, stage->in[i].value);
         if (load) TN_PUSH(c, types, tn_dtypes[load->dtype].name);
     }
-    return tn_format(c, "%s of %s: %s", row->name, tn_join(c, types, ", "), tn_stage_key(c, stage));
+    tn_scenario previous = tn_set_scenario(c, scenario);
+    const char *key = tn_format(c, "%s of %s: %s", row->name, tn_join(c, types, ", "), tn_stage_key(c, stage));
+    tn_set_scenario(c, previous);
+    return key;
 }
 
 /* Builds the kernels that serve the sizes at which `condition` holds. No GPU's last cache has much more than a megabyte
@@ -115,7 +118,7 @@ static tn_functions build_site(tn_ctx *c, site_settings how, const tn_stage *sta
                     .l2_bytes = (int64_t)tn_imin(settings->limits.units, 1024) << 20,
                     .build_candidate = build_candidate,
                     .scenario = is_large ? TN_LARGE_SIZES : TN_TYPICAL_SIZES};
-    if (settings->sites && stage->anchor) site.key = key_of(c, how.row, stage);
+    if (settings->sites && stage->anchor) site.key = key_of(c, how.row, stage, site.scenario);
     const tn_record *record = site.key ? tn_find_record(c, &settings->records, site.key) : NULL;
     tn_gpu_choice choice = {record ? record->candidate : NULL};
     site.kernels = call_template(c, how, stage, site.scenario, &choice);

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
+#include "compiler/tensor.h"
 #include "support/file.h"
 #include "support/printable.h"
 #include "tools/generate/files.h"
-#include "compiler/tensor.h"
 
 typedef struct {
     tn_generator_plan *plan;

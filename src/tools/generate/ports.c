@@ -3,9 +3,9 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "compiler/tensor.h"
 #include "support/map.h"
 #include "support/printable.h"
-#include "compiler/tensor.h"
 
 /* ---- Names */
 

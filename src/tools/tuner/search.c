@@ -71,7 +71,8 @@ static bool next_name(tn_knob_search *search, tn_record *candidate) {
     while (!search->tuner->keeps_sums && ++search->moves < k->site.candidates.len) {
         *candidate = (tn_record){.candidate = k->site.candidates.v[search->moves]};
         bool was_tried = false;
-        TN_EACH (record, k->tried) was_tried |= record->candidate && strcmp(record->candidate, candidate->candidate) == 0;
+        TN_EACH (record, k->tried)
+            was_tried |= record->candidate && strcmp(record->candidate, candidate->candidate) == 0;
         if (!was_tried) return true;
     }
     return false;
@@ -84,7 +85,9 @@ bool tn_next_candidate(tn_ctx *c, void *state, tn_record *candidate) {
         tn_knobs request = next_request(search);
         if (!is_new(search, request)) continue;
         *candidate = (tn_record){.knobs = granted(c, search->kernel, request)};
-        if (!is_new(search, candidate->knobs) || (search->tuner->keeps_sums && tn_changes_sums(search->kernel, candidate))) continue;
+        if (!is_new(search, candidate->knobs) ||
+            (search->tuner->keeps_sums && tn_changes_sums(search->kernel, candidate)))
+            continue;
         TN_PUSH(c, search->given, candidate->knobs);
         return true;
     }

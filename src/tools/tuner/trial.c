@@ -19,7 +19,8 @@ static void add_record(tn_tuner *t, tn_tunable *k, tn_record result) {
 void tn_run_trial(tn_ctx *c, tn_tuner *t, tn_tunable *k) {
     const char *path = tn_path_join(c, t->folder, "trial.tenon");
     tn_knob_search search = {t, k};
-    tn_trial_request request = {t->c, &t->job.settings, &k->site, tn_best_record(k), tn_next_candidate, &search, k->ms / k->places};
+    tn_trial_request request = {t->c,    &t->job.settings, &k->site, tn_best_record(k), tn_next_candidate,
+                                &search, k->ms / k->places};
     tn_kernel_trial trial = tn_build_trial(c, request, path);
     for (int i = 0; i < trial.skipped_count; i++) add_record(t, k, trial.skipped[i]);
     k->is_exhausted = trial.candidates == trial.known && !trial.skipped_count;

@@ -41,8 +41,8 @@ typedef struct {
     tn_tuner_build untuned;
     double untuned_ms, build_seconds;
     double tolerance; /* for the model's outputs */
-    bool keeps_sums; /* A different order of summation has changed the model's outputs, so later candidates must keep
-                        the default's. */
+    bool keeps_sums;  /* A different order of summation has changed the model's outputs, so later candidates must keep
+                         the default's. */
 } tn_tuner;
 
 /* ---- search.c */

@@ -23,7 +23,8 @@ static tn_tuner_build write_build(tn_ctx *c, tn_tuner *t, const tn_compiled *com
     TN_EACH (site, compiled->sites) {
         const int *owner = tn_map_get_string(&t->by_key, site.key);
         TN_EACH (kernel, site.kernels)
-            if (owner && kernel->step < steps && compiled->program.kernels.v[kernel->step] == kernel) build.owners[kernel->step] = *owner;
+            if (owner && kernel->step < steps && compiled->program.kernels.v[kernel->step] == kernel)
+                build.owners[kernel->step] = *owner;
     }
     tn_artifact artifact = tn_build_artifact(c, compiled, &t->job.settings);
     tn_write_artifact(c, &artifact, build.path);
@@ -126,7 +127,8 @@ typedef struct {
 
 static bool outputs_agree(const tn_tuner *t, tn_runner a, tn_runner b) {
     for (int i = 0; i < tn_model_output_count(a.model); i++)
-        if (!tn_results_agree(tn_session_output(a.session, i), tn_session_output(b.session, i), t->tolerance)) return false;
+        if (!tn_results_agree(tn_session_output(a.session, i), tn_session_output(b.session, i), t->tolerance))
+            return false;
     return true;
 }
 

@@ -86,7 +86,13 @@ def convolutions(dtype):
         node("Conv", "d w4", "e", pads=[2, 0, 1, 2], dilations=[2, 1], group=2),
         node("Conv", "e w5", "y", strides=[2, 2]),
     ]
-    weights = {"w1": (32, 3, 7, 7), "w2": (48, 32, 3, 3), "w3": (48, 1, 3, 3), "w4": (32, 24, 2, 3), "w5": (24, 32, 1, 1)}
+    weights = {
+        "w1": (32, 3, 7, 7),
+        "w2": (48, 32, 3, 3),
+        "w3": (48, 1, 3, 3),
+        "w4": (32, 24, 2, 3),
+        "w5": (24, 32, 1, 1),
+    }
     weights = {name: random_floats(*shape) / F(np.sqrt(np.prod(shape[1:]))) for name, shape in weights.items()}
     return layers(dtype, nodes, [{"x": (1, 3, 18, 14)}], "y", weights | {"b1": (32,)}, roundings=4)
 

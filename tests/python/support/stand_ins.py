@@ -77,7 +77,15 @@ class Gpu:
             model = self.folder / "model.onnx"
         (self.folder / "log").write_text("")
         files = [save_arrays(self.folder / f"in{i}.npz", inputs) for i, inputs in enumerate(input_sets)]
-        words = [*self.launcher, sys.executable, ROOT / "tests/rigs/run_model.py", model, target or f"{self.api} -timed=0", self.folder, *files]
+        words = [
+            *self.launcher,
+            sys.executable,
+            ROOT / "tests/rigs/run_model.py",
+            model,
+            target or f"{self.api} -timed=0",
+            self.folder,
+            *files,
+        ]
         settings = self.env | {name: str(value) for name, value in env.items()}
         return subprocess.run(words, env=settings, capture_output=True, text=True, timeout=900)
 

@@ -95,9 +95,16 @@ def test_a_static_model_replays_as_one_graph(stand_in, settings, overlaps, repla
 def test_graphs_are_kept_for_the_shapes_that_recur(stand_in):
     """Three branches may run in any order, so a missing edge would show."""
     nodes = [node("Softmax", "x", "a"), node("MatMul", "x w", "b"), node("Softmax", "x", "c", axis=0)]
-    nodes += [node("MatMul", "a w", "d"), node("MatMul", "c w", "e"), node("Sum", "b d e", "f"), node("Softmax", "f", "y")]
+    nodes += [
+        node("MatMul", "a w", "d"),
+        node("MatMul", "c w", "e"),
+        node("Sum", "b d e", "f"),
+        node("Softmax", "f", "y"),
+    ]
     model = make_model(nodes, {"x": (np.float32, ["rows", 40])}, ["y"], {"w": random_floats(40, 40) / 6})
-    calls = calls_in(stand_in, model, [{"x": random_floats(rows, 40, seed=i)} for i, rows in enumerate([300, 1, 90] * 5)])
+    calls = calls_in(
+        stand_in, model, [{"x": random_floats(rows, 40, seed=i)} for i, rows in enumerate([300, 1, 90] * 5)]
+    )
     last_round = [i for i, each in enumerate(calls) if each == "replay"][-3]
     assert not {"launch", "node", "update", "instantiate"} & set(calls[last_round:])
     assert 2 <= calls.count("instantiate") <= 3
@@ -106,7 +113,10 @@ def test_graphs_are_kept_for_the_shapes_that_recur(stand_in):
 def test_a_frameworks_tensors_go_in_and_out_on_its_stream(stand_in):
     model = make_model([node("Add", "x x", "y"), node("Neg", "x", "z")], INPUTS, ["y", "z"])
     onnx.save(model, stand_in.folder / "model.onnx")
-    assert call(stand_in.folder, sys.executable, ROOT / "tests/rigs/cuda_framework.py", "model.onnx", env=stand_in.env) == "right\n"
+    assert (
+        call(stand_in.folder, sys.executable, ROOT / "tests/rigs/cuda_framework.py", "model.onnx", env=stand_in.env)
+        == "right\n"
+    )
 
 
 @pytest.mark.full

@@ -20,7 +20,9 @@ def generated(tenon, shared, model, target, *options):
         path = shared / "models" / model
     else:
         path = subprocess.check_output([shared / "tools/get-workloads", model], text=True).split()[-1]
-    tenon.call("compile", path, "-o", "m.tenon", "--target", target, "--dump-code", "code", "--no-cache", *options, timeout=900)
+    tenon.call(
+        "compile", path, "-o", "m.tenon", "--target", target, "--dump-code", "code", "--no-cache", *options, timeout=900
+    )
     (tenon.folder / "m.tenon").unlink()
     return (tenon.folder / ("code/kernels.metal" if target == "metal" else "code/kernels.cu")).read_text()
 
@@ -38,8 +40,12 @@ def test_narrow_layers_use_tensor_cores_without_spills(tenon, shared, model, arc
     options = [] if "int8" in model else ["--dtype", "float16"]
     source = generated(tenon, shared, CASES[model]["model"], f"cuda -arch={architecture}", *options)
     assert spilling_contractions(source, architecture) == {}
-    kernels = [kernel for kernel in source.split("\n/* ") if re.match(r"(integer )?(conv|matmul|attention) \*/", kernel)]
-    others = [kernel for kernel in kernels if not re.search(r"copy16_async.*load4_matrices.*mma_m16", kernel, re.DOTALL)]
+    kernels = [
+        kernel for kernel in source.split("\n/* ") if re.match(r"(integer )?(conv|matmul|attention) \*/", kernel)
+    ]
+    others = [
+        kernel for kernel in kernels if not re.search(r"copy16_async.*load4_matrices.*mma_m16", kernel, re.DOTALL)
+    ]
     assert len(kernels) >= 5
     assert len(others) <= 2, "only a picture's first layer and a classifier's last may do without"
 

@@ -77,7 +77,9 @@ WITH_CANDIDATES = [name for name in CASES if not re.match("rows|open attention|d
 
 @full
 @pytest.mark.parametrize("name", WITH_CANDIDATES)
-@pytest.mark.parametrize(("api", "kind"), [("cuda", "reverse"), ("metal", "forward"), ("cuda", "real"), ("metal", "real")])
+@pytest.mark.parametrize(
+    ("api", "kind"), [("cuda", "reverse"), ("metal", "forward"), ("cuda", "real"), ("metal", "real")]
+)
 def test_candidates_agree_with_the_default(make, name, api, kind):
     """The tuner compares each that it tries. It has time for a trial of each kernel, and on a real GPU for several."""
     gpu, case = make(api, kind), CASES[name]()
@@ -92,7 +94,9 @@ def test_candidates_agree_with_the_default(make, name, api, kind):
 @cases("convolutions float16")
 @pytest.mark.parametrize("architecture", ["sm_80", pytest.param("sm_90", marks=full)])
 def test_nothing_spills(tenon, name, architecture):
-    assert not any(compile_to_cubin(generated(tenon, CASES[name](), f"cuda -arch={architecture}"), architecture).values())
+    assert not any(
+        compile_to_cubin(generated(tenon, CASES[name](), f"cuda -arch={architecture}"), architecture).values()
+    )
 
 
 def generated(tenon, case, target):
@@ -132,7 +136,10 @@ def test_tf32_is_used_only_when_asked_for(tenon, make):
 
 @pytest.mark.parametrize(
     ("target", "word"),
-    [("metal -device=apple", "simdgroup_multiply_accumulate"), ("opencl -subgroup=16 -shuffles=intel -matrix=float16", "matrix_mad_k16")],
+    [
+        ("metal -device=apple", "simdgroup_multiply_accumulate"),
+        ("opencl -subgroup=16 -shuffles=intel -matrix=float16", "matrix_mad_k16"),
+    ],
 )
 def test_other_vendors_use_their_matrix_instructions(tenon, target, word):
     assert word in generated(tenon, CASES["dense float16"](), target)

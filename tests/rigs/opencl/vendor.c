@@ -35,19 +35,24 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_uint what, size_t size, void *val
     case CL_DEVICE_MAX_COMPUTE_UNITS: return answer(&(cl_uint){32}, 4, size, value, size_needed);
     case CL_DEVICE_MAX_MEM_ALLOC_SIZE: return answer(&(cl_ulong){largest_buffer()}, 8, size, value, size_needed);
     case CL_DEVICE_LOCAL_MEM_TYPE: return answer(&(cl_uint){1}, 4, size, value, size_needed);
-    case CL_DEVICE_SUB_GROUP_SIZES_INTEL: return answer((size_t[]){16, 32}, 2 * sizeof(size_t), size, value, size_needed);
+    case CL_DEVICE_SUB_GROUP_SIZES_INTEL:
+        return answer((size_t[]){16, 32}, 2 * sizeof(size_t), size, value, size_needed);
     case CL_DEVICE_NAME: text = getenv("RIG_NAME") ?: "stand-in"; break;
     case CL_DEVICE_VERSION: text = "OpenCL 3.0"; break;
     case CL_DEVICE_EXTENSIONS:
-        text = vendor() == INTEL ? "cl_intel_subgroups_short cl_intel_subgroups cl_intel_subgroup_matrix_multiply_accumulate" : "cl_khr_subgroups cl_khr_subgroup_shuffle";
+        text = vendor() == INTEL
+                   ? "cl_intel_subgroups_short cl_intel_subgroups cl_intel_subgroup_matrix_multiply_accumulate"
+                   : "cl_khr_subgroups cl_khr_subgroup_shuffle";
         break;
     default: return REAL(clGetDeviceInfo)(device, what, size, value, size_needed);
     }
     return answer(text, strlen(text) + 1, size, value, size_needed);
 }
 
-cl_int clGetKernelSubGroupInfo(cl_kernel kernel, cl_device_id device, cl_uint what, size_t given_size, const void *given, size_t size, void *value, size_t *size_needed) {
-    if (!kernel || !device || what != CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE || given_size != sizeof(size_t) || !given)
+cl_int clGetKernelSubGroupInfo(cl_kernel kernel, cl_device_id device, cl_uint what, size_t given_size,
+                               const void *given, size_t size, void *value, size_t *size_needed) {
+    if (!kernel || !device || what != CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE || given_size != sizeof(size_t) ||
+        !given)
         rig_fail("only the size of a subgroup is implemented");
     return answer(&(size_t){subgroup_size()}, sizeof(size_t), size, value, size_needed);
 }
@@ -58,7 +63,8 @@ cl_mem clCreateBuffer(cl_context context, cl_ulong flags, size_t bytes, void *ho
 }
 
 /* Each kernel gets the local memory that the emulation exchanges through. */
-cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **sources, const size_t *lengths, cl_int *code) {
+cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **sources, const size_t *lengths,
+                                     cl_int *code) {
     char *edited = NULL;
     size_t size = 0;
     FILE *out = open_memstream(&edited, &size);
@@ -78,7 +84,8 @@ cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const ch
 }
 
 /* The real device may not have the later language that subgroups need. */
-cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id *devices, const char *options, void *callback, void *user) {
+cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id *devices, const char *options,
+                      void *callback, void *user) {
     char plain[256];
     const char *language = strstr(options, "-cl-std=CL3.0");
     rig_log("options %s", options);
