@@ -30,7 +30,8 @@ typedef enum tn_device_feature {
     TN_DEVICE_HAS_FLOAT16 = 1,     /* arithmetic, and not only storage */
     TN_DEVICE_HAS_MATRICES = 2,    /* matrix instructions that Tenon can use */
     TN_DEVICE_FIXES_SUBGROUPS = 4, /* A kernel can ask for its subgroups' size, as on Intel's GPUs. */
-    TN_DEVICE_EMULATES_SHARED = 8  /* Its shared memory is only cached global memory. */
+    TN_DEVICE_EMULATES_SHARED = 8, /* Its shared memory is only cached global memory. */
+    TN_DEVICE_HAS_STREAMS = 16     /* It shares streams and tensors with other libraries, as CUDA does. */
 } tn_device_feature;
 
 /* Later releases may add fields at the end. */

@@ -16,6 +16,7 @@ from ._tensors import Array, Tensor
 Availability = Literal["available", "not built in", "no driver library", "no device"]
 _AVAILABILITIES: tuple[Availability, ...] = get_args(Availability)  # in the order of tn_availability
 _DLPACK_CUDA = 2
+_HAS_STREAMS = 16  # of tn_device_feature
 
 
 def _apis() -> list[str]:
@@ -55,6 +56,7 @@ class Device:
         self.is_gpu: bool = bool(info.is_gpu)
         self.memory_bytes: int = info.memory_bytes
         self.units: int = info.units
+        self._has_streams = bool(info.features & _HAS_STREAMS)
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> "DeviceTensor":
         return DeviceTensor(self, shape, dtype)
@@ -134,7 +136,7 @@ class DeviceTensor:
         return array
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        if self.device.api != "cuda":
+        if not self.device._has_streams:
             raise ArgumentError(f"{self!r} has no address for other libraries; its read() copies it to the host")
         return _DLPACK_CUDA, self.device.index
 

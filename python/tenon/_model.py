@@ -338,7 +338,7 @@ class Model:
 
     @property
     def _cuda_device(self) -> Device | None:
-        return self._device if self._device and self._device.api == "cuda" else None
+        return self._device if self._device and self._device._has_streams else None
 
     def _steps(self) -> list[_c.StepInfo]:
         return [_c.model_step(self._handle, i)[0] for i in range(_c.model_step_count(self._handle))]

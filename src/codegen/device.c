@@ -50,13 +50,19 @@ static void declare_buffers(tn_ctx *c, const kernel_set *set, tn_printer *p, con
     }
 }
 
+static int count_dims(const tn_function *f) { return f->symbols.len + f->has_checks; }
+
+/* After the symbols comes the number of the kernel's first check. */
 static tn_strings declare_dims(tn_ctx *c, tn_printer *p, const tn_function *f) {
     const tn_dialect *d = p->prelude->dialect;
     tn_strings parameters = {0};
-    if (d->dims && f->symbols.len)
+    if (f->has_checks) p->first_check = tn_c_first_check(c, f);
+    if (d->dims && count_dims(f))
         TN_PUSH(c, parameters, spelled(c, d->dims, (fields){.number = TN_BEFORE_BUFFERS + f->buffers.len}));
-    TN_EACH (symbol, f->symbols) {
-        fields own = {tn_c_type_of(c, p->prelude, symbol), tn_c_declare(c, p, symbol, "n"), symbol_at};
+    for (int i = 0; i < count_dims(f); i++) {
+        const tn_expr *symbol = i < f->symbols.len ? f->symbols.v[i] : NULL;
+        fields own = {"int64_t", "first_check", i};
+        if (symbol) own.type = tn_c_type_of(c, p->prelude, symbol), own.name = tn_c_declare(c, p, symbol, "n");
         if (d->dim) TN_PUSH(c, parameters, spelled(c, d->dim, own));
         else TN_LINE(c, p, "%s", spelled(c, d->dim_start, own));
     }
@@ -196,7 +202,7 @@ static const char *add_kernel(tn_ctx *c, kernel_set *set, const tn_function *f, 
                  spelled(c, d->subgroup_attribute, (fields){.number = set->style.subgroup_size}));
     tn_print(c, &set->definitions, "%s%s", spelled(c, d->kernel, (fields){.name = name, .number = f->group_size}),
              text);
-    tn_print(c, &set->table, "    {\"%s\", %d, %d, %d},\n", name, f->buffers.len, f->symbols.len, f->group_size);
+    tn_print(c, &set->table, "    {\"%s\", %d, %d, %d},\n", name, f->buffers.len, count_dims(f), f->group_size);
     add_traits(c, set, f);
     set->shared_bytes = tn_imax(set->shared_bytes, tn_shared_bytes(f));
     set->needs_float64 |= f->has_float64;

@@ -67,9 +67,9 @@ static printed print_when(tn_ctx *c, tn_printer *p, tn_expr *e, scope *in) {
     return (printed){name};
 }
 
-/* A CPU's kernel numbers its own checks, so that layers which differ only in their names can share it. */
+/* A kernel numbers its own checks, so that layers which differ only in their names can share it. */
 static int number_of(tn_ctx *c, tn_printer *p, const tn_rule *rule) {
-    if (!p->kernel) return rule->number;
+    if (!p->kernel) return rule->number - p->first_check;
     if (tn_ints_find(p->checks, rule->number) < 0) TN_PUSH(c, p->checks, rule->number);
     return tn_ints_find(p->checks, rule->number);
 }
@@ -88,7 +88,7 @@ static printed print_check(tn_ctx *c, tn_printer *p, tn_expr *e, scope *in) {
         return print(c, p, e->arg[0], in);
     }
     const char *name = print_if_taken(c, p, condition, e->arg[0], in);
-    TN_LINE(c, p, "    fail(status, %s);", details);
+    TN_LINE(c, p, "    fail(status, (int)first_check + %s);", details);
     TN_LINE(c, p, "    %s = 0;", name);
     TN_LINE(c, p, "}");
     return (printed){name};

@@ -56,6 +56,7 @@ static void print_call(tn_ctx *c, tn_printer *p, const tn_function *kernel) {
 
 static void print_launch(tn_ctx *c, tn_printer *p, const tn_function *kernel) {
     for (int i = 0; i < kernel->buffers.len; i++) TN_LINE(c, p, "places[%d] = %s;", i, place(c, kernel->buffers.v[i]));
+    if (kernel->has_checks) TN_LINE(c, p, "dims[%d] = @%d;", kernel->symbols.len, tn_c_first_check(c, kernel));
     tn_expr *owners = tn_times(c, kernel->groups, kernel->scratch_is_per_thread ? kernel->group_size : 1);
     tn_strings sizes = tn_c_expressions(c, p, TN_EXPRS(c, kernel->groups, tn_mul(c, owners, kernel->scratch_bytes)));
     TN_LINE(c, p, "if (device->launch(host, @%d, @%s, places, dims, %s)) return 1;", kernel->step, name_of(p, kernel),
@@ -105,7 +106,7 @@ static void declare_tables(tn_ctx *c, tn_printer *p, const tn_function *host) {
         dims = tn_imax(dims, s->shape.len);
         if (!s->callee) continue;
         buffers = tn_imax(buffers, s->callee->buffers.len);
-        dims = tn_imax(dims, s->callee->symbols.len);
+        dims = tn_imax(dims, s->callee->symbols.len + s->callee->has_checks);
     }
     TN_EACH (b, host->buffers) {
         if (b->kind == TN_BUFFER_STATE) states = tn_imax(states, b->slot + 1);

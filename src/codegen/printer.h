@@ -39,6 +39,7 @@ typedef struct tn_printer {
     const tn_function *kernel; /* if not NULL, accesses that are a constant distance apart share a pointer */
     TN_LIST(tn_c_pointer) pointers; /* those in scope. Whoever closes a block drops the ones that it declared */
     tn_ints checks;       /* the numbers of its checks in the manifest. Its code has their positions in this list */
+    int first_check;      /* On a GPU, its code counts checks from this one, whose number each launch gives. */
     tn_strings constants; /* as in tn_kernel_source, with repeats */
     /* If not NULL, it takes the place of tn_c_host_stmt. */
     void (*print_host_stmt)(tn_ctx *c, struct tn_printer *p, const tn_stmt *s, tn_strings args);
@@ -105,6 +106,8 @@ const char *tn_c_name(tn_ctx *c, const tn_printer *p, const void *thing);
 
 /* statements.c: returns a printer for a kernel's body. */
 tn_printer tn_c_kernel_printer(tn_ctx *c, tn_prelude *prelude, const tn_function *f);
+/* Returns the lowest number that the manifest has for a check in a kernel, which must have some. */
+int tn_c_first_check(tn_ctx *c, const tn_function *f);
 /* Names a kernel's buffer parameter after the way that the kernel uses it. */
 const char *tn_c_declare_parameter(tn_ctx *c, tn_printer *p, const tn_function *f, const tn_buffer *b);
 /* Gives a name to the view that a buffer may have. `space` qualifies its pointer. */

@@ -15,6 +15,21 @@ tn_printer tn_c_kernel_printer(tn_ctx *c, tn_prelude *prelude, const tn_function
     return (tn_printer){prelude, .depth = 1, .avoids_inlining = avoids_inlining(c, f)};
 }
 
+int tn_c_first_check(tn_ctx *c, const tn_function *f) {
+    int64_t first = INT32_MAX;
+    TN_EACH (part, f->parts) first = tn_imin(first, tn_c_first_check(c, part));
+    tn_block stmts = tn_all_stmts(c, (f->original ? f->original : f)->body);
+    TN_EACH (s, stmts) {
+        tn_exprs exprs = tn_stmt_exprs(c, s);
+        TN_EACH (e, exprs) {
+            tn_exprs parts = e->has & TN_HAS_CHECK ? tn_parts(c, e) : (tn_exprs){0};
+            TN_EACH (part, parts)
+                if (part->op == TN_CHECK) first = tn_imin(first, part->rule->number);
+        }
+    }
+    return (int)first;
+}
+
 const char *tn_c_declare_parameter(tn_ctx *c, tn_printer *p, const tn_function *f, const tn_buffer *b) {
     if (b->kind == TN_BUFFER_WEIGHT) return tn_c_declare(c, p, b, "weights");
     if (b->kind == TN_BUFFER_SCRATCH) return tn_c_declare(c, p, b, "scratch");

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/checksum.h"
+#include "runtime/devices/devices.h"
 #include "runtime/format.h"
 #include "runtime/os/identity.h"
 #include "runtime/reader.h"
@@ -143,10 +144,8 @@ static void add_section(table *t, uint32_t kind, uint32_t flags, const void *dat
 }
 
 static bool launches_on_a_gpu(const tn_manifest *manifest) {
-    for (int i = 0; i < manifest->step_count; i++) {
-        const char *device = manifest->steps[i].device;
-        if (device && strcmp(device, "cpu") != 0 && strcmp(device, "vta") != 0) return true;
-    }
+    for (int i = 0; i < manifest->step_count; i++)
+        if (tn_api_is_gpu(manifest->steps[i].device)) return true;
     return false;
 }
 

@@ -25,6 +25,7 @@ typedef struct {
 } rules;
 
 static void number_rules(tn_ctx *c, const tn_function *function, rules *found) {
+    TN_EACH (part, function->parts) number_rules(c, part->original, found);
     tn_block stmts = tn_all_stmts(c, function->body);
     TN_EACH (s, stmts) {
         tn_exprs exprs = tn_stmt_exprs(c, s);

@@ -74,5 +74,7 @@ tn_node *tn_round_and_check(tn_ctx *c, const tn_number_system *system, tn_node *
 tn_expr *tn_encode_posit(tn_ctx *c, int bits, tn_expr *x);
 /* Decodes a posit to float32, with NaN for NaR. This is exact for any posit that was encoded from a float32. */
 tn_expr *tn_decode_posit(tn_ctx *c, int bits, tn_expr *encoded);
+/* Casts to a 16-bit float. A run fails with the message if a finite value does not fit. */
+tn_node *tn_narrow_and_check(tn_ctx *c, tn_dtype narrow, tn_node *x, const char *message);
 
 #endif

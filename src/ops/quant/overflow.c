@@ -66,6 +66,12 @@ tn_node *tn_round_or_fail(tn_ctx *c, const tn_number_system *system, tn_node *ta
     return result;
 }
 
+tn_node *tn_narrow_and_check(tn_ctx *c, tn_dtype narrow, tn_node *x, const char *message) {
+    tn_expr *wide = tn_cast(c, tn_dtypes[x->dtype].wide, tn_operand(c, 0, x->dtype)), *size = tn_unary(c, TN_ABS, wide);
+    tn_expr *fault = tn_and(c, tn_lt(c, tn_like(c, size, tn_highest(narrow).f), size), tn_lt(c, size, tn_like(c, size, INFINITY)));
+    return tn_map_node(c, TN_NODES(c, x), tn_cast(c, narrow, tn_check(c, wide, tn_not(c, fault), message, NULL, NULL)));
+}
+
 tn_node *tn_round_and_check(tn_ctx *c, const tn_number_system *system, tn_node *table, tn_number_limits limits,
                             tn_node *x, const char *message, bool may_be_mask) {
     if (isinf(limits.lowest) && isinf(limits.highest)) return tn_round_to_system(c, system, table, x);
@@ -75,9 +81,5 @@ tn_node *tn_round_and_check(tn_ctx *c, const tn_number_system *system, tn_node *
         return tn_map_node(c, TN_NODES(c, x, tn_round_to_system(c, system, table, x)),
                            tn_check(c, rounded_if_it_fits(c, x->dtype, limits), fits, message, NULL, NULL));
     }
-    tn_expr *size = tn_unary(c, TN_ABS, wide);
-    tn_expr *fault =
-        tn_and(c, tn_lt(c, tn_like(c, size, limits.highest), size), tn_lt(c, size, tn_like(c, size, INFINITY)));
-    tn_expr *checked = tn_check(c, wide, tn_not(c, fault), message, NULL, NULL);
-    return tn_cast_node(c, x->dtype, tn_map_node(c, TN_NODES(c, x), tn_cast(c, system->storage, checked)));
+    return tn_cast_node(c, x->dtype, tn_narrow_and_check(c, system->storage, x, message));
 }

@@ -119,7 +119,7 @@ static tn_status open_device(int index, void **opened, tn_device_facts *facts, t
         .unit_threads = attribute(id, TN_CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
         .unit_shared_bytes = attribute(id, TN_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
         .subgroup_size = WARP,
-        .features = TN_DEVICE_HAS_FLOAT16 | TN_DEVICE_HAS_MATRICES};
+        .features = TN_DEVICE_HAS_FLOAT16 | TN_DEVICE_HAS_MATRICES | TN_DEVICE_HAS_STREAMS};
     tn_cu.cuDeviceGetName(facts->name, sizeof facts->name - 1, id);
     device *d = *opened = malloc(sizeof *d);
     if (!d) return TN_ERROR(err, TN_NO_MEMORY, "out of memory for a device");

@@ -38,6 +38,11 @@ bool tn_api_counts(const char *api) {
     return row && row->driver && row->driver->take_counters;
 }
 
+bool tn_api_is_gpu(const char *api) {
+    const tn_api *row = find_api(api);
+    return row && !row->is_simulated;
+}
+
 static tn_availability count_devices(const char *name, int *count, tn_error *why) {
     const tn_api *api = find_api(name);
     if (!api) {
@@ -56,7 +61,7 @@ static tn_availability count_devices(const char *name, int *count, tn_error *why
         return TN_NO_DRIVER_LIBRARY;
     }
     if (*count > 0) {
-        if (!api->survives_fork) owner = getpid();
+        if (!api->is_simulated) owner = getpid();
         return TN_AVAILABLE;
     }
     tn_error_format(why, TN_UNSUPPORTED, "%s finds no device here; %s", api->title, api->if_no_device);

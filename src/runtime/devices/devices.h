@@ -12,7 +12,7 @@ typedef struct {
     const char *name, *title;
     const tn_driver *driver; /* NULL, or a driver with no functions, if the API is not built in */
     const char *if_not_built, *if_no_device;
-    bool survives_fork; /* the driver has no threads of its own, so a forked child can use it */
+    bool is_simulated; /* It is no GPU, and the driver has no threads of its own, so a forked child can use it */
 } tn_api;
 
 /* The table of APIs. It ends with an empty row. */
@@ -31,6 +31,7 @@ struct tn_device {
 
 /* Whether an API's devices report tn_counters. */
 bool tn_api_counts(const char *api);
+bool tn_api_is_gpu(const char *api);
 
 /* Fails in a forked child if the parent had already found devices. The drivers' threads do not exist in the child, so a
  * call could hang. For the same reason, the child abandons device resources instead of freeing them. */

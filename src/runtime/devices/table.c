@@ -21,7 +21,7 @@ const tn_api tn_apis[] = {
     {"cuda", "CUDA", CUDA, "build Tenon with -DTENON_CUDA=ON",
      "check that nvidia-smi lists a GPU, and that CUDA_VISIBLE_DEVICES does not hide it"},
     {"metal", "Metal", &tn_metal_driver, "it is only built on Apple's systems", "a virtual machine may have none"},
-    {"vta", "VTA", &tn_vta_driver, .survives_fork = true},
+    {"vta", "VTA", &tn_vta_driver, .is_simulated = true},
     {0},
 };
 const char tn_api_names[] = "opencl, cuda, metal and vta";

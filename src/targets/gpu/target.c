@@ -49,7 +49,7 @@ static void optimize(tn_ctx *c, tn_compilation *unit) {
     tn_run_pass(c, unit, "experts", tn_read_experts_in_place);
     tn_run_pass(c, unit, "requantize", tn_merge_requantization);
     tn_run_pass(c, unit, "dot4", tn_use_dot4_in_gemms);
-    tn_store_operands_as_halves(c, unit);
+    tn_store_operands_as_halves(c, unit, &((const gpu_settings *)unit->settings->target.settings)->gpu.limits.features);
     tn_run_analysis(c, unit, "layout", tn_choose_layouts);
     tn_run_analysis(c, unit, "fuse", tn_fuse_through_views);
     tn_run_analysis(c, unit, "prologues", tn_fuse_norms_into_matmuls);

@@ -24,8 +24,18 @@ bool tn_has_constant_weights(tn_ctx *c, const tn_gemm *gemm) {
            tn_is_const(gemm->shape.v[gemm->column_axis]);
 }
 
+/* Returns the attributes of the right operand, if it is in blocks that run along k. */
+static const tn_blocks_attrs *attributes_of(const tn_node *matmul) {
+    const tn_node *n = matmul->in.v[1];
+    if (matmul->op != &tn_op_matmul || n->op != &tn_op_transpose) return NULL;
+    tn_ints permutation = tn_transpose_of(n)->permutation;
+    return permutation.v[permutation.len - 2] == permutation.len - 1 ? tn_blocks_of(n->in.v[0]) : NULL;
+}
+
+/* Any other layout of blocks would take a byte for each value. */
 bool tn_needs_weights_by_column(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *stage, const tn_gemm *gemm) {
     if (!tn_has_constant_weights(c, gemm)) return false;
+    if (attributes_of(stage->anchor)) return true;
     return (gpu->shares_weights && stage->anchor->op == &tn_op_matmul) || !tn_is_int(tn_suits_gemv(c, stage), false);
 }
 
@@ -44,14 +54,6 @@ tn_expr *tn_weights_by_column(tn_ctx *c, const tn_gemm *gemm) {
     tn_compute packed = tn_begin_compute(c, extents);
     packed.value = tn_substitute(c, encoding.stored, vars, packed.at);
     return tn_decode(c, encoding, tn_load(c, tn_precompute(c, &packed), tn_flat_index(c, extents, vars)));
-}
-
-/* Returns the attributes of the right operand, if it is in blocks that run along k. */
-static const tn_blocks_attrs *attributes_of(const tn_node *matmul) {
-    const tn_node *n = matmul->in.v[1];
-    if (matmul->op != &tn_op_matmul || n->op != &tn_op_transpose) return NULL;
-    tn_ints permutation = tn_transpose_of(n)->permutation;
-    return permutation.v[permutation.len - 2] == permutation.len - 1 ? tn_blocks_of(n->in.v[0]) : NULL;
 }
 
 /* This undoes tn_decode_block_value. */

@@ -10,7 +10,7 @@
 bool tn_has_constant_weights(tn_ctx *c, const tn_gemm *gemm);
 /* Whether it lies in memory with k innermost. */
 bool tn_runs_along_k(tn_ctx *c, const tn_gemm *gemm);
-/* Whether a matrix-vector kernel may read the same weights, which must not be stored twice. */
+/* Whether the weights are in blocks, or a matrix-vector kernel may read them too. They must not be stored twice. */
 bool tn_needs_weights_by_column(tn_ctx *c, const tn_gpu_limits *gpu, const tn_stage *stage, const tn_gemm *gemm);
 /* Returns the right operand, with each column's weights consecutive in memory if they are constant. They keep their
  * encoding, and those that lie so already are read in place. */

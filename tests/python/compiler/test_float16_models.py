@@ -1,10 +1,13 @@
 """A float16 model keeps float32 between its steps, and rounds where it casts. NumPy gives the answers."""
 
+import re
+
 import numpy as np
 import pytest
 from helpers import make_model, node, random_floats
 from onnx import TensorProto
 from opencl import needs_opencl
+from stand_ins import make_gpu
 
 from boards import run_export
 
@@ -45,6 +48,22 @@ def spelled_out_norm():
 def test_steps_do_not_overflow(tenon, way):
     model, inputs, want = spelled_out_norm()
     np.testing.assert_allclose(tenon.run(model, inputs, *way)["y"], want, rtol=1e-3, strict=True)
+
+
+def test_they_do_not_on_tensor_cores(tmp_path, tmp_path_factory):
+    gpu, (model, inputs, want) = make_gpu("cuda", "forward", tmp_path, tmp_path_factory), spelled_out_norm()
+    np.testing.assert_allclose(gpu.run(model, inputs)["y"], want, rtol=1e-3, strict=True)
+
+
+def test_an_operand_that_overflows_for_tensor_cores_is_named(tmp_path, tmp_path_factory):
+    """The two gates share their code, and only the second overflows."""
+    gpu, nodes = make_gpu("cuda", "forward", tmp_path, tmp_path_factory), []
+    for x in "ab":
+        nodes += [node("Mul", f"{x} gate", f"{x}_gated", name=f"gate_{x}"), node("MatMul", f"{x}_gated w", f"{x}_out")]
+    inputs = {"a": np.full((32, 32), 3, H), "b": np.full((32, 32), 300, H), "gate": np.full((32, 32), 400, H)}
+    model = make_model(nodes, inputs, ["a_out", "b_out"], {"w": np.eye(32, dtype=H) / 8})
+    assert re.search(r"gate_b.*overflows float16.*-matrix=none", gpu.refusal(model, inputs))
+    np.testing.assert_array_equal(gpu.run(model, inputs, "cuda -matrix=none -timed=0")["b_out"], np.full((32, 32), 15000, H))
 
 
 def test_they_do_not_in_exported_code(tenon):

@@ -96,7 +96,7 @@ def test_a_repeat_has_its_own_weights_where_a_method_transforms_them(tenon):
 def test_a_kernel_for_float16_weights_is_not_repeated_for_others(tenon, second, kernels):
     nodes = [node("Cast", name, f"wide_{name}", to=1) for name in "xab"]
     nodes += [node("MatMul", "wide_x wide_a", "y"), node("MatMul", "wide_x wide_b", "z")]
-    weights = {"a": np.full((64, 64), 0.5, np.float16), "b": np.full((64, 64), 0.25, second)}
+    weights = {"a": np.full((64, 64), 0.5, np.float16), "b": np.full((64, 64), 0.1, second)}
     model = tenon.save(make_model(nodes, {"x": (np.float16, [64, 64])}, ["y", "z"], weights))
     tenon.call("compile", model, "-o", "model.tenon", "--target", "cuda -arch=sm_80", "--dump-code", "code")
     assert (tenon.folder / "code/kernels.cu").read_text().count("/* matmul */") == kernels

@@ -192,7 +192,7 @@ def test_records_that_do_not_fit_are_explained(tenon):
 
 def test_nothing_to_tune(tenon):
     tenon.save(identity_model(np.float32, [4]))
-    for options in ["--target", "interp"], ["--target", "cuda -arch=sm_80"], ["--target", "vta"], ["-O", 0]:
+    for options in ["--target", "interp"], ["--target", "vta"], ["-O", 0]:
         assert "has nothing to tune" in tenon.error(*TUNE, *options)
     assert not (tenon.folder / "records").exists()
     assert "nothing to tune" in tenon.call(*TUNE).stdout

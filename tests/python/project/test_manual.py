@@ -28,6 +28,7 @@ NOT_RUN = {
     r"--serial ": "it needs a real board",
     r"--target metal|build/libtenon_runtime\.a": "it is for Apple's systems",
     r"^import tensorflow": "it needs TensorFlow",
+    r"torch\.cuda|bench/gpu/run\.py": "it needs PyTorch and a real GPU",
 }
 
 # What a fragment of code takes for granted. One in C has the lines under its heading too.

@@ -6,7 +6,7 @@ from helpers import assert_outputs_close, make_model, node, random_floats, run_o
 from layers import every_template
 from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
-from stand_ins import KINDS, compile_to_cubin, make_gpu, metal_complaints
+from stand_ins import KINDS, compile_to_cubin, kernel_kinds, make_gpu, metal_complaints
 
 pytestmark = pytest.mark.parametrize("api", ["cuda", "metal"])
 BARRIER = r"(__syncthreads|threadgroup_barrier)\(.*\);"
@@ -106,6 +106,14 @@ def test_a_failed_check_names_the_layer(gpu):
     message = gpu.refusal(make_model([node("Gather", "x i", "y", name="pick")], inputs, ["y"]), inputs)
     assert "pick" in message
     assert "77" in message
+
+
+@pytest.mark.parametrize("is_chained", [False, True], ids=["merged", "shared"])
+def test_kernels_that_are_merged_or_shared_name_their_own_layers(stand_in, is_chained):
+    nodes = [node("Gather", "x i", "a", name="first"), node("Gather", "a j" if is_chained else "x j", "b", name="second")]
+    inputs = {"x": random_floats(3), "i": np.array([1, 0, 2]), "j": np.array([1, 77, 2])}
+    assert "'second'" in stand_in.refusal(make_model(nodes, inputs, ["a", "b"]), inputs)
+    assert len(kernel_kinds(stand_in.source())) == 1
 
 
 MATMUL_INPUTS = {"a": random_floats(64, 96, seed=1), "b": random_floats(96, 64, seed=2)}

@@ -5,8 +5,8 @@ import re
 
 import onnx
 import pytest
-from gpu_layers import CASES, F, dense
-from helpers import save_arrays
+from gpu_layers import CASES, F, H, dense
+from helpers import load_arrays, save_arrays
 from stand_ins import Oclgrind, compile_to_cubin, compile_to_ptx, make_gpu, metal_complaints
 
 AMD, INTEL = 0x1002, 0x8086
@@ -143,6 +143,17 @@ def test_tf32_is_used_only_when_asked_for(tenon, make):
 )
 def test_other_vendors_use_their_matrix_instructions(tenon, target, word):
     assert word in generated(tenon, CASES["dense float16"](), target)
+
+
+@pytest.mark.parametrize("target", ["metal -device=generic", pytest.param("cuda -matrix=none -timed=0", marks=full)])
+def test_float16_arithmetic_when_it_is_asked_for(make, target):
+    gpu, case = make(target.split()[0], "forward"), dense(H, 40, 520, 48)
+    onnx.save(case.model, gpu.folder / "model.onnx")
+    options = ["-i", save_arrays(gpu.folder / "in.npz", case.runs[0]), "-o", "out.npz", "--dump-code", "code"]
+    gpu.command("run", "model.onnx", "--target", target, "--dtype", "float16", *options)
+    assert "fma_half2" in gpu.source()
+    case.tolerance *= 4  # for the sums that are rounded too
+    case.check([load_arrays(gpu.folder / "out.npz")])
 
 
 def test_a_plan_for_mali_stages_nothing_in_shared_memory(tenon):

@@ -2,12 +2,15 @@
  * becomes a 16-bit tensor and a cast that widens it. Fusion inlines that cast into the readers, and leaves the one that
  * rounds to the kernel that computes the tensor.
  *
- * A GEMM is 16-bit if the model says so, or if --dtype has rounded all its operands. The model's other tensors stay
- * float32, so sums and the squares in a norm cannot overflow. The other readers of an operand take it rounded too. */
+ * A GEMM is 16-bit if --dtype has rounded all its operands, or if the model says so and the device has an instruction
+ * for it. The model's other tensors stay float32, so sums cannot overflow, and so does a GEMM of squares. Any other
+ * operand that overflows float16 is an error. The other readers of an operand take it rounded too. */
 #include <math.h>
 
 #include "ops/core/cast.h"
+#include "ir/loop/mma.h"
 #include "ops/quant/encoded.h"
+#include "ops/quant/numbers.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 #include "targets/common/steps.h"
@@ -28,6 +31,7 @@ typedef struct {
     tn_dtype wanted; /* by some of its readers */
     int wanting;     /* how many of its uses want that */
     bool must_round; /* every element reaches a GEMM */
+    bool is_power;   /* It holds squares or other powers, which overflow float16 from values of a usual size. */
     tn_dtype stored; /* once rewritten: the type of the tensor that it widens, or is a view of */
 } facts;
 
@@ -35,6 +39,7 @@ typedef struct {
     tn_node_table facts;
     tn_uses uses;
     bool follows_model; /* and not --dtype, which may keep some layers in float32 */
+    const tn_gpu_features *features;
     bool has_gemms;
 } narrowing;
 
@@ -85,11 +90,24 @@ static tn_dtype common_type(tn_ctx *c, narrowing *job, const tn_node *n, int inp
 static tn_dtype choose_type(tn_ctx *c, narrowing *job, const tn_node *gemm) {
     tn_dtype exact = common_type(c, job, gemm, count_operands(gemm)), given = tn_operand_type(gemm);
     if (exact || !given || !job->follows_model) return exact;
+    if (!tn_find_mma(job->features, given)) return 0;
+    for (int i = 0; i < count_operands(gemm); i++)
+        if (given == TN_F16 && facts_of(c, job, gemm->in.v[i])->is_power) return 0;
     for (int i = 0; i < count_operands(gemm); i++)
         if (gemm->in.v[i]->op == &tn_op_constant &&
             rounding_error(c, gemm->in.v[i], given) > ldexp(1, -tn_dtypes[given].mantissa_bits))
             return 0;
     return given;
+}
+
+static bool holds_powers(tn_ctx *c, narrowing *job, const tn_node *n) {
+    const tn_expr *formula = n->op == &tn_op_map ? tn_map_of(n)->formula : NULL;
+    bool is_product = formula && formula->op == TN_MUL;
+    if (formula && formula->op == TN_POW) return true;
+    if (is_product && (formula->arg[0] == formula->arg[1] || (n->in.len == 2 && n->in.v[0] == n->in.v[1]))) return true;
+    bool reads_powers = false;
+    TN_EACH (input, n->in) reads_powers |= facts_of(c, job, input)->is_power;
+    return reads_powers && moves_floats(c, n);
 }
 
 static void find_gemms(tn_ctx *c, narrowing *job, tn_nodes all) {
@@ -99,6 +117,7 @@ static void find_gemms(tn_ctx *c, narrowing *job, tn_nodes all) {
         TN_EACH (input, n->in) reads_exact |= facts_of(c, job, input)->exact != 0;
         if (!exact && reads_exact && moves_floats(c, n)) exact = common_type(c, job, n, n->in.len);
         facts_of(c, job, n)->exact = exact;
+        facts_of(c, job, n)->is_power = holds_powers(c, job, n);
         if (!count_operands(n)) continue;
         tn_set_operand_type(c, n, choose_type(c, job, n));
         job->has_gemms |= tn_operand_type(n) != 0;
@@ -136,8 +155,16 @@ static void find_operands(tn_ctx *c, narrowing *job, tn_nodes all) {
     }
 }
 
-static tn_node *narrowed(tn_ctx *c, tn_node *n, tn_dtype dtype) {
+static tn_node *narrowed(tn_ctx *c, narrowing *job, tn_node *n, tn_dtype dtype) {
+    static const char overflow[] = "a value overflows float16, which the GPU's matrix instructions take; to keep float32, add -matrix=none to the target";
     if (widened_type(c, n) == dtype) return n->in.v[0];
+    bool fits = dtype == TN_BF16 || n->op == &tn_op_constant || n->op == &tn_op_attention || facts_of(c, job, n)->exact == dtype || facts_of(c, job, n)->stored == dtype;
+    if (!fits) {
+        tn_push_context(c, "%s '%s'", n->op == &tn_op_input ? "input" : "layer", n->layer ?: n->name ?: n->op->name);
+        tn_node *checked = tn_narrow_and_check(c, dtype, n, overflow);
+        tn_pop_context(c);
+        return checked;
+    }
     tn_node *cast = tn_cast_node(c, dtype, n);
     return n->op == &tn_op_constant && cast->op == &tn_op_map ? tn_fold_node(c, cast) : cast;
 }
@@ -156,7 +183,7 @@ static tn_node *with_narrow_operands(tn_ctx *c, narrowing *job, tn_node *n) {
     bool is_changed = false;
     for (int i = 0; i < count_operands(n); i++) {
         if (facts_of(c, job, n->in.v[i])->stored == tn_operand_type(n) || !can_round(c, job, n->in.v[i])) continue;
-        changed.in.v[i] = widened(c, job, narrowed(c, n->in.v[i], tn_operand_type(n)));
+        changed.in.v[i] = widened(c, job, narrowed(c, job, n->in.v[i], tn_operand_type(n)));
         is_changed = true;
     }
     return is_changed ? tn_append_node(c, &changed) : n;
@@ -171,16 +198,16 @@ static tn_node *store_narrow(tn_ctx *c, tn_node *n, const tn_walk *walk) {
     facts_of(c, job, n)->stored = stored;
     if (count_operands(n) && tn_operand_type(n)) n = with_narrow_operands(c, job, n);
     if (!dtype || stored || !(n->op->define || n->op->emit || n->op->expand)) return n;
-    if (n->op != &tn_op_concat) return widened(c, job, narrowed(c, n, dtype));
+    if (n->op != &tn_op_concat) return widened(c, job, narrowed(c, job, n, dtype));
     tn_nodes parts = {0};
-    TN_EACH (part, n->in) TN_PUSH(c, parts, narrowed(c, part, dtype));
+    TN_EACH (part, n->in) TN_PUSH(c, parts, narrowed(c, job, part, dtype));
     return widened(c, job, tn_append_node(c, &(tn_node){n->op, dtype, n->shape, parts, n->attrs}));
 }
 
-void tn_store_operands_as_halves(tn_ctx *c, tn_compilation *unit) {
+void tn_store_operands_as_halves(tn_ctx *c, tn_compilation *unit, const tn_gpu_features *features) {
     tn_nodes all = tn_all_nodes(c, unit->graph);
     narrowing job = {tn_new_node_table(c, all, sizeof(facts)), tn_count_uses(c, unit->graph),
-                     !unit->settings->numbers.system};
+                     !unit->settings->numbers.system, features};
     find_gemms(c, &job, all);
     if (!job.has_gemms) return;
     find_operands(c, &job, all);

@@ -2,6 +2,7 @@
 #ifndef TN_TARGETS_GPU_PASSES_PASSES_H
 #define TN_TARGETS_GPU_PASSES_PASSES_H
 
+#include "ir/loop/gpu.h"
 #include "targets/target.h"
 
 /* halves.c */
@@ -9,7 +10,7 @@
 /* The `round` step of a GPU's target. */
 bool tn_round_for_gpu(tn_ctx *c, tn_compilation *unit);
 /* Stores the operands of 16-bit GEMMs and attention in their 16-bit type. */
-void tn_store_operands_as_halves(tn_ctx *c, tn_compilation *unit);
+void tn_store_operands_as_halves(tn_ctx *c, tn_compilation *unit, const tn_gpu_features *features);
 
 /* wide_attention.c */
 void tn_expand_wide_attention(tn_ctx *c, tn_graph *graph);
