@@ -68,7 +68,8 @@ tn_node *tn_round_or_fail(tn_ctx *c, const tn_number_system *system, tn_node *ta
 
 tn_node *tn_narrow_and_check(tn_ctx *c, tn_dtype narrow, tn_node *x, const char *message) {
     tn_expr *wide = tn_cast(c, tn_dtypes[x->dtype].wide, tn_operand(c, 0, x->dtype)), *size = tn_unary(c, TN_ABS, wide);
-    tn_expr *fault = tn_and(c, tn_lt(c, tn_like(c, size, tn_highest(narrow).f), size), tn_lt(c, size, tn_like(c, size, INFINITY)));
+    tn_expr *fault =
+        tn_and(c, tn_lt(c, tn_like(c, size, tn_highest(narrow).f), size), tn_lt(c, size, tn_like(c, size, INFINITY)));
     return tn_map_node(c, TN_NODES(c, x), tn_cast(c, narrow, tn_check(c, wide, tn_not(c, fault), message, NULL, NULL)));
 }
 

@@ -63,7 +63,9 @@ def test_an_operand_that_overflows_for_tensor_cores_is_named(tmp_path, tmp_path_
     inputs = {"a": np.full((32, 32), 3, H), "b": np.full((32, 32), 300, H), "gate": np.full((32, 32), 400, H)}
     model = make_model(nodes, inputs, ["a_out", "b_out"], {"w": np.eye(32, dtype=H) / 8})
     assert re.search(r"gate_b.*overflows float16.*-matrix=none", gpu.refusal(model, inputs))
-    np.testing.assert_array_equal(gpu.run(model, inputs, "cuda -matrix=none -timed=0")["b_out"], np.full((32, 32), 15000, H))
+    np.testing.assert_array_equal(
+        gpu.run(model, inputs, "cuda -matrix=none -timed=0")["b_out"], np.full((32, 32), 15000, H)
+    )
 
 
 def test_they_do_not_in_exported_code(tenon):

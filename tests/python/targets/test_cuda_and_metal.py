@@ -110,7 +110,10 @@ def test_a_failed_check_names_the_layer(gpu):
 
 @pytest.mark.parametrize("is_chained", [False, True], ids=["merged", "shared"])
 def test_kernels_that_are_merged_or_shared_name_their_own_layers(stand_in, is_chained):
-    nodes = [node("Gather", "x i", "a", name="first"), node("Gather", "a j" if is_chained else "x j", "b", name="second")]
+    nodes = [
+        node("Gather", "x i", "a", name="first"),
+        node("Gather", "a j" if is_chained else "x j", "b", name="second"),
+    ]
     inputs = {"x": random_floats(3), "i": np.array([1, 0, 2]), "j": np.array([1, 77, 2])}
     assert "'second'" in stand_in.refusal(make_model(nodes, inputs, ["a", "b"]), inputs)
     assert len(kernel_kinds(stand_in.source())) == 1

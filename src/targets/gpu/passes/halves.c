@@ -7,8 +7,8 @@
  * operand that overflows float16 is an error. The other readers of an operand take it rounded too. */
 #include <math.h>
 
-#include "ops/core/cast.h"
 #include "ir/loop/mma.h"
+#include "ops/core/cast.h"
 #include "ops/quant/encoded.h"
 #include "ops/quant/numbers.h"
 #include "passes/passes.h"
@@ -156,9 +156,11 @@ static void find_operands(tn_ctx *c, narrowing *job, tn_nodes all) {
 }
 
 static tn_node *narrowed(tn_ctx *c, narrowing *job, tn_node *n, tn_dtype dtype) {
-    static const char overflow[] = "a value overflows float16, which the GPU's matrix instructions take; to keep float32, add -matrix=none to the target";
+    static const char overflow[] = "a value overflows float16, which the GPU's matrix instructions take; to keep "
+                                   "float32, add -matrix=none to the target";
     if (widened_type(c, n) == dtype) return n->in.v[0];
-    bool fits = dtype == TN_BF16 || n->op == &tn_op_constant || n->op == &tn_op_attention || facts_of(c, job, n)->exact == dtype || facts_of(c, job, n)->stored == dtype;
+    bool fits = dtype == TN_BF16 || n->op == &tn_op_constant || n->op == &tn_op_attention ||
+                facts_of(c, job, n)->exact == dtype || facts_of(c, job, n)->stored == dtype;
     if (!fits) {
         tn_push_context(c, "%s '%s'", n->op == &tn_op_input ? "input" : "layer", n->layer ?: n->name ?: n->op->name);
         tn_node *checked = tn_narrow_and_check(c, dtype, n, overflow);
