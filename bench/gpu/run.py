@@ -18,10 +18,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 from steps import Figures, Steps
@@ -149,7 +150,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="tenon-bench-") as folder:
         scratch = Path(folder)
         with ThreadPoolExecutor(max(CORES // 2, 1)) as pool:
-            jobs = [pool.submit(run_tests, name, arguments, steps) for name in TESTS if name in arguments.only]
+            tests = [name for name in TESTS if name in arguments.only]
+            jobs: list[Future[Any]] = [pool.submit(run_tests, name, arguments, steps) for name in tests]
             for name in networks + decoders[:1]:
                 words = [*model_words(name, arguments, scratch), "--prepare"]
                 jobs.append(pool.submit(steps.run, f"prepare-{name}", words, TESTS_SHARE))

@@ -58,7 +58,7 @@ class Steps:
         for line in lines:
             figures |= json.loads(line.removeprefix(PREFIX)) if line.startswith(PREFIX) else {}
         figures |= judge() if status == "ok" else {}
-        status = figures["status"]
+        status = str(figures["status"])
         self.note(name, figures)
         ending = (
             ""

@@ -8,8 +8,9 @@ RATIO_GOAL, NMS_GOAL, BANDWIDTH_GOAL = 2.0, 0.05, 0.7
 NETWORK_ROW = "{:<14}{:>8}{:>9}{:>10}{:>10}{:>10}{:>8}{:>12}{:>7}"
 DECODER_ROW = "{:<17}{:>8}{:>9}{:>10}{:>10}{:>8}{:>11}"
 LEGEND = """Times are medians in ms, from a tensor on the device to one on the device, with the wait.
-"compiled" is torch.compile with CUDA graphs and frozen weights, and "graph" is eager PyTorch as one CUDA graph. Both have
-channels last and Tenon's precision. The ratio is the faster one's time over Tenon's; the next is from host to host.
+"compiled" is torch.compile with CUDA graphs and frozen weights, and "graph" is eager PyTorch as one CUDA graph.
+Both have channels last and Tenon's precision. The ratio is the faster one's time over Tenon's.
+The next ratio is from host to host.
 NMS is the share of Tenon's time that goes if the detector stops before top-k and NMS."""
 
 

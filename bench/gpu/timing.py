@@ -65,6 +65,7 @@ def error_of(model: tenon.Model, original: Network, inputs: dict[str, Array]) ->
 
 
 def on_device_ms(model: tenon.Model, example: Tensor, arguments: argparse.Namespace) -> float:
+    assert model.device
     is_shared = DEVICE == "cuda" and arguments.target.startswith("cuda")
     inputs = {"x": example.cuda() if is_shared else model.device.tensor(example.numpy())}
     return median_ms(lambda: model.run(inputs), arguments.seconds)

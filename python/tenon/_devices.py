@@ -143,7 +143,7 @@ class DeviceTensor:
     def __dlpack__(
         self,
         *,
-        stream: object = None,  # noqa: ARG002 - Tenon's work on the tensor is over, so any stream may use it at once.
+        stream: object = None,  # Tenon's work on the tensor is over, so any stream may use it at once.
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,

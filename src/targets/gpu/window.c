@@ -62,7 +62,7 @@ static tn_exprs reduce_windows(tn_ctx *c, const tn_stage *stage, tn_result_runs 
     tn_exprs totals = {0}, factors = {0}, taps = taps_of(c, n);
     for (int i = 0; i < tn_lane_count(runs.run) * tn_lane_count(runs.lane); i++)
         TN_PUSH(c, totals, tn_variable(c, "total", tn_reduction_identity(c, combine, n->dtype)));
-    int rolled = tn_count_rolled(taps, MAX_UNROLLED / totals.len);
+    int rolled = tn_count_rolled(taps, MAX_UNROLLED / tn_imax(totals.len, 1));
     tn_exprs outer = tn_for_nest(c, "tap", tn_exprs_slice(c, taps, 0, rolled), false);
     tn_exprs inner = tn_exprs_slice(c, taps, rolled, taps.len);
     for (int64_t i = 0; i < tn_element_count(c, inner)->value.i; i++) {

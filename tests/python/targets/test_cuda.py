@@ -121,7 +121,7 @@ def test_a_frameworks_tensors_go_in_and_out_on_its_stream(stand_in):
 
 @pytest.mark.full
 @pytest.mark.parametrize("framework", ["torch", "cupy"])
-def test_real_frameworks_tensors(tmp_path, tmp_path_factory, framework):
+def test_a_frameworks_tensors_on_a_real_gpu(tmp_path, tmp_path_factory, framework):
     """The input is still being computed, on a stream that is not the default, when the run starts."""
     make_gpu("cuda", "real", tmp_path, tmp_path_factory)
     library, model = pytest.importorskip(framework), compile_model(SMALL, "cuda")
