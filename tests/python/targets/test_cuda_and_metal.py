@@ -85,7 +85,7 @@ def test_every_scalar_operation(gpu):
         zip([output.name for output in model.graph.output], ReferenceEvaluator(model).run(None, inputs), strict=True)
     )
     assert_outputs_close(gpu.run(model, inputs), want)
-    assert compile_to_cubin(gpu.source(), "sm_75") if gpu.api == "cuda" else metal_complaints(gpu.source()) == ""
+    assert compile_to_cubin(gpu.source(), "sm_90") if gpu.api == "cuda" else metal_complaints(gpu.source()) == ""
 
 
 def test_float16_conversions(gpu):
