@@ -264,8 +264,8 @@ void tn_use_mixed_dot4(tn_ctx *c, tn_graph *graph) {
 }
 
 static tn_node *with_narrow_weights(tn_ctx *c, tn_node *conv) {
+    if (!tn_is_plain_integer_gemm(conv) || conv->in.v[1]->op != &tn_op_constant) return conv;
     tn_node *weights = conv->in.v[1];
-    if (!tn_is_plain_integer_gemm(conv) || weights->op != &tn_op_constant) return conv;
     tn_int_interval range = tn_interval_of(c, weights);
     if (!tn_fits(range, TN_I16)) return conv;
     tn_node *narrow = tn_folded(c, tn_cast_node(c, tn_fits(range, TN_I8) ? TN_I8 : TN_I16, weights));
