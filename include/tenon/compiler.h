@@ -107,12 +107,15 @@ TN_API tn_status tn_compiler_set_metadata(tn_compiler *compiler, const char *key
  *                that they are computed. The kernels stay the same. */
 TN_API tn_status tn_compiler_set_option(tn_compiler *compiler, const char *key, const char *value, tn_error *err);
 
-/* Each of these three may name an inner tensor, which then becomes an input. A name is checked when it is used. */
+/* Each of these four may name an inner tensor, which then becomes an input. A name is checked when it is used. */
 TN_API tn_status tn_compiler_set_shape(tn_compiler *compiler, const char *name, int rank, const int64_t *shape,
                                        tn_error *err);
 /* The input is compiled in, and is no longer an input. */
 TN_API tn_status tn_compiler_set_constant(tn_compiler *compiler, const char *name, const DLTensor *value,
                                           tn_error *err);
+/* The same with no copy, as for a framework's weights. The data must stay as it is until the compiler is freed. */
+TN_API tn_status tn_compiler_lend_constant(tn_compiler *compiler, const char *name, const DLTensor *value,
+                                           tn_error *err);
 /* Compiles for inputs like this one. It pins the shape, and gives the type of an inner tensor. If the input is small
  * and decides an operator's axes or a rank, it is compiled in as a constant: see whether the built model still has it.
  * An example of a tensor that is returned is an expected output, and is ignored. */

@@ -12,7 +12,7 @@ typedef struct {
     int count;
     const int64_t *shape;
     const DLTensor *tensor;
-    bool is_constant, is_typical;
+    bool is_constant, is_lent, is_typical;
     void (*body)(tn_ctx *, void *);
 } call;
 
@@ -158,15 +158,15 @@ static void copy_tensor(tn_ctx *c, const DLTensor *t, size_t count, tn_pin *pin)
     pin->has_dtype = true;
     if (!pin->is_constant && (count > LARGEST_EXAMPLE || (count && !t->data))) return;
     check_dense(c, t, count);
-    pin->data =
-        count ? tn_copy(c, (const char *)t->data + t->byte_offset, count * (size_t)tn_dtypes[pin->dtype].bytes) : "";
+    pin->data = count ? (const char *)t->data + t->byte_offset : "";
+    if (count && !pin->is_lent) pin->data = tn_copy(c, pin->data, count * (size_t)tn_dtypes[pin->dtype].bytes);
 }
 
 static void set_pin(tn_ctx *c, void *arguments) {
     const call *args = arguments;
     tn_push_context(c, "input '%s'", args->name);
     size_t count = check_shape(c, args->count, args->shape);
-    tn_pin pin = {copied(c, args->name), tn_ints_of(c, args->shape, args->count), .is_constant = args->is_constant};
+    tn_pin pin = {copied(c, args->name), tn_ints_of(c, args->shape, args->count), .is_constant = args->is_constant, .is_lent = args->is_lent};
     if (args->tensor) copy_tensor(c, args->tensor, count, &pin);
     tn_pop_context(c);
     tn_import_request *request = &args->compiler->job.request;
@@ -187,23 +187,22 @@ tn_status tn_compiler_set_typical(tn_compiler *compiler, const char *name, int r
     return run_call(set_pin, &(call){compiler, name, .count = rank, .shape = shape, .is_typical = true}, name, err);
 }
 
-static tn_status set_tensor(tn_compiler *compiler, const char *name, const DLTensor *t, bool is_constant,
-                            tn_error *err) {
-    call args = {compiler,
-                 name,
-                 .count = t ? t->ndim : 0,
-                 .shape = t ? t->shape : NULL,
-                 .tensor = t,
-                 .is_constant = is_constant};
-    return run_call(set_pin, &args, name && t, err);
+static tn_status set_tensor(call args, const DLTensor *t, tn_error *err) {
+    args.tensor = t;
+    if (t) args.count = t->ndim, args.shape = t->shape;
+    return run_call(set_pin, &args, args.name && t, err);
 }
 
 tn_status tn_compiler_set_constant(tn_compiler *compiler, const char *name, const DLTensor *value, tn_error *err) {
-    return set_tensor(compiler, name, value, true, err);
+    return set_tensor((call){compiler, name, .is_constant = true}, value, err);
+}
+
+tn_status tn_compiler_lend_constant(tn_compiler *compiler, const char *name, const DLTensor *value, tn_error *err) {
+    return set_tensor((call){compiler, name, .is_constant = true, .is_lent = true}, value, err);
 }
 
 tn_status tn_compiler_set_example(tn_compiler *compiler, const char *name, const DLTensor *example, tn_error *err) {
-    return set_tensor(compiler, name, example, false, err);
+    return set_tensor((call){compiler, name}, example, err);
 }
 
 static void add_samples(tn_ctx *c, void *arguments) {

@@ -9,7 +9,7 @@
 #include "import/typical.h"
 #include "support/file.h"
 
-const tn_format_info *const tn_formats[] = {&tn_tflite_format, &tn_mxnet_format, &tn_tensorflow_format, &tn_onnx_format,
+const tn_format_info *const tn_formats[] = {&tn_pytorch_format, &tn_tflite_format, &tn_mxnet_format, &tn_tensorflow_format, &tn_onnx_format,
                                             NULL};
 
 size_t tn_pin_bytes(tn_pin pin) {
@@ -24,7 +24,7 @@ typedef struct {
     const char *magic, *what, *cure;
 } lookalike;
 
-static const char export_it[] = "export the model to ONNX, as with torch.onnx.export or `optimum-cli export onnx`";
+static const char export_it[] = "load it in PyTorch and save it with torch.export.save, or export the model to ONNX, as with `optimum-cli export onnx`";
 static const char model_first[] = "name the model first, and give inputs with -i";
 static const char unpack_it[] = "unpack it, and give the model that is inside";
 static const char get_raw_file[] = "the download fetched a page about the model; use the link to the raw file";
@@ -35,8 +35,8 @@ static const lookalike lookalikes[] = {
     {0, "\x89PNG", "a PNG picture, not a model", model_first},
     {0, "\xff\xd8\xff", "a JPEG picture, not a model", model_first},
     {0, "\x93NUMPY", "a NumPy array, not a model", model_first},
-    {0, "PK\x03\x04", "a zip archive, such as a PyTorch checkpoint, a Keras file or an .npz",
-     "unpack it if it holds a model that Tenon reads; otherwise export the model to ONNX, as with torch.onnx.export"},
+    {0, "PK\x03\x04", "a zip archive, such as a Keras file or an .npz",
+     "unpack it if it holds a model that Tenon reads; otherwise export the model to ONNX"},
     {0, "\x80\x02", "a Python pickle, such as a PyTorch checkpoint", export_it},
     {0, "\x80\x03", "a Python pickle, such as a PyTorch checkpoint", export_it},
     {0, "\x80\x04", "a Python pickle, such as a PyTorch checkpoint", export_it},
@@ -51,7 +51,7 @@ static const lookalike lookalikes[] = {
     {0, "<!DOCTYPE", "an HTML page, not a model", get_raw_file},
     {0, "<!doctype", "an HTML page, not a model", get_raw_file},
     {0, "<html", "an HTML page, not a model", get_raw_file},
-    {0, "{", "JSON text, not a model", "give the .onnx, .tflite or frozen .pb file, or MXNet's -symbol.json"},
+    {0, "{", "JSON text, not a model", "give the .onnx, .pt2, .tflite or frozen .pb file, or MXNet's -symbol.json"},
 };
 
 static bool looks_like(tn_bytes bytes, const lookalike *kind) {

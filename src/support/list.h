@@ -30,7 +30,7 @@ typedef TN_LIST(const char *) tn_strings;
 
 /* The same, with a pointer to each item. An empty list's `v` is NULL, to which C does not allow even 0 to be added. */
 #define TN_EACH_POINTER(item, list)                                                                                    \
-    for (__typeof__((list).v) item = (list).v; item && item < (list).v + (list).len; item++)
+    for (__typeof__(*(list).v) *item = (list).v; item && item < (list).v + (list).len; item++)
 
 /* A list of the given integers. */
 #define TN_INTS(c, ...) tn_ints_of(c, (const int64_t[]){__VA_ARGS__}, TN_COUNT(((const int64_t[]){__VA_ARGS__})))

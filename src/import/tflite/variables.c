@@ -3,6 +3,7 @@
  * meant to start each run from zero. */
 #include <string.h>
 
+#include "import/common/variables.h"
 #include "import/tflite/scope.h"
 #include "ir/print.h"
 
@@ -37,22 +38,14 @@ static void find_assigned(tn_ctx *c, tn_tflite_import *import, const tn_tflite_g
     }
 }
 
-static bool is_all_zeros(tn_ctx *c, const tn_node *n) {
-    if (n->op != &tn_op_constant) n = tn_can_fold(c, n) ? tn_fold_node(c, n) : NULL;
-    if (!n) return false;
-    const char *bytes = tn_constant_of(n)->data;
-    for (int64_t i = tn_static_count(c, n) * tn_dtypes[n->dtype].bytes - 1; i >= 0; i--)
-        if (bytes[i]) return false;
-    return true;
-}
-
-/* State starts as zeros. A variable that starts as anything else has a second state, which tells whether it is set. */
 static tn_node *starting_as(tn_ctx *c, tn_tflite_import *import, tn_node *input, tn_node *initial) {
-    if (is_all_zeros(c, initial)) return input;
-    tn_node *is_set = tn_input(c, tn_format(c, "%s is set", input->name), TN_BOOL, (tn_exprs){0});
-    tn_tflite_resource flag = {.value = tn_scalar(c, TN_BOOL, true), .input = is_set};
-    TN_PUSH(c, import->kept, tn_copy(c, &flag, sizeof flag));
-    return tn_where(c, is_set, input, initial);
+    tn_nodes flags = {0};
+    tn_node *value = tn_starting_as(c, input, initial, &flags);
+    TN_EACH (is_set, flags) {
+        tn_tflite_resource flag = {.value = tn_scalar(c, TN_BOOL, true), .input = is_set};
+        TN_PUSH(c, import->kept, tn_copy(c, &flag, sizeof flag));
+    }
+    return value;
 }
 
 static void keep_variable_tensor(tn_ctx *c, tn_tflite_scope *scope, const tn_tflite_tensor *tensor) {
@@ -110,8 +103,6 @@ void tn_tflite_end_variables(tn_ctx *c, const tn_tflite_import *import, tn_nodes
                     "naming the output of its VAR_HANDLE in --shape and in --outputs",
                     input->name, tn_dtypes[input->dtype].name, tn_shape_text(c, input->shape),
                     tn_dtypes[next->dtype].name, tn_shape_text(c, next->shape));
-        TN_PUSH(c, c->graph->feedback, (tn_feedback){outputs->len, (int)tn_input_of(input)->index});
-        TN_PUSH(c, *outputs, resource->value);
-        TN_PUSH(c, c->graph->output_names, input->name);
+        tn_feed_back(c, input, resource->value, outputs);
     }
 }

@@ -127,8 +127,19 @@ static void read_json(tn_ctx *c, tn_bytes bytes, tn_generator_config *config) {
 }
 #endif
 
+static const char *const names[] = {"config.json", "generation_config.json", "genai_config.json"};
+
+void tn_add_given_config(tn_ctx *c, tn_strings metadata, tn_generator_config *config) {
+    for (int i = 0; i < TN_COUNT(names); i++)
+        for (int at = 0; at < metadata.len; at += 2) {
+            if (strcmp(metadata.v[at], names[i]) != 0) continue;
+            tn_push_context(c, "the metadata '%s'", names[i]);
+            read_json(c, (tn_bytes){(const uint8_t *)metadata.v[at + 1], strlen(metadata.v[at + 1])}, config);
+            tn_pop_context(c);
+        }
+}
+
 static bool read_files(tn_ctx *c, const char *folder, tn_generator_config *config) {
-    static const char *const names[] = {"config.json", "generation_config.json", "genai_config.json"};
     bool has_any = false;
     for (int i = 0; i < TN_COUNT(names); i++) {
         const char *path = tn_path_join(c, folder, names[i]);

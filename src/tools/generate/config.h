@@ -18,6 +18,8 @@ typedef struct {
 
 /* Reads whichever of the files are in the folder or, if that is transformers.js's "onnx", in its parent. */
 tn_generator_config tn_read_generator_config(tn_ctx *c, const char *folder);
+/* Reads the same files from a compiler's metadata, whose keys are their names, for a model that has no folder. */
+void tn_add_given_config(tn_ctx *c, tn_strings metadata, tn_generator_config *config);
 
 /* These convert the fields that matter after compiling to JSON, and back. */
 const char *tn_generator_config_text(tn_ctx *c, const tn_generator_config *config);

@@ -60,6 +60,11 @@ static tn_entry entry_of(tn_ctx *c, tn_generator_plan *plan, tn_generator_part p
     request.has_state_dtype = request.states.len > 0;
     request.state_dtype = cache_dtype(plan);
     tn_entry entry = plan->parts[part].entry;
+    tn_pins own = {0}; /* A model's lent weights are its own, and the caller's pins override them. */
+    TN_EACH (pin, entry.job.request.pins)
+        if (pin.is_lent) TN_PUSH(c, own, pin);
+    TN_EACH (pin, request.pins) TN_PUSH(c, own, pin);
+    request.pins = own;
     entry.job.request = request;
     entry.job.name = tn_part_names[part];
     return entry;

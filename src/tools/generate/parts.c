@@ -24,12 +24,13 @@ static tn_entry entry_for(tn_ctx *c, const planner *p, const char *path) {
     tn_entry entry = {tn_open_model(c, path), p->decoder.job};
     entry.job.path = path;
     entry.job.source = (tn_bytes){0};
+    entry.job.request.pins = (tn_pins){0};
     return entry;
 }
 
 static void set_part(tn_ctx *c, planner *p, tn_generator_part part, tn_entry entry) {
-    if (entry.file->format != &tn_onnx_format)
-        tn_fail(c, TN_UNSUPPORTED, "a generator's models must be ONNX, and not %s; export to ONNX, as Optimum does",
+    if (entry.file->format != &tn_onnx_format && entry.file->format != &tn_pytorch_format)
+        tn_fail(c, TN_UNSUPPORTED, "a generator's models must be ONNX or PyTorch, and not %s; export to ONNX, as Optimum does",
                 entry.file->format->name);
     tn_part_plan *plan = &p->plan->parts[part];
     *plan = (tn_part_plan){entry, tn_describe_model(c, entry.file), {.part = part, .config = &p->plan->config}};
@@ -50,7 +51,7 @@ static void add_request(tn_ctx *c, planner *p, const tn_import_request *request)
     if (request->outputs.len) tn_fail(c, TN_BAD_ARGUMENT, "a generator chooses its own outputs; leave out --outputs");
     TN_EACH (pin, request->typical) TN_PUSH(c, all->typical, pin);
     TN_EACH (pin, request->pins) {
-        TN_PUSH(c, all->pins, pin);
+        if (!pin.is_lent) TN_PUSH(c, all->pins, pin);
         if (pin.is_constant) TN_PUSH(c, p->given.constants, pin.name);
     }
     TN_EACH (pair, request->states) {
@@ -147,6 +148,7 @@ tn_generator_plan *tn_plan_generator(tn_ctx *c, const tn_compiler *compiler, con
     planner p = {TN_NEW(c, tn_generator_plan, 1)};
     read_compiler(c, &p, compiler, encoder);
     p.plan->config = tn_read_generator_config(c, tn_path_folder(c, p.decoder.file->path));
+    tn_add_given_config(c, compiler->metadata, &p.plan->config);
     find_decoder(c, &p);
     find_encoder(c, &p);
     find_embedder(c, &p);
