@@ -501,6 +501,7 @@ compiler_set_typical = _fallible(_QUICK, "compiler_set_typical", _Handle, c_char
 compiler_add_entry = _fallible(_QUICK, "compiler_add_entry", _Handle, c_char_p, _Handle)
 compiler_choose_entries = _fallible(_QUICK, "compiler_choose_entries", _Handle, POINTER(c_char_p), c_int)
 compiler_set_metadata = _fallible(_QUICK, "compiler_set_metadata", _Handle, c_char_p, c_char_p)
+compiler_lend_constant = _fallible(_QUICK, "compiler_lend_constant", _Handle, c_char_p, _Tensor)
 compiler_set_constant = _fallible(_QUICK, "compiler_set_constant", _Handle, c_char_p, _Tensor)
 compiler_set_example = _fallible(_QUICK, "compiler_set_example", _Handle, c_char_p, _Tensor)
 compiler_set_outputs = _fallible(_QUICK, "compiler_set_outputs", _Handle, POINTER(c_char_p), c_int)

@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
-from . import _c, _numbers, _tensors
+from . import _c, _numbers, _programs, _tensors
 from ._callbacks import Progress, callbacks
 from ._devices import Device
 from ._errors import ArgumentError
 from ._model import Model
 from ._numbers import DType, Layer, Samples
+from ._programs import Program, TorchModel
 from ._tensors import Tensor, TensorInfo
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class Message(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-OneSource = _c.FilePath | bytes | Message
+OneSource = _c.FilePath | bytes | Message | TorchModel | Program
 # Several models become entry points, under these names or those of their files.
 Source = OneSource | Mapping[str, OneSource] | list[OneSource] | tuple[OneSource, ...]
 
@@ -39,7 +40,8 @@ class Options(TypedDict, total=False):
     shapes     pins inputs' shapes; other sizes that the model leaves open stay symbolic
     typical    the shapes of inputs to plan for; their sizes stay open
     constants  compiles inputs' values in
-    examples   compiles for inputs like these: pins their shapes, and compiles in any that decides axes or a rank
+    examples   compiles for inputs like these: pins their shapes, and compiles in any that decides axes or a rank.
+               For a PyTorch model they may be a tuple, of the arguments of `forward`
     outputs    the tensors to return, in place of the model's outputs
     state      keeps each of these outputs between runs, as the input that it maps to
     state_dtype  "float16" or "bfloat16" to store the state's caches in that type
@@ -69,7 +71,7 @@ class Options(TypedDict, total=False):
     shapes: Mapping[str, Sequence[int]] | None
     typical: Mapping[str, Sequence[int]] | None
     constants: Mapping[str, Tensor] | None
-    examples: Mapping[str, Tensor] | None
+    examples: Mapping[str, Any] | tuple[Any, ...] | None
     outputs: Sequence[str] | None
     state: Mapping[str, str] | None
     state_dtype: DType | None
@@ -119,8 +121,11 @@ def _open_source(model: OneSource, compiler: ctypes.c_void_p, open_path: Callabl
     if isinstance(model, str | os.PathLike):
         open_path(_c.encode_path(model), compiler)
         return
+    if isinstance(model, Program):
+        model.open(compiler)
+        return
     if not isinstance(model, bytes | bytearray | memoryview) and not hasattr(model, "SerializeToString"):
-        raise TypeError(f"a model is a path, bytes or an onnx.ModelProto, not a {type(model).__name__}")
+        raise TypeError(f"a model is a path, bytes, an onnx.ModelProto or a PyTorch model, not a {type(model).__name__}")
     data = model.SerializeToString() if hasattr(model, "SerializeToString") else bytes(model)
     _c.compiler_open_memory(data, len(data), compiler)
 
@@ -176,7 +181,7 @@ def _configure(compiler: ctypes.c_void_p, options: Options) -> None:
         (_c.compiler_set_example, options.get("examples")),
         (_c.compiler_set_constant, options.get("constants")),
     ):
-        for name, value in (values or {}).items():
+        for name, value in dict(values or {}).items():
             what = f"input {name!r}"
             array = _tensors.to_read(what, value)
             pin(compiler, _c.encode(name), _tensors.describe(what, array))
@@ -224,6 +229,8 @@ def _open(
     model: Source, target: str, options: Options, open_path: Callable[..., None] = _c.compiler_open
 ) -> Iterator[ctypes.c_void_p]:
     check_keywords(options, Options)
+    model, examples = _programs.export_any(model, options.get("examples"))
+    options = {**options, "examples": examples}
     compiler = ctypes.c_void_p()
     try:
         _open_entries(model, compiler, open_path)
@@ -252,7 +259,9 @@ def compile(
     timeout: int | None = None,
     **options: Unpack[Options],
 ) -> Model:
-    """Compiles a model, given as a path, bytes or an onnx.ModelProto, and loads it.
+    """Compiles a model, given as a path, bytes, an onnx.ModelProto or an ExportedProgram, and loads it.
+
+    An nn.Module is exported first, with the arguments in `examples`.
 
     A list of models, or a dict of them by name, gives an entry point for each: see `Model.entry`.
 

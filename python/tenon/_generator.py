@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypedDict
 
 import numpy as np
 
-from . import _c, _c_generator, _compiler, _hub, _model, _text, _tools
+from . import _c, _c_generator, _compiler, _hub, _model, _programs, _text, _tools
 from ._callbacks import callbacks, warn
 from ._compiler import Options, Source
 from ._devices import Device
@@ -196,7 +196,7 @@ class Generator:
     ) -> None:
         """Compiles a decoder, given as `compile` takes it, as its folder, or by its name on Hugging Face.
 
-        It also loads what `save` wrote.
+        It also takes a model of transformers, and loads what `save` wrote.
 
         `encoder` is the encoder's file, if that is not beside the decoder's. `context` is the most tokens that a
         sequence may have, and `chunk` the most that one run takes. `tokenizer` is the folder or the Hugging Face name
@@ -207,6 +207,13 @@ class Generator:
         weakref.finalize(self, _c_generator.free, self._handle).atexit = False
         model = _hub.fetch_model(model) if isinstance(model, str) else model
         self._tokenizer = tokenizer
+        self._origin: str | None = None
+        if _programs.is_torch_model(model) and hasattr(model, "generation_config"):
+            from .pytorch import _language
+
+            self._origin = getattr(model, "name_or_path", None)
+            options["metadata"] = {**_language.configuration(model), **(options.get("metadata") or {})}
+            model = _language.export(model)
         self._path = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
         encoder_path = None if encoder is None else _c.encode_path(encoder)
         settings = _c_generator.GeneratorOptions(encoder_path, _c.integer(context, 0), _c.integer(chunk, 0))
@@ -300,7 +307,7 @@ class Generator:
         model = _c_generator.model(self._handle)
         saved = {name: _c.decode(text) for name in _text.FILES if (text := _c.model_metadata(model, name.encode()))}
         if not self._tokenizer:
-            return saved or _text.read_files(self._path)
+            return saved or _text.read_files(self._path or self._origin or None)
         files = _text.read_files(self._tokenizer)
         if "tokenizer.json" not in files:
             raise FileError(f"tokenizer='{self._tokenizer}' has no tokenizer.json; give that file, or its folder")
