@@ -1,6 +1,7 @@
 # make            builds build/tenon and the libraries
 # make demo       compiles and runs a small model
 # make test       the quick tests; `make test-full` runs the slow ones too
+# make test-pytorch  the part of test-full that needs PyTorch, which has an environment of its own
 # make test-onnx  all of ONNX's own node tests, compiled for this machine
 # make sanitize   the C tests and a little fuzzing under AddressSanitizer and UBSan; those of threads under ThreadSanitizer
 # make fuzz       each fuzzer, or those in FUZZERS, for MINUTES
@@ -9,6 +10,7 @@
 #                 and perhaps SUITES="pinned open bfloat16 tflite", ROWS="resnet18 minilm/1x8" or OPTIONS="--rounds 1"
 # make bench-language, make bench-whisper  language and speech models beside their peers; OPTIONS=--help tells more
 # make bench-billion  the time and memory to compile and load a decoder of a billion parameters
+# make bench-pytorch  torch.compile with Tenon beside Inductor, and a .pt2 beside its ONNX export
 # make bench-calls  what a call from Python costs, beside ONNX Runtime
 # make bench-relay  32 clients on 4 servers through a relay, and the time that a remote call adds
 # make bench-scale  how compile time and memory grow, up to 100,000 nodes and 2.5 GB of weights
@@ -37,6 +39,7 @@ endif
 
 VENV = $(BUILD)/venv
 BENCH_VENV = $(BUILD)/bench-venv
+TORCH_VENV = $(BUILD)/torch-venv
 PEER_VENV = $(BUILD)/peer-venv
 PEER_PYTHON ?= $(PEER_VENV)/bin/python
 DEMO = $(BUILD)/demo
@@ -59,7 +62,7 @@ unit_tests = cmake --build $(1) -j $(JOBS) --target unit_tests && cd $(1) && cte
 
 .NOTPARALLEL:
 .PHONY: all demo test test-full test-onnx unit-tests sanitize bench bench-suite bench-relay bench-scale bench-micro format lint install clean
-.PHONY: bench-language bench-whisper bench-billion bench-calls fuzz fuzzers test-packages foreign-packages lint-packages
+.PHONY: test-pytorch bench-pytorch bench-language bench-whisper bench-billion bench-calls fuzz fuzzers test-packages foreign-packages lint-packages
 
 all:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -73,8 +76,11 @@ demo: all $(VENV)/has-demo-packages
 test: all unit-tests foreign-packages $(VENV)/has-test-packages
 	$(PYTEST) $(IN_PARALLEL) -m "not full"
 
-test-full: all unit-tests foreign-packages $(VENV)/has-test-packages
+test-full: all unit-tests foreign-packages $(VENV)/has-test-packages test-pytorch
 	$(PYTEST) $(IN_PARALLEL)
+
+test-pytorch: all $(TORCH_VENV)/has-packages
+	TENON=$(abspath $(BUILD))/tenon $(TORCH_VENV)/bin/python -m pytest tests/python/pytorch $(IN_PARALLEL)
 
 test-onnx: all $(VENV)/has-test-packages
 	$(PYTEST)/onnx_format/test_backend_suite.py -s -k whole_suite --suite-target cpu
@@ -122,6 +128,10 @@ bench-whisper: all $(VENV)/has-test-packages $(PEERS)
 bench-billion: all $(VENV)/has-demo-packages
 	TENON_LIBRARY=$(abspath $(BUILD))/libtenon.so $(VENV)/bin/python bench/billion.py $(OPTIONS)
 
+bench-pytorch: all $(TORCH_VENV)/has-packages
+	@scripts/install-packages g++
+	$(TORCH_VENV)/bin/python bench/backends.py --build $(BUILD) $(OPTIONS)
+
 bench-calls: all $(BENCH_VENV)/has-packages
 	$(BENCH_VENV)/bin/python bench/calls.py --build $(BUILD)
 
@@ -163,7 +173,7 @@ foreign-packages:
 lint-packages: test-packages
 	@scripts/install-packages clang-format clang-tidy
 
-$(VENV)/bin/pip $(BENCH_VENV)/bin/pip $(PEER_VENV)/bin/pip:
+$(VENV)/bin/pip $(BENCH_VENV)/bin/pip $(PEER_VENV)/bin/pip $(TORCH_VENV)/bin/pip:
 	@scripts/install-packages python3 python3-venv
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
@@ -185,4 +195,8 @@ $(BENCH_VENV)/has-packages: bench/requirements.txt | $(BENCH_VENV)/bin/pip
 
 $(PEER_VENV)/has-packages: bench/peer-requirements.txt | $(PEER_VENV)/bin/pip
 	$(PIP_INSTALL) --no-deps -r $<
+	@touch $@
+
+$(TORCH_VENV)/has-packages: tests/torch-requirements.txt | $(TORCH_VENV)/bin/pip
+	$(PIP_INSTALL) -r $<
 	@touch $@

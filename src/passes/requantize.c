@@ -1,4 +1,4 @@
-/* In ONNX's quantized forms, integer sums are scaled, biased, clamped, divided by the next scale and rounded. This pass
+/* In ONNX's and PyTorch's quantized forms, integer sums are scaled, biased, clamped, divided by the next scale and rounded. This pass
  * merges the constants, which leaves one multiply and one add in floats. The rest is done on integers. */
 #include <math.h>
 
@@ -16,6 +16,7 @@ static const double signed_rounder = 0x1.8p23, positive_rounder = 0x1p23;
 typedef struct {
     tn_expr *real, *sums, *factor, *bias;
     double lo, hi, step, zero;
+    double inverse; /* if not 0, the real is multiplied by this and not divided by the step, as PyTorch does */
 } requantization;
 
 /* If e is this operation with a constant second operand, stores the constant and moves e on to the first operand. */
@@ -54,7 +55,8 @@ static bool match_rounding(tn_expr *e, requantization *r) {
     peel(&e, TN_ADD, &r->zero);
     if (e->op != TN_ROUND || r->zero != rint(r->zero) || fabs(r->zero) > UINT16_MAX) return false;
     e = e->arg[0];
-    peel(&e, TN_DIV, &r->step);
+    if (!r->inverse) peel(&e, TN_DIV, &r->step);
+    else r->step = peel(&e, TN_MUL, &r->inverse) ? 1 / r->inverse : 0;
     r->real = peel_clamps(e, r);
     return r->step > 0 && isfinite(r->step);
 }
@@ -82,7 +84,7 @@ static tn_expr *in_steps(tn_ctx *c, tn_expr *known, double step, tn_nodes *in) {
 
 /* Returns how many steps from the zero point a real limit is, once it is quantized. */
 static int64_t limit_of(const requantization *r, tn_dtype dtype, double real) {
-    double quantized = rintf((float)real / (float)r->step) + r->zero;
+    double quantized = rintf(r->inverse ? (float)real * (float)r->inverse : (float)real / (float)r->step) + r->zero;
     return (int64_t)(fmin(fmax(quantized, (double)tn_lowest(dtype).i), (double)tn_highest(dtype).i) - r->zero);
 }
 
@@ -103,9 +105,8 @@ static bool is_sums(tn_ctx *c, const tn_uses *uses, tn_node *n) {
     return tn_reads_gemm(in);
 }
 
-static tn_node *after_gemm(tn_ctx *c, const tn_uses *uses, tn_node *n) {
+static tn_node *after_gemm(tn_ctx *c, const tn_uses *uses, tn_node *n, requantization r) {
     tn_nodes in = {0};
-    requantization r = {.lo = -INFINITY, .hi = INFINITY, .step = 1};
     if (!match_rounding(tn_inline_float_maps(c, uses, n, &in), &r) || !match_scaling(in, &r)) return NULL;
     if (r.sums->op != TN_OPERAND || !is_sums(c, uses, in.v[r.sums->number])) return NULL;
     tn_expr *factor = in_steps(c, r.factor, r.step, &in);
@@ -139,28 +140,32 @@ static tn_expr *center_as_integer(tn_ctx *c, tn_expr *e, void *state) {
 
 /* Arithmetic between quantized tensors, such as a residual addition, cannot give a NaN, and so it can be rounded in the
  * same way. Its other operations stay as they are, and so do its results. */
-static tn_node *after_arithmetic(tn_ctx *c, const tn_uses *uses, tn_node *n) {
+static tn_node *after_arithmetic(tn_ctx *c, const tn_uses *uses, tn_node *n, requantization r) {
     tn_nodes in = {0};
-    requantization r = {.lo = -INFINITY, .hi = INFINITY, .step = 1};
     if (!match_rounding(tn_inline_float_maps(c, uses, n, &in), &r) || !isfinite(largest(r.real))) return NULL;
     tn_expr *real = tn_rewrite(c, r.real, TN_HAS_READ, center_as_integer, NULL);
     /* Dequantizing and quantizing again by the same scale, as around a pool or a reshape, rounds to where it began. */
     tn_expr *steps = real;
     double scale;
-    if (peel(&steps, TN_MUL, &scale) && scale == r.step && scale > 0x1p-100 && steps->op == TN_CAST) {
+    if (peel(&steps, TN_MUL, &scale) && fabs(scale / r.step - 1) <= (r.inverse ? 0x1p-22 : 0) && scale > 0x1p-100 && steps->op == TN_CAST) {
         tn_quantized_range to = {n->dtype, (int64_t)r.zero};
         to.lowest = to.zero_point + limit_of(&r, n->dtype, r.lo),
         to.highest = to.zero_point + limit_of(&r, n->dtype, r.hi);
         return tn_map_node(c, in, tn_to_quantized(c, tn_cast(c, TN_I32, steps->arg[0]), to));
     }
-    return tn_map_node(c, in, quantize_steps(c, &r, n->dtype, tn_div(c, real, tn_like(c, real, r.step))));
+    steps = r.inverse ? tn_mul(c, real, tn_like(c, real, r.inverse)) : tn_div(c, real, tn_like(c, real, r.step));
+    return tn_map_node(c, in, quantize_steps(c, &r, n->dtype, steps));
 }
 
 static tn_node *requantize(tn_ctx *c, tn_node *n, const tn_walk *walk) {
     if (n->op != &tn_op_map || !tn_is_integer(n->dtype) || tn_dtypes[n->dtype].bits > 16 || tn_is_narrow(n->dtype))
         return n;
-    tn_node *merged = after_gemm(c, walk->uses, n);
-    if (!merged) merged = after_arithmetic(c, walk->uses, n);
+    requantization dividing = {.lo = -INFINITY, .hi = INFINITY, .step = 1}, multiplying = dividing;
+    multiplying.inverse = 1;
+    tn_node *merged = after_gemm(c, walk->uses, n, dividing);
+    if (!merged) merged = after_gemm(c, walk->uses, n, multiplying);
+    if (!merged) merged = after_arithmetic(c, walk->uses, n, multiplying);
+    if (!merged) merged = after_arithmetic(c, walk->uses, n, dividing);
     return merged ? merged : n;
 }
 

@@ -92,6 +92,11 @@ def onnx_oddities():
     yield model.SerializeToString()
 
 
+def pytorch_models():
+    with tarfile.open(TESTS / "cases/pytorch/cases.tar.xz") as archive:
+        yield from (archive.extractfile(member).read() for member in archive if member.name.endswith((".pt2", ".json")))
+
+
 def tflite_models():
     from tflite_recent import MODELS, noise
     from tflite_signatures import counter
@@ -268,6 +273,7 @@ SEEDS = {
     "tflite": tflite_models,
     "tensorflow": tensorflow_models,
     "mxnet": mxnet_models,
+    "pytorch": pytorch_models,
     "artifact": artifacts,
     "npy": arrays,
     "inputs": other_inputs,

@@ -2,6 +2,7 @@ import os
 import signal
 import sys
 import threading
+from importlib.util import find_spec
 
 import pytest
 
@@ -15,6 +16,11 @@ os.environ["TENON_LIBRARY"] = str(COMMAND.with_name("libtenon.dylib" if sys.plat
 
 # A background job starts with SIGINT ignored, which the commands that the tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_ignore_collect(collection_path):
+    """`make test-pytorch` runs that folder, in an environment that has PyTorch."""
+    return True if collection_path == ROOT / "tests/python/pytorch" and not find_spec("torch") else None
 
 
 def pytest_addoption(parser):

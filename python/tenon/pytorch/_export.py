@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,8 +25,6 @@ _MUTATIONS = {
 
 
 def export(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], **options: Any) -> ExportedProgram:
-    if isinstance(module, torch.jit.ScriptModule):
-        raise UnsupportedError("this is a TorchScript module; give the nn.Module that it was scripted or traced from")
     try:
         with torch.no_grad():
             return torch.export.export(getattr(module, "_orig_mod", module), tuple(args), dict(kwargs), **options)
@@ -57,6 +56,16 @@ def _output_names(program: ExportedProgram) -> list[str]:
     return [path or spec.arg.name or "output" for path, spec in zip(named, specs, strict=True)]
 
 
+def _guards_by_position(program: ExportedProgram) -> list[str]:
+    """A guard names an input by its path among the arguments, which means nothing once the input is renamed."""
+
+    def by_position(path: re.Match[str]) -> str:
+        name, names = "_".join(re.findall(r"\w+", path[1])).lower(), program.graph_signature.user_inputs
+        return f"L['flat_args'][{names.index(name)}]" if name in names else path[0]
+
+    return [re.sub(r"L((?:\[[^]]+\])+)", by_position, guard) for guard in program._guards_code]
+
+
 def to_program(program: ExportedProgram, input_names: Sequence[str] = ()) -> Program:
     """`input_names` renames the first of the inputs."""
     stored = {**program.state_dict, **program.constants}
@@ -81,9 +90,8 @@ def to_program(program: ExportedProgram, input_names: Sequence[str] = ()) -> Pro
         changed = {f"{kind}_mutation": {f"{kind}_name": names.get(spec.target, spec.target)}}
         output_specs.append(changed if kind else {spec.kind.name.lower(): {}})
     graph = _graphs.write_graph(program.graph_module, names)
-    text = _graphs.write_program(
-        graph, input_specs, output_specs, _output_names(program), program.range_constraints, program._guards_code
-    )
+    guards = _guards_by_position(program) if names else program._guards_code
+    text = _graphs.write_program(graph, input_specs, output_specs, _output_names(program), program.range_constraints, guards)
     return _tensors.lend(text, weights)
 
 
@@ -103,3 +111,12 @@ def prepare(model: Any, examples: Any) -> tuple[Program, Mapping[str, Any] | Non
             raise ArgumentError(f"the program takes {len(names)} inputs, but there are {len(leaves)} examples")
         examples = {name: x for name, x in zip(names, leaves, strict=True) if hasattr(x, "shape")}
     return to_program(model), examples and _pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, dict(examples))
+
+
+def with_inputs(model: Any, inputs: Mapping[str, tuple[Sequence[int], str]]) -> Program:
+    """For TVM's frontend, which names the inputs and gives the shape and type of each."""
+    examples = tuple(torch.zeros(tuple(shape), dtype=getattr(torch, dtype)) for shape, dtype in inputs.values())
+    program = model if isinstance(model, ExportedProgram) else export(model, examples, {})
+    if (count := len(program.graph_signature.user_inputs)) != len(inputs):
+        raise ArgumentError(f"the model takes {count} inputs, but input_infos has {len(inputs)}")
+    return to_program(program, list(inputs))

@@ -104,6 +104,8 @@ class GraphWriter:
             return _as_list(map(self.argument, value))
         if isinstance(value, float):
             return {"as_float": value if math.isfinite(value) else str(value)}
+        if isinstance(value, complex):
+            return {"as_complex": {"real": str(value.real), "imag": str(value.imag)}}
         if isinstance(value, torch.dtype):
             return {"as_scalar_type": _TORCH_TO_SERIALIZE_DTYPE.get(value, 0)}
         for kind, key in (bool, "as_bool"), (int, "as_int"), (str, "as_string"):

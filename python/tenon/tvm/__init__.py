@@ -41,6 +41,7 @@ _advice.publish(
             _frontends.from_tflite,
             _frontends.from_tensorflow,
             _frontends.from_mxnet,
+            _frontends.from_pytorch,
         ],
         "relay.testing": [],
         "relay.testing.config": [_arrays.ctx_list],

@@ -27,7 +27,7 @@ _ADVICE = {
     ),
     "*.frontend": (
         "export the model to ONNX, TFLite, a frozen TensorFlow graph or MXNet's files, and use relay.frontend's "
-        "from_onnx, from_tflite, from_tensorflow or from_mxnet"
+        "from_onnx, from_tflite, from_tensorflow, from_mxnet or from_pytorch"
     ),
     "*.create_executor relay.vm runtime.vm relay.backend.vm": (
         "use relay.build and graph_executor, which also run models with loops and sizes that vary"

@@ -18,6 +18,7 @@ from .._c import FilePath
 from .._compiler import Options, Report
 from .._errors import ArgumentError, ModelError, UnsupportedError
 from .._model import Model
+from .._programs import Program
 from .._remote import Remote
 from . import _files
 from ._advice import Advising
@@ -75,7 +76,7 @@ class Graph(str):
 class Recipe:
     """What a library is compiled from."""
 
-    source: str | bytes
+    source: str | bytes | Program
     target: Target
     options: Options
     dependencies: list[bytes] = field(default_factory=list)

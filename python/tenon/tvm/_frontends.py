@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import _compiler
 from .._errors import ArgumentError
+from .._programs import Program, is_torch_model
 from .._tensors import Array
 from ._advice import Advising
 from ._arrays import as_numpy, differ_only_in_ones
@@ -26,7 +27,7 @@ _MXNET_TYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int6
 class IRModule(Advising):
     """A model file and how to read it. Nothing is compiled until it is built."""
 
-    source: str | bytes
+    source: str | bytes | Program
     shapes: Shapes = None
     dtypes: Types = None
     outputs: Sequence[str] | None = None
@@ -86,6 +87,20 @@ def from_tensorflow(
 ) -> tuple[IRModule, Params]:
     """As in TVM, `layout` does not change that of inputs or outputs."""
     return IRModule(_source(graph, "a GraphDef"), shape, None, outputs), {}
+
+
+def from_pytorch(
+    script_module: Any, input_infos: Sequence[tuple[str, Any]], custom_convert_map: object = None, default_dtype: str = "float32"
+) -> tuple[IRModule, Params]:
+    """Takes an nn.Module, untraced, or an ExportedProgram. An input is (name, shape) or (name, (shape, type))."""
+    if not is_torch_model(script_module):
+        raise TypeError(f"the model must be a module or a program of PyTorch's, not a {type(script_module).__name__}")
+    if custom_convert_map:
+        raise ArgumentError("custom_convert_map builds Relay; write the operator with tenon.te, and give it to tenon.compile")
+    from ..pytorch import _export
+
+    inputs = {name: info if info and isinstance(info[-1], str) else (info, default_dtype) for name, info in input_infos}
+    return IRModule(_export.with_inputs(script_module, inputs), {name: shape for name, (shape, _) in inputs.items()}), {}
 
 
 def _trace(block: Any, shape: Shapes) -> tuple[Any, Params]:

@@ -105,7 +105,7 @@ tn_nodes tn_pt_tensors(tn_ctx *c, tn_pt_call *op, const char *name) {
 }
 
 tn_node *tn_pt_convert(tn_ctx *c, const tn_pt_operand *operand, tn_dtype dtype) {
-    if (!operand || !operand->slot) tn_fail(c, TN_UNSUPPORTED, "an argument is not a tensor or a real number");
+    if (!operand || !operand->slot) tn_fail(c, TN_UNSUPPORTED, "an argument is complex, or is not a tensor or a number");
     tn_node *node = operand->tensor ?: operand->slot->node;
     return node ? tn_cast_node(c, dtype, node) : tn_scalar_of(c, dtype, operand->slot->number);
 }

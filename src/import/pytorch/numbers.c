@@ -52,6 +52,8 @@ static tn_expr *of_two(tn_ctx *c, tn_pt_function function, tn_expr *a, tn_expr *
     case TN_PT_TRUE_DIV: return tn_div(c, a, b);
     case TN_PT_FLOOR_DIV: return is_real ? tn_unary(c, TN_FLOOR, tn_div(c, a, b)) : tn_floor_div(c, a, b);
     case TN_PT_POW: return power(c, a, b);
+    case TN_PT_SHIFT_LEFT: return of_two(c, TN_PT_MUL, a, rounded(c, TN_PT_ROUND, power(c, tn_index(c, 2), b)));
+    case TN_PT_SHIFT_RIGHT: return of_two(c, TN_PT_FLOOR_DIV, a, rounded(c, TN_PT_ROUND, power(c, tn_index(c, 2), b)));
     case TN_PT_GT: return tn_lt(c, b, a);
     case TN_PT_GE: return tn_le(c, b, a);
     default: return tn_binary(c, opcodes[function], a, b);

@@ -19,6 +19,8 @@ typedef enum {
     TN_PT_FLOOR_DIV,
     TN_PT_MOD,
     TN_PT_POW,
+    TN_PT_SHIFT_LEFT,
+    TN_PT_SHIFT_RIGHT,
     TN_PT_EQ,
     TN_PT_NE,
     TN_PT_LT,

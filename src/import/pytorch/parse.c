@@ -107,6 +107,14 @@ static tn_pt_arg read_arg(tn_ctx *c, block *b, const cJSON *choice) {
         return (tn_pt_arg){TN_PT_LITERAL, .dtype = TN_F64, .number.f = tn_pt_json_real(c, choice)};
     if (is(choice, "as_scalar_type")) return (tn_pt_arg){TN_PT_TYPE, .number.i = tn_pt_json_int(c, choice)};
     if (is(choice, "as_string")) return (tn_pt_arg){TN_PT_STRING, .text = tn_pt_json_text(c, choice)};
+    if (is(choice, "as_complex")) {
+        tn_pt_arg number = {TN_PT_IMAGINARY};
+        for (int i = 0; i < 2; i++) {
+            cJSON part = as_kind(tn_pt_field(c, choice, i ? "imag" : "real"), "as_float");
+            TN_PUSH(c, number.items, read_arg(c, b, &part));
+        }
+        return number;
+    }
     if (is(choice, "as_graph")) {
         tn_pt_graph *body = TN_NEW(c, tn_pt_graph, 1);
         body->outputs = read_graph(c, b->p, body, tn_pt_field(c, choice, "graph"), b->depth + 1, NULL);

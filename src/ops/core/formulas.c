@@ -34,9 +34,10 @@ tn_expr *tn_atan2(tn_ctx *c, tn_expr *y, tn_expr *x) {
 tn_expr *tn_hypot(tn_ctx *c, tn_expr *a, tn_expr *b) {
     a = tn_unary(c, TN_ABS, a);
     b = tn_unary(c, TN_ABS, b);
-    tn_expr *larger = tn_binary(c, TN_MAXIMUM, a, b);
+    tn_expr *larger = tn_binary(c, TN_MAXIMUM, a, b), *infinity = tn_like(c, a, INFINITY);
     tn_expr *ratio = tn_select(c, tn_eq(c, a, b), tn_like(c, a, 1), tn_div(c, tn_min(c, a, b), larger));
-    return tn_mul(c, larger, tn_unary(c, TN_SQRT, tn_offset(c, tn_mul(c, ratio, ratio), 1)));
+    tn_expr *length = tn_mul(c, larger, tn_unary(c, TN_SQRT, tn_offset(c, tn_mul(c, ratio, ratio), 1)));
+    return tn_select(c, tn_or(c, tn_eq(c, a, infinity), tn_eq(c, b, infinity)), infinity, length);
 }
 
 tn_expr *tn_cubic_weight(tn_ctx *c, tn_expr *distance, double slope) {

@@ -15,7 +15,7 @@ tn_expr *tn_truncate(tn_ctx *c, tn_expr *x);
 tn_expr *tn_round_away(tn_ctx *c, tn_expr *x);
 /* The same as atan2 in C. */
 tn_expr *tn_atan2(tn_ctx *c, tn_expr *y, tn_expr *x);
-/* sqrt(a^2 + b^2), where the squares may be out of the type's range. */
+/* sqrt(a^2 + b^2), where the squares may be out of the type's range. As in C, an infinity beats a NaN. */
 tn_expr *tn_hypot(tn_ctx *c, tn_expr *a, tn_expr *b);
 /* Keys' cubic filter, with the given slope at a distance of 1. It is 0 from a distance of 2 on. */
 tn_expr *tn_cubic_weight(tn_ctx *c, tn_expr *distance, double slope);

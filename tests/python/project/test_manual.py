@@ -28,6 +28,7 @@ NOT_RUN = {
     r"--serial ": "it needs a real board",
     r"--target metal|build/libtenon_runtime\.a": "it is for Apple's systems",
     r"^import tensorflow": "it needs TensorFlow",
+    r"^import (torch|transformers)": "it needs PyTorch; tests/python/pytorch/test_manual_page.py runs it",
     r"torch\.cuda|bench/gpu/run\.py": "it needs PyTorch and a real GPU",
 }
 

@@ -5,6 +5,8 @@
 #include "ops/nn/activation.h"
 
 tn_pt_parts tn_pt_parts_of(tn_ctx *c, const tn_pt_operand *operand) {
+    if (operand && operand->arg->kind == TN_PT_IMAGINARY)
+        return (tn_pt_parts){tn_pt_convert(c, &operand->items.v[0], TN_F32), tn_pt_convert(c, &operand->items.v[1], TN_F32)};
     if (!operand || !tn_pt_is_complex(operand->arg->value))
         return (tn_pt_parts){tn_pt_convert(c, operand, TN_F32), tn_scalar(c, TN_F32, 0)};
     tn_node *pairs = tn_reinterpret(c, TN_F32, operand->tensor);
@@ -67,7 +69,7 @@ static tn_node *import_of_two(tn_ctx *c, tn_pt_call *op) {
     tn_node *alpha = tn_pt_optional(c, op, "alpha", TN_F32);
     if (alpha) b = each_part(c, TN_MUL, b, alpha, alpha);
     if (how == TN_ADD || how == TN_SUB) return tn_pt_join_parts(c, each_part(c, how, a, b.real, b.imaginary));
-    if (!tn_pt_is_complex(tn_pt_nth(op, 1)->arg->value)) return tn_pt_join_parts(c, each_part(c, how, a, b.real, b.real));
+    if (!tn_pt_has_parts(tn_pt_nth(op, 1)->arg)) return tn_pt_join_parts(c, each_part(c, how, a, b.real, b.real));
     return tn_pt_join_parts(c, (how == TN_MUL ? product : quotient)(c, a, b));
 }
 

@@ -4,8 +4,8 @@
 
 /* A float goes to a small integer type by way of a wide one, so that it wraps as in PyTorch, and does not saturate. */
 static tn_node *converted(tn_ctx *c, const tn_pt_call *op, const tn_pt_operand *operand) {
-    bool was_complex = operand && tn_pt_is_complex(operand->arg->value), is_complex = tn_pt_is_complex(op->node->results.v[0]);
-    if (was_complex != is_complex) {
+    bool was_complex = operand && tn_pt_has_parts(operand->arg), is_complex = tn_pt_is_complex(op->node->results.v[0]);
+    if (was_complex != is_complex || (was_complex && !operand->tensor)) {
         tn_pt_parts parts = tn_pt_parts_of(c, operand);
         return is_complex ? tn_pt_join_parts(c, parts) : parts.real;
     }
@@ -29,6 +29,7 @@ static tn_node *import_copy(tn_ctx *c, tn_pt_call *op) {
 const tn_pt_rule tn_pt_convert_rules[] = {
     {"to type_as", import_to, TN_PT_VIEW},
     {"clone _to_copy prims.convert_element_type", import_to, TN_PT_REARRANGES},
+    {"conj_physical", import_to, TN_PT_OF_TENSOR},
     {"copy fill", import_copy, TN_PT_REARRANGES},
     {0},
 };

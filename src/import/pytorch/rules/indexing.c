@@ -92,6 +92,7 @@ static tn_node *positions_below(tn_ctx *c, tn_expr *count) {
 
 enum { BAG_SUM, BAG_MEAN, BAG_MAX };
 
+/* In the forms that autograd uses, a padding_idx of -1 means none. */
 static tn_node *import_embedding_bag(tn_ctx *c, tn_pt_call *op) {
     tn_attr_ignore(op->attrs, "scale_grad_by_freq sparse");
     int64_t mode = tn_attr_int_in(c, op->attrs, "mode", BAG_SUM, BAG_SUM, BAG_MAX);
@@ -101,7 +102,9 @@ static tn_node *import_embedding_bag(tn_ctx *c, tn_pt_call *op) {
     bags = tn_valid_dim(c, bags, "it has no offsets");
     tn_node *none = tn_scalar(c, TN_I64, -1), *rows = tn_widened(c, tn_gather(c, table, picks, 0));
     tn_node *bag = tn_map2(c, TN_ADD, tn_pt_search(c, starts, positions_below(c, picks->shape.v[0]), true), none);
-    tn_node *is_kept = tn_map2(c, TN_AND, tn_map2(c, TN_NE, picks, tn_pt_as_or(c, op, "padding_idx", TN_I64, -1)),
+    tn_expr *padding = tn_pt_index(c, op, "padding_idx", tn_index(c, -1));
+    if (op->variant && tn_attr_has(op->attrs, "padding_idx")) padding = tn_from_end(c, padding, table->shape.v[0]);
+    tn_node *is_kept = tn_map2(c, TN_AND, tn_map2(c, TN_NE, picks, tn_scalar_of(c, TN_I64, padding)),
                                tn_map2(c, TN_LT, bag, tn_scalar_of(c, TN_I64, bags)));
     bag = tn_where(c, is_kept, bag, none);
     tn_node *weights = tn_pt_optional(c, op, "per_sample_weights", rows->dtype);
@@ -161,7 +164,8 @@ const tn_pt_rule tn_pt_indexing_rules[] = {
     {"take", import_take, TN_PT_REARRANGES},
     {"take_along_dim", import_take_along, TN_PT_REARRANGES},
     {"embedding", import_embedding, TN_PT_REARRANGES},
-    {"embedding_bag _embedding_bag _embedding_bag_forward_only", import_embedding_bag, TN_PT_OF_TENSOR},
+    {"embedding_bag", import_embedding_bag, TN_PT_OF_TENSOR, true},
+    {"_embedding_bag _embedding_bag_forward_only", import_embedding_bag, TN_PT_OF_TENSOR},
     {"masked_select", import_masked_select, TN_PT_REARRANGES},
     {"nonzero argwhere", import_nonzero, TN_PT_OF_TENSOR},
     {"nonzero_static", import_nonzero, TN_PT_OF_TENSOR, 1},

@@ -23,19 +23,25 @@ static bool is_whole(tn_ctx *c, tn_pt_call *op, const char *name) {
 
 static tn_node *import_arange(tn_ctx *c, tn_pt_call *op) {
     bool are_whole = is_whole(c, op, "start") && is_whole(c, op, "end") && is_whole(c, op, "step");
-    tn_dtype dtype = are_whole || op->dtype == TN_I64 ? TN_I64 : TN_F64;
+    tn_dtype dtype = are_whole ? TN_I64 : TN_F64;
     tn_node *range = tn_range(c, tn_pt_as_or(c, op, "start", dtype, 0), tn_pt_as(c, op, "end", dtype),
                               tn_pt_as_or(c, op, "step", dtype, 1));
+    if (!are_whole && op->dtype == TN_I64) { /* PyTorch counts with the fractions, and then steps without them. */
+        tn_compute d = tn_begin_compute(c, range->shape);
+        tn_expr *step = tn_read_scalar(c, tn_pt_as_or(c, op, "step", TN_I64, 1));
+        d.value = tn_add(c, tn_read_scalar(c, tn_pt_as_or(c, op, "start", TN_I64, 0)), tn_mul(c, step, tn_cast(c, TN_I64, d.at.v[0])));
+        range = tn_compute_node(c, "range", &d);
+    }
     tn_expr *declared = tn_pt_declared_size(c, op, 0, 0);
     return declared ? tn_conform(c, range, TN_EXPRS(c, tn_max(c, declared, tn_index(c, 0))), "its result") : range;
 }
 
 /* Each half is measured from its own end, so that both ends are exact. */
 static tn_node *import_linspace(tn_ctx *c, tn_pt_call *op) {
-    tn_dtype real = tn_is_float(op->dtype) && !op->variant ? op->wide : TN_F64, given = op->variant ? real : op->dtype;
+    tn_dtype real = tn_is_float(op->dtype) && !op->variant ? op->wide : TN_F64;
     tn_expr *count = tn_valid_dim(c, tn_pt_index(c, op, "steps", NULL), "it has {0} steps");
-    tn_expr *start = tn_cast(c, real, tn_read_scalar(c, tn_as_scalar(c, tn_pt_as(c, op, "start", given), "its start")));
-    tn_expr *end = tn_cast(c, real, tn_read_scalar(c, tn_as_scalar(c, tn_pt_as(c, op, "end", given), "its end")));
+    tn_expr *start = tn_cast(c, real, tn_read_scalar(c, tn_as_scalar(c, tn_pt_as(c, op, "start", op->dtype), "its start")));
+    tn_expr *end = tn_cast(c, real, tn_read_scalar(c, tn_as_scalar(c, tn_pt_as(c, op, "end", op->dtype), "its end")));
     tn_compute d = tn_begin_compute(c, TN_EXPRS(c, count));
     tn_expr *gaps = tn_max(c, tn_plus(c, count, -1), tn_index(c, 1)), *at = d.at.v[0];
     tn_expr *step = tn_div(c, tn_sub(c, end, start), tn_cast(c, real, gaps));

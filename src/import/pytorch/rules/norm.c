@@ -70,6 +70,7 @@ static tn_node *import_group_norm(tn_ctx *c, tn_pt_call *op) {
 static tn_node *import_batch_norm(tn_ctx *c, tn_pt_call *op) {
     tn_attr_ignore(op->attrs, "cudnn_enabled momentum");
     tn_node *x = tn_as_reals(c, op->self, "its input");
+    if (tn_rank(x) == 1 && tn_static_count(c, x) == 0) x = tn_unsqueeze(c, x, TN_INTS(c, 0));
     tn_require_axes(c, x, 2, "its input");
     tn_node *mean = per_channel(c, op, "running_mean", x), *variance = per_channel(c, op, "running_var", x);
     bool measures = tn_attr_flag(c, op->attrs, tn_pt_either(c, op, "training use_input_stats"), false);

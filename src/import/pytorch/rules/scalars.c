@@ -80,6 +80,8 @@ const tn_pt_rule tn_pt_scalars_rules[] = {
     {"_operator.floordiv", import_calculation, 0, TN_PT_FLOOR_DIV},
     {"_operator.mod", import_calculation, 0, TN_PT_MOD},
     {"_operator.pow", import_calculation, 0, TN_PT_POW},
+    {"_operator.lshift", import_calculation, 0, TN_PT_SHIFT_LEFT},
+    {"_operator.rshift", import_calculation, 0, TN_PT_SHIFT_RIGHT},
     {"_operator.and_", import_calculation, 0, TN_PT_AND},
     {"_operator.or_", import_calculation, 0, TN_PT_OR},
     {"_operator.eq", import_calculation, 0, TN_PT_EQ},

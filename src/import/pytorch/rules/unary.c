@@ -28,7 +28,7 @@ static tn_node *import_square(tn_ctx *c, tn_pt_call *op) {
     return tn_map2(c, TN_MUL, x, x);
 }
 
-enum { LOG2, LOG10, EXP2, SINC, RADIANS, DEGREES, TRUNCATED, FRACTION, SIGN, LOGIT, MADE_FINITE };
+enum { LOG2, LOG10, EXP2, SINC, RADIANS, DEGREES, TRUNCATED, FRACTION, SIGN, ANGLE, LOGIT, MADE_FINITE };
 
 static tn_expr *made_finite(tn_ctx *c, tn_pt_call *op, tn_expr *x) {
     double nan = tn_attr_float(c, op->attrs, "nan", 0);
@@ -60,6 +60,7 @@ static tn_expr *formula(tn_ctx *c, tn_pt_call *op, tn_expr *x) {
     case TRUNCATED: return tn_is_float(x->dtype) ? tn_truncate(c, x) : x;
     case FRACTION: return tn_sub(c, x, tn_truncate(c, x));
     case SIGN: return tn_select(c, tn_lt(c, zero, x), one, tn_select(c, tn_lt(c, x, zero), tn_like(c, x, -1), zero));
+    case ANGLE: return tn_select(c, tn_lt(c, x, zero), tn_like(c, x, M_PI), tn_select(c, tn_eq(c, x, x), zero, x));
     case LOGIT: return logit(c, x, tn_attr_float(c, op->attrs, "eps", -1));
     default: return made_finite(c, op, x);
     }
@@ -123,6 +124,7 @@ const tn_pt_rule tn_pt_unary_rules[] = {
     {"trunc fix", import_formula, TN_PT_OF_TENSOR, TRUNCATED},
     {"frac", import_formula, TN_PT_OF_TENSOR, FRACTION},
     {"sign sgn", import_formula, TN_PT_OF_TENSOR, SIGN},
+    {"angle", import_formula, TN_PT_OF_TENSOR, ANGLE},
     {"logit special_logit", import_formula, TN_PT_OF_TENSOR, LOGIT},
     {"nan_to_num", import_formula, TN_PT_OF_TENSOR, MADE_FINITE},
     {"isnan", import_test, TN_PT_OF_TENSOR, IS_NAN},

@@ -195,8 +195,10 @@ enum { BY_SIZE, IN_CHUNKS, IN_SECTIONS };
 
 /* Returns where each part ends. The number of parts is the one that was exported. */
 static tn_exprs part_ends(tn_ctx *c, tn_pt_call *op, tn_expr *size) {
-    const char *name = tn_pt_either(c, op, "split_size split_sizes chunks sections indices");
+    const char *name = tn_pt_either(c, op, "split_size split_sizes chunks sections indices tensor_indices_or_sections");
     const tn_pt_operand *given = tn_pt_find(c, op, tn_attr_require(c, op->attrs, name));
+    if (given->tensor && tn_rank(given->tensor))
+        return tn_exprs_join(c, tn_limits_of(c, given->tensor, "its indices"), TN_EXPRS(c, size));
     tn_exprs numbers = tn_pt_indices(c, op, name), ends = {0};
     if (!given->slot && op->variant == IN_SECTIONS) return tn_exprs_join(c, numbers, TN_EXPRS(c, size));
     tn_expr *end = tn_index(c, 0), *one = tn_index(c, 1);

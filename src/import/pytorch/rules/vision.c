@@ -47,11 +47,13 @@ static tn_node *import_upsample(tn_ctx *c, tn_pt_call *op) {
         tn_resize_axis axis = {i + 2, tn_valid_dim(c, size, "a size is {0}, which is negative")};
         bool is_kept = filter == LINEAR && !smooths && axis.size == from;
         if (scale > 0 && !aligns && !is_kept && filter >= LINEAR) axis.scale = tn_scalar(c, TN_F32, scale);
+        if (aligns && smooths) /* PyTorch then takes the corners' scale, but still aligns the centres. */
+            axis.scale = tn_scalar_of(c, TN_F32, tn_pt_calculate(c, TN_PT_TRUE_DIV, TN_EXPRS(c, tn_plus(c, axis.size, -1), tn_plus(c, from, -1))));
         if (filter < LINEAR && !is_power_of_2_times(c, axis.size, from, scale)) x = nearest(c, x, axis, scale, filter == NEAREST_EXACT);
         else TN_PUSH(c, axes, axis);
     }
     tn_resize_options options = {filter < LINEAR ? TN_RESIZE_NEAREST : filter == LINEAR ? TN_RESIZE_LINEAR : TN_RESIZE_CUBIC,
-                                 filter < LINEAR ? TN_ALIGN_ORIGINS : aligns ? TN_ALIGN_CORNERS : TN_ALIGN_CENTRES,
+                                 filter < LINEAR ? TN_ALIGN_ORIGINS : aligns && !smooths ? TN_ALIGN_CORNERS : TN_ALIGN_CENTRES,
                                  TN_NEAREST_FLOOR, smooths ? -0.5 : -0.75, smooths, smooths};
     return axes.len ? tn_resize(c, x, axes, &options) : x;
 }

@@ -136,7 +136,7 @@ static tn_node *import_max_unpool(tn_ctx *c, tn_pt_call *op) {
 /* ---- Unfolding */
 
 static tn_node *import_im2col(tn_ctx *c, tn_pt_call *op) {
-    tn_node *x = tn_pt_with_a_batch(c, op->self, 2);
+    tn_node *x = tn_pt_with_a_batch(c, op->dtype == TN_BOOL ? tn_cast_node(c, TN_U8, op->self) : op->self, 2);
     tn_window window = window_with(c, op, tn_pt_per_axis(c, op, "kernel_size", 2, 0, 1), true);
     tn_exprs taps = tn_exprs_from_ints(c, window.size), counts = tn_window_output(c, &window, x);
     tn_compute d = tn_begin_compute(c, tn_exprs_splice(c, x->shape, 2, 2, tn_exprs_join(c, taps, counts)));
