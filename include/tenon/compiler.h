@@ -127,6 +127,10 @@ TN_API tn_status tn_compiler_set_outputs(tn_compiler *compiler, const char *cons
 /* Keeps an output in the session, as that input of the next run. Neither is then a port of the compiled model, unless
  * tn_compiler_set_outputs names the output. The names are checked when they are used. */
 TN_API tn_status tn_compiler_add_state(tn_compiler *compiler, const char *output, const char *input, tn_error *err);
+/* Makes a tensor expression stand for each node that has the operator of this name, even if Tenon has that operator.
+ * `function` is the bytes that tn_te_serialize gives, or that a saved file holds (tenon/te.h). */
+TN_API tn_status tn_compiler_add_operator(tn_compiler *compiler, const char *name, const void *function, size_t size,
+                                          tn_error *err);
 
 /* Adds samples of an input, to calibrate with. They are joined along their first axis, or stacked on a new one. The
  * name "" stands for the only input that the model needs. */

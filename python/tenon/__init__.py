@@ -7,6 +7,7 @@ model = tenon.load("resnet50.tenon", threads=2)
 """
 
 from . import _c
+from . import te as te
 from ._compiler import Options, Report, compile, compile_to_file, inspect, operators
 from ._devices import Device, DeviceTensor, availability, devices
 from ._errors import (

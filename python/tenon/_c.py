@@ -496,6 +496,7 @@ compiler_open_memory = _fallible(_SLOW, "compiler_open_memory", c_char_p, c_size
 compiler_free = _function(_SLOW, "compiler_free", None, _Handle)
 compiler_set_option = _fallible(_SLOW, "compiler_set_option", _Handle, c_char_p, c_char_p)
 compiler_set_shape = _fallible(_QUICK, "compiler_set_shape", _Handle, c_char_p, c_int, POINTER(c_int64))
+compiler_add_operator = _fallible(_SLOW, "compiler_add_operator", _Handle, c_char_p, c_char_p, c_size_t)
 compiler_add_state = _fallible(_QUICK, "compiler_add_state", _Handle, c_char_p, c_char_p)
 compiler_set_typical = _fallible(_QUICK, "compiler_set_typical", _Handle, c_char_p, c_int, POINTER(c_int64))
 compiler_add_entry = _fallible(_QUICK, "compiler_add_entry", _Handle, c_char_p, _Handle)

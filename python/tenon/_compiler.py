@@ -8,12 +8,13 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
 from . import _c, _numbers, _tensors
 from ._callbacks import Progress, callbacks
 from ._devices import Device
-from ._errors import ArgumentError
+from ._errors import ArgumentError, FileError
 from ._model import Model
 from ._numbers import DType, Layer, Samples
 from ._tensors import Tensor, TensorInfo
@@ -43,6 +44,7 @@ class Options(TypedDict, total=False):
     outputs    the tensors to return, in place of the model's outputs
     state      keeps each of these outputs between runs, as the input that it maps to
     state_dtype  "float16" or "bfloat16" to store the state's caches in that type
+    operators  a te.function, or the path of a saved one, for each operator of these names
     entry      the entry point or points to compile, such as a TFLite model's signatures; * stands for any text
     metadata   text to store in the artifact, by key
     params     the file of an MXNet model's weights, if that is not beside it
@@ -73,6 +75,7 @@ class Options(TypedDict, total=False):
     outputs: Sequence[str] | None
     state: Mapping[str, str] | None
     state_dtype: DType | None
+    operators: Mapping[str, OneSource] | None
     entry: str | Sequence[str] | None
     metadata: Mapping[str, str] | None
     params: _c.FilePath | None
@@ -198,6 +201,28 @@ def _add_state(compiler: ctypes.c_void_p, options: Options) -> None:
         _c.compiler_set_option(compiler, b"state-dtype", _numbers.encode_dtype(dtype))
 
 
+def _add_operators(compiler: ctypes.c_void_p, options: Options) -> None:
+    given = options.get("operators") or {}
+    if not isinstance(given, Mapping):
+        raise TypeError(
+            f"operators maps names to functions, as in {{'Mish': function}}, and is not a {type(given).__name__}"
+        )
+    for name, function in given.items():
+        if isinstance(function, str | os.PathLike):
+            try:
+                data = Path(function).read_bytes()
+            except OSError as error:
+                raise FileError(f"operator {name!r}: cannot read {os.fspath(function)!r}: {error.strerror}") from None
+            _c.compiler_add_dependency(compiler, _c.encode_path(function))
+        elif isinstance(function, bytes) or hasattr(function, "SerializeToString"):
+            data = function if isinstance(function, bytes) else function.SerializeToString()
+        else:
+            raise TypeError(
+                f"operator {name!r} takes what te.function returns, or the path of a saved one, not a {type(function).__name__}"
+            )
+        _c.compiler_add_operator(compiler, _c.encode(name), data, len(data))
+
+
 def check_keywords(options: Mapping[str, Any], known: type) -> None:
     for key in options:
         if key not in known.__annotations__:
@@ -229,6 +254,7 @@ def _open(
         _open_entries(model, compiler, open_path)
         _choose_entries(compiler, options)
         _c.compiler_set_option(compiler, b"target", _c.encode(target))
+        _add_operators(compiler, options)
         _configure(compiler, options)
         _numbers.configure(compiler, options)
         with callbacks(options.get("progress")) as made:

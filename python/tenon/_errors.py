@@ -51,6 +51,7 @@ _KEYWORDS = {
     "--outputs": "outputs=[name]",
     "--state": "state={output: input}",
     "--state-dtype": "state_dtype=name",
+    "--operator": "operators={name: function}",
     "--encoder": "encoder=path",
     "--decoder-ids": "decoder_ids=ids",
     "--prompt-tokens": "prompt_tokens=count",

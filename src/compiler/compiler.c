@@ -94,7 +94,8 @@ static void copy_source(tn_ctx *c, tn_compiler *compiler, tn_bytes source) {
 }
 
 tn_model_file *tn_parse_source(tn_ctx *c, const tn_job *job) {
-    tn_model_file *file = job->source.data ? tn_parse_model(c, job->path, job->source) : tn_open_model(c, job->path);
+    tn_model_file *file = job->source.data ? tn_parse_model(c, job->path, job->source, job->operators)
+                                           : tn_open_model(c, job->path, job->operators);
     if (job->signature && !file->format->choose_signature)
         tn_fail(c, TN_BAD_MODEL, "the file has changed, and has no signatures; open it again");
     if (job->signature) file->format->choose_signature(c, file, job->signature);

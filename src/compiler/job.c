@@ -42,6 +42,10 @@ static const char *cache_key(tn_ctx *c, const tn_job *job, const tn_model_file *
     TN_EACH (pin, job->request.pins) add_pin(c, &digest, pin);
     TN_EACH (name, job->request.outputs) tn_digest_add_string(&digest, name);
     tn_digest_add_string(&digest, job->signature ?: "");
+    TN_EACH (given, job->operators) {
+        tn_digest_add_string(&digest, given.name);
+        tn_digest_add_field(&digest, given.function.data, given.function.size);
+    }
     tn_digest_number_options(c, &digest, &job->number_options);
     tn_digest_add_file(c, &digest, file->bytes);
     TN_EACH (bytes, file->dependencies) tn_digest_add_file(c, &digest, bytes);

@@ -9,6 +9,7 @@
 typedef struct tn_job {
     const char *path, *params_path;
     tn_import_request request;
+    tn_user_operators operators;
     tn_settings settings;
     bool uses_cache;
     const char *target_host;          /* or NULL. Each job applies it, so it may be set before the target */

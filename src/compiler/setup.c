@@ -3,6 +3,7 @@
 
 #include "compiler/archive.h"
 #include "compiler/entries.h"
+#include "import/common/user_operators.h"
 
 /* The arguments of any of the functions below. */
 typedef struct {
@@ -12,19 +13,21 @@ typedef struct {
     int count;
     const int64_t *shape;
     const DLTensor *tensor;
+    tn_bytes function;
     bool is_constant, is_typical;
     void (*body)(tn_ctx *, void *);
 } call;
 
 static void set_option(tn_ctx *c, void *arguments);
 static void add_state(tn_ctx *c, void *arguments);
+static void add_operator(tn_ctx *c, void *arguments);
 
 /* Runs a call for one entry point, with the tensors that are that entry point's. */
 static void run_for_entry(tn_ctx *c, tn_compiler *alone, tn_entries all, int nth, void *arguments) {
     call args = *(const call *)arguments;
     args.compiler = alone;
-    if (args.body == set_option) {
-        if (nth && strcmp(args.name, "params") == 0) return;
+    if (args.body == set_option || args.body == add_operator) {
+        if (nth && args.body == set_option && strcmp(args.name, "params") == 0) return;
     } else if (args.body == add_state) {
         const char *input = tn_tensor_in_entry(c, all, nth, args.text);
         if (!input) return;
@@ -246,4 +249,24 @@ static void add_state(tn_ctx *c, void *arguments) {
 
 tn_status tn_compiler_add_state(tn_compiler *compiler, const char *output, const char *input, tn_error *err) {
     return run_call(add_state, &(call){compiler, output, input}, output && input, err);
+}
+
+/* The file is parsed again, since that is when each node is given its rule. */
+static void add_operator(tn_ctx *c, void *arguments) {
+    const call *args = arguments;
+    tn_user_operator added = {copied(c, args->name),
+                              {tn_copy(c, args->function.data, args->function.size), args->function.size}};
+    tn_check_user_operator(c, added);
+    tn_job job = args->compiler->job;
+    job.operators = (tn_user_operators){0}; /* Other entry points may share the old list. */
+    TN_EACH (given, args->compiler->job.operators) TN_PUSH(c, job.operators, given);
+    TN_PUSH(c, job.operators, added);
+    args->compiler->file = tn_parse_source(c, &job);
+    args->compiler->file->params_path = job.params_path;
+    args->compiler->job = job;
+}
+
+tn_status tn_compiler_add_operator(tn_compiler *compiler, const char *name, const void *function, size_t size,
+                                   tn_error *err) {
+    return run_call(add_operator, &(call){compiler, name, .function = {function, size}}, name && function, err);
 }

@@ -3,14 +3,15 @@
 
 #include "import/adapter.h"
 #include "import/common/format.h"
+#include "import/common/user_operators.h"
 #include "import/feedback.h"
 #include "import/onnx/external.h"
 #include "import/tensorflow/relatives.h"
 #include "import/typical.h"
 #include "support/file.h"
 
-const tn_format_info *const tn_formats[] = {&tn_tflite_format, &tn_mxnet_format, &tn_tensorflow_format, &tn_onnx_format,
-                                            NULL};
+const tn_format_info *const tn_formats[] = {&tn_te_format,         &tn_tflite_format, &tn_mxnet_format,
+                                            &tn_tensorflow_format, &tn_onnx_format,   NULL};
 
 size_t tn_pin_bytes(tn_pin pin) {
     size_t size = (size_t)tn_dtypes[pin.dtype].bytes;
@@ -71,18 +72,20 @@ static _Noreturn void refuse(tn_ctx *c, tn_bytes bytes) {
             tn_join(c, names, ", "));
 }
 
-tn_model_file *tn_open_model(tn_ctx *c, const char *path) {
+tn_model_file *tn_open_model(tn_ctx *c, const char *path, tn_user_operators operators) {
     if (tn_is_folder(path)) tn_tf_refuse_folder(c, path);
-    return tn_parse_model(c, path, tn_map_file(c, path));
+    return tn_parse_model(c, path, tn_map_file(c, path), operators);
 }
 
-tn_model_file *tn_parse_model(tn_ctx *c, const char *path, tn_bytes bytes) {
+tn_model_file *tn_parse_model(tn_ctx *c, const char *path, tn_bytes bytes, tn_user_operators operators) {
     tn_model_file *file = TN_NEW(c, tn_model_file, 1);
     *file = (tn_model_file){.path = tn_format(c, "%s", path), .bytes = bytes};
     tn_tf_refuse_file(c, path, file->bytes); /* first, as a SavedModel starts just as an ONNX model does */
     for (int i = 0; tn_formats[i] && !file->format; i++)
         if (tn_formats[i]->recognises(file->bytes)) file->format = tn_formats[i];
     if (!file->format) refuse(c, file->bytes);
+    file->rules = tn_index_rules(c, file->format->rules);
+    tn_index_user_operators(c, &file->rules, file->format->rules, operators);
     file->parsed = file->format->parse(c, file);
     if (file->format == &tn_onnx_format) tn_onnx_note_data_files(c, file->parsed);
     return file;

@@ -4,6 +4,7 @@
 
 #include <tenon/compiler.h>
 
+#include "import/common/rules.h"
 #include "ir/graph/graph.h"
 #include "support/text.h"
 
@@ -38,21 +39,30 @@ typedef struct {
     tn_dtype state_dtype;
 } tn_import_request;
 
+/* A saved tensor expression that stands for the operator of that name. */
+typedef struct {
+    const char *name;
+    tn_bytes function;
+} tn_user_operator;
+
+typedef TN_LIST(tn_user_operator) tn_user_operators;
+
 typedef struct tn_model_file {
     const struct tn_format *format;
     const char *path;
     const char *params_path; /* of MXNet's weights, if the caller names them. It may be set after parsing */
     tn_bytes bytes;
-    void *parsed; /* the importer's own */
+    tn_rule_index rules; /* the format's and the user's. It is set before the file is parsed */
+    void *parsed;        /* the importer's own */
     /* Whatever else the graph depends on, for the cache's key: the importer adds each other file that it maps, the
      * name and data of each example that it compiles in, and the typical shapes. */
     TN_LIST(tn_bytes) dependencies;
 } tn_model_file;
 
 /* Maps a file, tells its format by its content, and parses it. The path is not pushed as a context. */
-tn_model_file *tn_open_model(tn_ctx *c, const char *path);
+tn_model_file *tn_open_model(tn_ctx *c, const char *path, tn_user_operators operators);
 /* The same for a file that is already in memory. Its path tells where its weights are. */
-tn_model_file *tn_parse_model(tn_ctx *c, const char *path, tn_bytes bytes);
+tn_model_file *tn_parse_model(tn_ctx *c, const char *path, tn_bytes bytes, tn_user_operators operators);
 /* For importers: maps another of the model's files, and allows the import more memory for it. */
 tn_bytes tn_map_weights(tn_ctx *c, const char *path);
 /* What the file declares: all but `flops` and `problem`. */

@@ -19,7 +19,7 @@ foreach(source IN LISTS fuzzer_sources)
 endforeach()
 
 add_library(fuzz_models OBJECT EXCLUDE_FROM_ALL models.c)
-foreach(format onnx tflite tensorflow mxnet)
+foreach(format onnx tflite tensorflow mxnet te)
     target_link_libraries(fuzz_${format} PRIVATE fuzz_models)
 endforeach()
 

@@ -7,7 +7,7 @@
 #include "compiler/finish.h"
 #include "import/common/format.h"
 #include "import/mxnet/rule.h"
-#include "ops/ops.h"
+#include "ops/core/loops.h"
 #include "support/map.h"
 #include "targets/micro/target.h"
 
@@ -65,7 +65,7 @@ static bool is_quick(tn_ctx *c, const tn_graph *graph) {
     tn_nodes all = tn_all_nodes(c, graph);
     TN_EACH (n, all) {
         double elements = max_elements(n->shape);
-        if (n->op == &tn_op_loop || elements > MAX_ELEMENTS) return false;
+        if (n->op == &tn_op_loop || n->op == &tn_op_loops || elements > MAX_ELEMENTS) return false;
         if (n->op->define && elements * max_elements(n->op->define(c, n).extents) > MAX_STEPS) return false;
     }
     return true;
@@ -111,7 +111,7 @@ void fuzz_model(tn_ctx *c, tn_bytes model, const char *params_path) {
     uint64_t choice = tn_hash_bytes(0, model.data, model.size) >> 8;
     tn_settings settings = {targets[choice / 16 % TN_COUNT(targets)], .optimize = choice % 4 != 0};
     /* In a folder that cannot be there, so that no file is found beside it. */
-    tn_model_file *file = tn_parse_model(c, "/dev/null/folder/model", model);
+    tn_model_file *file = tn_parse_model(c, "/dev/null/folder/model", model, (tn_user_operators){0});
     file->params_path = params_path;
     tn_strings signatures = file->format->list_signatures ? file->format->list_signatures(c, file) : (tn_strings){0};
     int chosen = (int)(choice / 256 % (uint64_t)(signatures.len + 1));

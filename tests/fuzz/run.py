@@ -19,7 +19,7 @@ OPTIONS += ["-entropic=0"]  # whose bookkeeping takes longer than a model does
 # Tables are keyed by address, so only this makes a run repeat itself. A container may forbid it.
 CAN_FIX_ADDRESSES = subprocess.run(["sh", "-c", "setarch -R true"], capture_output=True).returncode == 0
 FIXED_ADDRESSES = ["setarch", "-R"] if CAN_FIX_ADDRESSES else []
-MODELS = {"onnx", "tflite", "tensorflow", "mxnet"}
+MODELS = {"onnx", "tflite", "tensorflow", "mxnet", "te"}
 FOUND = Path(__file__).resolve().parent / "found"
 
 

@@ -263,11 +263,18 @@ def exchanges():
         yield b"\3" + pieces(*start, (paused, struct.pack("<Iq", 0, 50)), end, (done, bytes(8)))
 
 
+def tensor_expressions():
+    """Without their magic numbers, which the fuzzer adds."""
+    for path in sorted((TESTS / "cases/te").glob("*.te")):
+        yield path.read_bytes().partition(b"\x1a\n")[2]
+
+
 SEEDS = {
     "onnx": onnx_models,
     "tflite": tflite_models,
     "tensorflow": tensorflow_models,
     "mxnet": mxnet_models,
+    "te": tensor_expressions,
     "artifact": artifacts,
     "npy": arrays,
     "inputs": other_inputs,

@@ -8,7 +8,7 @@ from tenon.tvm.contrib import graph_executor
 from typing import Any
 
 from .._errors import Error
-from . import _advice, _arrays, _build, _executors, _files, _frontends, _micro, _rpc, _targets, _vta
+from . import _advice, _arrays, _build, _executors, _files, _frontends, _ir_builder, _micro, _rpc, _targets, _te, _vta
 
 _DEVICES = [_arrays.cpu, _arrays.cuda, _arrays.opencl, _arrays.metal, _arrays.ext_dev, _arrays.device]
 _OLD_DEVICES = {"gpu": _arrays.cuda, "cl": _arrays.opencl, "context": _arrays.device}
@@ -17,11 +17,17 @@ _PARAMS = [_files.save_param_dict, _files.load_param_dict]
 _BUILD_CONFIG = {"build_config": _build.PassContext}
 _EXECUTOR = [_executors.create, _executors.GraphModule]
 _TARGETS = [_targets.Target, _targets.mali, _targets.arm_cpu, _targets.rasp, _targets.cuda, _targets.micro]
+_TE = [_te.var, _te.placeholder, _te.compute, _te.reduce_axis, _te.create_schedule, _te.FUNCTIONS]
+_TE += [_ir_builder.extern, _ir_builder.thread_axis, {"size_var": _te.var}]
 
 # Each of TVM's modules and its members: a function or class under its own name, or a dict of other names.
 _advice.publish(
     {
-        "": [*_DEVICES, _OLD_DEVICES, {"TVMError": Error, "IRModule": _frontends.IRModule}],
+        "": [*_DEVICES, _OLD_DEVICES, {"TVMError": Error, "IRModule": _frontends.IRModule}, *_TE, _te.build],
+        "te": [*_TE, _te.Tensor],
+        "tir": [_te.FUNCTIONS],
+        "tir.ir_builder": [_ir_builder.create],
+        "ir_builder": [_ir_builder.create],
         "nd": _ARRAYS,
         "ndarray": _ARRAYS,
         "runtime": [_build.load_module, _build.Module, _arrays.enabled, _arrays.Device, *_ARRAYS[2:], *_PARAMS],

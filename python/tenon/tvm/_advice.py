@@ -49,15 +49,21 @@ _ADVICE = {
         "`tenon profile MODEL --dump-tensors FILE.npz` saves each layer's values"
     ),
     "testing relay.testing": "load a model with relay.frontend, and compare arrays with numpy.testing",
-    "te tir topi script relax relay nnvm build lower var compute placeholder create_schedule": (
-        "Tenon compiles whole models, and has no language for operators or schedules. Write the model with "
-        "onnx.helper or a framework, and import it with relay.frontend"
+    "lower Schedule Stage Operation": (
+        'Tenon plans the loops itself; build under PassContext(config={"tenon.dump_code": "DIR"}) to see them'
+    ),
+    "te tir topi script ir_builder IRBuilder": (
+        "write it with te.compute or te.extern, or with tenon.te, which has named operators such as conv and top_k"
+    ),
+    "relax relay nnvm": (
+        "Tenon has no graph language. Write the model with tenon.te, or with a framework, and import that with "
+        "relay.frontend"
     ),
     "*": "use tenon.compile, tenon.load or tenon.connect",
 }
 
 # Scripts import these by habit, and often never use them. So the import succeeds, and a use gets the advice.
-_EMPTY = {"te", "autotvm", "auto_scheduler", "testing", "contrib.cc", "contrib.ndk", "vta.testing"}
+_EMPTY = {"autotvm", "auto_scheduler", "testing", "contrib.cc", "contrib.ndk", "vta.testing"}
 _EMPTY |= {"vta.testing.simulator"}
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,12 +21,15 @@ from .._model import Model
 from .._remote import Remote
 from . import _files
 from ._advice import Advising
-from ._arrays import Device, as_numpy
-from ._executors import GraphExecutor
+from ._arrays import Device, NDArray, as_numpy
+from ._executors import BenchmarkResult, GraphExecutor, time_runs
 from ._frontends import IRModule, Params, Shapes, Types
 from ._targets import Target, in_tenons_words, is_vta
 
 _ARTIFACT_MAGIC = b"\x89TENON"
+
+# The tensors of a function from tvm.build are named by their places in a call, so a loaded library knows them too.
+ARGUMENT = "argument "
 
 _entered: ContextVar[tuple[PassContext, ...]] = ContextVar("contexts", default=())
 
@@ -106,6 +109,8 @@ def _threads() -> int | None:
 class Module(Advising):
     """An artifact, here or on a server. A microcontroller's has only its recipe, since the board decides the code."""
 
+    entry_name = "__tvm_main__"
+
     def __init__(self, artifact: bytes | None, recipe: Recipe | None = None, remote: Remote | None = None) -> None:
         self.recipe, self._artifact, self._remote = recipe, artifact, remote
         self._models: dict[tuple[Remote | None, int], Model] = {}
@@ -139,9 +144,37 @@ class Module(Advising):
             self._models[device.remote, number] = load(self.artifact, _threads(), number or None)
         return self._models[device.remote, number]
 
-    def __getitem__(self, _name: str) -> Callable[..., GraphExecutor]:
-        """An artifact holds one model, which answers to "default" and to any `mod_name`."""
-        return lambda *devices: GraphExecutor(self, devices)
+    def __getitem__(self, _name: str) -> Callable[..., Any]:
+        """An artifact holds one model or function, which answers to "default" and to any other name."""
+        return lambda *given: self(*given) if given and isinstance(given[0], NDArray) else GraphExecutor(self, given)
+
+    def _bind(self, arrays: Sequence[NDArray]) -> tuple[Model, dict[str, Any]]:
+        if not arrays or not all(isinstance(array, NDArray) for array in arrays):
+            raise TypeError("a function from tvm.build takes arrays from tvm.nd.array or tvm.nd.empty")
+        model = self.load_on(arrays[0].device)
+        names = {port.name for port in (*model.inputs, *model.outputs)}
+        if names != {f"{ARGUMENT}{nth}" for nth in range(len(arrays))}:
+            raise ArgumentError(
+                f"it takes an array for each of the {len(names)} tensors given to tvm.build, not {len(arrays)}"
+            )
+        return model, {port.name: arrays[int(port.name.removeprefix(ARGUMENT))].values for port in model.inputs}
+
+    def __call__(self, *arrays: NDArray) -> None:
+        """Runs a function from tvm.build, which writes into the arrays of its outputs."""
+        model, inputs = self._bind(arrays)
+        for name, result in model.run(inputs).items():
+            arrays[int(name.removeprefix(ARGUMENT))].copyfrom(result)
+
+    def time_evaluator(
+        self, func_name: str, dev: Device | None = None, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0
+    ) -> Callable[..., BenchmarkResult]:
+        """Returns a function that takes the same arrays as this one from tvm.build does, and times it."""
+
+        def evaluate(*arrays: NDArray) -> BenchmarkResult:
+            self(*arrays)
+            return time_runs(*self._bind(arrays), number, repeat, min_repeat_ms)
+
+        return evaluate
 
 
 def open_artifact(artifact: bytes, name: str, remote: Remote | None) -> Module:

@@ -39,6 +39,16 @@ class BenchmarkResult:
         return ", ".join(f"{name} {getattr(self, name) * 1e3:.4f} ms" for name in names)
 
 
+def time_runs(model: Model, inputs: dict[str, Array], number: int, repeat: int, min_repeat_ms: float) -> BenchmarkResult:
+    _check_counts(number, repeat)
+    while True:
+        run_ms = bench(model, inputs, runs=number * repeat).run_ms
+        totals = [sum(run_ms[first : first + number]) for first in range(0, len(run_ms), number)]
+        if not 0 < min(totals) < min_repeat_ms:
+            return BenchmarkResult([total / number / 1e3 for total in totals])
+        number = math.ceil(1.1 * number * min_repeat_ms / min(totals))
+
+
 def _zeros(port: TensorInfo, device: Device) -> NDArray:
     """Where a size is open, it starts as 0."""
     shape = [size if isinstance(size, int) else 0 for size in port.shape or ()]
@@ -162,13 +172,7 @@ class GraphExecutor(Advising):
 
         def evaluate() -> BenchmarkResult:
             GraphExecutor.run(self)
-            count = number
-            while True:
-                run_ms = bench(self.model, self._values(), runs=count * repeat).run_ms
-                totals = [sum(run_ms[first : first + count]) for first in range(0, len(run_ms), count)]
-                if not 0 < min(totals) < min_repeat_ms:
-                    return BenchmarkResult([total / count / 1e3 for total in totals])
-                count = math.ceil(1.1 * count * min_repeat_ms / min(totals))
+            return time_runs(self.model, self._values(), number, repeat, min_repeat_ms)
 
         return evaluate
 

@@ -77,6 +77,7 @@ class Target(Advising):
         self.device_name = self.attrs.get("device", "")
         self.model = self.attrs.get("model", "unknown")
         self.mcpu = self.attrs.get("mcpu", "")
+        self.max_num_threads = int(self.attrs.get("max_num_threads", 256))
 
     @staticmethod
     def current(allow_none: bool = True) -> Target | None:

@@ -283,6 +283,8 @@ static const option options[] = {
      "the entry points to compile, such as a TFLite model's signatures; * stands for any text"},
     {"--entry", NULL, "NAME", READING & ~(CLI_COMPILE | CLI_GENERATE), NOTHING, store_text, FIELD(entry),
      "an artifact's entry point (default: its first), or a TFLite model's signature"},
+    {"--operator", NULL, "NAME=FILE", READING, A_COMPILER, store_item, FIELD(operators),
+     "a saved tensor expression that stands for that operator (repeatable)"},
     {"--metadata", NULL, "KEY=TEXT", CLI_COMPILE, A_COMPILER, store_item, FIELD(metadata),
      "text to store in the artifact (repeatable)"},
     {"--shape", NULL, "NAME=1x3x8x8", READING, NOTHING, store_shape, FIELD(shapes),

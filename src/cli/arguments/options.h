@@ -59,7 +59,7 @@ typedef struct {
     /* The model and its inputs. Lists of names are as typed, since only the model can tell how to split them. */
     const char *params, *entry;
     tn_strings further_models, entries, metadata; /* Only `compile` takes these. */
-    tn_strings inputs, constants, outputs, states;
+    tn_strings inputs, constants, outputs, states, operators;
     const char *state_dtype;
     cli_pinned_shapes shapes, typical;
     cli_pixel_format pixels; /* By default, pixels are not changed. */

@@ -130,6 +130,18 @@ static void choose_state(tn_ctx *c, const cli_model *m, const tn_model_report *d
     set_option(c, m, "state-dtype", m->options->state_dtype);
 }
 
+static void add_operators(tn_ctx *c, const cli_model *m) {
+    TN_EACH (text, m->options->operators) {
+        const char *equals = strchr(text, '=');
+        if (!equals || equals == text || !equals[1])
+            tn_fail(c, CLI_WRONG_CALL, "--operator takes NAME=FILE, such as Mish=mish.te, not '%s'",
+                    tn_printable(c, text));
+        tn_bytes file = tn_map_file(c, equals + 1);
+        TN_CALL(c, tn_compiler_add_operator, m->compiler, tn_format(c, "%.*s", (int)(equals - text), text),
+                file.size ? (const void *)file.data : "", file.size);
+    }
+}
+
 static void pass_input(tn_ctx *c, tn_compiler *compiler, const cli_input *input) {
     const tn_tensor_info *info = &input->info;
     if (input->constant) TN_CALL(c, tn_compiler_set_constant, compiler, info->name, &input->value);
@@ -256,6 +268,7 @@ static void open_model_file(tn_ctx *c, cli_model *m) {
     tn_defer(c, free_compiler, m->compiler);
     c->reads = m->compiler->c->reads; /* Neither may then overwrite a file that the other has read. */
     cli_set_up_entries(c, m);
+    add_operators(c, m);
     set_option(c, m, "params", options->params);
     const tn_model_report *declared;
     TN_CALL(c, tn_compiler_describe, m->compiler, &declared);

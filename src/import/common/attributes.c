@@ -29,6 +29,8 @@ void tn_refuse_unread_attrs(tn_ctx *c, const tn_attr_reader *attrs, const void *
     if (!attrs->style->explain_unread) return;
     TN_EACH (attr, attrs->list) {
         const char *message = attrs->was_read[attr_at] ? NULL : attrs->style->explain_unread(c, node, attr);
+        if (message && attrs->style->unread_cure)
+            tn_fail(c, TN_UNSUPPORTED, "it has the attribute '%s', %s", attr->name, attrs->style->unread_cure);
         if (message) tn_fail(c, TN_UNSUPPORTED, "%s", message);
     }
 }

@@ -52,6 +52,7 @@ typedef struct {
     /* The message for an attribute that the node's rule did not read, or NULL if it cannot change the result. If this
      * function is NULL, no attribute is refused. */
     const char *(*explain_unread)(tn_ctx *c, const void *node, const tn_attr *attr);
+    const char *unread_cure; /* If not NULL, the message is only the attribute's name and then this. */
 } tn_attr_style;
 
 typedef struct {

@@ -105,7 +105,9 @@ tn_fb_tables tn_fb_children(tn_ctx *c, tn_fb_table table, int field) {
 
 /* ---- FlexBuffers. Offsets point backwards. A value has a tag: its type, above the logarithm of its width. */
 
-enum { FLEX_NULL, FLEX_INT, FLEX_UINT, FLEX_FLOAT, FLEX_FAR_INT = 6, FLEX_FAR_FLOAT = 8, FLEX_MAP, FLEX_BOOL = 26 };
+enum { FLEX_NULL, FLEX_INT, FLEX_UINT, FLEX_FLOAT, FLEX_STRING = 5, FLEX_FAR_INT, FLEX_FAR_FLOAT = 8, FLEX_MAP };
+enum { FLEX_VECTOR = 10, FLEX_VECTOR_OF_INTS, FLEX_VECTOR_OF_FLOATS = 13, FLEX_PAIR_OF_INTS = 16 };
+enum { FLEX_FOUR_FLOATS = 24, FLEX_BOOL = 26 };
 
 static tn_dtype flex_dtype(tn_ctx *c, int type, uint64_t width) {
     static const tn_dtype dtypes[][4] = {[FLEX_INT] = {TN_I8, TN_I16, TN_I32, TN_I64},
@@ -138,21 +140,100 @@ static bool flex_value(tn_ctx *c, tn_bytes bytes, uint64_t at, uint64_t width, i
     return true;
 }
 
+typedef struct {
+    uint64_t values, width, keys, key_width, count;
+} flex_map;
+
+static bool has_map(tn_ctx *c, tn_bytes bytes) { return flex_uint(c, bytes, bytes.size - 2, 1) >> 2 == FLEX_MAP; }
+
 /* Before a map's values are its keys' offset, their width and the count. After them are their tags. */
-bool tn_flex_number(tn_ctx *c, tn_bytes bytes, const char *key, double *number) {
-    if (bytes.size == 0) return false;
+static flex_map root_map(tn_ctx *c, tn_bytes bytes) {
     uint64_t root_width = flex_uint(c, bytes, bytes.size - 1, 1), root_tag = flex_uint(c, bytes, bytes.size - 2, 1);
-    if (root_tag >> 2 != FLEX_MAP) damaged(c, "an operator's options are not a map");
-    uint64_t values = flex_follow(c, bytes, bytes.size - 2 - root_width, root_width), width = 1U << (root_tag & 3);
-    uint64_t keys = flex_follow(c, bytes, values - 3 * width, width);
-    uint64_t key_width = flex_uint(c, bytes, values - 2 * width, width);
-    uint64_t count = flex_uint(c, bytes, values - width, width), size = strlen(key) + 1;
-    for (uint64_t i = 0; i < count; i++) {
-        uint64_t name = flex_follow(c, bytes, keys + i * key_width, key_width);
-        const uint8_t *text = span(c, bytes, name, 1);
-        if (size > bytes.size - name || memcmp(text, key, size) != 0) continue;
-        int tag = (int)flex_uint(c, bytes, values + count * width + i, 1);
-        return flex_value(c, bytes, values + i * width, width, tag, number);
-    }
+    if (!has_map(c, bytes)) damaged(c, "an operator's options are not a map");
+    flex_map map = {flex_follow(c, bytes, bytes.size - 2 - root_width, root_width), 1U << (root_tag & 3)};
+    map.keys = flex_follow(c, bytes, map.values - 3 * map.width, map.width);
+    map.key_width = flex_uint(c, bytes, map.values - 2 * map.width, map.width);
+    map.count = flex_uint(c, bytes, map.values - map.width, map.width);
+    return map;
+}
+
+static const char *key_in(tn_ctx *c, tn_bytes bytes, flex_map map, uint64_t nth) {
+    uint64_t at = flex_follow(c, bytes, map.keys + nth * map.key_width, map.key_width);
+    const uint8_t *key = span(c, bytes, at, 1);
+    if (!memchr(key, 0, bytes.size - at)) damaged(c, "an option's name has no end");
+    return (const char *)key;
+}
+
+static int tag_in(tn_ctx *c, tn_bytes bytes, flex_map map, uint64_t nth) {
+    return (int)flex_uint(c, bytes, map.values + map.count * map.width + nth, 1);
+}
+
+bool tn_flex_number(tn_ctx *c, tn_bytes bytes, const char *key, double *number) {
+    flex_map map = bytes.size ? root_map(c, bytes) : (flex_map){0};
+    for (uint64_t i = 0; i < map.count; i++)
+        if (strcmp(key_in(c, bytes, map, i), key) == 0)
+            return flex_value(c, bytes, map.values + i * map.width, map.width, tag_in(c, bytes, map, i), number);
     return false;
+}
+
+static bool is_flex_number(int type) {
+    return (type >= FLEX_INT && type <= FLEX_FLOAT) || (type >= FLEX_FAR_INT && type <= FLEX_FAR_FLOAT) ||
+           type == FLEX_BOOL;
+}
+
+/* Adds a number to an attribute's lists. The integers are kept only while all the numbers are integers. */
+static bool add_flex_number(tn_ctx *c, tn_bytes bytes, uint64_t at, uint64_t width, int tag, tn_attr *attr) {
+    double number;
+    if (!is_flex_number(tag >> 2) || !flex_value(c, bytes, at, width, tag, &number)) return false;
+    TN_PUSH(c, attr->reals, number);
+    if (tag >> 2 != FLEX_FLOAT && tag >> 2 != FLEX_FAR_FLOAT)
+        TN_PUSH(c, attr->integers, tn_convert(TN_I64, TN_F64, (tn_value){.f = number}).i);
+    return true;
+}
+
+/* A vector has its length before it, unless its type says that. Only an untyped one has tags after it. */
+static void read_flex_vector(tn_ctx *c, tn_bytes bytes, uint64_t at, int tag, tn_attr *attr) {
+    enum { MAX_ITEMS = 1024 };
+    int type = tag >> 2, fixed = type - FLEX_PAIR_OF_INTS;
+    uint64_t width = 1U << (tag & 3),
+             count = fixed >= 0 ? (uint64_t)(2 + fixed / 3) : flex_uint(c, bytes, at - width, width);
+    int item_type = FLEX_INT + (fixed >= 0 ? fixed % 3 : type - FLEX_VECTOR_OF_INTS);
+    if (count > MAX_ITEMS) return;
+    for (uint64_t i = 0; i < count; i++) {
+        int item_tag = type == FLEX_VECTOR ? (int)flex_uint(c, bytes, at + count * width + i, 1) : item_type << 2;
+        if (!add_flex_number(c, bytes, at + i * width, width, item_tag, attr)) return;
+    }
+    attr->kind = attr->integers.len == attr->reals.len ? TN_ATTR_INTS : TN_ATTR_FLOATS;
+    if (attr->kind == TN_ATTR_INTS) attr->reals.len = 0;
+}
+
+static tn_attr flex_attribute(tn_ctx *c, tn_bytes bytes, flex_map map, uint64_t nth) {
+    tn_attr attr = {key_in(c, bytes, map, nth)};
+    uint64_t at = map.values + nth * map.width;
+    int tag = tag_in(c, bytes, map, nth), type = tag >> 2;
+    if (type == FLEX_NULL) {
+        attr.kind = TN_ATTR_NONE;
+    } else if (add_flex_number(c, bytes, at, map.width, tag, &attr)) {
+        attr = (tn_attr){attr.name, attr.integers.len ? TN_ATTR_INT : TN_ATTR_FLOAT,
+                         attr.integers.len ? attr.integers.v[0] : 0, attr.reals.v[0]};
+    } else if (type == FLEX_STRING) {
+        uint64_t text = flex_follow(c, bytes, at, map.width), width = 1U << (tag & 3),
+                 size = flex_uint(c, bytes, text - width, width);
+        attr.kind = TN_ATTR_STRING;
+        attr.bytes = (tn_bytes){span(c, bytes, text, size), (size_t)size};
+    } else if ((type >= FLEX_VECTOR && type <= FLEX_VECTOR_OF_FLOATS) ||
+               (type >= FLEX_PAIR_OF_INTS && type <= FLEX_FOUR_FLOATS)) {
+        read_flex_vector(c, bytes, flex_follow(c, bytes, at, map.width), tag, &attr);
+    }
+    return attr;
+}
+
+bool tn_flex_attributes(tn_ctx *c, tn_bytes bytes, tn_attrs *attributes) {
+    if (bytes.size < 3 || !has_map(c, bytes)) return false;
+    flex_map map = root_map(c, bytes);
+    for (uint64_t i = 0; i < map.count; i++) {
+        tn_attr attr = flex_attribute(c, bytes, map, i);
+        TN_PUSH(c, *attributes, tn_copy(c, &attr, sizeof attr));
+    }
+    return true;
 }

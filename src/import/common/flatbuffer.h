@@ -3,8 +3,8 @@
 #ifndef TN_IMPORT_COMMON_FLATBUFFER_H
 #define TN_IMPORT_COMMON_FLATBUFFER_H
 
+#include "import/common/attributes.h"
 #include "ir/expr/dtype.h"
-#include "support/text.h"
 
 /* A zeroed table is one that is absent, and has no fields. */
 typedef struct {
@@ -31,5 +31,7 @@ tn_fb_tables tn_fb_children(tn_ctx *c, tn_fb_table table, int field);
 
 /* Looks up a number or a bool in a FlexBuffer whose root is a map. False if the key is not there. */
 bool tn_flex_number(tn_ctx *c, tn_bytes bytes, const char *key, double *number);
+/* Lists all of such a map's entries. Returns false if the bytes are not a map. */
+bool tn_flex_attributes(tn_ctx *c, tn_bytes bytes, tn_attrs *attributes);
 
 #endif

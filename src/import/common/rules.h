@@ -14,11 +14,13 @@ enum { TN_VARIADIC = INT32_MAX };
 typedef struct {
     const void *const *tables; /* ends with NULL */
     size_t row_size;
+    const void *user_row; /* the row that imports any of the user's operators (user_operators.h), or NULL */
 } tn_rule_set;
 
 typedef struct {
     tn_strings names; /* each once, in the order of the tables */
     tn_map rows_named;
+    TN_LIST(const struct tn_user_rule *) user_rules;
 } tn_rule_index;
 
 tn_rule_index tn_index_rules(tn_ctx *c, const tn_rule_set *set);

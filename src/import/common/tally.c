@@ -52,6 +52,7 @@ void tn_require_supported(tn_ctx *c, const tn_tally *tally) {
     const char *them = names.len > 1 ? "them" : "it";
     tn_fail(c, TN_UNSUPPORTED,
             "unsupported operator%s: %s; export the model without %s, or cut %s off with --outputs, or with --shape on "
-            "an inner tensor",
-            names.len > 1 ? "s" : "", tn_join(c, names.len > MAX_WITH_PLACES ? names : placed, ", "), them, them);
+            "an inner tensor. Or write %s as a tensor expression, and give that with --operator NAME=FILE",
+            names.len > 1 ? "s" : "", tn_join(c, names.len > MAX_WITH_PLACES ? names : placed, ", "), them, them,
+            names.len > 1 ? "each" : "it");
 }

@@ -33,7 +33,7 @@ typedef struct tn_mx_graph {
 } tn_mx_graph;
 
 bool tn_mx_is_symbol(tn_bytes bytes);
-tn_mx_graph *tn_mx_parse_symbol(tn_ctx *c, tn_bytes bytes);
+tn_mx_graph *tn_mx_parse_symbol(tn_ctx *c, tn_bytes bytes, const tn_rule_index *rules);
 
 /* ---- Tensors' names (names.c), as MXNet lists them: "data", "conv0_output", "split0_output1" */
 

@@ -12,7 +12,7 @@ static void *parse(tn_ctx *c, const tn_model_file *file) {
     if (tn_mx_is_params(file->bytes))
         tn_fail(c, TN_BAD_MODEL,
                 "this holds an MXNet model's weights but not its graph; give the -symbol.json file that goes with it");
-    return tn_mx_parse_symbol(c, file->bytes);
+    return tn_mx_parse_symbol(c, file->bytes, &file->rules);
 }
 
 static const char *format_name(tn_ctx *c, int version) {

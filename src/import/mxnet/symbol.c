@@ -1,6 +1,7 @@
 /* Reads a symbol file. A node's attributes are under "param" until MXNet 0.8, "attr" until 0.12, and "attrs" since. */
 #include <string.h>
 
+#include "import/common/user_operators.h"
 #include "import/mxnet/rule.h"
 
 static tn_bytes without_byte_order_mark(tn_bytes bytes) {
@@ -112,6 +113,13 @@ static void add_statistics(tn_ctx *c, reader *r, tn_mx_node *node) {
     }
 }
 
+/* An operator that was written in Python is saved as "Custom", with its own name in an attribute. */
+static const tn_mx_rule *find_rule(const tn_rule_index *rules, const tn_mx_node *node) {
+    const char *custom = strcmp(node->op, "Custom") == 0 ? tn_mx_peek(node, "op_type") : NULL;
+    const tn_mx_rule *rule = custom ? tn_find_user_rule(rules, custom) : NULL;
+    return rule ?: tn_find_user_rule(rules, node->op) ?: tn_find_rule(rules, node->op, 0);
+}
+
 static tn_mx_graph *read_graph(tn_ctx *c, const tn_rule_index *rules, const cJSON *object, int depth, int version);
 
 static tn_mx_node *read_node(tn_ctx *c, reader *r, const cJSON *object, tn_mx_nodes listed) {
@@ -120,7 +128,6 @@ static tn_mx_node *read_node(tn_ctx *c, reader *r, const cJSON *object, tn_mx_no
     tn_pop_context(c);
     tn_push_context(c, "node '%s'", node.name);
     if (strcmp(node.op, "null") == 0) node.op = NULL;
-    else node.rule = tn_find_rule(r->rules, node.op, 0);
     node.inputs = read_tensors(c, object, "inputs", listed);
     if (!node.op && node.inputs.len) fail_damaged(c, "it is a variable, but has inputs");
     read_attributes(c, &node, member(object, "attrs"));
@@ -129,6 +136,7 @@ static tn_mx_node *read_node(tn_ctx *c, reader *r, const cJSON *object, tn_mx_no
     if (!node.op || !member(object, "param")) read_attributes(c, &node, member(object, "attr"));
     for (const cJSON *body = items_of(member(object, "subgraphs")); body; body = body->next)
         TN_PUSH(c, node.bodies, read_graph(c, r->rules, body, r->depth + 1, r->graph->version));
+    if (node.op) node.rule = find_rule(r->rules, &node);
     add_statistics(c, r, &node);
     tn_pop_context(c);
     return add_node(c, r, node);
@@ -153,7 +161,7 @@ static _Noreturn void fail_syntax(tn_ctx *c, const char *text, const char *at) {
 
 static void delete_json(void *json) { cJSON_Delete(json); }
 
-tn_mx_graph *tn_mx_parse_symbol(tn_ctx *c, tn_bytes bytes) {
+tn_mx_graph *tn_mx_parse_symbol(tn_ctx *c, tn_bytes bytes, const tn_rule_index *rules) {
     tn_text text = {0};
     tn_append(c, &text, bytes.data, bytes.size);
     const char *end = tn_chars(&text);
@@ -161,14 +169,13 @@ tn_mx_graph *tn_mx_parse_symbol(tn_ctx *c, tn_bytes bytes) {
     if (!json) fail_syntax(c, tn_chars(&text), end);
     tn_defer(c, delete_json, json);
     const cJSON *stamp = items_of(member(member(json, "attrs"), "mxnet_version")); /* ["int", 10901] */
-    tn_rule_index rules = tn_index_rules(c, &tn_mx_rules);
-    return read_graph(c, &rules, json, 0, stamp ? (int)tn_imax(count_in(stamp->next), 0) : 0);
+    return read_graph(c, rules, json, 0, stamp ? (int)tn_imax(count_in(stamp->next), 0) : 0);
 }
 
 #else
 
-tn_mx_graph *tn_mx_parse_symbol(tn_ctx *c, tn_bytes bytes) {
-    (void)bytes;
+tn_mx_graph *tn_mx_parse_symbol(tn_ctx *c, tn_bytes bytes, const tn_rule_index *rules) {
+    (void)bytes, (void)rules;
     tn_fail(
         c, TN_UNSUPPORTED,
         "this is an MXNet symbol file, but Tenon was built without cJSON; install libcjson-dev, and build it again");

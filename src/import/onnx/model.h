@@ -77,7 +77,7 @@ typedef struct {
 /* ---- parse.c */
 
 bool tn_onnx_recognises(tn_bytes bytes);
-tn_onnx_model *tn_onnx_parse(tn_ctx *c, const char *path, tn_bytes bytes);
+tn_onnx_model *tn_onnx_parse(tn_ctx *c, const tn_model_file *file);
 
 /* The subgraph that an attribute holds, or NULL. */
 static inline tn_onnx_graph *tn_onnx_graph_in(const tn_attr *attr) {

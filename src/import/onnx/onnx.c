@@ -5,7 +5,7 @@
 #include "import/onnx/rule.h"
 #include "import/onnx/scope.h"
 
-static void *parse(tn_ctx *c, const tn_model_file *file) { return tn_onnx_parse(c, file->path, file->bytes); }
+static void *parse(tn_ctx *c, const tn_model_file *file) { return tn_onnx_parse(c, file); }
 
 static tn_model_report describe(tn_ctx *c, tn_model_file *file) { return tn_onnx_describe(c, file->parsed); }
 

@@ -1,6 +1,7 @@
 /* Parses the file into the structures of model.h. The field numbers are onnx.proto's. */
 #include <string.h>
 
+#include "import/common/user_operators.h"
 #include "import/onnx/rule.h"
 #include "ir/graph/limits.h"
 
@@ -207,7 +208,6 @@ static const char *function_key(tn_ctx *c, const char *domain, const char *name,
 }
 
 static void find_callees(tn_ctx *c, tn_onnx_model *model) {
-    model->rules = tn_index_rules(c, &tn_onnx_rules);
     tn_map functions = {0};
     TN_EACH (f, model->functions) {
         const char *key = function_key(c, f->domain, f->name, f->overload);
@@ -216,9 +216,12 @@ static void find_callees(tn_ctx *c, tn_onnx_model *model) {
         tn_map_put_string(c, &functions, key, f);
     }
     TN_EACH (node, model->all_nodes) {
+        const char *name = tn_onnx_op_name(c, node);
+        node->rule = tn_find_user_rule(&model->rules, name) ?: tn_find_user_rule(&model->rules, node->op);
+        if (node->rule) continue;
         if (functions.count)
             node->function = tn_map_get_string(&functions, function_key(c, node->domain, node->op, node->overload));
-        if (!node->function) node->rule = tn_onnx_find_rule(model, tn_onnx_op_name(c, node), node->opset);
+        if (!node->function) node->rule = tn_onnx_find_rule(model, name, node->opset);
     }
 }
 
@@ -237,9 +240,11 @@ static bool predates_opsets(tn_ctx *c, tn_proto p) {
     return version == 1 || version == 2;
 }
 
-tn_onnx_model *tn_onnx_parse(tn_ctx *c, const char *path, tn_bytes bytes) {
+tn_onnx_model *tn_onnx_parse(tn_ctx *c, const tn_model_file *file) {
+    tn_bytes bytes = file->bytes;
     tn_onnx_model *model = TN_NEW(c, tn_onnx_model, 1);
-    model->path = path;
+    model->path = file->path;
+    model->rules = file->rules;
     model->opset =
         find_opset(c, tn_proto_open(bytes), MODEL_OPSET, "", predates_opsets(c, tn_proto_open(bytes)) ? 1 : -1);
     parser in = {model, model->opset, find_opset(c, tn_proto_open(bytes), MODEL_OPSET, ml_domain, 0)};

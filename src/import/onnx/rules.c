@@ -1,4 +1,5 @@
 /* Every family of rules. */
+#include "import/common/user_operators.h"
 #include "import/onnx/rule.h"
 
 /* clang-format off */
@@ -51,7 +52,15 @@
 FAMILIES(DECLARE)
 static const void *const tables[] = {FAMILIES(LIST) NULL};
 
-const tn_rule_set tn_onnx_rules = {tables, sizeof(tn_onnx_rule)};
+static tn_node *import_user_operator(tn_ctx *c, tn_onnx_call *op) {
+    tn_nodes outputs = tn_apply_user_operator(c, op->node->rule, op->in, op->attrs);
+    TN_EACH (output, outputs) tn_onnx_set_output(op, output_at, output);
+    return NULL;
+}
+
+static const tn_onnx_rule user_row = {"", 1, TN_NOW, 0, TN_VARIADIC, TN_VARIADIC, import_user_operator};
+
+const tn_rule_set tn_onnx_rules = {tables, sizeof(tn_onnx_rule), &user_row};
 
 const tn_onnx_rule *tn_onnx_find_rule(const tn_onnx_model *model, const char *name, int64_t opset) {
     for (int i = 0;; i++) {

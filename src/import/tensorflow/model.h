@@ -39,7 +39,7 @@ typedef struct {
 /* ---- The file (parse.c) */
 
 bool tn_tf_recognises(tn_bytes bytes);
-tn_tf_model *tn_tf_parse(tn_ctx *c, tn_bytes bytes);
+tn_tf_model *tn_tf_parse(tn_ctx *c, tn_bytes bytes, const tn_rule_index *rules);
 tn_tf_shape tn_tf_parse_shape(tn_ctx *c, tn_proto message);
 /* NULL if it has none of that name and kind. */
 const tn_attr *tn_tf_find_attribute(const tn_tf_node *node, const char *name, tn_attr_kind kind);

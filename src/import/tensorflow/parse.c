@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "import/common/user_operators.h"
 #include "import/tensorflow/rule.h"
 #include "ir/graph/limits.h"
 
@@ -148,12 +149,13 @@ static void parse_function(tn_ctx *c, tn_proto p, tn_tf_model *model) {
 
 static void find_rules(const tn_tf_model *model, const tn_rule_index *rules, const tn_tf_graph *graph) {
     TN_EACH (node, graph->nodes) {
+        if ((node->rule = tn_find_user_rule(rules, node->op))) continue;
         node->callee = tn_map_get_string(&model->function_of, node->op);
         node->rule = node->callee ? &tn_tf_direct_call_rule : tn_find_rule(rules, node->op, 0);
     }
 }
 
-tn_tf_model *tn_tf_parse(tn_ctx *c, tn_bytes bytes) {
+tn_tf_model *tn_tf_parse(tn_ctx *c, tn_bytes bytes, const tn_rule_index *rules) {
     tn_tf_model *model = TN_NEW(c, tn_tf_model, 1);
     for (tn_proto p = tn_proto_open(bytes); tn_proto_next(c, &p);) {
         if (p.number == GRAPH_NODE) parse_node(c, tn_proto_message(c, &p), &model->graph);
@@ -162,9 +164,8 @@ tn_tf_model *tn_tf_parse(tn_ctx *c, tn_bytes bytes) {
         for (tn_proto library = tn_proto_message(c, &p); tn_proto_next(c, &library);)
             if (library.number == LIBRARY_FUNCTION) parse_function(c, tn_proto_message(c, &library), model);
     }
-    tn_rule_index rules = tn_index_rules(c, &tn_tf_rules);
-    find_rules(model, &rules, &model->graph);
-    TN_EACH (function, model->functions) find_rules(model, &rules, function);
+    find_rules(model, rules, &model->graph);
+    TN_EACH (function, model->functions) find_rules(model, rules, function);
     return model;
 }
 

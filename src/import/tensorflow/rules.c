@@ -1,6 +1,7 @@
 /* Every family of rules, and what their rows say about a node. */
 #include <string.h>
 
+#include "import/common/user_operators.h"
 #include "import/tensorflow/rule.h"
 
 /* clang-format off */
@@ -30,11 +31,26 @@
 FAMILIES(DECLARE)
 static const void *const tables[] = {FAMILIES(LIST) NULL};
 
-const tn_rule_set tn_tf_rules = {tables, sizeof(tn_tf_rule)};
+static tn_node *import_user_operator(tn_ctx *c, tn_tf_call *op) {
+    tn_nodes outputs = tn_apply_user_operator(c, op->node->rule, op->in, op->attrs);
+    TN_EACH (output, outputs) tn_tf_give(c, op, output);
+    return NULL;
+}
+
+static const tn_tf_rule user_row = {"", 0, TN_VARIADIC, import_user_operator};
+
+const tn_rule_set tn_tf_rules = {tables, sizeof(tn_tf_rule), &user_row};
+
+/* The list is empty unless the user supplies the node's operator. */
+static tn_strings user_outputs(const tn_tf_node *node) {
+    return node->rule && node->rule->import == import_user_operator ? tn_user_output_names(node->rule)
+                                                                    : (tn_strings){0};
+}
 
 int tn_tf_output_position(tn_ctx *c, const tn_tf_node *node, const char *name) {
-    if (!node->callee && (!node->rule || !node->rule->outputs)) return 0;
-    tn_strings names = node->callee ? node->callee->results : tn_words(c, node->rule->outputs, " |");
+    tn_strings names = node->callee ? node->callee->results : user_outputs(node);
+    if (!node->callee && names.len <= 1 && (!node->rule || !node->rule->outputs)) return 0;
+    if (!node->callee && !names.len) names = tn_words(c, node->rule->outputs, " |");
     TN_EACH (known, names)
         if (strcmp(known, name) == 0) return known_at;
     return -1;
@@ -44,6 +60,7 @@ int tn_tf_output_count(tn_ctx *c, const tn_tf_node *node) {
     enum { MAX = 1024 };
     static const char *const counts[] = {"num", "num_split", "num_partitions"}, *const type_lists[] = {"Tout", "T"};
     if (node->callee) return node->callee->results.len;
+    if (user_outputs(node).len) return user_outputs(node).len;
     const char *names = node->rule ? node->rule->outputs : NULL;
     if (names) return tn_words(c, tn_format(c, "%.*s", (int)strcspn(names, "|"), names), " ").len;
     for (int i = 0; i < TN_COUNT(counts); i++) {

@@ -6,7 +6,7 @@
 #include "import/tensorflow/rule.h"
 #include "import/tensorflow/scope.h"
 
-static void *parse(tn_ctx *c, const tn_model_file *file) { return tn_tf_parse(c, file->bytes); }
+static void *parse(tn_ctx *c, const tn_model_file *file) { return tn_tf_parse(c, file->bytes, &file->rules); }
 
 static tn_model_report describe(tn_ctx *c, tn_model_file *file) { return tn_tf_describe(c, file->parsed); }
 

@@ -68,7 +68,7 @@ typedef struct {
 
 /* ---- parse.c */
 
-tn_tflite_model *tn_tflite_parse(tn_ctx *c, tn_bytes bytes);
+tn_tflite_model *tn_tflite_parse(tn_ctx *c, tn_bytes bytes, const tn_rule_index *rules);
 /* Returns the index, if it is below the count. */
 int tn_tflite_checked_index(tn_ctx *c, int64_t index, int count, const char *noun);
 /* Makes a graph the one to import, and gives its tensors distinct names. */

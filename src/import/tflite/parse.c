@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "import/common/user_operators.h"
 #include "import/tflite/rule.h"
 
 /* The fields of the schema's tables. */
@@ -120,7 +121,7 @@ static tn_tflite_tensors read_references(tn_ctx *c, tn_tflite_tensors all, tn_fb
 static tn_tflite_operator read_kind(tn_ctx *c, const tn_rule_index *rules, tn_fb_table table) {
     int64_t code = tn_imax(tn_fb_int(c, table, CODE_SMALL, TN_I8, 0), tn_fb_int(c, table, CODE_LARGE, TN_I32, 0));
     const char *kind = code == CUSTOM_CODE ? tn_fb_string(c, table, CODE_CUSTOM) : tn_tflite_builtin_name(c, code);
-    const tn_tflite_rule *rule = tn_find_rule(rules, kind, 0);
+    const tn_tflite_rule *rule = tn_find_user_rule(rules, kind) ?: tn_find_rule(rules, kind, 0);
     bool is_namesake = rule && code == CUSTOM_CODE && !(rule->traits & TN_TFLITE_CUSTOM);
     return is_namesake ? (tn_tflite_operator){tn_format(c, "custom %s", kind)}
                        : (tn_tflite_operator){kind, .rule = rule};
@@ -184,7 +185,7 @@ static tn_tflite_graph read_graph(tn_ctx *c, const parser *p, tn_fb_table table)
     return graph;
 }
 
-tn_tflite_model *tn_tflite_parse(tn_ctx *c, tn_bytes bytes) {
+tn_tflite_model *tn_tflite_parse(tn_ctx *c, tn_bytes bytes, const tn_rule_index *rules) {
     tn_fb_table root = tn_fb_root(c, bytes);
     int64_t version = tn_fb_int(c, root, MODEL_VERSION, TN_U32, 0);
     if (version != SCHEMA_VERSION)
@@ -193,8 +194,7 @@ tn_tflite_model *tn_tflite_parse(tn_ctx *c, tn_bytes bytes) {
                 version, SCHEMA_VERSION);
     parser p = {bytes, tn_fb_children(c, root, MODEL_BUFFERS), .model = TN_NEW(c, tn_tflite_model, 1)};
     tn_fb_tables codes = tn_fb_children(c, root, MODEL_CODES), graphs = tn_fb_children(c, root, MODEL_GRAPHS);
-    tn_rule_index rules = tn_index_rules(c, &tn_tflite_rules);
-    TN_EACH (code, codes) TN_PUSH(c, p.kinds, read_kind(c, &rules, code));
+    TN_EACH (code, codes) TN_PUSH(c, p.kinds, read_kind(c, rules, code));
     TN_EACH (graph, graphs) TN_PUSH(c, p.model->graphs, read_graph(c, &p, graph));
     if (graphs.len == 0) tn_fail(c, TN_BAD_MODEL, "the file holds no graph; download or export the model again");
     p.model->main = &p.model->graphs.v[0];

@@ -46,6 +46,7 @@ typedef struct tn_tflite_rule {
 /* ---- The tables (rules.c). Each ends with a row that has no name. */
 
 extern const tn_rule_set tn_tflite_rules;
+extern const tn_tflite_rule tn_tflite_user_row; /* (user_operator.c) */
 
 /* ---- Options (options.c), by their names in the schema. Lists and strings are read with import/common/attributes.h.
  */

@@ -28,4 +28,4 @@
 FAMILIES(DECLARE)
 static const void *const tables[] = {FAMILIES(LIST) NULL};
 
-const tn_rule_set tn_tflite_rules = {tables, sizeof(tn_tflite_rule)};
+const tn_rule_set tn_tflite_rules = {tables, sizeof(tn_tflite_rule), &tn_tflite_user_row};

@@ -6,7 +6,7 @@
 
 static bool recognises(tn_bytes bytes) { return bytes.size >= 8 && memcmp(bytes.data + 4, "TFL3", 4) == 0; }
 
-static void *parse(tn_ctx *c, const tn_model_file *file) { return tn_tflite_parse(c, file->bytes); }
+static void *parse(tn_ctx *c, const tn_model_file *file) { return tn_tflite_parse(c, file->bytes, &file->rules); }
 
 static tn_tflite_tensors without_repeats(tn_ctx *c, tn_tflite_tensors tensors) {
     tn_tflite_tensors distinct = {0};

@@ -21,7 +21,7 @@ static bool has_port(const planner *p, tn_generator_part part, tn_port_kind kind
 
 /* A further file is compiled with the decoder's options. */
 static tn_entry entry_for(tn_ctx *c, const planner *p, const char *path) {
-    tn_entry entry = {tn_open_model(c, path), p->decoder.job};
+    tn_entry entry = {tn_open_model(c, path, p->decoder.job.operators), p->decoder.job};
     entry.job.path = path;
     entry.job.source = (tn_bytes){0};
     return entry;

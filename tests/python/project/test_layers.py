@@ -8,7 +8,7 @@ from helpers import ROOT
 
 SOURCE = ROOT / "src"
 # The public headers that libtenon_runtime does not implement.
-COMPILERS_HEADERS = {"tenon/compiler.h", "tenon/micro.h", "tenon/remote.h"}
+COMPILERS_HEADERS = {"tenon/compiler.h", "tenon/micro.h", "tenon/remote.h", "tenon/te.h"}
 
 
 def documented_folders():

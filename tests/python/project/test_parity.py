@@ -73,6 +73,7 @@ OPTIONS = {
     "--const": ("tn_compiler_set_constant", "constants"),
     "--outputs": ("tn_compiler_set_outputs", "outputs"),
     "--state": ("tn_compiler_add_state", "state"),
+    "--operator": ("tn_compiler_add_operator", "operators"),
     "--state-dtype": ('"state-dtype"', "state_dtype"),
     "--dtype": ('"dtype"', "dtype"),
     "--weights": ('"weights"', "weights"),

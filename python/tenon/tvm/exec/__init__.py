@@ -1,0 +1,1 @@
+"""TVM's commands for servers, which start `tenon serve` and `tenon relay`."""

@@ -1,0 +1,71 @@
+"""Tensor expressions give NumPy's results on every target. The case "ssd" is examples/te/ssd_boxes.py."""
+
+import numpy as np
+import pytest
+from helpers import assert_outputs_close
+from opencl import needs_opencl
+from stand_ins import make_gpu
+from te_cases import CASES
+
+import tenon as library
+from boards import needs_arm_tools
+from tenon import te
+
+
+def cases(*quick):
+    return pytest.mark.parametrize(
+        "name", [pytest.param(name, marks=() if name in quick else pytest.mark.full) for name in CASES]
+    )
+
+
+def check(name, *target, **options):
+    function, inputs, want = CASES[name]()
+    assert_outputs_close(library.compile(function, *target, **options).run(inputs), want)
+
+
+@cases(*CASES)
+@pytest.mark.parametrize("optimize", [False, True])
+def test_the_interpreter(name, optimize):
+    check(name, "interp", optimize=optimize)
+
+
+@cases("formulas", "loops", "ssd")
+def test_the_cpu(name):
+    check(name, "cpu")
+
+
+@needs_opencl
+@cases()
+def test_opencl(name):
+    check(name, "opencl", fallback=False)
+
+
+@cases()
+@pytest.mark.parametrize("api", ["cuda", "metal"])
+def test_the_stand_ins(name, api, tmp_path, tmp_path_factory):
+    function, inputs, want = CASES[name]()
+    function.save(tmp_path / "model.te")
+    assert_outputs_close(make_gpu(api, "reverse", tmp_path, tmp_path_factory).run(tmp_path / "model.te", inputs), want)
+
+
+@needs_arm_tools
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["ssd", "loops", "formulas"])
+def test_a_cortex_m(name):
+    function, inputs, want = CASES[name]()
+    assert_outputs_close(library.compile(function, board="mps2-an500", examples=inputs).run(inputs), want)
+
+
+@pytest.mark.parametrize("target", ["interp", "cpu", pytest.param("opencl", marks=[needs_opencl, pytest.mark.full])])
+def test_a_store_at_an_index_from_the_data_is_checked(target):
+    labels, loops = te.placeholder((None,), "int32", "labels"), te.Loops()
+    counts = loops.output(3, "int32", "counts")
+    with loops.range(labels.shape[0]) as i:
+        counts[labels[i]] = 1
+    model = library.compile(te.function([labels], loops.finish()), target)
+    assert model.run({"labels": np.int32([2, 0])})["counts"].tolist() == [1, 0, 1]
+    for wrong in 3, -1, 2**30:
+        with pytest.raises(
+            library.RunError, match=rf"test_te_targets.py:\d+: axis 0 of 'counts': index {wrong} is out"
+        ):
+            model.run({"labels": np.int32([1, wrong])})
