@@ -95,13 +95,17 @@ tn_model_file *tn_parse_model(tn_ctx *c, const char *path, tn_bytes bytes, tn_us
  * a table to be computed. One cap, far above what real models take, covers them all. */
 enum { SPARE_BYTES = 1 << 30, BYTES_PER_BYTE_GIVEN = 64 };
 
-static tn_memory_cap cap_for(tn_ctx *c, const tn_model_file *file, const tn_import_request *request) {
-    uint64_t given = file->bytes.size;
-    TN_EACH (pin, request->pins) given += pin.data ? tn_pin_bytes(pin) : 0;
+tn_memory_cap tn_import_cap(tn_ctx *c, uint64_t given) {
     return (tn_memory_cap){tn_arena_bytes(c) + SPARE_BYTES + BYTES_PER_BYTE_GIVEN * given,
                            "importing this would take more memory than Tenon allows, which is 1 GiB and 64 times the "
                            "size of the model's files; check its sizes, and how often its functions and subgraphs "
                            "are used, and store a sparse tensor as dense"};
+}
+
+static tn_memory_cap cap_for(tn_ctx *c, const tn_model_file *file, const tn_import_request *request) {
+    uint64_t given = file->bytes.size;
+    TN_EACH (pin, request->pins) given += pin.data ? tn_pin_bytes(pin) : 0;
+    return tn_import_cap(c, given);
 }
 
 tn_bytes tn_map_weights(tn_ctx *c, const char *path) {

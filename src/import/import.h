@@ -63,6 +63,8 @@ typedef struct tn_model_file {
 tn_model_file *tn_open_model(tn_ctx *c, const char *path, tn_user_operators operators);
 /* The same for a file that is already in memory. Its path tells where its weights are. */
 tn_model_file *tn_parse_model(tn_ctx *c, const char *path, tn_bytes bytes, tn_user_operators operators);
+/* For a parser that builds nodes: the cap on memory for reading that many bytes. */
+tn_memory_cap tn_import_cap(tn_ctx *c, uint64_t given);
 /* For importers: maps another of the model's files, and allows the import more memory for it. */
 tn_bytes tn_map_weights(tn_ctx *c, const char *path);
 /* What the file declares: all but `flops` and `problem`. */

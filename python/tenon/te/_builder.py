@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import sys
@@ -32,6 +33,9 @@ _describe = _function(_QUICK, "te_describe", POINTER(_c.TensorInfo), _Handle, c_
 _serialize = _fallible(_SLOW, "te_serialize", _Handle, c_int32, POINTER(c_void_p), POINTER(c_size_t))
 save = _fallible(_SLOW, "te_save", c_char_p, c_size_t, c_char_p)
 
+# For each buffer of the loop builder that a value loads from, the time at which Python first asked for an element.
+Loads = dict[object, int]
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -48,11 +52,11 @@ _lock = threading.RLock()
 _shared: weakref.WeakValueDictionary[str, _Builder] = weakref.WeakValueDictionary()
 
 
-def _users_line() -> tuple[bytes, int]:
+def users_line() -> tuple[str, int]:
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith((_PACKAGE, contextlib.__file__)):
         frame = frame.f_back
-    return os.fsencode(frame.f_code.co_filename), frame.f_lineno or 0
+    return frame.f_code.co_filename, frame.f_lineno or 0
 
 
 def _record(handle: c_void_p, value: Any) -> int:
@@ -84,18 +88,33 @@ def _record_call(handle: c_void_p, operation: str, arguments: Any) -> int:
     return int(_apply(handle, operation.encode(), len(numbers), (c_int32 * len(numbers))(*numbers)))
 
 
+def _loads_in(arguments: Any) -> Loads:
+    loads: Loads = {}
+    for argument in arguments:
+        found = argument._loads if isinstance(argument, Value) else {}
+        for buffer, time in (_loads_in(argument) if isinstance(argument, list | tuple) else found).items():
+            loads[buffer] = min(time, loads.get(buffer, time))
+    return loads
+
+
 class Value:
     """The result of one of the operations that tenon/te.h lists."""
 
     def __init__(self, operation: str, *arguments: Any) -> None:
+        self._loaded = _loads_in(arguments)
         with _lock:
             self._builder = _shared["builder"] = _shared.get("builder") or _Builder()
             handle = self._builder.handle
             try:
-                _locate(handle, *_users_line())
+                file, line = users_line()
+                _locate(handle, os.fsencode(file), line)
                 self._number: int = _record_call(handle, operation, arguments)
             finally:
                 _check(handle)
+
+    @property
+    def _loads(self) -> Loads:
+        return self._loaded
 
     def _info(self) -> TensorInfo | None:
         with _lock:

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from .._errors import ArgumentError
-from ._builder import Value
+from ._blocks import Blocks
+from ._builder import Loads, Value
 from ._values import Expr, Shape, Shaped, Size, Tensor, as_sequence, elementwise, type_name
 
 
 class Buffer(Shaped):
-    """Memory that starts as zeros. b[i] = x stores, and b[i] loads anew in each statement that it is used in."""
+    """Memory that starts as zeros. b[i] loads, and b[i] = x stores."""
 
     def __init__(self, loops: Loops, shape: Shape, dtype: DTypeLike, name: str | None) -> None:
         super().__init__("buffer", as_sequence(shape), type_name(dtype), name)
-        self._add = loops._blocks.add
+        self._blocks, self._key = loops._blocks, object()
 
     def __getitem__(self, indices: Any) -> Expr:
-        return Expr("read", self, as_sequence(indices))
+        element = Expr("read", self, as_sequence(indices))
+        element._loaded.setdefault(self._key, self._blocks.time)
+        return element
 
     def __setitem__(self, indices: Any, value: Any) -> None:
-        self._add(Value("store", self, as_sequence(indices), value))
+        self._blocks.add(self._blocks.use(Value("store", self, as_sequence(indices), value)))
+        self._blocks.stored[self._key] = self._blocks.tick()
 
 
 def _in_place(operation: str) -> Callable[[Variable, Any], Variable]:
@@ -42,6 +46,10 @@ class Variable(Expr):
         super().__init__("read", buffer, ())
         self._buffer = buffer
 
+    @property
+    def _loads(self) -> Loads:
+        return {self._buffer._key: self._buffer._blocks.time}
+
     def set(self, value: Any) -> None:
         self._buffer[()] = value
 
@@ -49,21 +57,6 @@ class Variable(Expr):
     __ifloordiv__, __imod__, __ipow__ = map(_in_place, ("floor_div", "mod", "pow"))
     __iand__, __ior__, __ixor__ = map(_in_place, ("and", "or", "xor"))
     __ilshift__, __irshift__ = map(_in_place, ("shift_left", "shift_right"))
-
-
-class _Blocks:
-    """The lists of statements that are open, the innermost last."""
-
-    def __init__(self) -> None:
-        self.open: list[list[Value]] = [[]]
-
-    def current(self) -> list[Value]:
-        if not self.open:
-            raise ArgumentError("these loops are finished; start another te.Loops()")
-        return self.open[-1]
-
-    def add(self, statement: Value) -> None:
-        self.current().append(statement)
 
 
 class _If(Value):
@@ -84,7 +77,7 @@ class Loops:
     """
 
     def __init__(self) -> None:
-        self._blocks = _Blocks()
+        self._blocks = Blocks()
         self._outputs: list[Buffer] = []
 
     def output(self, shape: Shape, dtype: DTypeLike = "float32", name: str | None = None) -> Buffer:
@@ -103,33 +96,26 @@ class Loops:
         variable.set(initial)
         return variable
 
-    @contextmanager
-    def _block(self, close: Callable[[list[Value]], Value], given: Any = None) -> Iterator[Any]:
-        self._blocks.current()
-        self._blocks.open.append([])
-        try:
-            yield given
-        finally:
-            body = self._blocks.open.pop()
-        self._blocks.add(close(body))
-
     def range(self, start: Size, end: Size | None = None, *, parallel: bool = False) -> AbstractContextManager[Expr]:
         """A loop, whose bounds are evaluated once. With `parallel`, no iteration may touch what another stores."""
-        axis = Expr("axis", *((0, start) if end is None else (start, end)))
-        return self._block(lambda body: Value("for", axis, body, parallel), axis)
+        axis = self._blocks.use(Expr("axis", *((0, start) if end is None else (start, end))))
+        return self._blocks.enter(lambda body: Value("for", axis, body, parallel), axis, repeats=True)
 
     def while_(self, condition: Any) -> AbstractContextManager[None]:
-        return self._block(lambda body: Value("while", condition, body))
+        """The condition is evaluated again before each iteration."""
+        self._blocks.use(Value("list", condition))
+        return self._blocks.enter(lambda body: Value("while", condition, body), repeats=True)
 
     def if_(self, condition: Any) -> AbstractContextManager[None]:
-        return self._block(lambda body: _If(condition, body))
+        self._blocks.use(Value("list", condition))
+        return self._blocks.enter(lambda body: _If(condition, body))
 
     def else_(self) -> AbstractContextManager[None]:
         block = self._blocks.current()
         if not block or not isinstance(branch := block[-1], _If):
             raise ArgumentError("else_ must come right after the block of an if_")
         block.pop()
-        return self._block(lambda body: Value("if", branch.condition, branch.body, body))
+        return self._blocks.enter(lambda body: Value("if", branch.condition, branch.body, body))
 
     def finish(self) -> list[Tensor]:
         """Returns a tensor for each call of `output`."""
@@ -137,5 +123,6 @@ class Loops:
         if len(self._blocks.open) > 1:
             raise ArgumentError("finish was called inside a block; move it after the last `with`")
         results = Value("loops", self._outputs, statements)
+        results._loaded = {}
         self._blocks.open.clear()
         return [Tensor("item", results, nth) for nth, _ in enumerate(self._outputs)]

@@ -31,7 +31,16 @@ def _operator(operation: str, swaps: bool = False) -> Callable[[Operand, Any], A
     return lambda self, other: elementwise(operation, *((other, self) if swaps else (self, other)))
 
 
-class Operand(Value):
+class Typed(Value):
+    @property
+    def dtype(self) -> str:
+        info = self._info()
+        if not info or not info.dtype:
+            raise ArgumentError("its type is not known yet, as it follows from a placeholder of any rank")
+        return info.dtype
+
+
+class Operand(Typed):
     """What scalars and tensors share. `/` is true division, and `//` and `%` are Python's."""
 
     __array_ufunc__ = None  # An array on the left then leaves the operation to this class.
@@ -80,13 +89,6 @@ class Operand(Value):
     def astype(self, dtype: DTypeLike) -> Any:
         return elementwise("cast", self, type_name(dtype))
 
-    @property
-    def dtype(self) -> str:
-        info = self._info()
-        if not info or not info.dtype:
-            raise ArgumentError("its type is not known yet, as it follows from a placeholder of any rank")
-        return info.dtype
-
 
 class Expr(Operand):
     """A scalar: a size, a position, an element of a tensor, or a formula of those."""
@@ -104,7 +106,7 @@ def as_sequence(items: Any) -> Sequence[Any]:
     return items if isinstance(items, Sequence) and not isinstance(items, str) else (items,)
 
 
-class Shaped(Value):
+class Shaped(Typed):
     """What tensors and the loop builder's buffers share."""
 
     @property

@@ -39,7 +39,9 @@ class BenchmarkResult:
         return ", ".join(f"{name} {getattr(self, name) * 1e3:.4f} ms" for name in names)
 
 
-def time_runs(model: Model, inputs: dict[str, Array], number: int, repeat: int, min_repeat_ms: float) -> BenchmarkResult:
+def time_runs(
+    model: Model, inputs: dict[str, Array], number: int, repeat: int, min_repeat_ms: float
+) -> BenchmarkResult:
     _check_counts(number, repeat)
     while True:
         run_ms = bench(model, inputs, runs=number * repeat).run_ms

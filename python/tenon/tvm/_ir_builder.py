@@ -47,7 +47,7 @@ class ThreadAxis(te.Expr):
         pass
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("_number", "_builder"):
+        if name in ("_number", "_builder", "_loaded", "_loads"):
             raise ArgumentError('a thread axis is used before ib.scope_attr(axis, "thread_extent", count) is called')
         raise AttributeError(name)
 
@@ -59,6 +59,7 @@ def thread_axis(dom: object = None, tag: str = "", name: str = "") -> ThreadAxis
 class IRBuilder(Advising):
     def __init__(self) -> None:
         self.loops = te.Loops()
+        self.loops._blocks.refuses_stale_loads = False  # TVM loads where a value is used, and scripts count on that.
         self._threads = [ExitStack()]  # for each open block, the loops over thread axes that end with it
 
     @contextmanager

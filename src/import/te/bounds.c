@@ -7,7 +7,7 @@
 #include "ir/print.h"
 #include "support/printable.h"
 
-/* These bound the work on a hostile or generated formula. Past them, a check is simply left to the run. */
+/* These bound the work on a very large formula. Past them, a check is simply left to the run. */
 enum { MAX_SCOPES = 4096, MAX_FACTS = 64, MAX_TRIALS = 512 };
 
 struct tn_te_scope {
@@ -29,12 +29,22 @@ tn_exprs tn_te_position(tn_ctx *c, const tn_te_object *tensor, const tn_te_objec
     return position;
 }
 
+/* The simplifier takes i % n to be below n, which is not so if n turns out to be 0. */
+static tn_expr *is_in_range(tn_ctx *c, tn_expr *index, tn_expr *size) {
+    tn_expr *is_inside = tn_in_range(c, index, size);
+    tn_exprs parts = tn_parts(c, index);
+    TN_EACH (part, parts)
+        if (part->op == TN_MOD && part->dtype == TN_INDEX && part->arg[1]->lo == 0 && size->lo == 0)
+            return tn_and(c, is_inside, tn_lt(c, tn_index(c, 0), size));
+    return is_inside;
+}
+
 tn_expr *tn_te_check_position(tn_ctx *c, const tn_te_call *op, const tn_te_object *tensor, tn_exprs position,
                               tn_expr *value) {
     const char *line = tn_printable(c, op->instruction->where), *caller = op->replay->caller;
     const char *name = tensor->text ? tn_format(c, "'%s'", tn_printable(c, tensor->text)) : "a tensor";
     for (int axis = position.len - 1; axis >= 0; axis--) {
-        tn_expr *size = tensor->node->shape.v[axis], *is_inside = tn_in_range(c, position.v[axis], size);
+        tn_expr *size = tensor->node->shape.v[axis], *is_inside = is_in_range(c, position.v[axis], size);
         if (tn_is_int(is_inside, true)) continue;
         tn_push_context(c, "%s%s%s%saxis %d of %s", caller ?: "", caller ? ": " : "", line, *line ? ": " : "", axis,
                         name);

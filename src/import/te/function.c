@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "import/import.h"
 #include "ir/print.h"
 #include "ops/ops.h"
 #include "support/printable.h"
@@ -35,6 +36,8 @@ static void require_bound(tn_ctx *c, const tn_te_function *f) {
 }
 
 const tn_te_function *tn_te_open_function(tn_ctx *c, tn_bytes bytes) {
+    tn_memory_cap callers = c->cap;
+    if (!callers.bytes) c->cap = tn_import_cap(c, bytes.size);
     tn_te_function f = {tn_te_decode(c, bytes)};
     tn_graph *outer = c->graph;
     c->graph = NULL;
@@ -42,6 +45,7 @@ const tn_te_function *tn_te_open_function(tn_ctx *c, tn_bytes bytes) {
     tn_te_replay draft = tn_te_begin_replay(c);
     TN_EACH_POINTER (instruction, f.program) tn_te_run(c, &draft, instruction);
     c->graph = outer;
+    c->cap = callers;
     f.draft = draft.objects;
     f.signature = tn_te_signature_in(f.draft);
     require_bound(c, &f);

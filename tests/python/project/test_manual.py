@@ -44,6 +44,7 @@ C_START = """
 #include <tenon/generator.h>
 #include <tenon/micro.h>
 #include <tenon/remote.h>
+#include <tenon/te.h>
 #include <tenon/tools.h>
 static float pixels[3 * 224 * 224], scores[1000];
 static DLTensor samples = {pixels, {kDLCPU, 0}, 4, {kDLFloat, 32, 1}, (int64_t[]){1, 3, 224, 224}};

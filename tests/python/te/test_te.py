@@ -1,6 +1,7 @@
 """What tensor expressions compile to, the mistakes that they report, and their files."""
 
 import gc
+import os
 import pickle
 import re
 import sys
@@ -100,6 +101,63 @@ def test_an_index_that_its_condition_keeps_in_range_has_no_check(tmp_path):
         assert ("check" in (tmp_path / "00-import.txt").read_text()) == has_check
 
 
+def test_a_remainder_is_no_index_into_an_empty_tensor():
+    x = te.placeholder(("n",), name="x")
+    model = library.compile(te.function([x], {"y": te.compute(3, lambda i: x[i % x.shape[0]])}), "interp")
+    assert model.run({"x": np.float32([1, 2])})["y"].tolist() == [1, 2, 1]
+    with pytest.raises(library.RunError, match="index 0 is out of range for its size of 0"):
+        model.run({"x": np.float32([])})
+
+
+def random_index(random, depth):
+    """Python's text for a formula of the position `i` and the size `n`."""
+    if depth == 0:
+        return str(random.choice(["i", "i", "n", "-2", "1", "3"]))
+    a, b = random_index(random, depth - 1), random_index(random, random.integers(depth))
+    divisor = random.choice(["2", "-3", "n", "-n", "(i + 1)"])
+    forms = (
+        f"({a} + {b})",
+        f"({a} - {b})",
+        f"({a} * {b})",
+        f"({a} // {divisor})",
+        f"({a} % {divisor})",
+        f"most({a}, {b})",
+    )
+    return str(random.choice(forms))
+
+
+@pytest.mark.parametrize("size", [5, "n"])
+def test_random_indices_are_refused_exactly_when_python_finds_them_out_of_range(size):
+    random, values, outcomes = np.random.default_rng(0), np.arange(5, dtype=np.float32), set()
+    for _ in range(100 * int(os.environ.get("TENON_TEST_EFFORT", 1))):
+        index, left, right = (random_index(random, depth) for depth in (2, 1, 0))
+        condition = f"{left} {random.choice(['<', '>=', '==', '!='])} {right}"
+        both = f"lambda i, n, most: ({condition}, {index})"
+        x = te.placeholder((size,), name="x")
+
+        def in_python(n, both=both):
+            pairs = [eval(both)(i, n, max) for i in range(n)]
+            is_valid = all(0 <= at < n for holds, at in pairs if holds)
+            return [at if holds else -1 for holds, at in pairs] if is_valid else "refused"
+
+        def element(i, x=x, both=both):
+            holds, at = eval(both)(i, x.shape[0], te.max)
+            return te.select(holds, x[at], -1)
+
+        try:
+            function = te.function([x], {"y": te.compute(x.shape, element)})
+            got = library.compile(function, "interp").run({"x": values})["y"].tolist()
+        except library.Error as error:
+            got = "refused" if "is out of range for its size" in str(error) else str(error)
+            # An open size is refused as it is written if a branch fails at whichever sizes take it.
+            sizes = range(1, 40) if size == "n" and isinstance(error, library.ArgumentError) else [5]
+            assert got in map(in_python, sizes), both
+        else:
+            assert got == in_python(5), both
+        outcomes.add(got == "refused")
+    assert outcomes == {False, True}
+
+
 def test_users_text_stays_out_of_the_generated_code(tmp_path):
     text = '*/ "); abort(); %s {0} /*'
     x, picks = te.placeholder((text,), name=text), te.placeholder(1, "int32", "picks")
@@ -119,6 +177,19 @@ def variable_after_its_block(x):
         last = loops.variable(x[i, 0])
     y[0] = last
     loops.finish()
+
+
+def swap_without_a_variable(x):
+    y = te.Loops().output(2)
+    y[0], y[1] = y[1], y[0]
+
+
+def load_from_before_a_loop(x):
+    loops = te.Loops()
+    y = loops.output(4)
+    first = y[0]
+    with loops.range(4) as i:
+        y[i] = first + 1
 
 
 def store_past_the_end(x):
@@ -150,6 +221,8 @@ def store_past_the_end(x):
         (lambda x: te.function([x], [x.named("a"), (-x).named("a")]), "two outputs are named 'a'"),
         (lambda x: te.Loops().output(1, "int32").__setitem__(0, x[0, 0]), "stores a float"),
         (variable_after_its_block, "outside the block that declares it"),
+        (swap_without_a_variable, "used after a store"),
+        (load_from_before_a_loop, "used after a store"),
         (store_past_the_end, "axis 0 of 'y': index 4 is out of range"),
     ],
 )

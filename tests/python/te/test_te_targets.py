@@ -1,8 +1,11 @@
 """Tensor expressions give NumPy's results on every target. The case "ssd" is examples/te/ssd_boxes.py."""
 
+import runpy
+import sys
+
 import numpy as np
 import pytest
-from helpers import assert_outputs_close
+from helpers import ROOT, assert_outputs_close
 from opencl import needs_opencl
 from stand_ins import make_gpu
 from te_cases import CASES
@@ -54,6 +57,14 @@ def test_the_stand_ins(name, api, tmp_path, tmp_path_factory):
 def test_a_cortex_m(name):
     function, inputs, want = CASES[name]()
     assert_outputs_close(library.compile(function, board="mps2-an500", examples=inputs).run(inputs), want)
+
+
+def test_the_ssd_example_prints_its_boxes(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["ssd_boxes.py", "interp"])
+    runpy.run_path(ROOT / "examples/te/ssd_boxes.py", run_name="__main__")
+    want = CASES["ssd"]()[2]
+    labels = [int(line.split()[1]) for line in capsys.readouterr().out.splitlines()]
+    assert labels == want["boxes"][: want["count"], 0].tolist()
 
 
 @pytest.mark.parametrize("target", ["interp", "cpu", pytest.param("opencl", marks=[needs_opencl, pytest.mark.full])])

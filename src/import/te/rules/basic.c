@@ -162,7 +162,11 @@ static tn_strings port_names(tn_ctx *c, tn_te_objects ports, const tn_te_object 
 }
 
 static tn_te_objects ports_in(tn_ctx *c, const tn_te_object *list, const char *noun) {
-    return tn_te_expect(c, list, TN_TE_LIST, noun)->items;
+    enum { MAX_PORTS = 1024 };
+    tn_te_objects ports = tn_te_expect(c, list, TN_TE_LIST, noun)->items;
+    if (ports.len > MAX_PORTS)
+        tn_fail(c, TN_UNSUPPORTED, "%s may be at most %d; join some into one tensor", noun, MAX_PORTS);
+    return ports;
 }
 
 static tn_te_object run_function(tn_ctx *c, const tn_te_call *op) {
