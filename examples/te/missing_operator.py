@@ -16,7 +16,7 @@ from tenon import te
 
 
 def snake() -> te.Function:
-    """x + sin(alpha * x)^2 / alpha, with an alpha for each channel. The sizes come from each node that it stands for."""
+    """x + sin(alpha * x)^2 / alpha, with an alpha for each channel. Each node gives the sizes."""
     x, alpha = te.placeholder(("batch", "channels", "time")), te.placeholder(("channels",))
     epsilon = te.attribute("epsilon", 1e-9)
     y = te.compute(x.shape, lambda n, c, t: x[n, c, t] + te.sin(alpha[c] * x[n, c, t]) ** 2 / (alpha[c] + epsilon))

@@ -218,7 +218,7 @@ def _add_operators(compiler: ctypes.c_void_p, options: Options) -> None:
             data = function if isinstance(function, bytes) else function.SerializeToString()
         else:
             raise TypeError(
-                f"operator {name!r} takes what te.function returns, or the path of a saved one, not a {type(function).__name__}"
+                f"operator {name!r} takes a te.function, or the path of a saved one, not a {type(function).__name__}"
             )
         _c.compiler_add_operator(compiler, _c.encode(name), data, len(data))
 

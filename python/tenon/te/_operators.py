@@ -70,7 +70,7 @@ def cumprod(x: Input, axis: Size = -1, exclusive: bool | Expr = False, reverse: 
 
 
 def top_k(x: Input, k: Size, axis: Size = -1, largest: bool | Expr = True) -> tuple[Tensor, Tensor]:
-    """The values in order, and their indices. Equal values keep their order, so k = the axis's size is a stable sort."""
+    """The values in order, and their indices. Equal values keep their order, so this is also a stable sort."""
     both = Value("top_k", x, k, axis, largest)
     return Tensor("item", both, 0), Tensor("item", both, 1)
 

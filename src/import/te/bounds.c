@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "import/te/laziness.h"
 #include "ir/expr/polynomial.h"
 #include "ir/expr/walk.h"
 #include "ir/print.h"
@@ -10,13 +11,19 @@
 /* These bound the work on a very large formula. Past them, a check is simply left to the run. */
 enum { MAX_SCOPES = 4096, MAX_FACTS = 64, MAX_TRIALS = 512 };
 
+/* All the scopes inside one outermost scope have the same one of these. */
+typedef struct {
+    int scopes;
+    tn_map checks; /* for tn_te_must_be_lazy */
+} shared_state;
+
 struct tn_te_scope {
     const tn_te_replay *replay;
     TN_LIST(const tn_te_axis *) axes; /* the outermost first */
     tn_exprs facts;                   /* indices that are not negative here */
     tn_expr *path;                    /* the condition for getting here, or NULL if that depends on data */
     tn_map settled;
-    int *count; /* of the scopes that share the outermost one */
+    shared_state *shared;
 };
 
 tn_exprs tn_te_position(tn_ctx *c, const tn_te_object *tensor, const tn_te_object *indices) {
@@ -57,15 +64,15 @@ tn_expr *tn_te_check_position(tn_ctx *c, const tn_te_call *op, const tn_te_objec
 /* ---- Scopes */
 
 tn_te_scope *tn_te_outermost_scope(tn_ctx *c, const tn_te_replay *replay) {
-    return tn_copy(c, &(tn_te_scope){replay, .path = tn_bool(c, true), .count = TN_NEW(c, int, 1)},
+    return tn_copy(c, &(tn_te_scope){replay, .path = tn_bool(c, true), .shared = TN_NEW(c, shared_state, 1)},
                    sizeof(tn_te_scope));
 }
 
 static tn_te_scope *inner_scope(tn_ctx *c, const tn_te_scope *outer) {
     tn_te_scope inner = {outer->replay, .facts = tn_exprs_of(c, outer->facts.v, outer->facts.len), .path = outer->path,
-                         .count = outer->count};
+                         .shared = outer->shared};
     TN_EACH (axis, outer->axes) TN_PUSH(c, inner.axes, axis);
-    ++*inner.count;
+    inner.shared->scopes++;
     return tn_copy(c, &inner, sizeof inner);
 }
 
@@ -119,7 +126,7 @@ static bool list_facts(tn_ctx *c, tn_expr *e, bool truth, tn_exprs *facts, int *
 
 tn_te_scope *tn_te_scope_where(tn_ctx *c, tn_te_scope *outer, tn_expr *condition) {
     tn_exprs facts = tn_exprs_of(c, outer->facts.v, outer->facts.len);
-    bool has_room = *outer->count < MAX_SCOPES;
+    bool has_room = outer->shared->scopes < MAX_SCOPES;
     if (has_room) list_facts(c, condition, true, &facts, &(int){0});
     if (!outer->path && facts.len == outer->facts.len) return outer;
     tn_te_scope *inner = inner_scope(c, outer);
@@ -168,10 +175,27 @@ static tn_exprs candidates_for(tn_ctx *c, const search *s, tn_expr *counter, tn_
     return candidates;
 }
 
+static tn_expr *to_sample_size(tn_ctx *c, tn_expr *e, void *state) {
+    enum { SAMPLE = 32 };
+    (void)state;
+    return e->op == TN_VAR && e->role == TN_VAR_SYMBOL ? tn_index(c, tn_imin(tn_imax(SAMPLE, e->lo), e->hi)) : e;
+}
+
+/* A position that follows from open sizes may be outside its axis at every size, so one size has to show that it is
+ * not. */
+static bool can_be_reached(tn_ctx *c, const search *s) {
+    TN_EACH (axis, s->scope->axes) {
+        tn_expr *is_inside = tn_in_range(c, s->values.v[axis_at], at_trial(c, s, axis->extent));
+        if (!tn_is_int(tn_rewrite(c, is_inside, TN_HAS_SYMBOL, to_sample_size, NULL), true)) return false;
+    }
+    return true;
+}
+
 static bool finds_failure(tn_ctx *c, search *s) {
     if (++s->trials > MAX_TRIALS) return false;
     if (s->counters.len == s->scope->axes.len)
-        return tn_is_int(at_trial(c, s, s->check->arg[1]), false) && tn_is_int(at_trial(c, s, s->scope->path), true);
+        return tn_is_int(at_trial(c, s, s->check->arg[1]), false) && tn_is_int(at_trial(c, s, s->scope->path), true) &&
+               can_be_reached(c, s);
     const tn_te_axis *axis = s->scope->axes.v[s->counters.len];
     tn_expr *extent = at_trial(c, s, axis->extent);
     if (extent->hi <= 0) return false;
@@ -201,22 +225,24 @@ static void refuse_if_failing(tn_ctx *c, const tn_te_scope *scope, const tn_expr
 
 static tn_expr *settle(tn_ctx *c, tn_te_scope *scope, tn_expr *e);
 
-static tn_expr *settle_where(tn_ctx *c, tn_te_scope *scope, tn_expr *condition, tn_expr *e) {
-    return e->has & TN_HAS_CHECK ? settle(c, tn_te_scope_where(c, scope, condition), e) : e;
-}
-
-static tn_expr *settle_choice(tn_ctx *c, tn_te_scope *scope, tn_expr *condition, tn_expr *a, tn_expr *b) {
-    tn_expr *settled = settle(c, scope, condition), *first = settle_where(c, scope, condition, a);
-    return tn_when(c, settled, first, settle_where(c, scope, tn_not(c, condition), b));
+static tn_expr *settle_choice(tn_ctx *c, tn_te_scope *scope, tn_expr *e, tn_te_choice choice) {
+    tn_expr *holds = settle(c, scope, choice.condition), *zero = tn_like(c, e, 0);
+    bool is_a_lazy = tn_te_must_be_lazy(c, &scope->shared->checks, e, choice.a);
+    bool is_b_lazy = tn_te_must_be_lazy(c, &scope->shared->checks, e, choice.b);
+    tn_expr *a = settle(c, is_a_lazy ? tn_te_scope_where(c, scope, choice.condition) : scope, choice.a);
+    tn_expr *b = settle(c, is_b_lazy ? tn_te_scope_where(c, scope, tn_not(c, choice.condition)) : scope, choice.b);
+    /* A side whose checks are made anyway comes first, so that the lazy side can reuse what they share. */
+    if (!is_a_lazy && !is_b_lazy) return tn_select(c, holds, a, b);
+    if (!is_a_lazy && choice.a->has & TN_HAS_CHECK) return tn_select(c, holds, a, tn_when(c, holds, zero, b));
+    if (!is_b_lazy && choice.b->has & TN_HAS_CHECK)
+        return tn_select(c, tn_not(c, holds), b, tn_when(c, holds, a, zero));
+    return tn_when(c, holds, a, b);
 }
 
 static tn_expr *settle_part(tn_ctx *c, tn_te_scope *scope, tn_expr *e) {
-    if (e->op == TN_SELECT && (e->arg[1]->has | e->arg[2]->has) & TN_HAS_CHECK)
-        return settle_choice(c, scope, e->arg[0], e->arg[1], e->arg[2]);
-    if (e->op == TN_AND && e->dtype == TN_BOOL && e->arg[1]->has & TN_HAS_CHECK)
-        return settle_choice(c, scope, e->arg[0], e->arg[1], tn_bool(c, false));
-    if (e->op == TN_OR && e->dtype == TN_BOOL && e->arg[1]->has & TN_HAS_CHECK)
-        return settle_choice(c, scope, e->arg[0], tn_bool(c, true), e->arg[1]);
+    tn_te_choice choice;
+    if (tn_te_is_choice(c, e, &choice) && (choice.a->has | choice.b->has) & TN_HAS_CHECK)
+        return settle_choice(c, scope, e, choice);
     if (e->op == TN_CHECK && proves(c, scope, e->arg[1])) return settle(c, scope, e->arg[0]);
     if (e->op == TN_CHECK) refuse_if_failing(c, scope, e);
     tn_exprs args = {0};
@@ -240,5 +266,7 @@ tn_expr *tn_te_settle_checks(tn_ctx *c, tn_te_scope *scope, tn_expr *e) {
                 c, TN_BAD_MODEL,
                 "it uses an axis outside the compute, reduction or loop that runs over it; reduce over that axis, as "
                 "in te.sum(x[i, k], axis=k)");
-    return settle(c, scope, e);
+    tn_expr *settled = settle(c, scope, e);
+    tn_te_limit_branches(c, settled);
+    return settled;
 }

@@ -1,4 +1,4 @@
-"""Saves the functions of tests/python/support/te_cases.py, which later releases must still open. They seed the fuzzer too.
+"""Saves the functions of te_cases.py, which later releases must still open. They seed the fuzzer too.
 
 It needs the package: TENON_LIBRARY=build/libtenon.so PYTHONPATH=python:tests/python/support python THIS_FILE
 """

@@ -23,7 +23,24 @@ def like(array):
 def maths():
     v = np.float32([[0.1, 0.25, 0.5], [0.6, 0.75, 0.9]])
     x = like(v)
-    names = ["sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "atanh"]
+    names = [
+        "sqrt",
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "atanh",
+    ]
     pairs = {name: (getattr(te, name)(x), getattr(np, name)(v)) for name in names}
     for name in "abs", "floor", "ceil", "round", "trunc":
         pairs[name] = getattr(te, name)(x * 10 - 5), getattr(np, name)(v * 10 - 5)

@@ -101,6 +101,26 @@ def test_an_index_that_its_condition_keeps_in_range_has_no_check(tmp_path):
         assert ("check" in (tmp_path / "00-import.txt").read_text()) == has_check
 
 
+@pytest.mark.parametrize("target", ["interp", "cpu"])
+def test_a_chain_of_selects_that_share_a_checked_value_stays_small(target):
+    x, picks = te.placeholder(32, name="x"), te.placeholder(32, "int32", "picks")
+
+    def chain(select, x, picks, has_two_reads=False):
+        value = x[picks[0]]
+        for j in range(1, 30, 2):
+            value = select(x[j] > 0, value / 2, value + 1)
+            value = select(x[j] > 0, value * x[picks[j]], value - (x[picks[j + 1]] if has_two_reads else 1))
+        return value
+
+    v, p = random_floats(32), np.arange(32, dtype=np.int32)[::-1].copy()
+    want = chain(np.where, v, p)
+    p[1::2][v[1::2] <= 0] = 99  # These are on sides that are not taken.
+    function = te.function([x, picks], {"y": te.compute((), lambda: chain(te.select, x, picks))})
+    assert_outputs_close(library.compile(function, target).run({"x": v, "picks": p}), {"y": want})
+    with pytest.raises(library.UnsupportedError, match="over 1024 branches"):
+        te.compute((), lambda: chain(te.select, x, picks, has_two_reads=True))
+
+
 def test_a_remainder_is_no_index_into_an_empty_tensor():
     x = te.placeholder(("n",), name="x")
     model = library.compile(te.function([x], {"y": te.compute(3, lambda i: x[i % x.shape[0]])}), "interp")

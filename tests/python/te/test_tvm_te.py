@@ -50,7 +50,8 @@ def test_the_older_spellings():
     c = tvm.compute((3,), lambda i: tvm.max(b[i, k], axis=k) + tvm.const(1, "float32") + tvm.div(i - 3, 2))
     x = random_floats(3, 4)
     [got] = call(tvm.build(tvm.create_schedule(c.op), [a, c], "llvm"), [x], ((3,), "float32"))
-    np.testing.assert_allclose(got, np.where(x > 0, np.exp(x).clip(0, 2), 0)[:, :3].max(1) + [0, 0, 1], atol=1e-6)
+    want = np.where(x > 0, np.exp(x).clip(0, 2), 0)[:, :3].max(1) + 1 + np.trunc(np.arange(-3, 0) / 2)
+    np.testing.assert_allclose(got, want, atol=1e-6)
 
 
 @pytest.mark.parametrize("target", ["llvm", pytest.param("opencl", marks=[needs_opencl, pytest.mark.full])])
