@@ -69,13 +69,18 @@ tn_expr *tn_te_index(tn_ctx *c, const tn_te_object *x, const char *noun) {
     return tn_cast(c, TN_INDEX, e);
 }
 
-tn_expr *tn_te_size(tn_ctx *c, const tn_te_object *x, const char *noun) {
+tn_expr *tn_te_bound(tn_ctx *c, const tn_te_object *x, const char *noun) {
     tn_expr *e = tn_te_index(c, x, noun);
+    if (e->lo > TN_MAX_DIM || e->hi < -TN_MAX_DIM)
+        tn_fail(c, TN_UNSUPPORTED, "%s must be from %d to %d", noun, -TN_MAX_DIM, TN_MAX_DIM);
+    return e;
+}
+
+tn_expr *tn_te_size(tn_ctx *c, const tn_te_object *x, const char *noun) {
+    tn_expr *e = tn_te_bound(c, x, noun);
     if (e->has & ~TN_HAS_SYMBOL)
         tn_fail(c, TN_BAD_MODEL, "%s may depend on the sizes of tensors, but not on their elements or on an axis",
                 noun);
-    if (e->lo > TN_MAX_DIM || e->hi < -TN_MAX_DIM)
-        tn_fail(c, TN_UNSUPPORTED, "%s must be from %d to %d", noun, -TN_MAX_DIM, TN_MAX_DIM);
     return e;
 }
 

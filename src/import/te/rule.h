@@ -41,7 +41,9 @@ tn_expr *tn_te_scalar(tn_ctx *c, const tn_te_object *x, const char *noun);
 tn_expr *tn_te_condition(tn_ctx *c, const tn_te_object *x);
 /* Reads any integer scalar as an index. */
 tn_expr *tn_te_index(tn_ctx *c, const tn_te_object *x, const char *noun);
-/* Reads an index that depends on nothing but open sizes. */
+/* The same, but it fails if the index is sure to be beyond any size. */
+tn_expr *tn_te_bound(tn_ctx *c, const tn_te_object *x, const char *noun);
+/* Reads such an index that depends on nothing but open sizes. */
 tn_expr *tn_te_size(tn_ctx *c, const tn_te_object *x, const char *noun);
 tn_exprs tn_te_sizes(tn_ctx *c, const tn_te_object *x, const char *noun);
 /* Reads sizes, and requires that none is negative. */

@@ -29,10 +29,10 @@ static tn_model_report describe(tn_ctx *c, tn_model_file *file) {
     int64_t parameters = 0;
     TN_EACH (x, f->draft) {
         const char *op = f->program.v[x_at].op;
+        bool is_operator = x->kind == TN_TE_TENSOR ? tn_word_position("constant placeholder name item", op) < 0
+                                                   : tn_word_position("loops top_k", op) >= 0;
+        if (is_operator) tn_tally_operator(c, &tally, op, "", true);
         if (x->node && strcmp(op, "constant") == 0) parameters += tn_static_count(c, x->node);
-        else if (x->kind == TN_TE_TENSOR && tn_word_position("placeholder name item", op) < 0)
-            tn_tally_operator(c, &tally, op, "", true);
-        else if (strcmp(op, "loops") == 0) tn_tally_operator(c, &tally, op, "", true);
     }
     return tn_report_model(c, file->format->name, inputs, outputs, parameters, &tally);
 }

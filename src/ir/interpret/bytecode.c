@@ -12,10 +12,11 @@ typedef struct {
 } translator;
 
 /* The values that the statement has computed so far. One that loads or checks can be reused only under the same
- * guard. */
-typedef struct {
+ * guard, or under one inside that. */
+typedef struct scope {
     tn_map *pure, guarded;
     int guard;
+    const struct scope *outer;
 } scope;
 
 static int number_in(const tn_map *map, const void *key) { return (int)(intptr_t)tn_map_get(map, key) - 1; }
@@ -56,7 +57,7 @@ static int translate_under(tn_ctx *c, translator *t, tn_expr *e, scope *in, tn_e
         tn_expr *a = tn_new_var(c, TN_VAR_LOCAL, "a", TN_BOOL, 1), *b = tn_new_var(c, TN_VAR_LOCAL, "b", TN_BOOL, 1);
         guard = add_instruction(c, t, tn_and(c, a, b), TN_NO_REGISTER, guard, in->guard, 0);
     }
-    return translate(c, t, e, &(scope){in->pure, .guard = guard});
+    return translate(c, t, e, &(scope){in->pure, .guard = guard, .outer = in});
 }
 
 static int translate_operation(tn_ctx *c, translator *t, tn_expr *e, scope *in) {
@@ -79,6 +80,8 @@ static int translate(tn_ctx *c, translator *t, tn_expr *e, scope *in) {
     if (e->op == TN_CONST || e->op == TN_VAR) return fixed_register(c, t, e);
     tn_map *done = e->has & (TN_HAS_LOAD | TN_HAS_CHECK) ? &in->guarded : in->pure;
     int known = number_in(done, e);
+    for (const scope *outer = in->outer; outer && known < 0 && done != in->pure; outer = outer->outer)
+        known = number_in(&outer->guarded, e);
     return known >= 0 ? known : remember(c, done, e, translate_operation(c, t, e, in));
 }
 

@@ -66,6 +66,9 @@ typedef struct {
     const tn_source *in;
     tn_source *buffers; /* A buffer of rank 0 that is not an output is a variable. */
     tn_exprs counters, positions;
+    /* Inside a "while", a variable that says whether every check has passed so far; otherwise NULL. */
+    tn_expr *is_sound;
+    int depth; /* of the blocks that are open since the outermost "while" began */
 } emitter;
 
 /* A pass may have given the node and its inputs other float types than the steps have, so each access converts. */
@@ -118,6 +121,31 @@ static void begin_for(tn_ctx *c, emitter *m, const tn_loop_step *step, tn_exprs 
     TN_PUSH(c, m->positions, tn_add(c, start, counter));
 }
 
+/* Returns the condition that no check in an expression fails. */
+static tn_expr *passes(tn_ctx *c, tn_expr *e, tn_map *known) {
+    if (!(e->has & TN_HAS_CHECK)) return tn_bool(c, true);
+    tn_expr *all = tn_map_get(known, e);
+    if (all) return all;
+    all = e->op == TN_CHECK ? e->arg[1] : tn_bool(c, true);
+    for (int i = 0; i < (e->op == TN_WHEN ? 1 : e->arity); i++) all = tn_and(c, all, passes(c, e->arg[i], known));
+    if (e->op == TN_WHEN)
+        all = tn_and(c, all, tn_when(c, e->arg[0], passes(c, e->arg[1], known), passes(c, e->arg[2], known)));
+    tn_map_put(c, known, e, all);
+    return all;
+}
+
+/* A GPU carries on with zeros after a check fails, and on those a "while" might never end. So it stops at a failure. */
+static void begin_while(tn_ctx *c, emitter *m, tn_expr *condition) {
+    if (!m->is_sound) m->is_sound = tn_variable(c, "sound", tn_bool(c, true)), m->depth = 0;
+    tn_while(c, tn_and(c, tn_and(c, condition, passes(c, condition, &(tn_map){0})), m->is_sound));
+}
+
+static void note_failures(tn_ctx *c, emitter *m, tn_exprs operands) {
+    tn_expr *all = m->is_sound;
+    TN_EACH (e, operands) all = tn_and(c, all, passes(c, e, &(tn_map){0}));
+    if (all != m->is_sound) tn_assign(c, m->is_sound, all);
+}
+
 static void emit_loops(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
     const program *p = ((const tn_loops_attrs *)n->attrs)->program;
     emitter m = {p, in, TN_NEW(c, tn_source, p->buffers.len)};
@@ -129,16 +157,19 @@ static void emit_loops(tn_ctx *c, const tn_node *n, const tn_source *in, tn_sour
     for (int i = 0; i < p->steps.len; i++) {
         const tn_loop_step *step = &p->steps.v[i];
         tn_exprs operands = bound_operands(c, &m, step->operands);
+        if (m.is_sound) note_failures(c, &m, operands);
         switch (step->kind) {
         case TN_LOOP_DECLARE: m.buffers[tn_nodes_find(p->buffers, step->buffer)] = declare(c, step->buffer); break;
         case TN_LOOP_STORE: store(c, m.buffers[tn_nodes_find(p->buffers, step->buffer)], operands); break;
         case TN_LOOP_FOR:
         case TN_LOOP_PARALLEL_FOR: begin_for(c, &m, step, operands); break;
-        case TN_LOOP_WHILE: tn_while(c, operands.v[0]); break;
+        case TN_LOOP_WHILE: begin_while(c, &m, operands.v[0]); break;
         case TN_LOOP_IF: tn_if(c, operands.v[0]); break;
         case TN_LOOP_ELSE: tn_else(c); break;
         case TN_LOOP_END: tn_end(c); break;
         }
+        m.depth += (step->kind >= TN_LOOP_FOR && step->kind <= TN_LOOP_IF) - (step->kind == TN_LOOP_END);
+        if (!m.depth) m.is_sound = NULL;
     }
 }
 

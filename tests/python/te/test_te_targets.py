@@ -67,7 +67,12 @@ def test_the_ssd_example_prints_its_boxes(monkeypatch, capsys):
     assert labels == want["boxes"][: want["count"], 0].tolist()
 
 
-@pytest.mark.parametrize("target", ["interp", "cpu", pytest.param("opencl", marks=[needs_opencl, pytest.mark.full])])
+with_checks = pytest.mark.parametrize(
+    "target", ["interp", "cpu", pytest.param("opencl", marks=[needs_opencl, pytest.mark.full])]
+)
+
+
+@with_checks
 def test_a_store_at_an_index_from_the_data_is_checked(target):
     labels, loops = te.placeholder((None,), "int32", "labels"), te.Loops()
     counts = loops.output(3, "int32", "counts")
@@ -80,3 +85,20 @@ def test_a_store_at_an_index_from_the_data_is_checked(target):
             library.RunError, match=rf"test_te_targets.py:\d+: axis 0 of 'counts': index {wrong} is out"
         ):
             model.run({"labels": np.int32([1, wrong])})
+
+
+@with_checks
+def test_a_while_loop_ends_when_a_check_fails(target):
+    """A GPU reads zeros out of range, on which neither of these loops would end."""
+    x, steps, loops = te.placeholder(3, "int32", "x"), te.placeholder(3, "int32", "steps"), te.Loops()
+    at = loops.output(2, "int64", "at")
+    with loops.while_(x[at[0]] == 0):
+        at[0] += 1
+    with loops.while_(at[1] < 10):
+        at[1] += steps[at[1]]
+    model = library.compile(te.function([x, steps], loops.finish()), target)
+    good = {"x": np.int32([0, 0, 1]), "steps": np.int32([2, 0, 9])}
+    assert model.run(good)["at"].tolist() == [2, 11]
+    for name, wrong in ("x", [0, 0, 0]), ("steps", [3, 0, 0]):
+        with pytest.raises(library.RunError, match=f"of '{name}': index 3 is out of range"):
+            model.run(good | {name: np.int32(wrong)})

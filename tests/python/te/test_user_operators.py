@@ -6,6 +6,7 @@ import graphdef
 import numpy as np
 import pytest
 import tflite_writer
+from flatbuffers import flexbuffers
 from helpers import ROOT, assert_outputs_close, make_model, node, random_floats
 from mxnet_files import make_symbol, write_model
 
@@ -54,6 +55,38 @@ def test_tflite():
         run(model(beta=1))
 
 
+def test_tflite_options_as_flexbuffers_own_library_writes_them(monkeypatch):
+    builder = flexbuffers.Builder()
+    with builder.Map():
+        builder.String("mode", "on")
+        builder.VectorFromElements("mixed", [1, 2.5])
+        builder.TypedVectorFromElements("typed", [3, 70000])
+        builder.FixedTypedVectorFromElements("fixed", [0.5, 4.0, 8.0])
+        builder.IndirectFloat("far", 0.25)
+        builder.Null("absent")
+    options = np.frombuffer(builder.Finish(), np.uint8)
+    numbers = [te.attribute(name, [0.0, 0.0])[1] for name in ("mixed", "typed", "fixed")]
+    numbers += [te.attribute("far", 0.0), te.attribute("absent", 7.0), te.attribute("mode", "off") == "on"]
+    x = te.placeholder(None)
+    function = te.function([x], [te.concat([te.broadcast_to(each.astype("float32"), 1) for each in numbers])])
+
+    def run_with(data):
+        monkeypatch.setattr(tflite_writer, "flexbuffer", lambda _: data.tobytes())
+        graph = tflite_writer.Model()
+        graph.op("Options", graph.input(X, name="x"))
+        return run(graph.bytes(), "Options", function)[0].tolist()
+
+    assert run_with(options) == [2.5, 70000, 4, 0.25, 7, 1]
+    messages = []
+    for at in range(len(options)):
+        try:
+            run_with(np.where(np.arange(len(options)) == at, 255, options))
+        except library.Error as error:
+            messages.append(str(error))
+    assert any("damaged" in message for message in messages)
+    assert not any("internal error" in message for message in messages)
+
+
 def test_a_tflite_builtins_options_are_not_dropped():
     graph = tflite_writer.Model()
     x = graph.input(X, name="x")
@@ -68,6 +101,17 @@ def test_a_tflite_builtins_options_are_not_dropped():
 def test_tensorflow():
     custom = graphdef.node("s", "Split2", "x", alpha=2.5, T=graphdef.dtype("float32"))
     assert_split(run(graphdef.placeholder("x", X.shape) + custom), 2.5)
+
+
+def test_a_tensorflow_function_picks_an_output_by_its_name():
+    def model(name):
+        body = graphdef.node("s", "Split2", "x", number=3)
+        call = graphdef.node("y", "f", "x")
+        return graphdef.placeholder("x", X.shape) + call + graphdef.library("f", body, f"s:{name}:0")
+
+    np.testing.assert_array_equal(run(model("down")), [X.clip(None, 0)])
+    with pytest.raises(library.ModelError, match="sideways"):
+        run(model("sideways"))
 
 
 @pytest.mark.parametrize(("op", "more"), [("Split2", {}), ("Custom", {"op_type": "Split2"})])

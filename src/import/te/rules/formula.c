@@ -4,7 +4,7 @@
 #include "import/te/tensors.h"
 
 static tn_te_object run_axis(tn_ctx *c, const tn_te_call *op) {
-    tn_expr *start = tn_te_index(c, op->args.v[0], "its start"), *end = tn_te_index(c, op->args.v[1], "its end");
+    tn_expr *start = tn_te_bound(c, op->args.v[0], "its start"), *end = tn_te_bound(c, op->args.v[1], "its end");
     tn_te_axis axis = {
         .start = start, .extent = tn_sub(c, end, start), .is_opaque = (start->has | end->has) & TN_HAS_READ};
     axis.counter =
