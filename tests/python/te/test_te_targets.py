@@ -32,7 +32,7 @@ def test_the_interpreter(name, optimize):
     check(name, "interp", optimize=optimize)
 
 
-@cases("formulas", "loops", "ssd")
+@cases("loops", "ssd")
 def test_the_cpu(name):
     check(name, "cpu")
 

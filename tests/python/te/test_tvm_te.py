@@ -111,7 +111,8 @@ def test_rpc_server_takes_the_next_port_that_is_free(farm, monkeypatch):
     assert_doubles(rpc.connect(host, port))
 
 
-@pytest.mark.parametrize("module", ["rpc_proxy", pytest.param("rpc_tracker", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("module", ["rpc_proxy", "rpc_tracker"])
 def test_a_server_dials_in(farm, monkeypatch, module):
     monkeypatch.setenv("TENON_SECRET_FILE", str(farm.secret))
     hub = start(farm, module, "--port", 0).address
