@@ -3,14 +3,15 @@
 
 #include "import/adapter.h"
 #include "import/common/format.h"
+#include "import/common/user_operators.h"
 #include "import/feedback.h"
 #include "import/onnx/external.h"
 #include "import/tensorflow/relatives.h"
 #include "import/typical.h"
 #include "support/file.h"
 
-const tn_format_info *const tn_formats[] = {&tn_pytorch_format, &tn_tflite_format, &tn_mxnet_format, &tn_tensorflow_format, &tn_onnx_format,
-                                            NULL};
+const tn_format_info *const tn_formats[] = {&tn_te_format,         &tn_pytorch_format, &tn_tflite_format, &tn_mxnet_format,
+                                            &tn_tensorflow_format, &tn_onnx_format,   NULL};
 
 size_t tn_pin_bytes(tn_pin pin) {
     size_t size = (size_t)tn_dtypes[pin.dtype].bytes;
@@ -71,18 +72,20 @@ static _Noreturn void refuse(tn_ctx *c, tn_bytes bytes) {
             tn_join(c, names, ", "));
 }
 
-tn_model_file *tn_open_model(tn_ctx *c, const char *path) {
+tn_model_file *tn_open_model(tn_ctx *c, const char *path, tn_user_operators operators) {
     if (tn_is_folder(path)) tn_tf_refuse_folder(c, path);
-    return tn_parse_model(c, path, tn_map_file(c, path));
+    return tn_parse_model(c, path, tn_map_file(c, path), operators);
 }
 
-tn_model_file *tn_parse_model(tn_ctx *c, const char *path, tn_bytes bytes) {
+tn_model_file *tn_parse_model(tn_ctx *c, const char *path, tn_bytes bytes, tn_user_operators operators) {
     tn_model_file *file = TN_NEW(c, tn_model_file, 1);
     *file = (tn_model_file){.path = tn_format(c, "%s", path), .bytes = bytes};
     tn_tf_refuse_file(c, path, file->bytes); /* first, as a SavedModel starts just as an ONNX model does */
     for (int i = 0; tn_formats[i] && !file->format; i++)
         if (tn_formats[i]->recognises(file->bytes)) file->format = tn_formats[i];
     if (!file->format) refuse(c, file->bytes);
+    file->rules = tn_index_rules(c, file->format->rules);
+    tn_index_user_operators(c, &file->rules, file->format->rules, operators);
     file->parsed = file->format->parse(c, file);
     if (file->format == &tn_onnx_format) tn_onnx_note_data_files(c, file->parsed);
     return file;
@@ -92,13 +95,17 @@ tn_model_file *tn_parse_model(tn_ctx *c, const char *path, tn_bytes bytes) {
  * a table to be computed. One cap, far above what real models take, covers them all. */
 enum { SPARE_BYTES = 1 << 30, BYTES_PER_BYTE_GIVEN = 64 };
 
-static tn_memory_cap cap_for(tn_ctx *c, const tn_model_file *file, const tn_import_request *request) {
-    uint64_t given = file->bytes.size;
-    TN_EACH (pin, request->pins) given += pin.data ? tn_pin_bytes(pin) : 0;
+tn_memory_cap tn_import_cap(tn_ctx *c, uint64_t given) {
     return (tn_memory_cap){tn_arena_bytes(c) + SPARE_BYTES + BYTES_PER_BYTE_GIVEN * given,
                            "importing this would take more memory than Tenon allows, which is 1 GiB and 64 times the "
                            "size of the model's files; check its sizes, and how often its functions and subgraphs "
                            "are used, and store a sparse tensor as dense"};
+}
+
+static tn_memory_cap cap_for(tn_ctx *c, const tn_model_file *file, const tn_import_request *request) {
+    uint64_t given = file->bytes.size;
+    TN_EACH (pin, request->pins) given += pin.data ? tn_pin_bytes(pin) : 0;
+    return tn_import_cap(c, given);
 }
 
 tn_bytes tn_map_weights(tn_ctx *c, const char *path) {

@@ -105,7 +105,7 @@ class _Division:
         if any(x.is_complex() for node in (*segment.inputs, *outputs) if node not in self._fixed for x in _tensors_of(node)):
             touching = (node for node in nodes if any(x.is_complex() for y in (node, *node.all_input_nodes) for x in _tensors_of(y)))
             return dict.fromkeys(touching, "its complex numbers pass between Tenon and PyTorch")
-        report = _compiler.inspect(segment.text)
+        report = _compiler.inspect(segment.text, operators=self._options.get("operators"))
         if not report.problem:
             return {}
         missing = {name.removeprefix("complex ") for name in report.unsupported}

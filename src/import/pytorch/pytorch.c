@@ -8,8 +8,7 @@
 
 static void *parse(tn_ctx *c, const tn_model_file *file) {
     tn_pt_archive archive = tn_pt_open_archive(c, file->bytes);
-    tn_rule_index rules = tn_index_rules(c, &tn_pt_rules);
-    return tn_pt_parse(c, &archive, &rules);
+    return tn_pt_parse(c, &archive, &file->rules);
 }
 
 typedef TN_LIST(tn_pt_output) outputs;

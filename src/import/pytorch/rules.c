@@ -1,6 +1,7 @@
 /* Every family of rules, and how a node finds its own. */
 #include <string.h>
 
+#include "import/common/user_operators.h"
 #include "import/pytorch/rule.h"
 
 /* clang-format off */
@@ -37,7 +38,24 @@
 FAMILIES(DECLARE)
 static const void *const tables[] = {FAMILIES(LIST) NULL};
 
-const tn_rule_set tn_pt_rules = {tables, sizeof(tn_pt_rule)};
+static void add_tensors(tn_ctx *c, const tn_pt_operand *operand, tn_nodes *in) {
+    if (operand->tensor) TN_PUSH(c, *in, operand->tensor);
+    TN_EACH (item, operand->items) add_tensors(c, &item, in);
+}
+
+/* The tensors among the arguments are the function's inputs, and the rest are its attributes. */
+static tn_node *import_user_operator(tn_ctx *c, tn_pt_call *op) {
+    tn_nodes in = {0};
+    TN_EACH (attr, op->attrs->list) {
+        int before = in.len;
+        add_tensors(c, attr->object, &in);
+        op->attrs->was_read[attr_at] |= in.len > before;
+    }
+    op->out = tn_apply_user_operator(c, op->node->rule, in, op->attrs);
+    return NULL;
+}
+
+const tn_rule_set tn_pt_rules = {tables, sizeof(tn_pt_rule), &(const tn_pt_rule){"", import_user_operator}};
 
 static const char *without_prefix(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : text;
@@ -76,7 +94,8 @@ void tn_pt_choose_rule(tn_ctx *c, const tn_rule_index *rules, tn_pt_node *node, 
     const char *name = without_prefix(node->op, "aten."), *functional = name != node->op ? functional_name(c, name) : NULL;
     tn_pt_value *self = node->args.len ? tensor_in(&node->args.v[0]) : NULL;
     bool is_complex = is_on_complex(node);
-    const tn_pt_rule *rule = find(rules, functional ?: name, is_complex);
+    const tn_pt_rule *users = tn_find_user_rule(rules, full) ?: tn_find_user_rule(rules, node->op);
+    const tn_pt_rule *rule = users ?: tn_find_user_rule(rules, name) ?: find(rules, functional ?: name, is_complex);
     node->is_view = rule && (rule->traits & TN_PT_ALIASES) && self;
     const tn_pt_rule *copied = rule ? NULL : find(rules, without_suffix(c, name, "_copy"), is_complex);
     node->rule = copied && (copied->traits & TN_PT_ALIASES) ? copied : rule;
