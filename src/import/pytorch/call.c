@@ -1,7 +1,6 @@
 /* How rules read their arguments, and PyTorch's rules for types and broadcasting. */
 #include <string.h>
 
-#include "import/common/user_operators.h"
 #include "import/pytorch/scope.h"
 #include "ir/print.h"
 
@@ -35,9 +34,8 @@ static tn_attr convert(tn_ctx *c, const tn_attr *attr, tn_attr_kind kind) {
 }
 
 static const char *explain_unread(tn_ctx *c, const void *node, const tn_attr *attr) {
+    (void)node;
     if (attr->kind == TN_ATTR_NONE) return NULL;
-    if (((const tn_pt_node *)node)->rule->import == ((const tn_pt_rule *)tn_pt_rules.user_row)->import)
-        return tn_format(c, "it has the argument '%s', " TN_UNREAD_BY_FUNCTION, attr->name);
     return tn_format(c,
                      "Tenon does not implement this operator with the argument '%s'; call run_decompositions() on the "
                      "program, or supply the operator with --operator",

@@ -68,7 +68,7 @@ typedef struct {
     tn_exprs counters, positions;
     /* Inside a "while", a variable that says whether every check has passed so far; otherwise NULL. */
     tn_expr *is_sound;
-    int depth; /* of the blocks that are open since the outermost "while" began */
+    tn_exprs open; /* for each block since the outermost "while" began, its condition if it is a "while" too */
 } emitter;
 
 /* A pass may have given the node and its inputs other float types than the steps have, so each access converts. */
@@ -136,7 +136,7 @@ static tn_expr *passes(tn_ctx *c, tn_expr *e, tn_map *known) {
 
 /* A GPU carries on with zeros after a check fails, and on those a "while" might never end. So it stops at a failure. */
 static void begin_while(tn_ctx *c, emitter *m, tn_expr *condition) {
-    if (!m->is_sound) m->is_sound = tn_variable(c, "sound", tn_bool(c, true)), m->depth = 0;
+    if (!m->is_sound) m->is_sound = tn_variable(c, "sound", tn_bool(c, true)), m->open.len = 0;
     tn_while(c, tn_and(c, tn_and(c, condition, passes(c, condition, &(tn_map){0})), m->is_sound));
 }
 
@@ -144,6 +144,16 @@ static void note_failures(tn_ctx *c, emitter *m, tn_exprs operands) {
     tn_expr *all = m->is_sound;
     TN_EACH (e, operands) all = tn_and(c, all, passes(c, e, &(tn_map){0}));
     if (all != m->is_sound) tn_assign(c, m->is_sound, all);
+}
+
+/* An inner "while" may have ended because a check in its condition failed, which must stop the outer ones too. */
+static void follow_blocks(tn_ctx *c, emitter *m, const tn_loop_step *step, tn_exprs operands) {
+    if (step->kind >= TN_LOOP_FOR && step->kind <= TN_LOOP_IF)
+        TN_PUSH(c, m->open, step->kind == TN_LOOP_WHILE ? operands.v[0] : NULL);
+    if (step->kind != TN_LOOP_END) return;
+    tn_expr *condition = m->open.v[--m->open.len];
+    if (!m->open.len) m->is_sound = NULL;
+    else if (condition) note_failures(c, m, TN_EXPRS(c, condition));
 }
 
 static void emit_loops(tn_ctx *c, const tn_node *n, const tn_source *in, tn_source out) {
@@ -168,8 +178,7 @@ static void emit_loops(tn_ctx *c, const tn_node *n, const tn_source *in, tn_sour
         case TN_LOOP_ELSE: tn_else(c); break;
         case TN_LOOP_END: tn_end(c); break;
         }
-        m.depth += (step->kind >= TN_LOOP_FOR && step->kind <= TN_LOOP_IF) - (step->kind == TN_LOOP_END);
-        if (!m.depth) m.is_sound = NULL;
+        if (m.is_sound) follow_blocks(c, &m, step, operands);
     }
 }
 
