@@ -112,7 +112,9 @@ def report(names: list[str], contest: str) -> None:
     found = {name: measure(name, contest) for name in names}
     ratios = {name: times[slower] / times[faster] for name, times in found.items()}
     columns = sorted(found[names[0]], key=lambda column: "compile" in column)
-    lines = [["model", *(f"{column}, {'s' if 'compile' in column else 'ms'}" for column in columns), f"{slower} / {faster}"]]
+    lines = [
+        ["model", *(f"{column}, {'s' if 'compile' in column else 'ms'}" for column in columns), f"{slower} / {faster}"]
+    ]
     lines += [[name, *(f"{found[name][column]:.1f}" for column in columns), f"{ratios[name]:.2f}"] for name in names]
     lines.append(["geometric mean", *[""] * len(columns), f"{statistics.geometric_mean(ratios.values()):.2f}"])
     print(table(lines), end="\n\n", flush=True)

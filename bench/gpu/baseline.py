@@ -4,7 +4,7 @@
 import copy
 from collections.abc import Callable
 
-import torch  # type: ignore[import-not-found]
+import torch
 from networks import Network, split_detector
 from torch import Tensor, nn
 

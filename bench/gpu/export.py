@@ -4,7 +4,7 @@
 import operator
 
 import numpy as np
-import torch  # type: ignore[import-not-found]
+import torch
 from networks import Attention, Decode, Network, Rows, Suppress
 from onnx_writer import TYPES, Array, Graph
 from torch import Tensor, fx, nn

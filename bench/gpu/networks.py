@@ -4,7 +4,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch  # type: ignore[import-not-found]
+import torch
 from torch import Tensor, nn
 
 
@@ -181,7 +181,7 @@ def plain_nms(boxes: Tensor, _sorted_scores: Tensor, overlap: float) -> Tensor:
 
 
 try:
-    from torchvision.ops import nms  # type: ignore[import-not-found]
+    from torchvision.ops import nms
 except ImportError:
     nms = plain_nms
 

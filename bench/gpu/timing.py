@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-import torch  # type: ignore[import-not-found]
+import torch
 from baseline import DEVICE, Function, best_layout, make_baseline
 from export import TRUNK, export
 from networks import NETWORKS, Decode, Network, make, split_detector

@@ -120,7 +120,7 @@ class Report:
     """The names that `entry` takes, such as a TFLite model's signatures."""
 
 
-def _open_source(model: OneSource, compiler: ctypes.c_void_p, open_path: Callable[..., None]) -> None:
+def _open_source(model: Any, compiler: ctypes.c_void_p, open_path: Callable[..., None]) -> None:
     if isinstance(model, str | os.PathLike):
         open_path(_c.encode_path(model), compiler)
         return
@@ -128,7 +128,9 @@ def _open_source(model: OneSource, compiler: ctypes.c_void_p, open_path: Callabl
         model.open(compiler)
         return
     if not isinstance(model, bytes | bytearray | memoryview) and not hasattr(model, "SerializeToString"):
-        raise TypeError(f"a model is a path, bytes, an onnx.ModelProto or a PyTorch model, not a {type(model).__name__}")
+        raise TypeError(
+            f"a model is a path, bytes, an onnx.ModelProto or a PyTorch model, not a {type(model).__name__}"
+        )
     data = model.SerializeToString() if hasattr(model, "SerializeToString") else bytes(model)
     _c.compiler_open_memory(data, len(data), compiler)
 

@@ -21,7 +21,8 @@ static void print_overview(tn_ctx *c, tn_text *out) {
     for (int i = 0; i < TN_COUNT(commands); i++) cli_table_row(c, &table, commands[i]->name, commands[i]->summary);
     cli_table_print(c, out, &table);
     tn_print(c, out,
-             "\nMODEL is a PyTorch .pt2, an ONNX, TFLite, frozen TensorFlow or MXNet file, or an artifact from `tenon compile`.\n");
+             "\nMODEL is a PyTorch .pt2, an ONNX, TFLite, frozen TensorFlow or MXNet file, or an artifact from `tenon "
+             "compile`.\n");
     tn_print(c, out, "`tenon COMMAND --help` lists a command's options, and `tenon --version` prints the version.\n");
     tn_print(c, out, "CC picks the C compiler, and TENON_CACHE the folder of the compile cache.\n");
 }

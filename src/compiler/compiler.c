@@ -168,7 +168,8 @@ static tn_job job_of(tn_ctx *c, const tn_job *given, model_copy *copy) {
     TN_EACH (name, given->request.outputs) TN_PUSH(c, job.request.outputs, copied(c, name));
     TN_EACH (pin, given->request.pins) {
         pin.name = copied(c, pin.name);
-        if (pin.data && !(pin.is_lent && tn_has_artifact(&job.settings.target))) pin.data = tn_copy(c, pin.data, tn_pin_bytes(pin));
+        if (pin.data && !(pin.is_lent && tn_has_artifact(&job.settings.target)))
+            pin.data = tn_copy(c, pin.data, tn_pin_bytes(pin));
         TN_PUSH(c, job.request.pins, pin);
     }
     return job;

@@ -169,7 +169,8 @@ static void set_pin(tn_ctx *c, void *arguments) {
     const call *args = arguments;
     tn_push_context(c, "input '%s'", args->name);
     size_t count = check_shape(c, args->count, args->shape);
-    tn_pin pin = {copied(c, args->name), tn_ints_of(c, args->shape, args->count), .is_constant = args->is_constant, .is_lent = args->is_lent};
+    tn_pin pin = {copied(c, args->name), tn_ints_of(c, args->shape, args->count), .is_constant = args->is_constant,
+                  .is_lent = args->is_lent};
     if (args->tensor) copy_tensor(c, args->tensor, count, &pin);
     tn_pop_context(c);
     tn_import_request *request = &args->compiler->job.request;

@@ -10,8 +10,9 @@
 #include "import/typical.h"
 #include "support/file.h"
 
-const tn_format_info *const tn_formats[] = {&tn_te_format,         &tn_pytorch_format, &tn_tflite_format, &tn_mxnet_format,
-                                            &tn_tensorflow_format, &tn_onnx_format,   NULL};
+const tn_format_info *const tn_formats[] = {
+    &tn_te_format, &tn_pytorch_format, &tn_tflite_format, &tn_mxnet_format, &tn_tensorflow_format, &tn_onnx_format,
+    NULL};
 
 size_t tn_pin_bytes(tn_pin pin) {
     size_t size = (size_t)tn_dtypes[pin.dtype].bytes;
@@ -25,7 +26,8 @@ typedef struct {
     const char *magic, *what, *cure;
 } lookalike;
 
-static const char export_it[] = "load it in PyTorch and save it with torch.export.save, or export the model to ONNX, as with `optimum-cli export onnx`";
+static const char export_it[] = "load it in PyTorch and save it with torch.export.save, or export the model to ONNX, "
+                                "as with `optimum-cli export onnx`";
 static const char model_first[] = "name the model first, and give inputs with -i";
 static const char unpack_it[] = "unpack it, and give the model that is inside";
 static const char get_raw_file[] = "the download fetched a page about the model; use the link to the raw file";

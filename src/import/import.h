@@ -17,7 +17,7 @@ typedef struct {
     const void *data; /* row-major; NULL if only the shape is pinned, or if an example was too large to keep */
     bool
         is_constant; /* otherwise the data is only an example, to be compiled in if the graph cannot be built without */
-    bool is_lent; /* the data is still the caller's */
+    bool is_lent;    /* the data is still the caller's */
 } tn_pin;
 
 /* The size of its data. */

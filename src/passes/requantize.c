@@ -1,5 +1,6 @@
-/* In ONNX's and PyTorch's quantized forms, integer sums are scaled, biased, clamped, divided by the next scale and rounded. This pass
- * merges the constants, which leaves one multiply and one add in floats. The rest is done on integers. */
+/* In ONNX's and PyTorch's quantized forms, integer sums are scaled, biased, clamped, divided by the next scale and
+ * rounded. This pass merges the constants, which leaves one multiply and one add in floats. The rest is done on
+ * integers. */
 #include <math.h>
 
 #include "ir/expr/walk.h"
@@ -147,7 +148,8 @@ static tn_node *after_arithmetic(tn_ctx *c, const tn_uses *uses, tn_node *n, req
     /* Dequantizing and quantizing again by the same scale, as around a pool or a reshape, rounds to where it began. */
     tn_expr *steps = real;
     double scale;
-    if (peel(&steps, TN_MUL, &scale) && fabs(scale / r.step - 1) <= (r.inverse ? 0x1p-22 : 0) && scale > 0x1p-100 && steps->op == TN_CAST) {
+    if (peel(&steps, TN_MUL, &scale) && fabs(scale / r.step - 1) <= (r.inverse ? 0x1p-22 : 0) && scale > 0x1p-100 &&
+        steps->op == TN_CAST) {
         tn_quantized_range to = {n->dtype, (int64_t)r.zero};
         to.lowest = to.zero_point + limit_of(&r, n->dtype, r.lo),
         to.highest = to.zero_point + limit_of(&r, n->dtype, r.hi);

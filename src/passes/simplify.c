@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "ir/expr/walk.h"
+#include "passes/batches.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -125,12 +126,12 @@ static tn_node *broadcast_last(tn_ctx *c, tn_node *n) {
 }
 
 static tn_node *simplify(tn_ctx *c, tn_node *n, const tn_walk *walk) {
-    (void)walk;
     tn_node *x;
     /* Two transposes may have met only now, because the node between them has been dropped. */
     if (tn_match(c, NULL, n, P_OP(transpose, P_AS(&x, P_OP(transpose, P_ANY)))))
         return tn_transpose_once(c, x, tn_transpose_of(n)->permutation);
     if (tn_match(c, NULL, n, P_OP(reshape, P_OP(reshape, P_NODE(&x))))) return tn_reshape(c, x, n->shape);
+    if (n->op == &tn_op_reshape) return tn_restore_batch_axes(c, walk->uses, n);
     const tn_pattern *padded = P_AS(&x, P_OP(pad, P_ANY));
     if (tn_match(c, NULL, n, P_EITHER(P_OP(conv, padded), P_OP(pool, padded)))) return absorb_padding(c, n, x);
     double exponent;

@@ -68,17 +68,22 @@ class _Division:
 
     def __init__(self, module: GraphModule, fixed: Collection[Node], options: Mapping[str, Any]) -> None:
         self._fixed, self._options = fixed, options
-        self._calls = [node for node in module.graph.nodes if node.op == "call_function"]
-        self.left = {node: reason for node in self._calls if (reason := _reason_to_leave(node))}
+        places = {node: place for place, node in enumerate(module.graph.nodes)}
+        # The items of a result stay beside the node that gives them.
+        self.calls = sorted((node for node in places if node.op == "call_function"), key=lambda n: places[_producer(n)])
+        self.left = {node: reason for node in self.calls if (reason := _reason_to_leave(node))}
         self.segments: dict[Node, tuple[Segment, list[Node]]] = {}
         """By each node of a segment: that segment, and the nodes whose values it gives."""
         while not self._try_to_divide():
-            self.segments.clear()
+            pass
 
     def _try_to_divide(self) -> bool:
-        for is_left, group in itertools.groupby(self._calls, lambda node: _producer(node) in self.left):
+        """Stops at the first run in which it finds more to leave. The runs before that one are settled."""
+        for is_left, group in itertools.groupby(
+            self.calls, lambda node: bool({node, _producer(node)} & self.left.keys())
+        ):
             nodes = list(group)
-            outputs = [] if is_left else self._outputs_of(nodes)
+            outputs = [] if is_left or nodes[0] in self.segments else self._outputs_of(nodes)
             if not outputs:
                 continue
             segment = Segment(nodes, outputs, self._fixed, self._options)
@@ -102,8 +107,14 @@ class _Division:
         return outputs[::-1]
 
     def _refused(self, segment: Segment, nodes: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, str]:
-        if any(x.is_complex() for node in (*segment.inputs, *outputs) if node not in self._fixed for x in _tensors_of(node)):
-            touching = (node for node in nodes if any(x.is_complex() for y in (node, *node.all_input_nodes) for x in _tensors_of(y)))
+        if any(
+            x.is_complex() for node in (*segment.inputs, *outputs) if node not in self._fixed for x in _tensors_of(node)
+        ):
+            touching = (
+                node
+                for node in nodes
+                if any(x.is_complex() for y in (node, *node.all_input_nodes) for x in _tensors_of(y))
+            )
             return dict.fromkeys(touching, "its complex numbers pass between Tenon and PyTorch")
         report = _compiler.inspect(segment.text, operators=self._options.get("operators"))
         if not report.problem:
@@ -122,9 +133,15 @@ def _compile_graph(module: GraphModule, _examples: Sequence[Any], options: Mappi
     changed = {i for i, info in enumerate(facts.input_info) if info.mutates_data}
     fixed = {placeholders[i] for i in facts.static_input_indices if i not in changed and i < len(placeholders)}
     fixed |= set(module.graph.find_nodes(op="get_attr"))
-    fixed = {node for node in fixed if _tensors_of(node) and not torch.fx.experimental.symbolic_shapes.free_symbols(node.meta["val"])}
+    fixed = {
+        node
+        for node in fixed
+        if _tensors_of(node) and not torch.fx.experimental.symbolic_shapes.free_symbols(node.meta["val"])
+    }
     division = _Division(module, fixed, options)
-    reasons = dict.fromkeys(f"{_operator_name(node)} ({reason})" for node, reason in division.left.items())
+    reasons = dict.fromkeys(
+        f"{_operator_name(node)} ({reason})" for node, reason in division.left.items() if node is _producer(node)
+    )
     if reasons:
         warn(f"Tenon leaves to PyTorch: {'; '.join(reasons)}")
     graph, copies = Graph(), dict[Node, Node]()
@@ -134,7 +151,7 @@ def _compile_graph(module: GraphModule, _examples: Sequence[Any], options: Mappi
             copies[node] = graph.node_copy(node, value_of)
         return copies[node]
 
-    for node in module.graph.nodes:
+    for node in (*placeholders, *division.calls, module.graph.output_node()):
         if node not in division.segments:
             value_of(node)
             continue

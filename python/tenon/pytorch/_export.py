@@ -91,7 +91,9 @@ def to_program(program: ExportedProgram, input_names: Sequence[str] = ()) -> Pro
         output_specs.append(changed if kind else {spec.kind.name.lower(): {}})
     graph = _graphs.write_graph(program.graph_module, names)
     guards = _guards_by_position(program) if names else program._guards_code
-    text = _graphs.write_program(graph, input_specs, output_specs, _output_names(program), program.range_constraints, guards)
+    text = _graphs.write_program(
+        graph, input_specs, output_specs, _output_names(program), program.range_constraints, guards
+    )
     return _tensors.lend(text, weights)
 
 

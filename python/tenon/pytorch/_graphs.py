@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import math
 import operator
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -136,7 +137,8 @@ class GraphWriter:
             arguments = [(k, self.argument(v)) for k, v in (*zip(keys, node.args, strict=False), *node.kwargs.items())]
             self.references[node] = self.add_call(node.name, target_name(node), arguments, node.meta.get("val"))
             if stack := node.meta.get("nn_module_stack"):
-                self._nodes[-1]["metadata"] = {"nn_module_stack": f",{[*stack.values()][-1][0]},"}
+                path = re.sub(r"^L\[.*?\]\.?", "", [*stack.values()][-1][0])  # Dynamo's name for the model comes first.
+                self._nodes[-1]["metadata"] = {"nn_module_stack": f",{path},"}
 
     def finish(self, outputs: Sequence[Json]) -> Json:
         values = {"tensor_values": self._tensors, "sym_int_values": self._integers}

@@ -45,7 +45,9 @@ class _Part(torch.nn.Module):  # type: ignore[misc]
         self.model = model
 
     def decode(self, ids: torch.Tensor, states: torch.Tensor, cache: EncoderDecoderCache) -> torch.Tensor:
-        return self.model(decoder_input_ids=ids, encoder_outputs=(states,), past_key_values=cache, use_cache=True).logits
+        return self.model(
+            decoder_input_ids=ids, encoder_outputs=(states,), past_key_values=cache, use_cache=True
+        ).logits
 
 
 class _Decoder(_Part):
@@ -66,7 +68,9 @@ class _Encoder(_Part):
 
 
 class _CrossDecoder(_Part):
-    def forward(self, ids: torch.Tensor, past: list[torch.Tensor], cross: list[torch.Tensor]) -> dict[str, torch.Tensor]:
+    def forward(
+        self, ids: torch.Tensor, past: list[torch.Tensor], cross: list[torch.Tensor]
+    ) -> dict[str, torch.Tensor]:
         cache = EncoderDecoderCache(_cache_of(past), _cache_of(cross))
         # Once the cache has its keys and values, only the shape of the encoder's result is read.
         states = cross[0].new_zeros(1, cross[0].shape[_LENGTH_AXIS], self.model.config.hidden_size)
@@ -79,12 +83,11 @@ def _ids(model: Any, count: int) -> torch.Tensor:
 
 def _export_decoder(part: _Part, cross: dict[str, torch.Tensor], is_source_open: bool) -> Program:
     extra = [[tensor.clone(memory_format=torch.contiguous_format) for tensor in cross.values()]] if cross else []
+    cause = None
     try:
         first = part(_ids(part.model, _PAST), [], *extra)
     except Exception as error:
         first, cause = {}, error
-    else:
-        cause = None
     past = {name.replace("present", "past", 1): x.contiguous() for name, x in first.items() if name != "logits"}
     if not past or any(x.shape[_LENGTH_AXIS] != _PAST for x in past.values()):
         raise UnsupportedError(

@@ -99,7 +99,9 @@ class Segment:
         is_permuted = order != sorted(order)
         if is_permuted:
             arguments = ("self", result), ("dims", writer.argument(order))
-            result = writer.add_call(f"{node.name}.stored", "torch.ops.aten.permute.default", arguments, example.permute(order))
+            result = writer.add_call(
+                f"{node.name}.stored", "torch.ops.aten.permute.default", arguments, example.permute(order)
+            )
         back = [order.index(axis) for axis in range(len(order))] if is_permuted else None
         self._results.append((example.dtype if is_tensor else None, back))
         return result

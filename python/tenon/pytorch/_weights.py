@@ -23,7 +23,9 @@ def _private_file_mappings() -> list[range]:
     """Only Linux lists them."""
     maps = Path("/proc/self/maps")
     rows = [line.split() for line in maps.read_bytes().splitlines()] if maps.exists() else []
-    return [range(*(int(end, 16) for end in row[0].split(b"-"))) for row in rows if row[1].endswith(b"p") and int(row[4])]
+    return [
+        range(*(int(end, 16) for end in row[0].split(b"-"))) for row in rows if row[1].endswith(b"p") and int(row[4])
+    ]
 
 
 def _is_own(weight: torch.Tensor) -> bool:

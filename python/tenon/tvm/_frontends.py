@@ -90,17 +90,24 @@ def from_tensorflow(
 
 
 def from_pytorch(
-    script_module: Any, input_infos: Sequence[tuple[str, Any]], custom_convert_map: object = None, default_dtype: str = "float32"
+    script_module: Any,
+    input_infos: Sequence[tuple[str, Any]],
+    custom_convert_map: object = None,
+    default_dtype: str = "float32",
 ) -> tuple[IRModule, Params]:
     """Takes an nn.Module, untraced, or an ExportedProgram. An input is (name, shape) or (name, (shape, type))."""
     if not is_torch_model(script_module):
         raise TypeError(f"the model must be a module or a program of PyTorch's, not a {type(script_module).__name__}")
     if custom_convert_map:
-        raise ArgumentError("custom_convert_map builds Relay; write the operator with tenon.te, and give it to tenon.compile")
+        raise ArgumentError(
+            "custom_convert_map builds Relay; write the operator with tenon.te, and give it to tenon.compile"
+        )
     from ..pytorch import _export
 
     inputs = {name: info if info and isinstance(info[-1], str) else (info, default_dtype) for name, info in input_infos}
-    return IRModule(_export.with_inputs(script_module, inputs), {name: shape for name, (shape, _) in inputs.items()}), {}
+    return IRModule(
+        _export.with_inputs(script_module, inputs), {name: shape for name, (shape, _) in inputs.items()}
+    ), {}
 
 
 def _trace(block: Any, shape: Shapes) -> tuple[Any, Params]:

@@ -22,7 +22,8 @@ typedef struct tn_format {
     void (*choose_signature)(tn_ctx *c, tn_model_file *file, const char *name);
 } tn_format_info;
 
-extern const tn_format_info tn_onnx_format, tn_tflite_format, tn_tensorflow_format, tn_mxnet_format, tn_pytorch_format, tn_te_format;
+extern const tn_format_info tn_onnx_format, tn_tflite_format, tn_tensorflow_format, tn_mxnet_format, tn_pytorch_format,
+    tn_te_format;
 /* The formats in the order that they are tried, followed by NULL. */
 extern const tn_format_info *const tn_formats[];
 

@@ -34,7 +34,8 @@ static const uint8_t *record(tn_ctx *c, tn_bytes bytes, uint64_t offset, uint64_
 tn_bytes tn_first_zip_name(tn_bytes bytes) {
     bool is_zip = bytes.size >= LOCAL_HEADER && memcmp(bytes.data, "PK\3\4", 4) == 0;
     size_t length = is_zip ? number_at(bytes.data + 26, 2) : 0;
-    return length && length <= bytes.size - LOCAL_HEADER ? (tn_bytes){bytes.data + LOCAL_HEADER, length} : (tn_bytes){0};
+    return length && length <= bytes.size - LOCAL_HEADER ? (tn_bytes){bytes.data + LOCAL_HEADER, length}
+                                                         : (tn_bytes){0};
 }
 
 /* A comment of up to 64 KB may follow the last record. */

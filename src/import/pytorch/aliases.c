@@ -112,10 +112,11 @@ tn_node *tn_pt_write_view(tn_ctx *c, const tn_pt_call *op, tn_node *(*view)(tn_c
 
 static void check_chain(tn_ctx *c, int length) {
     if (length > LONGEST_CHAIN)
-        tn_fail(c, TN_UNSUPPORTED,
-                "it uses a view of over %d views of a tensor that is written in place; call run_decompositions() on the "
-                "program first",
-                LONGEST_CHAIN);
+        tn_fail(
+            c, TN_UNSUPPORTED,
+            "it uses a view of over %d views of a tensor that is written in place; call run_decompositions() on the "
+            "program first",
+            LONGEST_CHAIN);
 }
 
 tn_node *tn_pt_read(tn_ctx *c, tn_pt_slot *tensor) {
@@ -217,7 +218,8 @@ bool tn_pt_keeps_layout(tn_ctx *c, const tn_pt_node *node) {
     layout l[2];
     if (!layouts_matter(c, node, l)) return true;
     const tn_pt_meta *from = node->args.v[0].value->meta, *to = node->results.v[0]->meta;
-    bool is_same = from->type == to->type && strcmp(from->device, to->device) == 0 && tn_ints_equal(l[0].sizes, l[1].sizes);
+    bool is_same =
+        from->type == to->type && strcmp(from->device, to->device) == 0 && tn_ints_equal(l[0].sizes, l[1].sizes);
     for (int axis = 0; is_same && axis < l[0].sizes.len; axis++)
         is_same = l[0].sizes.v[axis] == 1 || l[0].strides.v[axis] == l[1].strides.v[axis];
     return is_same;

@@ -35,8 +35,10 @@ static bool says(tn_ctx *c, folder in, const char *name, const char *text) {
 
 static _Noreturn void refuse_relative(tn_ctx *c, folder in) {
     if (has(c, in, "constants.pkl"))
-        tn_fail(c, TN_UNSUPPORTED, "this is a TorchScript file, from torch.jit.save; take the nn.Module that it was "
-                                   "made from, and %s", export_it);
+        tn_fail(c, TN_UNSUPPORTED,
+                "this is a TorchScript file, from torch.jit.save; take the nn.Module that it was "
+                "made from, and %s",
+                export_it);
     if (has(c, in, "data.pkl"))
         tn_fail(c, TN_BAD_MODEL,
                 "this is a PyTorch checkpoint, from torch.save, which holds pickles and no graph; load it into its "
@@ -61,8 +63,10 @@ static const char *find_program(tn_ctx *c, folder in) {
         tn_fail(c, TN_BAD_MODEL, "this .pt2 holds no exported program, as when AOTInductor has compiled it; %s",
                 export_it);
     if (found.len > 1)
-        tn_fail(c, TN_UNSUPPORTED, "this .pt2 holds %d programs; save each with torch.export.save, and give all the "
-                                   "files to `tenon compile`", found.len);
+        tn_fail(c, TN_UNSUPPORTED,
+                "this .pt2 holds %d programs; save each with torch.export.save, and give all the "
+                "files to `tenon compile`",
+                found.len);
     return found.v[0];
 }
 

@@ -29,7 +29,8 @@ static tn_attr convert(tn_ctx *c, const tn_attr *attr, tn_attr_kind kind) {
     if (kind == TN_ATTR_INT || kind == TN_ATTR_BOOL) value.integer = known_number(c, attr->name, operand, TN_I64).i;
     if (kind == TN_ATTR_FLOAT) value.real = known_number(c, attr->name, operand, TN_F64).f;
     if (kind == TN_ATTR_STRING && !operand->arg->text) tn_fail_attr_kind(c, attr->name, kind);
-    if (kind == TN_ATTR_STRING) value.bytes = (tn_bytes){(const uint8_t *)operand->arg->text, strlen(operand->arg->text)};
+    if (kind == TN_ATTR_STRING)
+        value.bytes = (tn_bytes){(const uint8_t *)operand->arg->text, strlen(operand->arg->text)};
     return value;
 }
 
@@ -105,7 +106,8 @@ tn_nodes tn_pt_tensors(tn_ctx *c, tn_pt_call *op, const char *name) {
 }
 
 tn_node *tn_pt_convert(tn_ctx *c, const tn_pt_operand *operand, tn_dtype dtype) {
-    if (!operand || !operand->slot) tn_fail(c, TN_UNSUPPORTED, "an argument is complex, or is not a tensor or a number");
+    if (!operand || !operand->slot)
+        tn_fail(c, TN_UNSUPPORTED, "an argument is complex, or is not a tensor or a number");
     tn_node *node = operand->tensor ?: operand->slot->node;
     return node ? tn_cast_node(c, dtype, node) : tn_scalar_of(c, dtype, operand->slot->number);
 }
@@ -132,7 +134,9 @@ static tn_dtype type_of(tn_ctx *c, const tn_pt_operand *operand) {
                                       : tn_pt_convert(c, operand, TN_BOOL)->dtype;
 }
 
-static int priority_of(const tn_pt_operand *operand) { return operand->tensor ? 1 + (tn_rank(operand->tensor) > 0) : 0; }
+static int priority_of(const tn_pt_operand *operand) {
+    return operand->tensor ? 1 + (tn_rank(operand->tensor) > 0) : 0;
+}
 
 tn_dtype tn_pt_common_type(tn_ctx *c, const tn_pt_operand *a, const tn_pt_operand *b) {
     tn_dtype first = type_of(c, a), second = type_of(c, b);
@@ -147,7 +151,8 @@ tn_dtype tn_pt_common_type(tn_ctx *c, const tn_pt_operand *a, const tn_pt_operan
 
 tn_expr *tn_pt_index_of(tn_ctx *c, const tn_pt_operand *operand) {
     const char *noun = "a number that it takes from a tensor";
-    if (operand->tensor) return tn_limits_of(c, tn_cast_node(c, TN_I64, tn_as_scalar(c, operand->tensor, noun)), noun).v[0];
+    if (operand->tensor)
+        return tn_limits_of(c, tn_cast_node(c, TN_I64, tn_as_scalar(c, operand->tensor, noun)), noun).v[0];
     tn_pt_slot *slot = operand->slot;
     if (slot && !slot->number) slot->number = tn_indices_of(c, slot->node, -TN_MAX_DIM, TN_MAX_DIM, noun).v[0];
     if (!slot || tn_is_float(slot->number->dtype)) tn_fail(c, TN_BAD_MODEL, "a size or a position is not an integer");

@@ -43,9 +43,9 @@ static const struct {
     const char *token;
     int level;
     tn_pt_function function;
-} infixes[] = {{"or ", 1, TN_PT_OR}, {"and ", 2, TN_PT_AND}, {"==", 4, TN_PT_EQ}, {"!=", 4, TN_PT_NE},
-               {"<=", 4, TN_PT_LE},  {">=", 4, TN_PT_GE},    {"<", 4, TN_PT_LT},  {">", 4, TN_PT_GT},
-               {"+", 5, TN_PT_ADD},  {"-", 5, TN_PT_SUB},    {"**", 8, TN_PT_POW}, {"*", 6, TN_PT_MUL},
+} infixes[] = {{"or ", 1, TN_PT_OR},       {"and ", 2, TN_PT_AND},   {"==", 4, TN_PT_EQ},  {"!=", 4, TN_PT_NE},
+               {"<=", 4, TN_PT_LE},        {">=", 4, TN_PT_GE},      {"<", 4, TN_PT_LT},   {">", 4, TN_PT_GT},
+               {"+", 5, TN_PT_ADD},        {"-", 5, TN_PT_SUB},      {"**", 8, TN_PT_POW}, {"*", 6, TN_PT_MUL},
                {"//", 6, TN_PT_FLOOR_DIV}, {"/", 6, TN_PT_TRUE_DIV}, {"%", 6, TN_PT_MOD}};
 
 static _Noreturn void fail(tn_ctx *c, const parser *p, const char *why) {
@@ -199,7 +199,8 @@ tn_ints tn_pt_example_sizes(tn_ctx *c, tn_pt_sizes sizes) {
     TN_EACH (size, sizes) has_examples &= size.value >= 0;
     tn_ints values = {0};
     TN_EACH (size, sizes) {
-        tn_expr *guess = has_examples || !size.formula ? NULL : tn_pt_read_formula(c, size.formula, any_size, NULL).value;
+        tn_expr *guess =
+            has_examples || !size.formula ? NULL : tn_pt_read_formula(c, size.formula, any_size, NULL).value;
         TN_PUSH(c, values, guess && guess->dtype == TN_INDEX ? guess->lo : size.value);
     }
     return values;

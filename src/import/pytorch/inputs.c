@@ -58,7 +58,8 @@ static tn_adapted_input declare(tn_ctx *c, const tn_pt_model *model, const tn_im
     const tn_pin *pin = tn_find_pin(request, input->name);
     tn_value_info port = tn_pt_describe_value(c, input->name, input);
     if (!port.has_dtype || (input->meta && input->meta->is_sparse))
-        tn_fail(c, TN_UNSUPPORTED, "input '%s' is complex or sparse; pass it as a dense tensor of real numbers", port.name);
+        tn_fail(c, TN_UNSUPPORTED, "input '%s' is complex or sparse; pass it as a dense tensor of real numbers",
+                port.name);
     tn_adapted_input declared = {input->name, port.dtype};
     TN_EACH (size, pin ? pin->shape : port.shape) {
         const char *key = size < 0 ? key_of(c, input->meta->sizes.v[size_at]) : NULL;
@@ -97,10 +98,12 @@ static void bind(tn_ctx *c, tn_pt_scope *scope, const char *key, tn_expr *size) 
     const char *cure = "export the model for a wider range";
     if (range.lo > 0)
         tn_require(c, tn_le(c, tn_index(c, range.lo), size),
-                   tn_format(c, "a size is {0}, but was exported as at least {1}; %s", cure), size, tn_index(c, range.lo));
+                   tn_format(c, "a size is {0}, but was exported as at least {1}; %s", cure), size,
+                   tn_index(c, range.lo));
     if (range.hi < TN_MAX_DIM)
         tn_require(c, tn_le(c, size, tn_index(c, range.hi)),
-                   tn_format(c, "a size is {0}, but was exported as at most {1}; %s", cure), size, tn_index(c, range.hi));
+                   tn_format(c, "a size is {0}, but was exported as at most {1}; %s", cure), size,
+                   tn_index(c, range.hi));
     tn_map_put_string(c, &scope->size_named, key, size);
 }
 
@@ -178,7 +181,8 @@ static const tn_pt_value *input_at_path(tn_ctx *c, const tn_pt_model *model, con
     for (char *at = name; *at; at++) *at = isalnum((uint8_t)*at) ? (char)tolower(*at) : '_';
     const tn_pt_value *found = tn_map_get_string(&model->value_named, name);
     size_t first = strcspn(path, ".");
-    if ((!found || found->producer) && first < strlen(name)) found = tn_map_get_string(&model->value_named, name + first + 1);
+    if ((!found || found->producer) && first < strlen(name))
+        found = tn_map_get_string(&model->value_named, name + first + 1);
     return found && !found->producer ? found : NULL;
 }
 
@@ -195,7 +199,8 @@ static void require_guard(tn_ctx *c, tn_pt_scope *scope, const char *guard) {
     tn_push_context(c, "the guard %.200s", guard);
     tn_pt_reading read = tn_pt_read_formula(c, guard, size_in_guard, scope);
     if (read.is_obscure)
-        tn_fail(c, TN_UNSUPPORTED, "Tenon cannot check this condition on the inputs; export the model with those sizes fixed");
+        tn_fail(c, TN_UNSUPPORTED,
+                "Tenon cannot check this condition on the inputs; export the model with those sizes fixed");
     if (read.value)
         tn_require(c, tn_cast(c, TN_BOOL, read.value),
                    "the model was exported for inputs that meet it, and these do not; export it for inputs like these",

@@ -135,6 +135,8 @@ bool tn_pt_find_dtype(int64_t type, tn_dtype *dtype);
 /* A complex64 is kept in a uint64, so that the operators which only move elements need not know of it. */
 tn_dtype tn_pt_dtype(tn_ctx *c, int64_t type);
 bool tn_pt_is_complex(const tn_pt_value *value);
-static inline bool tn_pt_has_parts(const tn_pt_arg *arg) { return arg->kind == TN_PT_IMAGINARY || tn_pt_is_complex(arg->value); }
+static inline bool tn_pt_has_parts(const tn_pt_arg *arg) {
+    return arg->kind == TN_PT_IMAGINARY || tn_pt_is_complex(arg->value);
+}
 
 #endif

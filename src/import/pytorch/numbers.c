@@ -40,10 +40,10 @@ static tn_expr *power(tn_ctx *c, tn_expr *base, tn_expr *exponent) {
 }
 
 static tn_expr *of_two(tn_ctx *c, tn_pt_function function, tn_expr *a, tn_expr *b) {
-    static const tn_opcode opcodes[] = {[TN_PT_ADD] = TN_ADD, [TN_PT_MUL] = TN_MUL, [TN_PT_MIN] = TN_MIN,
-                                        [TN_PT_MAX] = TN_MAX, [TN_PT_AND] = TN_AND, [TN_PT_OR] = TN_OR,
-                                        [TN_PT_SUB] = TN_SUB, [TN_PT_MOD] = TN_MOD, [TN_PT_EQ] = TN_EQ,
-                                        [TN_PT_NE] = TN_NE,   [TN_PT_LT] = TN_LT,   [TN_PT_LE] = TN_LE};
+    static const tn_opcode opcodes[] = {
+        [TN_PT_ADD] = TN_ADD, [TN_PT_MUL] = TN_MUL, [TN_PT_MIN] = TN_MIN, [TN_PT_MAX] = TN_MAX,
+        [TN_PT_AND] = TN_AND, [TN_PT_OR] = TN_OR,   [TN_PT_SUB] = TN_SUB, [TN_PT_MOD] = TN_MOD,
+        [TN_PT_EQ] = TN_EQ,   [TN_PT_NE] = TN_NE,   [TN_PT_LT] = TN_LT,   [TN_PT_LE] = TN_LE};
     if ((function == TN_PT_AND || function == TN_PT_OR) && a->dtype == TN_BOOL && b->dtype == TN_BOOL)
         return tn_binary(c, opcodes[function], a, b);
     bool is_real = function == TN_PT_TRUE_DIV || tn_is_float(a->dtype) || tn_is_float(b->dtype);

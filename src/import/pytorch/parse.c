@@ -155,7 +155,8 @@ static references read_results(tn_ctx *c, const cJSON *node) {
 
 /* Each of the stack's entries is "key,path,class", and the last is the innermost module. */
 static const char *layer_name(tn_ctx *c, const cJSON *node, references results) {
-    const cJSON *own = tn_pt_member(node, "name"), *stack = tn_pt_member(tn_pt_member(node, "metadata"), "nn_module_stack");
+    const cJSON *own = tn_pt_member(node, "name"),
+                *stack = tn_pt_member(tn_pt_member(node, "metadata"), "nn_module_stack");
     const char *name = own ? tn_pt_json_text(c, own) : results.len && results.v[0].name ? results.v[0].name : "";
     const char *entries = stack ? tn_pt_json_text(c, stack) : "", *path = strchr(strrchr(entries, ';') ?: entries, ',');
     int length = path ? (int)strcspn(++path, ",") : 0;
@@ -199,7 +200,8 @@ static void read_node(tn_ctx *c, block *b, const cJSON *json) {
         TN_PUSH(c, node->args, arg);
         add_reads(c, node, arg);
     }
-    TN_EACH (result, results) TN_PUSH(c, node->results, result.name ? define(c, b, result.name, result.is_tensor) : NULL);
+    TN_EACH (result, results)
+        TN_PUSH(c, node->results, result.name ? define(c, b, result.name, result.is_tensor) : NULL);
     tn_pt_choose_rule(c, b->p->rules, node, target);
     if (node->written) node->written->storage->is_mutated = true;
     TN_EACH (result, node->results) {
@@ -262,7 +264,8 @@ tn_pt_model *tn_pt_parse(tn_ctx *c, const tn_pt_archive *archive, const tn_rule_
     *model = (tn_pt_model){writer ? tn_pt_json_text(c, writer) : "2", TN_NEW(c, tn_pt_graph, 1)};
     check_schema(c, tn_pt_field(c, json, "schema_version"), model->torch_version);
     const cJSON *module = tn_pt_field(c, json, "graph_module"), *guards = tn_pt_member(json, "guards_code");
-    model->graph->outputs = read_graph(c, &(parser){model, rules}, model->graph, tn_pt_field(c, module, "graph"), 0, NULL);
+    model->graph->outputs =
+        read_graph(c, &(parser){model, rules}, model->graph, tn_pt_field(c, module, "graph"), 0, NULL);
     tn_pt_read_signature(c, model, module, archive);
     read_ranges(c, model, tn_pt_member(json, "range_constraints"));
     TN_PT_EACH (guard, guards) TN_PUSH(c, model->guards, tn_pt_json_text(c, guard));

@@ -74,7 +74,8 @@ static outputs find_outputs(tn_ctx *c, const tn_pt_model *model, tn_strings name
     return names.len ? asked : own;
 }
 
-/* Returns the pins by the values that they stand for. A weight may be named as in the state_dict, or as in the graph. */
+/* Returns the pins by the values that they stand for. A weight may be named as in the state_dict, or as in the graph.
+ */
 static tn_map find_pins(tn_ctx *c, tn_pt_scope *scope, const tn_import_request *request, bool *has_cuts) {
     tn_map weight_named = {0}, pin_of = {0};
     TN_EACH (weight, scope->model->weights) tn_map_put_string(c, &weight_named, weight.name, weight.value);

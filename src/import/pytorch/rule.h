@@ -1,8 +1,10 @@
-/* Rules: how each PyTorch operator becomes nodes. A file in rules/ holds a family's table, and rules.c lists the tables.
+/* Rules: how each PyTorch operator becomes nodes. A file in rules/ holds a family's table, and rules.c lists the
+ * tables.
  *
  * One rule serves all of an operator's overloads, its in-place form and its form that ends in "_copy". It reads the
  * arguments by their names in the operator's schema, and gives the defaults itself, since the file leaves those out.
- * After it, an argument that it did not read is an error, and each result is cast to the type that the file declares. */
+ * After it, an argument that it did not read is an error, and each result is cast to the type that the file declares.
+ */
 #ifndef TN_IMPORT_PYTORCH_RULE_H
 #define TN_IMPORT_PYTORCH_RULE_H
 
@@ -95,7 +97,8 @@ static inline tn_dtype tn_pt_arithmetic_type(const tn_pt_call *op) { return op->
 /* The type that PyTorch promotes two operands to. */
 tn_dtype tn_pt_common_type(tn_ctx *c, const tn_pt_operand *a, const tn_pt_operand *b);
 
-/* An integer that may depend on sizes or data, and is clamped to +-TN_MAX_DIM. It is required if `otherwise` is NULL. */
+/* An integer that may depend on sizes or data, and is clamped to +-TN_MAX_DIM. It is required if `otherwise` is NULL.
+ */
 tn_expr *tn_pt_index(tn_ctx *c, tn_pt_call *op, const char *name, tn_expr *otherwise);
 tn_expr *tn_pt_index_of(tn_ctx *c, const tn_pt_operand *operand);
 /* A list of those, which is empty if it is absent. In the second, none may be negative. */
@@ -104,7 +107,8 @@ tn_exprs tn_pt_shape(tn_ctx *c, tn_pt_call *op, const char *name);
 /* A list with an item for each spatial axis, for which one integer may stand. */
 tn_ints tn_pt_per_axis(tn_ctx *c, tn_pt_call *op, const char *name, int count, int64_t otherwise, int64_t least);
 
-/* PyTorch lets an axis be named in a tensor of rank 0. This gives such a tensor an axis, which its result then loses. */
+/* PyTorch lets an axis be named in a tensor of rank 0. This gives such a tensor an axis, which its result then loses.
+ */
 tn_node *tn_pt_with_an_axis(tn_ctx *c, tn_node *x);
 /* Gives a batch of 1 to an input that has none, in the same way. */
 tn_node *tn_pt_with_a_batch(tn_ctx *c, tn_node *x, int spatial_axes);

@@ -91,7 +91,8 @@ void tn_pt_choose_rule(tn_ctx *c, const tn_rule_index *rules, tn_pt_node *node, 
     const char *full = without_prefix(target, "torch.ops."), *dot = strchr(full, '.');
     const char *overload = full != target && dot ? strchr(dot + 1, '.') : NULL;
     node->op = overload ? tn_format(c, "%.*s", (int)(overload - full), full) : full;
-    const char *name = without_prefix(node->op, "aten."), *functional = name != node->op ? functional_name(c, name) : NULL;
+    const char *name = without_prefix(node->op, "aten."),
+               *functional = name != node->op ? functional_name(c, name) : NULL;
     tn_pt_value *self = node->args.len ? tensor_in(&node->args.v[0]) : NULL;
     bool is_complex = is_on_complex(node);
     const tn_pt_rule *users = tn_find_user_rule(rules, full) ?: tn_find_user_rule(rules, node->op);
@@ -99,7 +100,8 @@ void tn_pt_choose_rule(tn_ctx *c, const tn_rule_index *rules, tn_pt_node *node, 
     node->is_view = rule && (rule->traits & TN_PT_ALIASES) && self;
     const tn_pt_rule *copied = rule ? NULL : find(rules, without_suffix(c, name, "_copy"), is_complex);
     node->rule = copied && (copied->traits & TN_PT_ALIASES) ? copied : rule;
-    if (!node->rule && is_complex && find(rules, functional ?: name, false)) node->op = tn_format(c, "complex %s", node->op);
+    if (!node->rule && is_complex && find(rules, functional ?: name, false))
+        node->op = tn_format(c, "complex %s", node->op);
 
     /* An in-place view, such as unsqueeze_, changes no element. Dropout is a view only while it changes nothing. */
     if (functional && (!node->is_view || strstr(name, "dropout"))) node->written = self;

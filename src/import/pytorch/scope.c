@@ -87,7 +87,8 @@ static tn_pt_slot *slot_for(tn_ctx *c, const tn_pt_call *op, int nth) {
     tn_pt_slot *slot = tn_pt_new_slot(c, result, false);
     if (!node->is_view || op->is_copy) return slot;
     tn_pt_slot *base = op->scope->slots[node->args.v[0].value->id];
-    *slot = (tn_pt_slot){result, .base = base, .root = base->root, .version = base->root->version, .call = op, .nth = nth};
+    *slot =
+        (tn_pt_slot){result, .base = base, .root = base->root, .version = base->root->version, .call = op, .nth = nth};
     return slot;
 }
 
@@ -101,7 +102,8 @@ static void apply(tn_ctx *c, void *state, const void *item, tn_attr_reader *attr
     op->wide = tn_dtypes[op->dtype].wide;
     const tn_pt_operand *self = tn_pt_nth(op, 0);
     op->self = self ? self->tensor : NULL;
-    if (!op->self && (node->rule->traits & TN_PT_OF_TENSOR)) tn_fail(c, TN_BAD_MODEL, "its first argument is not a tensor");
+    if (!op->self && (node->rule->traits & TN_PT_OF_TENSOR))
+        tn_fail(c, TN_BAD_MODEL, "its first argument is not a tensor");
     /* These only say where and how the result is stored, and the file declares its type. */
     tn_attr_ignore(attrs, "dtype device layout pin_memory memory_format non_blocking");
     if (node->written) tn_attr_ignore(attrs, "out");
@@ -120,7 +122,8 @@ static void apply(tn_ctx *c, void *state, const void *item, tn_attr_reader *attr
 tn_pt_scope tn_pt_new_scope(tn_ctx *c, const tn_pt_model *model) {
     static const tn_importer importer = {view, attributes, apply, &tn_pt_attr_style};
     int count = model->value_count;
-    return (tn_pt_scope){model, {&importer}, TN_NEW(c, tn_pt_slot *, count), TN_NEW(c, bool, count), TN_NEW(c, bool, count)};
+    return (tn_pt_scope){
+        model, {&importer}, TN_NEW(c, tn_pt_slot *, count), TN_NEW(c, bool, count), TN_NEW(c, bool, count)};
 }
 
 void tn_pt_import_nodes(tn_ctx *c, tn_pt_scope *scope, const tn_pt_graph *graph) {

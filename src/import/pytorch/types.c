@@ -8,9 +8,10 @@ enum { COMPLEX32 = 9, COMPLEX64, COMPLEX128 };
 static const struct {
     int64_t number;
     tn_dtype dtype;
-} types[] = {{1, TN_U8},        {2, TN_I8},      {3, TN_I16},         {4, TN_I32},         {5, TN_I64},     {6, TN_F16},
-             {7, TN_F32},       {8, TN_F64},     {12, TN_BOOL},       {13, TN_BF16},       {28, TN_U16},    {34, TN_U32},
-             {29, TN_F8E4M3FN}, {30, TN_F8E5M2}, {31, TN_F8E4M3FNUZ}, {32, TN_F8E5M2FNUZ}, {33, TN_F8E8M0}, {35, TN_U64}};
+} types[] = {{1, TN_U8},          {2, TN_I8},      {3, TN_I16},       {4, TN_I32},     {5, TN_I64},
+             {6, TN_F16},         {7, TN_F32},     {8, TN_F64},       {12, TN_BOOL},   {13, TN_BF16},
+             {28, TN_U16},        {34, TN_U32},    {29, TN_F8E4M3FN}, {30, TN_F8E5M2}, {31, TN_F8E4M3FNUZ},
+             {32, TN_F8E5M2FNUZ}, {33, TN_F8E8M0}, {35, TN_U64}};
 
 bool tn_pt_find_dtype(int64_t type, tn_dtype *dtype) {
     for (int i = 0; i < TN_COUNT(types); i++) {

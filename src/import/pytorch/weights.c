@@ -18,7 +18,8 @@ static double reach_of(tn_ints sizes, tn_ints strides, int64_t offset) {
 
 static tn_node *stored_weight(tn_ctx *c, const tn_pt_weight *weight, tn_dtype dtype, tn_ints sizes) {
     const tn_pt_meta *layout = weight->layout;
-    if (layout->type != weight->value->meta->type || !tn_ints_equal(fixed(c, layout->sizes), sizes) || layout->offset.formula)
+    if (layout->type != weight->value->meta->type || !tn_ints_equal(fixed(c, layout->sizes), sizes) ||
+        layout->offset.formula)
         tn_fail(c, TN_BAD_MODEL, "the archive stores it with another type or shape than the graph's; export it again");
     tn_exprs shape = tn_exprs_from_ints(c, sizes);
     if (!tn_checked_count(c, dtype, sizes)) return tn_constant(c, dtype, shape, "");

@@ -30,7 +30,8 @@ static tn_entry entry_for(tn_ctx *c, const planner *p, const char *path) {
 
 static void set_part(tn_ctx *c, planner *p, tn_generator_part part, tn_entry entry) {
     if (entry.file->format != &tn_onnx_format && entry.file->format != &tn_pytorch_format)
-        tn_fail(c, TN_UNSUPPORTED, "a generator's models must be ONNX or PyTorch, and not %s; export to ONNX, as Optimum does",
+        tn_fail(c, TN_UNSUPPORTED,
+                "a generator's models must be ONNX or PyTorch, and not %s; export to ONNX, as Optimum does",
                 entry.file->format->name);
     tn_part_plan *plan = &p->plan->parts[part];
     *plan = (tn_part_plan){entry, tn_describe_model(c, entry.file), {.part = part, .config = &p->plan->config}};

@@ -23,6 +23,7 @@ sys.path[:0] = [str(HERE.parents[1] / "python/support"), str(HERE.parents[2] / "
 import aten_checks  # noqa: E402
 import pytorch_programs  # noqa: E402
 from aten_samples import EXTRA  # noqa: E402
+
 from tenon.pytorch._segments import Segment  # noqa: E402
 
 
@@ -57,8 +58,16 @@ def programs():
         yield f"{name}.npz", runs_file([(args, _pytree.tree_leaves(module(*copy.deepcopy(args)))) for args in runs])
 
 
+def has_no_ties(function, args, kwargs, used):
+    """Which of several equal elements a sort picks is not specified. test_aten.py would report any other difference."""
+    try:
+        return used <= aten_checks.check("", function, args, kwargs)
+    except AssertionError:
+        return False
+
+
 def rules():
-    calls = [(make()[0], make()[1:], {}) for make in EXTRA.values()]
+    calls = [(function, args, {}) for function, *args in (make() for make in EXTRA.values())]
     for info in aten_checks.INFOS.values():
         samples = list(aten_checks.samples_of(info, {torch.float32: 4, torch.int64: 1, torch.complex64: 1}, 1500))
         calls += [(info.op, *sample) for sample in samples[::-1]]
@@ -69,11 +78,14 @@ def rules():
         for module, nodes, used in aten_checks.traces(call, inputs):
             results = _pytree.tree_leaves(module.graph.output_node().args)
             is_plain = results and len(set(results)) == len(results) and not module.graph.find_nodes(op="get_attr")
-            if used <= covered or not is_plain or not used <= aten_checks.check("sort", function, args, kwargs):
+            if used <= covered or not is_plain or not has_no_ties(function, args, kwargs, used):
                 continue
             segment, name = Segment(nodes, results, (), {}), min(used - covered)
             given = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
-            stored = [y.permute(np.argsort(back).tolist()) if back else y for y, (_, back) in zip(call(*inputs), segment._results, strict=True)]
+            stored = [
+                y.permute(np.argsort(back).tolist()) if back else y
+                for y, (_, back) in zip(call(*inputs), segment._results, strict=True)
+            ]
             covered |= used
             yield f"rules/{name}.json", segment.text
             yield f"rules/{name}.npz", runs_file([([given[node] for node in segment.inputs], stored)])

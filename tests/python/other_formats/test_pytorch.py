@@ -8,14 +8,17 @@ import zipfile
 
 import numpy as np
 import pytest
+from helpers import ROOT
 
 import tenon as api
-from helpers import ROOT
 
 with tarfile.open(ROOT / "tests/cases/pytorch/cases.tar.xz") as archive:
     FILES = {member.name: archive.extractfile(member).read() for member in archive}
 
-WITHOUT_A_CASE = ""
+WITHOUT_A_CASE = """
+bernoulli multinomial normal normal_functional rand rand_like randint randint_like randn randn_like randperm uniform
+_operator.abs _operator.pos builtins.round math.ceil math.floor torch.sym_int
+"""
 
 
 def runs_of(name):
@@ -92,8 +95,8 @@ def test_the_command_inspects_and_runs_a_pt2(tenon, tmp_path):
     (tmp_path / "model.pt2").write_bytes(FILES["layouts.pt2"])
     (x,), (expected,) = next(runs_of("layouts.pt2"))
     np.save(tmp_path / "x.npy", x)
-    assert "PyTorch 2." in tenon("inspect", "model.pt2").stdout
-    tenon("run", "model.pt2", "-i", "x.npy", "-o", "y.npy")
+    assert "PyTorch 2." in tenon.call("inspect", "model.pt2").stdout
+    tenon.call("run", "model.pt2", "-i", "x.npy", "-o", "y.npy")
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), expected, atol=1e-4)
 
 
@@ -106,14 +109,19 @@ def nested(depth):
     program = json.loads(FILES["rules/abs.json"])
     for _ in range(depth):
         graph = program["graph_module"]["graph"]
-        node = {"target": "torch.ops.higher_order.cond", "inputs": [{"name": "", "arg": {"as_graph": {"graph": graph}}}]}
+        node = {
+            "target": "torch.ops.higher_order.cond",
+            "inputs": [{"name": "", "arg": {"as_graph": {"graph": graph}}}],
+        }
         program["graph_module"]["graph"] = {**graph, "nodes": [{**node, "outputs": []}, *graph["nodes"]]}
     return json.dumps(program).encode()
 
 
 REFUSED = {
     r"schema 8\.21.*upgrade Tenon": lambda: with_json("model.json", lambda p: p["schema_version"].update(minor=21)),
-    r"schema 7\..*export the model again": lambda: with_json("model.json", lambda p: p["schema_version"].update(major=7)),
+    r"schema 7\..*export the model again": lambda: with_json(
+        "model.json", lambda p: p["schema_version"].update(major=7)
+    ),
     "newer layout": lambda: changed("archive_version", lambda _: b"1"),
     "big-endian": lambda: changed("byteorder", lambda _: b"big"),
     "never unpickles": lambda: with_json("weights_config.json", pickle_weights),

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
+from architectures import ARCHITECTURES, build, export_with_open_batch
 from torch.utils import _pytree
 
 import tenon
-from architectures import ARCHITECTURES, build, export_with_open_batch
 
 
 def assert_matches(compiled, model, example):

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from architectures import build
 from torch import nn
 
 import tenon.pytorch
-from architectures import build
 from tenon import _compiler
 
 
@@ -56,7 +56,11 @@ def test_whole_models_with_dynamic_shapes(name, compilations):
 
 def test_integers_that_vary_are_inputs(compilations):
     def function(x, n):
-        return x[:n].sum(0) * n, x.shape[0] + n, x * (math.ceil(n / 2) + math.floor(n / 3) + round(n / 4) + abs(4 - n))
+        return (
+            x[:n].sum(0) * n,
+            x.shape[0] + n,
+            x * (math.ceil(n / 2) + math.floor(n / 3) + round(n / 4) + abs(4 - n) + (+n)),
+        )
 
     fast = torch.compile(function, backend="tenon", dynamic=True)
     for size, n in (7, 3), (9, 4), (11, 5):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from architectures import ARCHITECTURES, build
 
 import tenon
-from architectures import ARCHITECTURES, build
 
 PROMPT = [5, 17, 90, 3, 44, 121, 9]
 

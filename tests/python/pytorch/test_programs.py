@@ -1,4 +1,4 @@
-"""Modules and exported programs, through tenon.compile: writes in place, state, control flow, sizes and quantization."""
+"""Modules and programs in tenon.compile: writes in place, state, control flow, sizes and quantization."""
 
 import copy
 import re
@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 import torch
 import torch.ao.quantization.fx._decomposed
+from pytorch_programs import PROGRAMS, Function, export
 from torch import nn
 from torch.export import Dim
 from torch.utils import _pytree
 
-import tenon
-from pytorch_programs import PROGRAMS, Function, export
+import tenon.pytorch
+from tenon import te
 
 
 def routes(program, tmp_path):
@@ -169,7 +170,9 @@ def test_random_operators_have_pytorchs_distributions(name):
     program, expected = torch.export.export(Function(DRAWS[name]), (x,)), DRAWS[name](x).double().numpy()
     for each in program, program.run_decompositions():
         found = run(tenon.compile(each, "interp", seed=1), [x])[0]
-        np.testing.assert_allclose([found.mean(), found.std()], [expected.mean(), expected.std()], atol=0.05 * expected.std())
+        np.testing.assert_allclose(
+            [found.mean(), found.std()], [expected.mean(), expected.std()], atol=0.05 * expected.std()
+        )
 
 
 def test_tvms_frontend_takes_a_module_or_a_program():
@@ -184,3 +187,34 @@ def test_tvms_frontend_takes_a_module_or_a_program():
         executor.set_input("input0", x.numpy())
         executor.run()
         np.testing.assert_allclose(executor.get_output(0).numpy(), module(x).detach(), atol=1e-6)
+
+
+@torch.library.custom_op("mine::scaled_sum", mutates_args=())
+def scaled_sum(x: torch.Tensor, y: torch.Tensor, factor: float) -> torch.Tensor:
+    return (x + y) * factor
+
+
+scaled_sum.register_fake(lambda x, y, factor: torch.empty_like(x))
+
+
+@pytest.mark.filterwarnings("error:Tenon leaves")
+def test_a_tensor_expression_stands_for_a_custom_operator():
+    a, b = te.placeholder(None), te.placeholder(None)
+    operators = {"mine::scaled_sum": te.function([a, b], [(a + b) * te.attribute("factor", 1.0)])}
+    module, x = Function(lambda x: scaled_sum(x, x.exp(), 0.25).relu()), torch.randn(2, 3)
+    with pytest.raises(tenon.UnsupportedError, match=r"mine\.scaled_sum.*--operator"):
+        tenon.compile(module, examples=(x,))
+    np.testing.assert_allclose(run(tenon.compile(module, examples=(x,), operators=operators), [x])[0], module(x), 1e-6)
+    fast = torch.compile(module, backend=tenon.pytorch.backend, options={"operators": operators})
+    torch.testing.assert_close(fast(x), module(x))
+
+
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_a_decomposed_attention_is_one_kernel_and_zeroes_rows_that_see_nothing(has_mask, tmp_path):
+    mask = torch.rand(2, 1, 24, 24) > 0.3
+    mask[1, 0, 5] = False
+    args = (*torch.randn(3, 2, 4, 24, 16), *[mask] * has_mask)
+    module = Function(nn.functional.scaled_dot_product_attention)
+    model = tenon.compile(torch.export.export(module, args).run_decompositions(), dump_code=tmp_path, cache=False)
+    assert "= attention(" in next(tmp_path.glob("*-attention.txt")).read_text()
+    np.testing.assert_allclose(run(model, args)[0], module(*args), atol=1e-5)

@@ -105,9 +105,7 @@ def one_stage(make, **options):
 # Each is a function that makes the model, and one that makes its argument for a batch size.
 ARCHITECTURES = {
     "resnet": of_pictures(lambda: models.ResNet(models.resnet.Bottleneck, [1, 1, 1, 1])),
-    "resnext": of_pictures(
-        lambda: models.ResNet(models.resnet.Bottleneck, [1, 1, 1, 1], groups=8, width_per_group=4)
-    ),
+    "resnext": of_pictures(lambda: models.ResNet(models.resnet.Bottleneck, [1, 1, 1, 1], groups=8, width_per_group=4)),
     "squeezenet": of_pictures(models.squeezenet1_1),
     "densenet": of_pictures(lambda: models.DenseNet(16, (2, 2, 2, 2), 32)),
     "googlenet": of_pictures(lambda: models.GoogLeNet(aux_logits=False, transform_input=True, init_weights=False)),
@@ -164,7 +162,13 @@ ARCHITECTURES = {
         backbone_config=small_resnet(),
     ),
     "yolos": from_transformers(
-        "YolosForObjectDetection", pixels(), "logits", "pred_boxes", **SMALL, image_size=[48, 80], num_detection_tokens=8
+        "YolosForObjectDetection",
+        pixels(),
+        "logits",
+        "pred_boxes",
+        **SMALL,
+        image_size=[48, 80],
+        num_detection_tokens=8,
     ),
     "segformer": from_transformers(
         "SegformerForSemanticSegmentation", pixels(), "logits", depths=[1, 1, 1, 1], decoder_hidden_size=32

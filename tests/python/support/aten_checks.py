@@ -113,7 +113,9 @@ def samples_of(info, counts=MOST_SAMPLES, largest=math.inf):
     """Spread evenly over the samples of each type."""
     torch.manual_seed(0)
     for dtype, most in counts.items():
-        every = list(itertools.islice(info.sample_inputs("cpu", dtype), 400)) if info.supports_dtype(dtype, "cpu") else []
+        every = (
+            list(itertools.islice(info.sample_inputs("cpu", dtype), 400)) if info.supports_dtype(dtype, "cpu") else []
+        )
         calls = [((sample.input, *sample.args), sample.kwargs) for sample in every]
         calls = [call for call in calls if fits(call, largest)]
         for args, kwargs in calls[:: -(-len(calls) // most) or 1]:

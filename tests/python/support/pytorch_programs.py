@@ -91,7 +91,13 @@ def size_arithmetic(x):
     n = x.shape[0]
     half, real = (n + 1) // 2, torch.sym_float(n)
     numbers = [n * n - 1, n // 3 + n % 3, -n, n**2, n << 2, n >> 1, n / 4, torch.sym_int(real * 1.5)]
-    numbers += [torch.sym_min(n, 4), torch.sym_max(n, 4), torch.sym_sqrt(real), torch.sym_ite((n > 3) & (n != 7), n, half)]
+    numbers += [
+        torch.sym_min(n, 4),
+        torch.sym_max(n, 4),
+        torch.sym_sqrt(real),
+        real**1.5,
+        torch.sym_ite((n > 3) & (n != 7), n, half),
+    ]
     numbers += [torch.sym_ite(torch.sym_not((n < 4) | (n == 5)), n, half), x.numel()]
     return x[:half], x.reshape(2 * n, -1), torch.stack([x[0, 0] * 0 + number for number in numbers])
 
@@ -109,7 +115,23 @@ def rotary(x):
     return torch.view_as_real(turned).flatten(1)
 
 
-FUNCTIONS = through_views, branch, loop, data_dependent, size_arithmetic, blocks, rotary
+def checks(x):
+    """Each of these holds, and is in the program as a node."""
+    aten, count = torch.ops.aten, torch.ops.aten._local_scalar_dense((x[:, 0] > 0).sum())
+    aten.sym_constrain_range(count, min=0, max=99)
+    aten.sym_constrain_range_for_size(count)
+    aten._assert_async.msg(x.isfinite().all(), "x is finite")
+    rest = x.t()[1:]
+    layout = aten.sym_stride.int(rest, 1) + aten.sym_storage_offset.default(rest) + aten.sym_numel.default(rest)
+    return x * count + layout
+
+
+def no_dropout(x):
+    y = torch.native_dropout(torch.feature_dropout(x, 0.5, False), 0.5, False)[0]
+    return torch.ops.aten.conj(torch.ops.aten.contiguous(y.t()))
+
+
+FUNCTIONS = checks, no_dropout, through_views, branch, loop, data_dependent, size_arithmetic, blocks, rotary
 PROGRAMS = {each.__name__.lower(): each for each in (Cache, Layouts, Recurrent, *FUNCTIONS)}
 
 
@@ -119,5 +141,7 @@ def export(name):
     make = PROGRAMS[name]
     module = (Function(make) if make in FUNCTIONS else make()).eval()
     shapes = ({0: Dim.DYNAMIC},)
-    program = torch.export.export(module, (torch.randn(6, 4),), dynamic_shapes=(shapes,) if make in FUNCTIONS else shapes)
+    program = torch.export.export(
+        module, (torch.randn(6, 4),), dynamic_shapes=(shapes,) if make in FUNCTIONS else shapes
+    )
     return module, program, [(torch.randn(rows, 4) + mean,) for rows, mean in ((3, 0.5), (5, -0.5), (7, 0))]

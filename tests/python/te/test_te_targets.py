@@ -102,3 +102,17 @@ def test_a_while_loop_ends_when_a_check_fails(target):
     for name, wrong in ("x", [0, 0, 0]), ("steps", [3, 0, 0]):
         with pytest.raises(library.RunError, match=f"of '{name}': index 3 is out of range"):
             model.run(good | {name: np.int32(wrong)})
+
+
+@with_checks
+def test_a_check_in_an_inner_loops_condition_ends_the_outer_loop(target):
+    x, loops = te.placeholder(3, "int32", "x"), te.Loops()
+    at = loops.output(1, "int64", "at")
+    with loops.while_(at[0] != 2):
+        at[0] = 0
+        with loops.while_(x[at[0]] == 0):
+            at[0] += 1
+    model = library.compile(te.function([x], loops.finish()), target)
+    assert model.run({"x": np.int32([0, 0, 1])})["at"].tolist() == [2]
+    with pytest.raises(library.RunError, match="index 3 is out of range"):
+        model.run({"x": np.int32([0, 0, 0])})

@@ -66,7 +66,8 @@ enum { BY_CHANNEL = 1 };
 static tn_node *import_prelu(tn_ctx *c, tn_pt_call *op) {
     tn_node *slope = tn_pt_as(c, op, "weight", op->self->dtype);
     if (op->variant == BY_CHANNEL)
-        slope = tn_static_count(c, slope) == 1 ? tn_as_scalar(c, slope, "its weight") : tn_per_channel(c, slope, op->self);
+        slope =
+            tn_static_count(c, slope) == 1 ? tn_as_scalar(c, slope, "its weight") : tn_per_channel(c, slope, op->self);
     return tn_prelu(c, op->self, slope);
 }
 
@@ -84,8 +85,8 @@ static tn_node *import_softmax(tn_ctx *c, tn_pt_call *op) {
     tn_ints axes = TN_INTS(c, tn_attr_axis(c, op->attrs, "dim", -1, tn_rank(x)));
     tn_node *y = op->variant == LOGARITHM ? tn_log_softmax(c, x, axes) : tn_softmax(c, x, axes);
     if (op->variant != SAFE) return y;
-    tn_node *is_hidden = tn_map2(c, TN_EQ, tn_reduce(c, TN_MAXIMUM, x, axes), tn_scalar(c, x->dtype, -INFINITY));
-    return tn_where(c, is_hidden, tn_scalar(c, x->dtype, 0), y);
+    tn_node *is_shown = tn_map1(c, TN_NOT, tn_map2(c, TN_EQ, x, tn_scalar(c, x->dtype, -INFINITY)));
+    return tn_where(c, tn_map1(c, TN_NOT, tn_reduce(c, TN_OR, is_shown, axes)), tn_scalar(c, x->dtype, 0), y);
 }
 
 const tn_pt_rule tn_pt_activation_rules[] = {

@@ -113,7 +113,8 @@ static tn_expr *formula(tn_ctx *c, int kind, tn_expr *x, tn_expr *y) {
 static tn_node *import_formula(tn_ctx *c, tn_pt_call *op) {
     tn_node *a = operand(c, op, 0), *b = operand(c, op, 1);
     if (op->variant <= LOG_ADD_EXP) tn_floating(c, a, "its result");
-    return tn_pt_map(c, TN_NODES(c, a, b), formula(c, op->variant, tn_operand(c, 0, a->dtype), tn_operand(c, 1, a->dtype)));
+    return tn_pt_map(c, TN_NODES(c, a, b),
+                     formula(c, op->variant, tn_operand(c, 0, a->dtype), tn_operand(c, 1, a->dtype)));
 }
 
 /* ---- Three operands */
@@ -139,7 +140,8 @@ static bool may_be_nan(tn_ctx *c, const tn_node *bound) {
 }
 
 static tn_node *import_clamp(tn_ctx *c, tn_pt_call *op) {
-    tn_node *x = operand(c, op, 0), *lo = tn_pt_optional(c, op, "min", x->dtype), *hi = tn_pt_optional(c, op, "max", x->dtype);
+    tn_node *x = operand(c, op, 0), *lo = tn_pt_optional(c, op, "min", x->dtype),
+            *hi = tn_pt_optional(c, op, "max", x->dtype);
     if (!may_be_nan(c, lo) && !may_be_nan(c, hi)) return tn_clip(c, x, lo, hi);
     if (lo) x = tn_pt_map2(c, TN_MAXIMUM, x, lo);
     return hi ? tn_pt_map2(c, TN_MINIMUM, x, hi) : x;

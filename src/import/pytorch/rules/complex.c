@@ -6,7 +6,8 @@
 
 tn_pt_parts tn_pt_parts_of(tn_ctx *c, const tn_pt_operand *operand) {
     if (operand && operand->arg->kind == TN_PT_IMAGINARY)
-        return (tn_pt_parts){tn_pt_convert(c, &operand->items.v[0], TN_F32), tn_pt_convert(c, &operand->items.v[1], TN_F32)};
+        return (tn_pt_parts){tn_pt_convert(c, &operand->items.v[0], TN_F32),
+                             tn_pt_convert(c, &operand->items.v[1], TN_F32)};
     if (!operand || !tn_pt_is_complex(operand->arg->value))
         return (tn_pt_parts){tn_pt_convert(c, operand, TN_F32), tn_scalar(c, TN_F32, 0)};
     tn_node *pairs = tn_reinterpret(c, TN_F32, operand->tensor);
@@ -24,7 +25,8 @@ tn_node *tn_pt_join_parts(tn_ctx *c, tn_pt_parts parts) {
 static tn_node *import_view(tn_ctx *c, tn_pt_call *op) { return tn_reinterpret(c, op->dtype, op->self); }
 
 static tn_pt_parts from_polar(tn_ctx *c, tn_node *length, tn_node *angle) {
-    return (tn_pt_parts){tn_pt_map2(c, TN_MUL, length, tn_map1(c, TN_COS, angle)), tn_pt_map2(c, TN_MUL, length, tn_map1(c, TN_SIN, angle))};
+    return (tn_pt_parts){tn_pt_map2(c, TN_MUL, length, tn_map1(c, TN_COS, angle)),
+                         tn_pt_map2(c, TN_MUL, length, tn_map1(c, TN_SIN, angle))};
 }
 
 enum { REAL, IMAGINARY, LENGTH, ANGLE, CONJUGATE, NEGATED, EXPONENTIAL };
@@ -34,10 +36,14 @@ static tn_node *import_of_one(tn_ctx *c, tn_pt_call *op) {
     switch (op->variant) {
     case REAL: return z.real;
     case IMAGINARY: return z.imaginary;
-    case LENGTH: return tn_map_node(c, TN_NODES(c, z.real, z.imaginary), tn_hypot(c, tn_operand(c, 0, TN_F32), tn_operand(c, 1, TN_F32)));
+    case LENGTH:
+        return tn_map_node(c, TN_NODES(c, z.real, z.imaginary),
+                           tn_hypot(c, tn_operand(c, 0, TN_F32), tn_operand(c, 1, TN_F32)));
     case ANGLE: return tn_atan2_node(c, z.imaginary, z.real);
     case EXPONENTIAL: return tn_pt_join_parts(c, from_polar(c, tn_map1(c, TN_EXP, z.real), z.imaginary));
-    default: return tn_pt_join_parts(c, (tn_pt_parts){op->variant == NEGATED ? tn_map1(c, TN_NEG, z.real) : z.real, tn_map1(c, TN_NEG, z.imaginary)});
+    default:
+        return tn_pt_join_parts(c, (tn_pt_parts){op->variant == NEGATED ? tn_map1(c, TN_NEG, z.real) : z.real,
+                                                 tn_map1(c, TN_NEG, z.imaginary)});
     }
 }
 
@@ -51,8 +57,10 @@ static tn_pt_parts each_part(tn_ctx *c, tn_opcode how, tn_pt_parts a, tn_node *r
 }
 
 static tn_pt_parts product(tn_ctx *c, tn_pt_parts a, tn_pt_parts b) {
-    tn_pt_parts straight = each_part(c, TN_MUL, a, b.real, b.imaginary), across = each_part(c, TN_MUL, a, b.imaginary, b.real);
-    return (tn_pt_parts){tn_pt_map2(c, TN_SUB, straight.real, straight.imaginary), tn_pt_map2(c, TN_ADD, across.real, across.imaginary)};
+    tn_pt_parts straight = each_part(c, TN_MUL, a, b.real, b.imaginary),
+                across = each_part(c, TN_MUL, a, b.imaginary, b.real);
+    return (tn_pt_parts){tn_pt_map2(c, TN_SUB, straight.real, straight.imaginary),
+                         tn_pt_map2(c, TN_ADD, across.real, across.imaginary)};
 }
 
 /* The divisor is first brought near 1, so that its square cannot overflow. */

@@ -39,11 +39,13 @@ typedef struct {
 } loop;
 
 static tn_nodes run_on(tn_ctx *c, const loop *l, const tn_pt_graph *graph, tn_nodes carried) {
-    if (carried.len != l->first.len) tn_fail(c, TN_BAD_MODEL, "its body gives %d values for %d", carried.len, l->first.len);
+    if (carried.len != l->first.len)
+        tn_fail(c, TN_BAD_MODEL, "its body gives %d values for %d", carried.len, l->first.len);
     tn_pt_slots inputs = {0};
     TN_EACH (x, carried) {
         bool is_number = l->first.v[x_at]->is_number;
-        TN_PUSH(c, inputs, tn_pt_new_slot(c, is_number ? tn_as_scalar(c, x, "a number that it carries") : x, is_number));
+        TN_PUSH(c, inputs,
+                tn_pt_new_slot(c, is_number ? tn_as_scalar(c, x, "a number that it carries") : x, is_number));
     }
     TN_EACH (slot, l->fixed) TN_PUSH(c, inputs, slot);
     return tn_pt_import_body(c, l->scope, graph, inputs);

@@ -10,7 +10,8 @@ static tn_node *converted(tn_ctx *c, const tn_pt_call *op, const tn_pt_operand *
         return is_complex ? tn_pt_join_parts(c, parts) : parts.real;
     }
     tn_node *x = operand && operand->tensor ? operand->tensor : tn_pt_convert(c, operand, op->dtype);
-    if (tn_is_float(x->dtype) && tn_is_integer(op->dtype) && tn_dtypes[op->dtype].bits < 32) x = tn_cast_node(c, TN_I32, x);
+    if (tn_is_float(x->dtype) && tn_is_integer(op->dtype) && tn_dtypes[op->dtype].bits < 32)
+        x = tn_cast_node(c, TN_I32, x);
     return x->dtype == op->dtype ? x : tn_explicit_cast(c, op->dtype, x);
 }
 

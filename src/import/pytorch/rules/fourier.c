@@ -26,13 +26,15 @@ static tn_node *along(tn_ctx *c, tn_node *x, int axis, tn_expr *length, tn_trans
     return power == 0 ? x : tn_map2(c, TN_MUL, x, tn_scalar_of(c, TN_F32, factor));
 }
 
-/* A real signal has only half a spectrum along the last of the axes, so that is transformed nearest to the real side. */
+/* A real signal has only half a spectrum along the last of the axes, so that is transformed nearest to the real side.
+ */
 static tn_node *transformed(tn_ctx *c, tn_pt_call *op, tn_ints axes, tn_exprs lengths, int kind, scaling by) {
     tn_node *x = signal_of(c, op);
     for (int i = 0; i < axes.len; i++) {
         int nth = kind & INVERSE ? i : axes.len - 1 - i, axis = (int)axes.v[nth];
         tn_transform how = {kind & INVERSE, (kind & REAL) && nth == axes.len - 1};
-        tn_expr *own = how.inverse && how.one_sided ? tn_plus(c, tn_times(c, x->shape.v[axis], 2), -2) : x->shape.v[axis];
+        tn_expr *own =
+            how.inverse && how.one_sided ? tn_plus(c, tn_times(c, x->shape.v[axis], 2), -2) : x->shape.v[axis];
         tn_expr *given = nth - axes.len + lengths.len >= 0 ? lengths.v[nth - axes.len + lengths.len] : NULL;
         x = along(c, x, axis, given && !tn_is_int(given, -1) ? given : own, how, by);
     }
@@ -67,7 +69,8 @@ static tn_node *import_stft(tn_ctx *c, tn_pt_call *op) {
     tn_expr *length = tn_valid_dim(c, tn_pt_index(c, op, "n_fft", NULL), "its n_fft is {0}");
     tn_expr *width = tn_valid_dim(c, tn_pt_index(c, op, "win_length", length), "its win_length is {0}");
     const tn_pt_operand *given = tn_pt_find(c, op, "window");
-    if (given && tn_pt_is_complex(given->arg->value)) tn_fail(c, TN_UNSUPPORTED, "its window is complex; use a real one");
+    if (given && tn_pt_is_complex(given->arg->value))
+        tn_fail(c, TN_UNSUPPORTED, "its window is complex; use a real one");
     tn_node *window = tn_pt_expand(c, tn_pt_as_or(c, op, "window", TN_F32, 1), TN_EXPRS(c, width));
     tn_expr *hop = tn_pt_index(c, op, "hop_length", tn_floor_div(c, length, tn_index(c, 4)));
     x = tn_frames(c, x, length, hop, tn_center_in(c, window, TN_EXPRS(c, length)));

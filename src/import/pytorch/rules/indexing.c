@@ -1,8 +1,8 @@
 /* Operators that read the elements at positions which a tensor gives. */
+#include "ops/shape/indexing.h"
 #include "import/pytorch/rule.h"
 #include "ops/math/scan.h"
 #include "ops/shape/compact.h"
-#include "ops/shape/indexing.h"
 
 tn_nodes tn_pt_true_indices(tn_ctx *c, tn_node *mask) {
     tn_node *coordinates = tn_true_coordinates(c, mask);
@@ -20,7 +20,8 @@ tn_pt_picking tn_pt_read_indices(tn_ctx *c, tn_pt_call *op) {
         bool is_mask = index && (index->dtype == TN_BOOL || index->dtype == TN_U8);
         int end = axis + (is_mask ? tn_rank(index) : 1);
         if (end > whole.len || end == axis)
-            tn_fail(c, TN_UNSUPPORTED, "it has too many indices for a tensor with %d axes, or a mask with none", whole.len);
+            tn_fail(c, TN_UNSUPPORTED, "it has too many indices for a tensor with %d axes, or a mask with none",
+                    whole.len);
         if (is_mask) index = tn_conform(c, index, tn_exprs_slice(c, whole, axis, end), "its mask");
         tn_nodes lists = is_mask ? tn_pt_true_indices(c, index) : index ? TN_NODES(c, index) : (tn_nodes){0};
         TN_EACH (list, lists) {
@@ -65,7 +66,8 @@ static tn_node *import_gather(tn_ctx *c, tn_pt_call *op) {
     tn_attr_ignore(op->attrs, "sparse_grad");
     tn_node *x = tn_pt_with_an_axis(c, op->self), *picks = tn_pt_with_an_axis(c, tn_pt_tensor(c, op, "index"));
     int axis = tn_attr_axis(c, op->attrs, "dim", 0, tn_rank(x));
-    return tn_static_count(c, picks) == 0 ? tn_filled(c, x->dtype, picks->shape, 0) : tn_gather_elements(c, x, picks, axis);
+    return tn_static_count(c, picks) == 0 ? tn_filled(c, x->dtype, picks->shape, 0)
+                                          : tn_gather_elements(c, x, picks, axis);
 }
 
 static tn_node *import_take(tn_ctx *c, tn_pt_call *op) {
@@ -75,7 +77,8 @@ static tn_node *import_take(tn_ctx *c, tn_pt_call *op) {
 static tn_node *import_take_along(tn_ctx *c, tn_pt_call *op) {
     tn_node *x = op->self, *picks = tn_pt_tensor(c, op, "indices");
     if (!tn_attr_has(op->attrs, "dim")) return tn_gather(c, tn_flattened(c, x), tn_flattened(c, picks), 0);
-    int axis = tn_attr_axis(c, op->attrs, "dim", 0, tn_rank(tn_with_rank(c, picks, tn_rank(x), tn_rank(x), "its indices")));
+    int axis =
+        tn_attr_axis(c, op->attrs, "dim", 0, tn_rank(tn_with_rank(c, picks, tn_rank(x), tn_rank(x), "its indices")));
     tn_exprs shape = tn_broadcast_shapes(c, tn_exprs_with(c, x->shape, axis, tn_index(c, 1)), picks->shape);
     x = tn_pt_expand(c, x, tn_exprs_with(c, shape, axis, x->shape.v[axis]));
     return tn_gather_elements(c, x, tn_pt_expand(c, picks, shape), axis);
@@ -96,7 +99,8 @@ enum { BAG_SUM, BAG_MEAN, BAG_MAX };
 static tn_node *import_embedding_bag(tn_ctx *c, tn_pt_call *op) {
     tn_attr_ignore(op->attrs, "scale_grad_by_freq sparse");
     int64_t mode = tn_attr_int_in(c, op->attrs, "mode", BAG_SUM, BAG_SUM, BAG_MAX);
-    tn_node *table = tn_with_rank(c, op->self, 2, 2, "its table"), *picks = tn_flattened(c, tn_pt_as(c, op, "indices", TN_I64));
+    tn_node *table = tn_with_rank(c, op->self, 2, 2, "its table"),
+            *picks = tn_flattened(c, tn_pt_as(c, op, "indices", TN_I64));
     tn_node *starts = tn_with_rank(c, tn_pt_as(c, op, "offsets", TN_I64), 1, 1, "its offsets");
     tn_expr *bags = tn_plus(c, starts->shape.v[0], -tn_attr_flag(c, op->attrs, "include_last_offset", false));
     bags = tn_valid_dim(c, bags, "it has no offsets");
@@ -113,7 +117,8 @@ static tn_node *import_embedding_bag(tn_ctx *c, tn_pt_call *op) {
     if (mode == BAG_SUM) return totals;
     tn_node *ones = tn_filled(c, rows->dtype, TN_EXPRS(c, picks->shape.v[0], tn_index(c, 1)), 1);
     tn_node *counts = tn_total_segments(c, ones, bag, bags, TN_SCATTER_ADD), *zero = tn_scalar(c, rows->dtype, 0);
-    return tn_where(c, tn_map2(c, TN_EQ, counts, zero), zero, mode == BAG_MEAN ? tn_map2(c, TN_DIV, totals, counts) : totals);
+    return tn_where(c, tn_map2(c, TN_EQ, counts, zero), zero,
+                    mode == BAG_MEAN ? tn_map2(c, TN_DIV, totals, counts) : totals);
 }
 
 static tn_node *import_masked_select(tn_ctx *c, tn_pt_call *op) {
@@ -152,7 +157,8 @@ static tn_node *import_repeat_interleave(tn_ctx *c, tn_pt_call *op) {
     int axis = tn_attr_axis(c, op->attrs, "dim", 0, tn_rank(x));
     const tn_pt_operand *repeats = tn_pt_find(c, op, tn_attr_require(c, op->attrs, "repeats"));
     if (repeats->tensor)
-        return tn_gather(c, x, repeated_positions(c, op, tn_pt_expand(c, repeats->tensor, TN_EXPRS(c, x->shape.v[axis]))), axis);
+        return tn_gather(
+            c, x, repeated_positions(c, op, tn_pt_expand(c, repeats->tensor, TN_EXPRS(c, x->shape.v[axis]))), axis);
     tn_attr_ignore(op->attrs, "output_size");
     return tn_repeat(c, x, axis, tn_valid_dim(c, tn_pt_index_of(c, repeats), "it repeats {0} times"));
 }

@@ -43,7 +43,8 @@ enum { MATRICES, SUMMED_BATCH, OUTER };
 /* With a beta of 0, not even a NaN in the first argument counts. */
 static tn_node *import_added_product(tn_ctx *c, tn_pt_call *op) {
     tn_attr_ignore(op->attrs, "out_dtype");
-    tn_node *y = (op->variant == OUTER ? outer_product : product)(c, factor(c, op, 1), factor(c, op, 2)), *x = factor(c, op, 0);
+    tn_node *y = (op->variant == OUTER ? outer_product : product)(c, factor(c, op, 1), factor(c, op, 2)),
+            *x = factor(c, op, 0);
     if (op->variant == SUMMED_BATCH) y = tn_reduce(c, TN_ADD, y, tn_axes(c, TN_INTS(c, 0), tn_rank(y)));
     tn_node *alpha = tn_pt_optional(c, op, "alpha", y->dtype), *beta = tn_pt_optional(c, op, "beta", y->dtype);
     if (alpha) y = tn_map2(c, TN_MUL, y, alpha);
@@ -68,8 +69,10 @@ static tn_node *import_tensordot(tn_ctx *c, tn_pt_call *op) {
     tn_node *x[] = {factor(c, op, 0), factor(c, op, 1)};
     tn_ints summed[] = {tn_axes(c, tn_attr_ints(c, op->attrs, "dims_self"), tn_rank(x[0])),
                         tn_axes(c, tn_attr_ints(c, op->attrs, "dims_other"), tn_rank(x[1]))};
-    if (summed[0].len != summed[1].len) tn_fail(c, TN_BAD_MODEL, "it sums %d axes against %d", summed[0].len, summed[1].len);
-    tn_exprs depths = tn_broadcast_shapes(c, tn_exprs_pick(c, x[0]->shape, summed[0]), tn_exprs_pick(c, x[1]->shape, summed[1]));
+    if (summed[0].len != summed[1].len)
+        tn_fail(c, TN_BAD_MODEL, "it sums %d axes against %d", summed[0].len, summed[1].len);
+    tn_exprs depths =
+        tn_broadcast_shapes(c, tn_exprs_pick(c, x[0]->shape, summed[0]), tn_exprs_pick(c, x[1]->shape, summed[1]));
     tn_exprs shape = {0};
     for (int i = 0; i < 2; i++) {
         tn_ints order = {0};
@@ -92,11 +95,14 @@ static tn_node *import_grouped_mm(tn_ctx *c, tn_pt_call *op) {
     if (tn_rank(x) != 2 || tn_rank(weights) != 3)
         tn_fail(c, TN_UNSUPPORTED, "only the rows of its first factor can be in groups, as in a mixture of experts");
     ends = tn_conform(c, ends, TN_EXPRS(c, weights->shape.v[0]), "its offsets");
-    tn_node *rows = tn_range(c, tn_scalar(c, TN_I64, 0), tn_scalar_of(c, TN_I64, x->shape.v[0]), tn_scalar(c, TN_I64, 1));
+    tn_node *rows =
+        tn_range(c, tn_scalar(c, TN_I64, 0), tn_scalar_of(c, TN_I64, x->shape.v[0]), tn_scalar(c, TN_I64, 1));
     tn_node *experts = tn_pt_search(c, ends, tn_conform(c, rows, TN_EXPRS(c, x->shape.v[0]), "its rows"), true);
     tn_node *last = tn_scalar_of(c, TN_I64, tn_plus(c, ends->shape.v[0], -1));
-    tn_node *picked = tn_gather(c, tn_transpose_once(c, weights, TN_INTS(c, 0, 2, 1)), tn_map2(c, TN_MIN, experts, last), 0);
-    tn_node *y = tn_matmul(c, tn_unsqueeze(c, x, TN_INTS(c, 1)), tn_transpose_matrices(c, tn_cast_node(c, x->dtype, picked)));
+    tn_node *picked =
+        tn_gather(c, tn_transpose_once(c, weights, TN_INTS(c, 0, 2, 1)), tn_map2(c, TN_MIN, experts, last), 0);
+    tn_node *y =
+        tn_matmul(c, tn_unsqueeze(c, x, TN_INTS(c, 1)), tn_transpose_matrices(c, tn_cast_node(c, x->dtype, picked)));
     tn_node *is_taken = tn_unsqueeze(c, tn_map2(c, TN_LE, experts, last), TN_INTS(c, 1));
     return tn_where(c, is_taken, tn_squeeze(c, y, TN_INTS(c, 1)), tn_scalar(c, y->dtype, 0));
 }
@@ -105,11 +111,13 @@ static tn_node *import_cross(tn_ctx *c, tn_pt_call *op) {
     tn_nodes in = TN_NODES(c, factor(c, op, 0), factor(c, op, 1));
     tn_compute d = tn_begin_compute(c, tn_pt_align(c, in));
     int axis = tn_attr_axis(c, op->attrs, "dim", -1, d.shape.len);
-    tn_expr *three = tn_same_dim(c, d.shape.v[axis], tn_index(c, 3), "its vectors have {0} elements, but must have {1}");
+    tn_expr *three =
+        tn_same_dim(c, d.shape.v[axis], tn_index(c, 3), "its vectors have {0} elements, but must have {1}");
     tn_node *a = tn_pt_expand(c, in.v[0], d.shape), *b = tn_pt_expand(c, in.v[1], d.shape);
     tn_exprs next = tn_exprs_with(c, d.at, axis, tn_mod(c, tn_plus(c, d.at.v[axis], 1), three));
     tn_exprs last = tn_exprs_with(c, d.at, axis, tn_mod(c, tn_plus(c, d.at.v[axis], 2), three));
-    d.value = tn_sub(c, tn_mul(c, tn_read(c, a, next), tn_read(c, b, last)), tn_mul(c, tn_read(c, a, last), tn_read(c, b, next)));
+    d.value = tn_sub(c, tn_mul(c, tn_read(c, a, next), tn_read(c, b, last)),
+                     tn_mul(c, tn_read(c, a, last), tn_read(c, b, next)));
     return tn_compute_node(c, "cross product", &d);
 }
 
@@ -130,7 +138,8 @@ static tn_node *import_cosine_similarity(tn_ctx *c, tn_pt_call *op) {
 static tn_node *distances(tn_ctx *c, tn_pt_call *op, tn_node *a, tn_node *b) {
     tn_require_axes(c, a, 2, "its input");
     tn_require_axes(c, b, 2, "its input");
-    tn_node *gaps = tn_pt_map2(c, TN_SUB, tn_unsqueeze(c, a, TN_INTS(c, tn_rank(a) - 1)), tn_unsqueeze(c, b, TN_INTS(c, tn_rank(b) - 2)));
+    tn_node *gaps = tn_pt_map2(c, TN_SUB, tn_unsqueeze(c, a, TN_INTS(c, tn_rank(a) - 1)),
+                               tn_unsqueeze(c, b, TN_INTS(c, tn_rank(b) - 2)));
     tn_ints last = TN_INTS(c, tn_rank(gaps) - 1);
     if (tn_is_int(gaps->shape.v[last.v[0]], 0)) return tn_squeeze(c, tn_reduce(c, TN_ADD, gaps, last), last);
     return tn_squeeze(c, tn_pt_norm(c, gaps, last, tn_attr_float(c, op->attrs, "p", 2)), last);

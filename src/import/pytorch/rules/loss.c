@@ -4,7 +4,9 @@
 
 enum { EACH, MEAN, SUM };
 
-static int64_t reduction_of(tn_ctx *c, tn_pt_call *op) { return tn_attr_int_in(c, op->attrs, "reduction", MEAN, EACH, SUM); }
+static int64_t reduction_of(tn_ctx *c, tn_pt_call *op) {
+    return tn_attr_int_in(c, op->attrs, "reduction", MEAN, EACH, SUM);
+}
 
 static tn_node *import_label_loss(tn_ctx *c, tn_pt_call *op) {
     tn_node *x = tn_as_reals(c, op->self, "its input"), *labels = tn_pt_tensor(c, op, "target");
@@ -13,8 +15,11 @@ static tn_node *import_label_loss(tn_ctx *c, tn_pt_call *op) {
     if (tn_rank(x) == 1) x = tn_unsqueeze(c, x, TN_INTS(c, 0)), labels = tn_flattened(c, labels);
     tn_require_axes(c, x, 2, "its input");
     int64_t reduction = reduction_of(c, op);
-    tn_loss loss = {labels, tn_pt_optional(c, op, "weight", x->dtype), true, tn_attr_int(c, op->attrs, "ignore_index", -100),
-                    reduction == EACH ? TN_LOSS_EACH : reduction == MEAN ? TN_LOSS_MEAN : TN_LOSS_SUM};
+    tn_loss loss = {labels, tn_pt_optional(c, op, "weight", x->dtype), true,
+                    tn_attr_int(c, op->attrs, "ignore_index", -100),
+                    reduction == EACH   ? TN_LOSS_EACH
+                    : reduction == MEAN ? TN_LOSS_MEAN
+                                        : TN_LOSS_SUM};
     return tn_label_loss(c, op->variant ? tn_log_softmax(c, x, TN_INTS(c, 1)) : x, loss);
 }
 

@@ -12,7 +12,9 @@ static tn_node *import_full(tn_ctx *c, tn_pt_call *op) {
     return tn_pt_expand(c, tn_pt_as_or(c, op, "fill_value", op->dtype, op->variant), tn_pt_shape_to_make(c, op));
 }
 
-static tn_node *import_scalar_tensor(tn_ctx *c, tn_pt_call *op) { return tn_pt_convert(c, tn_pt_nth(op, 0), op->dtype); }
+static tn_node *import_scalar_tensor(tn_ctx *c, tn_pt_call *op) {
+    return tn_pt_convert(c, tn_pt_nth(op, 0), op->dtype);
+}
 
 static bool is_whole(tn_ctx *c, tn_pt_call *op, const char *name) {
     const tn_pt_operand *given = tn_pt_find(c, op, name);
@@ -29,7 +31,8 @@ static tn_node *import_arange(tn_ctx *c, tn_pt_call *op) {
     if (!are_whole && op->dtype == TN_I64) { /* PyTorch counts with the fractions, and then steps without them. */
         tn_compute d = tn_begin_compute(c, range->shape);
         tn_expr *step = tn_read_scalar(c, tn_pt_as_or(c, op, "step", TN_I64, 1));
-        d.value = tn_add(c, tn_read_scalar(c, tn_pt_as_or(c, op, "start", TN_I64, 0)), tn_mul(c, step, tn_cast(c, TN_I64, d.at.v[0])));
+        d.value = tn_add(c, tn_read_scalar(c, tn_pt_as_or(c, op, "start", TN_I64, 0)),
+                         tn_mul(c, step, tn_cast(c, TN_I64, d.at.v[0])));
         range = tn_compute_node(c, "range", &d);
     }
     tn_expr *declared = tn_pt_declared_size(c, op, 0, 0);
@@ -40,7 +43,8 @@ static tn_node *import_arange(tn_ctx *c, tn_pt_call *op) {
 static tn_node *import_linspace(tn_ctx *c, tn_pt_call *op) {
     tn_dtype real = tn_is_float(op->dtype) && !op->variant ? op->wide : TN_F64;
     tn_expr *count = tn_valid_dim(c, tn_pt_index(c, op, "steps", NULL), "it has {0} steps");
-    tn_expr *start = tn_cast(c, real, tn_read_scalar(c, tn_as_scalar(c, tn_pt_as(c, op, "start", op->dtype), "its start")));
+    tn_expr *start =
+        tn_cast(c, real, tn_read_scalar(c, tn_as_scalar(c, tn_pt_as(c, op, "start", op->dtype), "its start")));
     tn_expr *end = tn_cast(c, real, tn_read_scalar(c, tn_as_scalar(c, tn_pt_as(c, op, "end", op->dtype), "its end")));
     tn_compute d = tn_begin_compute(c, TN_EXPRS(c, count));
     tn_expr *gaps = tn_max(c, tn_plus(c, count, -1), tn_index(c, 1)), *at = d.at.v[0];
@@ -48,7 +52,8 @@ static tn_node *import_linspace(tn_ctx *c, tn_pt_call *op) {
     tn_expr *is_early = tn_lt(c, at, tn_max(c, tn_floor_div(c, count, tn_index(c, 2)), tn_index(c, 1)));
     d.value = tn_select(c, is_early, tn_add(c, start, tn_mul(c, step, tn_cast(c, real, at))),
                         tn_sub(c, end, tn_mul(c, step, tn_cast(c, real, tn_sub(c, gaps, at)))));
-    if (op->variant) d.value = tn_binary(c, TN_POW, tn_number(c, real, tn_attr_float(c, op->attrs, "base", 10)), d.value);
+    if (op->variant)
+        d.value = tn_binary(c, TN_POW, tn_number(c, real, tn_attr_float(c, op->attrs, "base", 10)), d.value);
     d.value = tn_cast(c, op->dtype, d.value);
     return tn_compute_node(c, "linspace", &d);
 }
@@ -61,7 +66,8 @@ static tn_node *import_eye(tn_ctx *c, tn_pt_call *op) {
 static tn_node *import_window(tn_ctx *c, tn_pt_call *op) {
     static const double usual[][3] = {{0.5, 0.5}, {0.54, 0.46}, {0.42, 0.5, 0.08}};
     const double *own = usual[op->variant];
-    double terms[] = {tn_attr_float(c, op->attrs, "alpha", own[0]), tn_attr_float(c, op->attrs, "beta", own[1]), own[2]};
+    double terms[] = {tn_attr_float(c, op->attrs, "alpha", own[0]), tn_attr_float(c, op->attrs, "beta", own[1]),
+                      own[2]};
     tn_expr *size = tn_valid_dim(c, tn_pt_index(c, op, "window_length", NULL), "its length is {0}");
     tn_node *window = tn_cosine_window(c, op->dtype, size, terms, tn_attr_flag(c, op->attrs, "periodic", true));
     return tn_where(c, tn_scalar_of(c, TN_BOOL, tn_eq(c, size, tn_index(c, 1))), tn_scalar(c, op->dtype, 1), window);

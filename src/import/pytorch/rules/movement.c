@@ -64,7 +64,8 @@ static tn_node *import_meshgrid(tn_ctx *c, tn_pt_call *op) {
 static tn_node *import_repeat(tn_ctx *c, tn_pt_call *op) {
     tn_exprs counts = tn_pt_shape(c, op, tn_pt_either(c, op, "repeats dims"));
     tn_node *x = with_leading_axes(c, op->self, counts.len);
-    return tn_tile(c, x, tn_exprs_join(c, tn_exprs_from_ints(c, tn_ints_filled(c, tn_rank(x) - counts.len, 1)), counts));
+    return tn_tile(c, x,
+                   tn_exprs_join(c, tn_exprs_from_ints(c, tn_ints_filled(c, tn_rank(x) - counts.len, 1)), counts));
 }
 
 static tn_node *import_flip(tn_ctx *c, tn_pt_call *op) {
@@ -75,12 +76,14 @@ static tn_node *import_roll(tn_ctx *c, tn_pt_call *op) {
     tn_exprs shifts = tn_pt_indices(c, op, "shifts");
     tn_ints axes = tn_attr_ints(c, op->attrs, "dims");
     tn_node *x = axes.len ? tn_pt_with_an_axis(c, op->self) : tn_flattened(c, op->self);
-    if (shifts.len != tn_imax(axes.len, 1)) tn_fail(c, TN_BAD_MODEL, "it has %d shifts for %d axes", shifts.len, axes.len);
+    if (shifts.len != tn_imax(axes.len, 1))
+        tn_fail(c, TN_BAD_MODEL, "it has %d shifts for %d axes", shifts.len, axes.len);
     TN_EACH (shift, shifts) {
         int axis = axes.len ? tn_axis(c, axes.v[shift_at], tn_rank(x)) : 0;
         tn_expr *size = x->shape.v[axis], *moved = tn_mod(c, shift, tn_max(c, size, tn_index(c, 1)));
         tn_expr *kept = tn_max(c, tn_sub(c, size, moved), tn_index(c, 0));
-        tn_nodes parts = TN_NODES(c, tn_slice_axis(c, x, axis, kept, moved), tn_slice_axis(c, x, axis, tn_index(c, 0), kept));
+        tn_nodes parts =
+            TN_NODES(c, tn_slice_axis(c, x, axis, kept, moved), tn_slice_axis(c, x, axis, tn_index(c, 0), kept));
         if (!tn_is_int(moved, 0)) x = tn_reshape(c, tn_concat(c, parts, axis), x->shape);
     }
     return tn_reshape(c, x, op->self->shape);
@@ -90,7 +93,8 @@ enum { CONSTANT, REFLECT, REPLICATE, CIRCULAR, BY_MODE };
 
 /* The amounts come in pairs, from the last axis back. */
 static tn_node *import_pad(tn_ctx *c, tn_pt_call *op) {
-    static const tn_pad_mode modes[] = {[REFLECT] = TN_PAD_REFLECT, [REPLICATE] = TN_PAD_EDGE, [CIRCULAR] = TN_PAD_WRAP};
+    static const tn_pad_mode modes[] = {
+        [REFLECT] = TN_PAD_REFLECT, [REPLICATE] = TN_PAD_EDGE, [CIRCULAR] = TN_PAD_WRAP};
     int mode = op->variant == BY_MODE ? tn_attr_choice(c, op->attrs, "mode", "constant reflect replicate circular")
                                       : op->variant;
     tn_node *x = op->self, *filler = tn_pt_as_or(c, op, "value", x->dtype, 0);
@@ -110,10 +114,12 @@ static tn_node *import_pad(tn_ctx *c, tn_pt_call *op) {
 }
 
 static tn_node *import_pixel_shuffle(tn_ctx *c, tn_pt_call *op) {
-    int64_t block = tn_attr_int_in(c, op->attrs, tn_pt_either(c, op, "upscale_factor downscale_factor"), 0, 1, UINT16_MAX);
+    int64_t block =
+        tn_attr_int_in(c, op->attrs, tn_pt_either(c, op, "upscale_factor downscale_factor"), 0, 1, UINT16_MAX);
     tn_require_axes(c, op->self, 3, "its input");
     tn_exprs shape = op->self->shape, batch = tn_exprs_slice(c, shape, 0, shape.len - 3);
-    tn_node *x = tn_reshape(c, op->self, tn_exprs_splice(c, shape, 0, batch.len, TN_EXPRS(c, tn_element_count(c, batch))));
+    tn_node *x =
+        tn_reshape(c, op->self, tn_exprs_splice(c, shape, 0, batch.len, TN_EXPRS(c, tn_element_count(c, batch))));
     x = (op->variant ? tn_space_to_depth : tn_depth_to_space)(c, x, block, true);
     return tn_reshape(c, x, tn_exprs_splice(c, x->shape, 0, 1, batch));
 }
@@ -122,7 +128,8 @@ static tn_node *import_channel_shuffle(tn_ctx *c, tn_pt_call *op) {
     int64_t groups = tn_attr_int_in(c, op->attrs, "groups", 0, 1, TN_MAX_DIM);
     tn_require_axes(c, op->self, 2, "its input");
     tn_exprs shape = op->self->shape, channels = TN_EXPRS(c, tn_index(c, groups), tn_group_size(c, shape.v[1], groups));
-    return tn_reshape(c, tn_move_axis(c, tn_reshape(c, op->self, tn_exprs_splice(c, shape, 1, 1, channels)), 1, 2), shape);
+    return tn_reshape(c, tn_move_axis(c, tn_reshape(c, op->self, tn_exprs_splice(c, shape, 1, 1, channels)), 1, 2),
+                      shape);
 }
 
 static tn_node *import_triangle(tn_ctx *c, tn_pt_call *op) {
@@ -133,10 +140,13 @@ static tn_node *import_diag_embed(tn_ctx *c, tn_pt_call *op) {
     tn_node *x = op->self;
     int last = tn_last_axis(c, x), rank = last + 2;
     int64_t offset = tn_attr_int_in(c, op->attrs, tn_pt_either(c, op, "offset diagonal"), 0, -TN_MAX_DIM, TN_MAX_DIM);
-    tn_ints axes = tn_axes(c, TN_INTS(c, tn_attr_int(c, op->attrs, "dim1", -2), tn_attr_int(c, op->attrs, "dim2", -1)), rank);
+    tn_ints axes =
+        tn_axes(c, TN_INTS(c, tn_attr_int(c, op->attrs, "dim1", -2), tn_attr_int(c, op->attrs, "dim2", -1)), rank);
     tn_exprs shape = {0}, from = {0};
     for (int axis = 0, next = 0; axis < rank; axis++)
-        TN_PUSH(c, shape, tn_ints_find(axes, axis) < 0 ? x->shape.v[next++] : tn_plus(c, x->shape.v[last], tn_imax(offset, -offset)));
+        TN_PUSH(c, shape,
+                tn_ints_find(axes, axis) < 0 ? x->shape.v[next++]
+                                             : tn_plus(c, x->shape.v[last], tn_imax(offset, -offset)));
     tn_compute d = tn_begin_compute(c, shape);
     TN_EACH (at, d.at)
         if (tn_ints_find(axes, at_at) < 0) TN_PUSH(c, from, at);
@@ -173,7 +183,8 @@ static tn_node *import_diff(tn_ctx *c, tn_pt_call *op) {
 static tn_node *import_resize(tn_ctx *c, tn_pt_call *op) {
     tn_exprs shape = tn_pt_shape(c, op, "size");
     tn_ints order = tn_pt_dense_order(c, op->node->args.v[0].value->meta);
-    if (order.len != tn_rank(op->self)) tn_fail(c, TN_UNSUPPORTED, "its input has gaps in its storage; call contiguous() on it first");
+    if (order.len != tn_rank(op->self))
+        tn_fail(c, TN_UNSUPPORTED, "its input has gaps in its storage; call contiguous() on it first");
     tn_node *flat = tn_flattened(c, tn_transpose(c, op->self, order));
     tn_exprs more = TN_EXPRS(c, tn_sub(c, tn_element_count(c, shape), flat->shape.v[0]));
     return tn_reshape(c, tn_pad(c, flat, TN_EXPRS(c, tn_index(c, 0)), more, tn_scalar(c, flat->dtype, 0)), shape);

@@ -22,7 +22,8 @@ static void push_statistics(tn_ctx *c, tn_pt_call *op, tn_node *x, tn_ints axes,
 
 tn_node *tn_pt_layer_norm(tn_ctx *c, tn_node *x, int axes, tn_node *weight, tn_node *bias, double epsilon) {
     tn_require_axes(c, x, axes, "its input");
-    return scaled_and_shifted(c, tn_normalize(c, x, tn_ints_range(c, tn_rank(x) - axes, tn_rank(x)), epsilon), weight, bias);
+    return scaled_and_shifted(c, tn_normalize(c, x, tn_ints_range(c, tn_rank(x) - axes, tn_rank(x)), epsilon), weight,
+                              bias);
 }
 
 static tn_node *import_layer_norm(tn_ctx *c, tn_pt_call *op) {
@@ -41,7 +42,8 @@ static tn_node *import_rms_norm(tn_ctx *c, tn_pt_call *op) {
     int count = tn_pt_shape(c, op, "normalized_shape").len;
     tn_require_axes(c, x, count, "its input");
     double epsilon = tn_attr_float(c, op->attrs, "eps", x->dtype == TN_F64 ? DBL_EPSILON : FLT_EPSILON);
-    tn_node *inverse = tn_inverse_root(c, tn_mean_square(c, x, NULL, tn_ints_range(c, tn_rank(x) - count, tn_rank(x))), epsilon);
+    tn_node *inverse =
+        tn_inverse_root(c, tn_mean_square(c, x, NULL, tn_ints_range(c, tn_rank(x) - count, tn_rank(x))), epsilon);
     tn_node *y = scaled_and_shifted(c, tn_map2(c, TN_MUL, x, inverse), tn_pt_optional(c, op, "weight", x->dtype), NULL);
     op->out = TN_NODES(c, y, inverse);
     return NULL;
@@ -63,7 +65,8 @@ static tn_node *import_group_norm(tn_ctx *c, tn_pt_call *op) {
     int64_t groups = tn_attr_int_in(c, op->attrs, tn_pt_either(c, op, "num_groups group"), 0, 1, TN_MAX_DIM);
     tn_node *y = tn_normalize_groups(c, x, groups, epsilon_of(c, op));
     op->out = TN_NODES(c, with_channel_scales(c, op, tn_reshape(c, y, x->shape)));
-    push_statistics(c, op, tn_reshape(c, x, y->shape), tn_ints_range(c, 2, tn_rank(y)), tn_exprs_slice(c, y->shape, 0, 2));
+    push_statistics(c, op, tn_reshape(c, x, y->shape), tn_ints_range(c, 2, tn_rank(y)),
+                    tn_exprs_slice(c, y->shape, 0, 2));
     return NULL;
 }
 
@@ -75,7 +78,8 @@ static tn_node *import_batch_norm(tn_ctx *c, tn_pt_call *op) {
     tn_node *mean = per_channel(c, op, "running_mean", x), *variance = per_channel(c, op, "running_var", x);
     bool measures = tn_attr_flag(c, op->attrs, tn_pt_either(c, op, "training use_input_stats"), false);
     if (measures && (mean || variance))
-        tn_fail(c, TN_UNSUPPORTED, "it is in training mode, and updates its statistics; call eval() on the model first");
+        tn_fail(c, TN_UNSUPPORTED,
+                "it is in training mode, and updates its statistics; call eval() on the model first");
     if (measures) {
         tn_ints axes = op->variant ? tn_ints_range(c, 2, tn_rank(x)) : tn_other_axes(c, x, 1);
         op->out = TN_NODES(c, with_channel_scales(c, op, tn_normalize(c, x, axes, epsilon_of(c, op))));
@@ -86,7 +90,8 @@ static tn_node *import_batch_norm(tn_ctx *c, tn_pt_call *op) {
     tn_node *weight = per_channel(c, op, "weight", x) ?: tn_scalar(c, x->dtype, 1);
     tn_node *bias = per_channel(c, op, "bias", x) ?: tn_scalar(c, x->dtype, 0);
     tn_node *nothing = tn_filled(c, x->dtype, TN_EXPRS(c, tn_index(c, 0)), 0);
-    op->out = TN_NODES(c, tn_batch_norm(c, x, weight, bias, mean, variance, epsilon_of(c, op)), nothing, nothing, nothing);
+    op->out =
+        TN_NODES(c, tn_batch_norm(c, x, weight, bias, mean, variance, epsilon_of(c, op)), nothing, nothing, nothing);
     return NULL;
 }
 

@@ -10,21 +10,24 @@ static tn_ints block_of(tn_ctx *c, tn_pt_call *op, const tn_node *x) {
     if (op->variant == PER_BLOCK) {
         tn_exprs sizes = tn_pt_shape(c, op, "block_size");
         tn_ints block = {0};
-        if (sizes.len != tn_rank(x)) tn_fail(c, TN_BAD_MODEL, "its blocks have %d axes, but its input %d", sizes.len, tn_rank(x));
+        if (sizes.len != tn_rank(x))
+            tn_fail(c, TN_BAD_MODEL, "its blocks have %d axes, but its input %d", sizes.len, tn_rank(x));
         TN_EACH (size, sizes) TN_PUSH(c, block, tn_is_const(size) && size != x->shape.v[size_at] ? size->lo : 0);
         return block;
     }
     tn_ints block = tn_ints_filled(c, tn_rank(x), op->variant >= PER_TOKEN);
     if (op->variant == PER_CHANNEL) block.v[tn_attr_axis(c, op->attrs, "axis", 0, tn_rank(x))] = 1;
     if (op->variant >= PER_TOKEN)
-        block.v[tn_last_axis(c, x)] = op->variant == PER_GROUP ? tn_attr_int_in(c, op->attrs, "group_size", 128, 1, TN_MAX_DIM) : 0;
+        block.v[tn_last_axis(c, x)] =
+            op->variant == PER_GROUP ? tn_attr_int_in(c, op->attrs, "group_size", 128, 1, TN_MAX_DIM) : 0;
     return block;
 }
 
 /* How many blocks each axis has. A block's size is 0 if it takes the whole axis. */
 static tn_exprs count_blocks(tn_ctx *c, const tn_node *x, tn_ints block) {
     tn_exprs counts = {0};
-    TN_EACH (size, block) TN_PUSH(c, counts, size ? tn_div_up(c, x->shape.v[size_at], tn_index(c, size)) : tn_index(c, 1));
+    TN_EACH (size, block)
+        TN_PUSH(c, counts, size ? tn_div_up(c, x->shape.v[size_at], tn_index(c, size)) : tn_index(c, 1));
     return counts;
 }
 
@@ -70,9 +73,12 @@ static tn_node *quantized(tn_ctx *c, tn_pt_call *op, tn_dtype dtype, bool is_fak
     tn_expr *zero = operand_for(c, &in, spread(c, op, "zero_point zero_points", TN_F32) ?: tn_scalar(c, TN_F32, 0));
     bool rounds_last = op->variant == PER_TOKEN || op->variant == PER_GROUP;
     x = rounds_last ? tn_unary(c, TN_ROUND, tn_add(c, x, zero)) : tn_add(c, tn_unary(c, TN_ROUND, x), zero);
-    if (!tn_is_integer(dtype)) tn_fail(c, TN_UNSUPPORTED, "it quantizes to %s; quantize to an integer type", tn_dtypes[dtype].name);
-    int64_t lo = tn_attr_int(c, op->attrs, "quant_min", tn_lowest(dtype).i), hi = tn_attr_int(c, op->attrs, "quant_max", tn_highest(dtype).i);
-    if (lo > tn_lowest(dtype).i || hi < tn_highest(dtype).i) x = tn_clamp(c, x, tn_like(c, x, (double)lo), tn_like(c, x, (double)hi));
+    if (!tn_is_integer(dtype))
+        tn_fail(c, TN_UNSUPPORTED, "it quantizes to %s; quantize to an integer type", tn_dtypes[dtype].name);
+    int64_t lo = tn_attr_int(c, op->attrs, "quant_min", tn_lowest(dtype).i),
+            hi = tn_attr_int(c, op->attrs, "quant_max", tn_highest(dtype).i);
+    if (lo > tn_lowest(dtype).i || hi < tn_highest(dtype).i)
+        x = tn_clamp(c, x, tn_like(c, x, (double)lo), tn_like(c, x, (double)hi));
     return tn_map_node(c, in, tn_cast(c, dtype, x));
 }
 
@@ -84,8 +90,10 @@ static tn_node *import_quantize(tn_ctx *c, tn_pt_call *op) {
 static tn_node *dequantized(tn_ctx *c, tn_pt_call *op, tn_node *x) {
     tn_attr_ignore(op->attrs, "quant_min quant_max out_dtype output_dtype input_dtype");
     const tn_pt_operand *zero = tn_pt_find(c, op, tn_pt_either(c, op, "zero_point zero_points"));
-    if (zero && zero->tensor && tn_is_float(zero->tensor->dtype) && op->variant != PER_TOKEN) x = tn_cast_node(c, TN_F32, x);
-    return tn_dequantize(c, x, (tn_quantization){scale_of(c, op, TN_F32), spread(c, op, "zero_point zero_points", x->dtype)}, op->wide);
+    if (zero && zero->tensor && tn_is_float(zero->tensor->dtype) && op->variant != PER_TOKEN)
+        x = tn_cast_node(c, TN_F32, x);
+    return tn_dequantize(
+        c, x, (tn_quantization){scale_of(c, op, TN_F32), spread(c, op, "zero_point zero_points", x->dtype)}, op->wide);
 }
 
 static tn_node *import_dequantize(tn_ctx *c, tn_pt_call *op) { return dequantized(c, op, op->self); }
@@ -121,14 +129,18 @@ static tn_node *import_choose(tn_ctx *c, tn_pt_call *op) {
     tn_node *x = tn_floating(c, op->self, "its input");
     tn_ints block = block_of(c, op, x), reduced = {0};
     tn_nodes ends = TN_NODES(c, extreme_of_blocks(c, TN_MINIMUM, x, block), extreme_of_blocks(c, TN_MAXIMUM, x, block));
-    tn_expr *zero = tn_int(c, x->dtype, 0), *low = tn_min(c, zero, tn_operand(c, 0, x->dtype)), *high = tn_max(c, zero, tn_operand(c, 1, x->dtype));
+    tn_expr *zero = tn_int(c, x->dtype, 0), *low = tn_min(c, zero, tn_operand(c, 0, x->dtype)),
+            *high = tn_max(c, zero, tn_operand(c, 1, x->dtype));
     tn_expr *scale = tn_div(c, tn_sub(c, high, low), tn_like(c, zero, hi - lo));
-    if (mapping == SYMMETRIC) scale = tn_div(c, tn_max(c, tn_unary(c, TN_NEG, low), high), tn_like(c, zero, (hi - lo) / 2));
-    if (mapping == UNCLIPPED) scale = tn_max(c, tn_div(c, low, tn_like(c, zero, lo)), tn_div(c, high, tn_like(c, zero, hi)));
+    if (mapping == SYMMETRIC)
+        scale = tn_div(c, tn_max(c, tn_unary(c, TN_NEG, low), high), tn_like(c, zero, (hi - lo) / 2));
+    if (mapping == UNCLIPPED)
+        scale = tn_max(c, tn_div(c, low, tn_like(c, zero, lo)), tn_div(c, high, tn_like(c, zero, hi)));
     double precision = 1.0 / (double)(INT64_C(1) << tn_dtypes[x->dtype].mantissa_bits);
     scale = tn_max(c, tn_like(c, zero, tn_attr_float(c, op->attrs, "eps", precision)), scale);
     tn_expr *point = tn_sub(c, tn_like(c, zero, lo), tn_unary(c, TN_ROUND, tn_div(c, low, scale)));
-    point = mapping ? tn_like(c, zero, (double)(int64_t)((hi + lo + 1) / 2)) : tn_clamp(c, point, tn_like(c, zero, lo), tn_like(c, zero, hi));
+    point = mapping ? tn_like(c, zero, (double)(int64_t)((hi + lo + 1) / 2))
+                    : tn_clamp(c, point, tn_like(c, zero, lo), tn_like(c, zero, hi));
     bool keeps_axes = tn_attr_flag(c, op->attrs, "keepdim", false);
     TN_EACH (size, block)
         if (!size && !keeps_axes && !tn_is_int(x->shape.v[size_at], 1)) TN_PUSH(c, reduced, size_at);
@@ -149,8 +161,10 @@ const tn_pt_rule tn_pt_quantize_rules[] = {
     {"quantized_decomposed.dequantize_per_token", import_dequantize, TN_PT_OF_TENSOR, PER_TOKEN},
     {"quantized_decomposed.dequantize_per_channel_group", import_dequantize, TN_PT_OF_TENSOR, PER_GROUP},
     {"torchao.dequantize_affine", import_dequantize, TN_PT_OF_TENSOR, PER_BLOCK},
-    {"fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine_cachemask", import_fake_quantize, TN_PT_OF_TENSOR, PER_TENSOR},
-    {"fake_quantize_per_channel_affine fake_quantize_per_channel_affine_cachemask", import_fake_quantize, TN_PT_OF_TENSOR, PER_CHANNEL},
+    {"fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine_cachemask", import_fake_quantize, TN_PT_OF_TENSOR,
+     PER_TENSOR},
+    {"fake_quantize_per_channel_affine fake_quantize_per_channel_affine_cachemask", import_fake_quantize,
+     TN_PT_OF_TENSOR, PER_CHANNEL},
     {"quantized_decomposed.choose_qparams", import_choose, TN_PT_OF_TENSOR, PER_TENSOR},
     {"torchao.choose_qparams_affine", import_choose, TN_PT_OF_TENSOR, PER_BLOCK},
     {0},

@@ -12,17 +12,20 @@ static tn_node *import_uniform(tn_ctx *c, tn_pt_call *op) {
 static tn_node *import_normal(tn_ctx *c, tn_pt_call *op) {
     tn_nodes in = TN_NODES(c, tn_pt_as_or(c, op, "mean", op->wide, 0), tn_pt_as_or(c, op, "std", op->wide, 1));
     bool is_shaped = tn_attr_has(op->attrs, "size") || tn_attr_has(op->attrs, "self");
-    tn_node *z = tn_random_normal(c, op->wide, is_shaped ? tn_pt_shape_to_make(c, op) : tn_pt_align(c, in), unseeded, 0, 1);
+    tn_node *z =
+        tn_random_normal(c, op->wide, is_shaped ? tn_pt_shape_to_make(c, op) : tn_pt_align(c, in), unseeded, 0, 1);
     return tn_map2(c, TN_ADD, tn_map2(c, TN_MUL, z, in.v[1]), in.v[0]);
 }
 
 static tn_node *import_integers(tn_ctx *c, tn_pt_call *op) {
-    return tn_random_integers(c, tn_pt_shape_to_make(c, op), unseeded, tn_pt_as_or(c, op, "low", TN_I64, 0), tn_pt_as(c, op, "high", TN_I64));
+    return tn_random_integers(c, tn_pt_shape_to_make(c, op), unseeded, tn_pt_as_or(c, op, "low", TN_I64, 0),
+                              tn_pt_as(c, op, "high", TN_I64));
 }
 
 static tn_node *import_permutation(tn_ctx *c, tn_pt_call *op) {
     tn_expr *count = tn_valid_dim(c, tn_pt_index(c, op, "n", NULL), "it has {0} elements");
-    tn_node *keys = tn_random_integers(c, TN_EXPRS(c, count), unseeded, tn_scalar(c, TN_I64, 0), tn_scalar(c, TN_I64, 0x1p62));
+    tn_node *keys =
+        tn_random_integers(c, TN_EXPRS(c, count), unseeded, tn_scalar(c, TN_I64, 0), tn_scalar(c, TN_I64, 0x1p62));
     return tn_top_k(c, keys, 0, count, false).indices;
 }
 
@@ -36,7 +39,8 @@ static tn_node *import_bernoulli(tn_ctx *c, tn_pt_call *op) {
 static tn_node *import_multinomial(tn_ctx *c, tn_pt_call *op) {
     tn_node *weights = tn_pt_with_a_batch(c, tn_as_reals(c, op->self, "its input"), 0);
     tn_expr *count = tn_valid_dim(c, tn_pt_index(c, op, "num_samples", NULL), "it draws {0} samples");
-    if (tn_attr_flag(c, op->attrs, "replacement", false)) return tn_random_classes(c, tn_map1(c, TN_LOG, weights), count, unseeded);
+    if (tn_attr_flag(c, op->attrs, "replacement", false))
+        return tn_random_classes(c, tn_map1(c, TN_LOG, weights), count, unseeded);
     tn_node *noise = tn_map1(c, TN_LOG, tn_random_uniform(c, weights->dtype, weights->shape, unseeded, 0, 1));
     return tn_top_k(c, tn_map2(c, TN_DIV, weights, noise), 1, count, false).indices;
 }
@@ -49,12 +53,17 @@ static tn_node *import_dropout(tn_ctx *c, tn_pt_call *op) {
         op->out = TN_NODES(c, op->self, tn_pt_wants(op, 1) ? tn_filled(c, TN_BOOL, op->self->shape, true) : NULL);
         return NULL;
     }
-    if (op->variant == ONLY_IN_TRAINING) tn_fail(c, TN_UNSUPPORTED, "it is in training mode; call eval() on the model first");
+    if (op->variant == ONLY_IN_TRAINING)
+        tn_fail(c, TN_UNSUPPORTED, "it is in training mode; call eval() on the model first");
     op->is_copy = true;
     tn_exprs shape = op->self->shape;
-    for (int axis = 2; op->variant == BY_CHANNEL && axis < shape.len; axis++) shape = tn_exprs_with(c, shape, axis, tn_index(c, 1));
-    tn_node *is_kept = tn_random_trials(c, tn_filled(c, TN_F32, shape, 1 - ratio), unseeded), *x = tn_as_reals(c, op->self, "its input");
-    op->out = TN_NODES(c, tn_map2(c, TN_MUL, x, tn_scale_by(c, tn_cast_node(c, x->dtype, is_kept), ratio < 1 ? 1 / (1 - ratio) : 0)), is_kept);
+    for (int axis = 2; op->variant == BY_CHANNEL && axis < shape.len; axis++)
+        shape = tn_exprs_with(c, shape, axis, tn_index(c, 1));
+    tn_node *is_kept = tn_random_trials(c, tn_filled(c, TN_F32, shape, 1 - ratio), unseeded),
+            *x = tn_as_reals(c, op->self, "its input");
+    op->out = TN_NODES(
+        c, tn_map2(c, TN_MUL, x, tn_scale_by(c, tn_cast_node(c, x->dtype, is_kept), ratio < 1 ? 1 / (1 - ratio) : 0)),
+        is_kept);
     return NULL;
 }
 

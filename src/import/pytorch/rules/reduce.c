@@ -19,13 +19,15 @@ enum { MEAN = TN_OPCODE_COUNT, LOG_SUM_EXP, COUNT, SUM_OF_NUMBERS };
 
 static tn_node *import_reduce(tn_ctx *c, tn_pt_call *op) {
     bool is_logical = op->variant == TN_AND || op->variant == TN_OR;
-    tn_node *x = is_logical || op->variant == COUNT ? tn_pt_with_an_axis(c, tn_cast_node(c, TN_BOOL, op->self)) : input_of(c, op);
+    tn_node *x = is_logical || op->variant == COUNT ? tn_pt_with_an_axis(c, tn_cast_node(c, TN_BOOL, op->self))
+                                                    : input_of(c, op);
     tn_ints axes = tn_pt_axes(c, op, x);
     if (is_logical && tn_attr_has(op->attrs, "dim") && !tn_attr_ints(c, op->attrs, "dim").len) axes.len = 0;
     if (op->variant == COUNT) x = tn_cast_node(c, TN_I64, x);
     if (op->variant == SUM_OF_NUMBERS) x = tn_where(c, tn_map2(c, TN_EQ, x, x), x, tn_scalar(c, x->dtype, 0));
     if (op->variant == MEAN) return finished(c, op, tn_mean(c, x, axes), axes);
-    if (op->variant == LOG_SUM_EXP) return finished(c, op, tn_log_sum_exp(c, tn_floating(c, x, "its result"), axes), axes);
+    if (op->variant == LOG_SUM_EXP)
+        return finished(c, op, tn_log_sum_exp(c, tn_floating(c, x, "its result"), axes), axes);
     return finished(c, op, tn_reduce(c, op->variant > MEAN ? TN_ADD : (tn_opcode)op->variant, x, axes), axes);
 }
 
@@ -36,7 +38,8 @@ static tn_node *import_extreme(tn_ctx *c, tn_pt_call *op) {
         return tn_pt_map2(c, combine, x, tn_cast_node(c, x->dtype, tn_pt_as(c, op, "other", op->dtype)));
     op->out = TN_NODES(c, import_reduce(c, op));
     tn_ints axes = tn_pt_axes(c, op, x);
-    if (tn_pt_wants(op, 1)) TN_PUSH(c, op->out, finished(c, op, tn_arg_extreme(c, combine, x, (int)axes.v[0], false), axes));
+    if (tn_pt_wants(op, 1))
+        TN_PUSH(c, op->out, finished(c, op, tn_arg_extreme(c, combine, x, (int)axes.v[0], false), axes));
     return NULL;
 }
 
@@ -73,7 +76,8 @@ tn_node *tn_pt_norm(tn_ctx *c, tn_node *x, tn_ints axes, double order) {
     if (order == 2) return tn_map1(c, TN_SQRT, tn_reduce(c, TN_ADD, tn_map2(c, TN_MUL, x, x), axes));
     if (order == 0) return tn_reduce(c, TN_ADD, tn_cast_node(c, x->dtype, tn_cast_node(c, TN_BOOL, x)), axes);
     x = tn_map1(c, TN_ABS, x);
-    if (order == 1 || isinf(order)) return tn_reduce(c, order == 1 ? TN_ADD : order > 0 ? TN_MAXIMUM : TN_MINIMUM, x, axes);
+    if (order == 1 || isinf(order))
+        return tn_reduce(c, order == 1 ? TN_ADD : order > 0 ? TN_MAXIMUM : TN_MINIMUM, x, axes);
     tn_node *sum = tn_reduce(c, TN_ADD, tn_power(c, x, tn_scalar(c, x->dtype, order)), axes);
     return tn_power(c, sum, tn_scalar(c, x->dtype, 1 / order));
 }

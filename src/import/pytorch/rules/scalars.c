@@ -12,13 +12,16 @@ static tn_node *import_size(tn_ctx *c, tn_pt_call *op) {
 /* These are what the tensor had in PyTorch's storage, which is what as_strided's rule counts in. */
 static tn_node *import_layout(tn_ctx *c, tn_pt_call *op) {
     const tn_pt_meta *meta = op->node->args.v[0].value->meta;
-    tn_pt_size size = op->variant ? meta->strides.v[tn_attr_axis(c, op->attrs, "dim", 0, meta->strides.len)] : meta->offset;
+    tn_pt_size size =
+        op->variant ? meta->strides.v[tn_attr_axis(c, op->attrs, "dim", 0, meta->strides.len)] : meta->offset;
     op->number = tn_pt_evaluate(c, op->scope, size);
     return NULL;
 }
 
 static tn_node *import_item(tn_ctx *c, tn_pt_call *op) {
-    tn_dtype dtype = op->self->dtype == TN_BOOL || op->variant ? TN_BOOL : tn_is_float(op->self->dtype) ? TN_F64 : TN_I64;
+    tn_dtype dtype = op->self->dtype == TN_BOOL || op->variant ? TN_BOOL
+                     : tn_is_float(op->self->dtype)            ? TN_F64
+                                                               : TN_I64;
     tn_node *item = tn_cast_node(c, dtype, tn_as_scalar(c, op->self, "its input"));
     tn_exprs known;
     if (tn_known_items(c, item, &known)) op->number = known.v[0];
@@ -31,7 +34,9 @@ static tn_node *import_calculation(tn_ctx *c, tn_pt_call *op) {
     tn_nodes in = {0};
     for (int i = 0; i < op->node->args.len; i++) {
         const tn_pt_operand *operand = tn_pt_nth(op, i);
-        if (!operand || !operand->slot || operand->tensor) tn_fail(c, TN_UNSUPPORTED, "its operand %d is not a number", i + 1);
+        if (!operand && op->variant == TN_PT_ROUND) continue; /* Its number of digits is None. */
+        if (!operand || !operand->slot || operand->tensor)
+            tn_fail(c, TN_UNSUPPORTED, "its operand %d is not a number", i + 1);
         tn_node *node = operand->slot->number ? NULL : operand->slot->node;
         TN_PUSH(c, operands, node ? tn_operand(c, in.len, node->dtype) : operand->slot->number);
         if (node) TN_PUSH(c, in, node);
@@ -44,18 +49,21 @@ static tn_node *import_calculation(tn_ctx *c, tn_pt_call *op) {
 
 static void require(tn_ctx *c, tn_pt_call *op, tn_expr *condition) {
     tn_push_context(c, "the check '%.200s'", tn_attr_string(c, op->attrs, "assert_msg", op->node->name));
-    tn_require(c, condition, "it does not hold for these inputs; change them, or export the model for inputs like them", NULL, NULL);
+    tn_require(c, condition, "it does not hold for these inputs; change them, or export the model for inputs like them",
+               NULL, NULL);
     tn_pop_context(c);
 }
 
 static tn_node *import_assert(tn_ctx *c, tn_pt_call *op) {
-    tn_node *holds = tn_cast_node(c, TN_I64, tn_as_scalar(c, tn_pt_convert(c, tn_pt_nth(op, 0), TN_BOOL), "its condition"));
+    tn_node *holds =
+        tn_cast_node(c, TN_I64, tn_as_scalar(c, tn_pt_convert(c, tn_pt_nth(op, 0), TN_BOOL), "its condition"));
     require(c, op, tn_cast(c, TN_BOOL, tn_indices_of(c, holds, 0, 1, "its condition").v[0]));
     return NULL;
 }
 
 static tn_node *import_range_check(tn_ctx *c, tn_pt_call *op) {
-    tn_expr *size = tn_pt_index(c, op, "size", NULL), *lo = tn_pt_index(c, op, "min", op->variant ? tn_index(c, 0) : size);
+    tn_expr *size = tn_pt_index(c, op, "size", NULL),
+            *lo = tn_pt_index(c, op, "min", op->variant ? tn_index(c, 0) : size);
     require(c, op, tn_and(c, tn_le(c, lo, size), tn_le(c, size, tn_pt_index(c, op, "max", size))));
     return NULL;
 }

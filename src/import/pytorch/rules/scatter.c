@@ -5,15 +5,17 @@
 
 static tn_node *identity_of(tn_ctx *c, tn_scatter_mode mode, const tn_node *like) {
     static const tn_opcode combine[] = {TN_ADD, TN_ADD, TN_MUL, TN_MAX, TN_MIN, TN_ADD};
-    return tn_pt_expand(c, tn_scalar_of(c, like->dtype, tn_reduction_identity(c, combine[mode], like->dtype)), like->shape);
+    return tn_pt_expand(c, tn_scalar_of(c, like->dtype, tn_reduction_identity(c, combine[mode], like->dtype)),
+                        like->shape);
 }
 
 /* Scatters along an axis, as the arguments "reduce" and "include_self" say. */
 static tn_node *scattered(tn_ctx *c, tn_pt_call *op, tn_node *x, tn_node *places, tn_node *updates, int axis) {
     static const tn_scatter_mode modes[] = {TN_SCATTER_REPLACE, TN_SCATTER_ADD, TN_SCATTER_ADD, TN_SCATTER_MUL,
                                             TN_SCATTER_MUL,     TN_SCATTER_MAX, TN_SCATTER_MIN, TN_SCATTER_MEAN};
-    tn_scatter_mode mode = op->variant ? (tn_scatter_mode)op->variant
-                                       : modes[tn_attr_choice(c, op->attrs, "reduce", "none add sum multiply prod amax amin mean")];
+    tn_scatter_mode mode =
+        op->variant ? (tn_scatter_mode)op->variant
+                    : modes[tn_attr_choice(c, op->attrs, "reduce", "none add sum multiply prod amax amin mean")];
     if (mode != TN_SCATTER_REPLACE) {
         x = tn_cast_node(c, tn_pt_arithmetic_type(op), x);
         updates = tn_cast_node(c, x->dtype, updates);
@@ -38,7 +40,8 @@ static tn_node *import_scatter(tn_ctx *c, tn_pt_call *op) {
     }
     tn_exprs less = {0};
     TN_EACH (size, tn_with_rank(c, updates, 0, tn_rank(places), "its source")->shape) {
-        tn_require(c, tn_le(c, places->shape.v[size_at], size), "it has {0} indices for {1} values", places->shape.v[size_at], size);
+        tn_require(c, tn_le(c, places->shape.v[size_at], size), "it has {0} indices for {1} values",
+                   places->shape.v[size_at], size);
         TN_PUSH(c, less, places->shape.v[size_at]);
     }
     if (!tn_exprs_equal(less, updates->shape))
@@ -54,7 +57,8 @@ static tn_node *scatter_along(tn_ctx *c, tn_pt_call *op, tn_node *x, int axis, t
 }
 
 static tn_node *import_index_update(tn_ctx *c, tn_pt_call *op) {
-    tn_node *x = tn_pt_with_an_axis(c, op->self), *updates = tn_pt_as(c, op, tn_pt_either(c, op, "source value"), x->dtype);
+    tn_node *x = tn_pt_with_an_axis(c, op->self),
+            *updates = tn_pt_as(c, op, tn_pt_either(c, op, "source value"), x->dtype);
     tn_node *alpha = tn_pt_optional(c, op, "alpha", tn_pt_arithmetic_type(op));
     if (alpha) updates = tn_map2(c, TN_MUL, tn_cast_node(c, alpha->dtype, updates), alpha);
     int axis = tn_attr_axis(c, op->attrs, "dim", 0, tn_rank(x));
@@ -68,9 +72,11 @@ static tn_node *fill_by_mask(tn_ctx *c, tn_pt_call *op, tn_node *value) {
     int first = given.len - 1, end = mask ? first + tn_rank(mask) : 0;
     for (int i = 0; i < first; i++)
         if (given.v[i]) return NULL;
-    if (!mask || mask->dtype != TN_BOOL || end > tn_rank(op->self) || tn_rank(value) > tn_rank(op->self) - end) return NULL;
+    if (!mask || mask->dtype != TN_BOOL || end > tn_rank(op->self) || tn_rank(value) > tn_rank(op->self) - end)
+        return NULL;
     mask = tn_conform(c, mask, tn_exprs_slice(c, op->self->shape, first, end), "its mask");
-    return tn_pt_where(c, tn_unsqueeze(c, mask, tn_ints_range(c, tn_rank(mask), tn_rank(op->self) - first)), value, op->self);
+    return tn_pt_where(c, tn_unsqueeze(c, mask, tn_ints_range(c, tn_rank(mask), tn_rank(op->self) - first)), value,
+                       op->self);
 }
 
 static tn_node *import_index_put(tn_ctx *c, tn_pt_call *op) {
@@ -93,13 +99,15 @@ static tn_node *import_index_put(tn_ctx *c, tn_pt_call *op) {
     tn_dtype dtype = op->variant == TN_SCATTER_ADD ? tn_pt_arithmetic_type(op) : x->dtype;
     updates = tn_transpose(c, tn_pt_expand(c, tn_cast_node(c, dtype, updates), p.result), among);
     x = tn_transpose(c, tn_cast_node(c, dtype, x), order);
-    return tn_transpose(c, tn_scatter_slices(c, x, tn_stack(c, p.picks, p.shape.len), updates, (tn_scatter_mode)op->variant), back);
+    return tn_transpose(
+        c, tn_scatter_slices(c, x, tn_stack(c, p.picks, p.shape.len), updates, (tn_scatter_mode)op->variant), back);
 }
 
 static tn_node *import_masked_scatter(tn_ctx *c, tn_pt_call *op) {
     tn_nodes in = TN_NODES(c, op->self, tn_pt_as(c, op, "mask", TN_BOOL));
     tn_exprs shape = tn_pt_align(c, in);
-    tn_node *mask = tn_flattened(c, tn_pt_expand(c, in.v[1], shape)), *x = tn_flattened(c, tn_pt_expand(c, in.v[0], shape));
+    tn_node *mask = tn_flattened(c, tn_pt_expand(c, in.v[1], shape)),
+            *x = tn_flattened(c, tn_pt_expand(c, in.v[0], shape));
     tn_node *source = tn_flattened(c, tn_pt_as(c, op, "source", x->dtype));
     tn_node *before = tn_scan(c, tn_cast_node(c, TN_I64, mask), 0, (tn_scan_mode){TN_SCAN_SUM, .exclusive = true});
     tn_compute d = tn_begin_compute(c, x->shape);
@@ -111,7 +119,8 @@ static tn_node *import_masked_scatter(tn_ctx *c, tn_pt_call *op) {
 }
 
 static tn_node *import_bincount(tn_ctx *c, tn_pt_call *op) {
-    tn_node *labels = tn_as_bounded(c, tn_flattened(c, op->self), tn_index(c, TN_MAX_DIM - 1), "a value is {0}, but must be from 0 to {1}");
+    tn_node *labels = tn_as_bounded(c, tn_flattened(c, op->self), tn_index(c, TN_MAX_DIM - 1),
+                                    "a value is {0}, but must be from 0 to {1}");
     tn_expr *count = tn_max(c, tn_count_segments(c, labels), tn_pt_index(c, op, "minlength", tn_index(c, 0)));
     tn_node *weights = tn_pt_expand(c, tn_pt_as_or(c, op, "weights", op->wide, 1), labels->shape);
     return tn_total_segments(c, weights, labels, count, TN_SCATTER_ADD);
@@ -127,9 +136,12 @@ static tn_node *import_histc(tn_ctx *c, tn_pt_call *op) {
     tn_expr *item = tn_operand(c, 0, x->dtype), *lo = tn_operand(c, 1, x->dtype), *hi = tn_operand(c, 2, x->dtype);
     tn_expr *margin = tn_cast(c, x->dtype, tn_eq(c, lo, hi));
     lo = tn_sub(c, lo, margin), hi = tn_add(c, hi, margin);
-    tn_expr *bin = tn_cast(c, TN_I64, tn_div(c, tn_mul(c, tn_sub(c, item, lo), tn_like(c, item, (double)bins)), tn_sub(c, hi, lo)));
-    bin = tn_select(c, tn_and(c, tn_le(c, lo, item), tn_le(c, item, hi)), tn_min(c, bin, tn_int(c, TN_I64, bins - 1)), tn_int(c, TN_I64, -1));
-    return tn_total_segments(c, tn_filled(c, TN_I64, x->shape, 1), tn_map_node(c, in, bin), tn_index(c, bins), TN_SCATTER_ADD);
+    tn_expr *bin = tn_cast(
+        c, TN_I64, tn_div(c, tn_mul(c, tn_sub(c, item, lo), tn_like(c, item, (double)bins)), tn_sub(c, hi, lo)));
+    bin = tn_select(c, tn_and(c, tn_le(c, lo, item), tn_le(c, item, hi)), tn_min(c, bin, tn_int(c, TN_I64, bins - 1)),
+                    tn_int(c, TN_I64, -1));
+    return tn_total_segments(c, tn_filled(c, TN_I64, x->shape, 1), tn_map_node(c, in, bin), tn_index(c, bins),
+                             TN_SCATTER_ADD);
 }
 
 const tn_pt_rule tn_pt_scatter_rules[] = {

@@ -25,7 +25,8 @@ static tn_node *import_kth(tn_ctx *c, tn_pt_call *op) {
     bool is_median = op->variant;
     tn_node *x = is_median && !tn_attr_has(op->attrs, "dim") ? tn_flattened(c, op->self) : sortable(c, op->self);
     int axis = tn_attr_axis(c, op->attrs, "dim", -1, tn_rank(x));
-    tn_expr *one = tn_index(c, 1), *k = is_median ? tn_div_up(c, x->shape.v[axis], tn_index(c, 2)) : tn_pt_index(c, op, "k", NULL);
+    tn_expr *one = tn_index(c, 1),
+            *k = is_median ? tn_div_up(c, x->shape.v[axis], tn_index(c, 2)) : tn_pt_index(c, op, "k", NULL);
     tn_expr *last = tn_valid_dim(c, tn_plus(c, k, -1), "it has no element to take");
     tn_node *place = tn_slice_axis(c, tn_top_k(c, x, axis, tn_plus(c, last, 1), false).indices, axis, last, one);
     if (is_median && tn_is_float(x->dtype)) {
@@ -81,7 +82,8 @@ static tn_node *import_search(tn_ctx *c, tn_pt_call *op) {
 static tn_node *import_isin(tn_ctx *c, tn_pt_call *op) {
     tn_attr_ignore(op->attrs, "assume_unique");
     tn_dtype dtype = tn_pt_common_type(c, tn_pt_nth(op, 0), tn_pt_nth(op, 1));
-    tn_node *x = tn_pt_convert(c, tn_pt_nth(op, 0), dtype), *set = tn_flattened(c, tn_pt_convert(c, tn_pt_nth(op, 1), dtype));
+    tn_node *x = tn_pt_convert(c, tn_pt_nth(op, 0), dtype),
+            *set = tn_flattened(c, tn_pt_convert(c, tn_pt_nth(op, 1), dtype));
     tn_compute d = tn_begin_compute(c, x->shape);
     tn_expr *member = tn_read(c, set, tn_reduce_over(c, &d, set->shape));
     tn_expr *is_in = tn_add_reduction(c, &d, TN_OR, tn_eq(c, tn_read(c, x, d.at), member));

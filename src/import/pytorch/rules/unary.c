@@ -13,7 +13,8 @@ static tn_node *import_rounding(tn_ctx *c, tn_pt_call *op) {
     double decimals = tn_attr_float(c, op->attrs, "decimals", 0);
     if (!tn_is_float(op->dtype)) return op->self;
     if (decimals == 0) return import_function(c, op);
-    tn_expr *x = tn_cast(c, op->wide, tn_operand(c, 0, op->self->dtype)), *power = tn_like(c, x, pow(10, fabs(decimals)));
+    tn_expr *x = tn_cast(c, op->wide, tn_operand(c, 0, op->self->dtype)),
+            *power = tn_like(c, x, pow(10, fabs(decimals)));
     tn_expr *whole = tn_unary(c, TN_ROUND, tn_binary(c, decimals > 0 ? TN_MUL : TN_DIV, x, power));
     return tn_map_node(c, TN_NODES(c, op->self), tn_binary(c, decimals > 0 ? TN_DIV : TN_MUL, whole, power));
 }
@@ -74,7 +75,8 @@ static tn_node *import_formula(tn_ctx *c, tn_pt_call *op) {
 enum { IS_NAN = 1, IS_TOP = 2, IS_BOTTOM = 4, IS_NEGATED = 8 };
 
 static tn_node *import_test(tn_ctx *c, tn_pt_call *op) {
-    tn_expr *x = tn_cast(c, tn_dtypes[op->self->dtype].wide, tn_operand(c, 0, op->self->dtype)), *is = tn_bool(c, false);
+    tn_expr *x = tn_cast(c, tn_dtypes[op->self->dtype].wide, tn_operand(c, 0, op->self->dtype)),
+            *is = tn_bool(c, false);
     int tests = tn_is_float(x->dtype) ? op->variant : 0;
     if (tests & IS_NAN) is = tn_ne(c, x, x);
     if (tests & IS_TOP) is = tn_or(c, is, tn_eq(c, x, tn_like(c, x, INFINITY)));

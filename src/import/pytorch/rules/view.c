@@ -89,7 +89,7 @@ static tn_node *import_expand(tn_ctx *c, tn_pt_call *op) {
     TN_EACH (size, shape) {
         int own = size_at - shape.len + tn_rank(op->self);
         shape.v[size_at] = own >= 0 && tn_is_int(size, -1) ? op->self->shape.v[own]
-                                                 : tn_valid_dim(c, size, "a size is {0}, which is negative");
+                                                           : tn_valid_dim(c, size, "a size is {0}, which is negative");
     }
     return tn_pt_expand(c, op->self, shape);
 }
@@ -140,18 +140,22 @@ static tn_expr *counted_from_start(tn_ctx *c, tn_expr *position, tn_expr *size) 
 static tn_expr *declared_as(tn_ctx *c, const tn_pt_call *op, int nth, int axis, tn_expr *size) {
     tn_expr *declared = nth < 0 ? NULL : tn_pt_declared_size(c, op, nth, axis);
     if (!declared || tn_is_const(size)) return size;
-    tn_require(c, tn_eq(c, size, declared), "its result has a size of {0}, but was exported for {1}; export the model "
-               "for inputs like these", size, declared);
+    tn_require(c, tn_eq(c, size, declared),
+               "its result has a size of {0}, but was exported for {1}; export the model "
+               "for inputs like these",
+               size, declared);
     return tn_valid_dim(c, declared, "a size is {0}, which is negative");
 }
 
-static tn_node *sliced(tn_ctx *c, const tn_pt_call *op, int nth, int axis, tn_expr *start, tn_expr *end, tn_expr *step) {
+static tn_node *sliced(tn_ctx *c, const tn_pt_call *op, int nth, int axis, tn_expr *start, tn_expr *end,
+                       tn_expr *step) {
     tn_node *x = op->self;
     tn_expr *size = x->shape.v[axis], *first = counted_from_start(c, start, size);
     end = tn_is_int(end, TN_MAX_DIM) ? size : tn_min(c, counted_from_start(c, end, size), size);
     tn_require(c, tn_lt(c, tn_index(c, 0), step), "its step is {0}, but must be positive", step, NULL);
     step = tn_max(c, step, tn_index(c, 1));
-    tn_expr *count = declared_as(c, op, nth, axis, tn_max(c, tn_div_up(c, tn_sub(c, end, first), step), tn_index(c, 0)));
+    tn_expr *count =
+        declared_as(c, op, nth, axis, tn_max(c, tn_div_up(c, tn_sub(c, end, first), step), tn_index(c, 0)));
     if (count == size && tn_is_int(step, 1)) return x;
     tn_exprs zeros = tn_exprs_from_ints(c, tn_ints_filled(c, tn_rank(x), 0));
     tn_exprs ones = tn_exprs_from_ints(c, tn_ints_filled(c, tn_rank(x), 1));
@@ -181,12 +185,14 @@ static tn_node *selected(tn_ctx *c, tn_node *x, int axis, tn_expr *index) {
 }
 
 static tn_node *import_select(tn_ctx *c, tn_pt_call *op) {
-    return selected(c, op->self, tn_attr_axis(c, op->attrs, "dim", 0, tn_rank(op->self)), tn_pt_index(c, op, "index", NULL));
+    return selected(c, op->self, tn_attr_axis(c, op->attrs, "dim", 0, tn_rank(op->self)),
+                    tn_pt_index(c, op, "index", NULL));
 }
 
 static tn_node *import_unbind(tn_ctx *c, tn_pt_call *op) {
     int axis = tn_attr_axis(c, op->attrs, "dim", 0, tn_rank(op->self)), count = op->node->results.len;
-    tn_same_dim(c, op->self->shape.v[axis], tn_index(c, count), "its axis has a size of {0}, but was exported with {1}");
+    tn_same_dim(c, op->self->shape.v[axis], tn_index(c, count),
+                "its axis has a size of {0}, but was exported with {1}");
     for (int i = 0; i < count; i++) TN_PUSH(c, op->out, selected(c, op->self, axis, tn_index(c, i)));
     return NULL;
 }
@@ -209,8 +215,8 @@ static tn_exprs part_ends(tn_ctx *c, tn_pt_call *op, tn_expr *size) {
         if (op->variant == IN_SECTIONS) part = tn_div_up(c, tn_plus(c, size, -i), parts);
         TN_PUSH(c, ends, end = tn_shorten_sum(c, tn_add(c, end, part), i));
     }
-    tn_require(c, tn_le(c, size, end), "its parts hold {0} of the axis's {1} elements; export the model for such inputs",
-               end, size);
+    tn_require(c, tn_le(c, size, end),
+               "its parts hold {0} of the axis's {1} elements; export the model for such inputs", end, size);
     return ends;
 }
 

@@ -20,10 +20,12 @@ static double given_scale(tn_ctx *c, tn_pt_call *op, int nth, int count) {
 /* PyTorch finds the nearest element in float32, whose rounding can decide which one that is. */
 static tn_node *nearest(tn_ctx *c, tn_node *x, tn_resize_axis axis, double scale, bool is_exact) {
     tn_expr *from = x->shape.v[axis.axis];
-    tn_expr *step = scale > 0 ? tn_number(c, TN_F32, 1 / scale) : tn_div(c, tn_cast(c, TN_F32, from), tn_cast(c, TN_F32, axis.size));
+    tn_expr *step = scale > 0 ? tn_number(c, TN_F32, 1 / scale)
+                              : tn_div(c, tn_cast(c, TN_F32, from), tn_cast(c, TN_F32, axis.size));
     tn_require(c, tn_lt(c, tn_index(c, 0), from), "it resizes an empty axis", NULL, NULL);
     tn_compute d = tn_begin_compute(c, TN_EXPRS(c, axis.size));
-    tn_expr *position = tn_mul(c, tn_add(c, tn_cast(c, TN_F32, d.at.v[0]), tn_number(c, TN_F32, is_exact ? 0.5 : 0)), step);
+    tn_expr *position =
+        tn_mul(c, tn_add(c, tn_cast(c, TN_F32, d.at.v[0]), tn_number(c, TN_F32, is_exact ? 0.5 : 0)), step);
     d.value = tn_min(c, tn_cast(c, TN_I64, position), tn_cast(c, TN_I64, tn_plus(c, from, -1)));
     return tn_gather(c, x, tn_compute_node(c, "nearest", &d), axis.axis);
 }
@@ -42,19 +44,30 @@ static tn_node *import_upsample(tn_ctx *c, tn_pt_call *op) {
     tn_resize_axes axes = {0};
     for (int i = 0; i < count; i++) {
         double scale = given_scale(c, op, i, count);
-        tn_expr *from = x->shape.v[i + 2], *scaled = tn_pt_calculate(c, TN_PT_MUL, TN_EXPRS(c, from, tn_number(c, TN_F64, scale)));
+        tn_expr *from = x->shape.v[i + 2],
+                *scaled = tn_pt_calculate(c, TN_PT_MUL, TN_EXPRS(c, from, tn_number(c, TN_F64, scale)));
         tn_expr *size = i < sizes.len ? sizes.v[i] : tn_pt_calculate(c, TN_PT_TRUNC, TN_EXPRS(c, scaled));
         tn_resize_axis axis = {i + 2, tn_valid_dim(c, size, "a size is {0}, which is negative")};
         bool is_kept = filter == LINEAR && !smooths && axis.size == from;
         if (scale > 0 && !aligns && !is_kept && filter >= LINEAR) axis.scale = tn_scalar(c, TN_F32, scale);
         if (aligns && smooths) /* PyTorch then takes the corners' scale, but still aligns the centres. */
-            axis.scale = tn_scalar_of(c, TN_F32, tn_pt_calculate(c, TN_PT_TRUE_DIV, TN_EXPRS(c, tn_plus(c, axis.size, -1), tn_plus(c, from, -1))));
-        if (filter < LINEAR && !is_power_of_2_times(c, axis.size, from, scale)) x = nearest(c, x, axis, scale, filter == NEAREST_EXACT);
+            axis.scale = tn_scalar_of(
+                c, TN_F32,
+                tn_pt_calculate(c, TN_PT_TRUE_DIV, TN_EXPRS(c, tn_plus(c, axis.size, -1), tn_plus(c, from, -1))));
+        if (filter < LINEAR && !is_power_of_2_times(c, axis.size, from, scale))
+            x = nearest(c, x, axis, scale, filter == NEAREST_EXACT);
         else TN_PUSH(c, axes, axis);
     }
-    tn_resize_options options = {filter < LINEAR ? TN_RESIZE_NEAREST : filter == LINEAR ? TN_RESIZE_LINEAR : TN_RESIZE_CUBIC,
-                                 filter < LINEAR ? TN_ALIGN_ORIGINS : aligns && !smooths ? TN_ALIGN_CORNERS : TN_ALIGN_CENTRES,
-                                 TN_NEAREST_FLOOR, smooths ? -0.5 : -0.75, smooths, smooths};
+    tn_resize_options options = {filter < LINEAR    ? TN_RESIZE_NEAREST
+                                 : filter == LINEAR ? TN_RESIZE_LINEAR
+                                                    : TN_RESIZE_CUBIC,
+                                 filter < LINEAR      ? TN_ALIGN_ORIGINS
+                                 : aligns && !smooths ? TN_ALIGN_CORNERS
+                                                      : TN_ALIGN_CENTRES,
+                                 TN_NEAREST_FLOOR,
+                                 smooths ? -0.5 : -0.75,
+                                 smooths,
+                                 smooths};
     return axes.len ? tn_resize(c, x, axes, &options) : x;
 }
 
@@ -67,8 +80,10 @@ static tn_node *import_grid_sample(tn_ctx *c, tn_pt_call *op) {
 
 static tn_node *import_affine_grid(tn_ctx *c, tn_pt_call *op) {
     tn_exprs shape = tn_pt_shape(c, op, "size");
-    if (shape.len < 4 || shape.len > 5) tn_fail(c, TN_BAD_MODEL, "its size has %d items, but must have 4 or 5", shape.len);
-    return tn_affine_grid(c, op->self, tn_exprs_slice(c, shape, 2, shape.len), tn_attr_flag(c, op->attrs, "align_corners", false));
+    if (shape.len < 4 || shape.len > 5)
+        tn_fail(c, TN_BAD_MODEL, "its size has %d items, but must have 4 or 5", shape.len);
+    return tn_affine_grid(c, op->self, tn_exprs_slice(c, shape, 2, shape.len),
+                          tn_attr_flag(c, op->attrs, "align_corners", false));
 }
 
 /* ---- torchvision */
@@ -76,13 +91,15 @@ static tn_node *import_affine_grid(tn_ctx *c, tn_pt_call *op) {
 static tn_node *import_nms(tn_ctx *c, tn_pt_call *op) {
     tn_node *boxes = tn_with_rank(c, op->self, 2, 2, "its boxes");
     tn_node *scores = tn_with_rank(c, tn_pt_as(c, op, "scores", boxes->dtype), 1, 1, "its scores");
-    tn_suppression of = {tn_unsqueeze(c, boxes, TN_INTS(c, 0)), tn_unsqueeze(c, scores, TN_INTS(c, 0, 1)), TN_BOX_CORNERS,
-                         boxes->shape.v[0], tn_pt_as(c, op, "iou_threshold", tn_dtypes[boxes->dtype].wide)};
+    tn_suppression of = {tn_unsqueeze(c, boxes, TN_INTS(c, 0)), tn_unsqueeze(c, scores, TN_INTS(c, 0, 1)),
+                         TN_BOX_CORNERS, boxes->shape.v[0],
+                         tn_pt_as(c, op, "iou_threshold", tn_dtypes[boxes->dtype].wide)};
     return tn_slice_at(c, tn_list_kept_boxes(c, tn_suppress(c, of)), 1, tn_index(c, 2));
 }
 
 static tn_node *import_regions(tn_ctx *c, tn_pt_call *op) {
-    tn_node *given = tn_conform(c, tn_pt_as(c, op, "rois", op->self->dtype), TN_EXPRS(c, NULL, tn_index(c, 1 + TN_BOX_SIZE)), "its regions");
+    tn_node *given = tn_conform(c, tn_pt_as(c, op, "rois", op->self->dtype),
+                                TN_EXPRS(c, NULL, tn_index(c, 1 + TN_BOX_SIZE)), "its regions");
     tn_regions regions = {tn_slice_axis(c, given, 1, tn_index(c, 1), tn_index(c, TN_BOX_SIZE)),
                           tn_cast_node(c, TN_I64, tn_slice_at(c, given, 1, tn_index(c, 0))),
                           tn_attr_float(c, op->attrs, "spatial_scale", 1),
@@ -90,7 +107,8 @@ static tn_node *import_regions(tn_ctx *c, tn_pt_call *op) {
                           tn_attr_int_in(c, op->attrs, "pooled_width", 0, 1, TN_MAX_DIM)};
     if (op->variant) return tn_max_pool_regions(c, op->self, regions);
     int64_t samples = tn_attr_int_in(c, op->attrs, "sampling_ratio", -1, INT64_MIN, TN_MAX_SAMPLES);
-    return tn_align_regions(c, op->self, regions, (tn_alignment){tn_imax(samples, 0), tn_attr_flag(c, op->attrs, "aligned", false)});
+    return tn_align_regions(c, op->self, regions,
+                            (tn_alignment){tn_imax(samples, 0), tn_attr_flag(c, op->attrs, "aligned", false)});
 }
 
 static tn_ints height_and_width(tn_ctx *c, tn_pt_call *op, const char *name, int64_t least) {
@@ -104,7 +122,8 @@ static tn_node *import_deformed_conv(tn_ctx *c, tn_pt_call *op) {
     tn_exprs padding = tn_exprs_from_ints(c, height_and_width(c, op, "pad", 0));
     tn_window window = {tn_conv_window_size(c, x, weights), height_and_width(c, op, "stride", 1),
                         height_and_width(c, op, "dilation", 1), padding, padding};
-    tn_deformation by = {tn_pt_as(c, op, "offset", x->dtype), tn_attr_flag(c, op->attrs, "use_mask", false) ? mask : NULL,
+    tn_deformation by = {tn_pt_as(c, op, "offset", x->dtype),
+                         tn_attr_flag(c, op->attrs, "use_mask", false) ? mask : NULL,
                          tn_attr_int_in(c, op->attrs, "offset_groups", 1, 1, TN_MAX_DIM)};
     tn_node *y = tn_deformed_conv(c, x, weights, window, tn_attr_int_in(c, op->attrs, "groups", 1, 1, TN_MAX_DIM), by);
     return tn_map2(c, TN_ADD, y, tn_per_channel(c, tn_pt_as(c, op, "bias", y->dtype), y));
@@ -112,7 +131,8 @@ static tn_node *import_deformed_conv(tn_ctx *c, tn_pt_call *op) {
 
 const tn_pt_rule tn_pt_vision_rules[] = {
     {"upsample_nearest1d upsample_nearest2d upsample_nearest3d", import_upsample, TN_PT_OF_TENSOR, NEAREST},
-    {"_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d", import_upsample, TN_PT_OF_TENSOR, NEAREST_EXACT},
+    {"_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d", import_upsample, TN_PT_OF_TENSOR,
+     NEAREST_EXACT},
     {"upsample_linear1d upsample_bilinear2d upsample_trilinear3d", import_upsample, TN_PT_OF_TENSOR, LINEAR},
     {"upsample_bicubic2d", import_upsample, TN_PT_OF_TENSOR, CUBIC},
     {"_upsample_bilinear2d_aa", import_upsample, TN_PT_OF_TENSOR, LINEAR | ANTIALIASED},

@@ -8,18 +8,21 @@
 enum { AXES = 3, TRANSPOSED = 4, TAKES_MAX = 4 };
 
 static tn_window window_with(tn_ctx *c, tn_pt_call *op, tn_ints size, bool is_padded) {
-    tn_window window = {size, tn_pt_per_axis(c, op, "stride", size.len, 1, 1), tn_pt_per_axis(c, op, "dilation", size.len, 1, 1)};
+    tn_window window = {size, tn_pt_per_axis(c, op, "stride", size.len, 1, 1),
+                        tn_pt_per_axis(c, op, "dilation", size.len, 1, 1)};
     tn_ints padding = is_padded ? tn_pt_per_axis(c, op, "padding", size.len, 0, 0) : tn_ints_filled(c, size.len, 0);
     window.pad_before = tn_exprs_from_ints(c, padding), window.pad_after = tn_exprs_from_ints(c, padding);
     return window;
 }
 
-static tn_node *transposed_conv(tn_ctx *c, tn_pt_call *op, tn_node *x, tn_node *weights, tn_window window, int64_t groups) {
+static tn_node *transposed_conv(tn_ctx *c, tn_pt_call *op, tn_node *x, tn_node *weights, tn_window window,
+                                int64_t groups) {
     tn_ints extra = tn_pt_per_axis(c, op, "output_padding", window.size.len, 0, 0);
     tn_exprs sizes = {0};
     TN_EACH (pad, window.pad_before) {
         tn_expr *full = tn_plus(c, tn_covered_size(c, &window, pad_at, x->shape.v[pad_at + 2]), extra.v[pad_at]);
-        TN_PUSH(c, sizes, tn_valid_dim(c, tn_sub(c, full, tn_times(c, pad, 2)), "its padding leaves an axis with size {0}"));
+        TN_PUSH(c, sizes,
+                tn_valid_dim(c, tn_sub(c, full, tn_times(c, pad, 2)), "its padding leaves an axis with size {0}"));
     }
     return tn_conv_transpose(c, x, weights, tn_pt_optional(c, op, "bias", x->dtype), window, groups, sizes);
 }
@@ -33,7 +36,8 @@ static tn_node *import_conv(tn_ctx *c, tn_pt_call *op) {
     tn_window window = window_with(c, op, tn_conv_window_size(c, x, weights), !is_named);
     if (is_named && tn_attr_choice(c, op->attrs, "padding", "valid same")) window = tn_pad_to_same(c, window, x, false);
     int64_t groups = tn_attr_int_in(c, op->attrs, "groups", 1, 1, TN_MAX_DIM);
-    if (tn_attr_flag(c, op->attrs, "transposed", op->variant == TRANSPOSED)) return transposed_conv(c, op, x, weights, window, groups);
+    if (tn_attr_flag(c, op->attrs, "transposed", op->variant == TRANSPOSED))
+        return transposed_conv(c, op, x, weights, window, groups);
     tn_node *y = tn_conv(c, x, weights, window, groups), *bias = tn_pt_optional(c, op, "bias", x->dtype);
     return bias ? tn_map2(c, TN_ADD, y, tn_per_channel(c, bias, y)) : y;
 }
@@ -64,7 +68,8 @@ static tn_node *import_max_pool(tn_ctx *c, tn_pt_call *op) {
 }
 
 static tn_node *import_average_pool(tn_ctx *c, tn_pt_call *op) {
-    tn_node *x = tn_pt_with_a_batch(c, tn_cast_node(c, tn_is_float(op->wide) ? op->wide : TN_F64, op->self), op->variant);
+    tn_node *x =
+        tn_pt_with_a_batch(c, tn_cast_node(c, tn_is_float(op->wide) ? op->wide : TN_F64, op->self), op->variant);
     tn_window window = pool_window(c, op), whole = with_ceil_mode(c, op, window, x);
     tn_node *divisor = tn_pt_optional(c, op, "divisor_override", x->dtype);
     const tn_window *counted = tn_attr_flag(c, op->attrs, "count_include_pad", true) ? &window : NULL;
@@ -76,17 +81,20 @@ static tn_node *uneven_pool(tn_ctx *c, tn_node *x, tn_exprs counts, bool takes_m
     tn_exprs sizes = spatial_sizes(c, x), widest = {0}, at = {0};
     tn_compute d = tn_begin_compute(c, tn_exprs_splice(c, x->shape, 2, sizes.len, counts));
     tn_expr *one = tn_index(c, 1), *is_inside = tn_bool(c, true), *area = one;
-    TN_EACH (size, sizes) TN_PUSH(c, widest, tn_min(c, size, tn_plus(c, tn_div_up(c, size, tn_max(c, counts.v[size_at], one)), 1)));
+    TN_EACH (size, sizes)
+        TN_PUSH(c, widest, tn_min(c, size, tn_plus(c, tn_div_up(c, size, tn_max(c, counts.v[size_at], one)), 1)));
     tn_exprs taps = tn_reduce_over(c, &d, widest);
     TN_EACH (size, sizes) {
         tn_expr *count = tn_max(c, counts.v[size_at], one), *scaled = tn_mul(c, d.at.v[size_at + 2], size);
-        tn_expr *first = tn_floor_div(c, scaled, count), *width = tn_sub(c, tn_div_up(c, tn_add(c, scaled, size), count), first);
+        tn_expr *first = tn_floor_div(c, scaled, count),
+                *width = tn_sub(c, tn_div_up(c, tn_add(c, scaled, size), count), first);
         TN_PUSH(c, at, tn_add(c, first, taps.v[size_at]));
         is_inside = tn_and(c, is_inside, tn_lt(c, taps.v[size_at], width));
         area = tn_mul(c, area, width);
     }
     tn_opcode combine = takes_max ? TN_MAXIMUM : TN_ADD;
-    tn_expr *item = tn_when(c, is_inside, tn_read(c, x, tn_exprs_splice(c, d.at, 2, at.len, at)), tn_reduction_identity(c, combine, x->dtype));
+    tn_expr *item = tn_when(c, is_inside, tn_read(c, x, tn_exprs_splice(c, d.at, 2, at.len, at)),
+                            tn_reduction_identity(c, combine, x->dtype));
     d.value = tn_add_reduction(c, &d, combine, item);
     if (!takes_max) d.value = tn_div(c, d.value, tn_cast(c, x->dtype, area));
     tn_expr *wins = tn_and(c, is_inside, tn_or(c, tn_eq(c, item, d.value), tn_ne(c, item, item)));
@@ -97,7 +105,8 @@ static tn_node *uneven_pool(tn_ctx *c, tn_node *x, tn_exprs counts, bool takes_m
 
 static tn_node *adaptive_pool(tn_ctx *c, tn_node *x, tn_exprs counts, bool takes_max) {
     tn_ints spatial = tn_ints_range(c, 2, tn_rank(x)), size = {0};
-    if (tn_is_int(tn_element_count(c, counts), 1)) return takes_max ? tn_reduce(c, TN_MAXIMUM, x, spatial) : tn_mean(c, x, spatial);
+    if (tn_is_int(tn_element_count(c, counts), 1))
+        return takes_max ? tn_reduce(c, TN_MAXIMUM, x, spatial) : tn_mean(c, x, spatial);
     if (tn_exprs_equal(counts, spatial_sizes(c, x))) return x;
     TN_EACH (count, counts) {
         const tn_expr *own = x->shape.v[count_at + 2];
@@ -130,7 +139,8 @@ static tn_node *import_max_unpool(tn_ctx *c, tn_pt_call *op) {
     tn_exprs sizes = output_sizes(c, op, op->variant);
     tn_node *zeros = tn_filled(c, x->dtype, TN_EXPRS(c, rows->shape.v[0], tn_element_count(c, sizes)), 0);
     tn_node *places = tn_reshape(c, tn_pt_tensor(c, op, "indices"), rows->shape);
-    return tn_reshape(c, tn_scatter_elements(c, zeros, places, rows, 1, TN_SCATTER_REPLACE), tn_exprs_splice(c, x->shape, 2, sizes.len, sizes));
+    return tn_reshape(c, tn_scatter_elements(c, zeros, places, rows, 1, TN_SCATTER_REPLACE),
+                      tn_exprs_splice(c, x->shape, 2, sizes.len, sizes));
 }
 
 /* ---- Unfolding */
@@ -141,9 +151,11 @@ static tn_node *import_im2col(tn_ctx *c, tn_pt_call *op) {
     tn_exprs taps = tn_exprs_from_ints(c, window.size), counts = tn_window_output(c, &window, x);
     tn_compute d = tn_begin_compute(c, tn_exprs_splice(c, x->shape, 2, 2, tn_exprs_join(c, taps, counts)));
     tn_exprs from = tn_window_position(c, &window, tn_exprs_slice(c, d.at, 4, 6), tn_exprs_slice(c, d.at, 2, 4));
-    d.value = tn_when(c, tn_is_inside(c, spatial_sizes(c, x), from), tn_read(c, x, tn_exprs_splice(c, d.at, 2, 4, from)), tn_int(c, x->dtype, 0));
+    d.value = tn_when(c, tn_is_inside(c, spatial_sizes(c, x), from),
+                      tn_read(c, x, tn_exprs_splice(c, d.at, 2, 4, from)), tn_int(c, x->dtype, 0));
     tn_expr *depth = tn_mul(c, x->shape.v[1], tn_element_count(c, taps));
-    return tn_reshape(c, tn_compute_node(c, "im2col", &d), TN_EXPRS(c, x->shape.v[0], depth, tn_element_count(c, counts)));
+    return tn_reshape(c, tn_compute_node(c, "im2col", &d),
+                      TN_EXPRS(c, x->shape.v[0], depth, tn_element_count(c, counts)));
 }
 
 static tn_node *import_col2im(tn_ctx *c, tn_pt_call *op) {
