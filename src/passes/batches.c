@@ -30,7 +30,7 @@ static bool is_zeros(tn_ctx *c, tn_node *n) {
  * a mask can make such a row, and the result may be zeroed in its place. Returns NULL for any other weights. */
 static tn_node *weigh_then_zero(tn_ctx *c, const tn_node *matmul, tn_exprs shape, tn_node *weights, tn_node *values) {
     tn_node *logits, *any, *zeros, *softmax, *mask = NULL;
-    double hidden;
+    double hidden = 0;
     const tn_pattern *is_shown = P_MAP(TN_NOT, P_MAP(TN_EQ, P_NODE(&logits), P_SCALAR(&hidden)));
     const tn_pattern *is_blind = P_MAP(TN_NOT, P_AS(&any, P_OP(reduce, is_shown)));
     if (!tn_match(c, NULL, weights,

@@ -10,6 +10,7 @@
 #include "ops/ops.h"
 #include "passes/fills.h"
 #include "passes/last_rows.h"
+#include "support/printable.h"
 #include "tools/generate/limit.h"
 
 /* ---- Sizes */
@@ -226,6 +227,15 @@ static void finish_decoder(tn_ctx *c, tn_generator_adapter *a, tn_graph *graph) 
 
 static void finish(tn_ctx *c, tn_adapter *base, tn_graph *graph) {
     tn_generator_adapter *a = (tn_generator_adapter *)base;
+    TN_EACH (pair, graph->feedback) {
+        const char *name = graph->inputs.v[pair.input]->name;
+        if (!tn_port_named(&a->ports, name))
+            tn_fail(
+                c, TN_UNSUPPORTED,
+                "the model changes its buffer '%s', which a generator cannot rewind; give the model of transformers "
+                "itself, or export it with its cache as inputs and outputs",
+                tn_printable(c, name));
+    }
     tn_propagate_fills(c, graph);
     if (a->part == TN_DECODER) finish_decoder(c, a, graph);
     TN_EACH (port, a->fed) {

@@ -50,6 +50,8 @@ def test_a_wheel_built_without_the_optional_libraries(tmp_path):
         names = [
             name for name in archive.namelist() if not name.endswith((".py", ".pyi")) and ".dist-info/" not in name
         ]
+        (entry_points,) = (archive.read(name) for name in archive.namelist() if name.endswith("entry_points.txt"))
+    assert b"[torch_dynamo_backends]\ntenon = tenon.pytorch:backend" in entry_points
     assert sorted(os.path.basename(name).partition(".")[0] for name in names) == ["_native", "libtenon", "py", "tenon"]
     install_and_run(tmp_path, wheel)
     with pytest.raises(AssertionError, match="install the package libzip-dev"):

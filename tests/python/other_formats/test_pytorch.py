@@ -18,6 +18,7 @@ with tarfile.open(ROOT / "tests/cases/pytorch/cases.tar.xz") as archive:
 WITHOUT_A_CASE = """
 bernoulli multinomial normal normal_functional rand rand_like randint randint_like randn randn_like randperm uniform
 _operator.abs _operator.pos builtins.round math.ceil math.floor torch.sym_int
+is_nonzero sym_constrain_range sym_constrain_range_for_size sym_numel sym_storage_offset sym_stride
 """
 
 
@@ -76,7 +77,7 @@ def test_each_rule_gives_pytorchs_result_on_a_sample():
 
 
 def test_every_rule_has_a_case():
-    """The exceptions are checked in tests/python/pytorch: by their distributions, or since no file can hold them."""
+    """The exceptions are checked in tests/python/pytorch: by their distributions, or in graphs that no export gives."""
     text = b"".join(data for name, data in FILES.items() if not name.endswith(".npz")).decode("latin-1")
     found = re.findall(r'"target":"(?:torch\.ops\.)?(\w+\.\w+)', text)
     targets = {name.removeprefix("aten.") for name in found}
@@ -96,8 +97,8 @@ def test_the_command_inspects_and_runs_a_pt2(tenon, tmp_path):
     (x,), (expected,) = next(runs_of("layouts.pt2"))
     np.save(tmp_path / "x.npy", x)
     assert "PyTorch 2." in tenon.call("inspect", "model.pt2").stdout
-    tenon.call("run", "model.pt2", "-i", "x.npy", "-o", "y.npy")
-    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), expected, atol=1e-4)
+    tenon.call("run", "model.pt2", "-i", "x.npy", "-o", "y.npz")
+    np.testing.assert_allclose(np.load(tmp_path / "y.npz")["add"], expected, atol=1e-4)
 
 
 def pickle_weights(config):
@@ -113,7 +114,7 @@ def nested(depth):
             "target": "torch.ops.higher_order.cond",
             "inputs": [{"name": "", "arg": {"as_graph": {"graph": graph}}}],
         }
-        program["graph_module"]["graph"] = {**graph, "nodes": [{**node, "outputs": []}, *graph["nodes"]]}
+        program["graph_module"]["graph"] = {**graph, "nodes": [{**node, "outputs": []}, graph["nodes"][-1]]}
     return json.dumps(program).encode()
 
 

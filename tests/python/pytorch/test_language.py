@@ -48,6 +48,22 @@ def test_a_model_with_another_kind_of_state_is_refused_with_the_cure():
         tenon.Generator(model.eval())
 
 
+def test_a_program_with_its_state_in_a_buffer_is_refused_with_the_cure():
+    class Counting(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("seen", torch.zeros(9))
+
+        def forward(self, input_ids):
+            return {"logits": self.seen.add_(1) + input_ids[..., None]}
+
+    program = torch.export.export(
+        Counting(), (torch.tensor([PROMPT]),), dynamic_shapes=({1: torch.export.Dim.DYNAMIC},)
+    )
+    with pytest.raises(tenon.UnsupportedError, match=r"changes its buffer 'seen'.*cache as inputs and outputs"):
+        tenon.Generator(program)
+
+
 def test_from_pretrained_to_4_bit_text(tmp_path):
     try:
         model = transformers.AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")

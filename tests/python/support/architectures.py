@@ -192,7 +192,10 @@ ARCHITECTURES = {
     ),
     "modernbert": from_transformers("ModernBertModel", tokens, "last_hidden_state", **TEXT, local_attention=8),
     "mpnet": from_transformers("MPNetModel", tokens, "last_hidden_state", **TEXT),
-    "gpt2": from_transformers("GPT2LMHeadModel", tokens, "logits", **TEXT, use_cache=False),
+    # PyTorch cannot decompose GPT-2's call of its fused attention.
+    "gpt2": from_transformers(
+        "GPT2LMHeadModel", tokens, "logits", **TEXT, use_cache=False, attn_implementation="eager"
+    ),
     "gpt_neox": from_transformers("GPTNeoXForCausalLM", tokens, "logits", **TEXT, use_cache=False),
     "opt": from_transformers("OPTForCausalLM", tokens, "logits", **TEXT, ffn_dim=96, use_cache=False),
     "bloom": from_transformers("BloomForCausalLM", tokens, "logits", **TEXT, use_cache=False),

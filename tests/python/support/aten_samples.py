@@ -60,12 +60,12 @@ def encoder_layers(x, first, rest, padding):
     )
 
 
-def round_trip(quantize, dequantize, *how):
+def round_trip(quantize, dequantize, *how, last=()):
     """Some of the numbers lie halfway between two steps."""
 
     def call(x, *how):
         steps = quantize(x, *how)
-        return steps, dequantize(steps, *how)
+        return steps, dequantize(steps, *how, *last)
 
     return call, torch.cat([randn(2, 8) * 5, torch.arange(-8, 8).view(2, 8) * 0.15]), *how
 
@@ -224,11 +224,16 @@ EXTRA = {
         quantized.quantize_per_channel, quantized.dequantize_per_channel, *scales(8), 1, *BYTE
     ),
     "quantized_decomposed.quantize_per_token quantized_decomposed.dequantize_per_token": lambda: round_trip(
-        quantized.quantize_per_token, quantized.dequantize_per_token, *scales(4, 1), *BYTE
+        quantized.quantize_per_token, quantized.dequantize_per_token, *scales(4, 1), *BYTE, last=[torch.float32]
     ),
     "quantized_decomposed.quantize_per_channel_group quantized_decomposed.dequantize_per_channel_group": lambda: (
         round_trip(
-            quantized.quantize_per_channel_group, quantized.dequantize_per_channel_group, *scales(4, 2), *BYTE, 4
+            quantized.quantize_per_channel_group,
+            quantized.dequantize_per_channel_group,
+            *scales(4, 2),
+            *BYTE,
+            4,
+            last=[torch.float32],
         )
     ),
     "quantized_decomposed.choose_qparams": lambda: (dynamic_tensor, randn(3, 5)),

@@ -116,14 +116,8 @@ def rotary(x):
 
 
 def checks(x):
-    """Each of these holds, and is in the program as a node."""
-    aten, count = torch.ops.aten, torch.ops.aten._local_scalar_dense((x[:, 0] > 0).sum())
-    aten.sym_constrain_range(count, min=0, max=99)
-    aten.sym_constrain_range_for_size(count)
-    aten._assert_async.msg(x.isfinite().all(), "x is finite")
-    rest = x.t()[1:]
-    layout = aten.sym_stride.int(rest, 1) + aten.sym_storage_offset.default(rest) + aten.sym_numel.default(rest)
-    return x * count + layout
+    torch.ops.aten._assert_async.msg(x.isfinite().all(), "x is finite")
+    return x * torch.ops.aten._local_scalar_dense((x[:, 0] > 0).sum())
 
 
 def no_dropout(x):

@@ -36,7 +36,8 @@ static tn_nodes initial_states(tn_ctx *c, tn_pt_call *op) {
 static tn_node *import_layers(tn_ctx *c, tn_pt_call *op) {
     if (tn_attr_has(op->attrs, "batch_sizes"))
         tn_fail(c, TN_UNSUPPORTED, "its sequences are packed; give it a padded batch");
-    if ((tn_attr_float(c, op->attrs, "dropout", 0) != 0) & tn_attr_flag(c, op->attrs, "train", false))
+    bool is_training = tn_attr_flag(c, op->attrs, "train", false);
+    if (tn_attr_float(c, op->attrs, "dropout", 0) != 0 && is_training)
         tn_fail(c, TN_UNSUPPORTED, "it has dropout, as in training; call eval() on the model first");
     tn_nodes all = tn_pt_tensors(c, op, "params"), first = initial_states(c, op), last[2] = {{0}};
     int64_t layers = tn_attr_int_in(c, op->attrs, "num_layers", 0, 1, TN_MAX_DIM);

@@ -106,7 +106,7 @@ const tn_pt_rule tn_pt_scalars_rules[] = {
     {"math.trunc torch.sym_int", import_calculation, 0, TN_PT_TRUNC},
     {"builtins.round", import_calculation, 0, TN_PT_ROUND},
     {"torch.sym_float", import_calculation, 0, TN_PT_FLOAT},
-    {"torch.sym_sqrt torch._sym_sqrt", import_calculation, 0, TN_PT_SQRT},
+    {"torch._sym_sqrt", import_calculation, 0, TN_PT_SQRT},
     {"torch.sym_not", import_calculation, 0, TN_PT_NOT},
     {"torch.sym_min", import_calculation, 0, TN_PT_MIN},
     {"torch.sym_max", import_calculation, 0, TN_PT_MAX},
