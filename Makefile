@@ -80,7 +80,7 @@ test-full: all unit-tests foreign-packages $(VENV)/has-test-packages test-pytorc
 	$(PYTEST) $(IN_PARALLEL)
 
 test-pytorch: all $(TORCH_VENV)/has-packages
-	TENON=$(abspath $(BUILD))/tenon $(TORCH_VENV)/bin/python -m pytest tests/python/pytorch $(IN_PARALLEL)
+	TENON=$(abspath $(BUILD))/tenon $(TORCH_VENV)/bin/python -m pytest tests/python/pytorch --numprocesses $(JOBS) --maxprocesses 4
 
 test-onnx: all $(VENV)/has-test-packages
 	$(PYTEST)/onnx_format/test_backend_suite.py -s -k whole_suite --suite-target cpu
