@@ -17,7 +17,7 @@ with tarfile.open(ROOT / "tests/cases/pytorch/cases.tar.xz") as archive:
 
 WITHOUT_A_CASE = """
 bernoulli multinomial normal normal_functional rand rand_like randint randint_like randn randn_like randperm uniform
-_operator.abs _operator.pos builtins.round math.ceil math.floor torch.sym_int
+_operator.abs _operator.pos builtins.round math.ceil math.floor torch.sym_int torch.sym_sum
 is_nonzero sym_constrain_range sym_constrain_range_for_size sym_numel sym_storage_offset sym_stride
 """
 

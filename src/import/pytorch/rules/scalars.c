@@ -29,17 +29,25 @@ static tn_node *import_item(tn_ctx *c, tn_pt_call *op) {
 }
 
 /* A number that was read from a tensor stays in one, so that it need not come back from a device. */
+static void add_numbers(tn_ctx *c, const tn_pt_operand *operand, tn_exprs *operands, tn_nodes *in) {
+    if (operand && operand->arg->kind == TN_PT_LIST) {
+        TN_EACH (item, operand->items) add_numbers(c, &item, operands, in);
+        return;
+    }
+    if (!operand || !operand->slot || operand->tensor)
+        tn_fail(c, TN_UNSUPPORTED, "its operand %d is not a number", operands->len + 1);
+    tn_node *node = operand->slot->number ? NULL : operand->slot->node;
+    TN_PUSH(c, *operands, node ? tn_operand(c, in->len, node->dtype) : operand->slot->number);
+    if (node) TN_PUSH(c, *in, node);
+}
+
 static tn_node *import_calculation(tn_ctx *c, tn_pt_call *op) {
     tn_exprs operands = {0};
     tn_nodes in = {0};
     for (int i = 0; i < op->node->args.len; i++) {
         const tn_pt_operand *operand = tn_pt_nth(op, i);
-        if (!operand && op->variant == TN_PT_ROUND) continue; /* Its number of digits is None. */
-        if (!operand || !operand->slot || operand->tensor)
-            tn_fail(c, TN_UNSUPPORTED, "its operand %d is not a number", i + 1);
-        tn_node *node = operand->slot->number ? NULL : operand->slot->node;
-        TN_PUSH(c, operands, node ? tn_operand(c, in.len, node->dtype) : operand->slot->number);
-        if (node) TN_PUSH(c, in, node);
+        if (operand || op->variant != TN_PT_ROUND)
+            add_numbers(c, operand, &operands, &in); /* Its digits may be None. */
     }
     tn_expr *result = tn_pt_calculate(c, (tn_pt_function)op->variant, operands);
     if (in.len) return tn_map_node(c, in, result->dtype == TN_INDEX ? tn_cast(c, TN_I64, result) : result);
@@ -81,7 +89,7 @@ const tn_pt_rule tn_pt_scalars_rules[] = {
     {"sym_stride", import_layout, TN_PT_REARRANGES, true},
     {"item _local_scalar_dense", import_item, TN_PT_OF_TENSOR},
     {"is_nonzero", import_item, TN_PT_OF_TENSOR, true},
-    {"_operator.add", import_calculation, 0, TN_PT_ADD},
+    {"_operator.add torch.sym_sum", import_calculation, 0, TN_PT_ADD},
     {"_operator.sub", import_calculation, 0, TN_PT_SUB},
     {"_operator.mul", import_calculation, 0, TN_PT_MUL},
     {"_operator.truediv", import_calculation, 0, TN_PT_TRUE_DIV},
