@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -34,8 +33,8 @@ class Program:
 
 
 def is_torch_model(model: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(model, torch.nn.Module | torch.export.ExportedProgram)
+    kinds = (kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("torch."))
+    return any(name in ("Module", "ExportedProgram") for name in kinds)
 
 
 def export_any(source: Any, examples: Any) -> tuple[Any, Mapping[str, Any] | None]:

@@ -275,7 +275,7 @@ def test_mistakes_are_explained(lib, mistake, words):
         ("from tenon.tvm import autotvm; autotvm.task", "tenon tune"),
         ("from tenon.tvm import te; te.scan", "write it with te.compute or te.extern"),
         ("from tenon.tvm.autotvm.tuner import XGBTuner", "tenon tune"),
-        ("from tenon.tvm.relay.frontend import from_pytorch", "export the model to ONNX"),
+        ("from tenon.tvm.relay.frontend import from_caffe", "export the model to ONNX"),
         ("from tenon.tvm.vta.testing import simulator; simulator.stats", "model.counters"),
         ("import tenon.tvm.driver.tvmc", "the `tenon` command"),
         ("relay.quantize", "tenon.calibration"),

@@ -73,7 +73,7 @@ def test_the_runtime_is_small_and_needs_only_the_c_library(libdir):
     ("library", "headers"),
     [
         ("tenon_runtime", ["runtime", "device"]),
-        ("tenon", ["runtime", "device", "compiler", "remote", "micro", "tools", "generator"]),
+        ("tenon", ["runtime", "device", "compiler", "remote", "micro", "tools", "generator", "te"]),
     ],
 )
 def test_libraries_export_their_headers_and_nothing_else(prefix, libdir, library, headers):
