@@ -59,7 +59,7 @@ def test_a_model_is_a_path_or_bytes_or_a_message(tmp_path):
     data = path.read_bytes()
     for source in path, str(path), data, bytearray(data), memoryview(data), DENSE:
         check_dense(tenon.compile(source, "interp"))
-    with pytest.raises(TypeError, match="a path, bytes, an onnx.ModelProto or a PyTorch model"):
+    with pytest.raises(TypeError, match=r"a path, bytes, an onnx\.ModelProto or a PyTorch model"):
         tenon.compile(DENSE.graph.node)
 
 
